@@ -1,0 +1,49 @@
+cmake_minimum_required(VERSION 3.28)
+
+# The client's version is the project's.
+set(version_file ${CMAKE_CURRENT_SOURCE_DIR}/client_py/src/treadle/_version.py)
+file(READ ${version_file} version_source)
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_source}")
+project(Treadle VERSION ${version} LANGUAGES CXX)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${version_file})
+
+set(TREADLE_SANITIZE "" CACHE STRING "What to pass to -fsanitize=")
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+# conda-forge's Abseil links only with NDEBUG, whatever the build type. Use CHECK, not assert.
+add_compile_definitions(NDEBUG)
+add_compile_options(-Wall -Wextra -Werror -Wno-missing-field-initializers)
+add_link_options(-Wl,--as-needed)
+if(TREADLE_SANITIZE)
+  add_compile_options(-fsanitize=${TREADLE_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${TREADLE_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+find_package(absl CONFIG REQUIRED)
+find_package(Protobuf CONFIG REQUIRED)
+find_package(gRPC CONFIG REQUIRED)
+find_package(spdlog CONFIG REQUIRED)
+find_package(CLI11 CONFIG REQUIRED)
+find_package(SQLite3 REQUIRED)
+find_package(OpenSSL REQUIRED)
+find_package(GTest CONFIG REQUIRED)
+find_package(Python 3.14 REQUIRED COMPONENTS Interpreter Development.Module Development.Embed)
+find_package(pybind11 CONFIG REQUIRED)
+
+enable_testing()
+include(cmake/targets.cmake)
+
+add_subdirectory(proto)
+foreach(folder concurrent posix wire scheduler store supervisor coordinator api daemon engine)
+  add_subdirectory(server/${folder})
+endforeach()
+add_subdirectory(tests)

@@ -1,0 +1,67 @@
+# Every target first sets up what it needs, inside the checkout: .envs/ and build/.
+SERVER := $(CURDIR)/.envs/server
+DEV := $(CURDIR)/.envs/dev
+CMAKE := "$(SERVER)/bin/cmake"
+JOBS ?= $(shell nproc)
+PRESET ?= release
+PYTEST := scripts/with-env python -m pytest
+
+.PHONY: build demo test test-full lint format bench fuzz proto envs clean
+.NOTPARALLEL:
+
+build: envs build/$(PRESET)/build.ninja
+	@$(CMAKE) --build build/$(PRESET) --parallel $(JOBS) --target $(or $(TARGETS),all)
+
+demo: build
+	@scripts/with-env python examples/demo.py $(FILES)
+
+test: build
+	@$(MAKE) --no-print-directory build TARGETS=tests
+	@$(MAKE) --no-print-directory build PRESET=tsan TARGETS=concurrent_test
+	"$(SERVER)/bin/ctest" --test-dir build/release --output-on-failure
+	build/tsan/tests/concurrent_test --gtest_brief=1
+	$(PYTEST) -m "not slow"
+
+test-full: test fuzz
+	$(PYTEST) -m slow
+	@$(MAKE) --no-print-directory build PRESET=asan TARGETS="all tests"
+	"$(SERVER)/bin/ctest" --test-dir build/asan --output-on-failure
+	PRESET=asan $(PYTEST) -m "not slow and not unsanitized"
+
+lint: build
+	scripts/lint
+
+format: envs
+	scripts/lint --fix
+
+bench: build
+	scripts/with-env python -m loadtest.bench $(BENCH)
+
+fuzz: build
+	scripts/fuzz
+
+# The client's generated modules are committed, so that installing it needs no protoc.
+proto: envs
+	"$(SERVER)/bin/protoc" -I proto --python_out=client_py/src --pyi_out=client_py/src \
+	  proto/treadle/v1/*.proto
+
+clean:
+	rm -rf build
+
+envs: .envs/server/.ready .envs/dev/.ready
+
+.envs/server/.ready: deploy/environments/server.yaml
+	scripts/create-env server .envs/server
+	rm -rf build
+	touch $@
+
+.envs/dev/.ready: deploy/environments/dev.yaml deploy/environments/dev-requirements.txt \
+                  client_py/pyproject.toml
+	scripts/create-env dev .envs/dev
+	"$(DEV)/bin/python" -m pip install --quiet --root-user-action=ignore \
+	  -r deploy/environments/dev-requirements.txt --editable client_py
+	touch $@
+
+build/%/build.ninja: .envs/server/.ready CMakePresets.json
+	$(CMAKE) --preset $* --log-level=WARNING
+	@touch $@
