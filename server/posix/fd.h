@@ -1,0 +1,53 @@
+// File descriptors, and whole reads and writes on them.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+
+namespace treadle::posix {
+
+// Owns a descriptor.
+class Fd {
+ public:
+  Fd() = default;
+  explicit Fd(int fd) : fd_(fd) {}
+  Fd(Fd&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
+  Fd& operator=(Fd other) noexcept {
+    std::swap(fd_, other.fd_);
+    return *this;
+  }
+  ~Fd();
+
+  int get() const { return fd_; }
+  bool valid() const { return fd_ >= 0; }
+
+ private:
+  int fd_ = -1;
+};
+
+// The status for `errno`, with `what` in front. A full disk or quota is RESOURCE_EXHAUSTED.
+absl::Status LastError(std::string_view what);
+
+// open(2), always close-on-exec. A new file is private to its owner.
+absl::StatusOr<Fd> Open(const std::filesystem::path& path, int flags);
+
+absl::Status WriteAll(int fd, std::string_view bytes);
+// Fills `buffer` from `offset`. Fails with OUT_OF_RANGE if the file ends first.
+absl::Status ReadAt(int fd, uint64_t offset, std::span<char> buffer);
+// Reads from the descriptor's position to the end.
+absl::StatusOr<std::string> ReadToEnd(int fd);
+absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path);
+
+// A descriptor that becomes readable when the process ends; not valid if it is gone already.
+Fd WatchProcess(pid_t pid);
+
+}  // namespace treadle::posix

@@ -1,0 +1,1 @@
+treadle_library(wire SOURCES blob_refs.cc frames.cc page.cc LINKS treadle_posix treadle_proto)

@@ -1,0 +1,20 @@
+// Finds the payloads and blobs that a message refers to.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "treadle/internal/engine.pb.h"
+#include "treadle/v1/job.pb.h"
+
+namespace treadle::wire {
+
+// Every payload that the job needs, set or not.
+std::vector<const v1::Payload*> PayloadsOf(const v1::JobSpec& spec);
+std::vector<const v1::BlobRange*> RangesOf(const v1::Payload& payload);
+
+std::vector<std::string> BlobIds(const v1::Failure& failure);
+std::vector<std::string> BlobIds(const v1::ResultBatch& batch);
+std::vector<std::string> BlobIds(const internal::Report& report);
+
+}  // namespace treadle::wire

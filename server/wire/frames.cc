@@ -1,0 +1,59 @@
+#include "server/wire/frames.h"
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <array>
+#include <bit>
+#include <cerrno>
+#include <cstdint>
+#include <cstring>
+
+#include "server/posix/fd.h"
+
+namespace treadle::wire {
+
+static_assert(std::endian::native == std::endian::little);
+
+absl::Status WriteFrame(int socket, const google::protobuf::MessageLite& message) {
+  std::string frame(sizeof(uint32_t), '\0');
+  if (!message.AppendToString(&frame) || frame.size() > kMaxFrame) {
+    return absl::OutOfRangeError("a frame is too large");
+  }
+  const auto size = static_cast<uint32_t>(frame.size() - sizeof(uint32_t));
+  std::memcpy(frame.data(), &size, sizeof(size));
+  for (std::string_view rest = frame; !rest.empty();) {
+    const ssize_t sent = TEMP_FAILURE_RETRY(send(socket, rest.data(), rest.size(), MSG_NOSIGNAL));
+    if (sent < 0) return posix::LastError("send");
+    rest.remove_prefix(sent);
+  }
+  return absl::OkStatus();
+}
+
+void FrameDecoder::Append(std::string_view bytes) {
+  buffer_.erase(0, std::exchange(consumed_, 0));
+  buffer_.append(bytes);
+}
+
+bool FrameDecoder::Receive(int socket, int flags) {
+  std::array<char, size_t{1} << 16> piece;
+  const ssize_t got = TEMP_FAILURE_RETRY(recv(socket, piece.data(), piece.size(), flags));
+  if (got > 0) Append({piece.data(), static_cast<size_t>(got)});
+  return got > 0;
+}
+
+absl::StatusOr<bool> FrameDecoder::Next(google::protobuf::MessageLite& message) {
+  const std::string_view rest = std::string_view(buffer_).substr(consumed_);
+  uint32_t size = 0;
+  if (rest.size() < sizeof(size)) return false;
+  std::memcpy(&size, rest.data(), sizeof(size));
+  if (size > kMaxFrame) return absl::DataLossError("a frame is too large");
+  if (rest.size() - sizeof(size) < size) return false;
+  consumed_ += sizeof(size) + size;
+  if (!message.ParseFromString(rest.substr(sizeof(size), size))) {
+    return absl::DataLossError("a frame is malformed");
+  }
+  return true;
+}
+
+}  // namespace treadle::wire

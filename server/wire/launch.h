@@ -1,0 +1,20 @@
+// How a daemon starts an engine:
+//
+//   treadle-engine DAEMON_PID WORKERS STOP_GRACE_SECONDS BLOB_FOLDER SCRATCH_FOLDER
+//
+// in a process group of its own, with these descriptors open.
+#pragma once
+
+#include <cstddef>
+
+namespace treadle::wire {
+
+inline constexpr int kSocketFd = 3;     // Frames of Orders in, and of Reports out.
+inline constexpr int kPageFd = 4;       // The Page.
+inline constexpr int kLastWordsFd = 5;  // Where Python writes its stack on a fatal signal.
+
+// An engine writes larger results to blobs, whose ids are random and start with kResultBlobPrefix.
+inline constexpr size_t kMaxEmbeddedResult = size_t{64} << 10;
+inline constexpr char kResultBlobPrefix = 'r';
+
+}  // namespace treadle::wire
