@@ -1,0 +1,65 @@
+// What the scheduler asks for. The first three are writes. The others may be carried out only once
+// all the writes that were returned with them, or earlier, are committed; and then in order.
+#pragma once
+
+#include <cstdint>
+#include <variant>
+#include <vector>
+
+#include "server/scheduler/job.h"
+
+namespace treadle::scheduler {
+
+struct Persist {
+  JobId job = 0;
+  Record record;
+};
+
+// The job's one outcome. The scheduler has forgotten the job.
+struct Finish {
+  JobId job = 0;
+  Record record;
+  Verdict verdict;
+};
+
+// Later attempts must fail `verdict.item` without running it.
+struct Condemn {
+  JobId job = 0;
+  Verdict verdict;
+};
+
+// Must be answered, sooner or later, by EngineDied.
+struct StartEngine {
+  EngineId engine = 0;
+};
+
+struct KillEngine {
+  EngineId engine = 0;
+};
+
+// Must be answered by Ended or EngineDied.
+struct Dispatch {
+  EngineId engine = 0;
+  JobId job = 0;
+  uint64_t fence = 0;
+  // The number that this attempt will have if it starts.
+  uint32_t attempt = 0;
+  // Items to run first, one at a time.
+  std::vector<uint64_t> suspects;
+};
+
+// Take the job back if it has not started.
+struct Recall {
+  EngineId engine = 0;
+  JobId job = 0;
+};
+
+struct Interrupt {
+  EngineId engine = 0;
+  JobId job = 0;
+};
+
+using Action =
+    std::variant<Persist, Finish, Condemn, StartEngine, KillEngine, Dispatch, Recall, Interrupt>;
+
+}  // namespace treadle::scheduler

@@ -1,0 +1,102 @@
+// What the scheduler is told.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "server/scheduler/job.h"
+
+namespace treadle::scheduler {
+
+// A job is safely stored and not final: new, retried, or found at start-up.
+struct Admitted {
+  JobId job = 0;
+  Policy policy;
+  Record record;
+};
+
+// The request is already stored.
+struct CancelRequested {
+  JobId job = 0;
+};
+
+struct QueuePaused {
+  std::string queue;
+  bool paused = false;
+};
+
+// Start nothing more, and end the engines once their jobs finish or `grace` passes.
+struct ShutdownRequested {
+  Duration grace{};
+};
+
+// An attempt, as an engine names it. Events about any but a job's current attempt are ignored.
+struct Attempt {
+  JobId job = 0;
+  uint64_t fence = 0;
+};
+
+struct Started {
+  Attempt attempt;
+};
+
+// Part of a map's result was stored, so a rerun has less to do.
+struct Advanced {
+  Attempt attempt;
+};
+
+// The job has failed, and its other tasks are being stopped.
+struct Failing {
+  Attempt attempt;
+  std::string failure;  // Opaque; it comes back in a Verdict.
+};
+
+struct Ended {
+  enum class How : uint8_t { kSucceeded, kFailed, kFailedRetryably, kStopped };
+  Attempt attempt;
+  How how = How::kSucceeded;
+  std::string failure;
+};
+
+// An item is past its timeout and cannot be interrupted.
+struct Overdue {
+  Attempt attempt;
+  uint64_t item = 0;
+};
+
+struct EngineReady {
+  EngineId engine = 0;
+};
+
+// The engine works, but should get no more jobs: its GIL is on, say, or it has grown too large.
+struct EngineWorn {
+  EngineId engine = 0;
+};
+
+// The last event about an engine, whether or not it was killed on purpose.
+struct EngineDied {
+  // What one worker was doing.
+  struct Activity {
+    JobId job = 0;
+    std::optional<uint64_t> item;
+  };
+
+  enum class Fault : uint8_t {
+    kOwn,
+    kDoubtful,  // Something outside it may be to blame, as for an unexplained SIGKILL.
+    kCrowding,  // It was killed to leave memory for other engines.
+  };
+
+  EngineId engine = 0;
+  std::vector<Activity> activities;
+  Fault fault = Fault::kOwn;
+  std::string failure;
+};
+
+using Event = std::variant<Admitted, CancelRequested, QueuePaused, ShutdownRequested, Started,
+                           Advanced, Failing, Ended, Overdue, EngineReady, EngineWorn, EngineDied>;
+
+}  // namespace treadle::scheduler

@@ -1,0 +1,57 @@
+// What the scheduler knows of a job. It never sees the job's code, input or result.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace treadle::scheduler {
+
+using Time = std::chrono::steady_clock::time_point;
+using Duration = std::chrono::steady_clock::duration;
+
+// Both count from 1. Jobs are numbered in the order of their submission.
+using JobId = uint64_t;
+using EngineId = uint64_t;
+
+// Fixed at submission.
+struct Policy {
+  std::string queue;
+  int priority = 0;
+  // A map or MapReduce: it has items, and `retries` counts for each.
+  bool wide = false;
+  bool isolated = false;
+  // An item may fail without failing the job.
+  bool tolerant = false;
+  std::optional<Duration> timeout;
+  uint32_t retries = 0;
+  bool retry_crashes = true;
+  bool retry_timeouts = true;
+};
+
+// The part of a job's state that survives a restart.
+struct Record {
+  bool running = false;
+  // Raised each time the job is handed to an engine.
+  uint64_t fence = 0;
+  // Raised each time it starts there.
+  uint32_t attempts = 0;
+  uint32_t retries_spent = 0;
+  // It was running in a crash, so it runs alone from now on.
+  bool suspect = false;
+  // Crashes while it ran alone that proved nothing, since it last made progress.
+  uint32_t strikes = 0;
+};
+
+// Why a job, or one item of it, is over.
+struct Verdict {
+  enum class Cause : uint8_t { kSucceeded, kFailed, kCancelled, kTimedOut, kCrashed };
+
+  Cause cause = Cause::kSucceeded;
+  // For kFailed and kCrashed, the text that came with the event.
+  std::string failure;
+  std::optional<uint64_t> item;
+};
+
+}  // namespace treadle::scheduler

@@ -1,0 +1,213 @@
+#include "server/scheduler/scheduler.h"
+
+#include <algorithm>
+
+#include "absl/log/check.h"
+#include "server/scheduler/backoff.h"
+
+namespace treadle::scheduler {
+namespace {
+
+using Cause = Verdict::Cause;
+
+std::array<Backlog::Limits, 4> LimitsFor(size_t workers) {
+  const size_t calls = std::max<size_t>(256, 8 * workers);
+  const size_t wide = std::max<size_t>(8, 2 * workers);
+  const size_t isolated = std::max<size_t>(2, workers);
+  // A crash leaves a suspect for each worker, and the innocent ones may run for long.
+  const size_t suspects = 4 * isolated;
+  return {{{calls, 16 * calls}, {wide, 16 * wide}, {isolated, isolated}, {suspects, suspects}}};
+}
+
+}  // namespace
+
+Scheduler::Scheduler(const Options& options)
+    : options_(options), random_(options.seed), backlog_(LimitsFor(options.workers)) {}
+
+void Scheduler::Handle(Time now, Event event) {
+  now_ = now;
+  std::visit([this](auto& specific) { On(specific); }, event);
+}
+
+std::vector<Action> Scheduler::Settle(Time now) {
+  now_ = now;
+  while (!deadlines_.empty() && deadlines_.begin()->first <= now) {
+    Job& job = jobs_.at(deadlines_.begin()->second);
+    SetDeadline(job, Time::max());
+    OnDeadline(job);
+  }
+  KillSpentEngines();
+  HandOut();
+  for (const JobId id : std::exchange(changed_, {})) {
+    actions_.emplace_back(Persist{.job = id, .record = jobs_.at(id).record});
+  }
+  return std::exchange(actions_, {});
+}
+
+Time Scheduler::NextDeadline() const {
+  Time next = deadlines_.empty() ? Time::max() : deadlines_.begin()->first;
+  if (launch_at_ > now_) next = std::min(next, launch_at_);
+  for (const auto& [id, engine] : engines_) {
+    if (!engine.killed) next = std::min(next, engine.kill_at);
+  }
+  return next;
+}
+
+bool Scheduler::IsCurrent(const Attempt& attempt) const {
+  const auto found = jobs_.find(attempt.job);
+  return found != jobs_.end() && found->second.engine != 0 &&
+         found->second.record.fence == attempt.fence;
+}
+
+Scheduler::Job* Scheduler::Find(const Attempt& attempt) {
+  return IsCurrent(attempt) ? &jobs_.at(attempt.job) : nullptr;
+}
+
+void Scheduler::On(Admitted& event) {
+  const auto [place, added] = jobs_.try_emplace(
+      event.job, Job{.id = event.job, .policy = std::move(event.policy), .record = event.record});
+  CHECK(added) << "job " << event.job << " was admitted twice";
+  Job& job = place->second;
+  if (std::exchange(job.record.running, false)) changed_.insert(job.id);
+  Enqueue(job);
+}
+
+void Scheduler::On(const CancelRequested& event) {
+  const auto found = jobs_.find(event.job);
+  if (found == jobs_.end()) return;
+  Job& job = found->second;
+  if (job.engine != 0) return Stop(job, {.cause = Cause::kCancelled});
+  if (job.phase == Phase::kWaiting) backlog_.Withdraw(job.entry());
+  Conclude(job, {.cause = Cause::kCancelled});
+}
+
+void Scheduler::On(const QueuePaused& event) {
+  backlog_.SetPaused(event.queue, event.paused);
+  if (!event.paused) return;
+  for (const auto& [engine_id, engine] : engines_) {
+    for (const JobId id : engine.jobs) {
+      const Job& job = jobs_.at(id);
+      if (job.phase == Phase::kHanded && job.policy.queue == event.queue) {
+        actions_.emplace_back(Recall{.engine = engine_id, .job = id});
+      }
+    }
+  }
+}
+
+void Scheduler::On(const Started& event) {
+  Job* job = Find(event.attempt);
+  if (job == nullptr || job->record.running) return;
+  job->record.running = true;
+  ++job->record.attempts;
+  changed_.insert(job->id);
+  if (job->phase != Phase::kHanded) return;
+  job->phase = Phase::kRunning;
+  if (job->policy.timeout) SetDeadline(*job, now_ + *job->policy.timeout);
+}
+
+void Scheduler::On(const Advanced& event) {
+  Job* job = Find(event.attempt);
+  if (job != nullptr && std::exchange(job->record.strikes, 0) > 0) changed_.insert(job->id);
+}
+
+void Scheduler::On(Failing& event) {
+  if (Job* job = Find(event.attempt)) {
+    Stop(*job, {.cause = Cause::kFailed, .failure = std::move(event.failure)});
+  }
+}
+
+void Scheduler::On(Ended& event) {
+  Job* job = Find(event.attempt);
+  if (job == nullptr) return;
+  const bool succeeded = event.how == Ended::How::kSucceeded;
+  // Work that finished as its time ran out is kept; a stored cancellation always holds.
+  const bool overruled =
+      job->phase == Phase::kStopping && !(succeeded && job->verdict.cause == Cause::kTimedOut);
+  TakeBack(*job);
+  if (overruled) return Sentence(*job, std::move(job->verdict));
+  if (succeeded) return Conclude(*job, {.cause = Cause::kSucceeded});
+  if (event.how == Ended::How::kStopped) return Enqueue(*job);
+  if (event.how == Ended::How::kFailedRetryably &&
+      job->record.retries_spent < job->policy.retries) {
+    return Retry(*job, ++job->record.retries_spent);
+  }
+  Conclude(*job, {.cause = Cause::kFailed, .failure = std::move(event.failure)});
+}
+
+void Scheduler::OnDeadline(Job& job) {
+  if (job.phase == Phase::kBackingOff) return Enqueue(job);
+  if (job.phase == Phase::kRunning) return Stop(job, {.cause = Cause::kTimedOut});
+  CHECK(job.phase == Phase::kStopping) << "job " << job.id << " has a stray deadline";
+  Abandon(job);
+  Sentence(job, std::move(job.verdict));
+}
+
+// From outside any engine.
+void Scheduler::Enqueue(Job& job) {
+  CHECK(job.engine == 0) << "job " << job.id << " is queued while in engine " << job.engine;
+  job.phase = Phase::kWaiting;
+  if (job.policy.isolated) {
+    job.kind = Backlog::kIsolated;
+  } else if (job.record.suspect) {
+    job.kind = Backlog::kSuspect;
+  } else {
+    job.kind = job.policy.wide ? Backlog::kWide : Backlog::kCall;
+  }
+  backlog_.Add(job.entry());
+}
+
+// From kWaiting.
+void Scheduler::Hand(Job& job, EngineId engine) {
+  CHECK(job.phase == Phase::kWaiting) << "job " << job.id << " is handed out twice";
+  job.phase = Phase::kHanded;
+  job.engine = engine;
+  engines_.at(engine).jobs.insert(job.id);
+  changed_.insert(job.id);
+  actions_.emplace_back(Dispatch{.engine = engine,
+                                 .job = job.id,
+                                 .fence = ++job.record.fence,
+                                 .attempt = job.record.attempts + 1,
+                                 .suspects = job.suspects});
+}
+
+// From any phase in an engine. The first verdict stands, unless a cancellation follows.
+void Scheduler::Stop(Job& job, Verdict verdict) {
+  const bool first = std::exchange(job.phase, Phase::kStopping) != Phase::kStopping;
+  if (first || verdict.cause == Cause::kCancelled) job.verdict = std::move(verdict);
+  if (!first) return;
+  actions_.emplace_back(Interrupt{.engine = job.engine, .job = job.id});
+  // An engine that is still starting has had no chance to obey.
+  if (engines_.at(job.engine).ready) SetDeadline(job, now_ + options_.stop_grace);
+}
+
+// From any phase in an engine. The caller gives the job its next phase.
+void Scheduler::TakeBack(Job& job) {
+  engines_.at(std::exchange(job.engine, 0)).jobs.erase(job.id);
+  backlog_.Release(job.entry());
+  SetDeadline(job, Time::max());
+  job.record.running = false;
+  changed_.insert(job.id);
+}
+
+// From outside any engine.
+void Scheduler::Retry(Job& job, uint32_t number) {
+  job.phase = Phase::kBackingOff;
+  SetDeadline(job, now_ + Backoff(number, random_));
+}
+
+// From outside any engine and the backlog. Destroys `job`.
+void Scheduler::Conclude(Job& job, Verdict verdict) {
+  const JobId id = job.id;
+  SetDeadline(job, Time::max());
+  actions_.emplace_back(Finish{.job = id, .record = job.record, .verdict = std::move(verdict)});
+  changed_.erase(id);
+  jobs_.erase(id);
+}
+
+void Scheduler::SetDeadline(Job& job, Time deadline) {
+  if (job.deadline != Time::max()) deadlines_.erase({job.deadline, job.id});
+  job.deadline = deadline;
+  if (deadline != Time::max()) deadlines_.emplace(deadline, job.id);
+}
+
+}  // namespace treadle::scheduler

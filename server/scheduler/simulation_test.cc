@@ -1,0 +1,296 @@
+// Drives the scheduler with a random world of clients, engines, crashes and restarts, and checks
+// its promises after every event.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <map>
+#include <memory>
+#include <random>
+#include <set>
+
+#include "absl/functional/overload.h"
+#include "server/scheduler/scheduler.h"
+
+namespace treadle::scheduler {
+namespace {
+
+using std::chrono::milliseconds;
+using Cause = Verdict::Cause;
+using How = Ended::How;
+
+// What a job's code does. A wide job does it in item kBadItem.
+enum class Nature : uint8_t { kSucceeds, kRaises, kCrashes, kHangs };
+constexpr uint64_t kBadItem = 7;
+constexpr size_t kWorkers = 2;
+
+struct StoredJob {
+  Policy policy;
+  Nature nature = Nature::kSucceeds;
+  Record record;
+  bool cancelling = false;
+  bool condemned = false;
+  uint32_t failures_reported = 0;
+  uint32_t outside_kills = 0;
+};
+
+struct FakeEngine {
+  struct Run {
+    Dispatch dispatch;
+    bool started = false;
+    bool recalled = false;
+    bool interrupted = false;
+  };
+  bool ready = false;
+  bool killed = false;
+  bool exclusive = false;
+  size_t jobs_ever = 0;
+  std::map<JobId, Run> runs;
+};
+
+class World {
+ public:
+  explicit World(uint32_t seed) : random_(seed) { Restart(); }
+
+  void Step(bool calm) {
+    const uint32_t roll = Below(1000);
+    if (calm || roll >= 300) {
+      roll % 10 == 0 ? Pass(milliseconds(Below(1500))) : StepAnEngine();
+    } else if (roll < 250) {
+      if (jobs_.size() < 60) Submit();
+    } else if (roll < 275) {
+      Cancel();
+    } else if (roll < 290) {
+      Pause(Queue(), Below(3) == 0);
+    } else if (roll < 299 && !engines_.empty()) {
+      const EngineId engine = Any(engines_).first;
+      roll < 295 ? Feed(EngineWorn{engine}) : Die(engine, EngineDied::Fault::kDoubtful);
+    } else if (Below(5) == 0) {
+      Restart();
+    }
+  }
+
+  void ResumeAll() {
+    for (const std::string& queue : std::set(paused_)) Pause(queue, false);
+  }
+
+  size_t events = 0;
+  std::map<Cause, size_t> outcomes;
+  size_t unfinished() const { return jobs_.size(); }
+
+ private:
+  uint32_t Below(uint32_t limit) { return random_() % limit; }
+  std::string Queue() { return std::string(1, static_cast<char>('a' + Below(3))); }
+  template <typename Map>
+  Map::reference Any(Map& map) {
+    return *std::next(map.begin(), Below(map.size()));
+  }
+
+  void Restart() {
+    scheduler_ =
+        std::make_unique<Scheduler>(Scheduler::Options{.workers = kWorkers, .seed = Below(99)});
+    engines_.clear();
+    for (const std::string& queue : paused_) scheduler_->Handle(now_, QueuePaused{queue, true});
+    for (const auto& [id, job] : jobs_) {
+      scheduler_->Handle(now_, Admitted{id, job.policy, job.record});
+      if (job.cancelling) scheduler_->Handle(now_, CancelRequested{id});
+    }
+    Pass({});
+  }
+
+  void Submit() {
+    StoredJob job{.policy = {.queue = Queue(),
+                             .priority = static_cast<int>(Below(3)),
+                             .wide = Below(3) == 0,
+                             .isolated = Below(12) == 0,
+                             .tolerant = Below(2) == 0,
+                             .retries = Below(3),
+                             .retry_crashes = Below(2) == 0,
+                             .retry_timeouts = Below(2) == 0},
+                  .nature = Below(4) == 0 ? static_cast<Nature>(Below(4)) : Nature::kSucceeds};
+    if (job.nature == Nature::kHangs || Below(10) == 0) job.policy.timeout = milliseconds(5000);
+    jobs_[++last_job_] = job;
+    Feed(Admitted{last_job_, job.policy});
+  }
+
+  void Cancel() {
+    if (jobs_.empty()) return;
+    auto& [id, job] = Any(jobs_);
+    job.cancelling = true;
+    Feed(CancelRequested{id});
+  }
+
+  void Pause(const std::string& queue, bool paused) {
+    paused_.erase(queue);
+    if (paused) paused_.insert(queue);
+    Feed(QueuePaused{queue, paused});
+  }
+
+  void StepAnEngine() {
+    if (engines_.empty()) return;
+    auto& [id, engine] = Any(engines_);
+    if (engine.killed && Below(2) == 0) return Die(id, EngineDied::Fault::kOwn);
+    if (!std::exchange(engine.ready, true)) return Feed(EngineReady{id});
+    if (!engine.runs.empty()) StepARun(id, engine, Any(engine.runs).second);
+  }
+
+  void StepARun(EngineId id, FakeEngine& engine, FakeEngine::Run& run) {
+    const Attempt attempt{run.dispatch.job, run.dispatch.fence};
+    const auto end = [&](How how) {
+      engine.runs.erase(attempt.job);
+      Feed(Ended{attempt, how});
+    };
+    if (!run.started) {
+      if (run.recalled || run.interrupted) return end(How::kStopped);
+      const auto busy =
+          std::ranges::count_if(engine.runs, [](auto& it) { return it.second.started; });
+      run.started = busy < static_cast<int>(kWorkers);
+      if (run.started) Feed(Started{attempt});
+      return;
+    }
+    if (!scheduler_->IsCurrent(attempt)) {
+      if (Below(4) == 0) end(How::kSucceeded);  // Abandoned, and late: it must count for nothing.
+      return;
+    }
+    StoredJob& job = jobs_.at(attempt.job);
+    const Nature nature = job.condemned ? Nature::kSucceeds : job.nature;
+    if (nature == Nature::kHangs) {
+      if (job.policy.wide && Below(4) == 0) Feed(Overdue{attempt, kBadItem});
+    } else if (nature == Nature::kCrashes) {
+      Die(id, EngineDied::Fault::kOwn);
+    } else if (nature == Nature::kSucceeds) {
+      end(run.interrupted && Below(2) == 0 ? How::kStopped : How::kSucceeded);
+    } else if (job.policy.wide && !run.interrupted) {
+      Feed(Failing{attempt});
+    } else {
+      ++job.failures_reported;
+      end(job.policy.wide ? How::kFailed : How::kFailedRetryably);
+    }
+  }
+
+  void Die(EngineId id, EngineDied::Fault fault) {
+    EngineDied death{.engine = id, .fault = fault};
+    for (const auto& [job, run] : engines_.at(id).runs) {
+      if (!run.started) continue;
+      const auto stored = jobs_.find(job);
+      if (stored != jobs_.end() && fault != EngineDied::Fault::kOwn) ++stored->second.outside_kills;
+      const bool bad = stored != jobs_.end() && stored->second.nature == Nature::kCrashes &&
+                       !stored->second.condemned;
+      death.activities.push_back({job, bad ? kBadItem : 100 + Below(1000)});
+    }
+    engines_.erase(id);
+    Feed(death);
+  }
+
+  void Feed(Event event) {
+    scheduler_->Handle(now_, std::move(event));
+    Pass({});
+  }
+
+  void Pass(Duration time) {
+    ++events;
+    now_ += time;
+    const std::vector<Action> actions = scheduler_->Settle(now_);
+    // As the coordinator does: the writes first.
+    for (const Action& action : actions) {
+      std::visit(absl::Overload{[this](const Persist& it) { Write(it); },
+                                [this](const Finish& it) { Write(it); },
+                                [this](const Condemn& it) { Write(it); }, [](const auto&) {}},
+                 action);
+    }
+    for (const Action& action : actions) {
+      std::visit(
+          absl::Overload{
+              [this](const StartEngine& it) {
+                EXPECT_TRUE(engines_.try_emplace(it.engine).second);
+              },
+              [this](const KillEngine& it) { engines_.at(it.engine).killed = true; },
+              [this](const Dispatch& it) { Perform(it); },
+              [this](const Recall& it) { engines_.at(it.engine).runs.at(it.job).recalled = true; },
+              [this](const Interrupt& it) {
+                engines_.at(it.engine).runs.at(it.job).interrupted = true;
+              },
+              [](const auto&) {}},
+          action);
+    }
+    EXPECT_EQ(scheduler_->unfinished_jobs(), jobs_.size()) << "a job was lost";
+    EXPECT_GT(scheduler_->NextDeadline(), now_) << "the coordinator would spin";
+  }
+
+  void Write(const Persist& persist) {
+    StoredJob& job = jobs_.at(persist.job);
+    EXPECT_GE(persist.record.fence, job.record.fence);
+    EXPECT_LE(persist.record.attempts, persist.record.fence);
+    EXPECT_LE(persist.record.retries_spent, job.policy.retries);
+    if (job.nature == Nature::kSucceeds && !job.policy.timeout && job.outside_kills < 3) {
+      EXPECT_EQ(persist.record.retries_spent, 0) << "a bystander paid";
+    }
+    job.record = persist.record;
+  }
+
+  void Write(const Condemn& condemn) {
+    StoredJob& job = jobs_.at(condemn.job);
+    EXPECT_TRUE(job.policy.wide && job.policy.tolerant);
+    if (job.outside_kills < 3) {
+      EXPECT_EQ(condemn.verdict.item, kBadItem) << "an innocent item was condemned";
+    }
+    job.condemned = true;
+  }
+
+  void Write(const Finish& finish) {
+    ASSERT_TRUE(jobs_.contains(finish.job)) << "a second outcome";
+    const StoredJob job = jobs_.extract(finish.job).mapped();
+    const Cause cause = finish.verdict.cause;
+    ++outcomes[cause];
+    EXPECT_EQ(cause == Cause::kCancelled, job.cancelling);
+    EXPECT_TRUE(cause != Cause::kSucceeded || job.nature == Nature::kSucceeds || job.condemned);
+    EXPECT_TRUE(cause != Cause::kTimedOut || job.policy.timeout);
+    EXPECT_TRUE(cause != Cause::kCrashed || job.nature == Nature::kCrashes ||
+                job.outside_kills >= 3);
+    EXPECT_TRUE(cause != Cause::kFailed || job.nature == Nature::kRaises);
+    if (cause == Cause::kFailed && !job.policy.wide && !job.policy.timeout &&
+        job.outside_kills < 3) {
+      EXPECT_EQ(job.failures_reported, job.policy.retries + 1);
+    }
+  }
+
+  void Perform(const Dispatch& dispatch) {
+    const StoredJob& job = jobs_.at(dispatch.job);
+    EXPECT_EQ(job.record.fence, dispatch.fence) << "it would run unrecorded";
+    EXPECT_FALSE(paused_.contains(job.policy.queue) || job.cancelling);
+    FakeEngine& engine = engines_.at(dispatch.engine);
+    engine.exclusive |= job.policy.isolated || job.record.suspect;
+    EXPECT_FALSE(engine.killed || (++engine.jobs_ever > 1 && engine.exclusive));
+    EXPECT_TRUE(engine.runs.emplace(dispatch.job, FakeEngine::Run{dispatch}).second);
+  }
+
+  std::mt19937 random_;
+  Time now_;
+  std::unique_ptr<Scheduler> scheduler_;
+  std::map<EngineId, FakeEngine> engines_;
+
+  // What a restart keeps.
+  JobId last_job_ = 0;
+  std::map<JobId, StoredJob> jobs_;
+  std::set<std::string> paused_;
+};
+
+class Simulation : public testing::TestWithParam<uint32_t> {};
+
+TEST_P(Simulation, KeepsEveryPromiseAndFinishesEveryJob) {
+  World world(GetParam());
+  while (world.events < 300'000 && !HasFailure()) world.Step(/*calm=*/false);
+  world.ResumeAll();
+  for (int step = 0; step < 1'000'000 && world.unfinished() > 0 && !HasFailure(); ++step) {
+    world.Step(/*calm=*/true);
+  }
+  EXPECT_EQ(world.unfinished(), 0);
+  for (const Cause cause :
+       {Cause::kSucceeded, Cause::kFailed, Cause::kCancelled, Cause::kTimedOut, Cause::kCrashed}) {
+    EXPECT_GT(world.outcomes[cause], 100) << "too tame a world";
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, Simulation, testing::Values(1, 2, 3, 4));
+
+}  // namespace
+}  // namespace treadle::scheduler
