@@ -1,0 +1,113 @@
+#include "server/api/access.h"
+
+#include <fcntl.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <openssl/crypto.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <memory>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "server/posix/fd.h"
+#include "server/posix/random.h"
+#include "server/store/sha256.h"
+
+namespace treadle::api {
+namespace {
+
+constexpr size_t kMinTokenLength = 16;
+
+absl::Status CreateToken(const std::filesystem::path& path) {
+  const std::string draft = absl::StrCat(path.native(), ".", posix::RandomHex(4));
+  ABSL_ASSIGN_OR_RETURN(const posix::Fd file, posix::Open(draft, O_WRONLY | O_CREAT | O_EXCL));
+  absl::Status status = posix::WriteAll(file.get(), posix::RandomHex(32) + "\n");
+  if (status.ok() && (fsync(file.get()) != 0 || rename(draft.c_str(), path.c_str()) != 0)) {
+    status = posix::LastError(path.native());
+  }
+  unlink(draft.c_str());
+  return status;
+}
+
+}  // namespace
+
+absl::StatusOr<Token> Token::LoadOrCreate(const std::filesystem::path& path) {
+  if (access(path.c_str(), F_OK) != 0) {
+    ABSL_RETURN_IF_ERROR(CreateToken(path));
+  }
+  ABSL_ASSIGN_OR_RETURN(const std::string contents, posix::ReadFile(path));
+  const std::string_view token =
+      absl::StripAsciiWhitespace(absl::StripPrefix(contents, "\xEF\xBB\xBF"));
+  if (token.size() < kMinTokenLength || !std::ranges::all_of(token, absl::ascii_isgraph)) {
+    return absl::InvalidArgumentError(absl::StrCat(path.native(),
+                                                   " must hold one token of at least ",
+                                                   kMinTokenLength, " visible ASCII characters"));
+  }
+  return Token(store::Sha256::Of(absl::StrCat("Bearer ", token)));
+}
+
+bool Token::Authorizes(std::string_view header) const {
+  return CRYPTO_memcmp(store::Sha256::Of(header).data(), digest_.data(), digest_.size()) == 0;
+}
+
+absl::StatusOr<Address> Address::Parse(std::string_view text) {
+  Address address;
+  if (std::string_view path = text; absl::ConsumePrefix(&path, "unix:") && !path.empty()) {
+    address.socket = std::filesystem::absolute(path).lexically_normal();
+    if (address.socket.native().size() < sizeof(sockaddr_un::sun_path)) return address;
+    return absl::InvalidArgumentError(
+        absl::StrCat("the socket path ", address.socket.native(),
+                     " is longer than 107 bytes; pass a shorter one as --listen unix:PATH"));
+  }
+  const size_t colon = text.rfind(':');
+  if (colon == std::string_view::npos || colon == 0 ||
+      !absl::SimpleAtoi(text.substr(colon + 1), &address.port) || address.port < 0 ||
+      address.port > 65535) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("'", text, "' is neither unix:PATH nor HOST:PORT"));
+  }
+  address.host = text.substr(0, colon);
+  return address;
+}
+
+std::string Address::ToString() const {
+  return tcp() ? absl::StrCat(host, ":", port) : absl::StrCat("unix:", socket.native());
+}
+
+absl::StatusOr<bool> Address::IsLoopback() const {
+  const std::string name(absl::StripSuffix(absl::StripPrefix(host, "["), "]"));
+  addrinfo* found = nullptr;
+  if (const int error = getaddrinfo(name.c_str(), nullptr, nullptr, &found)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("cannot listen on ", host, ": ", gai_strerror(error)));
+  }
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, freeaddrinfo);
+  for (const addrinfo* it = found; it != nullptr; it = it->ai_next) {
+    const bool loopback =
+        it->ai_family == AF_INET
+            ? ntohl(reinterpret_cast<sockaddr_in*>(it->ai_addr)->sin_addr.s_addr) >> 24 == 127
+            : IN6_IS_ADDR_LOOPBACK(&reinterpret_cast<sockaddr_in6*>(it->ai_addr)->sin6_addr);
+    if (!loopback) return false;
+  }
+  return true;
+}
+
+absl::Status Address::CheckVacant() const {
+  sockaddr_un target{.sun_family = AF_UNIX};
+  socket.native().copy(target.sun_path, sizeof(target.sun_path) - 1);
+  const posix::Fd probe(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  if (connect(probe.get(), reinterpret_cast<sockaddr*>(&target), sizeof(target)) != 0 &&
+      errno != EAGAIN) {
+    return absl::OkStatus();
+  }
+  return absl::UnavailableError(absl::StrCat("another process is listening on ", ToString()));
+}
+
+}  // namespace treadle::api

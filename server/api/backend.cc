@@ -1,0 +1,111 @@
+#include "server/api/backend.h"
+
+#include <limits>
+
+#include "server/api/feeds.h"
+#include "server/api/validation.h"
+
+namespace treadle::api {
+namespace {
+
+constexpr int kThreads = 4;
+constexpr uint32_t kDefaultPageSize = 100;
+constexpr uint32_t kMaxPageSize = 1000;
+
+}  // namespace
+
+Backend::Backend(store::Store& store, coordinator::Coordinator& coordinator,
+                 v1::GetServerInfoResponse info)
+    : store_(store), coordinator_(coordinator), info_(std::move(info)) {
+  for (int i = 0; i < kThreads; ++i) {
+    threads_.emplace_back([this] {
+      while (const auto work = work_.Receive()) (*work)();
+    });
+  }
+}
+
+Backend::~Backend() { work_.Close(); }
+
+void Backend::Serve(const v1::GetServerInfoRequest& /*request*/,
+                    v1::GetServerInfoResponse& response, const Done& done) {
+  response = info_;
+  done(absl::OkStatus());
+}
+
+void Backend::Serve(const v1::SubmitJobsRequest& request, v1::SubmitJobsResponse& response,
+                    const Done& done) {
+  const absl::Status size =
+      CheckLimit("the batch", request.submissions_size(), kMaxJobsPerRequest, "jobs");
+  if (!size.ok()) return done(size);
+  std::vector<store::NewJob> jobs;
+  for (const auto& submission : request.submissions()) {
+    absl::StatusOr<store::NewJob> job = CheckSubmission(submission, info_, store_.blobs());
+    if (!job.ok()) return done(job.status());
+    jobs.push_back(*std::move(job));
+  }
+  coordinator_.Submit(std::move(jobs), [&response, done](const auto& ids) {
+    if (ids.ok()) response.mutable_job_ids()->Assign(ids->begin(), ids->end());
+    done(ids.status());
+  });
+}
+
+void Backend::Serve(const v1::GetJobRequest& request, v1::GetJobResponse& response,
+                    const Done& done) {
+  done(store_.Read([&](store::Reader& reader) {
+    *response.mutable_job() = reader.Status(reader.Resolve(request.job_id()));
+  }));
+}
+
+void Backend::Serve(const v1::ListJobsRequest& request, v1::ListJobsResponse& response,
+                    const Done& done) {
+  // A page token is the id of the last job sent.
+  store::JobId before = std::numeric_limits<store::JobId>::max();
+  if (!request.page_token().empty()) {
+    const auto last = store::PublicId::Parse(request.page_token());
+    if (!last) return done(absl::InvalidArgumentError("the page token is malformed"));
+    before = last->job;
+  }
+  const int size = static_cast<int>(
+      request.page_size() == 0 ? kDefaultPageSize : std::min(request.page_size(), kMaxPageSize));
+  done(store_.Read([&](store::Reader& reader) {
+    size_t bytes = 0;
+    for (v1::Job& job : reader.List(request, before, size + 1)) {
+      if (response.jobs_size() == size || bytes >= kResponseTarget) {
+        return response.set_next_page_token(response.jobs().rbegin()->id());
+      }
+      bytes += job.ByteSizeLong();
+      *response.add_jobs() = std::move(job);
+    }
+  }));
+}
+
+void Backend::Serve(const v1::CancelJobRequest& request, v1::CancelJobResponse& /*response*/,
+                    const Done& done) {
+  coordinator_.Cancel(request.job_id(), done);
+}
+
+void Backend::Serve(const v1::RetryJobRequest& request, v1::RetryJobResponse& /*response*/,
+                    const Done& done) {
+  coordinator_.Retry(request.job_id(), done);
+}
+
+void Backend::Serve(const v1::AckJobRequest& request, v1::AckJobResponse& /*response*/,
+                    const Done& done) {
+  coordinator_.Ack(request.job_id(), done);
+}
+
+void Backend::Serve(const v1::NackJobRequest& request, v1::NackJobResponse& /*response*/,
+                    const Done& done) {
+  const absl::Status delay = CheckSeconds("delay", request.delay_seconds());
+  if (!delay.ok()) return done(delay);
+  coordinator_.Nack(request.job_id(), request.delay_seconds(), done);
+}
+
+void Backend::Serve(const v1::SetQueuePausedRequest& request,
+                    v1::SetQueuePausedResponse& /*response*/, const Done& done) {
+  const absl::StatusOr<std::string> queue = CheckQueue(request.queue());
+  if (!queue.ok()) return done(queue.status());
+  coordinator_.SetPaused(*queue, request.paused(), done);
+}
+
+}  // namespace treadle::api

@@ -1,0 +1,55 @@
+// What the calls are served from, and the calls with one request and one response, apart from gRPC.
+#pragma once
+
+#include <functional>
+#include <thread>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "server/concurrent/channel.h"
+#include "server/coordinator/coordinator.h"
+#include "server/store/store.h"
+#include "treadle/v1/service.pb.h"
+
+namespace treadle::api {
+
+class Backend {
+ public:
+  using Done = coordinator::Coordinator::Done;
+
+  Backend(store::Store& store, coordinator::Coordinator& coordinator,
+          v1::GetServerInfoResponse info);
+  ~Backend();
+
+  // Runs `work` on a thread that, unlike gRPC's, may wait for the disk. Never blocks.
+  void Offload(std::function<void()> work) { work_.Send(std::move(work)); }
+
+  // Each may wait for the disk, and calls `done` once, from any thread. The messages must last
+  // until then.
+  void Serve(const v1::GetServerInfoRequest& request, v1::GetServerInfoResponse& response,
+             const Done& done);
+  void Serve(const v1::SubmitJobsRequest& request, v1::SubmitJobsResponse& response,
+             const Done& done);
+  void Serve(const v1::GetJobRequest& request, v1::GetJobResponse& response, const Done& done);
+  void Serve(const v1::ListJobsRequest& request, v1::ListJobsResponse& response, const Done& done);
+  void Serve(const v1::CancelJobRequest& request, v1::CancelJobResponse& response,
+             const Done& done);
+  void Serve(const v1::RetryJobRequest& request, v1::RetryJobResponse& response, const Done& done);
+  void Serve(const v1::AckJobRequest& request, v1::AckJobResponse& response, const Done& done);
+  void Serve(const v1::NackJobRequest& request, v1::NackJobResponse& response, const Done& done);
+  void Serve(const v1::SetQueuePausedRequest& request, v1::SetQueuePausedResponse& response,
+             const Done& done);
+
+  store::Store& store() { return store_; }
+  coordinator::Coordinator& coordinator() { return coordinator_; }
+  const v1::GetServerInfoResponse& info() const { return info_; }
+
+ private:
+  store::Store& store_;
+  coordinator::Coordinator& coordinator_;
+  const v1::GetServerInfoResponse info_;
+  concurrent::Channel<std::function<void()>> work_{concurrent::kUnbounded};
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace treadle::api

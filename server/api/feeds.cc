@@ -1,0 +1,228 @@
+#include "server/api/feeds.h"
+
+#include <mutex>
+#include <optional>
+#include <set>
+
+#include "absl/status/status_macros.h"
+#include "server/api/validation.h"
+
+namespace treadle::api {
+namespace {
+
+using store::JobId;
+using store::Reader;
+using Then = Step::Then;
+
+// A feed about one job. It subscribes before its first real read, so it misses no news.
+template <typename Request, typename Response>
+class JobFeed : public Feed<Response> {
+ public:
+  JobFeed(const Request& request, FeedContext context)
+      : request_(request), context_(std::move(context)) {}
+
+  absl::StatusOr<Step> Next(Response& response) final {
+    if (const auto id = store::PublicId::Parse(request_.job_id()); id && !subscription_) {
+      subscription_.emplace(context_.hub, std::vector{id->job}, [this](JobId) { context_.wake(); });
+    }
+    Step step;
+    ABSL_RETURN_IF_ERROR(context_.store.Read(
+        [&](Reader& reader) { step = Read(reader, reader.Resolve(request_.job_id()), response); }));
+    return step;
+  }
+
+ protected:
+  virtual Step Read(Reader& reader, JobId job, Response& response) = 0;
+
+  const Request& request_;
+
+ private:
+  const FeedContext context_;
+  std::optional<coordinator::Hub::Subscription> subscription_;
+};
+
+class ResultFeed final : public JobFeed<v1::ReadResultRequest, v1::ReadResultResponse> {
+ public:
+  using JobFeed::JobFeed;
+
+ private:
+  Step Read(Reader& reader, JobId job, v1::ReadResultResponse& response) override {
+    *response.mutable_job() = reader.Status(job);
+    response.set_generation(reader.Generation(job));
+    if (std::exchange(generation_, response.generation()) != response.generation()) position_ = 0;
+
+    const bool final = store::IsFinal(response.job().state());
+    // A call's value counts only once it is the job's outcome.
+    if (response.job().kind() != v1::JOB_KIND_CALL ||
+        response.job().state() == v1::JOB_STATE_SUCCEEDED) {
+      if (AddBatches(reader, job, response)) return {.send = true, .then = Then::kAskAgain};
+    }
+    return {.send = true, .then = final || request_.stored_only() ? Then::kEnd : Then::kWait};
+  }
+
+  // Returns whether the response is full.
+  bool AddBatches(Reader& reader, JobId job, v1::ReadResultResponse& response) {
+    size_t bytes = 0;
+    reader.ForEachBatch(job, position_, [&](v1::ResultBatch batch) {
+      if (batch.position() != position_ && !request_.stored_only()) return false;
+      position_ = batch.position() + batch.span();
+      bytes += batch.ByteSizeLong();
+      *response.add_batches() = std::move(batch);
+      return bytes < kResponseTarget;
+    });
+    return bytes >= kResponseTarget;
+  }
+
+  uint64_t position_ = request_.position();
+  uint64_t generation_ = request_.generation();
+};
+
+class ErrorFeed final : public JobFeed<v1::ReadErrorsRequest, v1::ReadErrorsResponse> {
+ public:
+  using JobFeed::JobFeed;
+
+ private:
+  Step Read(Reader& reader, JobId job, v1::ReadErrorsResponse& response) override {
+    size_t bytes = 0;
+    reader.ForEachItemFailure(job, item_, [&](v1::Failure failure) {
+      item_ = failure.item_index() + 1;
+      bytes += failure.ByteSizeLong();
+      *response.add_failures() = std::move(failure);
+      return bytes < kResponseTarget;
+    });
+    return {.send = bytes > 0, .then = bytes >= kResponseTarget ? Then::kAskAgain : Then::kEnd};
+  }
+
+  uint64_t item_ = request_.first_item_index();
+};
+
+class LogFeed final : public JobFeed<v1::ReadLogRequest, v1::ReadLogResponse> {
+ public:
+  using JobFeed::JobFeed;
+
+ private:
+  Step Read(Reader& reader, JobId job, v1::ReadLogResponse& response) override {
+    response = reader.Log(job, offset_);
+    const bool any = !response.text().empty();
+    if (any) offset_ = response.offset() + response.text().size();
+    const bool more = request_.follow() && !store::IsFinal(reader.Status(job).state());
+    return {.send = any, .then = more ? Then::kWait : Then::kEnd};
+  }
+
+  uint64_t offset_ = request_.offset();
+};
+
+class WatchFeed final : public Feed<v1::WatchJobsResponse> {
+ public:
+  WatchFeed(const v1::WatchJobsRequest& request, FeedContext context)
+      : request_(request), context_(std::move(context)) {}
+
+  absl::StatusOr<Step> Next(v1::WatchJobsResponse& response) override {
+    if (!subscription_) {
+      ABSL_RETURN_IF_ERROR(Subscribe());
+    }
+    // Taken before the snapshot, which therefore has the news that they stand for.
+    if (const std::scoped_lock lock(mutex_); true) to_read_.merge(std::exchange(changed_, {}));
+    size_t bytes = 0;
+    ABSL_RETURN_IF_ERROR(context_.store.Read([&](Reader& reader) {
+      while (!to_read_.empty() && bytes < kResponseTarget) {
+        const JobId job = to_read_.extract(to_read_.begin()).value();
+        if (open_.contains(job)) bytes += Describe(reader, job, *response.add_updates());
+      }
+    }));
+    if (open_.empty()) return Step{.send = bytes > 0, .then = Then::kEnd};
+    return Step{.send = bytes > 0, .then = to_read_.empty() ? Then::kWait : Then::kAskAgain};
+  }
+
+ private:
+  absl::Status Subscribe() {
+    ABSL_RETURN_IF_ERROR(
+        CheckLimit("the watch", request_.job_ids_size(), kMaxJobsPerRequest, "jobs"));
+    ABSL_RETURN_IF_ERROR(context_.store.Read([&](Reader& reader) {
+      for (const std::string& id : request_.job_ids()) open_.insert(reader.Resolve(id));
+    }));
+    to_read_ = open_;
+    subscription_.emplace(context_.hub, std::vector(open_.begin(), open_.end()), [this](JobId job) {
+      if (const std::scoped_lock lock(mutex_); !changed_.insert(job).second) return;
+      context_.wake();
+    });
+    return absl::OkStatus();
+  }
+
+  // Returns the update's size.
+  size_t Describe(Reader& reader, JobId job, v1::WatchJobsResponse::Update& update) {
+    constexpr size_t kSmallValue = 4096;
+    const v1::Job& status = *update.mutable_job() = reader.Status(job);
+    if (store::IsFinal(status.state())) open_.erase(job);
+    if (request_.include_values() && status.kind() == v1::JOB_KIND_CALL &&
+        status.state() == v1::JOB_STATE_SUCCEEDED) {
+      reader.ForEachBatch(job, 0, [&](const v1::ResultBatch& batch) {
+        if (batch.ByteSizeLong() <= kSmallValue) *update.mutable_value() = batch.payload();
+        return false;
+      });
+    }
+    return update.ByteSizeLong();
+  }
+
+  const v1::WatchJobsRequest& request_;
+  const FeedContext context_;
+  std::set<JobId> open_;  // Not yet reported as final.
+  std::set<JobId> to_read_;
+
+  std::mutex mutex_;
+  std::set<JobId> changed_;
+
+  std::optional<coordinator::Hub::Subscription> subscription_;
+};
+
+class BlobFeed final : public Feed<v1::DownloadBlobResponse> {
+ public:
+  BlobFeed(const v1::BlobRange& range, store::Blobs& blobs) : range_(range), blobs_(blobs) {}
+
+  absl::StatusOr<Step> Next(v1::DownloadBlobResponse& response) override {
+    if (!file_.valid()) {
+      ABSL_RETURN_IF_ERROR(CheckRange(range_, blobs_));
+      ABSL_ASSIGN_OR_RETURN(file_, blobs_.Open(range_.blob_id()));
+    }
+    std::string& data = *response.mutable_data();
+    data.resize(std::min(range_.size() - sent_, kResponseTarget));
+    ABSL_RETURN_IF_ERROR(posix::ReadAt(file_.get(), range_.offset() + sent_, data));
+    sent_ += data.size();
+    return Step{.send = true, .then = sent_ < range_.size() ? Then::kAskAgain : Then::kEnd};
+  }
+
+ private:
+  const v1::BlobRange& range_;
+  store::Blobs& blobs_;
+  posix::Fd file_;
+  uint64_t sent_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Feed<v1::WatchJobsResponse>> MakeFeed(const v1::WatchJobsRequest& request,
+                                                      FeedContext context) {
+  return std::make_unique<WatchFeed>(request, std::move(context));
+}
+
+std::unique_ptr<Feed<v1::ReadResultResponse>> MakeFeed(const v1::ReadResultRequest& request,
+                                                       FeedContext context) {
+  return std::make_unique<ResultFeed>(request, std::move(context));
+}
+
+std::unique_ptr<Feed<v1::ReadErrorsResponse>> MakeFeed(const v1::ReadErrorsRequest& request,
+                                                       FeedContext context) {
+  return std::make_unique<ErrorFeed>(request, std::move(context));
+}
+
+std::unique_ptr<Feed<v1::ReadLogResponse>> MakeFeed(const v1::ReadLogRequest& request,
+                                                    FeedContext context) {
+  return std::make_unique<LogFeed>(request, std::move(context));
+}
+
+std::unique_ptr<Feed<v1::DownloadBlobResponse>> MakeFeed(const v1::DownloadBlobRequest& request,
+                                                         FeedContext context) {
+  return std::make_unique<BlobFeed>(request.range(), context.store.blobs());
+}
+
+}  // namespace treadle::api

@@ -1,0 +1,176 @@
+#include "server/api/server.h"
+
+#include <grpc/credentials.h>
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/grpcpp.h>
+#include <sys/stat.h>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "server/api/reactors.h"
+#include "treadle/v1/service.grpc.pb.h"
+
+namespace treadle::api {
+namespace {
+
+using Call = grpc::CallbackServerContext;
+
+#define TREADLE_UNARY(Name)                                                    \
+  grpc::ServerUnaryReactor* Name(Call* call, const v1::Name##Request* request, \
+                                 v1::Name##Response* response) override {      \
+    return Unary(call, *request, *response);                                   \
+  }
+
+#define TREADLE_FEED(Name)                                                                        \
+  grpc::ServerWriteReactor<v1::Name##Response>* Name(Call* /*call*/,                              \
+                                                     const v1::Name##Request* request) override { \
+    return new FeedReactor<v1::Name##Response>(backend_, *request);                               \
+  }
+
+class JobService final : public v1::JobService::CallbackService {
+ public:
+  explicit JobService(Backend& backend) : backend_(backend) {}
+
+  TREADLE_UNARY(GetServerInfo)
+  TREADLE_UNARY(SubmitJobs)
+  TREADLE_UNARY(GetJob)
+  TREADLE_UNARY(ListJobs)
+  TREADLE_UNARY(CancelJob)
+  TREADLE_UNARY(RetryJob)
+  TREADLE_UNARY(AckJob)
+  TREADLE_UNARY(NackJob)
+  TREADLE_UNARY(SetQueuePaused)
+  TREADLE_FEED(WatchJobs)
+  TREADLE_FEED(ReadResult)
+  TREADLE_FEED(ReadErrors)
+  TREADLE_FEED(ReadLog)
+  TREADLE_FEED(DownloadBlob)
+
+  grpc::ServerReadReactor<v1::UploadBlobRequest>* UploadBlob(
+      Call* /*call*/, v1::UploadBlobResponse* response) override {
+    return new UploadReactor(backend_, *response);
+  }
+
+  grpc::ServerBidiReactor<v1::TakeResultsRequest, v1::TakeResultsResponse>* TakeResults(
+      Call* /*call*/) override {
+    return new TakeReactor(backend_.coordinator(), ++consumers_);
+  }
+
+ private:
+  template <typename Request, typename Response>
+  grpc::ServerUnaryReactor* Unary(Call* call, const Request& request, Response& response) {
+    grpc::ServerUnaryReactor* reactor = call->DefaultReactor();
+    backend_.Offload([this, reactor, &request, &response] {
+      backend_.Serve(request, response,
+                     [reactor](const absl::Status& status) { reactor->Finish(ToGrpc(status)); });
+    });
+    return reactor;
+  }
+
+  Backend& backend_;
+  std::atomic<uint64_t> consumers_ = 0;
+};
+
+// gRPC consults it before it routes a call or reads a message, so it covers every service, also
+// those that are added later.
+class TokenCheck final : public grpc::AuthMetadataProcessor {
+ public:
+  explicit TokenCheck(Token token) : token_(std::move(token)) {}
+
+  bool IsBlocking() const override { return false; }
+
+  grpc::Status Process(const InputMetadata& metadata, grpc::AuthContext* /*context*/,
+                       OutputMetadata* /*consumed*/, OutputMetadata* /*response*/) override {
+    const auto value = [&](const char* key) {
+      const auto found = metadata.find(key);
+      return found == metadata.end() ? std::string_view()
+                                     : std::string_view(found->second.data(), found->second.size());
+    };
+    if (value(":path").starts_with("/grpc.health.v1.Health/") ||
+        token_.Authorizes(value("authorization"))) {
+      return grpc::Status::OK;
+    }
+    return {grpc::StatusCode::UNAUTHENTICATED, "the token is missing or wrong"};
+  }
+
+ private:
+  const Token token_;
+};
+
+// grpc::InsecureServerCredentials() refuses a metadata processor, though the core supports one.
+class PlaintextCredentials final : public grpc::ServerCredentials {
+ public:
+  PlaintextCredentials() : ServerCredentials(grpc_insecure_server_credentials_create()) {}
+};
+
+std::shared_ptr<grpc::ServerCredentials> TcpCredentials(const Listeners& listeners) {
+  std::shared_ptr<grpc::ServerCredentials> credentials = std::make_shared<PlaintextCredentials>();
+  if (!listeners.certificate.empty()) {
+    grpc::SslServerCredentialsOptions options;
+    options.pem_key_cert_pairs.push_back({listeners.key, listeners.certificate});
+    credentials = grpc::SslServerCredentials(options);
+  }
+  credentials->SetAuthMetadataProcessor(std::make_shared<TokenCheck>(listeners.token.value()));
+  return credentials;
+}
+
+class GrpcServer final : public Server {
+ public:
+  GrpcServer(Listeners listeners, Backend& backend)
+      : listeners_(std::move(listeners)), service_(backend) {
+    grpc::EnableDefaultHealthCheckService(true);
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    grpc::ServerBuilder builder;
+    builder.RegisterService(&service_);
+    builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+    // Finds consumers whose host has vanished, and lets clients do the same for us.
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 30'000);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5'000);
+    for (Address& address : listeners_.addresses) {
+      if (address.tcp()) {
+        builder.AddListeningPort(address.ToString(), TcpCredentials(listeners_), &address.port);
+      } else {
+        builder.AddListeningPort(
+            absl::StrReplaceAll(address.ToString(), {{"%", "%25"}, {"?", "%3f"}, {"#", "%23"}}),
+            grpc::InsecureServerCredentials());
+      }
+    }
+    // The socket is private from its first moment. No engine is started meanwhile.
+    const mode_t mask = umask(0177);
+    server_ = builder.BuildAndStart();
+    umask(mask);
+    if (started()) {
+      server_->GetHealthCheckService()->SetServingStatus(v1::JobService::service_full_name(), true);
+    }
+  }
+
+  ~GrpcServer() override {
+    if (started()) server_->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(1));
+  }
+
+  bool started() const { return server_ != nullptr; }
+  const std::vector<Address>& addresses() const override { return listeners_.addresses; }
+
+ private:
+  Listeners listeners_;
+  JobService service_;
+  std::unique_ptr<grpc::Server> server_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(Listeners listeners, Backend& backend) {
+  const std::string wanted = absl::StrJoin(
+      listeners.addresses, " and ",
+      [](std::string* out, const Address& address) { out->append(address.ToString()); });
+  const bool tls = !listeners.certificate.empty();
+  auto server = std::make_unique<GrpcServer>(std::move(listeners), backend);
+  if (server->started()) return server;
+  return absl::UnavailableError(
+      absl::StrCat("cannot listen on ", wanted, ": the address is taken or not allowed",
+                   tls ? ", or the certificate and key are not a valid pair" : ""));
+}
+
+}  // namespace treadle::api

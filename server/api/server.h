@@ -1,0 +1,47 @@
+// The gRPC server: treadle.v1.JobService, health and reflection.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/api/access.h"
+#include "server/api/backend.h"
+
+namespace treadle::api {
+
+// Where to listen, and on what terms. A unix socket is open to the daemon's user alone, and needs
+// no token; TCP needs the token for every call but the health checks.
+struct Listeners {
+  struct Options {
+    std::vector<std::string> addresses;
+    std::filesystem::path token_file;
+    std::filesystem::path tls_cert;
+    std::filesystem::path tls_key;
+    // Allows TCP beyond loopback without TLS.
+    bool allow_plaintext = false;
+  };
+
+  // Checks the options, and reads the files that they name, before anything has started.
+  static absl::StatusOr<Listeners> Prepare(const Options& options);
+
+  std::vector<Address> addresses;
+  std::optional<Token> token;
+  std::string certificate;
+  std::string key;
+};
+
+class Server {
+ public:
+  static absl::StatusOr<std::unique_ptr<Server>> Start(Listeners listeners, Backend& backend);
+  // Ends the calls that are still open, after a moment for them to finish.
+  virtual ~Server() = default;
+
+  // With the real ports in place of zeros.
+  virtual const std::vector<Address>& addresses() const = 0;
+};
+
+}  // namespace treadle::api

@@ -1,0 +1,170 @@
+#include "server/api/validation.h"
+
+#include <google/protobuf/struct.pb.h>
+#include <google/protobuf/util/json_util.h>
+
+#include <algorithm>
+#include <set>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "server/coordinator/result_queues.h"
+#include "server/wire/blob_refs.h"
+
+namespace treadle::api {
+namespace {
+
+absl::Status Require(bool condition, std::string_view otherwise) {
+  return condition ? absl::OkStatus() : absl::InvalidArgumentError(otherwise);
+}
+
+absl::Status CheckOptions(const v1::JobSpec& spec) {
+  const v1::JobOptions& options = spec.options();
+  ABSL_RETURN_IF_ERROR(CheckLimit("the name", options.name().size(), kMaxNameBytes));
+  ABSL_RETURN_IF_ERROR(CheckLimit("meta", options.meta_json().size(), kMaxMetaBytes));
+  if (google::protobuf::Value value; !options.meta_json().empty()) {
+    ABSL_RETURN_IF_ERROR(
+        Require(google::protobuf::util::JsonStringToMessage(options.meta_json(), &value).ok(),
+                "meta is not JSON, or is nested too deeply"));
+  }
+  ABSL_RETURN_IF_ERROR(CheckSeconds("timeout", options.timeout_seconds()));
+  ABSL_RETURN_IF_ERROR(CheckSeconds("item_timeout", options.item_timeout_seconds()));
+  ABSL_RETURN_IF_ERROR(Require(v1::OnError_IsValid(options.on_error()), "on_error is unknown"));
+  return Require(options.on_error() != v1::ON_ERROR_RETURN || !spec.has_map_reduce(),
+                 "on_error='return' is for maps: a MapReduce has no place for the exception");
+}
+
+// Adds up what one job brings with it.
+class Inputs {
+ public:
+  Inputs(const v1::GetServerInfoResponse& server, const store::Blobs& blobs)
+      : server_(server), blobs_(blobs) {}
+
+  absl::Status Add(const v1::Payload& payload) {
+    ABSL_RETURN_IF_ERROR(
+        Require(payload.codec() == v1::CODEC_PICKLE && payload.has_data(),
+                "a function, its arguments or its items are not a pickle payload"));
+    ABSL_RETURN_IF_ERROR(Require(payload.bundle().empty(), "this server takes no code bundles"));
+    if (payload.python_version() != server_.python_version()) {
+      return absl::FailedPreconditionError(absl::StrCat(
+          "the job comes from Python ", absl::CHexEscape(payload.python_version().substr(0, 16)),
+          ", but the engine runs Python ", server_.python_version(),
+          "; functions travel as bytecode, so submit it from Python ", server_.python_version()));
+    }
+    ABSL_RETURN_IF_ERROR(Add(payload.data()));
+    for (const v1::Data& buffer : payload.buffers()) ABSL_RETURN_IF_ERROR(Add(buffer));
+    return absl::OkStatus();
+  }
+
+  absl::Status Add(const v1::File& file) {
+    if (file.blob_id().empty()) {
+      return Require(file.path().starts_with('/') && file.path().find('\0') == std::string::npos,
+                     "a file's path must be absolute");
+    }
+    v1::Data data;
+    data.mutable_blob()->set_blob_id(file.blob_id());
+    data.mutable_blob()->set_size(file.size());
+    return Add(data);
+  }
+
+  std::vector<std::string> blob_ids() const { return {blob_ids_.begin(), blob_ids_.end()}; }
+
+ private:
+  absl::Status Add(const v1::Data& data) {
+    ABSL_RETURN_IF_ERROR(
+        CheckLimit("an embedded payload", data.embedded().size(), kMaxEmbeddedBytes));
+    if (data.has_blob()) {
+      ABSL_RETURN_IF_ERROR(CheckRange(data.blob(), blobs_));
+      blob_ids_.insert(data.blob().blob_id());
+    }
+    bytes_ += data.embedded().size() + data.blob().size();
+    return CheckLimit("the job's input", bytes_, server_.max_input_bytes());
+  }
+
+  const v1::GetServerInfoResponse& server_;
+  const store::Blobs& blobs_;
+  uint64_t bytes_ = 0;
+  std::set<std::string> blob_ids_;
+};
+
+absl::Status CheckSource(const v1::Source& source, Inputs& inputs, store::NewJob& job) {
+  ABSL_RETURN_IF_ERROR(Require(source.has_items() || source.has_lines(), "the job has no source"));
+  for (const v1::File& file : source.lines().files()) ABSL_RETURN_IF_ERROR(inputs.Add(file));
+  if (source.has_lines()) return absl::OkStatus();
+  uint64_t total = 0;
+  for (const v1::Items::Block& block : source.items().blocks()) {
+    ABSL_RETURN_IF_ERROR(Require(block.count() > 0, "a block of items is empty"));
+    total += block.count();
+  }
+  job.total = total;
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status CheckLimit(std::string_view what, uint64_t size, uint64_t limit,
+                        std::string_view unit) {
+  if (size <= limit) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      absl::StrCat(what, " is past the limit of ", limit, " ", unit));
+}
+
+absl::Status CheckSeconds(std::string_view what, double seconds) {
+  if (seconds >= 0) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat(what, " must be a number of seconds, not ", seconds));
+}
+
+absl::StatusOr<std::string> CheckQueue(std::string_view name) {
+  ABSL_RETURN_IF_ERROR(CheckLimit("the queue's name",
+                                  absl::StripSuffix(name, coordinator::kDeadLetterSuffix).size(),
+                                  kMaxNameBytes));
+  ABSL_RETURN_IF_ERROR(Require(std::ranges::none_of(name, absl::ascii_iscntrl),
+                               "the queue's name has a control character"));
+  return std::string(name.empty() ? store::kDefaultQueue : name);
+}
+
+absl::Status CheckRange(const v1::BlobRange& range, const store::Blobs& blobs) {
+  ABSL_ASSIGN_OR_RETURN(const store::Blobs::Info blob, blobs.Stat(range.blob_id()));
+  return Require(range.offset() <= blob.size && range.size() <= blob.size - range.offset(),
+                 "a range reaches past the end of its blob");
+}
+
+absl::StatusOr<store::NewJob> CheckSubmission(const v1::SubmitJobsRequest::Submission& submission,
+                                              const v1::GetServerInfoResponse& server,
+                                              const store::Blobs& blobs) {
+  v1::JobSpec spec = submission.spec();
+  ABSL_RETURN_IF_ERROR(Require(spec.work_case() != v1::JobSpec::WORK_NOT_SET,
+                               "the job is neither a call, a map nor a MapReduce"));
+  ABSL_RETURN_IF_ERROR(CheckLimit("the request id", submission.request_id().size(), kMaxNameBytes));
+  ABSL_RETURN_IF_ERROR(CheckOptions(spec));
+  ABSL_ASSIGN_OR_RETURN(std::string queue, CheckQueue(spec.options().queue()));
+
+  store::NewJob job{.request_id = submission.request_id()};
+  Inputs inputs(server, blobs);
+  for (const v1::Payload* payload : wire::PayloadsOf(spec)) {
+    ABSL_RETURN_IF_ERROR(inputs.Add(*payload));
+  }
+  if (spec.has_call()) {
+    job.kind = v1::JOB_KIND_CALL;
+    job.total = 1;
+  } else {
+    job.kind = spec.has_map() ? v1::JOB_KIND_MAP : v1::JOB_KIND_MAP_REDUCE;
+    ABSL_RETURN_IF_ERROR(CheckSource(
+        spec.has_map() ? spec.map().source() : spec.map_reduce().source(), inputs, job));
+  }
+  job.blobs = inputs.blob_ids();
+  if (!job.request_id.empty()) job.digest = store::Sha256::Of(spec.SerializeAsString());
+
+  job.options.Swap(spec.mutable_options());
+  spec.clear_options();
+  job.work = spec.SerializeAsString();
+  job.meta.swap(*job.options.mutable_meta_json());
+  job.options.set_queue(std::move(queue));
+  return job;
+}
+
+}  // namespace treadle::api

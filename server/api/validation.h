@@ -1,0 +1,34 @@
+// Checks what clients send, before anything is stored. Errors are INVALID_ARGUMENT, or
+// RESOURCE_EXHAUSTED for what is well formed but past a limit.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "server/store/blobs.h"
+#include "server/store/writer.h"
+#include "treadle/v1/service.pb.h"
+
+namespace treadle::api {
+
+inline constexpr int kMaxMessageBytes = 16 << 20;
+inline constexpr size_t kMaxEmbeddedBytes = size_t{1} << 20;
+inline constexpr size_t kMaxMetaBytes = size_t{64} << 10;
+inline constexpr size_t kMaxNameBytes = 256;
+inline constexpr size_t kMaxJobsPerRequest = 10'000;
+
+absl::Status CheckLimit(std::string_view what, uint64_t size, uint64_t limit,
+                        std::string_view unit = "bytes");
+absl::Status CheckSeconds(std::string_view what, double seconds);
+// The queue that `name` stands for.
+absl::StatusOr<std::string> CheckQueue(std::string_view name);
+absl::Status CheckRange(const v1::BlobRange& range, const store::Blobs& blobs);
+
+absl::StatusOr<store::NewJob> CheckSubmission(const v1::SubmitJobsRequest::Submission& submission,
+                                              const v1::GetServerInfoResponse& server,
+                                              const store::Blobs& blobs);
+
+}  // namespace treadle::api

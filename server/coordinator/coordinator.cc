@@ -1,0 +1,134 @@
+#include "server/coordinator/coordinator.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <memory>
+
+#include "server/coordinator/translate.h"
+
+namespace treadle::coordinator {
+namespace {
+
+using concurrent::Clock;
+using concurrent::Seconds;
+
+// So that a flood from one side cannot put off the commit for ever.
+constexpr int kMaxEventsPerTurn = 512;
+
+}  // namespace
+
+Coordinator::Coordinator(const Options& options, store::Store& store,
+                         supervisor::Supervisor& supervisor)
+    : options_(options),
+      store_(store),
+      supervisor_(supervisor),
+      driver_(options.scheduler, {.store = store,
+                                  .ledger = ledger_,
+                                  .hub = hub_,
+                                  .results = results_,
+                                  .supervisor = supervisor}) {}
+
+absl::StatusOr<std::string> Coordinator::Start() {
+  // The first engine starts while the jobs are read, and needs no write: the disk may be full.
+  driver_.Settle();
+  driver_.CarryOut();
+  if (const absl::Status recovered = Recover(); !recovered.ok()) return recovered;
+  while (true) {
+    if (const auto& first = driver_.first_engine()) return *first;
+    if (driver_.scheduler().stopped()) return StoppingError();
+    Turn();
+  }
+}
+
+absl::Status Coordinator::Recover() {
+  return store_.Read([this](store::Reader& reader) {
+    for (std::string& queue : reader.PausedQueues()) {
+      driver_.Handle(scheduler::QueuePaused{.queue = std::move(queue), .paused = true});
+    }
+    reader.ForEachUnfinished([this](const store::Unfinished& job) {
+      driver_.Handle(ToAdmitted(job));
+      if (job.cancelling) driver_.Handle(scheduler::CancelRequested{job.job});
+    });
+    for (const auto& [job, until] : reader.HeldJobs()) {
+      results_.PutBackAt(job, Clock::now() + Seconds(absl::ToDoubleSeconds(until - absl::Now())));
+    }
+    retention_.Measure(reader);
+    spdlog::info("{} unfinished jobs recovered", driver_.scheduler().unfinished_jobs());
+  });
+}
+
+void Coordinator::Run() {
+  while (stalled_ ? Clock::now() < give_up_ : !driver_.scheduler().stopped()) Turn();
+  requests_.Close();
+  while (const std::optional<Request> request = requests_.Receive()) (*request)(false);
+  results_.Close(StoppingError());
+  hub_.Close();
+}
+
+void Coordinator::Stop(double grace_seconds) {
+  Post([this, grace = Seconds(grace_seconds)](bool running) {
+    if (!running) return;
+    give_up_ = std::min(give_up_, Clock::now() + grace);
+    driver_.Handle(scheduler::ShutdownRequested{grace});
+  });
+}
+
+void Coordinator::Turn() {
+  Gather();
+  driver_.Settle();
+  results_.Settle();
+  retention_.Settle();
+  admitted_this_turn_ = 0;
+  stalled_ = !ledger_.Commit();
+  if (!stalled_) driver_.CarryOut();
+}
+
+void Coordinator::Gather() {
+  concurrent::Deadline deadline = concurrent::Deadline::min();
+  if (stalled_) {
+    deadline = Clock::now() + Seconds(0.1);
+  } else if (ledger_.empty()) {
+    deadline =
+        std::min({driver_.NextDeadline(), results_.NextDeadline(), retention_.NextDeadline()});
+  }
+  const bool hear_engines = !stalled_ || !driver_.first_engine();
+  for (int events = 0; events < kMaxEventsPerTurn; ++events) {
+    auto request = requests_.ReceiveCase();
+    auto engine = supervisor_.events().ReceiveCase();
+    concurrent::Select({&request, hear_engines ? &engine : nullptr}, deadline);
+    if (request.value) {
+      (*request.value)(true);
+    } else if (engine.value) {
+      driver_.Handle(*std::move(engine.value));
+    } else {
+      return;
+    }
+    deadline = concurrent::Deadline::min();
+  }
+}
+
+void Coordinator::Post(Request request) {
+  auto sending = requests_.SendCase(std::move(request));
+  concurrent::Select({&sending});
+  if (sending.unsent) (*sending.unsent)(false);
+}
+
+void Coordinator::Propose(Change change, Done done) {
+  Post([this, change = std::move(change), done = std::move(done)](bool running) {
+    if (!running) return done(StoppingError());
+    auto followup = std::make_shared<absl::StatusOr<Followup>>();
+    ledger_.Propose({.write =
+                         [change, followup](store::Writer& writer) {
+                           *followup = change(writer);
+                           return followup->status();
+                         },
+                     .done =
+                         [done, followup](const absl::Status& status) {
+                           if (status.ok() && **followup) (**followup)();
+                           done(status);
+                         }});
+  });
+}
+
+}  // namespace treadle::coordinator

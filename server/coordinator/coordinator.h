@@ -1,0 +1,104 @@
+// The one thread that changes anything. Each turn it takes in all the requests and engine reports
+// that have arrived, commits what follows from them in one transaction, and only then answers,
+// dispatches and publishes. What arrives during a commit joins the next, so commits group by
+// themselves under load.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/concurrent/channel.h"
+#include "server/coordinator/driver.h"
+#include "server/coordinator/hub.h"
+#include "server/coordinator/ledger.h"
+#include "server/coordinator/result_queues.h"
+#include "server/coordinator/retention.h"
+
+namespace treadle::coordinator {
+
+// The answer to whatever comes too late.
+inline absl::Status StoppingError() { return absl::UnavailableError("the daemon is stopping"); }
+
+class Coordinator {
+ public:
+  struct Options {
+    scheduler::Scheduler::Options scheduler;
+    Retention::Options retention;
+    size_t max_unfinished_jobs = 1'000'000;
+    uint32_t max_deliveries = 10;
+  };
+
+  // Each is called once, as a rule on the coordinator's thread, so it must not block.
+  using Done = std::function<void(const absl::Status&)>;
+  using Submitted = std::function<void(absl::StatusOr<std::vector<std::string>>)>;
+
+  Coordinator(const Options& options, store::Store& store, supervisor::Supervisor& supervisor);
+
+  // One lasting thread calls these two, in order.
+
+  // Recovers the stored jobs and waits for the first engine. Returns its version of Python.
+  absl::StatusOr<std::string> Start();
+  // Returns once Stop() has had its effect.
+  void Run();
+
+  // Any thread may call the rest. Their meanings are those of the calls in service.proto.
+
+  // Running jobs get `grace_seconds` to finish; the others stay stored.
+  void Stop(double grace_seconds);
+
+  void Submit(std::vector<store::NewJob> jobs, Submitted done);
+  void Cancel(std::string job_id, Done done);
+  void Retry(std::string job_id, Done done);
+  void SetPaused(std::string queue, bool paused, Done done);
+
+  // Returns false, and will not reply, if the coordinator has stopped.
+  bool TakeResult(Take take);
+  // The consumer will ask for nothing more.
+  void Leave(uint64_t consumer);
+  void Ack(std::string job_id, Done done);
+  void Nack(std::string job_id, double delay_seconds, Done done);
+
+  absl::Status CheckRoom(uint64_t bytes, uint64_t unwritten) const {
+    return retention_.CheckRoom(bytes, unwritten);
+  }
+  Hub& hub() { return hub_; }
+
+ private:
+  // Runs on the coordinator's thread with true; or, once that has stopped, anywhere with false.
+  using Request = std::function<void(bool running)>;
+  // Writes, and returns what to do once that is committed.
+  using Followup = std::function<void()>;
+  using Change = std::function<absl::StatusOr<Followup>(store::Writer&)>;
+
+  // coordinator.cc: the loop.
+  absl::Status Recover();
+  void Turn();
+  void Gather();
+  void Post(Request request);
+  void Propose(Change change, Done done);
+
+  // requests.cc: what clients ask for.
+  absl::StatusOr<Followup> Admit(store::Writer& writer, const std::vector<store::NewJob>& jobs,
+                                 std::vector<std::string>& ids);
+  absl::Status ReserveQueueSpace(size_t jobs);
+
+  const Options options_;
+  store::Store& store_;
+  supervisor::Supervisor& supervisor_;
+  concurrent::Channel<Request> requests_{concurrent::kUnbounded};
+  Hub hub_;
+  Ledger ledger_{store_};
+  ResultQueues results_{ledger_, options_.max_deliveries};
+  Retention retention_{options_.retention, store_, ledger_};
+  Driver driver_;
+
+  size_t admitted_this_turn_ = 0;
+  // While facts cannot be stored, engines are not heard, and so come to a halt.
+  bool stalled_ = false;
+  concurrent::Deadline give_up_ = concurrent::kNever;  // On a stop that is stalled.
+};
+
+}  // namespace treadle::coordinator

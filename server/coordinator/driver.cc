@@ -1,0 +1,229 @@
+#include "server/coordinator/driver.h"
+
+#include <spdlog/spdlog.h>
+
+#include <map>
+
+#include "absl/functional/overload.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "server/coordinator/translate.h"
+#include "server/wire/frames.h"
+
+namespace treadle::coordinator {
+namespace {
+
+using concurrent::Clock;
+using store::Durability;
+using store::Writer;
+
+// The job that could not be loaded fails. Those behind it go back to the queue.
+scheduler::Ended Unloadable(const scheduler::Attempt& attempt, const absl::Status& error,
+                            bool at_fault) {
+  internal::Ended ended;
+  ended.set_ending(at_fault ? internal::ENDING_FAILED : internal::ENDING_STOPPED);
+  ended.mutable_failure()->set_message(
+      absl::StrCat("the daemon cannot load the job: ", error.message()));
+  return ToEnded(attempt, ended);
+}
+
+// Gathers orders into frames, and sends them on destruction.
+class Mailer {
+ public:
+  explicit Mailer(supervisor::Supervisor& supervisor) : supervisor_(supervisor) {}
+  Mailer(const Mailer&) = delete;
+  Mailer& operator=(const Mailer&) = delete;
+  ~Mailer() {
+    for (auto& [engine, frame] : frames_) supervisor_.Send(engine, std::move(frame.orders));
+  }
+
+  internal::Order& Add(scheduler::EngineId engine, JobId job, size_t bytes = 0) {
+    Frame& frame = frames_[engine];
+    if (frame.bytes > wire::kFrameTarget) supervisor_.Send(engine, std::exchange(frame, {}).orders);
+    frame.bytes += bytes;
+    internal::Order& order = *frame.orders.add_orders();
+    order.set_job(job);
+    return order;
+  }
+
+ private:
+  struct Frame {
+    internal::Orders orders;
+    size_t bytes = 0;
+  };
+
+  supervisor::Supervisor& supervisor_;
+  std::map<scheduler::EngineId, Frame> frames_;
+};
+
+}  // namespace
+
+void Driver::Handle(scheduler::Event event) {
+  unsettled_ = true;
+  scheduler_.Handle(Clock::now(), std::move(event));
+}
+
+void Driver::Handle(supervisor::EngineEvent event) {
+  std::visit(absl::Overload{[&](internal::Reports& frame) {
+                              for (auto& report : *frame.mutable_reports())
+                                OnReport(event.engine, report);
+                            },
+                            [&](supervisor::Bloated) {
+                              spdlog::info("engine {} has grown large, and gets no more jobs",
+                                           event.engine);
+                              Handle(scheduler::EngineWorn{event.engine});
+                            },
+                            [&](const supervisor::Exit& exit) { OnExit(event.engine, exit); }},
+             event.what);
+}
+
+void Driver::OnReport(scheduler::EngineId engine, internal::Report& report) {
+  if (report.has_ready()) {
+    if (!first_engine_) first_engine_ = report.ready().python_version();
+    return Handle(scheduler::EngineReady{engine});
+  }
+  if (report.has_gil_enabled()) {
+    spdlog::warn("engine {} gets no more jobs: {}", engine,
+                 absl::Utf8SafeCHexEscape(report.gil_enabled()));
+    Handle(scheduler::EngineWorn{engine});
+  }
+  if (report.ended().threads_left()) {
+    spdlog::info("engine {} gets no more jobs: a stopped job left threads in it", engine);
+    Handle(scheduler::EngineWorn{engine});
+  }
+  const scheduler::Attempt attempt{.job = report.job(), .fence = report.fence()};
+  if (!scheduler_.IsCurrent(attempt)) return;
+  const JobId job = attempt.job;
+  switch (report.kind_case()) {
+    case internal::Report::kStarted:
+      return Handle(scheduler::Started{attempt});
+    case internal::Report::kProgress:
+      return Record(job, Durability::kWritten, [job, progress = report.progress()](Writer& writer) {
+        writer.SetProgress(job, progress.done(), progress.total());
+      });
+    case internal::Report::kBatch:
+      if (report.kept()) Handle(scheduler::Advanced{attempt});
+      return Record(job, Durability::kSynced,
+                    [job, batch = std::move(*report.mutable_batch())](Writer& writer) {
+                      writer.AddBatch(job, batch);
+                    });
+    case internal::Report::kItemFailed:
+      return Record(job, Durability::kSynced,
+                    [job, failure = report.item_failed()](Writer& writer) {
+                      writer.AddItemFailure(job, failure);
+                    });
+    case internal::Report::kFailing:
+      return Handle(scheduler::Failing{attempt, report.failing().SerializeAsString()});
+    case internal::Report::kEnded:
+      return Handle(ToEnded(attempt, report.ended()));
+    case internal::Report::kLog:
+      return Record(job, Durability::kWritten, [job, text = report.log()](Writer& writer) {
+        writer.AppendLog(job, text, kLogBytes);
+      });
+    case internal::Report::kOverdueItem:
+      return Handle(scheduler::Overdue{.attempt = attempt, .item = report.overdue_item()});
+    case internal::Report::kGilEnabled:
+      return Record(job, Durability::kWritten, [job, text = report.gil_enabled()](Writer& writer) {
+        writer.SetWarning(job, text);
+      });
+    case internal::Report::kReady:
+    case internal::Report::KIND_NOT_SET:
+      return;
+  }
+}
+
+void Driver::OnExit(scheduler::EngineId engine, const supervisor::Exit& exit) {
+  parts_.supervisor.Forget(engine);
+  if (exit.cause.empty()) {
+    spdlog::debug("engine {} was retired", engine);
+  } else {
+    spdlog::warn("engine {} {}", engine, exit.cause);
+    if (!first_engine_ && exit.fault == scheduler::EngineDied::Fault::kOwn) {
+      first_engine_ = absl::InternalError(absl::StrCat("the first engine ", exit.cause));
+    }
+  }
+  Handle(ToEngineDied(engine, exit));
+}
+
+void Driver::Record(JobId job, Durability durability, Ledger::Write write) {
+  parts_.ledger.Record(durability, std::move(write));
+  if (news_.empty() || news_.back() != job) news_.push_back(job);
+}
+
+void Driver::Settle() {
+  unsettled_ = false;
+  for (scheduler::Action& action : scheduler_.Settle(Clock::now())) {
+    if (const auto* persist = std::get_if<scheduler::Persist>(&action)) {
+      Record(persist->job, Durability::kWritten,
+             [it = *persist](Writer& writer) { writer.Update(it.job, it.record); });
+    } else if (auto* finish = std::get_if<scheduler::Finish>(&action)) {
+      const JobId job = finish->job;
+      Record(job, Durability::kSynced, [this, it = std::move(*finish)](Writer& writer) {
+        parts_.results.Offer(
+            writer.Finish(it.job, it.record, StateOf(it.verdict), FailureOf(it.verdict)));
+      });
+    } else if (const auto* condemn = std::get_if<scheduler::Condemn>(&action)) {
+      Record(condemn->job, Durability::kWritten, [it = *condemn](Writer& writer) {
+        writer.Condemn(it.job, FailureOf(it.verdict).value_or(v1::Failure()));
+      });
+    } else {
+      if (const auto* run = std::get_if<scheduler::Dispatch>(&action); run && run->fence > 1) {
+        Record(run->job, Durability::kWritten,
+               [job = run->job](Writer& writer) { writer.BeginAttempt(job); });
+      }
+      effects_.push_back(std::move(action));
+    }
+  }
+}
+
+absl::Status Driver::LoadRuns(std::vector<internal::Run>& runs) {
+  const auto is_dispatch = [](const scheduler::Action& action) {
+    return std::holds_alternative<scheduler::Dispatch>(action);
+  };
+  if (std::ranges::none_of(effects_, is_dispatch)) return absl::OkStatus();
+  return parts_.store.Read([&](store::Reader& reader) {
+    for (const scheduler::Action& action : effects_) {
+      if (!is_dispatch(action)) continue;
+      runs.push_back(reader.LoadRun(std::get<scheduler::Dispatch>(action).job));
+    }
+  });
+}
+
+void Driver::CarryOut() {
+  std::vector<internal::Run> runs;
+  const absl::Status loaded = LoadRuns(runs);
+  if (!loaded.ok()) spdlog::error("cannot load a job: {}", loaded.message());
+
+  Mailer mailer(parts_.supervisor);
+  size_t next_run = 0;
+  const absl::Overload perform{
+      [&](const scheduler::StartEngine& it) {
+        if (const absl::Status status = parts_.supervisor.Start(it.engine); !status.ok()) {
+          OnExit(it.engine, {.cause = absl::StrCat("could not be started: ", status.message())});
+        }
+      },
+      [&](const scheduler::KillEngine& it) { parts_.supervisor.Kill(it.engine); },
+      [&](const scheduler::Dispatch& it) {
+        const size_t index = next_run++;
+        if (index >= runs.size()) {
+          return Handle(
+              Unloadable({.job = it.job, .fence = it.fence}, loaded, index == runs.size()));
+        }
+        internal::Run& run = runs[index];
+        run.set_fence(it.fence);
+        run.set_attempt(it.attempt);
+        run.mutable_suspects()->Assign(it.suspects.begin(), it.suspects.end());
+        mailer.Add(it.engine, it.job, run.ByteSizeLong()).mutable_run()->Swap(&run);
+      },
+      [&](const scheduler::Recall& it) { mailer.Add(it.engine, it.job).mutable_recall(); },
+      [&](const scheduler::Interrupt& it) { mailer.Add(it.engine, it.job).mutable_interrupt(); },
+      [](const auto& /*write*/) {}};
+  for (const scheduler::Action& action : std::exchange(effects_, {})) std::visit(perform, action);
+  parts_.hub.Publish(std::exchange(news_, {}));
+}
+
+scheduler::Time Driver::NextDeadline() const {
+  return unsettled_ ? scheduler::Time::min() : scheduler_.NextDeadline();
+}
+
+}  // namespace treadle::coordinator

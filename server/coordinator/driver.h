@@ -1,0 +1,64 @@
+// The scheduler's hands and ears: turns what engines say into its events, and its actions into
+// writes and orders. For the coordinator's thread only.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/coordinator/hub.h"
+#include "server/coordinator/ledger.h"
+#include "server/coordinator/result_queues.h"
+#include "server/scheduler/scheduler.h"
+#include "server/supervisor/supervisor.h"
+
+namespace treadle::coordinator {
+
+class Driver {
+ public:
+  // How much of each job's log is kept, from its end.
+  static constexpr uint64_t kLogBytes = uint64_t{1} << 20;
+
+  struct Parts {
+    store::Store& store;
+    Ledger& ledger;
+    Hub& hub;
+    ResultQueues& results;
+    supervisor::Supervisor& supervisor;
+  };
+
+  Driver(const scheduler::Scheduler::Options& options, const Parts& parts)
+      : scheduler_(options), parts_(parts) {}
+
+  void Handle(scheduler::Event event);
+  void Handle(supervisor::EngineEvent event);
+
+  // Puts the scheduler's writes in the ledger. Once they are committed, call CarryOut().
+  void Settle();
+  void CarryOut();
+  // When Settle() should next be called; in the past if there is something to do.
+  scheduler::Time NextDeadline() const;
+
+  const scheduler::Scheduler& scheduler() const { return scheduler_; }
+  // Unset until the first engine has started, or failed to. Then its version of Python.
+  const std::optional<absl::StatusOr<std::string>>& first_engine() const { return first_engine_; }
+
+ private:
+  void OnReport(scheduler::EngineId engine, internal::Report& report);
+  void OnExit(scheduler::EngineId engine, const supervisor::Exit& exit);
+  void Record(JobId job, store::Durability durability, Ledger::Write write);
+  absl::Status LoadRuns(std::vector<internal::Run>& runs);
+
+  scheduler::Scheduler scheduler_;
+  const Parts parts_;
+  bool unsettled_ = true;
+  std::optional<absl::StatusOr<std::string>> first_engine_;
+
+  // Waiting for the commit.
+  std::vector<scheduler::Action> effects_;
+  std::vector<JobId> news_;
+};
+
+}  // namespace treadle::coordinator

@@ -1,0 +1,34 @@
+#include "server/coordinator/hub.h"
+
+namespace treadle::coordinator {
+
+Hub::Subscription::Subscription(Hub& hub, const std::vector<JobId>& jobs, Listener listener)
+    : hub_(hub), listener_(std::move(listener)) {
+  const std::scoped_lock lock(hub_.mutex_);
+  for (const JobId job : jobs) entries_.push_back(hub_.listeners_.emplace(job, &listener_));
+}
+
+Hub::Subscription::~Subscription() {
+  const std::scoped_lock lock(hub_.mutex_);
+  for (const auto& entry : entries_) hub_.listeners_.erase(entry);
+}
+
+void Hub::Publish(const std::vector<JobId>& jobs) {
+  const std::scoped_lock lock(mutex_);
+  for (const JobId job : jobs) {
+    for (auto [it, end] = listeners_.equal_range(job); it != end; ++it) (*it->second)(job);
+  }
+}
+
+void Hub::Close() {
+  const std::scoped_lock lock(mutex_);
+  closed_ = true;
+  for (const auto& [job, listener] : listeners_) (*listener)(job);
+}
+
+bool Hub::closed() const {
+  const std::scoped_lock lock(mutex_);
+  return closed_;
+}
+
+}  // namespace treadle::coordinator

@@ -1,0 +1,124 @@
+#include "server/coordinator/retention.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <memory>
+
+#include "absl/strings/str_cat.h"
+#include "server/wire/launch.h"
+
+namespace treadle::coordinator {
+namespace {
+
+using concurrent::Clock;
+using concurrent::Seconds;
+
+// Small enough that a pass does not hold up the jobs that share its commit.
+constexpr size_t kJobsPerPass = 500;
+// How long an upload may wait for its job.
+constexpr absl::Duration kOrphanGrace = absl::Hours(24);
+
+}  // namespace
+
+absl::Status Retention::CheckRoom(uint64_t bytes, uint64_t unwritten) const {
+  if (database_bytes_ + store_.blobs().bytes() + bytes > options_.max_bytes) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "the store is full: its limit (--max-store-size) is ", options_.max_bytes,
+        " bytes; acknowledge results on named queues, or wait for older jobs to expire"));
+  }
+  std::error_code error;
+  const uint64_t free = std::filesystem::space(store_.blobs().folder(), error).available;
+  if (!error && free < options_.disk_reserve + unwritten) {
+    return absl::ResourceExhaustedError("the daemon's disk is full");
+  }
+  return absl::OkStatus();
+}
+
+// How far the store is above the mark from which old jobs make way for new ones.
+int64_t Retention::Excess() const {
+  return static_cast<int64_t>(database_bytes_) + store_.blobs().bytes() -
+         static_cast<int64_t>(options_.max_bytes / 4 * 3);
+}
+
+void Retention::Measure(store::Reader& reader) {
+  database_bytes_ = reader.UsedBytes();
+  if (Excess() > 0) next_pass_ = std::min(next_pass_, Clock::now() + Seconds(0.1));
+}
+
+void Retention::Settle() {
+  const concurrent::Deadline now = Clock::now();
+  if (now >= next_sweep_) {
+    next_sweep_ = now + Seconds(600);
+    SweepOrphans();
+  }
+  if (now < next_pass_) return;
+  next_pass_ =
+      now + Seconds(std::clamp(options_.max_age_seconds / 4, 0.1, Excess() > 0 ? 1.0 : 10.0));
+
+  auto released = std::make_shared<std::vector<store::ReleasedBlob>>();
+  auto more = std::make_shared<bool>(false);
+  ledger_.Propose({.write =
+                       [this, released, more](store::Writer& writer) {
+                         *more = RemoveJobs(writer, *released);
+                         return absl::OkStatus();
+                       },
+                   .done =
+                       [this, released, more](const absl::Status& status) {
+                         if (!status.ok()) return;
+                         RemoveBlobs(*released);
+                         if (*more) next_pass_ = concurrent::Deadline::min();
+                       }});
+}
+
+bool Retention::RemoveJobs(store::Writer& writer, std::vector<store::ReleasedBlob>& released) {
+  const auto older_than = [&](double seconds) {
+    return writer.Expirable(absl::Now() - absl::Seconds(seconds), kJobsPerPass);
+  };
+  size_t removed = 0;
+  const auto remove = [&](store::JobId job) {
+    std::ranges::move(writer.Remove(job), std::back_inserter(released));
+    ++removed;
+  };
+  for (const store::JobId job : older_than(options_.max_age_seconds)) remove(job);
+  database_bytes_ = writer.UsedBytes();
+  if (Excess() > 0) {
+    for (const store::JobId job : older_than(options_.min_age_seconds)) {
+      // What blobs free is known only once they are gone, so the next pass goes on from here.
+      if (Excess() <= 0 || !released.empty()) break;
+      remove(job);
+      database_bytes_ = writer.UsedBytes();
+    }
+  }
+  if (removed > 0) writer.Shrink();
+  return removed >= kJobsPerPass || !released.empty();
+}
+
+void Retention::RemoveBlobs(const std::vector<store::ReleasedBlob>& released) {
+  if (released.empty()) return;
+  const absl::Status status = store_.Read([&](store::Reader& reader) {
+    for (const store::ReleasedBlob& blob : released) {
+      const absl::StatusOr<store::Blobs::Info> info = store_.blobs().Stat(blob.id);
+      if (!info.ok() || reader.IsBlobUsed(blob.id)) continue;
+      // Somebody who has uploaded the same bytes since may be about to submit them.
+      const bool awaited = blob.id[0] != wire::kResultBlobPrefix && info->written > blob.submitted;
+      if (!awaited) store_.blobs().Remove(*info);
+    }
+  });
+  if (!status.ok()) spdlog::error("cannot collect blobs: {}", status.message());
+}
+
+void Retention::SweepOrphans() {
+  std::vector<store::ReleasedBlob> orphans;
+  const absl::Time now = absl::Now();
+  for (const store::Blobs::Info& blob : store_.blobs().Survey()) {
+    const bool engine_gone =
+        blob.id[0] == wire::kResultBlobPrefix && blob.written < started_ - absl::Seconds(1);
+    if (engine_gone || blob.written < now - kOrphanGrace)
+      orphans.push_back({blob.id, blob.written});
+  }
+  RemoveBlobs(orphans);
+}
+
+}  // namespace treadle::coordinator

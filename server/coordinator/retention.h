@@ -1,0 +1,58 @@
+// Keeps the store within its age and size, and says when it has no room. It never removes a job
+// that is unfinished, or unacknowledged on a named queue.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/time/clock.h"
+#include "server/concurrent/waiter.h"
+#include "server/coordinator/ledger.h"
+
+namespace treadle::coordinator {
+
+class Retention {
+ public:
+  struct Options {
+    double max_age_seconds = 7 * 24 * 3600;
+    // No job is removed for its size sooner, so that its client has time to read it.
+    double min_age_seconds = 60;
+    uint64_t max_bytes = uint64_t{32} << 30;
+    // New jobs are refused below this much free disk, which leaves room for outcomes and acks.
+    uint64_t disk_reserve = uint64_t{16} << 20;
+  };
+
+  Retention(const Options& options, store::Store& store, Ledger& ledger)
+      : options_(options), store_(store), ledger_(ledger) {}
+
+  // RESOURCE_EXHAUSTED unless `bytes` more would fit, of which `unwritten` are not yet on the
+  // disk. Any thread may call it.
+  absl::Status CheckRoom(uint64_t bytes, uint64_t unwritten) const;
+
+  // The rest are for the coordinator's thread.
+
+  // Notes the database's size, and brings the next pass forward if it is getting large.
+  void Measure(store::Reader& reader);
+  void Settle();
+  concurrent::Deadline NextDeadline() const { return std::min(next_pass_, next_sweep_); }
+
+ private:
+  int64_t Excess() const;
+  // Returns whether there is more to remove.
+  bool RemoveJobs(store::Writer& writer, std::vector<store::ReleasedBlob>& released);
+  void RemoveBlobs(const std::vector<store::ReleasedBlob>& released);
+  void SweepOrphans();
+
+  const Options options_;
+  store::Store& store_;
+  Ledger& ledger_;
+  const absl::Time started_ = absl::Now();
+
+  std::atomic<uint64_t> database_bytes_ = 0;
+  concurrent::Deadline next_pass_ = concurrent::Deadline::min();
+  concurrent::Deadline next_sweep_ = concurrent::Deadline::min();
+};
+
+}  // namespace treadle::coordinator

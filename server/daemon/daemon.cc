@@ -1,0 +1,113 @@
+#include "server/daemon/daemon.h"
+
+#include <spdlog/sinks/stdout_color_sinks.h>
+#include <spdlog/spdlog.h>
+#include <sys/resource.h>
+
+#include <csignal>
+#include <iostream>
+#include <random>
+
+#include "absl/log/globals.h"
+#include "absl/log/initialize.h"
+#include "absl/status/status_macros.h"
+#include "server/api/server.h"
+#include "server/daemon/flags.h"
+#include "server/daemon/stop_signals.h"
+
+namespace treadle::daemon {
+namespace {
+
+supervisor::Supervisor::Options SupervisorOptions(const Flags& flags, store::Store& store) {
+  return {.launch = {.program = std::filesystem::read_symlink("/proc/self/exe")
+                                    .replace_filename("treadle-engine"),
+                     .workers = flags.workers,
+                     .gil = flags.gil == "on",
+                     .stop_grace_seconds = flags.stop_grace,
+                     .blob_folder = store.blobs().folder(),
+                     .scratch_folder = store.scratch_folder()},
+          .memory_limit = flags.memory_limit,
+          .recycle_size = flags.recycle_size,
+          .heartbeat_timeout_seconds = flags.heartbeat_timeout};
+}
+
+coordinator::Coordinator::Options CoordinatorOptions(const Flags& flags) {
+  return {.scheduler = {.workers = flags.workers,
+                        .stop_grace = concurrent::Seconds(flags.stop_grace),
+                        .bystander_grace = concurrent::Seconds(flags.bystander_grace),
+                        .seed = std::random_device{}()},
+          .retention = {.max_age_seconds = flags.retention,
+                        .min_age_seconds = flags.min_retention,
+                        .max_bytes = flags.max_store_size},
+          .max_unfinished_jobs = flags.max_queued_jobs,
+          .max_deliveries = flags.max_deliveries};
+}
+
+absl::Status Serve(const Flags& flags, store::FileSystem& files) {
+  ABSL_ASSIGN_OR_RETURN(const auto store, store::Store::Open(flags.data_dir, files));
+  ABSL_ASSIGN_OR_RETURN(api::Listeners listeners,
+                        api::Listeners::Prepare({.addresses = flags.listen,
+                                                 .token_file = flags.token_file,
+                                                 .tls_cert = flags.tls_cert,
+                                                 .tls_key = flags.tls_key,
+                                                 .allow_plaintext = flags.allow_plaintext}));
+  if (listeners.token) spdlog::info("TCP clients need the token in {}", flags.token_file.native());
+
+  supervisor::Supervisor supervisor(SupervisorOptions(flags, *store),
+                                    [&](const auto& ids) { return store->blobs().Adopt(ids); });
+  coordinator::Coordinator coordinator(CoordinatorOptions(flags), *store, supervisor);
+  const StopSignals signals(flags.owner_pid, [&](bool first) {
+    const double grace = first ? flags.drain_grace : 0;
+    spdlog::info("stopping; running jobs have {} s", grace);
+    coordinator.Stop(grace);
+  });
+
+  v1::GetServerInfoResponse info;
+  const absl::StatusOr<std::string> python = coordinator.Start();
+  if (python.status() == coordinator::StoppingError()) return absl::OkStatus();
+  ABSL_ASSIGN_OR_RETURN(*info.mutable_python_version(), python);
+  info.set_version(TREADLE_VERSION);
+  info.set_workers(flags.workers);
+  info.set_max_input_bytes(flags.max_input_size);
+
+  api::Backend backend(*store, coordinator, info);
+  ABSL_ASSIGN_OR_RETURN(const auto server, api::Server::Start(std::move(listeners), backend));
+  spdlog::info("treadled {}: {} workers on Python {}, GIL {}", info.version(), info.workers(),
+               info.python_version(), flags.gil);
+  for (const api::Address& address : server->addresses()) {
+    std::cout << "listening on " << address.ToString() << '\n';
+  }
+  std::cout.flush();
+  coordinator.Run();
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+int Main(int argc, char** argv, store::FileSystem& files) {
+  const std::variant<Flags, int> parsed = ParseFlags(argc, argv);
+  if (const int* status = std::get_if<int>(&parsed)) return *status;
+  const auto& flags = std::get<Flags>(parsed);
+
+  StopSignals::Block();
+  // A closed pipe and a file past its size limit are errors to report, not reasons to die.
+  for (const int ignored : {SIGPIPE, SIGXFSZ}) std::ignore = std::signal(ignored, SIG_IGN);
+  // Each client takes a descriptor, and the usual soft limit is 1,024.
+  if (rlimit limit{}; getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+    limit.rlim_cur = std::max(limit.rlim_cur, std::min<rlim_t>(limit.rlim_max, 65536));
+    setrlimit(RLIMIT_NOFILE, &limit);
+  }
+  spdlog::set_default_logger(spdlog::stderr_color_mt("treadled"));
+  spdlog::set_pattern("%Y-%m-%d %H:%M:%S.%e %^%l%$ %v");
+  spdlog::set_level(spdlog::level::from_str(flags.log_level));
+  // gRPC's own log, which repeats what we report in our words.
+  absl::InitializeLog();
+  absl::SetStderrThreshold(flags.log_level == "debug" ? absl::LogSeverityAtLeast::kInfo
+                                                      : absl::LogSeverityAtLeast::kFatal);
+
+  const absl::Status status = Serve(flags, files);
+  if (!status.ok()) std::cerr << "treadled: " << status.message() << '\n';
+  return status.ok() ? 0 : 1;
+}
+
+}  // namespace treadle::daemon

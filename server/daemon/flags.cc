@@ -1,0 +1,168 @@
+#include "server/daemon/flags.h"
+
+#include <sched.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <fstream>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
+
+namespace treadle::daemon {
+namespace {
+
+// The cores that this process may run on, less what its cgroup's quota withholds.
+size_t UsableCores() {
+  cpu_set_t allowed;
+  size_t cores = sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  size_t quota = 0;
+  size_t period = 0;
+  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {
+    cores = std::clamp<size_t>((quota + period - 1) / period, 1, cores);
+  }
+  return cores;
+}
+
+class Parser {
+ public:
+  Parser() {
+    app.set_version_flag("--version", "treadled " TREADLE_VERSION);
+    app.failure_message([](const CLI::App*, const CLI::Error& error) {
+      return "treadled: " + std::string(error.what()) + "\n";
+    });
+  }
+
+  void Group(const std::string& name) { app.option_defaults()->group(name); }
+
+  template <typename T>
+  CLI::Option* Add(const std::string& flag, T& value, const std::string& type,
+                   const std::string& help) {
+    return WithVariable(app.add_option(flag, value, help)->type_name(type));
+  }
+  CLI::Option* Switch(const std::string& flag, bool& value, const std::string& help) {
+    return WithVariable(app.add_flag(flag, value, help));
+  }
+  template <typename T>
+  CLI::Option* Count(const std::string& flag, T& value, T most, const std::string& help) {
+    return Add(flag, value, "N", help)
+        ->check(CLI::Range(T{1}, most).description(""))
+        ->capture_default_str();
+  }
+  CLI::Option* Seconds(const std::string& flag, double& value, double least,
+                       const std::string& help) {
+    return Add(flag, value, "SECONDS", help)
+        ->check(CLI::Range(least, 1e10).description(""))
+        ->capture_default_str();
+  }
+  CLI::Option* Size(const std::string& flag, uint64_t& value, const std::string& help) {
+    return Add(flag, value, "SIZE", help)
+        ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""))
+        ->default_str(value == 0 ? "" : std::to_string(value >> 30) + "G");
+  }
+
+  void Parse(int argc, char** argv) {
+    app.parse(argc, argv);
+    // CLI11 silently passes over a variable that fails its flag's check.
+    for (const CLI::Option* option : app.get_options()) {
+      const char* value = secure_getenv(option->get_envname().c_str());
+      if (option->empty() && value != nullptr && *value != '\0') {
+        throw CLI::ValidationError(
+            option->get_envname(),
+            "'" + std::string(value) + "' is no value for " + option->get_name());
+      }
+    }
+  }
+
+  CLI::App app{"Runs Python functions, maps and MapReduce jobs on free-threaded workers.",
+               "treadled"};
+
+ private:
+  static CLI::Option* WithVariable(CLI::Option* option) {
+    return option->envname("TREADLE_" + absl::AsciiStrToUpper(absl::StrReplaceAll(
+                                            option->get_single_name(), {{"-", "_"}})));
+  }
+};
+
+void Declare(Parser& parser, Flags& flags) {
+  parser.Add("--data-dir", flags.data_dir, "DIR", "Where jobs and results are kept.")->required();
+  parser
+      .Add("--listen", flags.listen, "unix:PATH|HOST:PORT",
+           "Where to listen; may be repeated. DIR/treadle.sock is used unless another unix socket "
+           "is named. Port 0 picks a free one.")
+      ->allow_extra_args(false);
+  parser.Count<size_t>("--workers", flags.workers, 4096,
+                       "Worker threads. More than the usable cores helps only jobs that wait.");
+  parser.Add("--gil", flags.gil, "on|off", "With the GIL on, Python runs on one core at a time.")
+      ->check(CLI::IsMember({"on", "off"}).description(""))
+      ->capture_default_str();
+  parser.Add("--log-level", flags.log_level, "LEVEL", "debug, info, warning, error or off.")
+      ->check(CLI::IsMember({"debug", "info", "warning", "error", "off"}).description(""))
+      ->capture_default_str();
+  parser.Add("--owner-pid", flags.owner_pid, "PID", "Stop when this process ends.");
+
+  parser.Group("Access over TCP (whoever may submit a job may run any code)");
+  parser.Add("--token-file", flags.token_file, "FILE",
+             "The token that clients need; created if missing. By default DIR/token.");
+  CLI::Option* cert = parser.Add("--tls-cert", flags.tls_cert, "FILE", "A PEM certificate chain.");
+  cert->needs(parser.Add("--tls-key", flags.tls_key, "FILE", "Its PEM private key.")->needs(cert));
+  parser.Switch("--allow-plaintext", flags.allow_plaintext,
+                "Listen beyond loopback without TLS. Anyone on the path can then read the token.");
+
+  parser.Group("Stopping work");
+  parser.Seconds("--drain-grace", flags.drain_grace, 0,
+                 "How long running jobs may go on after SIGTERM. The rest run after the restart.");
+  parser.Seconds(
+      "--stop-grace", flags.stop_grace, 0,
+      "How long a cancelled or timed-out job has to stop before its engine is replaced.");
+  parser.Seconds("--bystander-grace", flags.bystander_grace, 0,
+                 "How long that engine's other jobs then have to finish, before they run again. "
+                 "Meanwhile the stuck job keeps its core.");
+  parser.Seconds("--heartbeat-timeout", flags.heartbeat_timeout, 1,
+                 "How long an engine may be unable to run Python before it counts as crashed. Keep "
+                 "it above your longest call into C.");
+
+  parser.Group("Limits (sizes take K, M, G or T)");
+  parser.Size("--memory-limit", flags.memory_limit,
+              "For all engines together; an overrun counts as a crash. None by default.");
+  parser.Size(
+      "--recycle-size", flags.recycle_size,
+      "An engine past this, or past half the memory limit, finishes its jobs and is replaced.");
+  parser.Count<size_t>("--max-queued-jobs", flags.max_queued_jobs, 1'000'000'000,
+                       "Unfinished jobs, of which each takes about 400 bytes of memory.");
+  parser.Size("--max-input-size", flags.max_input_size, "What one job may upload.");
+  parser.Size("--max-store-size", flags.max_store_size,
+              "Old jobs make way from three quarters of this; past it, new jobs are refused.");
+  parser.Seconds("--retention", flags.retention, 0,
+                 "How long a finished job is kept, unless a named queue still holds it.");
+  parser.Seconds("--min-retention", flags.min_retention, 0,
+                 "How long it is kept even in a full store.");
+  parser.Count<uint32_t>("--max-deliveries", flags.max_deliveries, 1'000'000,
+                         "A result that comes back this often moves to the queue NAME.dead.");
+}
+
+}  // namespace
+
+std::variant<Flags, int> ParseFlags(int argc, char** argv) {
+  constexpr uint64_t kMinMemoryLimit = uint64_t{128} << 20;
+  Flags flags{.workers = UsableCores()};
+  Parser parser;
+  Declare(parser, flags);
+  try {
+    parser.Parse(argc, argv);
+    if (flags.memory_limit != 0 && flags.memory_limit < kMinMemoryLimit) {
+      throw CLI::ValidationError("--memory-limit", "an engine needs at least 128M");
+    }
+  } catch (const CLI::ParseError& error) {
+    return parser.app.exit(error) == 0 ? 0 : 2;
+  }
+  if (flags.token_file.empty()) flags.token_file = flags.data_dir / "token";
+  if (flags.memory_limit != 0)
+    flags.recycle_size = std::min(flags.recycle_size, flags.memory_limit / 2);
+  if (std::ranges::none_of(flags.listen, [](const auto& it) { return it.starts_with("unix:"); })) {
+    flags.listen.push_back("unix:" + (flags.data_dir / "treadle.sock").native());
+  }
+  return flags;
+}
+
+}  // namespace treadle::daemon

@@ -1,0 +1,46 @@
+// treadled's flags, each of which can also be set by a TREADLE_ environment variable.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace treadle::daemon {
+
+// The defaults are these; `treadled --help` says what each does.
+struct Flags {
+  std::filesystem::path data_dir;
+  std::vector<std::string> listen;
+  size_t workers = 0;
+  std::string gil = "off";
+  std::string log_level = "info";
+  pid_t owner_pid = 0;
+
+  std::filesystem::path token_file;
+  std::filesystem::path tls_cert;
+  std::filesystem::path tls_key;
+  bool allow_plaintext = false;
+
+  double drain_grace = 10;
+  double stop_grace = 2;
+  double bystander_grace = 10;
+  double heartbeat_timeout = 60;
+
+  uint64_t memory_limit = 0;
+  uint64_t recycle_size = uint64_t{1} << 30;
+  size_t max_queued_jobs = 1'000'000;
+  uint64_t max_input_size = uint64_t{16} << 30;
+  uint64_t max_store_size = uint64_t{64} << 30;
+  double retention = 7 * 24 * 3600;
+  double min_retention = 60;
+  uint32_t max_deliveries = 10;
+};
+
+// The flags; or, having printed help or an error, the status to exit with.
+std::variant<Flags, int> ParseFlags(int argc, char** argv);
+
+}  // namespace treadle::daemon

@@ -1,0 +1,93 @@
+#include "server/store/blobs.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "server/posix/random.h"
+
+namespace treadle::store {
+
+Blobs::Upload::~Upload() { unlink(draft_.c_str()); }
+
+absl::Status Blobs::Upload::Append(std::string_view bytes) {
+  hash_.Update(bytes);
+  size_ += bytes.size();
+  return blobs_.files_.Write(fd_.get(), bytes);
+}
+
+absl::StatusOr<std::string> Blobs::Upload::Commit() {
+  std::string id = absl::BytesToHexString(hash_.Finish());
+  const std::filesystem::path path = blobs_.folder_ / id;
+  // A fresh time tells the collector that a job may be about to use it.
+  if (utimensat(AT_FDCWD, path.c_str(), nullptr, 0) != 0) {
+    if (absl::Status synced = blobs_.files_.Sync(draft_); !synced.ok()) return synced;
+    if (rename(draft_.c_str(), path.c_str()) != 0) return posix::LastError("rename");
+    blobs_.bytes_ += static_cast<int64_t>(size_);
+  }
+  if (absl::Status synced = blobs_.files_.Sync(blobs_.folder_); !synced.ok()) return synced;
+  return id;
+}
+
+Blobs::Blobs(std::filesystem::path folder, std::filesystem::path drafts, FileSystem& files)
+    : folder_(std::move(folder)), drafts_(std::move(drafts)), files_(files) {}
+
+absl::StatusOr<std::unique_ptr<Blobs::Upload>> Blobs::StartUpload() {
+  std::filesystem::path draft = drafts_ / ("upload-" + posix::RandomHex(16));
+  absl::StatusOr<posix::Fd> fd = posix::Open(draft, O_WRONLY | O_CREAT | O_EXCL);
+  if (!fd.ok()) return fd.status();
+  return std::unique_ptr<Upload>(new Upload(*this, std::move(draft), *std::move(fd)));
+}
+
+absl::Status Blobs::Adopt(const std::vector<std::string>& ids) {
+  for (const std::string& id : ids) {
+    const absl::StatusOr<Info> info = Stat(id);
+    if (!info.ok()) return info.status();
+    if (absl::Status synced = files_.Sync(folder_ / id); !synced.ok()) return synced;
+    bytes_ += static_cast<int64_t>(info->size);
+  }
+  return ids.empty() ? absl::OkStatus() : files_.Sync(folder_);
+}
+
+absl::StatusOr<posix::Fd> Blobs::Open(std::string_view id) const {
+  if (const absl::StatusOr<Info> info = Stat(id); !info.ok()) return info.status();
+  return posix::Open(folder_ / id, O_RDONLY);
+}
+
+absl::StatusOr<Blobs::Info> Blobs::Stat(std::string_view id) const {
+  struct stat status{};
+  if (id.empty() || !std::ranges::all_of(id, absl::ascii_isalnum) ||
+      stat((folder_ / id).c_str(), &status) != 0) {
+    return absl::NotFoundError(
+        absl::StrCat("there is no blob '", absl::CHexEscape(id.substr(0, 64)), "'"));
+  }
+  return Info{.id = std::string(id),
+              .size = static_cast<uint64_t>(status.st_size),
+              .written = absl::TimeFromTimespec(status.st_mtim)};
+}
+
+std::vector<Blobs::Info> Blobs::Survey() {
+  std::vector<Info> blobs;
+  uint64_t bytes = 0;
+  std::error_code error;
+  for (std::filesystem::directory_iterator it(folder_, error), end; it != end;
+       it.increment(error)) {
+    if (absl::StatusOr<Info> info = Stat(it->path().filename().native()); info.ok()) {
+      bytes += info->size;
+      blobs.push_back(*std::move(info));
+    }
+  }
+  bytes_ = static_cast<int64_t>(bytes);
+  return blobs;
+}
+
+void Blobs::Remove(const Info& blob) {
+  if (unlink((folder_ / blob.id).c_str()) == 0) bytes_ -= static_cast<int64_t>(blob.size);
+}
+
+}  // namespace treadle::store

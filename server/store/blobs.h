@@ -1,0 +1,74 @@
+// Large payloads, one immutable file each. An upload's id is the SHA-256 of its contents; engines
+// write their results straight into the folder, under random ids. Any thread may call any method.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "server/posix/fd.h"
+#include "server/store/file_system.h"
+#include "server/store/sha256.h"
+
+namespace treadle::store {
+
+class Blobs {
+ public:
+  // A blob in the making. Destroyed before Commit(), it leaves nothing. One thread at a time.
+  class Upload {
+   public:
+    ~Upload();
+    absl::Status Append(std::string_view bytes);
+    // Syncs it, and returns its id.
+    absl::StatusOr<std::string> Commit();
+    uint64_t size() const { return size_; }
+
+   private:
+    friend Blobs;
+    Upload(Blobs& blobs, std::filesystem::path draft, posix::Fd fd)
+        : blobs_(blobs), draft_(std::move(draft)), fd_(std::move(fd)) {}
+
+    Blobs& blobs_;
+    const std::filesystem::path draft_;
+    const posix::Fd fd_;
+    Sha256 hash_;
+    uint64_t size_ = 0;
+  };
+
+  struct Info {
+    std::string id;
+    uint64_t size = 0;
+    absl::Time written;
+  };
+
+  // Both folders must exist, on one file system.
+  Blobs(std::filesystem::path folder, std::filesystem::path drafts, FileSystem& files);
+
+  absl::StatusOr<std::unique_ptr<Upload>> StartUpload();
+  // Syncs files that an engine wrote, so that a commit may refer to them.
+  absl::Status Adopt(const std::vector<std::string>& ids);
+
+  // Both fail with NOT_FOUND for an id that is unknown or malformed.
+  absl::StatusOr<posix::Fd> Open(std::string_view id) const;
+  absl::StatusOr<Info> Stat(std::string_view id) const;
+  // Every blob. Also corrects bytes(), which misses what dead engines left.
+  std::vector<Info> Survey();
+  void Remove(const Info& blob);
+
+  int64_t bytes() const { return bytes_; }
+  const std::filesystem::path& folder() const { return folder_; }
+
+ private:
+  const std::filesystem::path folder_;
+  const std::filesystem::path drafts_;
+  FileSystem& files_;
+  std::atomic<int64_t> bytes_ = 0;
+};
+
+}  // namespace treadle::store

@@ -1,0 +1,256 @@
+#include "server/store/reader.h"
+
+#include <limits>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "server/store/sqlite.h"
+
+namespace treadle::store {
+namespace {
+
+#define TREADLE_SELECT_STATUS                                                               \
+  "SELECT id, nonce, kind, state, name, meta, coalesce(inbox, queue), priority, attempts, " \
+  "done, total, deliveries, submitted, started, finished, warning, failure FROM jobs JOIN " \
+  "definitions ON job = id "
+
+void SetTime(int64_t micros, google::protobuf::Timestamp& time) {
+  time.set_seconds(micros / 1'000'000);
+  time.set_nanos(static_cast<int32_t>(micros % 1'000'000 * 1000));
+}
+
+PublicId IdOf(const Rows& row) {
+  return {.nonce = static_cast<uint32_t>(row.Int(1)), .job = static_cast<JobId>(row.Int(0))};
+}
+
+v1::Job StatusOf(const Rows& row) {
+  v1::Job job;
+  job.set_id(IdOf(row).ToString());
+  job.set_kind(static_cast<v1::JobKind>(row.Int(2)));
+  job.set_state(static_cast<v1::JobState>(row.Int(3)));
+  job.set_name(row.Text(4));
+  job.set_meta_json(row.Text(5));
+  job.set_queue(row.Text(6));
+  job.set_priority(static_cast<int32_t>(row.Int(7)));
+  job.set_attempts(row.Int(8));
+  job.set_done(row.Int(9));
+  if (!row.IsNull(10)) job.set_total(row.Int(10));
+  job.set_deliveries(row.Int(11));
+  SetTime(row.Int(12), *job.mutable_submit_time());
+  if (!row.IsNull(13)) SetTime(row.Int(13), *job.mutable_start_time());
+  if (!row.IsNull(14)) SetTime(row.Int(14), *job.mutable_finish_time());
+  job.set_warning(row.Text(15));
+  if (!row.IsNull(16)) row.Parse(16, *job.mutable_failure());
+  return job;
+}
+
+// SQLite's integers are signed.
+uint64_t Clamp(uint64_t value) {
+  return std::min<uint64_t>(value, std::numeric_limits<int64_t>::max());
+}
+
+}  // namespace
+
+Rows Reader::Require(Rows rows) {
+  if (!rows.Next()) throw Error(absl::NotFoundError("the job has expired"));
+  return rows;
+}
+
+absl::Status Reader::Tolerating(const std::function<absl::Status()>& body) {
+  try {
+    return body();
+  } catch (const Error& error) {
+    if (!absl::IsNotFound(error.status)) throw;
+    return error.status;
+  }
+}
+
+JobId Reader::Resolve(std::string_view public_id) {
+  const std::optional<PublicId> id = PublicId::Parse(public_id);
+  if (id && db_.Scalar("SELECT 1 FROM jobs WHERE id = ? AND nonce = ?", id->job, id->nonce) != 0) {
+    return id->job;
+  }
+  throw Error(absl::NotFoundError(absl::StrCat("there is no job '",
+                                               absl::CHexEscape(public_id.substr(0, 64)),
+                                               "': it never existed here, or has expired")));
+}
+
+v1::Job Reader::Status(JobId job) {
+  return StatusOf(Require(db_.Query(TREADLE_SELECT_STATUS "WHERE id = ?", job)));
+}
+
+std::vector<v1::Job> Reader::List(const v1::ListJobsRequest& filter, JobId before, size_t limit) {
+  std::vector<v1::Job> jobs;
+  Rows rows = db_.Query(TREADLE_SELECT_STATUS
+                        "WHERE id < ?1 AND ?2 IN (0, state) AND ?3 IN ('', coalesce(inbox, queue)) "
+                        "AND ?4 IN ('', name) ORDER BY id DESC LIMIT ?5",
+                        Clamp(before), filter.state(), filter.queue(), filter.name(), limit);
+  while (rows.Next()) {
+    v1::Job& job = jobs.emplace_back(StatusOf(rows));
+    if (!job.has_failure()) continue;
+    job.mutable_failure()->clear_exception();
+    job.mutable_failure()->clear_item();
+    job.mutable_failure()->clear_traceback();
+  }
+  return jobs;
+}
+
+std::optional<Reader::Submitted> Reader::FindRequest(std::string_view request_id) {
+  Rows row = db_.Query(
+      "SELECT id, nonce, digest FROM definitions JOIN jobs ON id = job WHERE request_id = ?",
+      request_id);
+  if (!row.Next()) return std::nullopt;
+  return Submitted{.id = IdOf(row), .digest = std::string(row.Text(2))};
+}
+
+internal::Run Reader::LoadRun(JobId job) {
+  internal::Run run;
+  const Rows row = Require(db_.Query(
+      "SELECT id, nonce, work, options FROM jobs JOIN definitions ON job = id WHERE id = ?", job));
+  run.set_public_id(IdOf(row).ToString());
+  row.Parse(2, *run.mutable_spec());
+  row.Parse(3, *run.mutable_spec()->mutable_options());
+  if (run.spec().has_call()) return run;
+
+  for (Rows rows = db_.Query(
+           "SELECT failure FROM item_failures WHERE job = ? AND condemned = 1 ORDER BY item", job);
+       rows.Next();) {
+    rows.Parse(0, *run.add_condemned());
+  }
+  if (!run.spec().has_map()) return run;
+
+  internal::Run::Range* last = nullptr;
+  for (Rows rows = db_.Query("SELECT position, span FROM batches WHERE job = ? ORDER BY 1", job);
+       rows.Next();) {
+    const auto first = static_cast<uint64_t>(rows.Int(0));
+    if (last == nullptr || last->end() != first) {
+      last = run.add_finished();
+      last->set_first(first);
+    }
+    last->set_end(first + rows.Int(1));
+  }
+  run.set_failed_items(
+      db_.Scalar("SELECT count(*) FROM item_failures WHERE job = ? AND condemned = 0", job));
+  return run;
+}
+
+v1::JobOptions Reader::Options(JobId job) {
+  v1::JobOptions options;
+  Require(db_.Query("SELECT options FROM definitions WHERE job = ?", job)).Parse(0, options);
+  return options;
+}
+
+void Reader::ForEachUnfinished(const std::function<void(Unfinished)>& visit) {
+  Rows rows = db_.Query(
+      "SELECT id, kind, options, state, fence, attempts, retries_spent, suspect, strikes, "
+      "cancelling FROM jobs CROSS JOIN definitions ON job = id WHERE finished IS NULL ORDER BY id");
+  while (rows.Next()) {
+    Unfinished job{.job = static_cast<JobId>(rows.Int(0)),
+                   .kind = static_cast<v1::JobKind>(rows.Int(1)),
+                   .record = {.running = rows.Int(3) == v1::JOB_STATE_RUNNING,
+                              .fence = static_cast<uint64_t>(rows.Int(4)),
+                              .attempts = static_cast<uint32_t>(rows.Int(5)),
+                              .retries_spent = static_cast<uint32_t>(rows.Int(6)),
+                              .suspect = rows.Int(7) != 0,
+                              .strikes = static_cast<uint32_t>(rows.Int(8))},
+                   .cancelling = rows.Int(9) != 0};
+    rows.Parse(2, job.options);
+    visit(std::move(job));
+  }
+}
+
+std::vector<std::string> Reader::PausedQueues() {
+  std::vector<std::string> queues;
+  for (Rows rows = db_.Query("SELECT queue FROM paused_queues"); rows.Next();) {
+    queues.emplace_back(rows.Text(0));
+  }
+  return queues;
+}
+
+uint64_t Reader::Generation(JobId job) {
+  return db_.Scalar("SELECT generation FROM jobs WHERE id = ?", job);
+}
+
+void Reader::ForEachBatch(JobId job, uint64_t position,
+                          const std::function<bool(v1::ResultBatch)>& visit) {
+  Rows rows =
+      db_.Query("SELECT batch FROM batches WHERE job = ? AND position >= ? ORDER BY position", job,
+                Clamp(position));
+  while (rows.Next()) {
+    v1::ResultBatch batch;
+    rows.Parse(0, batch);
+    if (!visit(std::move(batch))) return;
+  }
+}
+
+void Reader::ForEachItemFailure(JobId job, uint64_t item,
+                                const std::function<bool(v1::Failure)>& visit) {
+  Rows rows = db_.Query(
+      "SELECT failure FROM item_failures WHERE job = ? AND condemned = 0 AND item >= ? "
+      "ORDER BY item",
+      job, Clamp(item));
+  while (rows.Next()) {
+    v1::Failure failure;
+    rows.Parse(0, failure);
+    if (!visit(std::move(failure))) return;
+  }
+}
+
+v1::ReadLogResponse Reader::Log(JobId job, uint64_t offset) {
+  v1::ReadLogResponse log;
+  Rows rows = db_.Query("SELECT stop, text FROM logs WHERE job = ? AND stop > ? ORDER BY stop", job,
+                        Clamp(offset));
+  while (rows.Next()) {
+    std::string_view text = rows.Text(1);
+    if (log.text().empty()) {
+      const uint64_t start = rows.Int(0) - text.size();
+      log.set_offset(std::max(start, offset));
+      text.remove_prefix(log.offset() - start);
+    }
+    log.mutable_text()->append(text);
+  }
+  return log;
+}
+
+std::optional<JobId> Reader::NextDeliverable(std::string_view queue) {
+  const JobId job = db_.Scalar(
+      "SELECT id FROM jobs WHERE inbox = ? AND held_until IS NULL ORDER BY finished LIMIT 1",
+      queue);
+  return job == 0 ? std::nullopt : std::optional(job);
+}
+
+std::optional<Delivery> Reader::FindDelivery(JobId job) {
+  Rows row = db_.Query("SELECT inbox, deliveries FROM jobs WHERE id = ? AND inbox NOT NULL", job);
+  if (!row.Next()) return std::nullopt;
+  return Delivery{.queue = std::string(row.Text(0)), .count = static_cast<uint32_t>(row.Int(1))};
+}
+
+std::vector<std::pair<JobId, absl::Time>> Reader::HeldJobs() {
+  std::vector<std::pair<JobId, absl::Time>> held;
+  for (Rows rows = db_.Query("SELECT id, held_until FROM jobs WHERE held_until NOT NULL");
+       rows.Next();) {
+    held.emplace_back(rows.Int(0), absl::FromUnixMicros(rows.Int(1)));
+  }
+  return held;
+}
+
+std::vector<JobId> Reader::Expirable(absl::Time finished_before, size_t limit) {
+  std::vector<JobId> jobs;
+  Rows rows = db_.Query(
+      "SELECT id FROM jobs INDEXED BY expirable WHERE finished < ? AND "
+      "(inbox IS NULL OR inbox = 'default') ORDER BY finished LIMIT ?",
+      absl::ToUnixMicros(finished_before), limit);
+  while (rows.Next()) jobs.push_back(rows.Int(0));
+  return jobs;
+}
+
+bool Reader::IsBlobUsed(std::string_view blob) {
+  return db_.Scalar("SELECT 1 FROM blob_uses WHERE blob = ? LIMIT 1", blob) != 0;
+}
+
+uint64_t Reader::UsedBytes() {
+  return (db_.Scalar("PRAGMA page_count") - db_.Scalar("PRAGMA freelist_count")) *
+         db_.Scalar("PRAGMA page_size");
+}
+
+}  // namespace treadle::store

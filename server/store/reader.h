@@ -1,0 +1,98 @@
+// Every query on the store. A Reader exists only inside Store::Read() or Store::Write(), which
+// catch what its methods throw.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "server/scheduler/job.h"
+#include "server/store/job_id.h"
+#include "treadle/internal/engine.pb.h"
+#include "treadle/v1/job.pb.h"
+#include "treadle/v1/service.pb.h"
+
+namespace treadle::store {
+
+class Database;
+class Rows;
+using scheduler::JobId;
+
+inline constexpr std::string_view kDefaultQueue = "default";
+
+inline bool IsFinal(v1::JobState state) { return state >= v1::JOB_STATE_SUCCEEDED; }
+
+// What the scheduler needs of a job that is not final.
+struct Unfinished {
+  JobId job = 0;
+  v1::JobKind kind = v1::JOB_KIND_UNSPECIFIED;
+  v1::JobOptions options;
+  scheduler::Record record;
+  bool cancelling = false;
+};
+
+// A job's place on a result queue.
+struct Delivery {
+  std::string queue;
+  uint32_t count = 0;
+};
+
+class Reader {
+ public:
+  explicit Reader(Database& db) : db_(db) {}
+
+  // Runs `body`, and returns its NOT_FOUND instead of letting that fail the whole transaction.
+  static absl::Status Tolerating(const std::function<absl::Status()>& body);
+
+  // The job with this public id; NOT_FOUND if there is none. So are those that take a JobId, where
+  // they return a single thing.
+  JobId Resolve(std::string_view public_id);
+  v1::Job Status(JobId job);
+  // Newest first, from the one before `before`. Failures are cut down to their messages.
+  std::vector<v1::Job> List(const v1::ListJobsRequest& filter, JobId before, size_t limit);
+
+  struct Submitted {
+    PublicId id;
+    std::string digest;
+  };
+  std::optional<Submitted> FindRequest(std::string_view request_id);
+
+  // The definition, and what earlier attempts have left for the next one.
+  internal::Run LoadRun(JobId job);
+  v1::JobOptions Options(JobId job);
+  void ForEachUnfinished(const std::function<void(Unfinished)>& visit);
+  std::vector<std::string> PausedQueues();
+
+  uint64_t Generation(JobId job);
+  // Each of these visits rows in order until `visit` returns false.
+  void ForEachBatch(JobId job, uint64_t position,
+                    const std::function<bool(v1::ResultBatch)>& visit);
+  void ForEachItemFailure(JobId job, uint64_t item, const std::function<bool(v1::Failure)>& visit);
+  // The text that is kept from `offset` on.
+  v1::ReadLogResponse Log(JobId job, uint64_t offset);
+
+  // The job that has waited longest on a result queue, and that nobody holds.
+  std::optional<JobId> NextDeliverable(std::string_view queue);
+  std::optional<Delivery> FindDelivery(JobId job);
+  // The jobs that were held when the daemon last ran, and until when.
+  std::vector<std::pair<JobId, absl::Time>> HeldJobs();
+
+  // The oldest final jobs that no named queue still needs.
+  std::vector<JobId> Expirable(absl::Time finished_before, size_t limit);
+  bool IsBlobUsed(std::string_view blob);
+  // The database's size, without its free pages.
+  uint64_t UsedBytes();
+
+ protected:
+  Database& db_;
+
+ private:
+  Rows Require(Rows rows);
+};
+
+}  // namespace treadle::store

@@ -1,0 +1,143 @@
+#include "server/store/schema.h"
+
+#include <fcntl.h>
+
+#include <array>
+
+#include "absl/strings/str_cat.h"
+#include "server/posix/fd.h"
+
+namespace treadle::store {
+namespace {
+
+constexpr int64_t kApplicationId = 0x5472646c;  // "Trdl"
+
+// Step N makes format version N + 1. A released step never changes: add another.
+// Times are microseconds since 1970. BLOB columns hold the treadle.v1 message named beside them.
+constexpr std::array kMigrations{R"sql(
+  CREATE TABLE jobs (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    nonce INTEGER NOT NULL,  -- Random, and part of the public id, so that stores share no ids.
+    kind INTEGER NOT NULL,   -- JobKind
+    name TEXT NOT NULL,
+    queue TEXT NOT NULL,
+    priority INTEGER NOT NULL,
+    state INTEGER NOT NULL DEFAULT 1,  -- JobState
+    cancelling INTEGER NOT NULL DEFAULT 0,
+    -- The scheduler's Record.
+    fence INTEGER NOT NULL DEFAULT 0,
+    attempts INTEGER NOT NULL DEFAULT 0,
+    retries_spent INTEGER NOT NULL DEFAULT 0,
+    suspect INTEGER NOT NULL DEFAULT 0,
+    strikes INTEGER NOT NULL DEFAULT 0,
+    generation INTEGER NOT NULL DEFAULT 0,  -- Raised when a MapReduce drops its batches.
+    done INTEGER NOT NULL DEFAULT 0,
+    total INTEGER,
+    submitted INTEGER NOT NULL,
+    started INTEGER,
+    finished INTEGER,
+    inbox TEXT,          -- The result queue that it is on, until it is acknowledged.
+    held_until INTEGER,  -- Zero while a consumer has it; a time during a nack's delay.
+    deliveries INTEGER NOT NULL DEFAULT 0,
+    warning TEXT,
+    failure BLOB  -- Failure
+  ) STRICT;
+  CREATE INDEX deliverable ON jobs (inbox, finished)
+    WHERE inbox IS NOT NULL AND held_until IS NULL;
+  CREATE INDEX expirable ON jobs (finished)
+    WHERE finished IS NOT NULL AND (inbox IS NULL OR inbox = 'default');
+
+  -- What never changes, apart, so that updating a job does not rewrite it.
+  CREATE TABLE definitions (
+    job INTEGER PRIMARY KEY,
+    request_id TEXT UNIQUE,
+    digest BLOB NOT NULL,  -- SHA-256 of the JobSpec as submitted.
+    meta TEXT NOT NULL,
+    options BLOB NOT NULL,  -- JobOptions, without meta
+    work BLOB NOT NULL      -- JobSpec, without options
+  ) STRICT;
+
+  CREATE TABLE batches (
+    job INTEGER NOT NULL,
+    position INTEGER NOT NULL,
+    span INTEGER NOT NULL,
+    batch BLOB NOT NULL,  -- ResultBatch
+    UNIQUE (job, position)
+  ) STRICT;
+
+  CREATE TABLE item_failures (
+    job INTEGER NOT NULL,
+    condemned INTEGER NOT NULL,  -- 1: the daemon's order to fail it. 0: the engine's report.
+    item INTEGER NOT NULL,
+    failure BLOB NOT NULL,  -- Failure
+    UNIQUE (job, condemned, item)
+  ) STRICT;
+
+  CREATE TABLE logs (
+    job INTEGER NOT NULL,
+    stop INTEGER NOT NULL,  -- The offset in the job's log at which this text ends.
+    text BLOB NOT NULL,
+    UNIQUE (job, stop)
+  ) STRICT;
+
+  CREATE TABLE blob_uses (
+    job INTEGER NOT NULL,
+    blob TEXT NOT NULL,
+    PRIMARY KEY (job, blob)
+  ) STRICT, WITHOUT ROWID;
+  CREATE INDEX blob_users ON blob_uses (blob);
+
+  CREATE TABLE paused_queues (queue TEXT PRIMARY KEY) STRICT, WITHOUT ROWID;
+)sql"};
+
+constexpr auto kFormatVersion = static_cast<int64_t>(kMigrations.size());
+
+void Require(const absl::Status& status) {
+  if (!status.ok()) throw Error(status);
+}
+
+}  // namespace
+
+void CreateDatabase(const std::filesystem::path& path, FileSystem& files) {
+  const std::filesystem::path draft = path.native() + ".new";
+  // SQLite gives its side files the mode of this one.
+  Require(posix::Open(draft, O_WRONLY | O_CREAT | O_TRUNC).status());
+  {
+    Database db(draft, Database::Mode::kReadWrite, files.SqliteVfs());
+    db.Script(absl::StrCat("PRAGMA journal_mode = OFF; PRAGMA auto_vacuum = INCREMENTAL;",
+                           "PRAGMA application_id = ", kApplicationId));
+    Migrate(db);
+    db.Script("PRAGMA journal_mode = WAL");
+  }
+  Require(files.Sync(draft));
+  if (rename(draft.c_str(), path.c_str()) != 0) Require(posix::LastError(path.native()));
+  Require(files.Sync(path.parent_path()));
+}
+
+void InspectDatabase(const std::filesystem::path& path, FileSystem& files) {
+  // SQLite would delete the log of an empty database.
+  const bool logged = std::filesystem::exists(path.native() + "-wal") && !is_empty(path);
+  Database db(path, logged ? Database::Mode::kReadOnly : Database::Mode::kImmutable,
+              files.SqliteVfs());
+  if (db.Scalar("PRAGMA application_id") != kApplicationId) {
+    throw Error(absl::DataLossError("it is not a Treadle database"));
+  }
+  if (const int64_t version = db.Scalar("PRAGMA user_version"); version > kFormatVersion) {
+    throw Error(absl::FailedPreconditionError(
+        absl::StrCat("it has format version ", version, ", and this treadled reads only up to ",
+                     kFormatVersion, "; use a newer treadled")));
+  }
+  if (Rows check = db.Query("PRAGMA quick_check(1)"); check.Next() && check.Text(0) != "ok") {
+    throw Error(absl::DataLossError(check.Text(0)));
+  }
+}
+
+void Migrate(Database& db) {
+  const int64_t version = db.Scalar("PRAGMA user_version");
+  if (version == kFormatVersion) return;
+  db.Script("BEGIN IMMEDIATE");
+  for (int64_t step = version; step < kFormatVersion; ++step) db.Script(kMigrations.at(step));
+  db.Script(absl::StrCat("PRAGMA user_version = ", kFormatVersion, "; COMMIT"));
+}
+
+}  // namespace treadle::store

@@ -1,0 +1,60 @@
+// A data folder: the database, the blobs, and scratch space that is emptied at each start.
+//
+//   absl::Status status = store.Read([&](Reader& reader) { job = reader.Status(id); });
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/posix/fd.h"
+#include "server/store/blobs.h"
+#include "server/store/file_system.h"
+#include "server/store/reader.h"
+#include "server/store/writer.h"
+
+namespace treadle::store {
+
+enum class Durability : uint8_t {
+  kWritten,  // Survives the daemon's death, but a power cut only once a later commit is synced.
+  kSynced,
+};
+
+class Store {
+ public:
+  // Creates the folder if need be, and locks it for as long as the store lives. A folder that is in
+  // use, damaged or of a newer format is left as it is. `files` must outlive the store.
+  static absl::StatusOr<std::unique_ptr<Store>> Open(const std::filesystem::path& folder,
+                                                     FileSystem& files);
+  ~Store();
+
+  // Runs `body` on one snapshot. Any thread may call it.
+  absl::Status Read(const std::function<void(Reader&)>& body);
+  // Runs `body` as one transaction. One thread at a time. A full disk is RESOURCE_EXHAUSTED.
+  absl::Status Write(Durability durability, const std::function<void(Writer&)>& body);
+
+  Blobs& blobs() { return blobs_; }
+  std::filesystem::path scratch_folder() const { return folder_ / "scratch"; }
+
+ private:
+  Store(std::filesystem::path folder, posix::Fd lock, FileSystem& files);
+  std::filesystem::path database_path() const { return folder_ / "treadle.db"; }
+  void Prepare();
+
+  const std::filesystem::path folder_;
+  const posix::Fd lock_;
+  FileSystem& files_;
+  Blobs blobs_;
+
+  // Declared before the readers so that it closes last, and so folds the log into the database.
+  std::unique_ptr<Database> writer_;
+  Durability durability_ = Durability::kSynced;
+
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<Database>> idle_readers_;
+};
+
+}  // namespace treadle::store

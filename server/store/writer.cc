@@ -1,0 +1,180 @@
+#include "server/store/writer.h"
+
+#include <random>
+
+#include "absl/strings/str_cat.h"
+#include "server/store/sqlite.h"
+#include "server/wire/blob_refs.h"
+
+namespace treadle::store {
+
+void Writer::UseBlobs(JobId job, const std::vector<std::string>& blobs) {
+  for (const std::string& blob : blobs) {
+    db_.Execute("INSERT OR IGNORE INTO blob_uses VALUES (?, ?)", job, blob);
+  }
+}
+
+PublicId Writer::Insert(const NewJob& job) {
+  thread_local std::mt19937 random(std::random_device{}());
+  PublicId id{.nonce = static_cast<uint32_t>(random())};
+  db_.Execute(
+      "INSERT INTO jobs (nonce, kind, name, queue, priority, total, submitted) "
+      "VALUES (?, ?, ?, ?, ?, ?, ?)",
+      id.nonce, job.kind, job.options.name(), job.options.queue(), job.options.priority(),
+      job.total, now_);
+  id.job = db_.last_inserted_id();
+  db_.Execute("INSERT INTO definitions VALUES (?, nullif(?, ''), ?, ?, ?, ?)", id.job,
+              job.request_id, Bytes{job.digest}, job.meta, job.options, Bytes{job.work});
+  UseBlobs(id.job, job.blobs);
+  return id;
+}
+
+void Writer::Update(JobId job, const scheduler::Record& record) {
+  db_.Execute(
+      "UPDATE jobs SET state = ?2, fence = ?3, started = iif(?4 > attempts, ?8, started), "
+      "attempts = ?4, retries_spent = ?5, suspect = ?6, strikes = ?7 WHERE id = ?1",
+      job, record.running ? v1::JOB_STATE_RUNNING : v1::JOB_STATE_QUEUED, record.fence,
+      record.attempts, record.retries_spent, record.suspect, record.strikes, now_);
+}
+
+void Writer::SetProgress(JobId job, uint64_t done, uint64_t total) {
+  db_.Execute("UPDATE jobs SET done = ?, total = ? WHERE id = ?", done, total, job);
+}
+
+void Writer::SetWarning(JobId job, std::string_view warning) {
+  db_.Execute("UPDATE jobs SET warning = ? WHERE id = ?", warning, job);
+}
+
+bool Writer::MarkCancelling(JobId job) {
+  return db_.Execute("UPDATE jobs SET cancelling = 1 WHERE id = ? AND finished IS NULL", job) > 0;
+}
+
+std::string Writer::Finish(JobId job, const scheduler::Record& record, v1::JobState state,
+                           const std::optional<v1::Failure>& failure) {
+  const int64_t changed = db_.Execute(
+      "UPDATE jobs SET state = ?2, fence = ?3, started = iif(?4 > attempts, ?6, started), "
+      "attempts = ?4, failure = ?5, finished = ?6, inbox = queue, "
+      "done = iif(?5 IS NULL, coalesce(total, done), done) WHERE id = ?1 AND finished IS NULL",
+      job, state, record.fence, record.attempts, failure, now_);
+  const std::optional<Delivery> delivery = FindDelivery(job);
+  if (changed == 0 || !delivery) {
+    throw Error(absl::InternalError(absl::StrCat("job ", job, " has two outcomes")));
+  }
+  if (failure) UseBlobs(job, wire::BlobIds(*failure));
+  return delivery->queue;
+}
+
+Unfinished Writer::Reopen(JobId job) {
+  db_.Execute(
+      "DELETE FROM batches WHERE job = ?1 AND position IN "
+      "(SELECT item FROM item_failures WHERE job = ?1 AND condemned = 0)",
+      job);
+  db_.Execute("DELETE FROM item_failures WHERE job = ?", job);
+  Rows row = db_.Query(
+      "UPDATE jobs SET state = 1, cancelling = 0, retries_spent = 0, strikes = 0, finished = NULL, "
+      "inbox = NULL, held_until = NULL, deliveries = 0, failure = NULL, done = 0 WHERE id = ? "
+      "RETURNING kind, fence, attempts, suspect",
+      job);
+  row.Next();
+  Unfinished reopened{.job = job,
+                      .kind = static_cast<v1::JobKind>(row.Int(0)),
+                      .options = Options(job),
+                      .record = {.fence = static_cast<uint64_t>(row.Int(1)),
+                                 .attempts = static_cast<uint32_t>(row.Int(2)),
+                                 .suspect = row.Int(3) != 0}};
+  row.Next();
+  BeginAttempt(job);
+  return reopened;
+}
+
+void Writer::SetPaused(std::string_view queue, bool paused) {
+  db_.Execute(paused ? "INSERT OR IGNORE INTO paused_queues VALUES (?)"
+                     : "DELETE FROM paused_queues WHERE queue = ?",
+              queue);
+}
+
+void Writer::BeginAttempt(JobId job) {
+  if (db_.Execute("UPDATE jobs SET generation = generation + 1 WHERE id = ? AND kind != ?", job,
+                  v1::JOB_KIND_MAP) == 0) {
+    return;
+  }
+  ForEachBatch(job, 0, [&](const v1::ResultBatch& batch) {
+    for (const std::string& blob : wire::BlobIds(batch)) {
+      db_.Execute("DELETE FROM blob_uses WHERE job = ? AND blob = ?", job, blob);
+    }
+    return true;
+  });
+  db_.Execute("DELETE FROM batches WHERE job = ?", job);
+  db_.Execute("DELETE FROM item_failures WHERE job = ? AND condemned = 0", job);
+}
+
+void Writer::AddBatch(JobId job, const v1::ResultBatch& batch) {
+  db_.Execute("INSERT OR IGNORE INTO batches VALUES (?, ?, ?, ?)", job, batch.position(),
+              batch.span(), batch);
+  UseBlobs(job, wire::BlobIds(batch));
+}
+
+void Writer::AddItemFailure(JobId job, const v1::Failure& failure) {
+  db_.Execute("INSERT OR IGNORE INTO item_failures VALUES (?, 0, ?, ?)", job, failure.item_index(),
+              failure);
+  UseBlobs(job, wire::BlobIds(failure));
+  if (db_.Scalar("SELECT kind FROM jobs WHERE id = ?", job) != v1::JOB_KIND_MAP) return;
+  v1::ResultBatch batch;
+  batch.set_position(failure.item_index());
+  batch.set_span(1);
+  if (Options(job).on_error() == v1::ON_ERROR_RETURN) {
+    *batch.mutable_failure() = failure;
+    batch.mutable_failure()->clear_item();
+  }
+  AddBatch(job, batch);
+}
+
+void Writer::Condemn(JobId job, const v1::Failure& failure) {
+  db_.Execute("INSERT OR IGNORE INTO item_failures VALUES (?, 1, ?, ?)", job, failure.item_index(),
+              failure);
+}
+
+void Writer::AppendLog(JobId job, std::string_view text, uint64_t keep) {
+  if (text.empty()) return;
+  const uint64_t stop = db_.Scalar("SELECT max(stop) FROM logs WHERE job = ?", job) + text.size();
+  db_.Execute("INSERT INTO logs VALUES (?, ?, ?)", job, stop, Bytes{text});
+  if (stop > keep) db_.Execute("DELETE FROM logs WHERE job = ? AND stop <= ?", job, stop - keep);
+}
+
+void Writer::Deliver(JobId job) {
+  db_.Execute("UPDATE jobs SET held_until = 0, deliveries = deliveries + 1 WHERE id = ?", job);
+}
+
+void Writer::Hold(JobId job, absl::Time until) {
+  db_.Execute("UPDATE jobs SET held_until = ? WHERE id = ? AND inbox NOT NULL",
+              absl::ToUnixMicros(until), job);
+}
+
+void Writer::Release(JobId job, std::string_view queue) {
+  db_.Execute("UPDATE jobs SET held_until = NULL, inbox = ? WHERE id = ? AND inbox NOT NULL", queue,
+              job);
+}
+
+void Writer::Acknowledge(JobId job) {
+  db_.Execute("UPDATE jobs SET inbox = NULL, held_until = NULL WHERE id = ?", job);
+}
+
+std::vector<ReleasedBlob> Writer::Remove(JobId job) {
+  std::vector<ReleasedBlob> blobs;
+  for (Rows rows = db_.Query(
+           "SELECT blob, submitted FROM blob_uses JOIN jobs ON id = job WHERE job = ?", job);
+       rows.Next();) {
+    blobs.push_back({std::string(rows.Text(0)), absl::FromUnixMicros(rows.Int(1))});
+  }
+  for (const char* sql :
+       {"DELETE FROM jobs WHERE id = ?", "DELETE FROM definitions WHERE job = ?",
+        "DELETE FROM batches WHERE job = ?", "DELETE FROM item_failures WHERE job = ?",
+        "DELETE FROM logs WHERE job = ?", "DELETE FROM blob_uses WHERE job = ?"}) {
+    db_.Execute(sql, job);
+  }
+  return blobs;
+}
+
+void Writer::Shrink() { db_.Script("PRAGMA incremental_vacuum"); }
+
+}  // namespace treadle::store

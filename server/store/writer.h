@@ -1,0 +1,77 @@
+// Every change to the store. A Writer exists only inside Store::Write().
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/time/clock.h"
+#include "server/store/reader.h"
+
+namespace treadle::store {
+
+// A checked submission, made ready for insertion off the writing thread.
+struct NewJob {
+  std::string request_id;  // May be empty.
+  std::string digest;
+  v1::JobKind kind = v1::JOB_KIND_UNSPECIFIED;
+  v1::JobOptions options;  // With its queue named, and without its meta.
+  std::string meta;
+  std::string work;
+  std::optional<uint64_t> total;
+  std::vector<std::string> blobs;
+};
+
+// A blob that a removed job used, and when that job was submitted.
+struct ReleasedBlob {
+  std::string id;
+  absl::Time submitted;
+};
+
+class Writer : public Reader {
+ public:
+  using Reader::Reader;
+
+  PublicId Insert(const NewJob& job);
+  void Update(JobId job, const scheduler::Record& record);
+  void SetProgress(JobId job, uint64_t done, uint64_t total);
+  void SetWarning(JobId job, std::string_view warning);
+  // Returns false if the job is final already.
+  bool MarkCancelling(JobId job);
+  // Records the outcome and puts the job on its result queue, whose name it returns. A job that is
+  // final already is an error: no job has two outcomes.
+  std::string Finish(JobId job, const scheduler::Record& record, v1::JobState state,
+                     const std::optional<v1::Failure>& failure);
+  // Makes a final job queued again, with fresh retries and without its failed items.
+  Unfinished Reopen(JobId job);
+  void SetPaused(std::string_view queue, bool paused);
+
+  // Drops what an earlier attempt of a call or MapReduce stored. A map's batches stay.
+  void BeginAttempt(JobId job);
+  void AddBatch(JobId job, const v1::ResultBatch& batch);
+  // For a map, this also adds the batch that takes the item's place.
+  void AddItemFailure(JobId job, const v1::Failure& failure);
+  void Condemn(JobId job, const v1::Failure& failure);
+  // Only about the last `keep` bytes stay.
+  void AppendLog(JobId job, std::string_view text, uint64_t keep);
+
+  // Counts a delivery, and hides the job from other consumers.
+  void Deliver(JobId job);
+  // Hides it until Release(). The time is kept only for a restart.
+  void Hold(JobId job, absl::Time until);
+  // Makes it deliverable on `queue`, if it is not yet acknowledged.
+  void Release(JobId job, std::string_view queue);
+  void Acknowledge(JobId job);
+
+  std::vector<ReleasedBlob> Remove(JobId job);
+  // Gives free pages back to the file system.
+  void Shrink();
+
+ private:
+  void UseBlobs(JobId job, const std::vector<std::string>& blobs);
+
+  const int64_t now_ = absl::ToUnixMicros(absl::Now());
+};
+
+}  // namespace treadle::store

@@ -1,0 +1,186 @@
+#include "server/supervisor/engine_process.h"
+
+#include <poll.h>
+#include <spdlog/spdlog.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstring>
+#include <fstream>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "server/wire/blob_refs.h"
+
+namespace treadle::supervisor {
+namespace {
+
+constexpr size_t kMaxLoggedLine = 4096;
+constexpr size_t kMaxStack = 16384;
+// Reads from one descriptor before the other gets its turn. It covers a full socket or pipe.
+constexpr int kReadsPerTurn = 256;
+
+std::string SignalName(int signal) {
+  const char* name = sigabbrev_np(signal);
+  return name != nullptr ? absl::StrCat("SIG", name) : absl::StrCat("signal ", signal);
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<EngineProcess>> EngineProcess::Start(EngineId id, Launch launch,
+                                                                    AdoptBlobs adopt,
+                                                                    EventChannel& events) {
+  launch.scratch_folder /= absl::StrCat("engine-", id);
+  absl::StatusOr<Spawned> process = Spawn(launch);
+  if (!process.ok()) return process.status();
+  std::unique_ptr<EngineProcess> engine(
+      new EngineProcess(id, *std::move(process), launch.scratch_folder, std::move(adopt), events));
+  auto page = wire::Page::Map(engine->process_.page.get(), launch.workers);
+  if (!page.ok()) return page.status();
+  engine->page_ = *std::move(page);
+  spdlog::info("engine {} started as process {}", id, engine->process_.pid);
+
+  engine->listener_ = std::jthread([self = engine.get()] { self->Listen(); });
+  engine->writer_ = std::jthread([self = engine.get()] {
+    while (const std::optional<internal::Orders> orders = self->orders_.Receive()) {
+      // If the engine has died, the listener says so.
+      wire::WriteFrame(self->process_.socket.get(), *orders).IgnoreError();
+    }
+  });
+  return engine;
+}
+
+EngineProcess::EngineProcess(EngineId id, Spawned process, std::filesystem::path scratch,
+                             AdoptBlobs adopt, EventChannel& events)
+    : id_(id),
+      process_(std::move(process)),
+      scratch_(std::move(scratch)),
+      adopt_(std::move(adopt)),
+      events_(events) {}
+
+EngineProcess::~EngineProcess() {
+  Kill();
+  orders_.Close();
+  shutdown(process_.socket.get(), SHUT_WR);
+  listener_ = {};
+  writer_ = {};
+  // Only now may its number go to another process.
+  waitpid(process_.pid, nullptr, 0);
+}
+
+void EngineProcess::Kill(std::string cause, Fault fault) {
+  if (const std::scoped_lock lock(mutex_); !killed_for_)
+    killed_for_.emplace(std::move(cause), fault);
+  kill(-process_.pid, SIGKILL);
+  kill(process_.pid, SIGKILL);  // In case a job has moved it to another group.
+}
+
+bool EngineProcess::killed() const {
+  const std::scoped_lock lock(mutex_);
+  return killed_for_.has_value();
+}
+
+uint64_t EngineProcess::PrivateBytes() const {
+  uint64_t mapped = 0;
+  uint64_t resident = 0;
+  uint64_t shared = 0;
+  std::ifstream(absl::StrCat("/proc/", process_.pid, "/statm")) >> mapped >> resident >> shared;
+  return (resident - std::min(shared, resident)) * getpagesize();
+}
+
+void EngineProcess::Listen() {
+  std::array<pollfd, 3> watched{{{.fd = process_.socket.get(), .events = POLLIN},
+                                 {.fd = process_.output.get(), .events = POLLIN},
+                                 {.fd = process_.exited.get(), .events = POLLIN}}};
+  auto& [socket, output, exited] = watched;
+  while (exited.revents == 0) {
+    if (poll(watched.data(), watched.size(), -1) < 0) continue;
+    if (socket.revents != 0 || exited.revents != 0) ForwardReports();
+    if (output.revents != 0 || exited.revents != 0) LogOutput();
+    for (pollfd& stream : {std::ref(socket), std::ref(output)}) {
+      if ((stream.revents & ~POLLIN) != 0) stream.fd = -1;
+    }
+  }
+  Exit exit = Examine();
+  Kill();
+  std::error_code ignored;
+  std::filesystem::remove_all(scratch_, ignored);
+  events_.Send({.engine = id_, .what = std::move(exit)});
+}
+
+void EngineProcess::ForwardReports() {
+  for (int reads = 0; reads < kReadsPerTurn; ++reads) {
+    if (!frames_.Receive(process_.socket.get(), MSG_DONTWAIT)) return;
+    while (socket_trusted_) {
+      internal::Reports reports;
+      const absl::StatusOr<bool> whole = frames_.Next(reports);
+      if (whole.ok() && !*whole) break;
+      const absl::Status status = whole.ok() ? Forward(std::move(reports)) : whole.status();
+      if (status.ok()) continue;
+      socket_trusted_ = false;
+      Kill(absl::StrCat("was killed because its report was unusable (", status.message(), ")"),
+           whole.ok() ? Fault::kCrowding : Fault::kOwn);
+    }
+  }
+}
+
+absl::Status EngineProcess::Forward(internal::Reports reports) {
+  std::vector<std::string> blobs;
+  for (const internal::Report& report : reports.reports()) {
+    std::ranges::move(wire::BlobIds(report), std::back_inserter(blobs));
+  }
+  absl::Status adopted = adopt_(blobs);
+  if (adopted.ok()) events_.Send({.engine = id_, .what = std::move(reports)});
+  return adopted;
+}
+
+void EngineProcess::LogOutput() {
+  const auto log_line = [this] {
+    spdlog::info("engine {} wrote: {}", id_, absl::Utf8SafeCHexEscape(unfinished_line_));
+    unfinished_line_.clear();
+  };
+  std::array<char, 4096> piece{};
+  for (int reads = 0; reads < kReadsPerTurn; ++reads) {
+    const ssize_t got = read(process_.output.get(), piece.data(), piece.size());
+    if (got <= 0) break;
+    for (const char byte : std::span(piece.data(), got)) {
+      if (byte != '\n') unfinished_line_ += byte;
+      if (byte == '\n' || unfinished_line_.size() >= kMaxLoggedLine) log_line();
+    }
+  }
+  if (!unfinished_line_.empty()) log_line();
+}
+
+Exit EngineProcess::Examine() {
+  Exit exit;
+  for (const wire::Page::Slot& slot : page_->slots()) {
+    if (slot.job == 0) continue;
+    auto& activity = exit.activities.emplace_back();
+    activity.job = slot.job;
+    if (slot.item_plus_one != 0) activity.item = slot.item_plus_one - 1;
+  }
+
+  exit.stack.resize(kMaxStack);
+  exit.stack.resize(
+      std::max<ssize_t>(0, pread(process_.last_words.get(), exit.stack.data(), kMaxStack, 0)));
+  std::erase_if(exit.stack, [](char byte) { return byte != '\n' && !absl::ascii_isprint(byte); });
+
+  siginfo_t info{};
+  waitid(P_PID, process_.pid, &info, WEXITED | WNOWAIT);
+  const std::scoped_lock lock(mutex_);
+  if (killed_for_) {
+    std::tie(exit.cause, exit.fault) = *killed_for_;
+  } else if (info.si_code == CLD_EXITED) {
+    exit.cause = absl::StrCat("exited with status ", info.si_status);
+  } else {
+    exit.cause = absl::StrCat("was ended by ", SignalName(info.si_status));
+    if (info.si_status == SIGKILL || info.si_status == SIGTERM) exit.fault = Fault::kDoubtful;
+  }
+  return exit;
+}
+
+}  // namespace treadle::supervisor

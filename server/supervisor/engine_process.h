@@ -1,0 +1,76 @@
+// One running engine, and the two threads that write to it and listen to it.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/supervisor/events.h"
+#include "server/supervisor/spawn.h"
+#include "server/wire/frames.h"
+#include "server/wire/page.h"
+
+namespace treadle::supervisor {
+
+// Makes the blobs that an engine wrote durable. Called before the report that names them is sent
+// on.
+using AdoptBlobs = std::function<absl::Status(const std::vector<std::string>&)>;
+
+// Any thread may call any method.
+class EngineProcess {
+ public:
+  using Fault = scheduler::EngineDied::Fault;
+
+  // Sends to `events` until it has sent Exit.
+  static absl::StatusOr<std::unique_ptr<EngineProcess>> Start(EngineId id, Launch launch,
+                                                              AdoptBlobs adopt,
+                                                              EventChannel& events);
+  // Kills it. Unless Exit has been received, `events` must be closed first.
+  ~EngineProcess();
+
+  // Never blocks.
+  void Send(internal::Orders orders) { orders_.Send(std::move(orders)); }
+  // Kills its process group. The first `cause` and `fault` are those of the Exit.
+  void Kill(std::string cause = "", Fault fault = Fault::kOwn);
+  bool killed() const;
+
+  uint64_t heartbeat() const { return page_->heartbeat(); }
+  // Resident memory that no file backs.
+  uint64_t PrivateBytes() const;
+
+ private:
+  EngineProcess(EngineId id, Spawned process, std::filesystem::path scratch, AdoptBlobs adopt,
+                EventChannel& events);
+  void Listen();
+  void ForwardReports();
+  absl::Status Forward(internal::Reports reports);
+  void LogOutput();
+  Exit Examine();
+
+  const EngineId id_;
+  const Spawned process_;
+  const std::filesystem::path scratch_;
+  const AdoptBlobs adopt_;
+  EventChannel& events_;
+  std::unique_ptr<wire::Page> page_;
+  concurrent::Channel<internal::Orders> orders_{concurrent::kUnbounded};
+
+  // The listener's.
+  wire::FrameDecoder frames_;
+  bool socket_trusted_ = true;
+  std::string unfinished_line_;
+
+  mutable std::mutex mutex_;
+  std::optional<std::pair<std::string, Fault>> killed_for_;
+
+  std::jthread writer_;
+  std::jthread listener_;
+};
+
+}  // namespace treadle::supervisor

@@ -1,0 +1,118 @@
+#include "server/supervisor/spawn.h"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <string>
+#include <vector>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "server/wire/launch.h"
+
+namespace treadle::supervisor {
+namespace {
+
+// The daemon's own environment, without its settings, among which may be a token.
+std::vector<std::string> Environment(bool gil) {
+  std::vector<std::string> variables;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view variable = *entry;
+    if (variable.starts_with("TREADLE_") || variable.starts_with("PYTHON_GIL=") ||
+        variable.starts_with("PYTHONHOME=")) {
+      continue;
+    }
+    variables.emplace_back(variable);
+  }
+  if (gil) variables.emplace_back("PYTHON_GIL=1");
+  // Every core already has a worker, so a pool in each would only fight over them.
+  // OpenBLAS, MKL and BLIS all follow this variable unless their own is set.
+  if (secure_getenv("OMP_NUM_THREADS") == nullptr) variables.emplace_back("OMP_NUM_THREADS=1");
+  return variables;
+}
+
+std::vector<char*> Pointers(std::vector<std::string>& strings) {
+  std::vector<char*> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (std::string& string : strings) pointers.push_back(string.data());
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+}  // namespace
+
+absl::StatusOr<Spawned> Spawn(const Launch& launch) {
+  std::array<int, 2> ends{};
+  Spawned spawned;
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    return posix::LastError("socketpair");
+  }
+  spawned.socket = posix::Fd(ends[0]);
+  const posix::Fd socket(ends[1]);
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return posix::LastError("pipe");
+  spawned.output = posix::Fd(ends[0]);
+  const posix::Fd output(ends[1]);
+  fcntl(spawned.output.get(), F_SETFL, O_NONBLOCK);
+  spawned.page = posix::Fd(memfd_create("treadle-page", MFD_CLOEXEC));
+  spawned.last_words = posix::Fd(memfd_create("treadle-last-words", MFD_CLOEXEC));
+
+  posix_spawn_file_actions_t actions;
+  posix_spawnattr_t attributes;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawnattr_init(&attributes);
+  const absl::Cleanup destroy = [&] {
+    posix_spawn_file_actions_destroy(&actions);
+    posix_spawnattr_destroy(&attributes);
+  };
+
+  // By way of high numbers, so that no descriptor is overwritten before it is copied.
+  std::vector<posix::Fd> copies;
+  for (const auto& [from, to] : {std::pair(output.get(), STDOUT_FILENO),
+                                 {output.get(), STDERR_FILENO},
+                                 {socket.get(), wire::kSocketFd},
+                                 {spawned.page.get(), wire::kPageFd},
+                                 {spawned.last_words.get(), wire::kLastWordsFd}}) {
+    const posix::Fd& copy =
+        copies.emplace_back(fcntl(from, F_DUPFD_CLOEXEC, wire::kLastWordsFd + 1));
+    if (!copy.valid()) return posix::LastError("dup");
+    posix_spawn_file_actions_adddup2(&actions, copy.get(), to);
+  }
+  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawn_file_actions_addclosefrom_np(&actions, wire::kLastWordsFd + 1);
+
+  sigset_t signals;
+  sigemptyset(&signals);
+  posix_spawnattr_setsigmask(&attributes, &signals);
+  sigfillset(&signals);
+  posix_spawnattr_setsigdefault(&attributes, &signals);
+  posix_spawnattr_setflags(&attributes,
+                           POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+
+  std::vector<std::string> arguments{launch.program,
+                                     absl::StrCat(getpid()),
+                                     absl::StrCat(launch.workers),
+                                     absl::StrCat(launch.stop_grace_seconds),
+                                     launch.blob_folder,
+                                     launch.scratch_folder};
+  std::vector<std::string> environment = Environment(launch.gil);
+  if (const int error = posix_spawn(&spawned.pid, launch.program.c_str(), &actions, &attributes,
+                                    Pointers(arguments).data(), Pointers(environment).data())) {
+    return absl::ErrnoToStatus(error, launch.program.native());
+  }
+  spawned.exited = posix::WatchProcess(spawned.pid);
+  if (!spawned.exited.valid()) {
+    const absl::Status error = posix::LastError("pidfd_open");
+    kill(spawned.pid, SIGKILL);
+    waitpid(spawned.pid, nullptr, 0);
+    return error;
+  }
+  return spawned;
+}
+
+}  // namespace treadle::supervisor

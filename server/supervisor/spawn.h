@@ -1,0 +1,36 @@
+// Starts an engine's process, as server/wire/launch.h describes.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstddef>
+#include <filesystem>
+
+#include "absl/status/statusor.h"
+#include "server/posix/fd.h"
+
+namespace treadle::supervisor {
+
+struct Launch {
+  std::filesystem::path program;
+  size_t workers = 1;
+  bool gil = false;
+  double stop_grace_seconds = 2;
+  std::filesystem::path blob_folder;
+  std::filesystem::path scratch_folder;
+};
+
+// The daemon's ends of an engine's descriptors.
+struct Spawned {
+  pid_t pid = 0;
+  posix::Fd exited;  // Readable once it has.
+  posix::Fd socket;
+  posix::Fd page;
+  posix::Fd last_words;
+  posix::Fd output;  // Its descriptors 1 and 2.
+};
+
+// The engine ends when the calling *thread* does, so call it from one that lasts.
+absl::StatusOr<Spawned> Spawn(const Launch& launch);
+
+}  // namespace treadle::supervisor

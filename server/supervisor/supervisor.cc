@@ -1,0 +1,85 @@
+#include "server/supervisor/supervisor.h"
+
+#include <ranges>
+
+#include "absl/strings/str_cat.h"
+
+namespace treadle::supervisor {
+
+using Fault = EngineProcess::Fault;
+
+Supervisor::Supervisor(Options options, AdoptBlobs adopt)
+    : options_(std::move(options)), adopt_(std::move(adopt)) {
+  monitor_ = std::jthread([this] {
+    // A job can touch a few gigabytes a second, so a limit needs frequent checks.
+    const double interval = options_.memory_limit != 0 ? 0.01 : 0.2;
+    while (!lifetime_.Wait(concurrent::Clock::now() + concurrent::Seconds(interval))) {
+      const std::scoped_lock lock(mutex_);
+      for (auto& [id, engine] : engines_) Check(id, engine, interval);
+      if (options_.memory_limit != 0) EnforceMemoryLimit();
+    }
+  });
+}
+
+Supervisor::~Supervisor() {
+  lifetime_.Cancel();
+  events_.Close();
+}
+
+absl::Status Supervisor::Start(EngineId id) {
+  auto process = EngineProcess::Start(id, options_.launch, adopt_, events_);
+  if (!process.ok()) return process.status();
+  const std::scoped_lock lock(mutex_);
+  engines_[id].process = *std::move(process);
+  return absl::OkStatus();
+}
+
+void Supervisor::Send(EngineId id, internal::Orders orders) {
+  const std::scoped_lock lock(mutex_);
+  if (engines_.contains(id)) engines_[id].process->Send(std::move(orders));
+}
+
+void Supervisor::Kill(EngineId id) {
+  const std::scoped_lock lock(mutex_);
+  if (engines_.contains(id)) engines_[id].process->Kill();
+}
+
+void Supervisor::Forget(EngineId id) {
+  const std::scoped_lock lock(mutex_);
+  engines_.erase(id);
+}
+
+void Supervisor::Check(EngineId id, Watched& engine, double interval_seconds) {
+  engine.bytes = engine.process->killed() ? 0 : engine.process->PrivateBytes();
+  if (engine.bytes > options_.recycle_size && !engine.reported_bloated) {
+    engine.reported_bloated = events_.TrySend({.engine = id, .what = Bloated{}});
+  }
+
+  const uint64_t heartbeat = engine.process->heartbeat();
+  const bool silent = std::exchange(engine.heartbeat, heartbeat) == heartbeat;
+  engine.silent_seconds = silent ? engine.silent_seconds + interval_seconds : 0;
+  if (engine.silent_seconds > options_.heartbeat_timeout_seconds) {
+    engine.process->Kill(absl::StrCat("was stuck: it sent no heartbeat for ",
+                                      options_.heartbeat_timeout_seconds, " s"));
+  }
+}
+
+void Supervisor::EnforceMemoryLimit() {
+  uint64_t total = 0;
+  for (const auto& [id, engine] : engines_) total += engine.bytes;
+  if (total <= options_.memory_limit) return;
+  const std::string cause =
+      absl::StrCat("overran the memory limit of ", options_.memory_limit >> 20, " MiB");
+
+  for (const auto& [id, engine] : engines_) {
+    if (engine.bytes >= total / 4 * 3) return engine.process->Kill(cause);
+  }
+  // Several are to blame. Sparing the oldest means that one of them always finishes.
+  for (const auto& [id, engine] : engines_ | std::views::reverse) {
+    if (engine.bytes >= total / 2 / engines_.size()) {
+      return engine.process->Kill(cause, Fault::kCrowding);
+    }
+  }
+}
+
+}  // namespace treadle::supervisor

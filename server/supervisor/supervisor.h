@@ -1,0 +1,68 @@
+// Starts, feeds and watches engines. It kills one that hangs or overruns the memory limit; every
+// other decision is the scheduler's. One lasting thread calls all its methods.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "absl/status/status.h"
+#include "server/concurrent/context.h"
+#include "server/supervisor/engine_process.h"
+#include "server/supervisor/events.h"
+#include "server/supervisor/spawn.h"
+
+namespace treadle::supervisor {
+
+class Supervisor {
+ public:
+  struct Options {
+    Launch launch;
+    // For all engines together. Zero means none.
+    uint64_t memory_limit = 0;
+    // An engine past this size is reported as Bloated.
+    uint64_t recycle_size = uint64_t{1} << 30;
+    double heartbeat_timeout_seconds = 60;
+  };
+
+  Supervisor(Options options, AdoptBlobs adopt);
+  // Kills the engines that are left.
+  ~Supervisor();
+
+  // Bounded: while nobody receives, engines are held up.
+  EventChannel& events() { return events_; }
+
+  absl::Status Start(EngineId id);
+  // These do nothing to an engine that is not there.
+  void Send(EngineId id, internal::Orders orders);
+  void Kill(EngineId id);
+  // Frees what is left of an engine after its Exit.
+  void Forget(EngineId id);
+
+ private:
+  struct Watched {
+    std::unique_ptr<EngineProcess> process;
+    uint64_t bytes = 0;
+    bool reported_bloated = false;
+    uint64_t heartbeat = 0;
+    // Counted in checks, not read from a clock, so that a frozen daemon blames no engine.
+    double silent_seconds = 0;
+  };
+
+  void Check(EngineId id, Watched& engine, double interval_seconds);
+  void EnforceMemoryLimit();
+
+  const Options options_;
+  const AdoptBlobs adopt_;
+  EventChannel events_{64};
+
+  std::mutex mutex_;
+  std::map<EngineId, Watched> engines_;
+
+  const concurrent::Context lifetime_;
+  std::jthread monitor_;
+};
+
+}  // namespace treadle::supervisor
