@@ -1,0 +1,33 @@
+# Python-free parts, which the tests and fuzz targets link too.
+treadle_library(engine_plain
+  SOURCES mapreduce/exact_sum.cc sources/line_breaks.cc
+  LINKS absl::inlined_vector)
+
+# The build tree has the layout of an installation: bin/, and the Python packages in lib/treadle/.
+set(packages ${PROJECT_BINARY_DIR}/lib/treadle)
+file(MAKE_DIRECTORY ${packages}/treadle_engine)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/client_py/src/treadle ${packages}/treadle SYMBOLIC)
+file(GLOB modules CONFIGURE_DEPENDS python/treadle_engine/*.py)
+foreach(module ${modules})
+  cmake_path(GET module FILENAME name)
+  file(CREATE_LINK ${module} ${packages}/treadle_engine/${name} SYMBOLIC)
+endforeach()
+
+Python_add_library(treadle_engine MODULE WITH_SOABI
+  call.cc engine.cc failures.cc job.cc job_log.cc link.cc map.cc module.cc payloads.cc task.cc
+  walk.cc watchdog.cc worker.cc
+  mapreduce/columns.cc mapreduce/combiner.cc mapreduce/fold.cc mapreduce/keys.cc
+  mapreduce/map_reduce.cc mapreduce/shuffle.cc mapreduce/table.cc
+  sources/items.cc sources/lines.cc sources/source.cc)
+set_target_properties(treadle_engine PROPERTIES
+  OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${packages}/treadle_engine)
+target_link_libraries(treadle_engine PRIVATE
+  treadle_concurrent treadle_engine_plain treadle_posix treadle_scheduler treadle_wire
+  absl::cleanup absl::flat_hash_set absl::status_macros pybind11::headers)
+target_precompile_headers(treadle_engine PRIVATE
+  <pybind11/pybind11.h> <treadle/internal/engine.pb.h> <filesystem> <thread>)
+
+add_executable(treadle-engine main.cc)
+target_link_libraries(treadle-engine PRIVATE pybind11::embed)
+target_compile_definitions(treadle-engine PRIVATE TREADLE_PYTHON="${Python_EXECUTABLE}")
+add_dependencies(treadle-engine treadle_engine)

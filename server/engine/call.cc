@@ -1,0 +1,24 @@
+#include "server/engine/failures.h"
+#include "server/engine/kinds.h"
+#include "server/engine/payloads.h"
+
+namespace treadle::engine {
+
+void RunCall(Job& job, Worker& worker) {
+  const v1::Call& call = job.run().spec().call();
+  const py::object function = Load(job, call.function(), "the function");
+  const auto [args, kwargs] =
+      Load(job, call.arguments(), "the arguments").cast<std::pair<py::tuple, py::dict>>();
+  py::object value;
+  try {
+    const Worker::UserCode running(worker, /*item=*/0, /*earlier_tries=*/0);
+    value = Own(PyObject_Call(function.ptr(), args.ptr(), kwargs.ptr()));
+  } catch (const py::error_already_set& error) {
+    if (job.context().Done()) return;
+    const Mishap mishap{.exception = error.value(), .timed_out = worker.interrupted()};
+    return job.Fail(mishap.Describe(job), mishap.IsRetryable(job));
+  }
+  SendBatch(job, 0, 1, Store(job, v1::CODEC_PICKLE, Pickle(value, "the result")));
+}
+
+}  // namespace treadle::engine

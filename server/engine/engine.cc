@@ -1,0 +1,134 @@
+#include "server/engine/engine.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <fstream>
+
+#include "absl/log/check.h"
+#include "absl/strings/str_cat.h"
+#include "server/engine/kinds.h"
+#include "server/engine/watchdog.h"
+#include "server/engine/worker.h"
+#include "server/wire/page.h"
+
+namespace treadle::engine {
+namespace {
+
+// For the signal and fork handlers.
+pid_t engine_pid = 0;
+wire::Page* shared_page = nullptr;
+
+// Takes the jobs' subprocesses along.
+[[noreturn]] void Die(int /*signal*/ = 0) {
+  if (getpgrp() == engine_pid) kill(0, SIGKILL);
+  _exit(1);
+}
+
+void BindToDaemon(pid_t daemon) {
+  engine_pid = getpid();
+  // By signal, since the end of the socket goes unnoticed if the main thread is held up.
+  const int orphaned = SIGRTMIN + 3;
+  std::ignore = std::signal(orphaned, Die);
+  prctl(PR_SET_PDEATHSIG, orphaned);
+  if (getppid() != daemon) Die();
+
+  for (const int fd : {wire::kSocketFd, wire::kPageFd, wire::kLastWordsFd}) {
+    fcntl(fd, F_SETFD, FD_CLOEXEC);
+  }
+  pthread_atfork(nullptr, nullptr, [] {
+    if (shared_page == nullptr) return;
+    std::exchange(shared_page, nullptr)->Disconnect();
+    close(wire::kSocketFd);
+  });
+  // When the machine runs out of memory, the kernel should pick an engine rather than the daemon.
+  std::ofstream("/proc/self/oom_score_adj") << 500;
+}
+
+// Runs `body` attached to Python, with one thread state for life, and a stack at least as large as
+// a main thread's so that recursion works as it does in a script.
+void StartPythonThread(const std::string& name, std::function<void()> body) {
+  rlimit limit{};
+  getrlimit(RLIMIT_STACK, &limit);
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, std::clamp<size_t>(limit.rlim_cur, 16 << 20, 256 << 20));
+  const auto start = [](void* argument) -> void* {
+    const std::unique_ptr<std::function<void()>> run(static_cast<std::function<void()>*>(argument));
+    const py::gil_scoped_acquire attached;
+    DetachingWaiter waiter;
+    const concurrent::Waiter::Scope scope(waiter);
+    (*run)();
+    return nullptr;
+  };
+  pthread_t thread{};
+  const int error = pthread_create(&thread, &attributes, start, new std::function(std::move(body)));
+  CHECK(error == 0) << "cannot start a thread: error " << error;
+  pthread_setname_np(thread, name.c_str());
+  pthread_attr_destroy(&attributes);
+}
+
+// Beats only while it can attach, which a collection that never starts would prevent. With the GIL
+// on, any long call into C would too; so then it only shows that the process runs.
+[[noreturn]] void Beat(Host& host, wire::Page& page) {
+  while (true) {
+    ++page.heartbeat();
+    const py::gil_scoped_release detached;
+    do {
+      std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    } while (host.gil_enabled && ++page.heartbeat() != 0);
+  }
+}
+
+void Obey(Host& host, internal::Order& order) {
+  if (order.has_run()) {
+    return Job::Open(host, order.job(), std::move(*order.mutable_run()),
+                     [](Job& job, Worker& worker) {
+                       const v1::JobSpec& spec = job.run().spec();
+                       if (spec.has_call()) RunCall(job, worker);
+                       if (spec.has_map()) PlanMap(job);
+                       if (spec.has_map_reduce()) PlanMapReduce(job);
+                     });
+  }
+  const std::shared_ptr<Job> job = host.jobs.Find(order.job());
+  if (job != nullptr && order.has_recall()) job->Recall();
+  if (job != nullptr && order.has_interrupt()) job->Interrupt();
+}
+
+}  // namespace
+
+void Serve(const Settings& settings) {
+  absl::StatusOr<std::unique_ptr<wire::Page>> page =
+      wire::Page::Map(wire::kPageFd, settings.workers);
+  CHECK_OK(page.status());
+  shared_page = page->get();
+  BindToDaemon(settings.daemon_pid);
+
+  Host host{.settings = settings};
+  host.gil_enabled = py::bool_(CallPython("is_gil_enabled"));
+  std::vector<std::unique_ptr<Worker>> workers;
+  for (wire::Page::Slot& slot : shared_page->slots()) {
+    Worker* worker = workers.emplace_back(std::make_unique<Worker>(host, slot)).get();
+    StartPythonThread(absl::StrCat("worker-", workers.size() - 1), [worker] { worker->Run(); });
+  }
+  Watchdog watchdog(host, workers);
+  StartPythonThread("watchdog", [&] { watchdog.Run(); });
+  StartPythonThread("heartbeat", [&] { Beat(host, **page); });
+
+  const py::gil_scoped_release detached;
+  internal::Report ready;
+  ready.mutable_ready()->set_python_version(absl::StrCat(PY_MAJOR_VERSION, ".", PY_MINOR_VERSION));
+  host.link.Send(std::move(ready));
+  while (std::optional<internal::Orders> frame = host.link.Receive()) {
+    for (internal::Order& order : *frame->mutable_orders()) Obey(host, order);
+    watchdog.Rouse();
+  }
+  Die();
+}
+
+}  // namespace treadle::engine

@@ -1,0 +1,70 @@
+#include "server/engine/failures.h"
+
+#include "server/engine/payloads.h"
+
+namespace treadle::engine {
+
+py::object CurrentException() {
+  try {
+    throw;
+  } catch (const py::error_already_set& error) {
+    return error.value();
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+  }
+  return py::reinterpret_steal<py::object>(PyErr_GetRaisedException());
+}
+
+v1::Failure Describe(const Job& job, py::handle exception, const std::optional<Culprit>& culprit) {
+  v1::Failure failure;
+  failure.set_kind(v1::FAILURE_KIND_EXCEPTION);
+  failure.set_type_name("Exception");
+  failure.set_message("the engine could not describe the exception");
+  if (culprit) failure.set_item_index(culprit->index);
+  try {
+    py::dict about;
+    if (culprit) about["index"] = culprit->index;
+    if (culprit && culprit->item) about["item"] = culprit->item;
+    const py::object it = Package().attr("describe")(exception, **about);
+    failure.set_type_name(it.attr("type_name").cast<std::string>());
+    failure.set_message(it.attr("message").cast<std::string>());
+    failure.set_traceback(it.attr("traceback").cast<std::string>());
+    if (const py::object pickled = it.attr("exception"); !pickled.is_none()) {
+      *failure.mutable_exception() = Store(job, v1::CODEC_PICKLE, py::bytes(pickled));
+    }
+    if (culprit && culprit->item) return WithItem(job, failure, culprit->item);
+  } catch (const std::exception& error) {
+    PySys_FormatStderr("while describing a failure: %s\n", error.what());
+  }
+  return failure;
+}
+
+v1::Failure WithItem(const Job& job, v1::Failure failure, py::handle item) {
+  if (const py::object pickled = CallPython("dump_or_none", item); !pickled.is_none()) {
+    *failure.mutable_item() = Store(job, v1::CODEC_PICKLE, py::bytes(pickled));
+  }
+  return failure;
+}
+
+v1::Failure Mishap::Describe(const Job& job, const std::optional<Culprit>& culprit) const {
+  v1::Failure failure = engine::Describe(job, exception, culprit);
+  if (timed_out) {
+    failure.set_kind(v1::FAILURE_KIND_TIMED_OUT);
+    failure.set_message("the item ran past its item_timeout");
+    failure.clear_type_name();
+    failure.clear_exception();
+  }
+  return failure;
+}
+
+bool Mishap::IsRetryable(const Job& job) const {
+  const v1::JobOptions& options = job.options();
+  if (options.retries() == 0 || !options.has_retry_on()) return options.retries() > 0;
+  if (timed_out) return options.retry_on().timeouts();
+  const py::object classes = Load(job, options.retry_on().exceptions(), "retry_on");
+  return PyErr_GivenExceptionMatches(exception.ptr(), classes.ptr()) != 0;
+}
+
+}  // namespace treadle::engine

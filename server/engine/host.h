@@ -1,0 +1,71 @@
+// What the jobs, the workers and the watchdog of one engine share. It lasts as long as the process.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+#include "server/concurrent/channel.h"
+#include "server/engine/link.h"
+#include "server/engine/task.h"
+#include "server/wire/launch.h"
+
+namespace treadle::engine {
+
+struct Settings {
+  int daemon_pid = 0;
+  size_t workers = 1;
+  double stop_grace_seconds = 0;
+  std::filesystem::path blob_folder;
+  std::filesystem::path scratch_folder;
+};
+
+// The jobs that have not ended. Any thread may call any method.
+class JobTable {
+ public:
+  void Add(uint64_t id, std::shared_ptr<Job> job) {
+    const std::scoped_lock lock(mutex_);
+    jobs_[id] = std::move(job);
+  }
+  void Remove(uint64_t id) {
+    const std::scoped_lock lock(mutex_);
+    jobs_.erase(id);
+  }
+  std::shared_ptr<Job> Find(uint64_t id) const {
+    const std::scoped_lock lock(mutex_);
+    const auto found = jobs_.find(id);
+    return found == jobs_.end() ? nullptr : found->second;
+  }
+  std::vector<std::shared_ptr<Job>> Snapshot() const {
+    const std::scoped_lock lock(mutex_);
+    std::vector<std::shared_ptr<Job>> jobs;
+    jobs.reserve(jobs_.size());
+    for (const auto& [id, job] : jobs_) jobs.push_back(job);
+    return jobs;
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  std::unordered_map<uint64_t, std::shared_ptr<Job>> jobs_;
+};
+
+struct Sleeper {
+  concurrent::Deadline resume_at;
+  Task task;
+};
+
+struct Host {
+  const Settings settings;
+  Link link{wire::kSocketFd};
+  JobTable jobs;
+  TaskChannel tasks{concurrent::kUnbounded};
+  concurrent::Channel<Sleeper> sleepers{concurrent::kUnbounded};
+  // Once set, it stays so.
+  std::atomic<bool> gil_enabled = false;
+};
+
+}  // namespace treadle::engine

@@ -1,0 +1,225 @@
+#include "server/engine/job.h"
+
+#include <algorithm>
+
+#include "server/engine/worker.h"
+
+namespace treadle::engine {
+namespace {
+
+// How long code that watches its Context has before an exception is raised in it.
+constexpr auto kCooperationTime = std::chrono::milliseconds(100);
+
+}  // namespace
+
+Job::Job(Host& host, uint64_t id, internal::Run run)
+    : host_(host), id_(id), run_(std::move(run)), log_(host.link, id, run_.fence()) {}
+
+void Job::Open(Host& host, uint64_t id, internal::Run run, void (*first)(Job&, Worker&)) {
+  const std::shared_ptr<Job> job(new Job(host, id, std::move(run)));
+  job->group_.Enter();
+  host.jobs.Add(id, job);
+  const auto step = [first, &self = *job](Worker& worker) {
+    first(self, worker);
+    return Turn::Done();
+  };
+  host.tasks.Send({.job = job, .step = step, .opens_job = true});
+}
+
+bool Job::Recall() {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (state_ != State::kWaiting) return false;
+    state_ = State::kEnded;
+  }
+  internal::Ended ended;
+  ended.set_ending(internal::ENDING_STOPPED);
+  Forget(std::move(ended));
+  return true;
+}
+
+void Job::Interrupt() {
+  if (!Recall()) context().Cancel();
+}
+
+void Job::Spawn(Step step) {
+  group_.Enter();
+  host_.tasks.Send({.job = shared_from_this(), .step = std::move(step)});
+}
+
+void Job::ForEach(size_t count, std::function<void(size_t)> work) {
+  struct Shared {
+    std::function<void(size_t)> work;
+    std::atomic<size_t> next = 0;
+  };
+  const auto shared = std::make_shared<Shared>(std::move(work));
+  for (size_t tasks = std::min(count, host_.settings.workers); tasks > 0; --tasks) {
+    Spawn([this, shared, count](Worker& worker) {
+      while (!context().Done()) {
+        const size_t piece = shared->next++;
+        if (piece >= count) break;
+        shared->work(piece);
+        if (worker.ShouldYield()) return Turn::Yield();
+      }
+      return Turn::Done();
+    });
+  }
+}
+
+void Job::Then(std::function<void()> stage) {
+  const std::scoped_lock lock(mutex_);
+  stages_.push_back(std::move(stage));
+}
+
+void Job::Fail(v1::Failure failure, bool retryable) {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (failed_ || context().Done()) return;
+    failed_.emplace();
+    failed_->set_ending(retryable ? internal::ENDING_FAILED_RETRYABLY : internal::ENDING_FAILED);
+    *failed_->mutable_failure() = failure;
+  }
+  group_.Enter();
+  group_.Leave(absl::AbortedError("a task of the job failed"));
+  if (run_.spec().has_call()) return;
+  // Its other tasks may be slow to stop, or never do.
+  internal::Report report;
+  *report.mutable_failing() = std::move(failure);
+  Send(std::move(report));
+}
+
+void Job::Send(internal::Report report) {
+  report.set_job(id_);
+  report.set_fence(run_.fence());
+  host_.link.Send(std::move(report));
+}
+
+void Job::SetTotal(uint64_t total) {
+  const std::scoped_lock lock(progress_mutex_);
+  total_ = total;
+}
+
+void Job::SendProgress() {
+  const std::scoped_lock lock(progress_mutex_);
+  const uint64_t done = done_;
+  if (!total_ || std::exchange(done_reported_, done) == done) return;
+  internal::Report report;
+  report.mutable_progress()->set_done(done);
+  report.mutable_progress()->set_total(*total_);
+  Send(std::move(report));
+}
+
+py::object Job::Belongings() {
+  const std::scoped_lock lock(belongings_mutex_);
+  if (released_) return py::none();
+  if (!belongings_) belongings_ = CallPython("Belongings");
+  return belongings_;
+}
+
+bool Job::CallBelongings(const char* method) {
+  const std::scoped_lock lock(belongings_mutex_);
+  try {
+    return belongings_ && py::bool_(belongings_.attr(method)());
+  } catch (py::error_already_set& error) {
+    error.discard_as_unraisable("cleaning up after a job");
+    return true;
+  }
+}
+
+void Job::ReportGil(const std::string& explanation) {
+  host_.gil_enabled = true;
+  internal::Report report;
+  report.set_gil_enabled(explanation);
+  Send(std::move(report));
+}
+
+bool Job::BeginTurn() {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (state_ == State::kEnded) return false;
+    ++turns_running_;
+    if (std::exchange(state_, State::kStarted) == State::kStarted) return true;
+  }
+  internal::Report report;
+  report.mutable_started();
+  Send(std::move(report));
+  return true;
+}
+
+void Job::EndTurn(bool began, bool task_done) {
+  const bool last = task_done && group_.Leave(absl::OkStatus());
+  // Stages hold Python objects, so they are destroyed here, outside the lock.
+  std::deque<std::function<void()>> stages;
+  bool ends = false;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (began) --turns_running_;
+    if (!last) return;
+    if (stages_.empty() || context().Done()) {
+      stages.swap(stages_);
+      ends = std::exchange(state_, State::kEnded) != State::kEnded;
+    } else {
+      stages.push_back(std::move(stages_.front()));
+      stages_.pop_front();
+      group_.Enter();
+      host_.tasks.Send({.job = shared_from_this(), .step = [stage = std::move(stages[0])](Worker&) {
+                          stage();
+                          return Turn::Done();
+                        }});
+    }
+  }
+  if (ends) End();
+}
+
+bool Job::Tend(concurrent::Deadline now) {
+  const bool cancelled = context().Done();
+  bool ends = false;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (state_ != State::kStarted) return false;
+    // Its tasks may be queued behind long ones of other jobs; they will find it ended.
+    ends = cancelled && turns_running_ == 0;
+    if (ends) state_ = State::kEnded;
+  }
+  if (ends) {
+    End();
+    return false;
+  }
+  SendProgress();
+  log_.Flush();
+  if (cancelled) force_at_ = std::min(force_at_, now + kCooperationTime);
+  if (now < force_at_) return false;
+  CallBelongings("end_processes");
+  return true;
+}
+
+void Job::End() {
+  const bool stopped = context().Done();
+  const bool threads_left = CallBelongings("release");
+  py::object belongings;
+  if (const std::scoped_lock lock(belongings_mutex_); true) {
+    released_ = true;
+    belongings = std::move(belongings_);
+  }
+  if (!host_.gil_enabled && py::bool_(CallPython("is_gil_enabled"))) {
+    ReportGil("an extension module that needs the GIL was imported, which turned it on");
+  }
+  log_.Close();
+  SendProgress();
+
+  internal::Ended ended;
+  ended.set_ending(stopped ? internal::ENDING_STOPPED : internal::ENDING_SUCCEEDED);
+  if (const std::scoped_lock lock(mutex_); failed_) ended = *failed_;
+  ended.set_threads_left(stopped && threads_left);
+  Forget(std::move(ended));
+}
+
+// In this order, since the daemon may answer with another attempt of the same job.
+void Job::Forget(internal::Ended ended) {
+  host_.jobs.Remove(id_);
+  internal::Report report;
+  *report.mutable_ended() = std::move(ended);
+  Send(std::move(report));
+}
+
+}  // namespace treadle::engine

@@ -1,0 +1,103 @@
+// One attempt of a job inside the engine: an ErrGroup of tasks under a Context, in stages. A stage
+// starts when all the tasks before it are done; the first failure cancels the rest.
+//
+//   job.Then([&] { job.ForEach(files.size(), [&](size_t i) { Scan(files[i]); }); });
+//   job.Then([&] { job.Spawn(MapSomeItems); });
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "server/concurrent/err_group.h"
+#include "server/engine/host.h"
+#include "server/engine/job_log.h"
+#include "server/engine/python.h"
+#include "treadle/internal/engine.pb.h"
+
+namespace treadle::engine {
+
+// Any thread may call any method; attached to Python, unless it says otherwise.
+class Job : public std::enable_shared_from_this<Job> {
+ public:
+  // These need no interpreter.
+
+  // Queues the job's first task.
+  static void Open(Host& host, uint64_t id, internal::Run run, void (*first)(Job&, Worker&));
+  // Ends the job if it has not started, and returns whether it did.
+  bool Recall();
+  void Interrupt();
+
+  uint64_t id() const { return id_; }
+  const internal::Run& run() const { return run_; }
+  const v1::JobOptions& options() const { return run_.spec().options(); }
+  Host& host() const { return host_; }
+  const concurrent::Context& context() const { return group_.context(); }
+  JobLog& log() { return log_; }
+
+  // For the job's own tasks.
+
+  void Spawn(Step step);
+  // Spawns as many tasks as can usefully share `count` independent pieces of work.
+  void ForEach(size_t count, std::function<void(size_t)> work);
+  // Adds a stage behind those already added.
+  void Then(std::function<void()> stage);
+
+  // Only the first failure counts, and none once the job has been interrupted.
+  void Fail(v1::Failure failure, bool retryable = false);
+  void Send(internal::Report report);
+  void SetTotal(uint64_t total);
+  void Advance(uint64_t items) { done_ += items; }
+
+  // The job's treadle_engine.Belongings, made on first use; None once the job has ended.
+  py::object Belongings();
+  void ReportGil(const std::string& explanation);
+
+  // For workers. A turn that BeginTurn() refuses must not run; either way EndTurn() follows.
+  bool BeginTurn();
+  void EndTurn(bool began, bool task_done);
+
+  // For the watchdog. Sends progress and logs, and ends a cancelled job that has no task on a
+  // worker. Returns whether the job's code has had its chance to heed the Context.
+  bool Tend(concurrent::Deadline now);
+
+ private:
+  enum class State : uint8_t { kWaiting, kStarted, kEnded };
+
+  Job(Host& host, uint64_t id, internal::Run run);
+  void End();
+  void Forget(internal::Ended ended);
+  void SendProgress();
+  bool CallBelongings(const char* method);
+
+  Host& host_;
+  const uint64_t id_;
+  const internal::Run run_;
+  concurrent::ErrGroup group_{concurrent::Context()};
+  JobLog log_;
+
+  std::mutex mutex_;
+  State state_ = State::kWaiting;
+  int turns_running_ = 0;
+  std::deque<std::function<void()>> stages_;
+  std::optional<internal::Ended> failed_;
+
+  PythonMutex belongings_mutex_;
+  py::object belongings_;
+  bool released_ = false;
+
+  PythonMutex progress_mutex_;
+  std::atomic<uint64_t> done_ = 0;
+  std::optional<uint64_t> total_;
+  std::optional<uint64_t> done_reported_;
+
+  // The watchdog's.
+  concurrent::Deadline force_at_ = concurrent::kNever;
+};
+
+}  // namespace treadle::engine

@@ -1,0 +1,13 @@
+// The first task of each kind of job. It does the job, or lays out the stages that will.
+#pragma once
+
+#include "server/engine/job.h"
+#include "server/engine/worker.h"
+
+namespace treadle::engine {
+
+void RunCall(Job& job, Worker& worker);
+void PlanMap(Job& job);
+void PlanMapReduce(Job& job);
+
+}  // namespace treadle::engine

@@ -1,0 +1,85 @@
+#include "server/engine/kinds.h"
+#include "server/engine/payloads.h"
+#include "server/engine/walk.h"
+
+namespace treadle::engine {
+namespace {
+
+// Collects the values of consecutive items, and sends them as one batch.
+class MapSink final : public Sink {
+ public:
+  MapSink(Job& job, Walk& walk, std::shared_ptr<Source> source, py::object function)
+      : job_(job), walk_(walk), source_(std::move(source)), function_(std::move(function)) {}
+
+  void Process(uint64_t index, py::handle item) override {
+    const py::object value = Own(PyObject_CallOneArg(function_.ptr(), item.ptr()));
+    if (values_.empty()) first_ = index;
+    values_.append(value);
+  }
+
+  void Flush() override {
+    if (!values_.empty()) Send(first_, std::exchange(values_, py::list()));
+  }
+
+ private:
+  // If the values cannot be pickled, it halves them until it has found those at fault.
+  void Send(uint64_t first, const py::list& values) {
+    const auto count = static_cast<Py_ssize_t>(values.size());
+    py::bytes pickled;
+    try {
+      pickled = Pickle(values, "the result");
+    } catch (const py::error_already_set& error) {
+      if (count == 1) {
+        const Culprit culprit{.index = first, .item = source_->BlockOf(first).Item(first)};
+        return walk_.Reject(Describe(job_, error.value(), culprit));
+      }
+      Send(first, Own(PyList_GetSlice(values.ptr(), 0, count / 2)));
+      if (job_.context().Done()) return;
+      return Send(first + (count / 2), Own(PyList_GetSlice(values.ptr(), count / 2, count)));
+    }
+    SendBatch(job_, first, count, Store(job_, v1::CODEC_PICKLE, pickled));
+    job_.Advance(count);
+  }
+
+  Job& job_;
+  Walk& walk_;
+  const std::shared_ptr<Source> source_;
+  const py::object function_;
+  uint64_t first_ = 0;
+  py::list values_;
+};
+
+// The items that no earlier attempt has finished.
+std::vector<Range> Unfinished(Job& job, uint64_t total) {
+  std::vector<Range> ranges;
+  uint64_t next = 0;
+  for (const internal::Run::Range& finished : job.run().finished()) {
+    ranges.push_back({next, finished.first()});
+    next = finished.end();
+    job.Advance(finished.end() - finished.first());
+  }
+  ranges.push_back({std::min(next, total), total});
+  return ranges;
+}
+
+}  // namespace
+
+void PlanMap(Job& job) {
+  const v1::Map& map = job.run().spec().map();
+  const auto function = std::make_shared<Callable>(job, map.function(), "the function");
+  OpenSource(job, map.source(), [&job, function](const std::shared_ptr<Source>& source) {
+    const auto walk = std::make_shared<Walk>(
+        job, Walk::Plan{.source = source, .make_sink = [&job, source, function](Walk& walk) {
+                          return std::make_unique<MapSink>(job, walk, source, function->ForTask());
+                        }});
+    std::vector<Range> ranges = Unfinished(job, source->total());
+    job.SetTotal(source->total());
+    const size_t workers = job.host().settings.workers;
+    const std::vector<Range> suspects = ExtractSuspects(job, ranges);
+    if (suspects.empty()) return walk->Start(ranges, workers);
+    walk->Start(suspects, 1);
+    job.Then([walk, ranges, workers] { walk->Start(ranges, workers); });
+  });
+}
+
+}  // namespace treadle::engine

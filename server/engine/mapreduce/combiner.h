@@ -1,0 +1,55 @@
+// The map phase of one lane: runs the mapper, and folds its pairs into the lane's table.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "server/engine/mapreduce/fold.h"
+#include "server/engine/mapreduce/keys.h"
+#include "server/engine/mapreduce/table.h"
+#include "server/engine/walk.h"
+
+namespace treadle::engine {
+
+class Combiner final : public Sink {
+ public:
+  // Without `runs`, the pairs are checked and dropped.
+  Combiner(Job& job, py::object mapper, Fold fold, std::shared_ptr<Runs> runs);
+
+  void BeginChunk(uint64_t number) override;
+  void Process(uint64_t index, py::handle item) override;
+  void Accept(Worker& worker) override;
+  void Flush() override;
+
+ private:
+  // Pairs wait here until their item has succeeded. That also gives the table's memory time to
+  // arrive in the cache.
+  struct Pending {
+    uint64_t hash = 0;
+    KeyWriter::Written plain;
+    Run::GeneralKey general;  // Set instead of `plain`.
+    py::object value;
+  };
+
+  void Hold(PyObject* key, PyObject* value, uint64_t index, py::handle item);
+  void Commit();
+  void Discard();
+
+  Job& job_;
+  const py::object mapper_;
+  const Fold fold_;
+  const bool dropping_;
+  // Whether the job may go on after an item has failed, so that its pairs must be held to its end.
+  const bool atomic_items_;
+  Table table_;
+
+  KeyWriter keys_;
+  std::vector<Pending> pending_;
+  bool needs_python_ = false;
+
+  Stamp stamp_ = 0;
+  bool last_was_general_ = false;
+  uint64_t accepted_ = 0;
+};
+
+}  // namespace treadle::engine

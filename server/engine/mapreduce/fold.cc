@@ -1,0 +1,225 @@
+#include "server/engine/mapreduce/fold.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <limits>
+
+namespace treadle::engine {
+namespace {
+
+using Type = Number::Kind;
+
+// kNone for anything else, or an integer past 64 bits.
+Number ToNumber(PyObject* value) {
+  Number number;
+  if (PyFloat_CheckExact(value)) {
+    number.kind = Type::kFloat;
+    number.real = PyFloat_AS_DOUBLE(value);
+  } else if (PyLong_CheckExact(value) || PyBool_Check(value)) {
+    int overflow = 0;
+    number.integer = PyLong_AsLongLongAndOverflow(value, &overflow);
+    if (overflow == 0) number.kind = PyBool_Check(value) ? Type::kBool : Type::kInteger;
+  }
+  return number;
+}
+
+Number NumberOf(const Group& group) {
+  Number number{.kind = group.kind};
+  if (group.kind == Type::kFloat) {
+    number.real = std::bit_cast<double>(group.number_bits);
+  } else {
+    number.integer = group.number_bits;
+  }
+  return number;
+}
+
+Outcome ToOutcome(const Number& number) {
+  if (number.kind == Type::kFloat) return number.real;
+  if (number.kind == Type::kBool) return py::bool_(number.integer != 0);
+  return number.integer;
+}
+
+// Exact for every 64-bit integer and every double.
+long double Widen(const Number& number) {
+  static_assert(std::numeric_limits<long double>::digits >= 64);
+  return number.kind == Type::kFloat ? static_cast<long double>(number.real)
+                                     : static_cast<long double>(number.integer);
+}
+
+Run::Sum& SumOf(Run& run, Group& group) {
+  if (group.detail == 0) {
+    run.sums.emplace_back();
+    group.detail = run.sums.size();
+  }
+  return run.sums[group.detail - 1];
+}
+
+// In a sum, the group's own number holds the integers. It stays a bool only while it is one bool.
+bool AddToSum(Run& run, Group& group, const Number& number) {
+  if (number.kind == Type::kFloat) {
+    if (!ExactSum::Accepts(number.real)) return false;
+    SumOf(run, group).floats.Add(number.real);
+    return true;
+  }
+  int64_t sum = 0;
+  if (__builtin_add_overflow(group.number_bits, number.integer, &sum)) {
+    SumOf(run, group).carry += number.integer;
+  } else {
+    group.number_bits = sum;
+  }
+  group.kind = group.kind == Type::kNone ? number.kind : Type::kInteger;
+  return true;
+}
+
+std::optional<Outcome> MergeSums(std::span<const Part> parts) {
+  __int128 integers = 0;
+  Type kind = Type::kNone;
+  ExactSum floats;
+  for (const auto& [run, group] : parts) {
+    integers += group->number_bits;
+    if (group->kind != Type::kNone) kind = kind == Type::kNone ? group->kind : Type::kInteger;
+    if (group->detail == 0) continue;
+    integers += run->sums[group->detail - 1].carry;
+    floats.Add(run->sums[group->detail - 1].floats);
+  }
+  if (!floats.empty()) {
+    if (kind != Type::kNone) floats.Add(integers);
+    return floats.Rounded();
+  }
+  if (kind == Type::kNone) return std::nullopt;
+  Number number{.kind = kind};
+  number.integer = static_cast<int64_t>(integers);
+  if (number.integer == integers) return ToOutcome(number);
+  return Own(PyLong_FromNativeBytes(&integers, sizeof(integers), Py_ASNATIVEBYTES_NATIVE_ENDIAN));
+}
+
+std::vector<Run::Value> TakeValues(std::span<const Part> parts) {
+  std::vector<Run::Value> values;
+  for (const auto& [run, group] : parts) {
+    const auto start = std::ssize(values);
+    for (uint32_t at = group->last_value; at != 0; at = values.back().previous) {
+      values.push_back(std::move(run->values[at - 1]));
+    }
+    std::reverse(values.begin() + start, values.end());
+    std::ranges::inplace_merge(values, values.begin() + start, {}, &Run::Value::stamp);
+  }
+  return values;
+}
+
+}  // namespace
+
+py::object ToPython(Outcome outcome) {
+  if (const auto* integer = std::get_if<int64_t>(&outcome)) return py::int_(*integer);
+  if (const auto* real = std::get_if<double>(&outcome)) return py::float_(*real);
+  return std::get<py::object>(std::move(outcome));
+}
+
+Fold::Fold(py::object combine, py::object reduce)
+    : combine_(std::move(combine)), reduce_(std::move(reduce)), kind_([this] {
+        if (combine_.is_none()) return Kind::kCollect;
+        if (combine_.is(py::module_::import("operator").attr("add"))) return Kind::kSum;
+        const py::module_ builtins = py::module_::import("builtins");
+        if (combine_.is(builtins.attr("min"))) return Kind::kMin;
+        return combine_.is(builtins.attr("max")) ? Kind::kMax : Kind::kCombine;
+      }()) {}
+
+bool Fold::Beats(const Number& challenger, const Number& holder) const {
+  if (holder.kind == Type::kNone) return true;
+  return kind_ == Kind::kMin ? Widen(challenger) < Widen(holder)
+                             : Widen(challenger) > Widen(holder);
+}
+
+void Fold::AddSlowly(Run& run, Group& group, PyObject* value, Stamp stamp) const {
+  const Number number = kind_ >= Kind::kSum ? ToNumber(value) : Number();
+  if (number.kind != Type::kNone && kind_ == Kind::kSum) {
+    if (AddToSum(run, group, number)) return;
+  } else if (number.kind == Type::kFloat && std::isnan(number.real)) {
+    // Python's min and max keep a NaN that comes first, and pass over any other.
+    group.starts_with_nan |= group.kind == Type::kNone && group.last_value == 0;
+    return;
+  } else if (number.kind != Type::kNone) {
+    if (!Beats(number, NumberOf(group))) return;
+    group.kind = number.kind;
+    group.number_bits =
+        number.kind == Type::kFloat ? std::bit_cast<int64_t>(number.real) : number.integer;
+    group.detail = stamp;
+    return;
+  }
+
+  if (kind_ != Kind::kCollect && group.last_value != 0) {
+    if (Run::Value& last = run.values[group.last_value - 1]; last.stamp == stamp) {
+      last.object = Combine(last.object, value);
+      return;
+    }
+  }
+  if (run.values.size() == std::numeric_limits<uint32_t>::max()) throw std::bad_alloc();
+  run.values.push_back({.object = py::reinterpret_borrow<py::object>(value),
+                        .stamp = stamp,
+                        .previous = group.last_value});
+  group.last_value = run.values.size();
+}
+
+std::optional<std::pair<Outcome, Stamp>> Fold::MergeExtremes(std::span<const Part> parts) const {
+  if (parts.front().group->starts_with_nan) {
+    return std::pair(Outcome(std::numeric_limits<double>::quiet_NaN()), Stamp{0});
+  }
+  Number best;
+  Stamp stamp = 0;
+  for (const auto& [run, group] : parts) {
+    const Number number = NumberOf(*group);
+    if (number.kind == Type::kNone) continue;
+    // Of equals, such as 1 and 1.0, the earliest stays.
+    if (Beats(number, best) || (!Beats(best, number) && group->detail < stamp)) {
+      best = number;
+      stamp = group->detail;
+    }
+  }
+  if (best.kind == Type::kNone) return std::nullopt;
+  return std::pair(ToOutcome(best), stamp);
+}
+
+bool Fold::IsNative(std::span<const Part> parts) {
+  return std::ranges::all_of(parts, [](const Part& part) { return part.group->last_value == 0; });
+}
+
+Outcome Fold::Merge(std::span<const Part> parts) const {
+  std::optional<Outcome> native;
+  Stamp native_stamp = 0;
+  if (kind_ == Kind::kSum) {
+    native = MergeSums(parts);
+  } else if (kind_ >= Kind::kMin) {
+    if (auto extreme = MergeExtremes(parts)) std::tie(native, native_stamp) = *std::move(extreme);
+  }
+  if (native && IsNative(parts)) return *std::move(native);
+
+  std::vector<Run::Value> values = TakeValues(parts);
+  if (kind_ == Kind::kCollect) {
+    const py::list list(values.size());
+    for (size_t i = 0; i < values.size(); ++i) {
+      PyList_SET_ITEM(list.ptr(), i, values[i].object.release().ptr());
+    }
+    return list;
+  }
+  if (native) {
+    values.insert(std::ranges::lower_bound(values, native_stamp, {}, &Run::Value::stamp),
+                  {.object = ToPython(*std::move(native))});
+  }
+  py::object folded = std::move(values.at(0).object);
+  for (const Run::Value& value : std::span(values).subspan(1))
+    folded = Combine(folded, value.object);
+  return folded;
+}
+
+py::object Fold::Reduce(py::handle key, Outcome merged) const {
+  py::object values = ToPython(std::move(merged));
+  if (kind_ != Kind::kCollect) values = py::list(py::make_tuple(values));
+  return reduce_(key, values);
+}
+
+py::object Fold::Combine(py::handle a, py::handle b) const {
+  const std::array arguments{a.ptr(), b.ptr()};
+  return Own(PyObject_Vectorcall(combine_.ptr(), arguments.data(), arguments.size(), nullptr));
+}
+
+}  // namespace treadle::engine

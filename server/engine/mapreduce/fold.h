@@ -1,0 +1,70 @@
+// What a MapReduce does with a key's values: the four rows of its table, and the native folds.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <variant>
+
+#include "server/engine/mapreduce/run.h"
+
+namespace treadle::engine {
+
+// One run's share of a key.
+struct Part {
+  Run* run = nullptr;
+  Group* group = nullptr;
+};
+
+using Outcome = std::variant<int64_t, double, py::object>;
+py::object ToPython(Outcome outcome);
+
+// For one task at a time. Its methods throw what the user's functions raise.
+class Fold {
+ public:
+  // Either may be None.
+  Fold(py::object combine, py::object reduce);
+
+  // Whether Add() may run the user's code for `value`.
+  bool NeedsPython(PyObject* value) const {
+    return kind_ != Kind::kCollect && !(kind_ != Kind::kCombine && IsNumber(value));
+  }
+  // Values must come in input order.
+  void Add(Run& run, Group& group, PyObject* value, Stamp stamp) const {
+    int64_t sum = 0;
+    if (kind_ == Kind::kSum && group.kind == Number::Kind::kInteger && PyLong_CheckExact(value) &&
+        PyUnstable_Long_IsCompact(reinterpret_cast<PyLongObject*>(value)) != 0 &&
+        !__builtin_add_overflow(
+            group.number_bits, PyUnstable_Long_CompactValue(reinterpret_cast<PyLongObject*>(value)),
+            &sum)) {
+      group.number_bits = sum;
+    } else {
+      AddSlowly(run, group, value, stamp);
+    }
+  }
+
+  // Whether Merge() is sure to run none of the user's code.
+  static bool IsNative(std::span<const Part> parts);
+  // The key's folded value, or its list. `parts` are sorted by their first stamps, and are used up.
+  Outcome Merge(std::span<const Part> parts) const;
+
+  bool reduces() const { return !reduce_.is_none(); }
+  py::object Reduce(py::handle key, Outcome merged) const;
+
+ private:
+  enum class Kind : uint8_t { kCollect, kCombine, kSum, kMin, kMax };
+
+  static bool IsNumber(PyObject* value) {
+    return PyLong_CheckExact(value) || PyFloat_CheckExact(value) || PyBool_Check(value);
+  }
+  void AddSlowly(Run& run, Group& group, PyObject* value, Stamp stamp) const;
+  bool Beats(const Number& challenger, const Number& holder) const;
+  // The parts' native fold, if they have one, and where it belongs among their other values.
+  std::optional<std::pair<Outcome, Stamp>> MergeExtremes(std::span<const Part> parts) const;
+  py::object Combine(py::handle a, py::handle b) const;
+
+  const py::object combine_;
+  const py::object reduce_;
+  const Kind kind_;
+};
+
+}  // namespace treadle::engine

@@ -1,0 +1,102 @@
+// One lane's combine table: a run for each partition, and the indexes that find keys in them.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+#include "absl/container/flat_hash_set.h"
+#include "server/engine/mapreduce/run.h"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+namespace treadle::engine {
+
+// XXH3, since Abseil's and Python's hashes differ from one process to the next.
+inline uint64_t HashKey(std::string_view key) { return XXH3_64bits(key.data(), key.size()); }
+inline size_t PartitionOf(uint64_t hash) { return hash % kPartitions; }
+
+// Plain keys are partitioned by HashKey(), general ones by Python's hash.
+struct Runs {
+  std::array<Run, kPartitions> plain;
+  std::array<Run, kPartitions> general;
+};
+
+// Finds numbered entries by their keys. It keeps part of each hash, so it grows without them.
+class KeyIndex {
+ public:
+  // The entry for which `matches` holds; or else the one that `add` returns.
+  template <typename Matches, typename Add>
+  uint32_t FindOrAdd(uint64_t hash, const Matches& matches, const Add& add) {
+    const Probe<Matches> probe{.hash = Shorten(hash), .matches = matches};
+    return slots_
+        .lazy_emplace(probe, [&](const auto& construct) { construct(Slot{probe.hash, add()}); })
+        ->entry;
+  }
+  void Prefetch(uint64_t hash) const { slots_.prefetch(Slot{.hash = Shorten(hash)}); }
+  void Reserve(size_t entries) { slots_.reserve(entries); }
+
+ private:
+  struct Slot {
+    uint32_t hash = 0;
+    uint32_t entry = 0;
+  };
+  template <typename Matches>
+  struct Probe {
+    uint32_t hash;
+    const Matches& matches;
+  };
+  struct Hash {
+    using is_transparent = void;
+    size_t operator()(const auto& it) const { return (uint64_t{it.hash} << 32) | it.hash; }
+  };
+  struct Equal {
+    using is_transparent = void;
+    bool operator()(const Slot& a, const Slot& b) const {
+      return a.entry == b.entry && a.hash == b.hash;
+    }
+    template <typename Matches>
+    bool operator()(const Slot& slot, const Probe<Matches>& probe) const {
+      return slot.hash == probe.hash && probe.matches(slot.entry);
+    }
+  };
+
+  // The half that did not choose the partition.
+  static uint32_t Shorten(uint64_t hash) { return hash >> 32; }
+
+  absl::flat_hash_set<Slot, Hash, Equal> slots_;
+};
+
+class Table {
+ public:
+  struct Place {
+    Run& run;
+    Group& group;  // Good until the next Find.
+  };
+
+  explicit Table(std::shared_ptr<Runs> runs) : runs_(std::move(runs)) {}
+
+  void Prefetch(uint64_t hash) const { plain_[PartitionOf(hash)].Prefetch(hash); }
+
+  // `spelling_size` bytes follow `key`. A key that is new gets a group that starts at `stamp`.
+  Place FindPlain(uint64_t hash, std::string_view key, uint32_t spelling_size, Stamp stamp) {
+    Run& run = runs_->plain[PartitionOf(hash)];
+    const uint32_t word = plain_[PartitionOf(hash)].FindOrAdd(
+        hash, [&](uint32_t entry) { return run.At(entry).key() == key; },
+        [&] { return AddGroup(run, key, spelling_size, stamp); });
+    return {.run = run, .group = run.At(word)};
+  }
+  // `hash` is Python's, of `key.lookup`.
+  Place FindGeneral(uint64_t hash, const Run::GeneralKey& key, Stamp stamp);
+
+ private:
+  static uint32_t AddGroup(Run& run, std::string_view key, uint32_t spelling_size, Stamp stamp);
+
+  const std::shared_ptr<Runs> runs_;
+  std::array<KeyIndex, kPartitions> plain_;
+  py::dict general_;  // From lookup keys to words in their runs.
+};
+
+}  // namespace treadle::engine

@@ -1,0 +1,105 @@
+#include "server/engine/payloads.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "server/posix/fd.h"
+#include "server/posix/random.h"
+
+namespace treadle::engine {
+namespace {
+
+constexpr uint64_t kMaxCopiedCallable = uint64_t{256} << 10;
+
+py::object Read(const Job& job, const v1::Data& data) {
+  if (!data.has_blob()) return py::bytes(data.embedded());
+  const v1::BlobRange& range = data.blob();
+  py::object bytes = Own(PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(range.size())));
+  RaiseIfError([&, buffer = PyBytes_AS_STRING(bytes.ptr())]() -> absl::Status {
+    const py::gil_scoped_release detached;
+    ABSL_ASSIGN_OR_RETURN(const posix::Fd file,
+                          posix::Open(job.host().settings.blob_folder / range.blob_id(), O_RDONLY));
+    return posix::ReadAt(file.get(), range.offset(), {buffer, range.size()});
+  }());
+  return bytes;
+}
+
+absl::Status WriteBlob(const std::filesystem::path& path, std::string_view bytes) {
+  const py::gil_scoped_release detached;
+  ABSL_ASSIGN_OR_RETURN(const posix::Fd file, posix::Open(path, O_WRONLY | O_CREAT | O_EXCL));
+  absl::Status status = posix::WriteAll(file.get(), bytes);
+  if (!status.ok()) unlink(path.c_str());
+  return status;
+}
+
+}  // namespace
+
+py::object Load(const Job& job, const v1::Payload& payload, std::string_view what) {
+  const py::list buffers;
+  for (const v1::Data& buffer : payload.buffers()) buffers.attr("append")(Read(job, buffer));
+  return CallPython("load", Read(job, payload.data()), buffers, what);
+}
+
+py::bytes Pickle(py::handle value, std::string_view what) {
+  return CallPython("dump", value, what);
+}
+
+v1::Payload Store(const Job& job, v1::Codec codec, std::string_view bytes) {
+  v1::Payload payload;
+  payload.set_codec(codec);
+  payload.set_python_version(absl::StrCat(PY_MAJOR_VERSION, ".", PY_MINOR_VERSION));
+  if (bytes.size() <= wire::kMaxEmbeddedResult) {
+    payload.mutable_data()->set_embedded(bytes);
+    return payload;
+  }
+  v1::BlobRange& range = *payload.mutable_data()->mutable_blob();
+  range.set_blob_id(wire::kResultBlobPrefix + posix::RandomHex(16));
+  range.set_size(bytes.size());
+  while (true) {
+    const absl::Status status = WriteBlob(job.host().settings.blob_folder / range.blob_id(), bytes);
+    if (!absl::IsResourceExhausted(status) ||
+        job.context().Wait(concurrent::Clock::now() + concurrent::Seconds(0.5))) {
+      RaiseIfError(status);
+      return payload;
+    }
+  }
+}
+
+uint64_t SizeOf(const v1::Payload& payload) {
+  uint64_t size = payload.data().embedded().size() + payload.data().blob().size();
+  for (const v1::Data& buffer : payload.buffers()) {
+    size += buffer.embedded().size() + buffer.blob().size();
+  }
+  return size;
+}
+
+void SendBatch(Job& job, uint64_t position, uint64_t span, v1::Payload payload) {
+  internal::Report report;
+  report.mutable_batch()->set_position(position);
+  report.mutable_batch()->set_span(span);
+  *report.mutable_batch()->mutable_payload() = std::move(payload);
+  report.set_kept(job.run().spec().has_map());
+  job.Send(std::move(report));
+}
+
+void RaiseIfError(const absl::Status& status) {
+  if (status.ok()) return;
+  const std::string_view message = status.message();
+  PyErr_SetObject(absl::IsNotFound(status) ? PyExc_FileNotFoundError : PyExc_OSError,
+                  Own(PyUnicode_DecodeFSDefaultAndSize(message.data(), std::ssize(message))).ptr());
+  throw py::error_already_set();
+}
+
+Callable::Callable(const Job& job, const v1::Payload& payload, std::string_view what)
+    : job_(job), payload_(payload), what_(what) {}
+
+py::object Callable::ForTask() {
+  if (SizeOf(payload_) <= kMaxCopiedCallable) return Load(job_, payload_, what_);
+  const std::scoped_lock lock(mutex_);
+  if (!shared_) shared_ = Load(job_, payload_, what_);
+  return shared_;
+}
+
+}  // namespace treadle::engine

@@ -1,0 +1,42 @@
+// Between payloads and Python objects. All of these throw Python's errors.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "server/engine/job.h"
+#include "treadle/v1/payload.pb.h"
+
+namespace treadle::engine {
+
+// `what` completes "cannot load ..." or "cannot pickle ..." in a SerializationError.
+py::object Load(const Job& job, const v1::Payload& payload, std::string_view what);
+py::bytes Pickle(py::handle value, std::string_view what);
+
+// Embeds `bytes`, or writes them to a blob. On a full disk it waits for room, or the job's end.
+v1::Payload Store(const Job& job, v1::Codec codec, std::string_view bytes);
+uint64_t SizeOf(const v1::Payload& payload);
+
+// Sends one batch of the job's result.
+void SendBatch(Job& job, uint64_t position, uint64_t span, v1::Payload payload);
+
+// Raises OSError unless `status` is OK.
+void RaiseIfError(const absl::Status& status);
+
+// A pickled callable. Threads that share a closure contend on the reference counts of all that it
+// captures, so each task loads a copy of its own, unless that would cost real memory.
+class Callable {
+ public:
+  Callable(const Job& job, const v1::Payload& payload, std::string_view what);
+  py::object ForTask();
+
+ private:
+  const Job& job_;
+  const v1::Payload& payload_;
+  const std::string_view what_;
+  PythonMutex mutex_;
+  py::object shared_;
+};
+
+}  // namespace treadle::engine

@@ -1,0 +1,59 @@
+// What the engine's C++ needs of the interpreter.
+//
+// A thread that blocks while attached to Python holds up every garbage collection, and so every
+// worker. So an attached thread waits only through its Waiter, on a PythonMutex, or inside a
+// py::gil_scoped_release; and holds a std::mutex only over code that neither waits nor runs Python.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+#include <string_view>
+
+#include "server/concurrent/waiter.h"
+
+namespace treadle::engine {
+
+namespace py = pybind11;
+
+// Owns a new reference from the C API, or throws the error that a null one stands for.
+inline py::object Own(PyObject* result) {
+  if (result == nullptr) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(result);
+}
+
+[[noreturn]] inline void Raise(const py::handle& exception) {
+  PyErr_SetRaisedException(exception.inc_ref().ptr());
+  throw py::error_already_set();
+}
+
+// The package treadle_engine, which holds the engine's Python.
+inline py::handle Package() {
+  static const py::handle kPackage = py::module_::import("treadle_engine").release();
+  return kPackage;
+}
+
+template <typename... Args>
+py::object CallPython(const char* name, Args&&... args) {
+  return Package().attr(name)(std::forward<Args>(args)...);
+}
+
+// A mutex that may be held over Python code: a thread that has to wait for it detaches.
+class PythonMutex {
+ public:
+  void lock() { PyMutex_Lock(&mutex_); }
+  void unlock() { PyMutex_Unlock(&mutex_); }
+
+ private:
+  PyMutex mutex_{};
+};
+
+// The Waiter of a thread that is attached whenever it waits.
+class DetachingWaiter final : public concurrent::ThreadWaiter {
+ public:
+  void Park(concurrent::Deadline deadline) override {
+    const py::gil_scoped_release detached;
+    ThreadWaiter::Park(deadline);
+  }
+};
+
+}  // namespace treadle::engine

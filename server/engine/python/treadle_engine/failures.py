@@ -1,0 +1,109 @@
+"""Describes an exception for the daemon, and pickles it, traceback and all, for the client."""
+
+import contextlib
+import io
+import pickle
+import reprlib
+import traceback
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any, NamedTuple, cast
+
+import cloudpickle
+
+from treadle import SerializationError
+from treadle._pickling import dump
+
+_MAX_MESSAGE = 4_000
+_MAX_TRACEBACK = 32_000
+_ABSENT: Any = object()
+_REPR = reprlib.Repr(maxstring=120, maxother=120)
+
+
+class Interrupted(BaseException):
+    """Raised in a job's code to stop it. `except Exception` does not catch it."""
+
+
+class Description(NamedTuple):
+    type_name: str
+    message: str
+    traceback: str
+    exception: bytes | None
+
+
+def brief(value: object) -> str:
+    """A short repr, even of an object whose own is huge or raises."""
+    try:
+        return _REPR.repr(value)
+    except Exception:
+        return f"<{type(value).__name__}>"
+
+
+def describe(error: BaseException, index: int | None = None, item: object = _ABSENT) -> Description:
+    if isinstance(error, StopIteration):
+        # Raised again in the client, it would end whatever loop the client is in, in silence.
+        cause, error = error, RuntimeError("the job's function raised StopIteration")
+        error.__cause__ = cause
+    notes = getattr(error, "__notes__", [])
+    if index is not None:
+        shown = "" if item is _ABSENT else f": {brief(item)}"
+        error.__notes__ = [*notes, f"while processing item {index}{shown}"]
+    summary = traceback.TracebackException.from_exception(error, compact=True)
+    description = Description(
+        type_name=_clip(type(error).__name__, _MAX_MESSAGE),
+        message=_clip(str(summary), _MAX_MESSAGE),
+        traceback=_clip("".join(summary.format()), _MAX_TRACEBACK),
+        # SystemExit and the like must not be raised in the client.
+        exception=_pickle_exception(error) if isinstance(error, Exception) else None,
+    )
+    if index is not None:
+        error.__notes__ = notes  # The same exception may be raised for other items.
+    return description
+
+
+def dump_or_none(value: object) -> bytes | None:
+    try:
+        return dump(value, "a value")
+    except SerializationError:
+        return None
+
+
+def _clip(text: str, limit: int) -> str:
+    if len(text) > limit:
+        text = f"{text[: limit // 2]} [...] {text[-limit // 2 :]}"
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _pickle_exception(error: Exception) -> bytes | None:
+    buffer = io.BytesIO()
+    try:
+        _ExceptionPickler(buffer, protocol=pickle.HIGHEST_PROTOCOL).dump(error)
+    except Exception:
+        return None
+    return buffer.getvalue()
+
+
+def _rebuilds(error: BaseException, build: Callable[..., object], args: tuple[Any, ...]) -> bool:
+    with contextlib.suppress(Exception):
+        return str(build(*args)) == str(error)
+    return False
+
+
+class _ExceptionPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Adds tracebacks and causes, without registering anything for the jobs' own pickles."""
+
+    def reducer_override(self, obj: object) -> Any:
+        from tblib import pickling_support as tblib  # Only a failure pays for the import.
+
+        if isinstance(obj, TracebackType):
+            return tblib.pickle_traceback(obj)
+        if not isinstance(obj, BaseException):
+            return super().reducer_override(obj)
+        build, args, *state = cast("tuple[Any, ...]", obj.__reduce__())
+        if not _rebuilds(obj, build, args):
+            # This skips __init__, which suits a class whose arguments are not its `args`; but it
+            # would lose the fields of those written in C.
+            return tblib.pickle_exception(obj)
+        chain = (obj.__cause__, obj.__traceback__, obj.__context__, obj.__suppress_context__)
+        notes = getattr(obj, "__notes__", None)
+        return (tblib.unpickle_exception, (build, args, *chain, notes), *state)

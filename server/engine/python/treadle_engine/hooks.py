@@ -1,0 +1,141 @@
+"""Adapts the standard library to an interpreter that many jobs share."""
+
+import contextlib
+import faulthandler
+import functools
+import os
+import sys
+import threading
+import time
+import warnings
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec, PathFinder
+from types import FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+from treadle._current import CURRENT
+
+from . import _native
+from .belongings import Belongings
+from .scope import current_scope
+from .streams import JobText
+
+_LAST_WORDS_FD = 5  # See server/wire/launch.h.
+
+type Note = Callable[[Belongings, Any, Any], object]
+
+
+def install() -> None:
+    faulthandler.enable(_LAST_WORDS_FD, all_threads=False, c_stack=False)
+    sys.stdout, sys.stderr = JobText(1, "<stdout>"), JobText(2, "<stderr>")
+    with contextlib.suppress(FileNotFoundError):
+        Belongings.home = os.getcwd()
+    _make_sleep_interruptible()
+    _report_gil_warnings()
+
+    for name in ("chdir", "fchdir"):
+        _after(os, name, lambda job, _, __: setattr(job, "changed_directory", True))
+    for name in ("fork", "posix_spawn", "posix_spawnp"):
+        _after(os, name, lambda job, _, pid: job.adopt(pid))
+    _after(os, "forkpty", lambda job, _, result: job.adopt(result[0]))
+    _after(os, "system", lambda job, _, __: job.adopt(None))
+    _after(threading.Thread, "start", lambda job, args, _: job.threads.add(args[0]))
+    sys.meta_path.insert(0, _PatchOnImport())
+    os.register_at_fork(after_in_child=_leave_job)
+
+
+def _after(owner: object, name: str, note: Note) -> None:
+    """Has `note` see the arguments and the result of each call that a job makes."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original, assigned=("__name__", "__qualname__", "__doc__"))
+    def noting(*args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
+        if (scope := current_scope()) and (belongings := scope._belongings()):
+            note(belongings, args, result)
+        return result
+
+    # So that it pickles by the name under which it is found.
+    noting.__module__ = owner.__name__ if isinstance(owner, ModuleType) else original.__module__
+    setattr(owner, name, noting)
+
+
+def _leave_job() -> None:
+    """A forked child has no link to the daemon."""
+    CURRENT.set(None)
+
+
+def _make_sleep_interruptible() -> None:
+    original = time.sleep
+
+    @functools.wraps(original)
+    def sleep(seconds: float, /) -> None:
+        plain = type(seconds) in (int, float) and 0 < seconds < 1e9
+        if not (plain and current_scope() and _native.sleep(seconds)):
+            original(seconds)
+
+    time.sleep = sleep  # type: ignore[assignment]
+
+
+def _report_gil_warnings() -> None:
+    """Python's warning is the only place that names the module which turned the GIL on."""
+    original = warnings.showwarning
+
+    def showwarning(message: Warning | str, *args: Any, **kwargs: Any) -> None:
+        original(message, *args, **kwargs)
+        text = str(message)
+        if text.startswith("The global interpreter lock") and (scope := current_scope()):
+            scope._report_gil(text.partition(" To override")[0])
+
+    warnings.showwarning = showwarning
+
+
+def _patch_subprocess(module: ModuleType) -> None:
+    _after(module.Popen, "__init__", lambda job, args, _: job.adopt(args[0].pid))
+
+
+def _patch_process(module: ModuleType) -> None:
+    # Not the fork server or the resource tracker, which serve every job.
+    _after(module.BaseProcess, "start", lambda job, args, _: job.adopt(args[0].pid))
+
+
+def _patch_reduction(module: ModuleType) -> None:
+    def reducer_override(_pickler: object, obj: object) -> Any:
+        """A script's functions and classes came by value, so a child cannot import them."""
+        if isinstance(obj, FunctionType | type) and not hasattr(
+            sys.modules.get(obj.__module__), obj.__qualname__.partition(".")[0]
+        ):
+            return cloudpickle.loads, (cloudpickle.dumps(obj),)
+        return NotImplemented
+
+    module.ForkingPickler.reducer_override = reducer_override
+
+
+class _PatchOnImport:
+    """Patches modules as jobs import them: importing them here would double an engine's start."""
+
+    _PATCHES = (
+        ("subprocess", _patch_subprocess),
+        ("multiprocessing.process", _patch_process),
+        ("multiprocessing.reduction", _patch_reduction),
+    )
+
+    def __init__(self) -> None:
+        self._patches = dict(self._PATCHES)
+        for name in self._patches.keys() & sys.modules.keys():
+            self._patches[name](sys.modules[name])
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path, target) if name in self._patches else None
+        if spec is None or spec.loader is None:
+            return None
+        execute = spec.loader.exec_module
+
+        def execute_and_patch(module: ModuleType) -> None:
+            execute(module)
+            self._patches[name](module)
+
+        spec.loader.exec_module = execute_and_patch  # type: ignore[method-assign]
+        return spec

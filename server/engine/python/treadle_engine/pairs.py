@@ -1,0 +1,40 @@
+"""What a MapReduce does off its fast path: unusual pairs and keys, and the errors about them."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from .failures import brief
+
+NAN_KEY = object()
+"""Stands for every NaN in the lookups of general keys."""
+
+_CONTRACT = "a mapper must return or yield (key, value) pairs"
+
+
+def iterate_pairs(returned: object) -> Iterator[object]:
+    if isinstance(returned, Mapping):
+        raise TypeError(f"{_CONTRACT}, but it returned a mapping; return its .items()")
+    if isinstance(returned, str | bytes) or not isinstance(returned, Iterable):
+        raise TypeError(f"{_CONTRACT}, but it returned {brief(returned)}")
+    return iter(returned)
+
+
+def as_pair(emitted: object) -> tuple[object, ...]:
+    # A string of two characters would unpack, but is never what was meant.
+    if isinstance(emitted, Iterable) and not isinstance(emitted, str | bytes):
+        pair = tuple(emitted)
+        if len(pair) == 2:
+            return pair
+    raise TypeError(f"{_CONTRACT}, but one of them is {brief(emitted)}")
+
+
+def unusable_key(key: object, index: int, item: object, cause: BaseException) -> BaseException:
+    if not isinstance(cause, TypeError):
+        return cause
+    return TypeError(
+        f"the mapper's key {brief(key)}, of type {type(key).__name__}, cannot be hashed "
+        f"({cause}); it came from item {index}: {brief(item)}"
+    )
+
+
+def note_key(error: BaseException, key: object) -> None:
+    error.add_note(f"while combining or reducing the key {brief(key)}")

@@ -1,0 +1,62 @@
+// A job's input, as numbered items in blocks that load independently.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "server/engine/job.h"
+
+namespace treadle::engine {
+
+// Any of the job's tasks may call any public method. All throw Python's errors.
+class Source {
+ public:
+  class Block {
+   public:
+    virtual ~Block() = default;
+    // What it throws is this item's failure alone.
+    virtual py::object Item(size_t offset) const = 0;
+  };
+
+  struct BlockRef {
+    bool Contains(uint64_t index) const { return index >= first && index < end; }
+    py::object Item(uint64_t index) const { return block->Item(index - first); }
+
+    std::shared_ptr<const Block> block;
+    uint64_t first = 0;
+    uint64_t end = 0;
+  };
+
+  virtual ~Source() = default;
+
+  uint64_t total() const { return ends_.empty() ? 0 : ends_.back(); }
+  // Loads it, unless somebody still holds it. So memory grows with the lanes, not with the input.
+  BlockRef BlockOf(uint64_t index);
+
+ protected:
+  // Declares the next block. All are declared before the first is asked for.
+  void AddBlock(uint64_t items);
+  virtual std::shared_ptr<const Block> LoadBlock(size_t number, uint64_t first) = 0;
+
+ private:
+  struct Slot {
+    PythonMutex mutex;
+    std::weak_ptr<const Block> block;
+  };
+
+  std::vector<uint64_t> ends_;
+  std::deque<Slot> slots_;
+};
+
+using SourceReady = std::function<void(const std::shared_ptr<Source>&)>;
+
+// Calls `ready` once the items are counted: at once, or in a later stage of the job.
+void OpenSource(Job& job, const v1::Source& source, const SourceReady& ready);
+
+void OpenItems(Job& job, const v1::Items& items, const SourceReady& ready);
+void OpenLines(Job& job, const v1::Lines& lines, const SourceReady& ready);
+
+}  // namespace treadle::engine

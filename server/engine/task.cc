@@ -1,0 +1,30 @@
+#include "server/engine/task.h"
+
+#include "server/engine/job.h"
+
+namespace treadle::engine {
+
+void TurnOrder::push(Task task) {
+  const v1::JobOptions& options = task.job->options();
+  Level& level = levels_[options.priority()];
+  const auto [line, added] = level.lines.try_emplace({options.queue(), task.opens_job});
+  if (added) level.turns.push_back(line);
+  line->second.push_back(std::move(task));
+  ++size_;
+}
+
+void TurnOrder::pop() {
+  Level& level = levels_.begin()->second;
+  const Lines::iterator line = level.turns.front();
+  level.turns.pop_front();
+  line->second.pop_front();
+  --size_;
+  if (line->second.empty()) {
+    level.lines.erase(line);
+  } else {
+    level.turns.push_back(line);
+  }
+  if (level.lines.empty()) levels_.erase(levels_.begin());
+}
+
+}  // namespace treadle::engine

@@ -1,0 +1,67 @@
+// The unit that workers run, and the order in which they take them.
+#pragma once
+
+#include <cstddef>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "server/concurrent/channel.h"
+#include "server/engine/python.h"
+
+namespace treadle::engine {
+
+class Job;
+class Worker;
+
+// How a task's turn ended.
+struct Turn {
+  static Turn Done() { return {.done = true}; }
+  static Turn Yield() { return {}; }
+  static Turn SleepUntil(concurrent::Deadline when) { return {.resume_at = when}; }
+
+  bool done = false;
+  concurrent::Deadline resume_at = concurrent::Deadline::min();
+};
+
+// Does some of a task's work. Its next turn may be on another worker. What it throws fails the job.
+using Step = std::function<Turn(Worker&)>;
+
+// Once it has had a turn it holds Python objects, so only a worker may destroy it.
+struct Task {
+  std::shared_ptr<Job> job;
+  Step step;
+  bool opens_job = false;
+  py::object scope;
+  py::object context;  // Its contextvars.Context, in which `scope` is current.
+};
+
+// The buffer of the task channel. The highest priority goes first. Within it the queues take turns,
+// and so do, in each queue, the jobs that are new and those that are under way.
+class TurnOrder {
+ public:
+  void push(Task task);
+  Task& front() { return FirstLine()->second.front(); }
+  void pop();
+  size_t size() const { return size_; }
+  bool empty() const { return size_ == 0; }
+
+ private:
+  using Lines = std::map<std::pair<std::string, bool>, std::deque<Task>>;
+  struct Level {
+    Lines lines;  // None is empty.
+    std::deque<Lines::iterator> turns;
+  };
+
+  Lines::iterator FirstLine() { return levels_.begin()->second.turns.front(); }
+
+  std::map<int, Level, std::greater<>> levels_;
+  size_t size_ = 0;
+};
+
+using TaskChannel = concurrent::Channel<Task, TurnOrder>;
+
+}  // namespace treadle::engine

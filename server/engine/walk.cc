@@ -1,0 +1,220 @@
+#include "server/engine/walk.h"
+
+#include <algorithm>
+#include <random>
+
+#include "server/scheduler/backoff.h"
+
+namespace treadle::engine {
+namespace {
+
+using concurrent::Clock;
+
+// A chunk sized by time aims at this: long enough to hide its batch's cost, short enough to share.
+constexpr auto kChunkTime = std::chrono::milliseconds(25);
+constexpr uint64_t kMaxGrowth = 16;
+constexpr uint64_t kTicksBetweenFlushes = 10;
+// Lanes that stand in for those whose item is waiting for its retry.
+constexpr size_t kMaxSpareLanes = 32;
+
+}  // namespace
+
+class Walk::Lane {
+ public:
+  explicit Lane(std::shared_ptr<Walk> walk) : walk_(std::move(walk)), job_(walk_->job_) {}
+
+  Turn Run(Worker& worker) {
+    if (job_.context().Done()) return Turn::Done();
+    if (std::exchange(asleep_, false)) walk_->Staff(-1);
+    flush_at_ = worker.ticks() + kTicksBetweenFlushes;
+    const Turn turn = RunItems(worker);
+    if (sink_ != nullptr) sink_->Flush();
+    return turn;
+  }
+
+ private:
+  Turn RunItems(Worker& worker) {
+    while (!job_.context().Done()) {
+      if (items_.size() == 0 && !NextChunk()) break;
+      if (!RunItem(worker)) {
+        thread_local std::minstd_rand random(std::random_device{}());
+        asleep_ = true;
+        Shorten(1);
+        walk_->Staff(+1);
+        return Turn::SleepUntil(Clock::now() + scheduler::Backoff(++tries_, random));
+      }
+      ++items_.first;
+      tries_ = 0;
+      const bool yield = worker.ShouldYield();
+      if (yield || worker.ticks() >= flush_at_) {
+        // The items have turned out slower than those before them, or the lane is about to wait.
+        Shorten(0);
+        if (yield) return Turn::Yield();
+        sink_->Flush();
+        flush_at_ = worker.ticks() + kTicksBetweenFlushes;
+      }
+    }
+    return Turn::Done();
+  }
+
+  bool NextChunk() {
+    const concurrent::Deadline now = Clock::now();
+    const uint64_t finished = items_.end - chunk_first_;
+    const auto took = std::max<Clock::duration>(now - chunk_began_, std::chrono::microseconds(1));
+    const uint64_t wanted = std::min<uint64_t>(finished * kMaxGrowth, finished * kChunkTime / took);
+    if (sink_ != nullptr) sink_->Flush();
+    const std::optional<Chunk> chunk = walk_->Claim(wanted);
+    if (!chunk) return false;
+    if (sink_ == nullptr) sink_ = walk_->plan_.make_sink(*walk_);
+    sink_->BeginChunk(chunk->number);
+    items_ = chunk->items;
+    chunk_first_ = items_.first;
+    chunk_began_ = now;
+    return true;
+  }
+
+  // Leaves all but the next `keep` items of the chunk to other lanes, where chunks may vary.
+  void Shorten(uint64_t keep) {
+    if (walk_->plan_.chunking != Chunking::kByTime || items_.size() <= keep) return;
+    walk_->GiveBack({items_.first + keep, items_.end});
+    items_.end = items_.first + keep;
+  }
+
+  // Returns false if the item is to be tried again.
+  bool RunItem(Worker& worker) {
+    const uint64_t index = items_.first;
+    if (!block_.Contains(index)) block_ = walk_->plan_.source->BlockOf(index);
+    py::object item;
+    const v1::Failure* condemned = nullptr;
+    if (const auto found = walk_->condemned_.find(index); found != walk_->condemned_.end()) {
+      condemned = found->second;
+    }
+    try {
+      item = block_.Item(index);
+      if (condemned == nullptr) {
+        const Worker::UserCode running(worker, index, tries_);
+        sink_->Process(index, item);
+      }
+    } catch (const py::error_already_set& error) {
+      if (job_.context().Done()) return true;
+      const Mishap mishap{.exception = error.value(), .timed_out = item && worker.interrupted()};
+      if (walk_->plan_.rehearsal) return true;
+      if (item && tries_ < job_.options().retries() && mishap.IsRetryable(job_)) return false;
+      Reject(mishap.Describe(job_, Culprit{.index = index, .item = item}));
+      return true;
+    }
+    if (condemned == nullptr) {
+      sink_->Accept(worker);
+    } else if (!walk_->plan_.rehearsal) {
+      Reject(WithItem(job_, *condemned, item));
+    }
+    return true;
+  }
+
+  void Reject(v1::Failure failure) {
+    sink_->Flush();
+    walk_->Reject(std::move(failure));
+  }
+
+  const std::shared_ptr<Walk> walk_;
+  Job& job_;
+  std::unique_ptr<Sink> sink_;
+  Source::BlockRef block_;
+
+  Range items_;  // What is left of the chunk.
+  uint64_t chunk_first_ = 0;
+  concurrent::Deadline chunk_began_;
+  uint32_t tries_ = 0;  // Failed ones, of the first of `items_`.
+  uint64_t flush_at_ = 0;
+  bool asleep_ = false;
+};
+
+Walk::Walk(Job& job, Plan plan)
+    : job_(job), plan_(std::move(plan)), failed_items_(job.run().failed_items()) {
+  for (const v1::Failure& failure : job.run().condemned()) {
+    condemned_[failure.item_index()] = &failure;
+  }
+}
+
+void Walk::Start(const std::vector<Range>& ranges, size_t lanes) {
+  {
+    const std::scoped_lock lock(mutex_);
+    width_ = lanes;
+    for (const Range& range : ranges) {
+      if (range.size() > 0) unclaimed_[range.first] = range.end;
+      unclaimed_items_ += range.size();
+    }
+  }
+  Staff();
+}
+
+void Walk::Reject(v1::Failure failure) {
+  const v1::JobOptions& options = job_.options();
+  const bool tolerant = options.on_error() != v1::ON_ERROR_UNSPECIFIED;
+  if (!tolerant || (options.has_max_errors() && ++failed_items_ > options.max_errors())) {
+    return job_.Fail(std::move(failure));
+  }
+  internal::Report report;
+  *report.mutable_item_failed() = std::move(failure);
+  job_.Send(std::move(report));
+  job_.Advance(1);
+}
+
+std::optional<Walk::Chunk> Walk::Claim(uint64_t wanted) {
+  const std::scoped_lock lock(mutex_);
+  if (unclaimed_.empty()) {
+    --lanes_;
+    return std::nullopt;
+  }
+  // Either way chunks shrink towards the end, so that the lanes finish together.
+  const uint64_t size = plan_.chunking == Chunking::kByInput
+                            ? std::max(unclaimed_items_ / 128, plan_.source->total() / 4096)
+                            : std::min(wanted, unclaimed_items_ / (2 * width_));
+  auto range = unclaimed_.extract(unclaimed_.begin());
+  const Range items{range.key(),
+                    std::min(range.mapped(), range.key() + std::max<uint64_t>(size, 1))};
+  range.key() = items.end;
+  if (range.key() < range.mapped()) unclaimed_.insert(std::move(range));
+  unclaimed_items_ -= items.size();
+  return Chunk{.items = items, .number = chunks_++};
+}
+
+void Walk::GiveBack(Range items) {
+  {
+    const std::scoped_lock lock(mutex_);
+    unclaimed_[items.first] = items.end;
+    unclaimed_items_ += items.size();
+  }
+  Staff();
+}
+
+void Walk::Staff(int more_asleep) {
+  size_t hires = 0;
+  {
+    const std::scoped_lock lock(mutex_);
+    asleep_ += more_asleep;
+    // Suspects must run strictly one at a time.
+    const size_t spare = width_ == 1 && !job_.run().suspects().empty() ? 0 : kMaxSpareLanes;
+    const size_t wanted = width_ + std::min(asleep_, spare);
+    hires = std::min<uint64_t>(wanted - std::min(wanted, lanes_), unclaimed_items_);
+    lanes_ += hires;
+  }
+  for (; hires > 0; --hires) {
+    job_.Spawn([lane = std::make_shared<Lane>(shared_from_this())](Worker& worker) {
+      return lane->Run(worker);
+    });
+  }
+}
+
+std::vector<Range> ExtractSuspects(const Job& job, std::vector<Range>& ranges) {
+  std::vector<Range> suspects;
+  for (const uint64_t item : job.run().suspects()) {
+    const auto range = std::ranges::upper_bound(ranges, item, {}, &Range::end);
+    if (range == ranges.end() || item < range->first) continue;
+    suspects.push_back({item, item + 1});
+    ranges.insert(range, {std::exchange(range->first, item + 1), item});
+  }
+  return suspects;
+}
+
+}  // namespace treadle::engine

@@ -1,0 +1,99 @@
+// Takes the items of a map or a MapReduce through the user's function. Lanes, one task each, claim
+// chunks of items from a shared cursor. Retries, timeouts and on_error are applied here, item by
+// item; what becomes of an item's output is its Sink's business.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "server/engine/failures.h"
+#include "server/engine/job.h"
+#include "server/engine/sources/source.h"
+#include "server/engine/worker.h"
+
+namespace treadle::engine {
+
+// The items from `first` up to, but without, `end`.
+struct Range {
+  uint64_t first = 0;
+  uint64_t end = 0;
+
+  uint64_t size() const { return end - first; }
+};
+
+// One lane's output. Its chunks come in input order if chunking is kByInput.
+class Sink {
+ public:
+  virtual ~Sink() = default;
+
+  // `number` counts the chunks of the whole walk.
+  virtual void BeginChunk(uint64_t /*number*/) {}
+  // Runs the user's function. What it throws is the item's failure, and the item must then leave
+  // no trace.
+  virtual void Process(uint64_t index, py::handle item) = 0;
+  // Follows each Process() that succeeds. What it throws fails the job.
+  virtual void Accept(Worker& /*worker*/) {}
+  // Hands on what has been accepted, and advances the job's progress by it. It is called before any
+  // gap in the items, any end of a turn, and several times a second.
+  virtual void Flush() = 0;
+};
+
+class Walk : public std::enable_shared_from_this<Walk> {
+ public:
+  enum class Chunking : uint8_t {
+    kByTime,   // Sized to the items' measured cost.
+    kByInput,  // The same on every run and for any number of workers.
+  };
+
+  struct Plan {
+    std::shared_ptr<Source> source;
+    Chunking chunking = Chunking::kByTime;
+    // Called on the lane's first turn.
+    std::function<std::unique_ptr<Sink>(Walk&)> make_sink;
+    // Failures are ignored: the items are run only to see whether the engine survives.
+    bool rehearsal = false;
+  };
+
+  Walk(Job& job, Plan plan);
+
+  // Spawns up to `lanes` lanes for these items. It may be called again in a later stage.
+  void Start(const std::vector<Range>& ranges, size_t lanes);
+  // Applies on_error to an item that has failed for good.
+  void Reject(v1::Failure failure);
+
+ private:
+  class Lane;
+  struct Chunk {
+    Range items;
+    uint64_t number = 0;
+  };
+
+  // Without a chunk, the lane counts as gone.
+  std::optional<Chunk> Claim(uint64_t wanted);
+  void GiveBack(Range items);
+  // Spawns lanes until there are enough for the items left, besides those that sleep.
+  void Staff(int more_asleep = 0);
+
+  Job& job_;
+  const Plan plan_;
+  std::map<uint64_t, const v1::Failure*> condemned_;
+  std::atomic<uint64_t> failed_items_;
+
+  std::mutex mutex_;
+  std::map<uint64_t, uint64_t> unclaimed_;  // From first to end.
+  uint64_t unclaimed_items_ = 0;
+  uint64_t chunks_ = 0;
+  size_t width_ = 0;
+  size_t lanes_ = 0;
+  size_t asleep_ = 0;
+};
+
+// The job's suspects that lie inside `ranges`, which are in order. They are taken out of those.
+std::vector<Range> ExtractSuspects(const Job& job, std::vector<Range>& ranges);
+
+}  // namespace treadle::engine

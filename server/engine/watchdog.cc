@@ -1,0 +1,44 @@
+#include "server/engine/watchdog.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+namespace treadle::engine {
+
+using concurrent::Clock;
+using concurrent::Deadline;
+using concurrent::kNever;
+
+void Watchdog::Run() {
+  constexpr auto kInterval = std::chrono::milliseconds(50);
+  std::multimap<Deadline, Task> asleep;
+  Deadline next_patrol = kNever;
+  while (true) {
+    auto sleeper = host_.sleepers.ReceiveCase();
+    auto roused = roused_.ReceiveCase();
+    concurrent::Select({&sleeper, next_patrol == kNever ? &roused : nullptr},
+                       std::min(next_patrol, asleep.empty() ? kNever : asleep.begin()->first));
+    const Deadline now = Clock::now();
+    if (sleeper.value) asleep.emplace(sleeper.value->resume_at, std::move(sleeper.value->task));
+    while (!asleep.empty() && asleep.begin()->first <= now) {
+      host_.tasks.Send(std::move(asleep.extract(asleep.begin()).mapped()));
+    }
+    if (roused.value) next_patrol = now + kInterval;
+    if (now >= next_patrol) next_patrol = Patrol(now) ? now + kInterval : kNever;
+  }
+}
+
+bool Watchdog::Patrol(Deadline now) {
+  const std::vector<std::shared_ptr<Job>> jobs = host_.jobs.Snapshot();
+  std::set<const Job*> doomed;
+  for (const std::shared_ptr<Job>& job : jobs) {
+    if (job->Tend(now)) doomed.insert(job.get());
+  }
+  for (const std::unique_ptr<Worker>& worker : workers_) {
+    worker->Enforce(now, [&](const Job* job) { return doomed.contains(job); });
+  }
+  return !jobs.empty();
+}
+
+}  // namespace treadle::engine

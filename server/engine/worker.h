@@ -1,0 +1,82 @@
+// A thread that takes tasks from the host's channel and gives each a turn.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "server/engine/host.h"
+#include "server/engine/job.h"
+#include "server/engine/python.h"
+#include "server/wire/page.h"
+
+namespace treadle::engine {
+
+// What a task's code sees as treadle.current().
+struct Scope {
+  const std::shared_ptr<Job> job;
+  std::atomic<uint32_t> attempt = 0;
+  std::atomic<int64_t> index = -1;  // Of the item that is running, if one is.
+};
+
+// But for Enforce(), only the worker's own thread may call its methods.
+class Worker {
+ public:
+  // While it lives, the watchdog may raise Interrupted in this thread: once, if the job is
+  // cancelled or the item runs out of time. An interrupt never outlasts it.
+  class UserCode {
+   public:
+    // For code that belongs to no item, such as a reducer.
+    explicit UserCode(Worker& worker);
+    UserCode(Worker& worker, uint64_t item, uint32_t earlier_tries);
+    ~UserCode();
+    UserCode(const UserCode&) = delete;
+    UserCode& operator=(const UserCode&) = delete;
+
+   private:
+    Worker& worker_;
+  };
+
+  Worker(Host& host, wire::Page::Slot& slot) : host_(host), slot_(slot) {}
+
+  // The thread's body. It must be attached, with a DetachingWaiter.
+  void Run();
+  // Null on other threads.
+  static Worker* Current();
+
+  // Whether the task should end its turn, because its time is up and others are waiting. It also
+  // lets a pending garbage collection through, so call it often: it costs a few nanoseconds.
+  bool ShouldYield();
+  // How many times a turn's length has passed in ShouldYield(): a cheap, coarse clock.
+  uint64_t ticks() const { return ticks_; }
+
+  // Whether the last UserCode was interrupted.
+  bool interrupted() const { return interrupted_; }
+  // time.sleep(), but prompt to be interrupted. Returns false, at once, outside UserCode.
+  bool Sleep(double seconds);
+
+  // For the watchdog: interrupts the running code, if it is late or `doomed` accepts its job.
+  void Enforce(concurrent::Deadline now, const std::function<bool(const Job*)>& doomed);
+
+ private:
+  Turn RunTurn(Task& task);
+  void Arm(concurrent::Deadline deadline);
+
+  Host& host_;
+  wire::Page::Slot& slot_;
+  unsigned long thread_id_ = 0;  // NOLINT(google-runtime-int): CPython's type.
+  Scope* scope_ = nullptr;
+  int64_t turn_ends_ns_ = 0;
+  uint64_t ticks_ = 0;
+
+  // The worker sets these and then `armed_`; it takes the mutex to disarm. So the watchdog, holding
+  // the mutex and seeing `armed_`, knows whose code it interrupts.
+  PythonMutex mutex_;
+  std::atomic<Job*> armed_ = nullptr;
+  concurrent::Deadline deadline_ = concurrent::kNever;
+  bool interrupted_ = false;
+  bool reported_overdue_ = false;
+};
+
+}  // namespace treadle::engine
