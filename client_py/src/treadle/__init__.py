@@ -1,0 +1,75 @@
+"""Treadle's client. Start with `treadle.local()` or `treadle.connect()`."""
+
+import importlib
+
+from ._current import Context, Current, current
+from ._errors import (
+    JobCancelled,
+    JobNotFound,
+    JobTimedOut,
+    LimitExceeded,
+    RemoteError,
+    SerializationError,
+    TreadleError,
+    Unauthenticated,
+    Unavailable,
+    WorkerCrashed,
+)
+from ._version import __version__
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ._client import Client, connect
+    from ._job import ItemError, Job
+    from ._local import local
+    from ._sources import Lines, lines
+    from ._status import JobState, JobStatus
+
+__all__ = [
+    "Client",
+    "Context",
+    "Current",
+    "ItemError",
+    "Job",
+    "JobCancelled",
+    "JobNotFound",
+    "JobState",
+    "JobStatus",
+    "JobTimedOut",
+    "LimitExceeded",
+    "Lines",
+    "RemoteError",
+    "SerializationError",
+    "TreadleError",
+    "Unauthenticated",
+    "Unavailable",
+    "WorkerCrashed",
+    "__version__",
+    "connect",
+    "current",
+    "lines",
+    "local",
+]
+
+# Loaded on first use: engines import this package too, and have neither protobuf nor grpcio.
+_MODULE_OF = {
+    "Client": "_client",
+    "connect": "_client",
+    "ItemError": "_job",
+    "Job": "_job",
+    "local": "_local",
+    "Lines": "_sources",
+    "lines": "_sources",
+    "JobState": "_status",
+    "JobStatus": "_status",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'treadle' has no attribute {name!r}")
+        return getattr(importlib.import_module(f".{_MODULE_OF[name]}", __name__), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,237 @@
+"""The commands and their arguments."""
+
+import functools
+import itertools
+import runpy
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+import treadle
+
+from .._text import printable
+from . import output
+from .exits import Exit, fail, fail_with, reporting_errors
+
+Command = Callable[..., None]
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+top_option = click.option(
+    "--top",
+    type=click.IntRange(min=0),
+    help="How many rows to print; 0 for all.  [default: 20; with --json, all]",
+)
+job_argument = click.argument("job_id", metavar="JOB")
+queue_argument = click.argument("queue", default="default")
+
+
+def connected(command: Command, *, or_local: bool = False) -> Command:
+    """Gives a command the options that name a daemon, and a client as its first argument."""
+
+    @click.option(
+        "--address", envvar="TREADLE_ADDRESS", show_envvar=True, help="unix:PATH or HOST:PORT."
+    )
+    @click.option(
+        "--token-file",
+        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        help="The token, for TCP; or set TREADLE_TOKEN.",
+    )
+    @click.option("--ca-file", help="Use TLS, trusting these certificates; or set TREADLE_CA_FILE.")
+    @functools.wraps(command)
+    def wrapper(
+        address: str | None, token_file: Path | None, ca_file: str | None, **rest: Any
+    ) -> None:
+        def open_client(**local_flags: Any) -> treadle.Client:
+            if address is None and or_local:
+                return treadle.local(**local_flags)
+            if address is None:
+                fail(Exit.USAGE, "no daemon is named: pass --address, or set TREADLE_ADDRESS")
+            token = token_file.read_text("utf-8") if token_file else None
+            return treadle.connect(address, token=token, ca_file=ca_file)
+
+        with reporting_errors():
+            if or_local:
+                return command(open_client, private=address is None, **rest)
+            with open_client() as client:
+                return command(client, **rest)
+
+    return wrapper
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(treadle.__version__, message="treadle %(version)s")
+def main() -> None:
+    """Runs and inspects jobs on a Treadle daemon.
+
+    Exits with 1 if the job or request failed, 2 on bad input, 3 if the daemon cannot be reached or
+    refuses the token, and 4 if a wait ran out.
+    """
+
+
+@main.command()
+@click.argument(
+    "script", metavar="JOB.py", type=click.Path(exists=True, dir_okay=False, path_type=Path)
+)
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@click.option("--encoding", default="utf-8", show_default=True, help="The files' encoding.")
+@click.option("--workers", type=click.IntRange(min=1), help="For a private daemon.")
+@click.option("--detach", is_flag=True, help="Print the job's id, and do not wait.")
+@top_option
+@json_option
+@functools.partial(connected, or_local=True)
+def mapreduce(
+    open_client: Callable[..., treadle.Client],
+    *,
+    private: bool,
+    script: Path,
+    files: tuple[str, ...],
+    encoding: str,
+    workers: int | None,
+    detach: bool,
+    top: int | None,
+    as_json: bool,
+) -> None:
+    """Runs a MapReduce over the lines of files, globs or folders.
+
+    JOB.py defines `mapper`, and may define `combine` and `reduce`. With no address, a private
+    daemon runs the job.
+    """
+    if detach and private:
+        fail(Exit.USAGE, "--detach needs a daemon that stays: pass --address")
+    if workers and not private:
+        fail(Exit.USAGE, "--workers is for a private daemon; the one at --address has its own")
+    functions = _load_job(script)
+    source = treadle.lines(files, encoding=encoding)
+    with open_client(workers=workers) as client:
+        job = client.options(name=printable(script.stem)).map_reduce(source, **functions)
+        if detach:
+            return output.print_json({"id": job.id}) if as_json else click.echo(job.id)
+        try:
+            return _print_result(job, None, top, as_json)
+        except KeyboardInterrupt:
+            job.cancel()
+            raise
+
+
+def _load_job(script: Path) -> dict[str, Any]:
+    sys.path.insert(0, str(script.absolute().parent))
+    try:
+        # Under a name that cannot be imported, so that its functions travel whole.
+        names = runpy.run_path(str(script.absolute()), run_name="<job>")
+    except (Exception, SystemExit) as error:
+        fail_with(Exit.USAGE, f"cannot load {script}", error)
+    functions = {name: names.get(name) for name in ("mapper", "combine", "reduce")}
+    if functions["reduce"] is functools.reduce:  # Imported for the script's own use.
+        functions["reduce"] = None
+    for name, function in functions.items():
+        if not callable(function) and (function is not None or name == "mapper"):
+            fail(Exit.USAGE, f"{script} must define `{name}` as a function")
+    return functions
+
+
+def _print_result(job: treadle.Job, timeout: float | None, top: int | None, as_json: bool) -> None:
+    try:
+        value = job.result(timeout, progress=sys.stderr.isatty())
+    except (treadle.Unavailable, treadle.Unauthenticated, treadle.JobNotFound):
+        raise
+    except Exception as error:
+        state = job.status().state
+        # The job's own code may raise TimeoutError too.
+        if isinstance(error, TimeoutError) and state != "failed":
+            fail(Exit.NOT_FINISHED, str(error))
+        fail_with(Exit.FAILED, f"job {job.id} {state}", error)
+    output.print_result(job.status().kind, value, top=top, as_json=as_json)
+
+
+@main.command()
+@click.option("--state", type=click.Choice([state.value for state in treadle.JobState]))
+@click.option("--queue")
+@click.option("--name")
+@click.option(
+    "--limit", type=click.IntRange(min=0), help="0 for all.  [default: 50; with --json, all]"
+)
+@json_option
+@connected
+def jobs(client: treadle.Client, *, limit: int | None, as_json: bool, **filters: Any) -> None:
+    """Lists jobs, newest first."""
+    statuses = client.statuses(**filters)
+    limit = (None if as_json else 50) if limit is None else limit or None
+    shown = list(itertools.islice(statuses, limit))
+    (output.print_json if as_json else output.print_jobs)(shown)
+    if next(statuses, None) is not None:
+        click.echo(f"the newest {limit} jobs; --limit 0 shows all", err=True)
+
+
+@main.command()
+@job_argument
+@json_option
+@connected
+def status(client: treadle.Client, *, job_id: str, as_json: bool) -> None:
+    """Shows a job's state and progress."""
+    (output.print_json if as_json else output.print_status)(client.job(job_id).status())
+
+
+@main.command()
+@job_argument
+@click.option(
+    "--timeout", type=click.FloatRange(min=0), help="Seconds to wait.  [default: for ever]"
+)
+@top_option
+@json_option
+@connected
+def result(
+    client: treadle.Client, *, job_id: str, timeout: float | None, top: int | None, as_json: bool
+) -> None:
+    """Waits for a job, and prints its result."""
+    _print_result(client.job(job_id), timeout, top, as_json)
+
+
+@main.command()
+@job_argument
+@json_option
+@connected
+def cancel(client: treadle.Client, *, job_id: str, as_json: bool) -> None:
+    """Stops a job."""
+    job = client.job(job_id)
+    if not job.cancel():
+        fail(Exit.FAILED, f"job {job.id} had already {job.status().state}")
+    output.print_json(job.status()) if as_json else click.echo(f"job {job.id} cancelled")
+
+
+@main.command()
+@job_argument
+@connected
+def retry(client: treadle.Client, *, job_id: str) -> None:
+    """Queues a finished job again, for the items that have no value."""
+    click.echo(f"job {client.job(job_id).retry().id} queued")
+
+
+@main.command()
+@job_argument
+@click.option("-f", "--follow", is_flag=True, help="Go on until the job has finished.")
+@connected
+def logs(client: treadle.Client, *, job_id: str, follow: bool) -> None:
+    """Prints what a job has printed or logged."""
+    for text in client.job(job_id).stream_logs(follow=follow):
+        click.echo(printable(text, keep="\n\t"), nl=False)
+
+
+@main.command()
+@queue_argument
+@connected
+def pause(client: treadle.Client, *, queue: str) -> None:
+    """Starts no more of a queue's jobs. Those that are running go on."""
+    client.pause(queue)
+    click.echo(f"queue {printable(queue)} paused")
+
+
+@main.command()
+@queue_argument
+@connected
+def resume(client: treadle.Client, *, queue: str) -> None:
+    """Starts a paused queue's jobs again."""
+    client.resume(queue)
+    click.echo(f"queue {printable(queue)} resumed")

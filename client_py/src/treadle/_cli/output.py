@@ -1,0 +1,128 @@
+"""What the command prints: tables for people, JSON for scripts."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime, timezone
+from typing import Any
+
+import click
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from .._status import JobStatus
+from .._text import printable
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(_jsonable(value)))
+
+
+def _jsonable(value: object) -> object:
+    """What JSON has no form for becomes its repr."""
+    if isinstance(value, float):
+        return value if math.isfinite(value) else repr(value)
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {f.name: _jsonable(getattr(value, f.name)) for f in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        if all(isinstance(key, str) for key in value):
+            return {key: _jsonable(each) for key, each in value.items()}
+        return [_jsonable(pair) for pair in value.items()]
+    if isinstance(value, list | tuple | set | frozenset):
+        return [_jsonable(each) for each in value]
+    return repr(value)
+
+
+def print_table(headings: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=None, pad_edge=False, show_header=headings is not None)
+    for heading in headings or ("", ""):
+        table.add_column(heading, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
+    console = Console()
+    if not console.is_terminal:
+        console.width = 1_000_000  # A pipe gets each row on one line.
+    console.print(table)
+
+
+def print_jobs(jobs: Iterable[JobStatus]) -> None:
+    print_table(
+        ("ID", "NAME", "STATE", "DONE", "QUEUE", "SUBMITTED", "TOOK"),
+        (
+            (
+                job.id,
+                job.name,
+                job.state,
+                _done(job),
+                job.queue,
+                _time(job.submitted_at),
+                _took(job),
+            )
+            for job in jobs
+        ),
+    )
+
+
+def print_status(job: JobStatus) -> None:
+    rows = {
+        "id": job.id,
+        "name": job.name,
+        "kind": job.kind,
+        "state": job.state,
+        "done": _done(job),
+        "queue": job.queue,
+        "priority": job.priority,
+        "attempts": job.attempts,
+        "deliveries": job.deliveries,
+        "submitted": _time(job.submitted_at),
+        "took": _took(job) or None,
+        "meta": None if job.meta is None else json.dumps(job.meta, ensure_ascii=False),
+        "error": job.error,
+        "warning": job.warning,
+    }
+    print_table(None, (row for row in rows.items() if row[1] is not None))
+
+
+def print_result(kind: str, result: Any, *, top: int | None, as_json: bool) -> None:
+    """`top` limits a map's or a MapReduce's rows: by default to 20 in a table, and none in JSON."""
+    if kind == "call":
+        return print_json(result) if as_json else click.echo(printable(repr(result), keep="\n"))
+    limit = (None if as_json else 20) if top is None else top or None
+    rows = list(enumerate(result)) if kind == "map" else _ranked(result)
+    if as_json and kind == "map":
+        return print_json(result[:limit])
+    if as_json:
+        return print_json([{"key": key, "value": value} for key, value in rows[:limit]])
+    print_table(("INDEX" if kind == "map" else "KEY", "VALUE"), rows[:limit])
+    if limit is not None and len(rows) > limit:
+        click.echo(f"{limit} of {len(rows):,} rows; --top 0 shows all", err=True)
+    return None
+
+
+def _ranked(result: dict[Any, Any]) -> list[tuple[Any, Any]]:
+    """The largest numbers first; otherwise, and among equals, by key."""
+    rows = sorted(result.items(), key=lambda pair: str(pair[0]))
+    if all(isinstance(value, int | float) for value in result.values()):
+        rows.sort(key=lambda pair: pair[1], reverse=True)
+    return rows
+
+
+def _done(job: JobStatus) -> str:
+    return f"{job.done}/{'?' if job.total is None else job.total}"
+
+
+def _time(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def _took(job: JobStatus) -> str:
+    if job.started_at is None:
+        return ""
+    end = job.finished_at or datetime.now(timezone.utc)
+    return f"{(end - job.started_at).total_seconds():.2f}s"

@@ -1,0 +1,242 @@
+"""The client: submits jobs, finds them, and takes them from result queues."""
+
+import contextlib
+import os
+import queue as queues
+from collections.abc import Callable, Generator, Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from . import _cohort, _inputs, _payloads, _submission
+from ._connection import Connection, deadline_after, time_left
+from ._errors import TreadleError
+from ._job import Job
+from ._options import Options, OptionValues
+from ._sources import Lines, StrPath
+from ._status import JobState, JobStatus, to_status
+from .v1 import job_pb2, service_pb2
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_OUTAGE_LIMIT = 30.0
+_FIRST_WAIT = 2.0
+
+
+class Client:
+    """A connection to a daemon, from `treadle.connect()` or `treadle.local()`. Thread-safe."""
+
+    def __init__(
+        self, connection: Connection, options: Options, resources: contextlib.ExitStack
+    ) -> None:
+        self._connection = connection
+        self._options = options
+        self._resources = resources
+
+    @property
+    def address(self) -> str:
+        """What to give `treadle.connect()` to reach the same daemon."""
+        return self._connection.transport.address
+
+    @property
+    def workers(self) -> int:
+        return self._connection.server.workers
+
+    def __repr__(self) -> str:
+        return f"<treadle.Client {self.address}>"
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Disconnects, its views too. Jobs go on, unless the daemon is from `local()`."""
+        self._resources.close()
+
+    def options(self, **options: "Unpack[OptionValues]") -> "Client":
+        """A view of this client whose jobs take these options. Closing it does nothing."""
+        return Client(self._connection, self._options.updated(options), contextlib.ExitStack())
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Job:
+        """Has `fn(*args, **kwargs)` run. Returns as soon as the job is safely stored."""
+        spec = _submission.new_spec(self._connection, self._options, fn)
+        _payloads.pack(self._connection, spec.call.function, fn, "the function")
+        _payloads.pack(self._connection, spec.call.arguments, (args, kwargs), "the arguments")
+        return self._submit(spec)
+
+    def submit_many(self, fn: Callable[[Any], Any], items: Iterable[Any]) -> list[Job]:
+        """A job for `fn(item)` for each item, sent in batches."""
+        ids: list[str] = []
+        try:
+            _submission.submit_calls(self._connection, self._options, fn, items, ids)
+        except TreadleError as error:
+            error.submitted = self._in_cohorts(ids)
+            raise
+        return self._in_cohorts(ids)
+
+    def map(self, fn: Callable[[Any], Any], items: Iterable[Any] | Lines) -> Job:
+        """One job, whose result is `[fn(item) for item in items]`."""
+        spec = self._new_wide_spec(fn)
+        _payloads.pack(self._connection, spec.map.function, fn, "the function")
+        _inputs.fill_source(self._connection, spec.map.source, items)
+        return self._submit(spec)
+
+    def map_reduce(
+        self,
+        items: Iterable[Any] | Lines,
+        mapper: Callable[[Any], Iterable[tuple[Any, Any]]],
+        *,
+        combine: Callable[[Any, Any], Any] | None = None,
+        reduce: Callable[[Any, list[Any]], Any] | None = None,
+    ) -> Job:
+        """One job, whose result is a dict of the pairs from `mapper(item)`, grouped by key.
+
+        A key's values, in input order, are folded by `combine(a, b)`, which must be associative,
+        or else listed. `reduce(key, values)` then gets that list, or `[folded]`.
+        """
+        for name, function in (("combine", combine), ("reduce", reduce)):
+            if function is not None and not callable(function):
+                raise TypeError(f"{name} must be a function, not {type(function).__name__}")
+        spec = self._new_wide_spec(mapper)
+        functions, what = (mapper, combine, reduce), "the mapper, combine or reduce"
+        _payloads.pack(self._connection, spec.map_reduce.functions, functions, what)
+        _inputs.fill_source(self._connection, spec.map_reduce.source, items)
+        return self._submit(spec)
+
+    def job(self, id: str) -> Job:
+        """The job with this id, whoever submitted it. Raises JobNotFound."""
+        job = Job(self._connection, id)
+        job.status()
+        return job
+
+    def jobs(
+        self,
+        *,
+        state: JobState | str | None = None,
+        queue: str | None = None,
+        name: str | None = None,
+    ) -> list[Job]:
+        """The stored jobs that match, newest first."""
+        statuses = self.statuses(state=state, queue=queue, name=name)
+        return [Job(self._connection, status.id) for status in statuses]
+
+    def statuses(
+        self,
+        *,
+        state: JobState | str | None = None,
+        queue: str | None = None,
+        name: str | None = None,
+    ) -> Iterator[JobStatus]:
+        """The statuses of the same jobs, fetched a page at a time."""
+        request = service_pb2.ListJobsRequest(queue=queue, name=name, page_size=500)
+        if state is not None:
+            request.state = getattr(job_pb2, f"JOB_STATE_{JobState(state).name}")
+        while True:
+            page = self._connection.call("ListJobs", lambda: request)
+            yield from map(to_status, page.jobs)
+            request.page_token = page.next_page_token
+            if not request.page_token:
+                return
+
+    def results(
+        self, queue: str = "default", *, timeout: float | None = None, lease: float | None = None
+    ) -> Generator[Job, None, None]:
+        """Yields a queue's jobs as they finish, until `timeout` seconds pass with none.
+
+        Call `ack()` on each once it is dealt with. Otherwise it is delivered again when this
+        iterator is closed, its process ends, or `lease` seconds have passed.
+        """
+        deadline = deadline_after(timeout)
+        asks: queues.SimpleQueue[service_pb2.TakeResultsRequest | None] = queues.SimpleQueue()
+
+        def ask() -> None:
+            wait = time_left(deadline)
+            asks.put(
+                service_pb2.TakeResultsRequest(queue=queue, wait_seconds=wait, lease_seconds=lease)
+            )
+
+        def open_stream() -> Iterator[Any]:
+            nonlocal asks
+            asks.put(None)
+            asks = queues.SimpleQueue()
+            ask()
+            return iter(asks.get, None)
+
+        try:
+            with contextlib.closing(self._connection.stream("TakeResults", open_stream)) as stream:
+                for response in stream:
+                    if not response.HasField("job"):
+                        return
+                    yield Job(self._connection, response.job.id)
+                    deadline = deadline_after(timeout)
+                    ask()
+        finally:
+            asks.put(None)
+
+    def pause(self, queue: str = "default") -> None:
+        """Starts no more of the queue's jobs until `resume`, even after a restart."""
+        self._set_paused(queue, paused=True)
+
+    def resume(self, queue: str = "default") -> None:
+        self._set_paused(queue, paused=False)
+
+    def _set_paused(self, queue: str, *, paused: bool) -> None:
+        request = service_pb2.SetQueuePausedRequest(queue=queue, paused=paused)
+        self._connection.call("SetQueuePaused", lambda: request)
+
+    def _new_wide_spec(self, function: object) -> job_pb2.JobSpec:
+        if self._options.max_errors is not None and self._options.on_error == "raise":
+            raise ValueError("max_errors needs on_error='skip' or on_error='return'")
+        return _submission.new_spec(self._connection, self._options, function)
+
+    def _submit(self, spec: job_pb2.JobSpec) -> Job:
+        return Job(self._connection, _submission.submit(self._connection, self._options, spec))
+
+    def _in_cohorts(self, ids: list[str]) -> list[Job]:
+        jobs: list[Job] = []
+        for start in range(0, len(ids), _cohort.SIZE):
+            members = ids[start : start + _cohort.SIZE]
+            cohort = _cohort.Cohort(self._connection, members)
+            jobs += (Job(self._connection, job_id, cohort) for job_id in members)
+        return jobs
+
+
+def connect(
+    address: str | None = None,
+    *,
+    token: str | None = None,
+    ca_file: StrPath | None = None,
+    timeout: float | None = None,
+) -> Client:
+    """Connects to the daemon at "unix:PATH" or "HOST:PORT".
+
+    TCP needs `token`; `ca_file` turns TLS on, and holds the certificates to trust. They default to
+    TREADLE_ADDRESS, TREADLE_TOKEN and TREADLE_CA_FILE. Calls wait through an outage of up to
+    `timeout` seconds, 30 by default, and then raise Unavailable. Connecting waits as long if
+    `timeout` is given, and otherwise for 2 seconds.
+    """
+    from ._grpc_transport import GrpcTransport
+
+    address = address or os.environ.get("TREADLE_ADDRESS")
+    if not address:
+        raise TreadleError(
+            "no daemon is named: pass its address, set TREADLE_ADDRESS, or use treadle.local()"
+        )
+    if not address.startswith("unix:") and not address.rpartition(":")[2].isdigit():
+        raise ValueError(f"the address {address!r} is neither unix:PATH nor HOST:PORT")
+    token = (token or os.environ.get("TREADLE_TOKEN", "")).strip("\ufeff \t\r\n")
+    if not (token.isascii() and token.isprintable()):
+        raise ValueError("a token has only printable ASCII characters")
+    ca_file = ca_file or os.environ.get("TREADLE_CA_FILE")
+
+    with contextlib.ExitStack() as resources:
+        transport = GrpcTransport(address, token, Path(ca_file).read_bytes() if ca_file else None)
+        resources.callback(transport.close)
+        connection = Connection(
+            transport,
+            first_wait=_FIRST_WAIT if timeout is None else timeout,
+            outage_limit=_OUTAGE_LIMIT if timeout is None else timeout,
+        )
+        return Client(connection, Options(), resources.pop_all())

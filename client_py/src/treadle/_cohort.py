@@ -1,0 +1,54 @@
+"""Waits for many calls on one stream, so that their results do not cost a request each."""
+
+import contextlib
+import threading
+
+from ._connection import Connection, time_left
+from ._errors import TreadleError
+from ._status import is_final
+from .v1 import payload_pb2, service_pb2
+
+SIZE = 1000
+
+
+class Cohort:
+    """Up to SIZE calls that were submitted together. Watching starts with the first wait."""
+
+    def __init__(self, connection: Connection, ids: list[str]) -> None:
+        self._connection = connection
+        self._changed = threading.Condition()
+        self._started = False
+        self._pending = set(ids)
+        self._values: dict[str, payload_pb2.Payload] = {}
+
+    def take_value(self, job_id: str, deadline: float | None) -> payload_pb2.Payload | None:
+        """Waits for the job. Without a value, the caller must ask the daemon what happened."""
+        with self._changed:
+            if not self._started:
+                self._started = True
+                threading.Thread(target=self._watch, name="treadle-watch", daemon=True).start()
+            self._changed.wait_for(lambda: job_id not in self._pending, time_left(deadline))
+            return self._values.pop(job_id, None)
+
+    def _watch(self) -> None:
+        def request() -> service_pb2.WatchJobsRequest:
+            return service_pb2.WatchJobsRequest(job_ids=self._pending, include_values=True)
+
+        try:
+            with contextlib.suppress(TreadleError):
+                for response in self._connection.stream("WatchJobs", request):
+                    self._note(response)
+        finally:
+            with self._changed:
+                self._pending.clear()
+                self._changed.notify_all()
+
+    def _note(self, response: service_pb2.WatchJobsResponse) -> None:
+        with self._changed:
+            for update in response.updates:
+                job = update.job
+                if is_final(job):
+                    self._pending.discard(job.id)
+                    if update.HasField("value") and not job.warning:
+                        self._values[job.id] = update.value
+            self._changed.notify_all()

@@ -1,0 +1,84 @@
+"""A transport that rides out the daemon's restarts."""
+
+import time
+from collections.abc import Callable, Generator
+from typing import Any
+
+from ._errors import Unavailable
+from ._transport import Request, Transport
+from .v1 import service_pb2
+
+
+def deadline_after(seconds: float | None) -> float | None:
+    # gRPC takes a time too far ahead for one in the past.
+    return None if seconds is None or seconds > 1e8 else time.monotonic() + seconds
+
+
+def time_left(deadline: float | None) -> float | None:
+    return None if deadline is None else max(deadline - time.monotonic(), 0.0)
+
+
+class Connection:
+    """Repeats a call that an outage has cut off, so each must be safe to repeat. Thread-safe.
+
+    `make_request` is called afresh for each try.
+    """
+
+    def __init__(self, transport: Transport, *, first_wait: float, outage_limit: float) -> None:
+        self.transport = transport
+        self._outage_limit = outage_limit
+        # Whether there is no use in waiting for the daemon.
+        self.gone_for_good: Callable[[], bool] = lambda: False
+        self.server: service_pb2.GetServerInfoResponse = self._await_daemon(first_wait)
+
+    def call(self, method: str, make_request: Callable[[], Request]) -> Any:
+        while True:
+            try:
+                return self.transport.call(method, make_request())
+            except Unavailable:
+                self._ride_out(None)
+
+    def stream(
+        self, method: str, make_request: Callable[[], Request], deadline: float | None = None
+    ) -> Generator[Any, None, None]:
+        while True:
+            try:
+                yield from self.transport.stream(
+                    method, make_request(), timeout=time_left(deadline)
+                )
+            except Unavailable:
+                self._ride_out(deadline)
+            else:
+                return
+
+    def _ride_out(self, deadline: float | None) -> None:
+        # A daemon that is stopping still answers for a moment.
+        time.sleep(0.05)
+        left = time_left(deadline)
+        try:
+            self.server = self._await_daemon(
+                self._outage_limit if left is None else min(left, self._outage_limit)
+            )
+        except Unavailable:
+            if time_left(deadline) == 0:
+                raise TimeoutError from None
+            raise
+
+    def _await_daemon(self, seconds: float) -> Any:
+        request = service_pb2.GetServerInfoRequest()
+        deadline = deadline_after(seconds)
+        while not self.gone_for_good():
+            try:
+                return self.transport.call(
+                    "GetServerInfo", request, timeout=time_left(deadline), patient=True
+                )
+            except Unavailable:
+                time.sleep(0.05)  # It went away again in mid-call.
+            except TimeoutError:
+                break
+        try:
+            # Only a call that does not wait says what is wrong.
+            return self.transport.call("GetServerInfo", request, timeout=0.5)
+        except (Unavailable, TimeoutError) as error:
+            cause = str(error).rpartition("last error: ")[2]
+            raise Unavailable(f"no daemon answers at {self.transport.address} ({cause})") from None

@@ -1,0 +1,64 @@
+"""Treadle's exceptions. None of gRPC's reaches a caller."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ._job import Job
+
+
+class TreadleError(Exception):
+    """The base of Treadle's own errors."""
+
+    submitted: "Sequence[Job]" = ()
+    """If `submit_many` raised it, the jobs that had been stored by then."""
+
+
+class Unavailable(TreadleError):
+    """No daemon answered within the client's timeout."""
+
+
+class Unauthenticated(TreadleError):
+    """The token is missing or wrong."""
+
+
+class LimitExceeded(TreadleError):
+    """A request is past one of the daemon's limits, or its disk is full. Nothing was stored."""
+
+
+class JobNotFound(TreadleError):
+    """No job has this id, or it has expired."""
+
+
+class JobCancelled(TreadleError):
+    """The job was cancelled."""
+
+
+class JobTimedOut(TreadleError):
+    """The job ran past its `timeout`, or an item past its `item_timeout`."""
+
+
+class WorkerCrashed(TreadleError):
+    """The job, or an item, ended its engine, hung it, or overran the memory limit."""
+
+
+class SerializationError(TreadleError):
+    """A function, an argument or a result could not be pickled or loaded."""
+
+
+class RemoteError(TreadleError):
+    """Stands in for an exception that cannot be rebuilt, and for SystemExit and the like."""
+
+    def __init__(self, type_name: str, message: str, traceback: str) -> None:
+        super().__init__(type_name, message, traceback)
+        self.type_name = type_name
+        self.message = message
+        self.traceback = traceback
+
+    def __str__(self) -> str:
+        summary = ": ".join(filter(None, (self.type_name, self.message)))
+        return f"{summary}\n\n{self.traceback}".rstrip()
+
+
+for _error in (TreadleError, *TreadleError.__subclasses__()):
+    _error.__module__ = "treadle"

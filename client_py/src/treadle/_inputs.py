@@ -1,0 +1,99 @@
+"""Turns a job's items or files into a Source message, uploading what it must."""
+
+import functools
+import itertools
+import os
+from collections.abc import Iterable, Iterator
+
+from . import _payloads, _pickling
+from ._connection import Connection
+from ._sources import Lines
+from .v1 import job_pb2
+
+# A block is what a worker loads at once; a blob is what the client holds at once.
+_BLOCK_BYTES = 128 << 10
+_MAX_BLOCK_ITEMS = 16_384
+_BLOB_BYTES = 8 << 20
+
+
+def fill_source(
+    connection: Connection, source: job_pb2.Source, items: Iterable[object] | Lines
+) -> None:
+    if isinstance(items, Lines):
+        _fill_lines(connection, source.lines, items)
+    else:
+        _fill_items(connection, source.items, items)
+
+
+def _fill_lines(connection: Connection, message: job_pb2.Lines, lines: Lines) -> None:
+    message.encoding = lines.encoding
+    for path in lines.files():
+        status = os.stat(path)
+        if not os.access(path, os.R_OK):
+            raise PermissionError(f"cannot read {path}")
+        message.files.add(
+            path=os.fsencode(path), size=status.st_size, modified_ns=status.st_mtime_ns
+        )
+    if not connection.transport.same_host:
+        _payloads.check_input_size(connection, sum(file.size for file in message.files))
+        for file in message.files:
+            _upload_file(connection, file)
+
+
+def _upload_file(connection: Connection, file: job_pb2.File) -> None:
+    # gRPC reads the pieces on a thread of its own, where an error would pass for an outage.
+    errors: list[OSError] = []
+
+    def pieces() -> Iterator[bytes]:
+        file.size = 0
+        try:
+            with open(file.path, "rb") as stream:
+                for piece in iter(functools.partial(stream.read, _payloads.PIECE), b""):
+                    file.size += len(piece)
+                    yield piece
+        except OSError as error:
+            errors.append(error)
+
+    file.blob_id = _payloads.upload(connection, pieces)
+    if errors:
+        raise errors[0]
+
+
+def _blocks(items: Iterable[object]) -> Iterator[tuple[int, bytes]]:
+    """Pickles the items as lists, whose lengths follow the items' size."""
+    iterator, wanted, first = iter(items), 1, 0
+    while block := list(itertools.islice(iterator, wanted)):
+        data = _pickling.dump(block, f"the input items {first} to {first + len(block) - 1}")
+        yield len(block), data
+        first += len(block)
+        wanted = max(1, min(wanted * 16, wanted * _BLOCK_BYTES // len(data), _MAX_BLOCK_ITEMS))
+
+
+def _fill_items(connection: Connection, message: job_pb2.Items, items: Iterable[object]) -> None:
+    message.SetInParent()
+    held: list[tuple[job_pb2.Items.Block, bytes]] = []
+    held_bytes = total_bytes = 0
+    for count, data in _blocks(items):
+        block = message.blocks.add(count=count)
+        _payloads.mark_pickle(block.list)
+        held.append((block, data))
+        held_bytes += len(data)
+        total_bytes += len(data)
+        _payloads.check_input_size(connection, total_bytes)
+        if held_bytes >= _BLOB_BYTES:
+            _upload_blocks(connection, held)
+            held, held_bytes = [], 0
+    if held_bytes > _payloads.MAX_EMBEDDED:
+        _upload_blocks(connection, held)
+    else:
+        for block, data in held:
+            block.list.data.embedded = data
+
+
+def _upload_blocks(connection: Connection, held: list[tuple[job_pb2.Items.Block, bytes]]) -> None:
+    blob_id = _payloads.upload_bytes(connection, b"".join(data for _, data in held))
+    offset = 0
+    for block, data in held:
+        blob = block.list.data.blob
+        blob.blob_id, blob.offset, blob.size = blob_id, offset, len(data)
+        offset += len(data)

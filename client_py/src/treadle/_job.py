@@ -1,0 +1,215 @@
+"""A handle on one job."""
+
+import codecs
+import warnings
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from typing import Any, NamedTuple
+
+from . import _columns, _failures, _payloads
+from ._cohort import Cohort
+from ._connection import Connection, deadline_after
+from ._errors import Unavailable
+from ._progress import progress_bar
+from ._status import JobStatus, is_final, to_status
+from .v1 import job_pb2, service_pb2
+
+
+class ItemError(NamedTuple):
+    index: int  # type: ignore[assignment]
+    item: Any
+    """None if it could not be loaded or pickled."""
+    exception: Exception
+
+
+class Job:
+    """A stored job. It lives on in the daemon whatever becomes of this object. Thread-safe."""
+
+    def __init__(self, connection: Connection, job_id: str, cohort: Cohort | None = None) -> None:
+        self._connection = connection
+        self._id = job_id
+        self._cohort = cohort
+
+    @property
+    def id(self) -> str:
+        return self._id
+
+    def __repr__(self) -> str:
+        return f"<treadle.Job {self._id}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Job) and other._id == self._id
+
+    def __hash__(self) -> int:
+        return hash(self._id)
+
+    def status(self) -> JobStatus:
+        return to_status(self._get())
+
+    def result(self, timeout: float | None = None, *, progress: bool = False) -> Any:
+        """Waits for a call's value, a map's list or a MapReduce's dict; or raises the job's error.
+
+        Raises TimeoutError if the job has not finished within `timeout` seconds; it goes on
+        running. This does not acknowledge the job.
+        """
+        deadline = deadline_after(timeout)
+        if self._cohort is not None and not progress:
+            self._connection.transport.check_usable()
+            if (value := self._cohort.take_value(self._id, deadline)) is not None:
+                return _payloads.unpack(self._connection, value, "the result")
+
+        values: list[Any] = []
+        pairs: dict[Any, Any] = {}
+        generation = 0
+        with progress_bar(progress) as show, closing(self._read(deadline)) as responses:
+            for response in responses:
+                job = response.job
+                show(job)
+                if generation != (generation := response.generation):
+                    pairs.clear()
+                if is_final(job) and job.state != job_pb2.JOB_STATE_SUCCEEDED:
+                    break
+                add = pairs.update if job.kind == job_pb2.JOB_KIND_MAP_REDUCE else values.extend
+                for batch in response.batches:
+                    add(self._decode(job, batch))
+        self._raise_unless_succeeded(job)
+        if job.kind == job_pb2.JOB_KIND_CALL:
+            return values[0]
+        return values if job.kind == job_pb2.JOB_KIND_MAP else pairs
+
+    def __iter__(self) -> Iterator[Any]:
+        """Streams a map's values as they come, or a MapReduce's pairs once it has succeeded.
+
+        If the job fails, its error is raised after the values that came before the first gap.
+        """
+        job = self._get()
+        if job.kind == job_pb2.JOB_KIND_CALL:
+            raise TypeError("a call has one value, so it cannot be iterated; use result()")
+        # A MapReduce that is interrupted starts afresh, and pairs cannot be taken back.
+        if job.kind == job_pb2.JOB_KIND_MAP_REDUCE and not is_final(job):
+            job = self._wait()
+        if job.kind == job_pb2.JOB_KIND_MAP or job.state == job_pb2.JOB_STATE_SUCCEEDED:
+            for response in self._read(None):
+                job = response.job
+                for batch in response.batches:
+                    yield from self._decode(job, batch)
+        self._raise_unless_succeeded(job)
+
+    def finished(self) -> Iterator[tuple[int, Any]]:
+        """Yields (index, value) for each item of a map that has its value now, in any state."""
+        for response in self._read(None, stored_only=True):
+            if response.job.kind != job_pb2.JOB_KIND_MAP:
+                raise TypeError("only a map has values for its items")
+            for batch in response.batches:
+                if batch.HasField("payload"):
+                    yield from enumerate(self._decode(response.job, batch), batch.position)
+
+    def errors(self) -> Iterator[ItemError]:
+        """Yields the items that have failed so far: in input order, then one that ended the job."""
+        request = service_pb2.ReadErrorsRequest(job_id=self._id)
+        for response in self._connection.stream("ReadErrors", lambda: request):
+            for failure in response.failures:
+                request.first_item_index = failure.item_index + 1
+                yield self._item_error(failure)
+        if (fatal := self._get().failure).HasField("item_index"):
+            yield self._item_error(fatal)
+
+    def logs(self) -> str:
+        """What the job has printed or logged so far; of a long log, the last megabyte."""
+        return "".join(self.stream_logs(follow=False))
+
+    def stream_logs(self, *, follow: bool = True) -> Iterator[str]:
+        """Yields the log in pieces; with `follow`, until the job has finished."""
+        request = service_pb2.ReadLogRequest(job_id=self._id, follow=follow)
+        decoder = codecs.getincrementaldecoder("utf-8")(errors="backslashreplace")
+        for response in self._connection.stream("ReadLog", lambda: request):
+            if dropped := response.offset - request.offset:
+                yield f"[{dropped} bytes dropped]\n"
+            request.offset = response.offset + len(response.text)
+            yield decoder.decode(response.text)
+        if rest := decoder.decode(b"", final=True):
+            yield rest
+
+    def cancel(self) -> bool:
+        """Stops the job and waits for that. Returns False if it had succeeded or failed already."""
+        self._connection.call("CancelJob", lambda: service_pb2.CancelJobRequest(job_id=self._id))
+        return self._wait().state == job_pb2.JOB_STATE_CANCELLED
+
+    def retry(self) -> "Job":
+        """Queues a finished job again, under the same id, for the items that have no value."""
+        self._connection.call("RetryJob", lambda: service_pb2.RetryJobRequest(job_id=self._id))
+        return self
+
+    def ack(self) -> None:
+        """Takes the finished job off its result queue. It stays readable by id."""
+        self._connection.call("AckJob", lambda: service_pb2.AckJobRequest(job_id=self._id))
+
+    def nack(self, delay: float = 0) -> None:
+        """Puts the job back on its result queue, to be delivered again after `delay` seconds."""
+        request = service_pb2.NackJobRequest(job_id=self._id, delay_seconds=delay)
+        self._connection.call("NackJob", lambda: request)
+
+    def _get(self) -> job_pb2.Job:
+        request = service_pb2.GetJobRequest(job_id=self._id)
+        job: job_pb2.Job = self._connection.call("GetJob", lambda: request).job
+        return job
+
+    def _wait(self) -> job_pb2.Job:
+        request = service_pb2.WatchJobsRequest(job_ids=[self._id])
+        for response in self._connection.stream("WatchJobs", lambda: request):
+            job: job_pb2.Job = response.updates[0].job
+        return job
+
+    def _read(
+        self, deadline: float | None, *, stored_only: bool = False
+    ) -> Generator[service_pb2.ReadResultResponse, None, None]:
+        request = service_pb2.ReadResultRequest(job_id=self._id, stored_only=stored_only)
+        try:
+            yield from self._read_from(request, deadline)
+        except TimeoutError:
+            # The timeout is on the job, not on fetching what it has made.
+            if not self._is_final_now():
+                raise TimeoutError(f"job {self._id} has not finished yet") from None
+            yield from self._read_from(request, None)
+
+    def _read_from(
+        self, request: service_pb2.ReadResultRequest, deadline: float | None
+    ) -> Iterator[service_pb2.ReadResultResponse]:
+        with closing(self._connection.stream("ReadResult", lambda: request, deadline)) as responses:
+            for response in responses:
+                if request.generation != response.generation:
+                    request.generation, request.position = response.generation, 0
+                if response.batches:
+                    request.position = response.batches[-1].position + response.batches[-1].span
+                yield response
+
+    def _is_final_now(self) -> bool:
+        request = service_pb2.GetJobRequest(job_id=self._id)
+        try:
+            return is_final(self._connection.transport.call("GetJob", request, timeout=1).job)
+        except (Unavailable, TimeoutError):
+            return False
+
+    def _decode(self, job: job_pb2.Job, batch: job_pb2.ResultBatch) -> Any:
+        """The batch's values or pairs, as an iterable."""
+        if batch.HasField("failure"):
+            return [_failures.to_exception(self._connection, batch.failure)]
+        if not batch.HasField("payload"):
+            return []
+        if job.kind == job_pb2.JOB_KIND_MAP_REDUCE:
+            data = _payloads.fetch(self._connection, batch.payload.data)
+            return _columns.decode_pairs(data, batch.payload.python_version)
+        value = _payloads.unpack(self._connection, batch.payload, "the result")
+        return [value] if job.kind == job_pb2.JOB_KIND_CALL else value
+
+    def _item_error(self, failure: job_pb2.Failure) -> ItemError:
+        item = _failures.item_of(self._connection, failure)
+        return ItemError(
+            failure.item_index, item, _failures.to_exception(self._connection, failure)
+        )
+
+    def _raise_unless_succeeded(self, job: job_pb2.Job) -> None:
+        if job.warning:
+            warnings.warn(f"job {job.id}: {job.warning}", RuntimeWarning, stacklevel=3)
+        if job.state != job_pb2.JOB_STATE_SUCCEEDED:
+            raise _failures.to_exception(self._connection, job.failure)

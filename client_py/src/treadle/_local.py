@@ -1,0 +1,124 @@
+"""A daemon of one's own."""
+
+import atexit
+import contextlib
+import logging
+import os
+import shutil
+import site
+import subprocess
+import sys
+import tempfile
+import threading
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from ._client import Client, connect
+from ._errors import TreadleError
+from ._sources import StrPath
+
+_MAX_SOCKET_PATH = 107
+_log = logging.getLogger("treadle.daemon")
+
+
+def local(workers: int | None = None, data_dir: StrPath | None = None, **flags: object) -> Client:
+    """Starts a daemon and returns its client. Closing that, or exiting, stops the daemon.
+
+    With `data_dir` its jobs are kept, and go on when it is next started there. `flags` are
+    treadled's, as in `memory_limit="2G"`. Its log goes to the logger "treadle.daemon".
+    """
+    program = shutil.which("treadled")
+    if program is None:
+        raise TreadleError(
+            "treadled is not on PATH; run 'make build' in a checkout of Treadle, "
+            "and start Python through its scripts/with-env"
+        )
+    daemon = _Daemon()
+    try:
+        client = connect(daemon.start(program, data_dir, {"workers": workers, **flags}))
+    except BaseException:
+        daemon.stop()
+        raise
+    client._connection.gone_for_good = daemon.has_ended
+    client._resources.callback(daemon.stop)
+    return client
+
+
+class _Daemon:
+    def __init__(self) -> None:
+        self._owner = os.getpid()
+        self._folder = Path(tempfile.mkdtemp(prefix="treadle-"))
+        self._process: subprocess.Popen[str] | None = None
+        atexit.register(self.stop)
+
+    def start(self, program: str, data_dir: StrPath | None, flags: dict[str, object]) -> str:
+        """Returns its unix socket's address."""
+        data = Path(data_dir or self._folder).expanduser().absolute()
+        command = [program, f"--data-dir={data}", f"--owner-pid={self._owner}"]
+        command += _as_arguments({"drain_grace": 0, **flags})
+        too_long = len(os.fsencode(data / "treadle.sock")) > _MAX_SOCKET_PATH
+        if too_long and not any(each.startswith("--listen=unix:") for each in command):
+            command.append(f"--listen=unix:{self._folder / 'treadle.sock'}")
+
+        # In a session of its own, Ctrl-C at the terminal does not reach it.
+        self._process = process = subprocess.Popen(
+            command,
+            env=_environment(),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            errors="surrogateescape",
+            start_new_session=True,
+        )
+        last_lines: deque[str] = deque(maxlen=20)
+        relay = threading.Thread(target=_relay, args=(process.stderr, last_lines), daemon=True)
+        relay.start()
+        with process.stdout or contextlib.nullcontext(()) as announcements:
+            for line in announcements:
+                if line.startswith("listening on unix:"):
+                    return line.removeprefix("listening on ").removesuffix("\n")
+        relay.join()
+        raise TreadleError("\n".join(last_lines) or "treadled ended without a word")
+
+    def has_ended(self) -> bool:
+        return self._process is None or self._process.poll() is not None
+
+    def stop(self) -> None:
+        if os.getpid() != self._owner:
+            return
+        atexit.unregister(self.stop)
+        if self._process is not None:
+            self._process.terminate()
+            self._process.wait()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def _relay(log: IO[str], last_lines: deque[str]) -> None:
+    with log:
+        for line in log:
+            last_lines.append(line.rstrip())
+            _log.info("%s", line.rstrip())
+
+
+def _as_arguments(flags: dict[str, object]) -> Iterator[str]:
+    for name, value in flags.items():
+        for each in value if isinstance(value, list | tuple) else [value]:
+            if each is not None:
+                text = ("on" if each else "off") if isinstance(each, bool) else each
+                yield f"--{name.replace('_', '-')}={text}"
+
+
+def _environment() -> dict[str, str]:
+    """Lets jobs import the caller's own modules, though not packages built for its Python."""
+    installed = (sys.prefix, sys.base_prefix, site.getusersitepackages())
+    libraries = [os.path.join(prefix, sys.platlibdir, "") for prefix in installed[:2]]
+    own = [
+        path
+        for path in map(os.path.abspath, sys.path)
+        if not path.startswith((*libraries, installed[2])) and not path.endswith("-packages")
+    ]
+    # The variables that configure a shared daemon are not meant for a private one.
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith("TREADLE_")}
+    return {**inherited, "PYTHONPATH": os.pathsep.join(own)}

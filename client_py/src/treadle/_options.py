@@ -1,0 +1,120 @@
+"""The options of `Client.options()`."""
+
+import dataclasses
+import functools
+import json
+from typing import Any, Literal, TypedDict
+
+from ._errors import JobTimedOut, WorkerCrashed
+from .v1 import job_pb2
+
+Exceptions = type[BaseException] | tuple[type[BaseException], ...]
+
+_ON_ERROR = {
+    "raise": job_pb2.ON_ERROR_UNSPECIFIED,
+    "skip": job_pb2.ON_ERROR_SKIP,
+    "return": job_pb2.ON_ERROR_RETURN,
+}
+
+
+class OptionValues(TypedDict, total=False):
+    name: str | None
+    meta: Any
+    queue: str
+    priority: int
+    timeout: float | None
+    item_timeout: float | None
+    retries: int
+    retry_on: Exceptions | None
+    on_error: Literal["raise", "skip", "return"]
+    max_errors: int | None
+    request_id: str | None
+    isolated: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    name: str | None = None
+    meta: Any = None
+    queue: str = "default"
+    priority: int = 0
+    timeout: float | None = None
+    item_timeout: float | None = None
+    retries: int = 0
+    retry_on: Exceptions | None = None
+    on_error: str = "raise"
+    max_errors: int | None = None
+    request_id: str | None = None
+    isolated: bool = False
+
+    def updated(self, values: OptionValues) -> "Options":
+        known = OptionValues.__annotations__
+        if unknown := values.keys() - known:
+            raise TypeError(f"unknown option {min(unknown)!r}; the options are {', '.join(known)}")
+        options = dataclasses.replace(self, **values)
+        options._check()
+        return options
+
+    def _check(self) -> None:
+        def need(name: str, holds: bool, what: str) -> None:
+            if not holds:
+                raise ValueError(f"{name} must be {what}, not {getattr(self, name)!r}")
+
+        def within(value: object, low: int, high: int) -> bool:
+            return isinstance(value, int) and low <= value < high
+
+        for name in ("name", "request_id"):
+            need(name, isinstance(getattr(self, name), str | None), "a string")
+        need("queue", isinstance(self.queue, str) and self.queue != "", "a name")
+        need("priority", within(self.priority, -(2**31), 2**31), "a 32-bit integer")
+        for name in ("timeout", "item_timeout"):
+            seconds = getattr(self, name)
+            positive = isinstance(seconds, int | float) and seconds > 0
+            need(name, seconds is None or positive, "a positive number of seconds")
+        need("retries", within(self.retries, 0, 2**31), "a count")
+        need("max_errors", self.max_errors is None or within(self.max_errors, 0, 2**63), "a count")
+        need("on_error", self.on_error in list(_ON_ERROR), "'raise', 'skip' or 'return'")
+        need("isolated", isinstance(self.isolated, bool), "True or False")
+        classes = all(
+            isinstance(each, type) and issubclass(each, BaseException)
+            for each in self.retry_classes
+        )
+        need("retry_on", classes, "an exception class, or a tuple of them")
+        self._meta_json()
+
+    @property
+    def retry_classes(self) -> tuple[type[BaseException], ...]:
+        if self.retry_on is None:
+            return ()
+        return tuple(self.retry_on) if isinstance(self.retry_on, tuple | list) else (self.retry_on,)
+
+    def _meta_json(self) -> str:
+        try:
+            return "" if self.meta is None else json.dumps(self.meta, allow_nan=False)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise ValueError(f"meta must be JSON: {error}") from None
+
+    def to_message(self, function: object) -> job_pb2.JobOptions:
+        """All but the payload of `retry_on`."""
+        message = job_pb2.JobOptions(
+            name=self.name or _name_of(function),
+            meta_json=self._meta_json(),
+            queue=self.queue,
+            priority=self.priority,
+            timeout_seconds=self.timeout,
+            item_timeout_seconds=self.item_timeout,
+            retries=self.retries,
+            on_error=_ON_ERROR[self.on_error],
+            max_errors=self.max_errors,
+            isolated=self.isolated,
+        )
+        if self.retry_on is not None:
+            message.retry_on.crashes = issubclass(WorkerCrashed, self.retry_classes)
+            message.retry_on.timeouts = issubclass(JobTimedOut, self.retry_classes)
+        return message
+
+
+def _name_of(function: object) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return str(getattr(function, "__name__", type(function).__name__))[:64]

@@ -1,0 +1,82 @@
+"""Moves bytes between this process and the daemon's store."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from . import _pickling
+from ._connection import Connection
+from ._errors import LimitExceeded, SerializationError
+from .v1 import payload_pb2, service_pb2
+
+MAX_EMBEDDED = 64 << 10
+PIECE = 1 << 20
+
+
+def check_input_size(connection: Connection, size: int) -> None:
+    """Refuses before the upload what the daemon would refuse after it."""
+    if size > connection.server.max_input_bytes:
+        raise LimitExceeded(
+            f"the job's input is past the limit of {connection.server.max_input_bytes} bytes "
+            "(the daemon's --max-input-size)"
+        )
+
+
+def upload(connection: Connection, make_pieces: Callable[[], Iterable[bytes]]) -> str:
+    """Stores a blob and returns its id. `make_pieces` is called again after an outage."""
+
+    def requests() -> Iterator[service_pb2.UploadBlobRequest]:
+        pieces = (service_pb2.UploadBlobRequest(data=piece) for piece in make_pieces())
+        return itertools.chain(pieces, [service_pb2.UploadBlobRequest(last=True)])
+
+    blob_id: str = connection.call("UploadBlob", requests).blob_id
+    return blob_id
+
+
+def upload_bytes(connection: Connection, data: bytes) -> str:
+    check_input_size(connection, len(data))
+    return upload(connection, lambda: (data[at : at + PIECE] for at in range(0, len(data), PIECE)))
+
+
+def mark_pickle(payload: payload_pb2.Payload) -> None:
+    payload.codec = payload_pb2.CODEC_PICKLE
+    payload.python_version = _pickling.PYTHON_VERSION
+
+
+def pack(
+    connection: Connection,
+    payload: payload_pb2.Payload,
+    value: object,
+    what: str,
+    max_embedded: int = MAX_EMBEDDED,
+) -> int:
+    """Fills `payload` in with `value`, and returns how many bytes it embeds."""
+    data = _pickling.dump(value, what)
+    mark_pickle(payload)
+    if len(data) <= max_embedded:
+        payload.data.embedded = data
+        return len(data)
+    payload.data.blob.blob_id = upload_bytes(connection, data)
+    payload.data.blob.size = len(data)
+    return 0
+
+
+def fetch(connection: Connection, data: payload_pb2.Data) -> bytes:
+    if not data.HasField("blob"):
+        return data.embedded
+    pieces: list[bytes] = []
+
+    def request() -> service_pb2.DownloadBlobRequest:
+        pieces.clear()
+        return service_pb2.DownloadBlobRequest(range=data.blob)
+
+    for response in connection.stream("DownloadBlob", request):
+        pieces.append(response.data)
+    return b"".join(pieces)
+
+
+def unpack(connection: Connection, payload: payload_pb2.Payload, what: str) -> Any:
+    if payload.codec != payload_pb2.CODEC_PICKLE:
+        raise SerializationError(f"cannot load {what}: its codec, {payload.codec}, is unknown")
+    buffers = [fetch(connection, buffer) for buffer in payload.buffers]
+    return _pickling.load(fetch(connection, payload.data), buffers, what, payload.python_version)

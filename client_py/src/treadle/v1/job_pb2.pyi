@@ -1,0 +1,238 @@
+import datetime
+
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
+from treadle.v1 import payload_pb2 as _payload_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class OnError(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    ON_ERROR_UNSPECIFIED: _ClassVar[OnError]
+    ON_ERROR_SKIP: _ClassVar[OnError]
+    ON_ERROR_RETURN: _ClassVar[OnError]
+
+class JobKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    JOB_KIND_UNSPECIFIED: _ClassVar[JobKind]
+    JOB_KIND_CALL: _ClassVar[JobKind]
+    JOB_KIND_MAP: _ClassVar[JobKind]
+    JOB_KIND_MAP_REDUCE: _ClassVar[JobKind]
+
+class JobState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    JOB_STATE_UNSPECIFIED: _ClassVar[JobState]
+    JOB_STATE_QUEUED: _ClassVar[JobState]
+    JOB_STATE_RUNNING: _ClassVar[JobState]
+    JOB_STATE_SUCCEEDED: _ClassVar[JobState]
+    JOB_STATE_FAILED: _ClassVar[JobState]
+    JOB_STATE_CANCELLED: _ClassVar[JobState]
+
+class FailureKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    FAILURE_KIND_UNSPECIFIED: _ClassVar[FailureKind]
+    FAILURE_KIND_EXCEPTION: _ClassVar[FailureKind]
+    FAILURE_KIND_CANCELLED: _ClassVar[FailureKind]
+    FAILURE_KIND_TIMED_OUT: _ClassVar[FailureKind]
+    FAILURE_KIND_CRASHED: _ClassVar[FailureKind]
+ON_ERROR_UNSPECIFIED: OnError
+ON_ERROR_SKIP: OnError
+ON_ERROR_RETURN: OnError
+JOB_KIND_UNSPECIFIED: JobKind
+JOB_KIND_CALL: JobKind
+JOB_KIND_MAP: JobKind
+JOB_KIND_MAP_REDUCE: JobKind
+JOB_STATE_UNSPECIFIED: JobState
+JOB_STATE_QUEUED: JobState
+JOB_STATE_RUNNING: JobState
+JOB_STATE_SUCCEEDED: JobState
+JOB_STATE_FAILED: JobState
+JOB_STATE_CANCELLED: JobState
+FAILURE_KIND_UNSPECIFIED: FailureKind
+FAILURE_KIND_EXCEPTION: FailureKind
+FAILURE_KIND_CANCELLED: FailureKind
+FAILURE_KIND_TIMED_OUT: FailureKind
+FAILURE_KIND_CRASHED: FailureKind
+
+class JobSpec(_message.Message):
+    __slots__ = ("options", "call", "map", "map_reduce")
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    MAP_FIELD_NUMBER: _ClassVar[int]
+    MAP_REDUCE_FIELD_NUMBER: _ClassVar[int]
+    options: JobOptions
+    call: Call
+    map: Map
+    map_reduce: MapReduce
+    def __init__(self, options: _Optional[_Union[JobOptions, _Mapping]] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., map: _Optional[_Union[Map, _Mapping]] = ..., map_reduce: _Optional[_Union[MapReduce, _Mapping]] = ...) -> None: ...
+
+class Call(_message.Message):
+    __slots__ = ("function", "arguments")
+    FUNCTION_FIELD_NUMBER: _ClassVar[int]
+    ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+    function: _payload_pb2.Payload
+    arguments: _payload_pb2.Payload
+    def __init__(self, function: _Optional[_Union[_payload_pb2.Payload, _Mapping]] = ..., arguments: _Optional[_Union[_payload_pb2.Payload, _Mapping]] = ...) -> None: ...
+
+class Map(_message.Message):
+    __slots__ = ("function", "source")
+    FUNCTION_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    function: _payload_pb2.Payload
+    source: Source
+    def __init__(self, function: _Optional[_Union[_payload_pb2.Payload, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ...) -> None: ...
+
+class MapReduce(_message.Message):
+    __slots__ = ("functions", "source")
+    FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    functions: _payload_pb2.Payload
+    source: Source
+    def __init__(self, functions: _Optional[_Union[_payload_pb2.Payload, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ...) -> None: ...
+
+class Source(_message.Message):
+    __slots__ = ("items", "lines")
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    LINES_FIELD_NUMBER: _ClassVar[int]
+    items: Items
+    lines: Lines
+    def __init__(self, items: _Optional[_Union[Items, _Mapping]] = ..., lines: _Optional[_Union[Lines, _Mapping]] = ...) -> None: ...
+
+class Items(_message.Message):
+    __slots__ = ("blocks",)
+    class Block(_message.Message):
+        __slots__ = ("list", "count")
+        LIST_FIELD_NUMBER: _ClassVar[int]
+        COUNT_FIELD_NUMBER: _ClassVar[int]
+        list: _payload_pb2.Payload
+        count: int
+        def __init__(self, list: _Optional[_Union[_payload_pb2.Payload, _Mapping]] = ..., count: _Optional[int] = ...) -> None: ...
+    BLOCKS_FIELD_NUMBER: _ClassVar[int]
+    blocks: _containers.RepeatedCompositeFieldContainer[Items.Block]
+    def __init__(self, blocks: _Optional[_Iterable[_Union[Items.Block, _Mapping]]] = ...) -> None: ...
+
+class Lines(_message.Message):
+    __slots__ = ("files", "encoding")
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    ENCODING_FIELD_NUMBER: _ClassVar[int]
+    files: _containers.RepeatedCompositeFieldContainer[File]
+    encoding: str
+    def __init__(self, files: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., encoding: _Optional[str] = ...) -> None: ...
+
+class File(_message.Message):
+    __slots__ = ("path", "blob_id", "size", "modified_ns")
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    BLOB_ID_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    MODIFIED_NS_FIELD_NUMBER: _ClassVar[int]
+    path: bytes
+    blob_id: str
+    size: int
+    modified_ns: int
+    def __init__(self, path: _Optional[bytes] = ..., blob_id: _Optional[str] = ..., size: _Optional[int] = ..., modified_ns: _Optional[int] = ...) -> None: ...
+
+class JobOptions(_message.Message):
+    __slots__ = ("name", "meta_json", "queue", "priority", "timeout_seconds", "item_timeout_seconds", "retries", "retry_on", "on_error", "max_errors", "isolated")
+    class RetryFilter(_message.Message):
+        __slots__ = ("exceptions", "crashes", "timeouts")
+        EXCEPTIONS_FIELD_NUMBER: _ClassVar[int]
+        CRASHES_FIELD_NUMBER: _ClassVar[int]
+        TIMEOUTS_FIELD_NUMBER: _ClassVar[int]
+        exceptions: _payload_pb2.Payload
+        crashes: bool
+        timeouts: bool
+        def __init__(self, exceptions: _Optional[_Union[_payload_pb2.Payload, _Mapping]] = ..., crashes: _Optional[bool] = ..., timeouts: _Optional[bool] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    META_JSON_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    ITEM_TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    RETRIES_FIELD_NUMBER: _ClassVar[int]
+    RETRY_ON_FIELD_NUMBER: _ClassVar[int]
+    ON_ERROR_FIELD_NUMBER: _ClassVar[int]
+    MAX_ERRORS_FIELD_NUMBER: _ClassVar[int]
+    ISOLATED_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    meta_json: str
+    queue: str
+    priority: int
+    timeout_seconds: float
+    item_timeout_seconds: float
+    retries: int
+    retry_on: JobOptions.RetryFilter
+    on_error: OnError
+    max_errors: int
+    isolated: bool
+    def __init__(self, name: _Optional[str] = ..., meta_json: _Optional[str] = ..., queue: _Optional[str] = ..., priority: _Optional[int] = ..., timeout_seconds: _Optional[float] = ..., item_timeout_seconds: _Optional[float] = ..., retries: _Optional[int] = ..., retry_on: _Optional[_Union[JobOptions.RetryFilter, _Mapping]] = ..., on_error: _Optional[_Union[OnError, str]] = ..., max_errors: _Optional[int] = ..., isolated: _Optional[bool] = ...) -> None: ...
+
+class Job(_message.Message):
+    __slots__ = ("id", "kind", "state", "name", "meta_json", "queue", "priority", "attempts", "done", "total", "deliveries", "submit_time", "start_time", "finish_time", "failure", "warning")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    META_JSON_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPTS_FIELD_NUMBER: _ClassVar[int]
+    DONE_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    DELIVERIES_FIELD_NUMBER: _ClassVar[int]
+    SUBMIT_TIME_FIELD_NUMBER: _ClassVar[int]
+    START_TIME_FIELD_NUMBER: _ClassVar[int]
+    FINISH_TIME_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    WARNING_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    kind: JobKind
+    state: JobState
+    name: str
+    meta_json: str
+    queue: str
+    priority: int
+    attempts: int
+    done: int
+    total: int
+    deliveries: int
+    submit_time: _timestamp_pb2.Timestamp
+    start_time: _timestamp_pb2.Timestamp
+    finish_time: _timestamp_pb2.Timestamp
+    failure: Failure
+    warning: str
+    def __init__(self, id: _Optional[str] = ..., kind: _Optional[_Union[JobKind, str]] = ..., state: _Optional[_Union[JobState, str]] = ..., name: _Optional[str] = ..., meta_json: _Optional[str] = ..., queue: _Optional[str] = ..., priority: _Optional[int] = ..., attempts: _Optional[int] = ..., done: _Optional[int] = ..., total: _Optional[int] = ..., deliveries: _Optional[int] = ..., submit_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., start_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., finish_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., warning: _Optional[str] = ...) -> None: ...
+
+class Failure(_message.Message):
+    __slots__ = ("kind", "type_name", "message", "traceback", "exception", "item_index", "item")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    TYPE_NAME_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    TRACEBACK_FIELD_NUMBER: _ClassVar[int]
+    EXCEPTION_FIELD_NUMBER: _ClassVar[int]
+    ITEM_INDEX_FIELD_NUMBER: _ClassVar[int]
+    ITEM_FIELD_NUMBER: _ClassVar[int]
+    kind: FailureKind
+    type_name: str
+    message: str
+    traceback: str
+    exception: _payload_pb2.Payload
+    item_index: int
+    item: _payload_pb2.Payload
+    def __init__(self, kind: _Optional[_Union[FailureKind, str]] = ..., type_name: _Optional[str] = ..., message: _Optional[str] = ..., traceback: _Optional[str] = ..., exception: _Optional[_Union[_payload_pb2.Payload, _Mapping]] = ..., item_index: _Optional[int] = ..., item: _Optional[_Union[_payload_pb2.Payload, _Mapping]] = ...) -> None: ...
+
+class ResultBatch(_message.Message):
+    __slots__ = ("position", "span", "payload", "failure")
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    SPAN_FIELD_NUMBER: _ClassVar[int]
+    PAYLOAD_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    position: int
+    span: int
+    payload: _payload_pb2.Payload
+    failure: Failure
+    def __init__(self, position: _Optional[int] = ..., span: _Optional[int] = ..., payload: _Optional[_Union[_payload_pb2.Payload, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...

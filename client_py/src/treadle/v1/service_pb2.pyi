@@ -1,0 +1,249 @@
+from treadle.v1 import job_pb2 as _job_pb2
+from treadle.v1 import payload_pb2 as _payload_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class GetServerInfoRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class GetServerInfoResponse(_message.Message):
+    __slots__ = ("version", "python_version", "workers", "max_input_bytes")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    PYTHON_VERSION_FIELD_NUMBER: _ClassVar[int]
+    WORKERS_FIELD_NUMBER: _ClassVar[int]
+    MAX_INPUT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    version: str
+    python_version: str
+    workers: int
+    max_input_bytes: int
+    def __init__(self, version: _Optional[str] = ..., python_version: _Optional[str] = ..., workers: _Optional[int] = ..., max_input_bytes: _Optional[int] = ...) -> None: ...
+
+class SubmitJobsRequest(_message.Message):
+    __slots__ = ("submissions",)
+    class Submission(_message.Message):
+        __slots__ = ("request_id", "spec")
+        REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+        SPEC_FIELD_NUMBER: _ClassVar[int]
+        request_id: str
+        spec: _job_pb2.JobSpec
+        def __init__(self, request_id: _Optional[str] = ..., spec: _Optional[_Union[_job_pb2.JobSpec, _Mapping]] = ...) -> None: ...
+    SUBMISSIONS_FIELD_NUMBER: _ClassVar[int]
+    submissions: _containers.RepeatedCompositeFieldContainer[SubmitJobsRequest.Submission]
+    def __init__(self, submissions: _Optional[_Iterable[_Union[SubmitJobsRequest.Submission, _Mapping]]] = ...) -> None: ...
+
+class SubmitJobsResponse(_message.Message):
+    __slots__ = ("job_ids",)
+    JOB_IDS_FIELD_NUMBER: _ClassVar[int]
+    job_ids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, job_ids: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class GetJobRequest(_message.Message):
+    __slots__ = ("job_id",)
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    job_id: str
+    def __init__(self, job_id: _Optional[str] = ...) -> None: ...
+
+class GetJobResponse(_message.Message):
+    __slots__ = ("job",)
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    job: _job_pb2.Job
+    def __init__(self, job: _Optional[_Union[_job_pb2.Job, _Mapping]] = ...) -> None: ...
+
+class ListJobsRequest(_message.Message):
+    __slots__ = ("state", "queue", "name", "page_size", "page_token")
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    state: _job_pb2.JobState
+    queue: str
+    name: str
+    page_size: int
+    page_token: str
+    def __init__(self, state: _Optional[_Union[_job_pb2.JobState, str]] = ..., queue: _Optional[str] = ..., name: _Optional[str] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+
+class ListJobsResponse(_message.Message):
+    __slots__ = ("jobs", "next_page_token")
+    JOBS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    jobs: _containers.RepeatedCompositeFieldContainer[_job_pb2.Job]
+    next_page_token: str
+    def __init__(self, jobs: _Optional[_Iterable[_Union[_job_pb2.Job, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
+
+class WatchJobsRequest(_message.Message):
+    __slots__ = ("job_ids", "include_values")
+    JOB_IDS_FIELD_NUMBER: _ClassVar[int]
+    INCLUDE_VALUES_FIELD_NUMBER: _ClassVar[int]
+    job_ids: _containers.RepeatedScalarFieldContainer[str]
+    include_values: bool
+    def __init__(self, job_ids: _Optional[_Iterable[str]] = ..., include_values: _Optional[bool] = ...) -> None: ...
+
+class WatchJobsResponse(_message.Message):
+    __slots__ = ("updates",)
+    class Update(_message.Message):
+        __slots__ = ("job", "value")
+        JOB_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        job: _job_pb2.Job
+        value: _payload_pb2.Payload
+        def __init__(self, job: _Optional[_Union[_job_pb2.Job, _Mapping]] = ..., value: _Optional[_Union[_payload_pb2.Payload, _Mapping]] = ...) -> None: ...
+    UPDATES_FIELD_NUMBER: _ClassVar[int]
+    updates: _containers.RepeatedCompositeFieldContainer[WatchJobsResponse.Update]
+    def __init__(self, updates: _Optional[_Iterable[_Union[WatchJobsResponse.Update, _Mapping]]] = ...) -> None: ...
+
+class CancelJobRequest(_message.Message):
+    __slots__ = ("job_id",)
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    job_id: str
+    def __init__(self, job_id: _Optional[str] = ...) -> None: ...
+
+class CancelJobResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class RetryJobRequest(_message.Message):
+    __slots__ = ("job_id",)
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    job_id: str
+    def __init__(self, job_id: _Optional[str] = ...) -> None: ...
+
+class RetryJobResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ReadResultRequest(_message.Message):
+    __slots__ = ("job_id", "position", "generation", "stored_only")
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
+    STORED_ONLY_FIELD_NUMBER: _ClassVar[int]
+    job_id: str
+    position: int
+    generation: int
+    stored_only: bool
+    def __init__(self, job_id: _Optional[str] = ..., position: _Optional[int] = ..., generation: _Optional[int] = ..., stored_only: _Optional[bool] = ...) -> None: ...
+
+class ReadResultResponse(_message.Message):
+    __slots__ = ("job", "batches", "generation")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    BATCHES_FIELD_NUMBER: _ClassVar[int]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
+    job: _job_pb2.Job
+    batches: _containers.RepeatedCompositeFieldContainer[_job_pb2.ResultBatch]
+    generation: int
+    def __init__(self, job: _Optional[_Union[_job_pb2.Job, _Mapping]] = ..., batches: _Optional[_Iterable[_Union[_job_pb2.ResultBatch, _Mapping]]] = ..., generation: _Optional[int] = ...) -> None: ...
+
+class ReadErrorsRequest(_message.Message):
+    __slots__ = ("job_id", "first_item_index")
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    FIRST_ITEM_INDEX_FIELD_NUMBER: _ClassVar[int]
+    job_id: str
+    first_item_index: int
+    def __init__(self, job_id: _Optional[str] = ..., first_item_index: _Optional[int] = ...) -> None: ...
+
+class ReadErrorsResponse(_message.Message):
+    __slots__ = ("failures",)
+    FAILURES_FIELD_NUMBER: _ClassVar[int]
+    failures: _containers.RepeatedCompositeFieldContainer[_job_pb2.Failure]
+    def __init__(self, failures: _Optional[_Iterable[_Union[_job_pb2.Failure, _Mapping]]] = ...) -> None: ...
+
+class ReadLogRequest(_message.Message):
+    __slots__ = ("job_id", "offset", "follow")
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    FOLLOW_FIELD_NUMBER: _ClassVar[int]
+    job_id: str
+    offset: int
+    follow: bool
+    def __init__(self, job_id: _Optional[str] = ..., offset: _Optional[int] = ..., follow: _Optional[bool] = ...) -> None: ...
+
+class ReadLogResponse(_message.Message):
+    __slots__ = ("offset", "text")
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    offset: int
+    text: bytes
+    def __init__(self, offset: _Optional[int] = ..., text: _Optional[bytes] = ...) -> None: ...
+
+class UploadBlobRequest(_message.Message):
+    __slots__ = ("data", "last")
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    LAST_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    last: bool
+    def __init__(self, data: _Optional[bytes] = ..., last: _Optional[bool] = ...) -> None: ...
+
+class UploadBlobResponse(_message.Message):
+    __slots__ = ("blob_id",)
+    BLOB_ID_FIELD_NUMBER: _ClassVar[int]
+    blob_id: str
+    def __init__(self, blob_id: _Optional[str] = ...) -> None: ...
+
+class DownloadBlobRequest(_message.Message):
+    __slots__ = ("range",)
+    RANGE_FIELD_NUMBER: _ClassVar[int]
+    range: _payload_pb2.BlobRange
+    def __init__(self, range: _Optional[_Union[_payload_pb2.BlobRange, _Mapping]] = ...) -> None: ...
+
+class DownloadBlobResponse(_message.Message):
+    __slots__ = ("data",)
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    def __init__(self, data: _Optional[bytes] = ...) -> None: ...
+
+class TakeResultsRequest(_message.Message):
+    __slots__ = ("queue", "wait_seconds", "lease_seconds")
+    QUEUE_FIELD_NUMBER: _ClassVar[int]
+    WAIT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    LEASE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    queue: str
+    wait_seconds: float
+    lease_seconds: float
+    def __init__(self, queue: _Optional[str] = ..., wait_seconds: _Optional[float] = ..., lease_seconds: _Optional[float] = ...) -> None: ...
+
+class TakeResultsResponse(_message.Message):
+    __slots__ = ("job",)
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    job: _job_pb2.Job
+    def __init__(self, job: _Optional[_Union[_job_pb2.Job, _Mapping]] = ...) -> None: ...
+
+class AckJobRequest(_message.Message):
+    __slots__ = ("job_id",)
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    job_id: str
+    def __init__(self, job_id: _Optional[str] = ...) -> None: ...
+
+class AckJobResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class NackJobRequest(_message.Message):
+    __slots__ = ("job_id", "delay_seconds")
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    DELAY_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    job_id: str
+    delay_seconds: float
+    def __init__(self, job_id: _Optional[str] = ..., delay_seconds: _Optional[float] = ...) -> None: ...
+
+class NackJobResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class SetQueuePausedRequest(_message.Message):
+    __slots__ = ("queue", "paused")
+    QUEUE_FIELD_NUMBER: _ClassVar[int]
+    PAUSED_FIELD_NUMBER: _ClassVar[int]
+    queue: str
+    paused: bool
+    def __init__(self, queue: _Optional[str] = ..., paused: _Optional[bool] = ...) -> None: ...
+
+class SetQueuePausedResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
