@@ -1,0 +1,1 @@
+"""Treadle against its peers. Run it with `make bench`; docs/benchmarks.md has the method."""

@@ -1,0 +1,113 @@
+"""Word count and word pairs: against the peers, and as the input grows."""
+
+import contextlib
+import functools
+import json
+import operator
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import treadle
+from loadtest import workloads
+
+from . import peers, processes
+from .harness import WORKERS, Contender, judge, race, timed
+
+LINES = 300_000
+
+
+@contextlib.contextmanager
+def _corpus_file(lines: int) -> Iterator[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "corpus.txt")
+        path.write_text("\n".join(workloads.corpus(lines)) + "\n")
+        yield str(path)
+
+
+@contextlib.contextmanager
+def _free_threaded(client: treadle.Client) -> Iterator[Callable[..., tuple[float, Any]]]:
+    """Runs the peers on the executable of the engine's own Python."""
+    python = client.submit(lambda: sys.executable).result()
+    command = [python, "-m", "loadtest.bench.peers"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as it:
+
+        def run(*request: str) -> tuple[float, Any]:
+            assert it.stdin is not None
+            assert it.stdout is not None
+            print(json.dumps(request), file=it.stdin, flush=True)
+            seconds, fingerprint = json.loads(it.stdout.readline())
+            return seconds, fingerprint
+
+        yield run
+
+
+def _count(client: treadle.Client, mapper: workloads.Mapper, path: str) -> Any:
+    return client.map_reduce(treadle.lines(path), mapper, combine=operator.add).result()
+
+
+def _against_peers(title: str, mapper: workloads.Mapper, target: float, rounds: int) -> None:
+    with (
+        _corpus_file(LINES) as path,
+        treadle.local(WORKERS) as client,
+        ProcessPoolExecutor(WORKERS) as pool,
+        _free_threaded(client) as elsewhere,
+    ):
+
+        def here(run: Callable[..., Any], *first: object) -> Contender:
+            return timed(functools.partial(run, *first, mapper, path), peers.fingerprint)
+
+        def there(peer: str) -> Contender:
+            return functools.partial(elsewhere, peer, mapper.__name__, path)
+
+        rivals = {
+            "sequential loop, 3.14": here(peers.sequential),
+            "ProcessPoolExecutor, 3.14": here(peers.pooled, pool),
+            "ProcessPoolExecutor, 3.14t": there("processes"),
+            "ThreadPoolExecutor, 3.14t": there("threads"),
+        }
+        references = {
+            "(floor: the mapper alone, 2 threads, 3.14t)": there("floor"),
+            "(Counter, no mapper, 3.14)": here(peers.counter),
+        }
+        medians = race(title, {"Treadle": here(_count, client), **rivals, **references}, rounds)
+    best = min(medians[name] for name in rivals)
+    judge("speed against the best peer", best / medians["Treadle"], "x", at_least=target)
+
+
+def word_count() -> None:
+    _against_peers(f"Word count, {LINES:,} lines", workloads.emit_words, target=1.3, rounds=7)
+
+
+def word_pairs() -> None:
+    _against_peers(f"Word pairs, {LINES:,} lines", workloads.emit_pairs, target=1.2, rounds=5)
+
+
+def scaling() -> None:
+    with _corpus_file(LINES) as small, _corpus_file(10 * LINES) as large:
+        sizes = {f"{LINES:,} lines": small, f"{10 * LINES:,} lines": large}
+        peaks = []
+        for path in sizes.values():
+            with treadle.local(WORKERS) as client:
+                if _count(client, workloads.emit_words, path) != peers.counter(
+                    workloads.emit_words, path
+                ):
+                    raise SystemExit("Treadle's count is wrong")
+                (engine,) = processes.daemon().children()
+                mapped_files = processes.memory(engine, "RssFile")
+                peaks.append(processes.memory(engine, "VmHWM") - mapped_files)
+        with treadle.local(WORKERS) as client:
+            runs = {
+                name: timed(
+                    functools.partial(_count, client, workloads.emit_words, path), lambda _: None
+                )
+                for name, path in sizes.items()
+            }
+            once, tenfold = race("Word count at ten times the lines", runs, rounds=5).values()
+    judge("time", tenfold / once, "x", at_most=11)
+    print(f"  a fresh engine's peak heap: {peaks[0] / 1e6:.1f} MB, then {peaks[1] / 1e6:.1f} MB")
+    judge("heap", peaks[1] / peaks[0], "x", at_most=1.5)

@@ -1,0 +1,108 @@
+"""MapReduce over a file as a careful user writes it by hand. Needs only the standard library.
+
+As a program, it times its functions on request, so that 3.14t can run beside the client's Python.
+"""
+
+import gc
+import itertools
+import json
+import os
+import sys
+import time
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from typing import Any
+
+from loadtest import workloads
+from loadtest.workloads import Mapper
+
+from .harness import WORKERS
+
+Counts = dict[Any, int]
+
+
+def fingerprint(counts: Counts | None) -> list[int] | None:
+    """The same for equal dicts, in any process."""
+    if counts is None:
+        return None
+    return [len(counts), sum(zlib.crc32(repr(item).encode()) for item in counts.items())]
+
+
+def _ranges(path: str) -> Iterator[tuple[int, int]]:
+    """One for each worker, since more would only mean more to merge."""
+    size, cuts = os.path.getsize(path), [0]
+    with open(path, "rb") as file:
+        for worker in range(1, WORKERS):
+            file.seek(size * worker // WORKERS)
+            file.readline()
+            cuts.append(file.tell())
+    return itertools.pairwise([*cuts, size])
+
+
+def _read(path: str, start: int, end: int) -> list[str]:
+    with open(path, "rb") as file:
+        file.seek(start)
+        return file.read(end - start).decode().splitlines()
+
+
+def _fold_range(mapper: Mapper, path: str, start: int, end: int) -> Counts:
+    return workloads.fold(mapper, _read(path, start, end))
+
+
+def _drain_range(mapper: Mapper, path: str, start: int, end: int) -> None:
+    for line in _read(path, start, end):
+        for _ in mapper(line):
+            pass
+
+
+def sequential(mapper: Mapper, path: str) -> Counts:
+    with open(path, encoding="utf-8") as file:
+        return workloads.fold(mapper, file)
+
+
+def counter(mapper: Mapper, path: str) -> Counts:
+    """The same answer without the mapper: all its loops are in C."""
+    counts: Counter[Any] = Counter()
+    with open(path, encoding="utf-8") as file:
+        words = map(str.split, file)
+        keys = map(itertools.pairwise, words) if mapper is workloads.emit_pairs else words
+        counts.update(itertools.chain.from_iterable(keys))
+    return counts
+
+
+def pooled(pool: Executor, mapper: Mapper, path: str) -> Counts:
+    """Each worker reads and folds its own part of the file; the rest merge into the first."""
+    parts = [pool.submit(_fold_range, mapper, path, *each) for each in _ranges(path)]
+    total = parts[0].result()
+    get = total.get
+    for part in parts[1:]:
+        for key, value in part.result().items():
+            total[key] = get(key, 0) + value
+    return total
+
+
+def floor(pool: Executor, mapper: Mapper, path: str) -> None:
+    for part in [pool.submit(_drain_range, mapper, path, *each) for each in _ranges(path)]:
+        part.result()
+
+
+def main() -> None:
+    with ThreadPoolExecutor(WORKERS) as threads, ProcessPoolExecutor(WORKERS) as processes:
+        for request in sys.stdin:
+            peer, mapper_name, path = json.loads(request)
+            mapper = getattr(workloads, mapper_name)
+            gc.collect()
+            start = time.perf_counter()
+            counts = None
+            if peer == "floor":
+                floor(threads, mapper, path)
+            else:
+                counts = pooled(threads if peer == "threads" else processes, mapper, path)
+            seconds = time.perf_counter() - start
+            print(json.dumps([seconds, fingerprint(counts)]), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,14 @@
+"""Looks at the daemon that this process has started."""
+
+import psutil
+
+
+def daemon() -> psutil.Process:
+    (found,) = (child for child in psutil.Process().children() if child.name() == "treadled")
+    return found
+
+
+def memory(process: psutil.Process, field: str) -> int:
+    """A figure of /proc/PID/status, such as VmHWM, in bytes."""
+    with open(f"/proc/{process.pid}/status") as status:
+        return next(int(line.split()[1]) << 10 for line in status if line.startswith(field))
