@@ -1,6 +1,7 @@
 #include "server/api/server.h"
 
 #include <grpc/credentials.h>
+#include <grpc/grpc_security.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
 #include <sys/stat.h>
@@ -8,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "grpc/health/v1/health.pb.h"
 #include "server/api/reactors.h"
 #include "treadle/v1/service.grpc.pb.h"
 
@@ -72,54 +74,46 @@ class JobService final : public v1::JobService::CallbackService {
   std::atomic<uint64_t> consumers_ = 0;
 };
 
-// gRPC consults it before it routes a call or reads a message, so it covers every service, also
-// those that are added later.
-class TokenCheck final : public grpc::AuthMetadataProcessor {
+// A TCP port's credentials, with the token check. gRPC runs that before it routes a call or reads a
+// message, so it covers every service, also those that are added later. They are made with the core
+// API, since the C++ one allows no such check without TLS.
+class TcpCredentials final : public grpc::ServerCredentials {
  public:
-  explicit TokenCheck(Token token) : token_(std::move(token)) {}
-
-  bool IsBlocking() const override { return false; }
-
-  grpc::Status Process(const InputMetadata& metadata, grpc::AuthContext* /*context*/,
-                       OutputMetadata* /*consumed*/, OutputMetadata* /*response*/) override {
-    const auto value = [&](const char* key) {
-      const auto found = metadata.find(key);
-      return found == metadata.end() ? std::string_view()
-                                     : std::string_view(found->second.data(), found->second.size());
-    };
-    if (value(":path").starts_with("/grpc.health.v1.Health/") ||
-        token_.Authorizes(value("authorization"))) {
-      return grpc::Status::OK;
-    }
-    return {grpc::StatusCode::UNAUTHENTICATED, "the token is missing or wrong"};
+  // `listeners` must outlive the server.
+  explicit TcpCredentials(Listeners& listeners) : ServerCredentials(Create(listeners)) {
+    grpc_server_credentials_set_auth_metadata_processor(
+        c_creds(), {.process = Check, .state = &listeners.token.value()});
   }
 
  private:
-  const Token token_;
-};
-
-// grpc::InsecureServerCredentials() refuses a metadata processor, though the core supports one.
-class PlaintextCredentials final : public grpc::ServerCredentials {
- public:
-  PlaintextCredentials() : ServerCredentials(grpc_insecure_server_credentials_create()) {}
-};
-
-std::shared_ptr<grpc::ServerCredentials> TcpCredentials(const Listeners& listeners) {
-  std::shared_ptr<grpc::ServerCredentials> credentials = std::make_shared<PlaintextCredentials>();
-  if (!listeners.certificate.empty()) {
-    grpc::SslServerCredentialsOptions options;
-    options.pem_key_cert_pairs.push_back({listeners.key, listeners.certificate});
-    credentials = grpc::SslServerCredentials(options);
+  static grpc_server_credentials* Create(const Listeners& listeners) {
+    if (listeners.certificate.empty()) return grpc_insecure_server_credentials_create();
+    grpc_ssl_pem_key_cert_pair pair{listeners.key.c_str(), listeners.certificate.c_str()};
+    return grpc_ssl_server_credentials_create(nullptr, &pair, 1, /*force_client_auth=*/0, nullptr);
   }
-  credentials->SetAuthMetadataProcessor(std::make_shared<TokenCheck>(listeners.token.value()));
-  return credentials;
-}
+
+  static void Check(void* token, grpc_auth_context* /*context*/, const grpc_metadata* metadata,
+                    size_t count, grpc_process_auth_metadata_done_cb done, void* call) {
+    const auto text = [](const grpc_slice& slice) {
+      return std::string_view(reinterpret_cast<const char*>(GRPC_SLICE_START_PTR(slice)),
+                              GRPC_SLICE_LENGTH(slice));
+    };
+    const bool allowed = std::any_of(metadata, metadata + count, [&](const grpc_metadata& it) {
+      if (text(it.key) == ":path") return text(it.value).starts_with("/grpc.health.v1.Health/");
+      return text(it.key) == "authorization" &&
+             static_cast<const Token*>(token)->Authorizes(text(it.value));
+    });
+    done(call, nullptr, 0, nullptr, 0, allowed ? GRPC_STATUS_OK : GRPC_STATUS_UNAUTHENTICATED,
+         allowed ? nullptr : "the token is missing or wrong");
+  }
+};
 
 class GrpcServer final : public Server {
  public:
   GrpcServer(Listeners listeners, Backend& backend)
       : listeners_(std::move(listeners)), service_(backend) {
     grpc::EnableDefaultHealthCheckService(true);
+    google::protobuf::LinkMessageReflection<grpc::health::v1::HealthCheckRequest>();
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     builder.RegisterService(&service_);
@@ -130,7 +124,8 @@ class GrpcServer final : public Server {
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5'000);
     for (Address& address : listeners_.addresses) {
       if (address.tcp()) {
-        builder.AddListeningPort(address.ToString(), TcpCredentials(listeners_), &address.port);
+        builder.AddListeningPort(address.ToString(), std::make_shared<TcpCredentials>(listeners_),
+                                 &address.port);
       } else {
         builder.AddListeningPort(
             absl::StrReplaceAll(address.ToString(), {{"%", "%25"}, {"?", "%3f"}, {"#", "%23"}}),

@@ -1,5 +1,7 @@
 #include "server/concurrent/waiter.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -29,8 +31,12 @@ void ThreadWaiter::Park(Deadline deadline) {
   std::unique_lock lock(mutex_);
   if (deadline == kNever) {
     changed_.wait(lock, [this] { return woken_; });
-  } else {
-    changed_.wait_until(lock, deadline, [this] { return woken_; });
+  } else if (!woken_) {
+    // conda-forge's libstdc++ has wait_until() wait on the wall clock, which may be set back.
+    const int64_t ns = std::chrono::nanoseconds(deadline.time_since_epoch()).count();
+    const timespec until{.tv_sec = ns / 1'000'000'000, .tv_nsec = ns % 1'000'000'000};
+    pthread_cond_clockwait(changed_.native_handle(), mutex_.native_handle(), CLOCK_MONOTONIC,
+                           &until);
   }
   woken_ = false;
 }

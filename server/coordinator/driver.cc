@@ -73,6 +73,7 @@ void Driver::Handle(supervisor::EngineEvent event) {
                                            event.engine);
                               Handle(scheduler::EngineWorn{event.engine});
                             },
+                            [&](const scheduler::Overdue& overdue) { Handle(overdue); },
                             [&](const supervisor::Exit& exit) { OnExit(event.engine, exit); }},
              event.what);
 }
@@ -120,8 +121,6 @@ void Driver::OnReport(scheduler::EngineId engine, internal::Report& report) {
       return Record(job, Durability::kWritten, [job, text = report.log()](Writer& writer) {
         writer.AppendLog(job, text, kLogBytes);
       });
-    case internal::Report::kOverdueItem:
-      return Handle(scheduler::Overdue{.attempt = attempt, .item = report.overdue_item()});
     case internal::Report::kGilEnabled:
       return Record(job, Durability::kWritten, [job, text = report.gil_enabled()](Writer& writer) {
         writer.SetWarning(job, text);

@@ -81,7 +81,10 @@ absl::StatusOr<Coordinator::Followup> Coordinator::Admit(Writer& writer,
   for (size_t i = 0; i < jobs.size(); ++i) {
     if (ids[i].empty()) ids[i] = ids[first_with_id.at(jobs[i].request_id)];
   }
-  return [this, admitted = std::move(admitted)] {
+  return [this, &jobs, admitted = std::move(admitted)] {
+    for (const store::NewJob& job : jobs) {
+      for (const std::string& blob : job.blobs) store_.blobs().Claim(blob);
+    }
     for (const scheduler::Admitted& job : admitted) driver_.Handle(job);
   };
 }

@@ -57,7 +57,7 @@ void Retention::Settle() {
   next_pass_ =
       now + Seconds(std::clamp(options_.max_age_seconds / 4, 0.1, Excess() > 0 ? 1.0 : 10.0));
 
-  auto released = std::make_shared<std::vector<store::ReleasedBlob>>();
+  auto released = std::make_shared<std::vector<std::string>>();
   auto more = std::make_shared<bool>(false);
   ledger_.Propose({.write =
                        [this, released, more](store::Writer& writer) {
@@ -72,7 +72,7 @@ void Retention::Settle() {
                        }});
 }
 
-bool Retention::RemoveJobs(store::Writer& writer, std::vector<store::ReleasedBlob>& released) {
+bool Retention::RemoveJobs(store::Writer& writer, std::vector<std::string>& released) {
   const auto older_than = [&](double seconds) {
     return writer.Expirable(absl::Now() - absl::Seconds(seconds), kJobsPerPass);
   };
@@ -95,14 +95,15 @@ bool Retention::RemoveJobs(store::Writer& writer, std::vector<store::ReleasedBlo
   return removed >= kJobsPerPass || !released.empty();
 }
 
-void Retention::RemoveBlobs(const std::vector<store::ReleasedBlob>& released) {
+void Retention::RemoveBlobs(const std::vector<std::string>& released) {
   if (released.empty()) return;
   const absl::Status status = store_.Read([&](store::Reader& reader) {
-    for (const store::ReleasedBlob& blob : released) {
-      const absl::StatusOr<store::Blobs::Info> info = store_.blobs().Stat(blob.id);
-      if (!info.ok() || reader.IsBlobUsed(blob.id)) continue;
-      // Somebody who has uploaded the same bytes since may be about to submit them.
-      const bool awaited = blob.id[0] != wire::kResultBlobPrefix && info->written > blob.submitted;
+    for (const std::string& blob : released) {
+      const absl::StatusOr<store::Blobs::Info> info = store_.blobs().Stat(blob);
+      if (!info.ok() || reader.IsBlobUsed(blob)) continue;
+      // Somebody has uploaded the same bytes again, and may be about to submit them.
+      const bool awaited =
+          blob[0] != wire::kResultBlobPrefix && info->written > absl::Now() - kOrphanGrace;
       if (!awaited) store_.blobs().Remove(*info);
     }
   });
@@ -110,13 +111,12 @@ void Retention::RemoveBlobs(const std::vector<store::ReleasedBlob>& released) {
 }
 
 void Retention::SweepOrphans() {
-  std::vector<store::ReleasedBlob> orphans;
+  std::vector<std::string> orphans;
   const absl::Time now = absl::Now();
   for (const store::Blobs::Info& blob : store_.blobs().Survey()) {
     const bool engine_gone =
         blob.id[0] == wire::kResultBlobPrefix && blob.written < started_ - absl::Seconds(1);
-    if (engine_gone || blob.written < now - kOrphanGrace)
-      orphans.push_back({blob.id, blob.written});
+    if (engine_gone || blob.written < now - kOrphanGrace) orphans.push_back(blob.id);
   }
   RemoveBlobs(orphans);
 }

@@ -41,8 +41,8 @@ class Retention {
  private:
   int64_t Excess() const;
   // Returns whether there is more to remove.
-  bool RemoveJobs(store::Writer& writer, std::vector<store::ReleasedBlob>& released);
-  void RemoveBlobs(const std::vector<store::ReleasedBlob>& released);
+  bool RemoveJobs(store::Writer& writer, std::vector<std::string>& released);
+  void RemoveBlobs(const std::vector<std::string>& released);
   void SweepOrphans();
 
   const Options options_;

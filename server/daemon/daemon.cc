@@ -23,11 +23,11 @@ supervisor::Supervisor::Options SupervisorOptions(const Flags& flags, store::Sto
                                     .replace_filename("treadle-engine"),
                      .workers = flags.workers,
                      .gil = flags.gil == "on",
-                     .stop_grace_seconds = flags.stop_grace,
                      .blob_folder = store.blobs().folder(),
                      .scratch_folder = store.scratch_folder()},
           .memory_limit = flags.memory_limit,
           .recycle_size = flags.recycle_size,
+          .stop_grace_seconds = flags.stop_grace,
           .heartbeat_timeout_seconds = flags.heartbeat_timeout};
 }
 

@@ -24,6 +24,8 @@ set_target_properties(treadle_engine PROPERTIES
 target_link_libraries(treadle_engine PRIVATE
   treadle_concurrent treadle_engine_plain treadle_posix treadle_scheduler treadle_wire
   absl::cleanup absl::flat_hash_set absl::status_macros pybind11::headers)
+# Each pair costs several calls into Python, which this spares a jump each.
+target_compile_options(treadle_engine PRIVATE -fno-plt)
 target_precompile_headers(treadle_engine PRIVATE
   <pybind11/pybind11.h> <treadle/internal/engine.pb.h> <filesystem> <thread>)
 

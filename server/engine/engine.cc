@@ -76,6 +76,8 @@ void StartPythonThread(const std::string& name, std::function<void()> body) {
 // Beats only while it can attach, which a collection that never starts would prevent. With the GIL
 // on, any long call into C would too; so then it only shows that the process runs.
 [[noreturn]] void Beat(Host& host, wire::Page& page) {
+  // Each thread has its own such signal. This one wakes a stopped engine to take the fatal one.
+  prctl(PR_SET_PDEATHSIG, SIGCONT);
   while (true) {
     ++page.heartbeat();
     const py::gil_scoped_release detached;

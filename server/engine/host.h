@@ -19,7 +19,6 @@ namespace treadle::engine {
 struct Settings {
   int daemon_pid = 0;
   size_t workers = 1;
-  double stop_grace_seconds = 0;
   std::filesystem::path blob_folder;
   std::filesystem::path scratch_folder;
 };

@@ -21,6 +21,16 @@ std::optional<int64_t> IndexOf(const Scope& scope) {
   return index < 0 ? std::nullopt : std::optional(index);
 }
 
+// Python's own setters stop every thread, since one might be calling the function. None can be
+// calling one that is still being unpickled.
+void InitDefaults(const py::function& fresh, const std::optional<py::tuple>& positional,
+                  const std::optional<py::dict>& keyword) {
+  if (!PyFunction_Check(fresh.ptr())) throw py::type_error("not a Python function");
+  auto* function = reinterpret_cast<PyFunctionObject*>(fresh.ptr());
+  if (positional) Py_XSETREF(function->func_defaults, Py_NewRef(positional->ptr()));
+  if (keyword) Py_XSETREF(function->func_kwdefaults, Py_NewRef(keyword->ptr()));
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_native, module, py::mod_gil_not_used()) {
@@ -37,14 +47,14 @@ PYBIND11_MODULE(_native, module, py::mod_gil_not_used()) {
       .def("_belongings", [](Scope& it) { return it.job->Belongings(); })
       .def("_report_gil", [](Scope& it, const std::string& why) { it.job->ReportGil(why); });
 
+  module.def("init_defaults", &InitDefaults);
   module.def("sleep", [](double seconds) {
     return Worker::Current() != nullptr && Worker::Current()->Sleep(seconds);
   });
-  module.def("serve", [](int daemon_pid, size_t workers, double stop_grace,
-                         const std::filesystem::path& blobs, const std::filesystem::path& scratch) {
+  module.def("serve", [](int daemon_pid, size_t workers, const std::filesystem::path& blobs,
+                         const std::filesystem::path& scratch) {
     Serve({.daemon_pid = daemon_pid,
            .workers = workers,
-           .stop_grace_seconds = stop_grace,
            .blob_folder = blobs,
            .scratch_folder = scratch});
   });

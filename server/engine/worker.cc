@@ -1,5 +1,8 @@
 #include "server/engine/worker.h"
 
+#include <pthread.h>
+#include <unistd.h>
+
 #include <ctime>
 
 #include "absl/cleanup/cleanup.h"
@@ -14,6 +17,8 @@ using concurrent::Deadline;
 constexpr int64_t kTurnNs = 10'000'000;
 
 thread_local Worker* current = nullptr;
+// In the child of a job's fork(), which must not return into the engine.
+bool forked = false;
 
 int64_t CoarseNowNs() {
   timespec now{};
@@ -29,6 +34,7 @@ Worker* Worker::Current() { return current; }
 
 void Worker::Run() {
   current = this;
+  [[maybe_unused]] static const int kOnce = pthread_atfork(nullptr, nullptr, [] { forked = true; });
   thread_id_ = PyThread_get_thread_ident();
   while (std::optional<Task> task = host_.tasks.Receive()) {
     const std::shared_ptr<Job> job = task->job;
@@ -92,6 +98,8 @@ Worker::UserCode::UserCode(Worker& worker, uint64_t item, uint32_t earlier_tries
 }
 
 Worker::UserCode::~UserCode() {
+  if (forked) _exit(std::uncaught_exceptions() > 0 ? 1 : 0);
+  if (worker_.deadline_ != concurrent::kNever) worker_.slot_.deadline = 0;
   {
     const std::scoped_lock lock(worker_.mutex_);
     worker_.armed_.store(nullptr, std::memory_order_relaxed);
@@ -104,7 +112,7 @@ Worker::UserCode::~UserCode() {
 void Worker::Arm(Deadline deadline) {
   deadline_ = deadline;
   interrupted_ = false;
-  reported_overdue_ = false;
+  if (deadline != concurrent::kNever) slot_.deadline = deadline.time_since_epoch().count();
   armed_.store(scope_->job.get(), std::memory_order_release);
 }
 
@@ -124,17 +132,10 @@ bool Worker::Sleep(double seconds) {
 void Worker::Enforce(Deadline now, const std::function<bool(const Job*)>& doomed) {
   if (armed_ == nullptr) return;
   const std::scoped_lock lock(mutex_);
-  Job* job = armed_;
+  const Job* job = armed_;
   if (job == nullptr || !(now >= deadline_ || doomed(job))) return;
   if (!std::exchange(interrupted_, true)) {
     PyThreadState_SetAsyncExc(thread_id_, InterruptedType().ptr());
-  }
-  const bool overdue =
-      now >= deadline_ && now - deadline_ > concurrent::Seconds(host_.settings.stop_grace_seconds);
-  if (overdue && !std::exchange(reported_overdue_, true)) {
-    internal::Report report;
-    report.set_overdue_item(slot_.item_plus_one - 1);
-    job->Send(std::move(report));
   }
 }
 

@@ -76,7 +76,6 @@ class Worker {
   std::atomic<Job*> armed_ = nullptr;
   concurrent::Deadline deadline_ = concurrent::kNever;
   bool interrupted_ = false;
-  bool reported_overdue_ = false;
 };
 
 }  // namespace treadle::engine

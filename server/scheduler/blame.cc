@@ -19,11 +19,13 @@ constexpr uint32_t kCrowdedBackoff = 5;
 }  // namespace
 
 void Scheduler::On(const Overdue& event) {
-  Job* job = Find(event.attempt);
-  if (job == nullptr || job->phase == Phase::kStopping) return;
-  actions_.emplace_back(Interrupt{.engine = job->engine, .job = job->id});
-  Abandon(*job);
-  Sentence(*job, {.cause = Cause::kTimedOut, .item = event.item});
+  const auto found = jobs_.find(event.job);
+  if (found == jobs_.end()) return;
+  Job& job = found->second;
+  if (job.engine != event.engine || job.phase != Phase::kRunning) return;
+  actions_.emplace_back(Interrupt{.engine = job.engine, .job = job.id});
+  Abandon(job);
+  Sentence(job, {.cause = Cause::kTimedOut, .item = event.item});
 }
 
 void Scheduler::On(const EngineDied& event) {

@@ -63,7 +63,8 @@ struct Ended {
 
 // An item is past its timeout and cannot be interrupted.
 struct Overdue {
-  Attempt attempt;
+  EngineId engine = 0;
+  JobId job = 0;
   uint64_t item = 0;
 };
 

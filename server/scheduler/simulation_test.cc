@@ -154,7 +154,7 @@ class World {
     StoredJob& job = jobs_.at(attempt.job);
     const Nature nature = job.condemned ? Nature::kSucceeds : job.nature;
     if (nature == Nature::kHangs) {
-      if (job.policy.wide && Below(4) == 0) Feed(Overdue{attempt, kBadItem});
+      if (job.policy.wide && Below(4) == 0) Feed(Overdue{id, attempt.job, kBadItem});
     } else if (nature == Nature::kCrashes) {
       Die(id, EngineDied::Fault::kOwn);
     } else if (nature == Nature::kSucceeds) {

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
@@ -69,6 +70,11 @@ absl::StatusOr<Blobs::Info> Blobs::Stat(std::string_view id) const {
   return Info{.id = std::string(id),
               .size = static_cast<uint64_t>(status.st_size),
               .written = absl::TimeFromTimespec(status.st_mtim)};
+}
+
+void Blobs::Claim(const std::string& id) {
+  constexpr std::array<timespec, 2> kLongAgo{};
+  utimensat(AT_FDCWD, (folder_ / id).c_str(), kLongAgo.data(), 0);
 }
 
 std::vector<Blobs::Info> Blobs::Survey() {

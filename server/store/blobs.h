@@ -57,6 +57,8 @@ class Blobs {
   // Both fail with NOT_FOUND for an id that is unknown or malformed.
   absl::StatusOr<posix::Fd> Open(std::string_view id) const;
   absl::StatusOr<Info> Stat(std::string_view id) const;
+  // Notes that a job has come for an upload, so that it no longer counts as recently written.
+  void Claim(const std::string& id);
   // Every blob. Also corrects bytes(), which misses what dead engines left.
   std::vector<Info> Survey();
   void Remove(const Info& blob);

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "server/posix/fd.h"
 
 namespace treadle::store {
@@ -128,7 +129,7 @@ void InspectDatabase(const std::filesystem::path& path, FileSystem& files) {
                      kFormatVersion, "; use a newer treadled")));
   }
   if (Rows check = db.Query("PRAGMA quick_check(1)"); check.Next() && check.Text(0) != "ok") {
-    throw Error(absl::DataLossError(check.Text(0)));
+    throw Error(absl::DataLossError(absl::StrReplaceAll(check.Text(0), {{"\n", " "}})));
   }
 }
 

@@ -159,12 +159,10 @@ void Writer::Acknowledge(JobId job) {
   db_.Execute("UPDATE jobs SET inbox = NULL, held_until = NULL WHERE id = ?", job);
 }
 
-std::vector<ReleasedBlob> Writer::Remove(JobId job) {
-  std::vector<ReleasedBlob> blobs;
-  for (Rows rows = db_.Query(
-           "SELECT blob, submitted FROM blob_uses JOIN jobs ON id = job WHERE job = ?", job);
-       rows.Next();) {
-    blobs.push_back({std::string(rows.Text(0)), absl::FromUnixMicros(rows.Int(1))});
+std::vector<std::string> Writer::Remove(JobId job) {
+  std::vector<std::string> blobs;
+  for (Rows rows = db_.Query("SELECT blob FROM blob_uses WHERE job = ?", job); rows.Next();) {
+    blobs.emplace_back(rows.Text(0));
   }
   for (const char* sql :
        {"DELETE FROM jobs WHERE id = ?", "DELETE FROM definitions WHERE job = ?",

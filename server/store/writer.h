@@ -23,12 +23,6 @@ struct NewJob {
   std::vector<std::string> blobs;
 };
 
-// A blob that a removed job used, and when that job was submitted.
-struct ReleasedBlob {
-  std::string id;
-  absl::Time submitted;
-};
-
 class Writer : public Reader {
  public:
   using Reader::Reader;
@@ -64,7 +58,8 @@ class Writer : public Reader {
   void Release(JobId job, std::string_view queue);
   void Acknowledge(JobId job);
 
-  std::vector<ReleasedBlob> Remove(JobId job);
+  // Returns the blobs that it used.
+  std::vector<std::string> Remove(JobId job);
   // Gives free pages back to the file system.
   void Shrink();
 

@@ -10,6 +10,8 @@
 #include <csignal>
 #include <cstring>
 #include <fstream>
+#include <map>
+#include <ranges>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
@@ -82,6 +84,20 @@ void EngineProcess::Kill(std::string cause, Fault fault) {
 bool EngineProcess::killed() const {
   const std::scoped_lock lock(mutex_);
   return killed_for_.has_value();
+}
+
+std::vector<scheduler::Overdue> EngineProcess::ItemsDueBefore(concurrent::Deadline time) const {
+  std::multimap<int64_t, scheduler::Overdue> due;
+  for (const wire::Page::Slot& slot : page_->slots()) {
+    const int64_t deadline = slot.deadline;
+    const scheduler::Overdue item{.engine = id_, .job = slot.job, .item = slot.item_plus_one - 1};
+    // The second look shows that the worker has not moved on meanwhile.
+    if (deadline != 0 && deadline < time.time_since_epoch().count() && slot.deadline == deadline) {
+      due.emplace(deadline, item);
+    }
+  }
+  const auto items = std::views::values(due);
+  return {items.begin(), items.end()};
 }
 
 uint64_t EngineProcess::PrivateBytes() const {

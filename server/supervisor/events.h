@@ -28,7 +28,7 @@ struct Exit {
 
 struct EngineEvent {
   EngineId engine = 0;
-  std::variant<internal::Reports, Bloated, Exit> what;
+  std::variant<internal::Reports, Bloated, scheduler::Overdue, Exit> what;
 };
 
 using EventChannel = concurrent::Channel<EngineEvent>;

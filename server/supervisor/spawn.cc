@@ -94,11 +94,8 @@ absl::StatusOr<Spawned> Spawn(const Launch& launch) {
   posix_spawnattr_setflags(&attributes,
                            POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
 
-  std::vector<std::string> arguments{launch.program,
-                                     absl::StrCat(getpid()),
-                                     absl::StrCat(launch.workers),
-                                     absl::StrCat(launch.stop_grace_seconds),
-                                     launch.blob_folder,
+  std::vector<std::string> arguments{launch.program, absl::StrCat(getpid()),
+                                     absl::StrCat(launch.workers), launch.blob_folder,
                                      launch.scratch_folder};
   std::vector<std::string> environment = Environment(launch.gil);
   if (const int error = posix_spawn(&spawned.pid, launch.program.c_str(), &actions, &attributes,

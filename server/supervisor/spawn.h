@@ -15,7 +15,6 @@ struct Launch {
   std::filesystem::path program;
   size_t workers = 1;
   bool gil = false;
-  double stop_grace_seconds = 2;
   std::filesystem::path blob_folder;
   std::filesystem::path scratch_folder;
 };

@@ -55,6 +55,12 @@ void Supervisor::Check(EngineId id, Watched& engine, double interval_seconds) {
     engine.reported_bloated = events_.TrySend({.engine = id, .what = Bloated{}});
   }
 
+  // Looked for here, because an item that never leaves C can freeze every thread of its engine.
+  const auto grace = concurrent::Seconds(std::max(options_.stop_grace_seconds, 0.1));
+  for (const auto& item : engine.process->ItemsDueBefore(concurrent::Clock::now() - grace)) {
+    if (!events_.TrySend({.engine = id, .what = item})) break;
+  }
+
   const uint64_t heartbeat = engine.process->heartbeat();
   const bool silent = std::exchange(engine.heartbeat, heartbeat) == heartbeat;
   engine.silent_seconds = silent ? engine.silent_seconds + interval_seconds : 0;

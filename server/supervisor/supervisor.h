@@ -24,6 +24,8 @@ class Supervisor {
     uint64_t memory_limit = 0;
     // An engine past this size is reported as Bloated.
     uint64_t recycle_size = uint64_t{1} << 30;
+    // How long past its timeout an item is reported as Overdue.
+    double stop_grace_seconds = 2;
     double heartbeat_timeout_seconds = 60;
   };
 

@@ -1,6 +1,6 @@
 // How a daemon starts an engine:
 //
-//   treadle-engine DAEMON_PID WORKERS STOP_GRACE_SECONDS BLOB_FOLDER SCRATCH_FOLDER
+//   treadle-engine DAEMON_PID WORKERS BLOB_FOLDER SCRATCH_FOLDER
 //
 // in a process group of its own, with these descriptors open.
 #pragma once

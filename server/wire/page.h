@@ -17,6 +17,8 @@ class Page {
   struct alignas(64) Slot {
     std::atomic<uint64_t> job;            // Zero when idle.
     std::atomic<uint64_t> item_plus_one;  // Zero outside an item.
+    // When the item times out, in the ticks of steady_clock, which all processes share; or zero.
+    std::atomic<int64_t> deadline;
   };
 
   // Sizes and maps the file behind `fd`, which may be closed afterwards.

@@ -3,7 +3,7 @@
 namespace treadle::engine {
 namespace {
 
-constexpr size_t kMaxPending = 256;
+constexpr size_t kBatch = 128;
 
 }  // namespace
 
@@ -22,7 +22,7 @@ void Combiner::BeginChunk(uint64_t number) {
 }
 
 void Combiner::Process(uint64_t index, py::handle item) {
-  Discard();
+  Rewind(accepted_pairs_);
   py::object pairs = Own(PyObject_CallOneArg(mapper_.ptr(), item.ptr()));
   if (!PyGen_CheckExact(pairs.ptr())) {
     pairs = PyList_CheckExact(pairs.ptr()) ? py::iter(pairs) : CallPython("iterate_pairs", pairs);
@@ -32,59 +32,74 @@ void Combiner::Process(uint64_t index, py::handle item) {
     if (!PyTuple_CheckExact(next) || PyTuple_GET_SIZE(next) != 2)
       pair = CallPython("as_pair", pair);
     Hold(PyTuple_GET_ITEM(pair.ptr(), 0), PyTuple_GET_ITEM(pair.ptr(), 1), index, item);
-    if (!atomic_items_ && (needs_python_ || pending_.size() >= kMaxPending)) Commit();
+    if (!atomic_items_ && (needs_python_ || pending_.size() >= kBatch)) Commit();
   }
   if (PyErr_Occurred() != nullptr) throw py::error_already_set();
 }
 
 inline void Combiner::Hold(PyObject* key, PyObject* value, uint64_t index, py::handle item) {
-  Pending& pending = pending_.emplace_back();
-  pending.value = py::reinterpret_borrow<py::object>(value);
   needs_python_ |= fold_.NeedsPython(value);
-  if (const std::optional<KeyWriter::Written> plain = keys_.Append(key)) [[likely]] {
-    pending.plain = *plain;
-    pending.hash = HashKey({keys_.data() + plain->offset, plain->size});
-    table_.Prefetch(pending.hash);
-    return;
+  Pending& pending = pending_.emplace_back(py::reinterpret_borrow<py::object>(value));
+  if (!keys_.Append(key, pending.plain)) [[unlikely]] {
+    HoldGeneral(key, index, item);
   }
+}
+
+void Combiner::HoldGeneral(PyObject* key, uint64_t index, py::handle item) {
   needs_python_ = true;
   if (PyObject_Hash(key) == -1) {
     const py::error_already_set error;
     Raise(CallPython("unusable_key", py::handle(key), index, item, error.value()));
   }
-  pending.general = {.first = py::reinterpret_borrow<py::object>(key), .lookup = LookupKey(key)};
-  pending.hash = py::hash(pending.general.lookup);
+  general_keys_.push_back(
+      {.first = py::reinterpret_borrow<py::object>(key), .lookup = LookupKey(key)});
+  pending_.back().hash = py::hash(general_keys_.back().lookup);
 }
 
 void Combiner::Accept(Worker& worker) {
-  std::optional<Worker::UserCode> running;
-  if (needs_python_) running.emplace(worker);
-  Commit();
   ++accepted_;
+  accepted_pairs_ = {
+      .pairs = pending_.size(), .key_bytes = keys_.size(), .general_keys = general_keys_.size()};
+  if (needs_python_) {
+    const Worker::UserCode running(worker);
+    Commit();
+  } else if (pending_.size() >= kBatch) {
+    Commit();
+  }
 }
 
 void Combiner::Commit() {
-  if (dropping_) return Discard();
+  accepted_pairs_ = {};
+  if (dropping_) return Rewind({});
+  for (Pending& pending : pending_) {
+    if (pending.plain.size == 0) continue;
+    pending.hash = HashKey(KeyOf(pending));
+    table_.Prefetch(pending.hash);
+  }
+  for (Pending& pending : pending_) pending.guess = table_.Guess(pending.hash);
+  size_t next_general = 0;
   for (const Pending& pending : pending_) {
-    const bool general = static_cast<bool>(pending.general.first);
+    const bool general = pending.plain.size == 0;
     stamp_ += std::exchange(last_was_general_, general) != general ? 1 : 0;
     const auto [run, group] =
-        general ? table_.FindGeneral(pending.hash, pending.general, stamp_)
-                : table_.FindPlain(pending.hash,
-                                   {keys_.data() + pending.plain.offset, pending.plain.size},
+        general ? table_.FindGeneral(pending.hash, general_keys_[next_general++], stamp_)
+                : table_.FindPlain(pending.hash, pending.guess, KeyOf(pending),
                                    pending.plain.spelling_size, stamp_);
     fold_.Add(run, group, pending.value.ptr(), stamp_);
   }
-  Discard();
+  Rewind({});
 }
 
-void Combiner::Discard() {
-  pending_.clear();
-  keys_.Clear();
+void Combiner::Rewind(const Held& kept) {
+  pending_.resize(kept.pairs);
+  keys_.Truncate(kept.key_bytes);
+  general_keys_.resize(kept.general_keys);
   needs_python_ = false;
 }
 
 void Combiner::Flush() {
+  Rewind(accepted_pairs_);
+  Commit();
   if (!dropping_) job_.Advance(std::exchange(accepted_, 0));
 }
 

@@ -22,18 +22,28 @@ class Combiner final : public Sink {
   void Flush() override;
 
  private:
-  // Pairs wait here until their item has succeeded. That also gives the table's memory time to
-  // arrive in the cache.
+  // Pairs wait here until their item has succeeded, and until there are enough for the table to
+  // work on as a batch.
   struct Pending {
-    uint64_t hash = 0;
-    KeyWriter::Written plain;
-    Run::GeneralKey general;  // Set instead of `plain`.
     py::object value;
+    KeyWriter::Written plain;  // Its size is zero for a general key.
+    uint64_t hash = 0;
+    std::optional<uint32_t> guess;
+  };
+  struct Held {
+    size_t pairs = 0;
+    size_t key_bytes = 0;
+    size_t general_keys = 0;
   };
 
   void Hold(PyObject* key, PyObject* value, uint64_t index, py::handle item);
+  void HoldGeneral(PyObject* key, uint64_t index, py::handle item);
+  std::string_view KeyOf(const Pending& pending) const {
+    return {keys_.data() + pending.plain.offset, pending.plain.size};
+  }
   void Commit();
-  void Discard();
+  // Drops all that is held beyond `kept`.
+  void Rewind(const Held& kept);
 
   Job& job_;
   const py::object mapper_;
@@ -45,6 +55,8 @@ class Combiner final : public Sink {
 
   KeyWriter keys_;
   std::vector<Pending> pending_;
+  std::vector<Run::GeneralKey> general_keys_;
+  Held accepted_pairs_;
   bool needs_python_ = false;
 
   Stamp stamp_ = 0;

@@ -62,19 +62,20 @@ void KeyWriter::PutInteger(PyObject* integer) {
   PutSized(Tag::kBigInteger, Own(PyNumber_ToBase(integer, 16)).cast<std::string>());
 }
 
-std::optional<KeyWriter::Written> KeyWriter::Append(PyObject* key) {
+bool KeyWriter::Append(PyObject* key, Written& written) {
   const size_t offset = size_;
   respelled_ = false;
   if (!Encode(key, /*canonical=*/true, 0)) {
     size_ = offset;
-    return std::nullopt;
+    return false;
   }
   const size_t size = size_ - offset;
   if (size > kMaxKeyBytes) throw std::length_error("a key is past the limit of 1 GiB");
   if (respelled_) Encode(key, /*canonical=*/false, 0);
-  return Written{.offset = offset,
-                 .size = static_cast<uint32_t>(size),
-                 .spelling_size = static_cast<uint32_t>(size_ - offset - size)};
+  written = {.offset = offset,
+             .size = static_cast<uint32_t>(size),
+             .spelling_size = static_cast<uint32_t>(size_ - offset - size)};
+  return true;
 }
 
 bool KeyWriter::Encode(PyObject* key, bool canonical, int depth) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstddef>
-#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -22,10 +21,11 @@ class KeyWriter {
     uint32_t spelling_size = 0;
   };
 
-  // Appends nothing, and returns none, if the key is not plain.
-  std::optional<Written> Append(PyObject* key);
+  // Does nothing, and returns false, if the key is not plain.
+  bool Append(PyObject* key, Written& written);
   const char* data() const { return buffer_.data(); }
-  void Clear() { size_ = 0; }
+  size_t size() const { return size_; }
+  void Truncate(size_t size) { size_ = size; }
 
  private:
   bool Encode(PyObject* key, bool canonical, int depth);

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string_view>
 
 #include "absl/container/flat_hash_set.h"
@@ -34,6 +35,12 @@ class KeyIndex {
     return slots_
         .lazy_emplace(probe, [&](const auto& construct) { construct(Slot{probe.hash, add()}); })
         ->entry;
+  }
+  // An entry that is very likely the one for this hash, without a look at any key.
+  std::optional<uint32_t> Guess(uint64_t hash) const {
+    const auto any = [](uint32_t) { return true; };
+    const auto found = slots_.find(Probe<decltype(any)>{.hash = Shorten(hash), .matches = any});
+    return found == slots_.end() ? std::nullopt : std::optional(found->entry);
   }
   void Prefetch(uint64_t hash) const { slots_.prefetch(Slot{.hash = Shorten(hash)}); }
   void Reserve(size_t entries) { slots_.reserve(entries); }
@@ -78,15 +85,28 @@ class Table {
 
   explicit Table(std::shared_ptr<Runs> runs) : runs_(std::move(runs)) {}
 
+  // Finding a plain key takes three steps, each of which brings into the cache what the next one
+  // reads. Take a batch of keys through each step in turn, and none has to wait for memory.
   void Prefetch(uint64_t hash) const { plain_[PartitionOf(hash)].Prefetch(hash); }
-
+  std::optional<uint32_t> Guess(uint64_t hash) {
+    const std::optional<uint32_t> word = plain_[PartitionOf(hash)].Guess(hash);
+    if (word) {
+      const Group& group = runs_->plain[PartitionOf(hash)].At(*word);
+      __builtin_prefetch(&group.number_bits);
+      __builtin_prefetch(&group + 1);
+    }
+    return word;
+  }
   // `spelling_size` bytes follow `key`. A key that is new gets a group that starts at `stamp`.
-  Place FindPlain(uint64_t hash, std::string_view key, uint32_t spelling_size, Stamp stamp) {
+  Place FindPlain(uint64_t hash, std::optional<uint32_t> guess, std::string_view key,
+                  uint32_t spelling_size, Stamp stamp) {
     Run& run = runs_->plain[PartitionOf(hash)];
-    const uint32_t word = plain_[PartitionOf(hash)].FindOrAdd(
-        hash, [&](uint32_t entry) { return run.At(entry).key() == key; },
-        [&] { return AddGroup(run, key, spelling_size, stamp); });
-    return {.run = run, .group = run.At(word)};
+    const auto matches = [&](uint32_t word) { return run.At(word).key() == key; };
+    if (!guess || !matches(*guess)) {
+      guess = plain_[PartitionOf(hash)].FindOrAdd(
+          hash, matches, [&] { return AddGroup(run, key, spelling_size, stamp); });
+    }
+    return {.run = run, .group = run.At(*guess)};
   }
   // `hash` is Python's, of `key.lookup`.
   Place FindGeneral(uint64_t hash, const Run::GeneralKey& key, Stamp stamp);

@@ -34,7 +34,7 @@ def main() -> None:
     """Serves the daemon that started this process, as server/wire/launch.h describes."""
     from . import _native, hooks
 
-    daemon_pid, workers, stop_grace, blobs, scratch = sys.argv[1:]
+    daemon_pid, workers, blobs, scratch = sys.argv[1:]
     del sys.argv[1:]
     hooks.install()
-    _native.serve(int(daemon_pid), int(workers), float(stop_grace), blobs, scratch)
+    _native.serve(int(daemon_pid), int(workers), blobs, scratch)

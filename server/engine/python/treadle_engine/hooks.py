@@ -34,6 +34,7 @@ def install() -> None:
         Belongings.home = os.getcwd()
     _make_sleep_interruptible()
     _report_gil_warnings()
+    _load_functions_without_pausing()
 
     for name in ("chdir", "fchdir"):
         _after(os, name, lambda job, _, __: setattr(job, "changed_directory", True))
@@ -90,6 +91,19 @@ def _report_gil_warnings() -> None:
             scope._report_gil(text.partition(" To override")[0])
 
     warnings.showwarning = showwarning
+
+
+def _load_functions_without_pausing() -> None:
+    """cloudpickle assigns each function's defaults, and for that Python stops every thread."""
+    original = cloudpickle.cloudpickle._function_setstate
+
+    @functools.wraps(original)
+    def set_state(function: FunctionType, state: tuple[object, dict[str, object]]) -> None:
+        slots = state[1]
+        _native.init_defaults(function, slots.pop("__defaults__"), slots.pop("__kwdefaults__"))
+        original(function, state)
+
+    cloudpickle.cloudpickle._function_setstate = set_state
 
 
 def _patch_subprocess(module: ModuleType) -> None:

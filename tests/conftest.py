@@ -1,0 +1,76 @@
+import os
+import shutil
+import tempfile
+import uuid
+from pathlib import Path
+
+import cloudpickle
+import hypothesis
+import pytest
+
+import tests
+import treadle
+from tests.harness import Daemon, Gate
+
+# The engine has no pytest, so it cannot import these modules.
+cloudpickle.register_pickle_by_value(tests)
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+for name in [name for name in os.environ if name.startswith("TREADLE_")]:
+    del os.environ[name]
+
+
+@pytest.fixture(scope="session")
+def client():
+    """On a daemon that most tests share."""
+    with treadle.local(workers=2) as client:
+        yield client
+
+
+@pytest.fixture
+def folder():
+    """Unlike tmp_path, short enough for a socket."""
+    path = Path(tempfile.mkdtemp(prefix="treadle-test-"))
+    yield path
+    shutil.rmtree(path)
+
+
+@pytest.fixture
+def gate(folder):
+    gate = Gate(folder / "gate")
+    yield gate
+    gate.close()
+
+
+@pytest.fixture
+def queue():
+    """A queue that no other test uses."""
+    return uuid.uuid4().hex
+
+
+@pytest.fixture
+def start(folder):
+    """Starts a daemon for this test alone, with the flags given."""
+    daemons = []
+
+    def start(*flags, **options):
+        data = folder / f"data{len(daemons)}"
+        daemons.append(Daemon(data, *flags, **options))
+        return daemons[-1].start()
+
+    yield start
+    for daemon in daemons:
+        clean = daemon.process.poll() is not None or daemon.stop() == 0
+        log = "".join(daemon.log)
+        print(log[-10_000:])
+        assert clean
+        assert "Sanitizer" not in log
+        assert "runtime error" not in log

@@ -1,0 +1,169 @@
+"""Real daemons to start and kill, and ways to wait for what their jobs do."""
+
+import ctypes
+import json
+import os
+import queue
+import select
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import psutil
+
+import treadle
+
+ROOT = Path(__file__).parent.parent
+BUILD = Path(shutil.which("treadled")).parent.parent
+PATIENCE = 60
+PIDFD_OPEN = 434  # The system call, which this build of Python does not offer.
+
+
+class Daemon:
+    """A treadled whose folder and flags stay the same across restarts."""
+
+    def __init__(self, folder, *flags, program="treadled", env=None, prefix=()):
+        self.folder = folder
+        self.command = [*prefix, program, f"--data-dir={folder}", *flags]
+        self.env = {**os.environ, "TREADLE_WORKERS": "2", "TREADLE_DRAIN_GRACE": "0", **(env or {})}
+        self.process = None
+        self.log = []
+        self._unread = queue.SimpleQueue()
+
+    def start(self):
+        self.process = subprocess.Popen(
+            self.command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=self.env
+        )
+        self._reader = threading.Thread(target=self._read_log, args=(self.process.stderr,))
+        self._reader.start()
+        with self.process.stdout as announcements:
+            for line in announcements:
+                address = line.removeprefix("listening on ").strip()
+                if address.startswith("unix:"):
+                    self.address = address
+                    return self
+                self.tcp_address = address
+        self.wait()
+        raise RuntimeError("".join(self.log))
+
+    def _read_log(self, stream):
+        with stream:
+            for line in stream:
+                self.log.append(line)
+                self._unread.put(line)
+
+    def await_log(self, text):
+        while text not in (line := self._unread.get(timeout=PATIENCE)):
+            pass
+        return line
+
+    def connect(self, **options):
+        return treadle.connect(self.address, **options)
+
+    def engines(self):
+        return psutil.Process(self.process.pid).children()
+
+    def wait(self):
+        status = self.process.wait(PATIENCE)
+        self._reader.join()
+        return status
+
+    def stop(self, how=signal.SIGTERM):
+        self.process.send_signal(how)
+        return self.wait()
+
+    def kill(self):
+        self.stop(signal.SIGKILL)
+
+
+class Door:
+    """A job's side of a Gate. It can be pickled."""
+
+    def __init__(self, address):
+        self.address = address
+
+    def ring(self, note=None):
+        """Tells the test that the job is here."""
+        self._call(note).close()
+
+    def wait(self, note=None):
+        """The same, and then blocks, beyond the reach of any interrupt, until it is let through."""
+        with self._call(note) as connection:
+            connection.recv(1)
+
+    def _call(self, note):
+        connection = socket.socket(socket.AF_UNIX)
+        connection.connect(self.address)
+        connection.sendall(json.dumps([os.getpid(), note]).encode() + b"\n")
+        return connection
+
+
+class Visitor:
+    def __init__(self, connection):
+        self._connection = connection
+        with connection.makefile() as lines:
+            self.pid, self.note = json.loads(lines.readline())
+
+    def release(self):
+        self._connection.close()
+
+
+class Gate:
+    """Where a test meets its jobs."""
+
+    def __init__(self, path):
+        self.door = Door(str(path))
+        self._listener = socket.create_server(str(path), family=socket.AF_UNIX, backlog=512)
+        self._listener.settimeout(PATIENCE)
+        self._visitors = []
+
+    def next(self):
+        self._visitors.append(Visitor(self._listener.accept()[0]))
+        return self._visitors[-1]
+
+    def is_empty(self):
+        return not select.select([self._listener], [], [], 0)[0]
+
+    def close(self):
+        self._listener.close()
+        for visitor in self._visitors:
+            visitor.release()
+
+
+def ends(pid, within=PATIENCE):
+    """Whether the process has ended, or does so in time."""
+    descriptor = ctypes.CDLL(None).syscall(PIDFD_OPEN, pid, 0)
+    if descriptor < 0:
+        return not psutil.pid_exists(pid)
+    try:
+        return bool(select.select([descriptor], [], [], within)[0])
+    finally:
+        os.close(descriptor)
+
+
+def run(*command, timeout=PATIENCE, **options):
+    command = list(map(str, command))
+    return subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
+
+
+def python(source, *arguments, **options):
+    """Starts a script whose output the test reads."""
+    command = [sys.executable, "-u", "-c", source, *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options)
+
+
+def spin():
+    while True:
+        pass
+
+
+def workers_are_free(client, gate):
+    """Whether each worker can hold a job at the same time."""
+    jobs = [client.submit(gate.door.wait) for _ in range(client.workers)]
+    for visitor in [gate.next() for _ in jobs]:
+        visitor.release()
+    return all(job.result() is None for job in jobs)

@@ -1,0 +1,103 @@
+import json
+
+import pytest
+
+import treadle
+from tests.harness import ROOT, python, run
+
+WORD_COUNT = ROOT / "examples" / "word_count.py"
+
+
+@pytest.fixture
+def cli(client):
+    return lambda *arguments: run("treadle", *arguments, "--address", client.address)
+
+
+@pytest.fixture
+def text(folder):
+    (folder / "in.txt").write_text("b a b\n[red] \x1b[2J b a\n")
+    return folder / "in.txt"
+
+
+def test_mapreduce_on_a_private_daemon_prints_a_table_of_plain_text(text):
+    done = run("treadle", "mapreduce", WORD_COUNT, text)
+    assert done.returncode == 0
+    assert done.stdout.split() == [
+        "KEY",
+        "VALUE",
+        "b",
+        "3",
+        "a",
+        "2",
+        "\\x1b[2J",
+        "1",
+        "[red]",
+        "1",
+    ]
+
+
+def test_a_detached_job_is_found_by_the_other_commands(cli, text):
+    job = cli("mapreduce", WORD_COUNT, text, "--detach").stdout.strip()
+    result = cli("result", job, "--json", "--top", 2)
+    assert json.loads(result.stdout) == [{"key": "b", "value": 3}, {"key": "a", "value": 2}]
+    status = json.loads(cli("status", job, "--json").stdout)
+    assert (status["state"], status["name"], status["done"]) == ("succeeded", "word_count", 2)
+    assert json.loads(cli("jobs", "--json", "--limit", 1).stdout) == [status]
+    assert f"{job}  word_count  succeeded  2/2" in cli("jobs", "--name", "word_count").stdout
+    assert "succeeded" in cli("status", job).stdout
+    too_late = cli("cancel", job)
+    assert (too_late.returncode, too_late.stderr) == (
+        1,
+        f"treadle: job {job} had already succeeded\n",
+    )
+
+
+def test_a_failing_job_shows_the_users_frames_alone(cli, folder, text):
+    (folder / "job.py").write_text("def mapper(line):\n    yield line, 1 / 0\n")
+    done = cli("mapreduce", folder / "job.py", text)
+    assert done.returncode == 1
+    assert "yield line, 1 / 0" in done.stderr
+    assert "_job.py" not in done.stderr
+
+
+def test_waiting_cancelling_and_retrying(cli, client, queue):
+    assert cli("pause", queue).returncode == 0
+    job = client.options(queue=queue).submit(lambda: {1: float("nan")})
+    assert cli("result", job.id, "--timeout", 0).returncode == 4
+    assert cli("cancel", job.id).returncode == 0
+    assert cli("result", job.id).returncode == 1
+    assert cli("retry", job.id).returncode == cli("resume", queue).returncode == 0
+    assert json.loads(cli("result", job.id, "--json").stdout) == [[1, "nan"]]
+
+
+def test_logs_follow_a_running_job(client, gate):
+    door = gate.door
+    job = client.submit(lambda: (print("one\x07"), door.wait(), print("two")))
+    visitor = gate.next()
+    script = "from treadle._cli.main import main; main()"
+    with python(script, "logs", "-f", job.id, "--address", client.address) as follower:
+        assert follower.stdout.readline() == "one\\x07\n"
+        visitor.release()
+        assert follower.stdout.read() == "two\n"
+    assert follower.returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "complaint"),
+    [
+        (["jobs"], 2, "TREADLE_ADDRESS"),
+        (["jobs", "--address", "unix:/nowhere"], 3, "no daemon answers at unix:/nowhere"),
+        (["mapreduce", WORD_COUNT, "missing.txt"], 2, "missing.txt"),
+        (["mapreduce", WORD_COUNT, WORD_COUNT, "--encoding", "klingon"], 2, "klingon"),
+        (["mapreduce", ROOT / "examples" / "demo.py", WORD_COUNT], 2, "must define `mapper`"),
+    ],
+)
+def test_bad_input_gets_one_line_and_its_exit_status(arguments, status, complaint):
+    done = run("treadle", *arguments)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (status, "", 1)
+    assert complaint in done.stderr
+
+
+def test_both_programs_have_one_version():
+    for program in ("treadle", "treadled"):
+        assert run(program, "--version").stdout == f"{program} {treadle.__version__}\n"

@@ -1,0 +1,210 @@
+"""MapReduce equals the sequential loop."""
+
+import collections
+import contextlib
+import enum
+import math
+import operator
+import random
+from decimal import Decimal
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import treadle
+
+NAN = float("nan")
+Point = collections.namedtuple("Point", "x y")
+
+
+class Level(enum.IntEnum):
+    ONE = 1
+
+
+def one_nan(key):
+    if isinstance(key, tuple):
+        return tuple(map(one_nan, key))
+    return NAN if key != key else key
+
+
+def sequential(items, mapper, combine=None, reduce=None):
+    groups = {}
+    for item in items:
+        for key, value in mapper(item):
+            _, values = groups.setdefault(one_nan(key), (key, []))
+            values[:] = [combine(values[0], value)] if combine and values else [*values, value]
+    finish = reduce or (lambda key, values: values[0] if combine else values)
+    return {key: finish(key, values) for key, values in groups.values()}
+
+
+def spelled(result):
+    """Tells 1 from 1.0 and True, and takes NaNs as equal."""
+    return sorted(map(repr, result.items()))
+
+
+@pytest.fixture(scope="module")
+def clients():
+    with contextlib.ExitStack() as stack:
+        yield [stack.enter_context(treadle.local(workers)) for workers in (1, 2, 8)]
+
+
+equal_to_others = [0, 1, 1.0, True, False, -0.0, 2.5, Fraction(5, 2), Decimal(1), Level.ONE, NAN]
+keys = st.recursive(
+    st.sampled_from([*equal_to_others, None, "a", b"a", "", "\0", 2**70, 2.0**70, frozenset([1])])
+    | st.text(st.characters(exclude_categories=()), max_size=2)
+    | st.integers()
+    | st.floats(),
+    lambda inner: st.lists(inner, max_size=2).map(tuple) | st.builds(Point, inner, inner),
+    max_leaves=3,
+)
+# Sums of quarters are exact, so they must equal the loop's to the bit.
+summable = st.integers(-9, 9) | st.booleans() | st.integers(-99, 99).map(lambda n: n / 4)
+huge = st.integers() | st.sampled_from([2**63 - 1, -(2**63), 2**62, Fraction(1, 3)])
+folds = st.sampled_from(
+    [
+        (None, st.integers() | st.none()),
+        (operator.add, summable),
+        (operator.add, huge),
+        (operator.add, st.text("abc", max_size=2)),
+        (min, summable | st.floats() | st.integers(-(2**63), 2**63 - 1)),
+        (max, summable | st.floats() | st.integers(-(2**63), 2**63 - 1)),
+        (max, st.integers() | st.floats(allow_nan=False).filter(lambda x: x % 1)),
+        (min, st.text("abc")),
+        (lambda a, b: a + b, st.tuples(st.integers(0, 99))),
+    ]
+)
+
+
+@settings(max_examples=400)
+@given(st.data(), folds, st.booleans(), st.integers(0, 2), st.integers(0, 2**32))
+def test_equals_the_loop_for_any_keys_values_chunks_and_workers(
+    clients, data, fold, reduces, at, seed
+):
+    combine, values = fold
+    key_pool = data.draw(st.lists(keys, min_size=1, max_size=8))
+    value_pool = data.draw(st.lists(values, min_size=1, max_size=6))
+    rng = random.Random(seed)
+    items = [
+        [(rng.choice(key_pool), rng.choice(value_pool)) for _ in range(rng.choice([0, 1, 1, 5]))]
+        for _ in range(rng.choice([1, 3, 40, 700]))
+    ]
+    reduce = (lambda key, values: (repr(key), values)) if reduces else None
+    result = clients[at].map_reduce(items, iter, combine=combine, reduce=reduce).result()
+    assert spelled(result) == spelled(sequential(items, iter, combine, reduce))
+
+
+def test_equal_keys_far_apart_are_one_group_under_the_first(client):
+    items = [True, *range(2, 50_000), 1.0, *range(2, 50_000), 1]
+    result = client.map_reduce(items, lambda key: [(key, repr(key))]).result()
+    assert result[1] == ["True", "1.0", "1"]
+    assert next(key for key in result if key == 1) is True
+
+
+def test_keys_that_cannot_be_sorted(client):
+    def mapper(_):
+        return [("a", 1), (None, 1), (("a", None), 1)]
+
+    result = client.map_reduce(range(5000), mapper, combine=operator.add).result()
+    assert result == {"a": 5000, None: 5000, ("a", None): 5000}
+
+
+def test_all_nans_are_one_key(client):
+    items = [float("nan"), -math.nan, np.float64("nan"), np.float32("nan"), Decimal("nan")]
+    ((key, count),) = (
+        client.map_reduce(items, lambda k: [(k, 1)], combine=operator.add).result().items()
+    )
+    assert math.isnan(key)
+    assert count == 5
+
+
+def test_long_and_deep_keys(client):
+    deep = ()
+    for _ in range(40):
+        deep = (deep,)
+    items = ["x" * 254, "x" * 255, "é" * 70_000, tuple(range(300)), deep] * 2
+    assert client.map_reduce(items, lambda k: [(k, 1)], combine=max).result() == dict.fromkeys(
+        items, 1
+    )
+
+
+def test_a_float_sum_is_exact_for_any_number_of_workers(clients):
+    rng = random.Random(1)
+    items = [rng.uniform(-1, 1) * 10 ** rng.randint(-20, 20) for _ in range(20_000)]
+    for client in clients:
+        job = client.map_reduce(items, lambda x: [("sum", x)], combine=operator.add)
+        assert job.result() == {"sum": math.fsum(items)}
+
+
+@given(st.lists(st.floats(-1e200, 1e200) | st.sampled_from([1.0, 2.0**-53, 2.0**-110]), min_size=1))
+def test_a_float_sum_is_correctly_rounded(client, terms):
+    job = client.map_reduce(terms, lambda x: [(0, x)], combine=operator.add)
+    assert job.result() == {0: math.fsum(terms)}
+
+
+def test_a_custom_float_fold_is_the_same_for_any_number_of_workers(clients):
+    rng = random.Random(2)
+    items = [rng.uniform(-1, 1) * 10 ** rng.randint(-9, 9) for _ in range(20_000)]
+    jobs = [
+        c.map_reduce(items, lambda x: [(0, x)], combine=lambda a, b: a + b) for c in clients * 2
+    ]
+    assert len({job.result()[0] for job in jobs}) == 1
+
+
+def test_combine_may_update_its_first_argument(client):
+    job = client.map_reduce(range(20_000), lambda i: [(i % 3, [i])], combine=operator.iadd)
+    assert job.result() == {key: list(range(key, 20_000, 3)) for key in range(3)}
+
+
+def test_many_keys_stream_in_batches(client):
+    job = client.map_reduce(range(200_000), lambda i: [((str(i), i), i / 2)], combine=min)
+    assert sorted(job, key=lambda pair: pair[1]) == [((str(i), i), i / 2) for i in range(200_000)]
+
+
+@pytest.mark.parametrize("items", [[], range(100)])
+def test_no_pairs_give_an_empty_result(client, items):
+    assert client.map_reduce(items, lambda _: [], combine=operator.add).result() == {}
+
+
+def test_an_unhashable_key_names_its_type_and_item(client):
+    job = client.map_reduce(["ok", "culprit"], lambda w: [([w] if w != "ok" else w, 1)])
+    with pytest.raises(TypeError, match=r"of type list.*item 1: 'culprit'"):
+        job.result()
+
+
+def stop_at_five(item):
+    return [(item, 1)] if item != 5 else next(iter(()))
+
+
+def stop_at_five_lazily(item):
+    yield from stop_at_five(item)
+
+
+@pytest.mark.parametrize("mapper", [stop_at_five, stop_at_five_lazily])
+def test_stop_iteration_fails_the_job(client, mapper):
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        client.map_reduce(range(10), mapper).result()
+
+
+@pytest.mark.parametrize("returned", [None, ("ab", 1), {"ab": 1}, ["ab"], [(1, 2, 3)], 5])
+def test_a_mapper_that_gives_no_pairs_is_told_so(client, returned):
+    with pytest.raises(TypeError, match=r"must return or yield \(key, value\) pairs"):
+        client.map_reduce([0], lambda _: returned).result()
+
+
+def test_a_failing_reducer_names_its_key(client):
+    with pytest.raises(ZeroDivisionError) as caught:
+        client.map_reduce([1, 0], lambda i: [(f"k{i}", i)], reduce=lambda _, v: 1 / v[0]).result()
+    assert "the key 'k0'" in caught.value.__notes__[0]
+
+
+def test_reducers_run_in_parallel(client, gate):
+    door = gate.door
+    job = client.map_reduce("abcdef", lambda k: [(k, 1)], reduce=lambda key, _: door.wait())
+    for visitor in [gate.next(), gate.next()]:
+        visitor.release()
+    for _ in range(4):
+        gate.next().release()
+    assert job.result() == dict.fromkeys("abcdef")

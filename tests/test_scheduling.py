@@ -1,0 +1,104 @@
+import time
+
+import pytest
+
+
+@pytest.fixture
+def single(start):
+    """A client of a daemon with one worker, on which the order of jobs shows."""
+    with start("--workers=1").connect() as client:
+        yield client
+
+
+def order_of(jobs):
+    return "".join(label for _, label in sorted(job.result() for job in jobs))
+
+
+def stamp(label):
+    return time.monotonic(), label
+
+
+def behind_a_blocker(client, gate, submit):
+    client.submit(gate.door.wait)
+    visitor = gate.next()
+    jobs = submit()
+    # Orders reach the engine in sequence, so once this is back, it has the others.
+    client.options(queue="marker").submit(abs, 0).cancel()
+    visitor.release()
+    return jobs
+
+
+def test_higher_priority_runs_first_however_long_the_queue(single, gate):
+    def submit():
+        return [
+            *single.options(priority=-1).submit_many(stamp, "z"),
+            *single.submit_many(stamp, "m" * 600),
+            *single.options(priority=5).submit_many(stamp, "ab"),
+        ]
+
+    assert order_of(behind_a_blocker(single, gate, submit)) == "ab" + "m" * 600 + "z"
+
+
+def test_queues_take_turns(single, gate):
+    def submit():
+        return [
+            *single.options(queue="bulk").submit_many(stamp, "b" * 1000),
+            *single.options(queue="small").submit_many(stamp, "sss"),
+        ]
+
+    assert order_of(behind_a_blocker(single, gate, submit)).startswith("bsbsbsbb")
+
+
+def test_a_pause_holds_jobs_that_the_engine_already_has_and_survives_a_restart(start, gate):
+    daemon = start("--workers=1")
+    with daemon.connect() as client:
+
+        def submit():
+            job = client.options(queue="q").submit(abs, -1)
+            client.pause("q")
+            return job
+
+        held = behind_a_blocker(client, gate, submit)
+        for _ in range(2):
+            client.submit(abs, 0).result()
+            assert held.status().state == "queued"
+            daemon.kill()
+            daemon.start()
+        client.resume("q")
+        assert held.result() == 1
+
+
+@pytest.mark.parametrize("slow_in", ["mapper", "reduce"])
+def test_a_small_job_gets_its_turn_beside_a_huge_mapreduce(client, gate, slow_in):
+    door = gate.door
+
+    def dawdle(where, key):
+        if where == slow_in:
+            if not hasattr(dawdle, "rang"):
+                dawdle.rang = door.ring()
+            time.sleep(0.01)
+        return [(key, 1)]
+
+    huge = client.map_reduce(
+        range(200_000), lambda i: dawdle("mapper", i), reduce=lambda key, _: dawdle("reduce", key)
+    )
+    gate.next()
+    gate.next()
+    assert client.submit(abs, -1).result() == 1
+    assert client.map(abs, [-1, -2]).result() == [1, 2]
+    assert huge.cancel() is True
+
+
+def test_slow_items_after_many_quick_ones_are_shared_out(client, gate):
+    door = gate.door
+
+    def work(i):
+        if i == 5000:
+            time.sleep(0.2)
+        elif i in (5001, 5002):
+            door.wait()
+
+    job = client.map(work, range(100_000))
+    for visitor in [gate.next(), gate.next()]:
+        visitor.release()
+    assert len(job.result()) == 100_000
