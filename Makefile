@@ -37,7 +37,7 @@ format: envs
 bench: build
 	scripts/with-env python -m loadtest.bench $(BENCH)
 
-fuzz: build .envs/fuzz/.ready
+fuzz: build
 	scripts/fuzz
 
 # The client's generated modules are committed, so that installing it needs no protoc.
@@ -60,10 +60,6 @@ envs: .envs/server/.ready .envs/dev/.ready
 	scripts/create-env dev .envs/dev
 	"$(DEV)/bin/python" -m pip install --quiet --root-user-action=ignore \
 	  -r deploy/environments/dev-requirements.txt --editable client_py
-	touch $@
-
-.envs/fuzz/.ready: deploy/environments/fuzz.yaml
-	scripts/create-env fuzz .envs/fuzz
 	touch $@
 
 build/%/build.ninja: .envs/server/.ready CMakePresets.json

@@ -1,11 +1,13 @@
 """Calls and maps, and their failures."""
 
 import dataclasses
+import functools
 import os
 import signal
 import sys
 import threading
 import traceback
+import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -61,6 +63,24 @@ def test_objects_of_the_callers_own_classes_travel_both_ways(client):
     assert client.submit(np.cumsum, np.arange(4)).result().tolist() == [0, 1, 3, 6]
 
 
+def test_a_class_that_comes_back_keeps_its_own_methods(client):
+    scale = [1]
+
+    class Scaled:
+        def get(self):
+            return scale[0]
+
+    returned = client.submit(Scaled).result()
+    scale[0] = 2
+    assert (returned.get(), Scaled().get()) == (2, 2)
+
+
+def test_submit_many_tells_what_it_stored_before_an_error(client, queue):
+    with pytest.raises(ZeroDivisionError) as caught:
+        client.options(queue=queue).submit_many(abs, (1 / (700 - i) for i in range(999)))
+    assert caught.value.submitted == client.jobs(queue=queue)[::-1] != []
+
+
 def test_submit_many_gives_a_job_for_each_item(client):
     table = list(range(5000))
     jobs = client.submit_many(lambda i: table[i] * "x" if i != 7 else 1 / 0, range(2100))
@@ -98,6 +118,21 @@ def test_a_generator_is_never_held_whole(client):
 
     assert client.map(len, items()).result() == [10_000] * 2000
     assert most < 100
+
+
+def test_large_items_after_small_ones_are_not_drawn_all_at_once(client):
+    def items():
+        yield from [b""] * 4369
+        yield from (bytes(1 << 20) for _ in range(200))
+
+    tracemalloc.start()
+    try:
+        job = client.map(len, items())
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert sum(job) == 200 << 20
+    assert peak < 150 << 20
 
 
 def test_values_stream_while_the_map_runs(client, gate):
@@ -178,6 +213,19 @@ def test_an_exception_whose_constructor_differs_from_its_args(client):
     assert traceback.extract_tb(caught.tb)[-1].name == "refuse"
 
 
+def test_a_frozen_exception_keeps_its_name_and_message(client):
+    @dataclasses.dataclass(frozen=True)
+    class Frozen(Exception):
+        reason: str
+
+    def fail(*_):
+        raise Frozen("no")
+
+    for job in (client.map(fail, [1]), client.map_reduce([[(1, 1)]], iter, reduce=fail)):
+        with pytest.raises(treadle.RemoteError, match=r"(?s)^Frozen: no.*in fail"):
+            job.result()
+
+
 def test_an_exception_that_cannot_be_pickled_arrives_as_remote_error(client):
     def hold():
         error = OSError("held \udcff")
@@ -222,7 +270,7 @@ class Unloadable:
         (lambda c: c.submit(Unloadable), "cannot load the result"),
         (lambda c: c.submit(id, threading.Lock()), "cannot pickle the arguments"),
         (lambda c: c.submit(id, Unloadable()), "cannot load the arguments"),
-        (lambda c: c.submit(lambda it=Unloadable(): it), "cannot load the function"),
+        (lambda c: c.submit(functools.partial(id, Unloadable())), "cannot load the function"),
         (lambda c: c.map(id, [Unloadable()]), "cannot load the input items 0 to 0"),
         (lambda c: c.map(lambda i: threading.Lock(), [1]), "cannot pickle the result"),
         (

@@ -118,6 +118,23 @@ def test_a_timeout_counts_running_time_for_each_attempt(client, queue):
         client.options(timeout=0.1).map(lambda _: spin(), range(5)).result()
 
 
+def test_a_maps_timeout_does_not_count_its_wait_for_a_worker(start, gate):
+    door = gate.door
+    with start("--workers=1").connect() as client:
+        job = client.options(timeout=1.5).map(
+            lambda i: time.sleep(0.02) if i else door.wait(), range(5)
+        )
+        first_item = gate.next()
+        client.options(priority=1).submit(door.wait)
+        client.submit(abs, 0).cancel()  # Once this is back, the engine has the call above.
+        first_item.release()
+        usurper = gate.next()
+        with pytest.raises(TimeoutError):
+            job.result(timeout=2)
+        usurper.release()
+        assert job.result() == [None] * 5
+
+
 def test_a_late_interrupt_never_hits_the_next_item_or_job(client):
     def burn(seconds):
         until = time.monotonic() + seconds

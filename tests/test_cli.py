@@ -60,6 +60,17 @@ def test_a_failing_job_shows_the_users_frames_alone(cli, folder, text):
     assert "_job.py" not in done.stderr
 
 
+def test_a_job_files_prints_and_misnamed_functions(cli, folder, text):
+    (folder / "job.py").write_text(
+        "print('hello')\nmapper = lambda line: [(0, 1)]\ncombine = max\n"
+    )
+    assert json.loads(cli("mapreduce", folder / "job.py", text, "--json").stdout) == [
+        {"key": 0, "value": 1}
+    ]
+    (folder / "job.py").write_text("mapper = reducer = len")
+    assert "must be named `reduce`" in cli("mapreduce", folder / "job.py", text).stderr
+
+
 def test_waiting_cancelling_and_retrying(cli, client, queue):
     assert cli("pause", queue).returncode == 0
     job = client.options(queue=queue).submit(lambda: {1: float("nan")})

@@ -106,9 +106,9 @@ def test_another_python_is_refused_with_both_versions(client, monkeypatch):
 
 
 def test_bytecode_from_another_python_is_never_loaded():
-    assert _pickling.load(_pickling.dump([1], ""), (), "it", "3.9") == [1]
+    assert _pickling.load_result(_pickling.dump([1], ""), (), "it", "3.9") == [1]
     with pytest.raises(treadle.SerializationError, match=r"code from Python 3\.9"):
-        _pickling.load(_pickling.dump(lambda: 1, ""), (), "it", "3.9")
+        _pickling.load_result(_pickling.dump(lambda: 1, ""), (), "it", "3.9")
 
 
 def test_threads_share_a_client(client):

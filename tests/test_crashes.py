@@ -4,6 +4,7 @@ import ctypes
 import operator
 import os
 import signal
+import time
 
 import pytest
 
@@ -159,6 +160,32 @@ def test_a_memory_overrun_fails_the_job_at_fault(start, gate):
             client.submit(hog).result()
         gate.next().release()
         assert bystander.result() is None
+
+
+@pytest.mark.unsanitized
+def test_memory_is_blamed_on_who_cannot_fit_alone(start, gate):
+    door = gate.door
+
+    def hold(megabytes, then):
+        held = [b"x" * (10 << 20) for _ in range(megabytes // 10)]
+        then()
+        return len(held)
+
+    daemon = start("--memory-limit=400M")
+    with daemon.connect() as client:
+        isolated = client.options(isolated=True)
+        client.submit(lambda: setattr(os, "leaked", b"x" * (130 << 20))).result()
+        with pytest.raises(treadle.WorkerCrashed, match="memory limit"):
+            isolated.submit(hold, 1000, int).result()
+
+        neighbour = isolated.submit(hold, 100, door.wait)
+        visitor = gate.next()
+        fits = isolated.submit(hold, 330, lambda: time.sleep(0.2))
+        while fits.status().attempts < 2:
+            daemon.await_log("overran")
+        visitor.release()
+        assert neighbour.result() == 10
+        assert fits.result() == 33
 
 
 @pytest.mark.unsanitized

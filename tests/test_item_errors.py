@@ -1,6 +1,8 @@
 """One bad item does not cost the good ones."""
 
 import operator
+import os
+import subprocess
 import threading
 import time
 
@@ -84,7 +86,7 @@ def test_a_calls_retries_back_off(client, gate):
         job.result()
     assert job.status().attempts == 4
     times = [gate.next().note for _ in range(4)]
-    assert all(map(operator.ge, map(operator.sub, times[1:], times), [0.05, 0.1, 0.2]))
+    assert all(times[retry + 1] - times[retry] >= 0.05 * 2**retry for retry in range(3))
 
 
 @pytest.mark.parametrize("hang", [spin, lambda: time.sleep(600), lambda: sum(range(10**15))])
@@ -132,6 +134,34 @@ def test_finished_values_stay_and_retry_runs_only_the_rest(start, gate, ending):
         assert job.retry().result() == values + [(i, 2) for i in range(700, 1000)]
         with pytest.raises(treadle.TreadleError, match="nothing to retry"):
             job.retry()
+
+
+def test_an_item_that_is_cut_short_by_its_context_has_no_value(client, gate):
+    door = gate.door
+
+    def work(_):
+        if treadle.current().attempt > 1:
+            return "whole"
+        door.ring()
+        return treadle.current().context.wait() and "partial"
+
+    job = client.map(work, range(2))
+    gate.next()
+    gate.next()
+    job.cancel()
+    assert job.retry().result() == ["whole", "whole"]
+
+
+@pytest.mark.parametrize(
+    "wait", [lambda: os.system("sleep 600"), lambda: subprocess.run(["sleep", "600"])]
+)
+def test_item_timeout_ends_a_wait_for_a_subprocess_and_keeps_the_engine(client, wait):
+    engine = client.submit(os.getpid).result()
+    limited = client.options(item_timeout=0.5, on_error="skip")
+    assert limited.map(lambda i: wait() if i else os.system("exit 3"), range(2)).result() == [
+        3 << 8
+    ]
+    assert client.submit(os.getpid).result() == engine
 
 
 def test_retry_gives_skipped_items_another_chance(client):

@@ -89,6 +89,35 @@ def test_a_full_store_refuses_jobs_rather_than_drop_a_named_queues_result(start)
         assert named.submit(abs, -1).result() == 1
 
 
+def test_refused_uploads_do_not_fill_the_store(start):
+    daemon = start("--max-store-size=20M", "--min-retention=0", "--max-queued-jobs=1")
+    with daemon.connect() as client:
+        client.pause()
+        client.submit(abs, 1)
+        with pytest.raises(treadle.LimitExceeded, match="queue is full"):
+            client.submit(len, os.urandom(1 << 20))
+        assert os.listdir(daemon.folder / "blobs") == []
+        with pytest.raises(treadle.LimitExceeded, match="store is full"):
+            client.map(len, (os.urandom(1 << 20) for _ in range(40)))
+        eventually(lambda: not os.listdir(daemon.folder / "blobs"))
+
+
+def test_a_job_does_not_time_out_while_its_outcome_waits_for_room(start, gate, folder):
+    daemon = start(program="treadled-faulty", env={"FAULTS_DISK_FULL": str(folder / "full")})
+    door = gate.door
+    with daemon.connect() as client:
+        job = client.options(timeout=1).submit(lambda: (door.wait(), print("stall"), door.wait()))
+        first = gate.next()
+        (folder / "full").touch()
+        first.release()
+        daemon.await_log("work is on hold")
+        gate.next().release()
+        with pytest.raises(TimeoutError):
+            job.result(timeout=1.5)
+        (folder / "full").unlink()
+        assert job.result() == (None, None, None)
+
+
 def test_a_client_that_dies_in_mid_upload_leaves_nothing(start):
     daemon = start()
     script = """

@@ -76,6 +76,43 @@ def test_bad_sources_are_refused_at_once(client, folder):
             treadle.lines("x", encoding=encoding)
 
 
+def test_a_path_is_not_taken_for_its_characters(client, folder):
+    for path in (folder, str(folder)):
+        with pytest.raises(TypeError, match=r"treadle\.lines"):
+            client.map(len, path)
+
+
+def test_linked_folders_are_followed_but_not_in_a_circle(client, folder):
+    for name in ("in", "elsewhere"):
+        (folder / name).mkdir()
+    (folder / "elsewhere" / "a.txt").write_text("a")
+    (folder / "in" / "link").symlink_to(folder / "elsewhere")
+    (folder / "in" / "circle").symlink_to(folder / "in")
+    assert read(client, folder / "in") == ["a"]
+
+
+@pytest.mark.parametrize("change", ["append", "replace", "rewrite"])
+def test_a_file_may_grow_under_a_job_but_not_change(start, folder, gate, change):
+    path, door = folder / "in.txt", gate.door
+    path.write_text("old\n" * 100_000)
+    os.utime(path, (0, 0))
+    with start("--workers=1").connect() as client:
+        job = client.map(
+            lambda line: line if treadle.current().index else door.wait(), treadle.lines(path)
+        )
+        visitor = gate.next()
+        if change == "replace":
+            path.rename(folder / "rotated.txt")
+        with open(path, "a" if change == "append" else "w") as file:
+            file.write("new\n" * 100_000)
+        visitor.release()
+        if change == "append":
+            assert job.result()[1:] == ["old"] * 99_999
+        else:
+            with pytest.raises(OSError, match="changed while the job was reading it"):
+                job.result()
+
+
 def test_a_file_that_vanishes_before_its_turn_fails_the_job(client, folder, queue):
     (folder / "gone.txt").write_text("x")
     client.pause(queue)

@@ -120,6 +120,12 @@ def test_all_nans_are_one_key(client):
     assert count == 5
 
 
+def test_a_nan_of_a_float_subclass_hides_no_extreme(client):
+    values = [np.float64(1)] * 1024
+    values[16:18] = np.float64("nan"), np.float64(99)
+    assert client.map_reduce(values, lambda v: [(0, v)], combine=max).result() == {0: 99}
+
+
 def test_long_and_deep_keys(client):
     deep = ()
     for _ in range(40):
@@ -188,7 +194,9 @@ def test_stop_iteration_fails_the_job(client, mapper):
         client.map_reduce(range(10), mapper).result()
 
 
-@pytest.mark.parametrize("returned", [None, ("ab", 1), {"ab": 1}, ["ab"], [(1, 2, 3)], 5])
+@pytest.mark.parametrize(
+    "returned", [None, ("ab", 1), {"ab": 1}, ["ab"], [{1: 1, 2: 2}], [{1, 2}], [(1, 2, 3)], 5]
+)
 def test_a_mapper_that_gives_no_pairs_is_told_so(client, returned):
     with pytest.raises(TypeError, match=r"must return or yield \(key, value\) pairs"):
         client.map_reduce([0], lambda _: returned).result()

@@ -5,7 +5,9 @@ channels:
 dependencies:
   - python=3.14.7=*_cp314
   - pip
-  - clang-format=22.1
-  - clang-tools=22.1
+  - clang-format=22.1.0
+  - clang-tools=22.1.0
+  # For libFuzzer, and the built-in headers that clang-tidy needs.
+  - clang-22=22.1.0
   - buf=1.66
   - grpcurl=1.9

@@ -128,6 +128,17 @@ TEST(Select, IsFairAmongReadyCases) {
   for (const int index : {0, 2, 3}) EXPECT_NEAR(chosen.at(index), 3000, 400);
 }
 
+void DrainBoth(Channel<int>& first, Channel<int>& second, std::vector<std::atomic<int>>& seen) {
+  for (std::array open{true, true}; open[0] || open[1];) {
+    auto from_first = first.ReceiveCase();
+    auto from_second = second.ReceiveCase();
+    const int index = Select({open[0] ? &from_first : nullptr, open[1] ? &from_second : nullptr});
+    open.at(index) = from_first.value || from_second.value;
+    if (from_first.value) ++seen[*from_first.value];
+    if (from_second.value) ++seen[*from_second.value];
+  }
+}
+
 class SelectStress : public testing::TestWithParam<std::tuple<int, size_t>> {};
 
 TEST_P(SelectStress, DeliversEveryValueExactlyOnce) {
@@ -150,17 +161,7 @@ TEST_P(SelectStress, DeliversEveryValueExactlyOnce) {
         }
         senders.Done();
       });
-      threads.emplace_back([&] {
-        for (std::array open{true, true}; open[0] || open[1];) {
-          auto from_right = right.ReceiveCase();
-          auto from_left = left.ReceiveCase();
-          const int index =
-              Select({open[0] ? &from_right : nullptr, open[1] ? &from_left : nullptr});
-          open.at(index) = from_right.value || from_left.value;
-          if (from_right.value) ++seen[*from_right.value];
-          if (from_left.value) ++seen[*from_left.value];
-        }
-      });
+      threads.emplace_back([&] { DrainBoth(right, left, seen); });
     }
     senders.Wait();
     left.Close();

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "absl/status/status_macros.h"
 #include "server/coordinator/translate.h"
 
 namespace treadle::coordinator {
@@ -33,7 +34,7 @@ absl::StatusOr<std::string> Coordinator::Start() {
   // The first engine starts while the jobs are read, and needs no write: the disk may be full.
   driver_.Settle();
   driver_.CarryOut();
-  if (const absl::Status recovered = Recover(); !recovered.ok()) return recovered;
+  ABSL_RETURN_IF_ERROR(Recover());
   while (true) {
     if (const auto& first = driver_.first_engine()) return *first;
     if (driver_.scheduler().stopped()) return StoppingError();
@@ -81,6 +82,7 @@ void Coordinator::Turn() {
   retention_.Settle();
   admitted_this_turn_ = 0;
   stalled_ = !ledger_.Commit();
+  driver_.SetStalled(stalled_);
   if (!stalled_) driver_.CarryOut();
 }
 

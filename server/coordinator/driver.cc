@@ -58,9 +58,19 @@ class Mailer {
 
 }  // namespace
 
+scheduler::Time Driver::Now() const {
+  return stalled_since_.value_or(Clock::now()) - time_stalled_;
+}
+
+void Driver::SetStalled(bool stalled) {
+  if (stalled && !stalled_since_) stalled_since_ = Clock::now();
+  if (!stalled && stalled_since_)
+    time_stalled_ += Clock::now() - *std::exchange(stalled_since_, {});
+}
+
 void Driver::Handle(scheduler::Event event) {
   unsettled_ = true;
-  scheduler_.Handle(Clock::now(), std::move(event));
+  scheduler_.Handle(Now(), std::move(event));
 }
 
 void Driver::Handle(supervisor::EngineEvent event) {
@@ -113,6 +123,8 @@ void Driver::OnReport(scheduler::EngineId engine, internal::Report& report) {
                     [job, failure = report.item_failed()](Writer& writer) {
                       writer.AddItemFailure(job, failure);
                     });
+    case internal::Report::kWaitedSeconds:
+      return Handle(scheduler::Waited{attempt, concurrent::Seconds(report.waited_seconds())});
     case internal::Report::kFailing:
       return Handle(scheduler::Failing{attempt, report.failing().SerializeAsString()});
     case internal::Report::kEnded:
@@ -151,7 +163,7 @@ void Driver::Record(JobId job, Durability durability, Ledger::Write write) {
 
 void Driver::Settle() {
   unsettled_ = false;
-  for (scheduler::Action& action : scheduler_.Settle(Clock::now())) {
+  for (scheduler::Action& action : scheduler_.Settle(Now())) {
     if (const auto* persist = std::get_if<scheduler::Persist>(&action)) {
       Record(persist->job, Durability::kWritten,
              [it = *persist](Writer& writer) { writer.Update(it.job, it.record); });
@@ -222,7 +234,9 @@ void Driver::CarryOut() {
 }
 
 scheduler::Time Driver::NextDeadline() const {
-  return unsettled_ ? scheduler::Time::min() : scheduler_.NextDeadline();
+  if (unsettled_) return scheduler::Time::min();
+  const scheduler::Time next = scheduler_.NextDeadline();
+  return next == scheduler::Time::max() ? next : next + time_stalled_;
 }
 
 }  // namespace treadle::coordinator

@@ -38,6 +38,9 @@ class Driver {
   // Puts the scheduler's writes in the ledger. Once they are committed, call CarryOut().
   void Settle();
   void CarryOut();
+  // The scheduler's clock stands still while engines are not heard, so that no job is called late
+  // whose outcome is only waiting to be read.
+  void SetStalled(bool stalled);
   // When Settle() should next be called; in the past if there is something to do.
   scheduler::Time NextDeadline() const;
 
@@ -46,6 +49,7 @@ class Driver {
   const std::optional<absl::StatusOr<std::string>>& first_engine() const { return first_engine_; }
 
  private:
+  scheduler::Time Now() const;
   void OnReport(scheduler::EngineId engine, internal::Report& report);
   void OnExit(scheduler::EngineId engine, const supervisor::Exit& exit);
   void Record(JobId job, store::Durability durability, Ledger::Write write);
@@ -54,6 +58,8 @@ class Driver {
   scheduler::Scheduler scheduler_;
   const Parts parts_;
   bool unsettled_ = true;
+  std::optional<scheduler::Time> stalled_since_;
+  scheduler::Duration time_stalled_{};
   std::optional<absl::StatusOr<std::string>> first_engine_;
 
   // Waiting for the commit.

@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 
+#include "absl/status/status_macros.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "server/coordinator/coordinator.h"
@@ -13,9 +14,25 @@ namespace {
 
 using store::Writer;
 
-absl::Status Conflict(std::string_view request_id) {
+// What a request id stands for.
+struct Known {
+  std::string digest;
+  std::string id;  // Empty until the job is stored.
+};
+
+// Whether the job's request id has been used, in the store or earlier in its batch.
+absl::StatusOr<bool> IsRepeat(Writer& writer, const store::NewJob& job,
+                              std::map<std::string_view, Known>& known) {
+  if (job.request_id.empty()) return false;
+  const auto [entry, added] = known.try_emplace(job.request_id, Known{.digest = job.digest});
+  if (added) {
+    const auto stored = writer.FindRequest(job.request_id);
+    if (!stored) return false;
+    entry->second = {.digest = stored->digest, .id = stored->id.ToString()};
+  }
+  if (entry->second.digest == job.digest) return true;
   return absl::AlreadyExistsError(absl::StrCat("the request id '",
-                                               absl::Utf8SafeCHexEscape(request_id),
+                                               absl::Utf8SafeCHexEscape(job.request_id),
                                                "' was already used for a different job"));
 }
 
@@ -33,7 +50,13 @@ void Coordinator::Submit(std::vector<store::NewJob> jobs, Submitted done) {
   };
   auto batch = std::make_shared<Batch>(std::move(jobs));
   Propose([this, batch](Writer& writer) { return Admit(writer, batch->jobs, batch->ids); },
-          [batch, done = std::move(done)](const absl::Status& status) {
+          [this, batch, done = std::move(done)](const absl::Status& status) {
+            // The client sends it again after that, and so still needs its uploads.
+            if (status == StoppingError()) return done(status);
+            for (const store::NewJob& job : batch->jobs) {
+              for (const std::string& blob : job.blobs) store_.blobs().Claim(blob);
+              if (!status.ok()) retention_.RemoveBlobs(job.blobs);
+            }
             status.ok() ? done(std::move(batch->ids)) : done(status);
           });
 }
@@ -41,50 +64,36 @@ void Coordinator::Submit(std::vector<store::NewJob> jobs, Submitted done) {
 absl::StatusOr<Coordinator::Followup> Coordinator::Admit(Writer& writer,
                                                          const std::vector<store::NewJob>& jobs,
                                                          std::vector<std::string>& ids) {
-  ids.resize(jobs.size());
-  std::map<std::string_view, size_t> first_with_id;
-  std::vector<size_t> fresh;
+  std::map<std::string_view, Known> known;
+  size_t fresh = 0;
   uint64_t bytes = 0;
-  for (size_t i = 0; i < jobs.size(); ++i) {
-    const store::NewJob& job = jobs[i];
-    if (!job.request_id.empty()) {
-      if (const auto [first, added] = first_with_id.emplace(job.request_id, i); !added) {
-        if (jobs[first->second].digest != job.digest) return Conflict(job.request_id);
-        continue;
-      }
-      if (const auto earlier = writer.FindRequest(job.request_id)) {
-        if (earlier->digest != job.digest) return Conflict(job.request_id);
-        ids[i] = earlier->id.ToString();
-        continue;
-      }
-    }
+  for (const store::NewJob& job : jobs) {
+    ABSL_ASSIGN_OR_RETURN(const bool repeat, IsRepeat(writer, job, known));
+    if (repeat) continue;
     // Only on this thread can a blob not be collected between the check and the commit.
-    for (const std::string& blob : job.blobs) {
-      if (const auto info = store_.blobs().Stat(blob); !info.ok()) return info.status();
-    }
-    fresh.push_back(i);
+    for (const std::string& blob : job.blobs)
+      ABSL_RETURN_IF_ERROR(store_.blobs().Stat(blob).status());
+    ++fresh;
     bytes += job.work.size() + job.meta.size();
   }
-  if (!fresh.empty()) {
+  if (fresh > 0) {
     retention_.Measure(writer);
-    if (const absl::Status room = CheckRoom(bytes, bytes); !room.ok()) return room;
-    if (const absl::Status space = ReserveQueueSpace(fresh.size()); !space.ok()) return space;
+    ABSL_RETURN_IF_ERROR(CheckRoom(bytes, bytes));
+    ABSL_RETURN_IF_ERROR(ReserveQueueSpace(fresh));
   }
 
   std::vector<scheduler::Admitted> admitted;
-  for (const size_t i : fresh) {
-    const store::PublicId id = writer.Insert(jobs[i]);
-    ids[i] = id.ToString();
-    admitted.push_back(
-        ToAdmitted({.job = id.job, .kind = jobs[i].kind, .options = jobs[i].options}));
-  }
-  for (size_t i = 0; i < jobs.size(); ++i) {
-    if (ids[i].empty()) ids[i] = ids[first_with_id.at(jobs[i].request_id)];
-  }
-  return [this, &jobs, admitted = std::move(admitted)] {
-    for (const store::NewJob& job : jobs) {
-      for (const std::string& blob : job.blobs) store_.blobs().Claim(blob);
+  for (const store::NewJob& job : jobs) {
+    // Without a request id, a job is never one that came before.
+    std::string& id = known[job.request_id].id;
+    if (id.empty() || job.request_id.empty()) {
+      const store::PublicId stored = writer.Insert(job);
+      id = stored.ToString();
+      admitted.push_back(ToAdmitted({.job = stored.job, .kind = job.kind, .options = job.options}));
     }
+    ids.push_back(id);
+  }
+  return [this, admitted = std::move(admitted)] {
     for (const scheduler::Admitted& job : admitted) driver_.Handle(job);
   };
 }
@@ -121,7 +130,7 @@ void Coordinator::Retry(std::string job_id, Done done) {
         if (!incomplete) {
           return absl::FailedPreconditionError("the job succeeded, so there is nothing to retry");
         }
-        if (const absl::Status space = ReserveQueueSpace(1); !space.ok()) return space;
+        ABSL_RETURN_IF_ERROR(ReserveQueueSpace(1));
         return [this, admitted = ToAdmitted(writer.Reopen(job))] {
           results_.Forget(admitted.job);
           driver_.Handle(admitted);
@@ -156,7 +165,7 @@ void Coordinator::Ack(std::string job_id, Done done) {
   Propose(
       [this, job_id = std::move(job_id)](Writer& writer) -> absl::StatusOr<Followup> {
         const JobId job = writer.Resolve(job_id);
-        if (const absl::Status final = RequireFinal(writer, job); !final.ok()) return final;
+        ABSL_RETURN_IF_ERROR(RequireFinal(writer, job));
         writer.Acknowledge(job);
         return [this, job] { results_.Forget(job); };
       },
@@ -168,7 +177,7 @@ void Coordinator::Nack(std::string job_id, double delay_seconds, Done done) {
       [this, job_id = std::move(job_id),
        delay = concurrent::Seconds(delay_seconds)](Writer& writer) -> absl::StatusOr<Followup> {
         const JobId job = writer.Resolve(job_id);
-        if (const absl::Status final = RequireFinal(writer, job); !final.ok()) return final;
+        ABSL_RETURN_IF_ERROR(RequireFinal(writer, job));
         writer.Hold(job, absl::Now() + absl::FromChrono(delay));
         return [this, job, delay] { results_.PutBackAt(job, concurrent::Clock::now() + delay); };
       },

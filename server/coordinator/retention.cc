@@ -17,8 +17,6 @@ using concurrent::Seconds;
 
 // Small enough that a pass does not hold up the jobs that share its commit.
 constexpr size_t kJobsPerPass = 500;
-// How long an upload may wait for its job.
-constexpr absl::Duration kOrphanGrace = absl::Hours(24);
 
 }  // namespace
 
@@ -49,11 +47,13 @@ void Retention::Measure(store::Reader& reader) {
 
 void Retention::Settle() {
   const concurrent::Deadline now = Clock::now();
-  if (now >= next_sweep_) {
-    next_sweep_ = now + Seconds(600);
-    SweepOrphans();
-  }
   if (now < next_pass_) return;
+  // Uploads that no job came for make way before any job does.
+  const bool crowded = Excess() > 0;
+  if (now >= last_sweep_ + Seconds(crowded ? 1 : 600)) {
+    last_sweep_ = now;
+    SweepOrphans(crowded ? absl::Seconds(std::max(options_.min_age_seconds, 2.0)) : kOrphanGrace);
+  }
   next_pass_ =
       now + Seconds(std::clamp(options_.max_age_seconds / 4, 0.1, Excess() > 0 ? 1.0 : 10.0));
 
@@ -95,7 +95,7 @@ bool Retention::RemoveJobs(store::Writer& writer, std::vector<std::string>& rele
   return removed >= kJobsPerPass || !released.empty();
 }
 
-void Retention::RemoveBlobs(const std::vector<std::string>& released) {
+void Retention::RemoveBlobs(const std::vector<std::string>& released, absl::Duration grace) {
   if (released.empty()) return;
   const absl::Status status = store_.Read([&](store::Reader& reader) {
     for (const std::string& blob : released) {
@@ -103,22 +103,24 @@ void Retention::RemoveBlobs(const std::vector<std::string>& released) {
       if (!info.ok() || reader.IsBlobUsed(blob)) continue;
       // Somebody has uploaded the same bytes again, and may be about to submit them.
       const bool awaited =
-          blob[0] != wire::kResultBlobPrefix && info->written > absl::Now() - kOrphanGrace;
+          blob[0] != wire::kResultBlobPrefix && info->written > absl::Now() - grace;
       if (!awaited) store_.blobs().Remove(*info);
     }
   });
   if (!status.ok()) spdlog::error("cannot collect blobs: {}", status.message());
 }
 
-void Retention::SweepOrphans() {
+void Retention::SweepOrphans(absl::Duration grace) {
   std::vector<std::string> orphans;
   const absl::Time now = absl::Now();
   for (const store::Blobs::Info& blob : store_.blobs().Survey()) {
-    const bool engine_gone =
-        blob.id[0] == wire::kResultBlobPrefix && blob.written < started_ - absl::Seconds(1);
-    if (engine_gone || blob.written < now - kOrphanGrace) orphans.push_back(blob.id);
+    // A result may be on its way to a commit, unless its engine belonged to an earlier daemon.
+    const absl::Time cutoff = blob.id[0] == wire::kResultBlobPrefix
+                                  ? std::max(started_ - absl::Seconds(1), now - kOrphanGrace)
+                                  : now - grace;
+    if (blob.written < cutoff) orphans.push_back(blob.id);
   }
-  RemoveBlobs(orphans);
+  RemoveBlobs(orphans, grace);
 }
 
 }  // namespace treadle::coordinator

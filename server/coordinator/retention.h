@@ -35,15 +35,20 @@ class Retention {
 
   // Notes the database's size, and brings the next pass forward if it is getting large.
   void Measure(store::Reader& reader);
+  // Removes those of these blobs that no job uses, and that no upload has just renewed.
+  void RemoveBlobs(const std::vector<std::string>& blobs) { RemoveBlobs(blobs, kOrphanGrace); }
   void Settle();
-  concurrent::Deadline NextDeadline() const { return std::min(next_pass_, next_sweep_); }
+  concurrent::Deadline NextDeadline() const { return next_pass_; }
 
  private:
+  // How long an upload may wait for its job, while there is room.
+  static constexpr absl::Duration kOrphanGrace = absl::Hours(24);
+
   int64_t Excess() const;
   // Returns whether there is more to remove.
   bool RemoveJobs(store::Writer& writer, std::vector<std::string>& released);
-  void RemoveBlobs(const std::vector<std::string>& released);
-  void SweepOrphans();
+  void RemoveBlobs(const std::vector<std::string>& released, absl::Duration grace);
+  void SweepOrphans(absl::Duration grace);
 
   const Options options_;
   store::Store& store_;
@@ -52,7 +57,7 @@ class Retention {
 
   std::atomic<uint64_t> database_bytes_ = 0;
   concurrent::Deadline next_pass_ = concurrent::Deadline::min();
-  concurrent::Deadline next_sweep_ = concurrent::Deadline::min();
+  concurrent::Deadline last_sweep_ = concurrent::Deadline::min();
 };
 
 }  // namespace treadle::coordinator

@@ -116,15 +116,18 @@ py::object Job::Belongings() {
   return belongings_;
 }
 
-bool Job::CallBelongings(const char* method) {
+template <typename... Args>
+bool Job::CallBelongings(const char* method, const Args&... args) {
   const std::scoped_lock lock(belongings_mutex_);
   try {
-    return belongings_ && py::bool_(belongings_.attr(method)());
+    return belongings_ && py::bool_(belongings_.attr(method)(args...));
   } catch (py::error_already_set& error) {
     error.discard_as_unraisable("cleaning up after a job");
     return true;
   }
 }
+
+void Job::EndProcessesOf(uint64_t item) { CallBelongings("end_processes_of", item); }
 
 void Job::ReportGil(const std::string& explanation) {
   host_.gil_enabled = true;
@@ -171,19 +174,26 @@ void Job::EndTurn(bool began, bool task_done) {
   if (ends) End();
 }
 
-bool Job::Tend(concurrent::Deadline now) {
+bool Job::Tend(concurrent::Deadline now, concurrent::Clock::duration interval) {
   const bool cancelled = context().Done();
+  bool waiting = false;
   bool ends = false;
   {
     const std::scoped_lock lock(mutex_);
     if (state_ != State::kStarted) return false;
     // Its tasks may be queued behind long ones of other jobs; they will find it ended.
-    ends = cancelled && turns_running_ == 0;
+    waiting = turns_running_ == 0;
+    ends = cancelled && waiting;
     if (ends) state_ = State::kEnded;
   }
   if (ends) {
     End();
     return false;
+  }
+  if (waiting && options().timeout_seconds() > 0) {
+    internal::Report report;
+    report.set_waited_seconds(std::chrono::duration<double>(interval).count());
+    Send(std::move(report));
   }
   SendProgress();
   log_.Flush();

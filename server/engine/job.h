@@ -62,9 +62,13 @@ class Job : public std::enable_shared_from_this<Job> {
   bool BeginTurn();
   void EndTurn(bool began, bool task_done);
 
-  // For the watchdog. Sends progress and logs, and ends a cancelled job that has no task on a
-  // worker. Returns whether the job's code has had its chance to heed the Context.
-  bool Tend(concurrent::Deadline now);
+  // Kills the subprocesses that one item has started.
+  void EndProcessesOf(uint64_t item);
+
+  // For the watchdog, once in each `interval`. Sends progress and logs, and ends a cancelled job
+  // that has no task on a worker. Returns whether the job's code has had its chance to heed the
+  // Context.
+  bool Tend(concurrent::Deadline now, concurrent::Clock::duration interval);
 
  private:
   enum class State : uint8_t { kWaiting, kStarted, kEnded };
@@ -73,7 +77,8 @@ class Job : public std::enable_shared_from_this<Job> {
   void End();
   void Forget(internal::Ended ended);
   void SendProgress();
-  bool CallBelongings(const char* method);
+  template <typename... Args>
+  bool CallBelongings(const char* method, const Args&... args);
 
   Host& host_;
   const uint64_t id_;

@@ -13,6 +13,8 @@ class MapSink final : public Sink {
 
   void Process(uint64_t index, py::handle item) override {
     const py::object value = Own(PyObject_CallOneArg(function_.ptr(), item.ptr()));
+    // A function that watches its Context returns early, with what must not pass for its value.
+    if (job_.context().Done()) return;
     if (values_.empty()) first_ = index;
     values_.append(value);
   }

@@ -166,9 +166,10 @@ std::optional<Walk::Chunk> Walk::Claim(uint64_t wanted) {
     --lanes_;
     return std::nullopt;
   }
-  // Either way chunks shrink towards the end, so that the lanes finish together.
+  // Either way chunks shrink towards the end, so that the lanes finish together. By input there
+  // are about 200: enough for 64 workers, and each may leave a partial fold for every key.
   const uint64_t size = plan_.chunking == Chunking::kByInput
-                            ? std::max(unclaimed_items_ / 128, plan_.source->total() / 4096)
+                            ? std::max(unclaimed_items_ / 64, plan_.source->total() / 512)
                             : std::min(wanted, unclaimed_items_ / (2 * width_));
   auto range = unclaimed_.extract(unclaimed_.begin());
   const Range items{range.key(),

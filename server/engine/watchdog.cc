@@ -10,8 +10,9 @@ using concurrent::Clock;
 using concurrent::Deadline;
 using concurrent::kNever;
 
+constexpr auto kInterval = std::chrono::milliseconds(50);
+
 void Watchdog::Run() {
-  constexpr auto kInterval = std::chrono::milliseconds(50);
   std::multimap<Deadline, Task> asleep;
   Deadline next_patrol = kNever;
   while (true) {
@@ -33,7 +34,7 @@ bool Watchdog::Patrol(Deadline now) {
   const std::vector<std::shared_ptr<Job>> jobs = host_.jobs.Snapshot();
   std::set<const Job*> doomed;
   for (const std::shared_ptr<Job>& job : jobs) {
-    if (job->Tend(now)) doomed.insert(job.get());
+    if (job->Tend(now, kInterval)) doomed.insert(job.get());
   }
   for (const std::unique_ptr<Worker>& worker : workers_) {
     worker->Enforce(now, [&](const Job* job) { return doomed.contains(job); });

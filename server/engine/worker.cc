@@ -132,11 +132,13 @@ bool Worker::Sleep(double seconds) {
 void Worker::Enforce(Deadline now, const std::function<bool(const Job*)>& doomed) {
   if (armed_ == nullptr) return;
   const std::scoped_lock lock(mutex_);
-  const Job* job = armed_;
+  Job* job = armed_;
   if (job == nullptr || !(now >= deadline_ || doomed(job))) return;
   if (!std::exchange(interrupted_, true)) {
     PyThreadState_SetAsyncExc(thread_id_, InterruptedType().ptr());
   }
+  // The item may be waiting for them, where no exception reaches it.
+  if (now >= deadline_) job->EndProcessesOf(slot_.item_plus_one - 1);
 }
 
 }  // namespace treadle::engine

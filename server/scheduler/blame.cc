@@ -24,7 +24,14 @@ void Scheduler::On(const Overdue& event) {
   Job& job = found->second;
   if (job.engine != event.engine || job.phase != Phase::kRunning) return;
   actions_.emplace_back(Interrupt{.engine = job.engine, .job = job.id});
+  const bool alone = engines_.at(job.engine).solo &&
+                     (!job.policy.wide || std::ranges::binary_search(job.suspects, event.item));
   Abandon(job);
+  if (event.frozen && !alone) {
+    job.record.suspect = true;
+    job.suspects = {event.item};
+    return Enqueue(job);
+  }
   Sentence(job, {.cause = Cause::kTimedOut, .item = event.item});
 }
 

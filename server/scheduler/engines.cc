@@ -59,10 +59,21 @@ void Scheduler::KillSpentEngines() {
   }
 }
 
+// Whether engines that are finishing their jobs at leisure hold more than all the workers' worth.
+bool Scheduler::Overcommitted() const {
+  size_t busy = 0;
+  for (const auto& [id, engine] : engines_) {
+    if (engine.retired && engine.kill_at == Time::max()) {
+      busy += std::min(engine.jobs.size(), options_.workers);
+    }
+  }
+  return busy > options_.workers;
+}
+
 void Scheduler::HandOut() {
   if (stopping_) return;
   if (now_ >= launch_at_) {
-    if (shared_engine_ == 0) shared_engine_ = Launch(/*solo=*/false);
+    if (shared_engine_ == 0 && !Overcommitted()) shared_engine_ = Launch(/*solo=*/false);
     for (const Backlog::Kind kind : {Backlog::kSuspect, Backlog::kIsolated}) {
       while (const auto job = backlog_.Take(kind)) Hand(jobs_.at(*job), Launch(/*solo=*/true));
     }

@@ -48,6 +48,12 @@ struct Advanced {
   Attempt attempt;
 };
 
+// The job has spent this long without a worker, which does not count towards its timeout.
+struct Waited {
+  Attempt attempt;
+  Duration time{};
+};
+
 // The job has failed, and its other tasks are being stopped.
 struct Failing {
   Attempt attempt;
@@ -66,6 +72,8 @@ struct Overdue {
   EngineId engine = 0;
   JobId job = 0;
   uint64_t item = 0;
+  // The whole engine is at a standstill, for which something else may be to blame.
+  bool frozen = false;
 };
 
 struct EngineReady {
@@ -88,7 +96,7 @@ struct EngineDied {
   enum class Fault : uint8_t {
     kOwn,
     kDoubtful,  // Something outside it may be to blame, as for an unexplained SIGKILL.
-    kCrowding,  // It was killed to leave memory for other engines.
+    kCrowding,  // It was killed for want of memory or disk that others may hold.
   };
 
   EngineId engine = 0;
@@ -97,7 +105,8 @@ struct EngineDied {
   std::string failure;
 };
 
-using Event = std::variant<Admitted, CancelRequested, QueuePaused, ShutdownRequested, Started,
-                           Advanced, Failing, Ended, Overdue, EngineReady, EngineWorn, EngineDied>;
+using Event =
+    std::variant<Admitted, CancelRequested, QueuePaused, ShutdownRequested, Started, Advanced,
+                 Waited, Failing, Ended, Overdue, EngineReady, EngineWorn, EngineDied>;
 
 }  // namespace treadle::scheduler

@@ -110,6 +110,12 @@ void Scheduler::On(const Advanced& event) {
   if (job != nullptr && std::exchange(job->record.strikes, 0) > 0) changed_.insert(job->id);
 }
 
+void Scheduler::On(const Waited& event) {
+  Job* job = Find(event.attempt);
+  if (job == nullptr || job->phase != Phase::kRunning || !job->policy.timeout) return;
+  SetDeadline(*job, job->deadline + event.time);
+}
+
 void Scheduler::On(Failing& event) {
   if (Job* job = Find(event.attempt)) {
     Stop(*job, {.cause = Cause::kFailed, .failure = std::move(event.failure)});

@@ -84,6 +84,7 @@ class Scheduler {
   void On(const QueuePaused& event);
   void On(const Started& event);
   void On(const Advanced& event);
+  void On(const Waited& event);
   void On(Failing& event);
   void On(Ended& event);
   Job* Find(const Attempt& attempt);
@@ -103,6 +104,7 @@ class Scheduler {
   EngineId Launch(bool solo);
   void Retire(EngineId id, Time kill_at);
   void Abandon(Job& job);
+  bool Overcommitted() const;
   void HandOut();
   void KillSpentEngines();
 

@@ -158,6 +158,28 @@ TEST_F(SchedulerTest, AJobThatWillNotStopCostsItsEngine) {
   EXPECT_EQ(handed_.at(2).attempt, 2);
 }
 
+TEST_F(SchedulerTest, WornEnginesDoNotPileUp) {
+  for (JobId job = 1; job <= 3; job += 2) {
+    Start(job);
+    Start(job + 1);
+    Feed(EngineWorn{EngineOf(job)});
+  }
+  Submit(5);
+  EXPECT_FALSE(handed_.contains(5));
+  Feed(Ended{AttemptOf(1), How::kSucceeded});
+  Feed(Ended{AttemptOf(3), How::kSucceeded});
+  EXPECT_TRUE(handed_.contains(5));
+}
+
+TEST_F(SchedulerTest, AnItemThatIsLateInAFrozenEngineGetsAnotherChanceAlone) {
+  Start(1, {.wide = true});
+  Feed(Overdue{EngineOf(1), 1, 5, /*frozen=*/true});
+  EXPECT_EQ(Last<Dispatch>().at(0).suspects, std::vector<uint64_t>{5});
+  Feed(Started{AttemptOf(1)});
+  Feed(Overdue{EngineOf(1), 1, 5, /*frozen=*/true});
+  EXPECT_EQ(finished_.at(1).verdict.item, 5);
+}
+
 TEST_F(SchedulerTest, ATimeoutCountsFromTheStartAndSpendsARetry) {
   Submit(1, {.timeout = seconds(5), .retries = 1});
   Pass(seconds(60));

@@ -13,7 +13,7 @@ absl::Status LastStatus(sqlite3* connection) {
   const int code = sqlite3_extended_errcode(connection);
   const int cause = sqlite3_system_errno(connection);
   if (code == SQLITE_FULL ||
-      ((code & 0xff) == SQLITE_IOERR && (cause == ENOSPC || cause == EDQUOT))) {
+      ((code & 0xff) == SQLITE_IOERR && (cause == ENOSPC || cause == EDQUOT || cause == EFBIG))) {
     return absl::ResourceExhaustedError("the daemon's disk is full");
   }
   if ((code & 0xff) == SQLITE_CORRUPT || code == SQLITE_NOTADB) return absl::DataLossError(message);

@@ -86,6 +86,10 @@ bool EngineProcess::killed() const {
   return killed_for_.has_value();
 }
 
+bool EngineProcess::Idle() const {
+  return std::ranges::all_of(page_->slots(), [](const auto& slot) { return slot.job == 0; });
+}
+
 std::vector<scheduler::Overdue> EngineProcess::ItemsDueBefore(concurrent::Deadline time) const {
   std::multimap<int64_t, scheduler::Overdue> due;
   for (const wire::Page::Slot& slot : page_->slots()) {
@@ -139,7 +143,7 @@ void EngineProcess::ForwardReports() {
       if (status.ok()) continue;
       socket_trusted_ = false;
       Kill(absl::StrCat("was killed because its report was unusable (", status.message(), ")"),
-           whole.ok() ? Fault::kCrowding : Fault::kOwn);
+           absl::IsResourceExhausted(status) ? Fault::kCrowding : Fault::kDoubtful);
     }
   }
 }

@@ -41,6 +41,7 @@ class EngineProcess {
   bool killed() const;
 
   uint64_t heartbeat() const { return page_->heartbeat(); }
+  bool Idle() const;
   // The items whose time ran out before `time`, the longest overdue first.
   std::vector<scheduler::Overdue> ItemsDueBefore(concurrent::Deadline time) const;
   // Resident memory that no file backs.

@@ -104,7 +104,7 @@ absl::StatusOr<Spawned> Spawn(const Launch& launch) {
   }
   spawned.exited = posix::WatchProcess(spawned.pid);
   if (!spawned.exited.valid()) {
-    const absl::Status error = posix::LastError("pidfd_open");
+    absl::Status error = posix::LastError("pidfd_open");
     kill(spawned.pid, SIGKILL);
     waitpid(spawned.pid, nullptr, 0);
     return error;

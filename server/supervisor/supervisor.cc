@@ -57,7 +57,8 @@ void Supervisor::Check(EngineId id, Watched& engine, double interval_seconds) {
 
   // Looked for here, because an item that never leaves C can freeze every thread of its engine.
   const auto grace = concurrent::Seconds(std::max(options_.stop_grace_seconds, 0.1));
-  for (const auto& item : engine.process->ItemsDueBefore(concurrent::Clock::now() - grace)) {
+  for (auto& item : engine.process->ItemsDueBefore(concurrent::Clock::now() - grace)) {
+    item.frozen = engine.silent_seconds > 0.3;
     if (!events_.TrySend({.engine = id, .what = item})) break;
   }
 
@@ -76,16 +77,20 @@ void Supervisor::EnforceMemoryLimit() {
   if (total <= options_.memory_limit) return;
   const std::string cause =
       absl::StrCat("overran the memory limit of ", options_.memory_limit >> 20, " MiB");
+  // Up to here an engine is no more than its interpreter.
+  constexpr uint64_t kFreshBytes = uint64_t{32} << 20;
 
-  for (const auto& [id, engine] : engines_) {
-    if (engine.bytes >= total / 4 * 3) return engine.process->Kill(cause);
-  }
-  // Several are to blame. Sparing the oldest means that one of them always finishes.
+  std::vector<const Watched*> grown;  // Youngest first.
   for (const auto& [id, engine] : engines_ | std::views::reverse) {
-    if (engine.bytes >= total / 2 / engines_.size()) {
-      return engine.process->Kill(cause, Fault::kCrowding);
-    }
+    if (engine.bytes > options_.memory_limit) return engine.process->Kill(cause);
+    if (engine.bytes > kFreshBytes) grown.push_back(&engine);
   }
+  for (const Watched* engine : grown) {
+    if (engine->process->Idle()) return engine->process->Kill(cause, Fault::kCrowding);
+  }
+  // If several are to blame, sparing the oldest means that one of them always finishes. One by
+  // itself goes on until it alone is past the limit.
+  if (grown.size() > 1) grown.front()->process->Kill(cause, Fault::kCrowding);
 }
 
 }  // namespace treadle::supervisor

@@ -3,6 +3,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <tuple>
+
 #include "server/posix/fd.h"
 
 namespace treadle::wire {
@@ -18,8 +20,8 @@ absl::StatusOr<std::unique_ptr<Page>> Page::Map(int fd, size_t workers) {
 Page::~Page() { munmap(lines_.data(), lines_.size_bytes()); }
 
 void Page::Disconnect() {
-  mmap(lines_.data(), lines_.size_bytes(), PROT_READ | PROT_WRITE,
-       MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+  std::ignore = mmap(lines_.data(), lines_.size_bytes(), PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
 }
 
 }  // namespace treadle::wire

@@ -60,6 +60,7 @@ void Mirror(const fs::path& path) {
 class FaultyVfs {
  public:
   static const char* Register() {
+    real_ = sqlite3_vfs_find(nullptr);
     static sqlite3_vfs vfs = *real_;
     vfs.zName = "faulty";
     vfs.xOpen = Open;
@@ -102,7 +103,7 @@ class FaultyVfs {
     return MethodsOf(file).real->xSync(file, flags);
   }
 
-  static inline sqlite3_vfs* real_ = sqlite3_vfs_find(nullptr);
+  static inline sqlite3_vfs* real_ = nullptr;
 };
 
 class FaultyFileSystem final : public treadle::store::FileSystem {

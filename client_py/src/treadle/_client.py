@@ -67,12 +67,15 @@ class Client:
         return self._submit(spec)
 
     def submit_many(self, fn: Callable[[Any], Any], items: Iterable[Any]) -> list[Job]:
-        """A job for `fn(item)` for each item, sent in batches."""
+        """A job for `fn(item)` for each item, sent in batches.
+
+        If it raises, the exception's `submitted` holds the jobs that had been stored.
+        """
         ids: list[str] = []
         try:
             _submission.submit_calls(self._connection, self._options, fn, items, ids)
-        except TreadleError as error:
-            error.submitted = self._in_cohorts(ids)
+        except BaseException as error:
+            vars(error)["submitted"] = self._in_cohorts(ids)
             raise
         return self._in_cohorts(ids)
 

@@ -23,7 +23,7 @@ class Unauthenticated(TreadleError):
 
 
 class LimitExceeded(TreadleError):
-    """A request is past one of the daemon's limits, or its disk is full. Nothing was stored."""
+    """A request is past one of the daemon's limits, or its disk is full."""
 
 
 class JobNotFound(TreadleError):

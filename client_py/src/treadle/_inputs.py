@@ -1,8 +1,10 @@
 """Turns a job's items or files into a Source message, uploading what it must."""
 
 import functools
+import glob
 import itertools
 import os
+import sys
 from collections.abc import Iterable, Iterator
 
 from . import _payloads, _pickling
@@ -21,6 +23,10 @@ def fill_source(
 ) -> None:
     if isinstance(items, Lines):
         _fill_lines(connection, source.lines, items)
+    elif isinstance(items, os.PathLike) or (
+        isinstance(items, str) and items[1:] and glob.glob(items)
+    ):
+        raise TypeError(f"{items!r} names files; for their lines, pass treadle.lines({items!r})")
     else:
         _fill_items(connection, source.items, items)
 
@@ -62,11 +68,23 @@ def _upload_file(connection: Connection, file: job_pb2.File) -> None:
 def _blocks(items: Iterable[object]) -> Iterator[tuple[int, bytes]]:
     """Pickles the items as lists, whose lengths follow the items' size."""
     iterator, wanted, first = iter(items), 1, 0
-    while block := list(itertools.islice(iterator, wanted)):
+    while block := _draw(iterator, wanted):
         data = _pickling.dump(block, f"the input items {first} to {first + len(block) - 1}")
         yield len(block), data
         first += len(block)
         wanted = max(1, min(wanted * 16, wanted * _BLOCK_BYTES // len(data), _MAX_BLOCK_ITEMS))
+
+
+def _draw(iterator: Iterator[object], wanted: int) -> list[object]:
+    """Takes fewer if the items turn out much larger than those before them."""
+    block: list[object] = []
+    size = 0
+    while size < _BLOB_BYTES and (
+        few := list(itertools.islice(iterator, min(32, wanted - len(block))))
+    ):
+        block += few
+        size += sum(map(sys.getsizeof, few))
+    return block
 
 
 def _fill_items(connection: Connection, message: job_pb2.Items, items: Iterable[object]) -> None:

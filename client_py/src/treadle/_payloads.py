@@ -79,4 +79,6 @@ def unpack(connection: Connection, payload: payload_pb2.Payload, what: str) -> A
     if payload.codec != payload_pb2.CODEC_PICKLE:
         raise SerializationError(f"cannot load {what}: its codec, {payload.codec}, is unknown")
     buffers = [fetch(connection, buffer) for buffer in payload.buffers]
-    return _pickling.load(fetch(connection, payload.data), buffers, what, payload.python_version)
+    return _pickling.load_result(
+        fetch(connection, payload.data), buffers, what, payload.python_version
+    )

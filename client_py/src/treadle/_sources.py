@@ -49,12 +49,15 @@ def _expand(pattern: str) -> list[str]:
     return found
 
 
-def _walk(folder: str) -> Iterator[str]:
-    """Leaves out what is hidden, as a glob does."""
+def _walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
+    """As a glob does, it leaves out what is hidden and follows links; but not in a circle."""
+    real = os.path.realpath(folder)
+    if real in above:
+        return
     with os.scandir(folder) as entries:
         visible = [entry for entry in entries if not entry.name.startswith(".")]
     for entry in visible:
-        if entry.is_dir(follow_symlinks=False):
-            yield from _walk(entry.path)
+        if entry.is_dir():
+            yield from _walk(entry.path, (*above, real))
         elif entry.is_file():
             yield entry.path

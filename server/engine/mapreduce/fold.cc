@@ -134,7 +134,7 @@ void Fold::AddSlowly(Run& run, Group& group, PyObject* value, Stamp stamp) const
   const Number number = kind_ >= Kind::kSum ? ToNumber(value) : Number();
   if (number.kind != Type::kNone && kind_ == Kind::kSum) {
     if (AddToSum(run, group, number)) return;
-  } else if (number.kind == Type::kFloat && std::isnan(number.real)) {
+  } else if (kind_ >= Kind::kMin && PyFloat_Check(value) && std::isnan(PyFloat_AS_DOUBLE(value))) {
     // Python's min and max keep a NaN that comes first, and pass over any other.
     group.starts_with_nan |= group.kind == Type::kNone && group.last_value == 0;
     return;
@@ -195,7 +195,7 @@ Outcome Fold::Merge(std::span<const Part> parts) const {
 
   std::vector<Run::Value> values = TakeValues(parts);
   if (kind_ == Kind::kCollect) {
-    const py::list list(values.size());
+    py::list list(values.size());
     for (size_t i = 0; i < values.size(); ++i) {
       PyList_SET_ITEM(list.ptr(), i, values[i].object.release().ptr());
     }

@@ -146,7 +146,7 @@ py::object DecodeKey(KeyReader& reader) {
       return py::bool_(false);
     case Tag::kTuple: {
       const uint32_t size = reader.ReadSize();
-      const py::tuple tuple(size);
+      py::tuple tuple(size);
       for (uint32_t i = 0; i < size; ++i) {
         PyTuple_SET_ITEM(tuple.ptr(), i, DecodeKey(reader).release().ptr());
       }

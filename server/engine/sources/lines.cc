@@ -2,8 +2,7 @@
 // That numbers every line and cuts the files into blocks of whole lines, at a few percent of the
 // cost of the cheapest mapper.
 #include <fcntl.h>
-
-#include <array>
+#include <sys/stat.h>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
@@ -24,6 +23,16 @@ struct Text {
   std::string path;
   uint64_t start = 0;
   uint64_t end = 0;
+  bool immutable = false;  // A blob, whose times the daemon may change.
+  struct stat opened{};
+
+  // It may grow, as a log does, but not be replaced or rewritten.
+  bool IsSameAs(int fd) const {
+    struct stat now{};
+    return fstat(fd, &now) == 0 && now.st_dev == opened.st_dev && now.st_ino == opened.st_ino &&
+           (now.st_size > opened.st_size || (now.st_mtim.tv_sec == opened.st_mtim.tv_sec &&
+                                             now.st_mtim.tv_nsec == opened.st_mtim.tv_nsec));
+  }
 
   std::string Changed() const {
     return absl::StrCat(name, " changed while the job was reading it");
@@ -34,7 +43,8 @@ struct Text {
     ABSL_ASSIGN_OR_RETURN(const posix::Fd fd, posix::Open(path, O_RDONLY));
     std::string bytes(to - from, '\0');
     const absl::Status status = posix::ReadAt(fd.get(), from, bytes);
-    if (absl::IsOutOfRange(status)) return absl::DataLossError(Changed());
+    if (absl::IsOutOfRange(status) || (!immutable && !IsSameAs(fd.get())))
+      return absl::DataLossError(Changed());
     ABSL_RETURN_IF_ERROR(status);
     return bytes;
   }
@@ -69,6 +79,8 @@ class LinesSource final : public Source {
         lines_.encoding(), py::bytes(settings.scratch_folder.native()),
         must_match ? py::object(py::make_tuple(file.size(), file.modified_ns())) : py::none());
     text.path = text.file.attr("path").cast<std::string>();
+    text.immutable = uploaded;
+    if (stat(text.path.c_str(), &text.opened) != 0) RaiseIfError(posix::LastError(text.name));
     text.start = text.file.attr("start").cast<uint64_t>();
     text.end = text.file.attr("end").cast<uint64_t>();
   }

@@ -1,5 +1,6 @@
 """The commands and their arguments."""
 
+import contextlib
 import functools
 import itertools
 import runpy
@@ -69,6 +70,7 @@ def main() -> None:
     Exits with 1 if the job or request failed, 2 on bad input, 3 if the daemon cannot be reached or
     refuses the token, and 4 if a wait ran out.
     """
+    sys.set_int_max_str_digits(0)  # A result is printed whole.
 
 
 @main.command()
@@ -120,12 +122,16 @@ def _load_job(script: Path) -> dict[str, Any]:
     sys.path.insert(0, str(script.absolute().parent))
     try:
         # Under a name that cannot be imported, so that its functions travel whole.
-        names = runpy.run_path(str(script.absolute()), run_name="<job>")
+        with contextlib.redirect_stdout(sys.stderr):
+            names = runpy.run_path(str(script.absolute()), run_name="<job>")
     except (Exception, SystemExit) as error:
         fail_with(Exit.USAGE, f"cannot load {script}", error)
     functions = {name: names.get(name) for name in ("mapper", "combine", "reduce")}
     if functions["reduce"] is functools.reduce:  # Imported for the script's own use.
         functions["reduce"] = None
+    for meant, written in (("combine", "combiner"), ("reduce", "reducer")):
+        if written in names and functions[meant] is None:
+            fail(Exit.USAGE, f"{script} defines `{written}`, which must be named `{meant}`")
     for name, function in functions.items():
         if not callable(function) and (function is not None or name == "mapper"):
             fail(Exit.USAGE, f"{script} must define `{name}` as a function")

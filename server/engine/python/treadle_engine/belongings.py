@@ -6,6 +6,8 @@ import threading
 import weakref
 from typing import ClassVar
 
+import treadle
+
 from . import processes
 
 _chdir = os.chdir
@@ -20,14 +22,18 @@ class Belongings:
     def __init__(self) -> None:
         self.changed_directory = False
         self.threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
-        self._processes: list[processes.Process] = []
+        self._processes: dict[int, list[processes.Process]] = {}  # By item.
         self._killed: list[int] = []
 
-    def adopt(self, pid: int | None) -> None:
-        """Notes a new process. Without its number, only what it leaves orphaned can be found."""
+    def adopt(self, pid: int) -> None:
+        """Notes a process that the running code has started."""
         self._with_processes.add(self)
         if pid and (process := processes.look_up(pid)):
-            self._processes.append(process)
+            self._processes.setdefault(treadle.current().index or 0, []).append(process)
+
+    def end_processes_of(self, item: int) -> None:
+        if roots := self._processes.pop(item, None):
+            self._killed += processes.kill_trees(roots, orphans_too=False)
 
     def end_processes(self) -> None:
         """Also ends a wait for them, which an exception cannot."""
@@ -35,7 +41,8 @@ class Belongings:
             return
         self._with_processes.discard(self)
         # Nothing says whose an orphan is, so the last job with processes takes them all.
-        self._killed += processes.kill_trees(self._processes, orphans_too=not self._with_processes)
+        roots = [root for each in self._processes.copy().values() for root in each]
+        self._killed += processes.kill_trees(roots, orphans_too=not self._with_processes)
 
     def release(self) -> bool:
         """Undoes what can be undone. Returns whether threads are left running."""

@@ -44,10 +44,10 @@ def describe(error: BaseException, index: int | None = None, item: object = _ABS
         # Raised again in the client, it would end whatever loop the client is in, in silence.
         cause, error = error, RuntimeError("the job's function raised StopIteration")
         error.__cause__ = cause
-    notes = getattr(error, "__notes__", [])
+    notes = _notes_of(error)
     if index is not None:
         shown = "" if item is _ABSENT else f": {brief(item)}"
-        error.__notes__ = [*notes, f"while processing item {index}{shown}"]
+        add_note(error, f"while processing item {index}{shown}")
     summary = traceback.TracebackException.from_exception(error, compact=True)
     description = Description(
         type_name=_clip(type(error).__name__, _MAX_MESSAGE),
@@ -57,8 +57,18 @@ def describe(error: BaseException, index: int | None = None, item: object = _ABS
         exception=_pickle_exception(error) if isinstance(error, Exception) else None,
     )
     if index is not None:
-        error.__notes__ = notes  # The same exception may be raised for other items.
+        vars(error)["__notes__"] = notes  # The same exception may be raised for other items.
     return description
+
+
+def add_note(error: BaseException, note: str) -> None:
+    """Unlike the method, this works on a class that is frozen or has its own __getattr__."""
+    vars(error)["__notes__"] = [*_notes_of(error), note]
+
+
+def _notes_of(error: BaseException) -> list[str]:
+    notes = vars(error).get("__notes__")
+    return notes if isinstance(notes, list) else []
 
 
 def dump_or_none(value: object) -> bytes | None:

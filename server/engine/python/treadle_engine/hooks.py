@@ -41,7 +41,8 @@ def install() -> None:
     for name in ("fork", "posix_spawn", "posix_spawnp"):
         _after(os, name, lambda job, _, pid: job.adopt(pid))
     _after(os, "forkpty", lambda job, _, result: job.adopt(result[0]))
-    _after(os, "system", lambda job, _, __: job.adopt(None))
+    os.system = functools.wraps(os.system, assigned=("__name__", "__qualname__"))(_system)
+    os.system.__module__ = "os"
     _after(threading.Thread, "start", lambda job, args, _: job.threads.add(args[0]))
     sys.meta_path.insert(0, _PatchOnImport())
     os.register_at_fork(after_in_child=_leave_job)
@@ -61,6 +62,11 @@ def _after(owner: object, name: str, note: Note) -> None:
     # So that it pickles by the name under which it is found.
     noting.__module__ = owner.__name__ if isinstance(owner, ModuleType) else original.__module__
     setattr(owner, name, noting)
+
+
+def _system(command: Any) -> int:
+    """os.system, but with a child that the job knows of while it runs."""
+    return os.waitpid(os.posix_spawn("/bin/sh", ["sh", "-c", command], os.environ), 0)[1]
 
 
 def _leave_job() -> None:

@@ -1,8 +1,8 @@
 """What a MapReduce does off its fast path: unusual pairs and keys, and the errors about them."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 
-from .failures import brief
+from .failures import add_note, brief
 
 NAN_KEY = object()
 """Stands for every NaN in the lookups of general keys."""
@@ -19,8 +19,8 @@ def iterate_pairs(returned: object) -> Iterator[object]:
 
 
 def as_pair(emitted: object) -> tuple[object, ...]:
-    # A string of two characters would unpack, but is never what was meant.
-    if isinstance(emitted, Iterable) and not isinstance(emitted, str | bytes):
+    # A string, dict or set of two would unpack, but is never what was meant.
+    if isinstance(emitted, Iterable) and not isinstance(emitted, str | bytes | Mapping | Set):
         pair = tuple(emitted)
         if len(pair) == 2:
             return pair
@@ -37,4 +37,4 @@ def unusable_key(key: object, index: int, item: object, cause: BaseException) ->
 
 
 def note_key(error: BaseException, key: object) -> None:
-    error.add_note(f"while combining or reducing the key {brief(key)}")
+    add_note(error, f"while combining or reducing the key {brief(key)}")

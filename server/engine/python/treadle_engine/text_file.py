@@ -32,8 +32,11 @@ class TextFile:
             )
         self.path = path if self._encoding == "utf-8" else self._transcode(path, scratch)
         with open(self.path, "rb", buffering=0) as file:
-            self.start = 3 if file.read(3) == codecs.BOM_UTF8 else 0
-            self.end = file.seek(0, os.SEEK_END)
+            head = file.read(3)
+            self.start = 3 if head == codecs.BOM_UTF8 else 0
+            self.end = os.fstat(file.fileno()).st_size
+        if head and not self.end:
+            raise OSError(f"{self._name} does not tell its size, so it cannot be read in parallel")
 
     def _transcode(self, path: bytes, scratch: bytes) -> bytes:
         import shutil
