@@ -23,12 +23,19 @@ std::optional<int64_t> IndexOf(const Scope& scope) {
 
 // Python's own setters stop every thread, since one might be calling the function. None can be
 // calling one that is still being unpickled.
-void InitDefaults(const py::function& fresh, const std::optional<py::tuple>& positional,
-                  const std::optional<py::dict>& keyword) {
+void InitFunction(const py::function& fresh, const py::dict& attributes) {
   if (!PyFunction_Check(fresh.ptr())) throw py::type_error("not a Python function");
+  const auto take = [&](const char* name, PyObject*& field, PyTypeObject& type) {
+    const py::object value = attributes.attr("pop")(name);
+    if (PyObject_TypeCheck(value.ptr(), &type) != 0) Py_XSETREF(field, value.inc_ref().ptr());
+  };
   auto* function = reinterpret_cast<PyFunctionObject*>(fresh.ptr());
-  if (positional) Py_XSETREF(function->func_defaults, Py_NewRef(positional->ptr()));
-  if (keyword) Py_XSETREF(function->func_kwdefaults, Py_NewRef(keyword->ptr()));
+  take("__name__", function->func_name, PyUnicode_Type);
+  take("__qualname__", function->func_qualname, PyUnicode_Type);
+  take("__module__", function->func_module, PyBaseObject_Type);
+  take("__doc__", function->func_doc, PyBaseObject_Type);
+  take("__defaults__", function->func_defaults, PyTuple_Type);
+  take("__kwdefaults__", function->func_kwdefaults, PyDict_Type);
 }
 
 }  // namespace
@@ -47,7 +54,7 @@ PYBIND11_MODULE(_native, module, py::mod_gil_not_used()) {
       .def("_belongings", [](Scope& it) { return it.job->Belongings(); })
       .def("_report_gil", [](Scope& it, const std::string& why) { it.job->ReportGil(why); });
 
-  module.def("init_defaults", &InitDefaults);
+  module.def("init_function", &InitFunction);
   module.def("sleep", [](double seconds) {
     return Worker::Current() != nullptr && Worker::Current()->Sleep(seconds);
   });

@@ -100,13 +100,12 @@ def _report_gil_warnings() -> None:
 
 
 def _load_functions_without_pausing() -> None:
-    """cloudpickle assigns each function's defaults, and for that Python stops every thread."""
+    """cloudpickle assigns a function's names and defaults; for each, Python stops every thread."""
     original = cloudpickle.cloudpickle._function_setstate
 
     @functools.wraps(original)
     def set_state(function: FunctionType, state: tuple[object, dict[str, object]]) -> None:
-        slots = state[1]
-        _native.init_defaults(function, slots.pop("__defaults__"), slots.pop("__kwdefaults__"))
+        _native.init_function(function, state[1])  # Removes those that it has set.
         original(function, state)
 
     cloudpickle.cloudpickle._function_setstate = set_state
