@@ -28,6 +28,18 @@ for name in [name for name in os.environ if name.startswith("TREADLE_")]:
     del os.environ[name]
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_sanitizer_reports(tmp_path_factory):
+    """An engine that a sanitizer stops is replaced, so a test alone might not notice."""
+    reports = tmp_path_factory.mktemp("sanitizers")
+    with pytest.MonkeyPatch.context() as patch:
+        # That check needs all code that touches a container instrumented, and libprotobuf is not.
+        patch.setenv("ASAN_OPTIONS", f"log_path={reports}/report:detect_container_overflow=0")
+        patch.setenv("UBSAN_OPTIONS", f"log_path={reports}/report:print_stacktrace=1")
+        yield
+    assert not (found := list(reports.iterdir())), found[0].read_text()
+
+
 @pytest.fixture(scope="session")
 def client():
     """On a daemon that most tests share."""
@@ -72,5 +84,4 @@ def start(folder):
         log = "".join(daemon.log)
         print(log[-10_000:])
         assert clean
-        assert "Sanitizer" not in log
         assert "runtime error" not in log

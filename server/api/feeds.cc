@@ -35,9 +35,9 @@ class JobFeed : public Feed<Response> {
   virtual Step Read(Reader& reader, JobId job, Response& response) = 0;
 
   const Request& request_;
+  const FeedContext context_;
 
  private:
-  const FeedContext context_;
   std::optional<coordinator::Hub::Subscription> subscription_;
 };
 
@@ -66,11 +66,22 @@ class ResultFeed final : public JobFeed<v1::ReadResultRequest, v1::ReadResultRes
     reader.ForEachBatch(job, position_, [&](v1::ResultBatch batch) {
       if (batch.position() != position_ && !request_.stored_only()) return false;
       position_ = batch.position() + batch.span();
+      if (batch.payload().data().has_blob()) Embed(*batch.mutable_payload()->mutable_data());
       bytes += batch.ByteSizeLong();
       *response.add_batches() = std::move(batch);
       return bytes < kResponseTarget;
     });
     return bytes >= kResponseTarget;
+  }
+
+  // Spares the client a request. If the blob is large, or unreadable, it will make one after all.
+  void Embed(v1::Data& data) const {
+    if (data.blob().size() > kResponseTarget) return;
+    const absl::StatusOr<posix::Fd> file = context_.store.blobs().Open(data.blob().blob_id());
+    std::string bytes(data.blob().size(), '\0');
+    if (file.ok() && posix::ReadAt(file->get(), data.blob().offset(), bytes).ok()) {
+      data.set_embedded(std::move(bytes));
+    }
   }
 
   uint64_t position_ = request_.position();

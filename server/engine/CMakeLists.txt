@@ -26,6 +26,11 @@ target_link_libraries(treadle_engine PRIVATE
   absl::cleanup absl::flat_hash_set absl::status_macros pybind11::headers)
 # Each pair costs several calls into Python, which this spares a jump each.
 target_compile_options(treadle_engine PRIVATE -fno-plt)
+if(TREADLE_SANITIZE)
+  # With these checks, GCC cannot compile Abseil's tables.
+  target_compile_options(treadle_engine PRIVATE
+    -fno-sanitize=null,nonnull-attribute,returns-nonnull-attribute)
+endif()
 target_precompile_headers(treadle_engine PRIVATE
   <pybind11/pybind11.h> <treadle/internal/engine.pb.h> <filesystem> <thread>)
 
