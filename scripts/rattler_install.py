@@ -7,8 +7,10 @@ import rattler
 
 
 async def install(prefix: str, packages: list[str]) -> None:
+    # Given plain strings, solve() would refuse conda's NAME=VERSION=BUILD.
+    specs = [rattler.MatchSpec(package) for package in packages]
     records = await rattler.solve(
-        ["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect()
+        ["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect()
     )
     await rattler.install(records, prefix, show_progress=sys.stderr.isatty())
 
