@@ -138,9 +138,10 @@ def test_an_isolated_job_has_an_engine_to_itself_with_all_its_threads(client, ga
     assert ends(first.pid)
 
 
-def test_the_heartbeat_finds_a_stuck_engine(start, gate):
+def test_the_heartbeat_finds_a_stuck_engine(start):
     with start("--heartbeat-timeout=2").connect() as client:
-        guilty = client.submit(lambda: os.kill(os.getpid(), signal.SIGSTOP))
+        # The signal reaches the other threads first, so the job must not end meanwhile.
+        guilty = client.submit(lambda: (os.kill(os.getpid(), signal.SIGSTOP), time.sleep(600)))
         with pytest.raises(treadle.WorkerCrashed, match="was stuck"):
             guilty.result()
         assert client.submit(abs, -1).result() == 1
