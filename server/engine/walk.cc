@@ -78,6 +78,7 @@ class Walk::Lane {
     if (walk_->plan_.chunking != Chunking::kByTime || items_.size() <= keep) return;
     walk_->GiveBack({items_.first + keep, items_.end});
     items_.end = items_.first + keep;
+    chunk_first_ = items_.end;  // Its earlier items say nothing of the next, so start small again.
   }
 
   // Returns false if the item is to be tried again.
