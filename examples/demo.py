@@ -1,4 +1,4 @@
-"""`make demo`: counts the words of real text on a daemon, and checks the answer with a loop.
+"""`make demo`: counts the words of real text on a daemon, checks them, and draws the job.
 
 python examples/demo.py [FILE...]
 """
@@ -54,6 +54,7 @@ def main() -> None:
         ours, counts = median_of_three(
             lambda: client.map_reduce(source, words, combine=operator.add).result()
         )
+        timeline = client.timeline(client.jobs()[0])
     loop, expected = median_of_three(lambda: count_in_a_loop(files))
     if counts != expected:
         sys.exit("Treadle's counts differ from the sequential loop's")
@@ -65,6 +66,8 @@ def main() -> None:
     print(
         f"Loop {loop:.3f} s, Treadle {ours:.3f} s: a speed-up of {loop / ours:.1f}x (medians of 3)"
     )
+    print()
+    timeline.show()
 
 
 if __name__ == "__main__":

@@ -16,9 +16,10 @@ from treadle import _pickling
 
 def test_the_public_names():
     assert [name for name in treadle.__all__ if getattr(treadle, name)] == [
-        *("Client", "Context", "Current", "ItemError", "Job", "JobCancelled", "JobNotFound"),
-        *("JobState", "JobStatus", "JobTimedOut", "LimitExceeded", "Lines", "RemoteError"),
-        *("SerializationError", "TreadleError", "Unauthenticated", "Unavailable", "WorkerCrashed"),
+        *("Client", "Context", "Current", "Diagnosis", "ItemError", "Job", "JobCancelled"),
+        *("JobNotFound", "JobState", "JobStatus", "JobTimedOut", "LimitExceeded", "Lines"),
+        *("Profile", "RemoteError", "SerializationError", "Span", "Timeline", "TreadleError"),
+        *("Unauthenticated", "Unavailable", "WorkerCrashed"),
         *("__version__", "connect", "current", "lines", "local"),
     ]
 

@@ -19,16 +19,20 @@ from ._version import __version__
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from ._activity import Span
     from ._client import Client, connect
     from ._job import ItemError, Job
     from ._local import local
+    from ._profile import Diagnosis, Profile
     from ._sources import Lines, lines
     from ._status import JobState, JobStatus
+    from ._timeline.timeline import Timeline
 
 __all__ = [
     "Client",
     "Context",
     "Current",
+    "Diagnosis",
     "ItemError",
     "Job",
     "JobCancelled",
@@ -38,8 +42,11 @@ __all__ = [
     "JobTimedOut",
     "LimitExceeded",
     "Lines",
+    "Profile",
     "RemoteError",
     "SerializationError",
+    "Span",
+    "Timeline",
     "TreadleError",
     "Unauthenticated",
     "Unavailable",
@@ -53,6 +60,9 @@ __all__ = [
 
 # Loaded on first use: engines import this package too, and have neither protobuf nor grpcio.
 _MODULE_OF = {
+    "Span": "_activity",
+    "Diagnosis": "_profile",
+    "Profile": "_profile",
     "Client": "_client",
     "connect": "_client",
     "ItemError": "_job",
@@ -62,6 +72,7 @@ _MODULE_OF = {
     "lines": "_sources",
     "JobState": "_status",
     "JobStatus": "_status",
+    "Timeline": "_timeline.timeline",
 }
 
 if not TYPE_CHECKING:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import _cohort, _inputs, _payloads, _submission
+from . import _activity, _cohort, _inputs, _payloads, _submission
 from ._connection import Connection, deadline_after, time_left
 from ._errors import TreadleError
 from ._job import Job
@@ -18,6 +18,8 @@ from .v1 import job_pb2, service_pb2
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+    from ._timeline.timeline import Timeline
 
 _OUTAGE_LIMIT = 30.0
 _FIRST_WAIT = 2.0
@@ -41,6 +43,16 @@ class Client:
     @property
     def workers(self) -> int:
         return self._connection.server.workers
+
+    @property
+    def gil(self) -> bool:
+        """Whether the daemon's engines start with the GIL on."""
+        return self._connection.server.gil
+
+    @property
+    def dashboard(self) -> str | None:
+        """The link that signs in to the dashboard, if this is a client from `local(http=...)`."""
+        return self._connection.dashboard
 
     def __repr__(self) -> str:
         return f"<treadle.Client {self.address}>"
@@ -177,6 +189,35 @@ class Client:
                     ask()
         finally:
             asks.put(None)
+
+    def activity(
+        self, seconds: float | None = None, *, job: Job | str | None = None
+    ) -> list[_activity.Span]:
+        """What each worker did in the last `seconds`, or for as long as the daemon remembers.
+
+        With `job`, only that job's spans. They are in order of worker, then of time.
+        """
+        job_id = job.id if isinstance(job, Job) else job
+        spans = _activity.Recording(self._connection, seconds, job_id).fetch().spans
+        return spans if job_id is None else [span for span in spans if span.job_id == job_id]
+
+    def timeline(
+        self,
+        job: Job | str | None = None,
+        *,
+        seconds: float | None = None,
+        since: float | None = None,
+    ) -> "Timeline":
+        """A job's time, or the daemon's latest work however long ago that was, to print or `show`.
+
+        It covers at most the last `seconds` of that: by default all of a job, and otherwise 10.
+        `since`, a time like a span's, leaves out what came before.
+        """
+        from ._timeline.viewer import Viewer  # Here, since rich is slow to import.
+
+        return Viewer(
+            self._connection, job.id if isinstance(job, Job) else job, seconds, since
+        ).look()
 
     def pause(self, queue: str = "default") -> None:
         """Starts no more of the queue's jobs until `resume`, even after a restart."""

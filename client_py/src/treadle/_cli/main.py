@@ -14,7 +14,8 @@ import click
 import treadle
 
 from .._text import printable
-from . import output
+from .._timeline.viewer import Viewer
+from . import live, output
 from .exits import Exit, fail, fail_with, reporting_errors
 
 Command = Callable[..., None]
@@ -223,6 +224,39 @@ def logs(client: treadle.Client, *, job_id: str, follow: bool) -> None:
     """Prints what a job has printed or logged."""
     for text in client.job(job_id).stream_logs(follow=follow):
         click.echo(printable(text, keep="\n\t"), nl=False)
+
+
+@main.command()
+@click.argument("job_id", metavar="[JOB]", required=False)
+@click.option(
+    "--seconds",
+    type=click.FloatRange(min=0, min_open=True),
+    help="Show at most so many, up to the latest work.  [default: 10; with JOB, all]",
+)
+@click.option("-f", "--follow", is_flag=True, help="Keep it live, until JOB has finished.")
+@json_option
+@connected
+def timeline(
+    client: treadle.Client,
+    *,
+    job_id: str | None,
+    seconds: float | None,
+    follow: bool,
+    as_json: bool,
+) -> None:
+    """Draws what each worker did, lately or during a job."""
+    if follow and as_json:
+        fail(Exit.USAGE, "--json prints the spans once, so it cannot go with --follow")
+    viewer = Viewer(client._connection, job_id, seconds, None)
+    found = viewer.look()
+    if not viewer.is_recording:
+        fail(Exit.FAILED, str(found.missing))
+    if as_json:
+        output.print_spans(found)
+    elif follow:
+        live.follow(viewer, found)
+    else:
+        found.show()
 
 
 @main.command()

@@ -14,6 +14,7 @@ from rich.text import Text
 
 from .._status import JobStatus
 from .._text import printable
+from .._timeline.timeline import Timeline
 
 
 def print_json(value: object) -> None:
@@ -87,6 +88,13 @@ def print_status(job: JobStatus) -> None:
         "warning": job.warning,
     }
     print_table(None, (row for row in rows.items() if row[1] is not None))
+
+
+def print_spans(timeline: Timeline) -> None:
+    """Of one job's timeline, only that job's."""
+    if timeline.missing is not None:
+        click.echo(printable(timeline.missing), err=True)
+    print_json([it._asdict() for it in timeline.spans if timeline.job_id in (None, it.job_id)])
 
 
 def print_result(kind: str, result: Any, *, top: int | None, as_json: bool) -> None:

@@ -1,0 +1,1 @@
+"""The workers' activity, drawn in text."""
