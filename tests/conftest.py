@@ -10,7 +10,7 @@ import pytest
 
 import tests
 import treadle
-from tests.harness import Daemon, Gate
+from tests.harness import Daemon, Gate, run
 
 # The engine has no pytest, so it cannot import these modules.
 cloudpickle.register_pickle_by_value(tests)
@@ -60,6 +60,15 @@ def gate(folder):
     gate = Gate(folder / "gate")
     yield gate
     gate.close()
+
+
+@pytest.fixture
+def certificate(folder):
+    cert, key = folder / "cert.pem", folder / "key.pem"
+    subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
+    new = ["req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+    run("openssl", *new, *subject, "-keyout", key, "-out", cert, check=True)
+    return cert, key
 
 
 @pytest.fixture

@@ -42,6 +42,9 @@ class Daemon:
         self._reader.start()
         with self.process.stdout as announcements:
             for line in announcements:
+                if line.startswith("dashboard at "):
+                    self.dashboard = line.split()[-1]
+                    continue
                 address = line.removeprefix("listening on ").strip()
                 if address.startswith("unix:"):
                     self.address = address

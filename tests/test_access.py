@@ -18,15 +18,6 @@ def token_of(daemon):
     return (daemon.folder / "token").read_text().strip()
 
 
-@pytest.fixture
-def certificate(folder):
-    cert, key = folder / "cert.pem", folder / "key.pem"
-    subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
-    new = ["req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
-    run("openssl", *new, *subject, "-keyout", key, "-out", cert, check=True)
-    return cert, key
-
-
 def test_the_token_is_made_once_kept_private_and_shown_to_nobody(start):
     daemon = start(LOOPBACK, "--log-level=debug")
     token = token_of(daemon)

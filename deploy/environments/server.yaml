@@ -15,6 +15,9 @@ dependencies:
   - libabseil=20260526
   - spdlog=1.17.0
   - cli11=2.7.2
+  - cpp-httplib=0.43.2
+  - prometheus-cpp=1.3.0
+  - nlohmann_json=3.12.0
   - pybind11=3.1.0
   - gtest=1.18.0
   - libsqlite=3.54.1

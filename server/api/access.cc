@@ -13,6 +13,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
@@ -36,6 +37,10 @@ absl::Status CreateToken(const std::filesystem::path& path) {
   return status;
 }
 
+bool HashesTo(std::string_view header, const std::string& digest) {
+  return CRYPTO_memcmp(store::Sha256::Of(header).data(), digest.data(), digest.size()) == 0;
+}
+
 }  // namespace
 
 absl::StatusOr<Token> Token::LoadOrCreate(const std::filesystem::path& path) {
@@ -50,11 +55,19 @@ absl::StatusOr<Token> Token::LoadOrCreate(const std::filesystem::path& path) {
                                                    " must hold one token of at least ",
                                                    kMinTokenLength, " visible ASCII characters"));
   }
-  return Token(store::Sha256::Of(absl::StrCat("Bearer ", token)));
+  return Token(token);
 }
 
-bool Token::Authorizes(std::string_view header) const {
-  return CRYPTO_memcmp(store::Sha256::Of(header).data(), digest_.data(), digest_.size()) == 0;
+Token::Token(std::string_view token)
+    : http_key_(absl::BytesToHexString(
+          store::Sha256::Of(absl::StrCat("treadle http key ", token)).substr(0, 16))),
+      digest_(store::Sha256::Of(absl::StrCat("Bearer ", token))),
+      http_digest_(store::Sha256::Of(absl::StrCat("Bearer ", http_key_))) {}
+
+bool Token::Authorizes(std::string_view header) const { return HashesTo(header, digest_); }
+
+bool Token::AuthorizesHttp(std::string_view header) const {
+  return HashesTo(header, http_digest_) || Authorizes(header);
 }
 
 absl::StatusOr<Address> Address::Parse(std::string_view text) {

@@ -17,11 +17,18 @@ class Token {
   // Whether this is the value of a right "authorization" header. Its time tells nothing of the
   // token.
   bool Authorizes(std::string_view header) const;
+  // The same for HTTP, where the key will do too.
+  bool AuthorizesHttp(std::string_view header) const;
+
+  // Derived from the token, and no way back to it. It cannot run code, so it may be shown in links.
+  const std::string& http_key() const { return http_key_; }
 
  private:
-  explicit Token(std::string digest) : digest_(std::move(digest)) {}
+  explicit Token(std::string_view token);
 
+  std::string http_key_;
   std::string digest_;
+  std::string http_digest_;
 };
 
 struct Address {

@@ -14,9 +14,9 @@ constexpr uint32_t kMaxPageSize = 1000;
 
 }  // namespace
 
-Backend::Backend(store::Store& store, coordinator::Coordinator& coordinator,
+Backend::Backend(store::Store& store, coordinator::Coordinator& coordinator, Insight& insight,
                  v1::GetServerInfoResponse info)
-    : store_(store), coordinator_(coordinator), info_(std::move(info)) {
+    : store_(store), coordinator_(coordinator), insight_(insight), info_(std::move(info)) {
   for (int i = 0; i < kThreads; ++i) {
     threads_.emplace_back([this] {
       while (const auto work = work_.Receive()) (*work)();

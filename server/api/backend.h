@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "server/api/insight.h"
 #include "server/concurrent/channel.h"
 #include "server/coordinator/coordinator.h"
 #include "server/store/store.h"
@@ -17,7 +18,7 @@ class Backend {
  public:
   using Done = coordinator::Coordinator::Done;
 
-  Backend(store::Store& store, coordinator::Coordinator& coordinator,
+  Backend(store::Store& store, coordinator::Coordinator& coordinator, Insight& insight,
           v1::GetServerInfoResponse info);
   ~Backend();
 
@@ -39,7 +40,15 @@ class Backend {
   void Serve(const v1::NackJobRequest& request, v1::NackJobResponse& response, const Done& done);
   void Serve(const v1::SetQueuePausedRequest& request, v1::SetQueuePausedResponse& response,
              const Done& done);
+  template <typename Request, typename Response>
+    requires requires(Insight insight, Request request, Response response) {
+      insight.Serve(request, response);
+    }
+  void Serve(const Request& request, Response& response, const Done& done) {
+    done(insight_.Serve(request, response));
+  }
 
+  Insight& insight() { return insight_; }
   store::Store& store() { return store_; }
   coordinator::Coordinator& coordinator() { return coordinator_; }
   const v1::GetServerInfoResponse& info() const { return info_; }
@@ -47,6 +56,7 @@ class Backend {
  private:
   store::Store& store_;
   coordinator::Coordinator& coordinator_;
+  Insight& insight_;
   const v1::GetServerInfoResponse info_;
   concurrent::Channel<std::function<void()>> work_{concurrent::kUnbounded};
   std::vector<std::jthread> threads_;

@@ -6,11 +6,22 @@
 #include "server/posix/fd.h"
 
 namespace treadle::api {
+namespace {
+
+absl::Status CheckExposure(const Address& address, const Listeners::Options& options) {
+  ABSL_ASSIGN_OR_RETURN(const bool loopback, address.IsLoopback());
+  if (loopback || !options.tls_cert.empty() || options.allow_plaintext) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat(address.ToString(),
+                   " is reachable from other hosts, so it needs --tls-cert and --tls-key; "
+                   "on a network that you trust with the token, pass --allow-plaintext instead"));
+}
+
+}  // namespace
 
 absl::StatusOr<Listeners> Listeners::Prepare(const Options& options) {
   Listeners listeners;
-  const bool tls = !options.tls_cert.empty();
-  if (tls) {
+  if (!options.tls_cert.empty()) {
     ABSL_ASSIGN_OR_RETURN(listeners.certificate, posix::ReadFile(options.tls_cert));
     ABSL_ASSIGN_OR_RETURN(listeners.key, posix::ReadFile(options.tls_key));
     if (listeners.certificate.empty()) {
@@ -20,19 +31,18 @@ absl::StatusOr<Listeners> Listeners::Prepare(const Options& options) {
   for (const std::string& text : options.addresses) {
     ABSL_ASSIGN_OR_RETURN(const Address address, Address::Parse(text));
     listeners.addresses.push_back(address);
-    if (!address.tcp()) {
-      ABSL_RETURN_IF_ERROR(address.CheckVacant());
-      continue;
-    }
-    ABSL_ASSIGN_OR_RETURN(const bool loopback, address.IsLoopback());
-    if (!loopback && !tls && !options.allow_plaintext) {
-      return absl::FailedPreconditionError(absl::StrCat(
-          text,
-          " is reachable from other hosts, so it needs --tls-cert and --tls-key; "
-          "on a network that you trust with the token, pass --allow-plaintext instead"));
-    }
+    ABSL_RETURN_IF_ERROR(address.tcp() ? CheckExposure(address, options) : address.CheckVacant());
   }
-  if (std::ranges::any_of(listeners.addresses, &Address::tcp)) {
+  if (!options.http.empty()) {
+    const absl::StatusOr<Address> address = Address::Parse(options.http);
+    if (!address.ok() || !address->tcp()) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("--http needs HOST:PORT, not '", options.http, "'"));
+    }
+    ABSL_RETURN_IF_ERROR(CheckExposure(*address, options));
+    listeners.http = *address;
+  }
+  if (listeners.http || std::ranges::any_of(listeners.addresses, &Address::tcp)) {
     ABSL_ASSIGN_OR_RETURN(listeners.token, Token::LoadOrCreate(options.token_file));
   }
   return listeners;

@@ -18,6 +18,7 @@ namespace treadle::api {
 struct Listeners {
   struct Options {
     std::vector<std::string> addresses;
+    std::string http;  // May be empty.
     std::filesystem::path token_file;
     std::filesystem::path tls_cert;
     std::filesystem::path tls_key;
@@ -29,6 +30,7 @@ struct Listeners {
   static absl::StatusOr<Listeners> Prepare(const Options& options);
 
   std::vector<Address> addresses;
+  std::optional<Address> http;
   std::optional<Token> token;
   std::string certificate;
   std::string key;

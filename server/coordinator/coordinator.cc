@@ -20,15 +20,17 @@ constexpr int kMaxEventsPerTurn = 512;
 }  // namespace
 
 Coordinator::Coordinator(const Options& options, store::Store& store,
-                         supervisor::Supervisor& supervisor)
+                         supervisor::Supervisor& supervisor, activity::JobStats& stats)
     : options_(options),
       store_(store),
       supervisor_(supervisor),
+      stats_(stats),
       driver_(options.scheduler, {.store = store,
                                   .ledger = ledger_,
                                   .hub = hub_,
                                   .results = results_,
-                                  .supervisor = supervisor}) {}
+                                  .supervisor = supervisor,
+                                  .stats = stats}) {}
 
 absl::StatusOr<std::string> Coordinator::Start() {
   // The first engine starts while the jobs are read, and needs no write: the disk may be full.

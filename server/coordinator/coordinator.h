@@ -35,7 +35,8 @@ class Coordinator {
   using Done = std::function<void(const absl::Status&)>;
   using Submitted = std::function<void(absl::StatusOr<std::vector<std::string>>)>;
 
-  Coordinator(const Options& options, store::Store& store, supervisor::Supervisor& supervisor);
+  Coordinator(const Options& options, store::Store& store, supervisor::Supervisor& supervisor,
+              activity::JobStats& stats);
 
   // One lasting thread calls these two, in order.
 
@@ -64,6 +65,7 @@ class Coordinator {
   absl::Status CheckRoom(uint64_t bytes, uint64_t unwritten) const {
     return retention_.CheckRoom(bytes, unwritten);
   }
+  int64_t store_bytes() const { return retention_.bytes(); }
   Hub& hub() { return hub_; }
 
  private:
@@ -88,6 +90,7 @@ class Coordinator {
   const Options options_;
   store::Store& store_;
   supervisor::Supervisor& supervisor_;
+  activity::JobStats& stats_;
   concurrent::Channel<Request> requests_{concurrent::kUnbounded};
   Hub hub_;
   Ledger ledger_{store_};

@@ -145,6 +145,7 @@ void Driver::OnReport(scheduler::EngineId engine, internal::Report& report) {
 
 void Driver::OnExit(scheduler::EngineId engine, const supervisor::Exit& exit) {
   parts_.supervisor.Forget(engine);
+  parts_.stats.EngineExited(/*crashed=*/!exit.cause.empty());
   if (exit.cause.empty()) {
     spdlog::debug("engine {} was retired", engine);
   } else {
@@ -163,15 +164,22 @@ void Driver::Record(JobId job, Durability durability, Ledger::Write write) {
 
 void Driver::Settle() {
   unsettled_ = false;
+  const activity::Nanos now = activity::Now();
   for (scheduler::Action& action : scheduler_.Settle(Now())) {
     if (const auto* persist = std::get_if<scheduler::Persist>(&action)) {
       Record(persist->job, Durability::kWritten,
              [it = *persist](Writer& writer) { writer.Update(it.job, it.record); });
     } else if (auto* finish = std::get_if<scheduler::Finish>(&action)) {
       const JobId job = finish->job;
+      parts_.stats.Finished(now, StateOf(finish->verdict),
+                            activity::ToSeconds(finish->age.count()));
       Record(job, Durability::kSynced, [this, it = std::move(*finish)](Writer& writer) {
         parts_.results.Offer(
             writer.Finish(it.job, it.record, StateOf(it.verdict), FailureOf(it.verdict)));
+      });
+    } else if (const auto* setback = std::get_if<scheduler::Setback>(&action)) {
+      Record(setback->job, Durability::kWritten, [it = *setback](Writer& writer) {
+        writer.AddAttempt(it.job, it.attempt, FailureOf(it.verdict).value_or(v1::Failure()));
       });
     } else if (const auto* condemn = std::get_if<scheduler::Condemn>(&action)) {
       Record(condemn->job, Durability::kWritten, [it = *condemn](Writer& writer) {
@@ -185,6 +193,9 @@ void Driver::Settle() {
       effects_.push_back(std::move(action));
     }
   }
+  const auto running = static_cast<uint32_t>(scheduler_.running_jobs());
+  const auto unfinished = static_cast<uint32_t>(scheduler_.unfinished_jobs());
+  parts_.stats.SetDepth(now, {.queued = unfinished - running, .running = running});
 }
 
 absl::Status Driver::LoadRuns(std::vector<internal::Run>& runs) {
@@ -209,6 +220,7 @@ void Driver::CarryOut() {
   size_t next_run = 0;
   const absl::Overload perform{
       [&](const scheduler::StartEngine& it) {
+        parts_.stats.EngineStarted();
         if (const absl::Status status = parts_.supervisor.Start(it.engine); !status.ok()) {
           OnExit(it.engine, {.cause = absl::StrCat("could not be started: ", status.message())});
         }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "server/activity/job_stats.h"
 #include "server/coordinator/hub.h"
 #include "server/coordinator/ledger.h"
 #include "server/coordinator/result_queues.h"
@@ -27,6 +28,7 @@ class Driver {
     Hub& hub;
     ResultQueues& results;
     supervisor::Supervisor& supervisor;
+    activity::JobStats& stats;
   };
 
   Driver(const scheduler::Scheduler::Options& options, const Parts& parts)

@@ -94,6 +94,7 @@ absl::StatusOr<Coordinator::Followup> Coordinator::Admit(Writer& writer,
     ids.push_back(id);
   }
   return [this, admitted = std::move(admitted)] {
+    stats_.Submitted(admitted.size());
     for (const scheduler::Admitted& job : admitted) driver_.Handle(job);
   };
 }
@@ -132,6 +133,7 @@ void Coordinator::Retry(std::string job_id, Done done) {
         }
         ABSL_RETURN_IF_ERROR(ReserveQueueSpace(1));
         return [this, admitted = ToAdmitted(writer.Reopen(job))] {
+          stats_.Submitted(1);
           results_.Forget(admitted.job);
           driver_.Handle(admitted);
         };

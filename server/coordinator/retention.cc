@@ -36,8 +36,7 @@ absl::Status Retention::CheckRoom(uint64_t bytes, uint64_t unwritten) const {
 
 // How far the store is above the mark from which old jobs make way for new ones.
 int64_t Retention::Excess() const {
-  return static_cast<int64_t>(database_bytes_) + store_.blobs().bytes() -
-         static_cast<int64_t>(options_.max_bytes / 4 * 3);
+  return bytes() - static_cast<int64_t>(options_.max_bytes / 4 * 3);
 }
 
 void Retention::Measure(store::Reader& reader) {

@@ -30,6 +30,8 @@ class Retention {
   // RESOURCE_EXHAUSTED unless `bytes` more would fit, of which `unwritten` are not yet on the
   // disk. Any thread may call it.
   absl::Status CheckRoom(uint64_t bytes, uint64_t unwritten) const;
+  // The database's and the blobs'. Any thread may call it.
+  int64_t bytes() const { return static_cast<int64_t>(database_bytes_) + store_.blobs().bytes(); }
 
   // The rest are for the coordinator's thread.
 

@@ -57,6 +57,8 @@ std::optional<v1::Failure> FailureOf(const scheduler::Verdict& verdict) {
   if (verdict.cause == Cause::kCancelled) {
     failure.set_kind(v1::FAILURE_KIND_CANCELLED);
     failure.set_message("the job was cancelled");
+  } else if (verdict.cause == Cause::kInterrupted) {
+    failure.set_message("its engine or the daemon stopped");
   } else if (verdict.cause == Cause::kTimedOut) {
     failure.set_kind(v1::FAILURE_KIND_TIMED_OUT);
     failure.set_message(verdict.item ? "the item ran past its item_timeout"

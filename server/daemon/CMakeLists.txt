@@ -1,6 +1,6 @@
 treadle_library(daemon
   SOURCES daemon.cc flags.cc stop_signals.cc
-  LINKS treadle_api treadle_coordinator absl::log_globals absl::log_initialize
+  LINKS treadle_api treadle_coordinator treadle_web absl::log_globals absl::log_initialize
         PRIVATE CLI11::CLI11)
 target_compile_definitions(treadle_daemon PRIVATE TREADLE_VERSION="${PROJECT_VERSION}")
 

@@ -14,6 +14,7 @@
 #include "server/api/server.h"
 #include "server/daemon/flags.h"
 #include "server/daemon/stop_signals.h"
+#include "server/web/server.h"
 
 namespace treadle::daemon {
 namespace {
@@ -47,15 +48,19 @@ absl::Status Serve(const Flags& flags, store::FileSystem& files) {
   ABSL_ASSIGN_OR_RETURN(const auto store, store::Store::Open(flags.data_dir, files));
   ABSL_ASSIGN_OR_RETURN(api::Listeners listeners,
                         api::Listeners::Prepare({.addresses = flags.listen,
+                                                 .http = flags.http,
                                                  .token_file = flags.token_file,
                                                  .tls_cert = flags.tls_cert,
                                                  .tls_key = flags.tls_key,
                                                  .allow_plaintext = flags.allow_plaintext}));
   if (listeners.token) spdlog::info("TCP clients need the token in {}", flags.token_file.native());
 
-  supervisor::Supervisor supervisor(SupervisorOptions(flags, *store),
-                                    [&](const auto& ids) { return store->blobs().Adopt(ids); });
-  coordinator::Coordinator coordinator(CoordinatorOptions(flags), *store, supervisor);
+  activity::Recorder recorder(flags.workers, flags.max_spans);
+  activity::JobStats stats(recorder.start());
+  supervisor::Supervisor supervisor(
+      SupervisorOptions(flags, *store), [&](const auto& ids) { return store->blobs().Adopt(ids); },
+      recorder);
+  coordinator::Coordinator coordinator(CoordinatorOptions(flags), *store, supervisor, stats);
   const StopSignals signals(flags.owner_pid, [&](bool first) {
     const double grace = first ? flags.drain_grace : 0;
     spdlog::info("stopping; running jobs have {} s", grace);
@@ -69,11 +74,19 @@ absl::Status Serve(const Flags& flags, store::FileSystem& files) {
   info.set_version(TREADLE_VERSION);
   info.set_workers(flags.workers);
   info.set_max_input_bytes(flags.max_input_size);
+  info.set_gil(flags.gil == "on");
+  info.set_max_spans(flags.max_spans);
 
-  api::Backend backend(*store, coordinator, info);
+  api::Insight insight(*store, recorder, stats, flags.workers);
+  api::Backend backend(*store, coordinator, insight, info);
+  std::unique_ptr<web::Server> dashboard;
+  if (listeners.http) {
+    ABSL_ASSIGN_OR_RETURN(dashboard, web::Server::Start(listeners, backend));
+  }
   ABSL_ASSIGN_OR_RETURN(const auto server, api::Server::Start(std::move(listeners), backend));
   spdlog::info("treadled {}: {} workers on Python {}, GIL {}", info.version(), info.workers(),
                info.python_version(), flags.gil);
+  if (dashboard) std::cout << "dashboard at " << dashboard->link() << '\n';
   for (const api::Address& address : server->addresses()) {
     std::cout << "listening on " << address.ToString() << '\n';
   }

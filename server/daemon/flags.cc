@@ -91,6 +91,9 @@ void Declare(Parser& parser, Flags& flags) {
            "Where to listen; may be repeated. DIR/treadle.sock is used unless another unix socket "
            "is named. Port 0 picks a free one.")
       ->allow_extra_args(false);
+  parser.Add(
+      "--http", flags.http, "HOST:PORT",
+      "Where to serve the dashboard, /metrics, /trace.json and /healthz. By default nowhere.");
   parser.Count<size_t>("--workers", flags.workers, 4096,
                        "Worker threads. More than the usable cores helps only jobs that wait.");
   parser.Add("--gil", flags.gil, "on|off", "With the GIL on, Python runs on one core at a time.")
@@ -139,6 +142,11 @@ void Declare(Parser& parser, Flags& flags) {
                  "How long it is kept even in a full store.");
   parser.Count<uint32_t>("--max-deliveries", flags.max_deliveries, 1'000'000,
                          "A result that comes back this often moves to the queue NAME.dead.");
+  parser
+      .Add("--max-spans", flags.max_spans, "N",
+           "How much of the workers' activity is kept, at 56 bytes a span. 0 records none.")
+      ->check(CLI::Range(0, 10'000'000).description(""))
+      ->capture_default_str();
 }
 
 }  // namespace

@@ -15,6 +15,7 @@ namespace treadle::daemon {
 struct Flags {
   std::filesystem::path data_dir;
   std::vector<std::string> listen;
+  std::string http;
   size_t workers = 0;
   std::string gil = "off";
   std::string log_level = "info";
@@ -38,6 +39,7 @@ struct Flags {
   double retention = 7 * 24 * 3600;
   double min_retention = 60;
   uint32_t max_deliveries = 10;
+  uint32_t max_spans = 200'000;
 };
 
 // The flags; or, having printed help or an error, the status to exit with.

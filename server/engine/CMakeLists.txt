@@ -16,6 +16,7 @@ endforeach()
 Python_add_library(treadle_engine MODULE WITH_SOABI
   call.cc engine.cc failures.cc job.cc job_log.cc link.cc map.cc module.cc payloads.cc task.cc
   walk.cc watchdog.cc worker.cc
+  activity/trail.cc
   mapreduce/columns.cc mapreduce/combiner.cc mapreduce/fold.cc mapreduce/keys.cc
   mapreduce/map_reduce.cc mapreduce/shuffle.cc mapreduce/table.cc
   sources/items.cc sources/lines.cc sources/source.cc)

@@ -9,6 +9,7 @@ void RunCall(Job& job, Worker& worker) {
   const py::object function = Load(job, call.function(), "the function");
   const auto [args, kwargs] =
       Load(job, call.arguments(), "the arguments").cast<std::pair<py::tuple, py::dict>>();
+  Trail::SetPhase(v1::PHASE_MAP);
   py::object value;
   try {
     const Worker::UserCode running(worker, /*item=*/0, /*earlier_tries=*/0);
@@ -18,6 +19,7 @@ void RunCall(Job& job, Worker& worker) {
     const Mishap mishap{.exception = error.value(), .timed_out = worker.interrupted()};
     return job.Fail(mishap.Describe(job), mishap.IsRetryable(job));
   }
+  Trail::SetPhase(v1::PHASE_ENCODE);
   SendBatch(job, 0, 1, Store(job, v1::CODEC_PICKLE, Pickle(value, "the result")));
 }
 

@@ -75,15 +75,15 @@ void StartPythonThread(const std::string& name, std::function<void()> body) {
 
 // Beats only while it can attach, which a collection that never starts would prevent. With the GIL
 // on, any long call into C would too; so then it only shows that the process runs.
-[[noreturn]] void Beat(Host& host, wire::Page& page) {
+[[noreturn]] void Beat(Host& host) {
   // Each thread has its own such signal. This one wakes a stopped engine to take the fatal one.
   prctl(PR_SET_PDEATHSIG, SIGCONT);
   while (true) {
-    ++page.heartbeat();
+    ++host.page.heartbeat;
     const py::gil_scoped_release detached;
     do {
       std::this_thread::sleep_for(std::chrono::milliseconds(200));
-    } while (host.gil_enabled && ++page.heartbeat() != 0);
+    } while (host.gil_enabled && ++host.page.heartbeat != 0);
   }
 }
 
@@ -111,8 +111,14 @@ void Serve(const Settings& settings) {
   shared_page = page->get();
   BindToDaemon(settings.daemon_pid);
 
-  Host host{.settings = settings};
-  host.gil_enabled = py::bool_(CallPython("is_gil_enabled"));
+  Host host{.settings = settings, .page = shared_page->header()};
+  if (py::bool_(CallPython("is_gil_enabled"))) host.NoteGil();
+  py::module_::import("gc")
+      .attr("callbacks")
+      .attr("append")(
+          py::cpp_function([&host](std::string_view phase, const py::handle& /*details*/) {
+            host.page.collecting = phase == "start" ? 1 : 0;
+          }));
   std::vector<std::unique_ptr<Worker>> workers;
   for (wire::Page::Slot& slot : shared_page->slots()) {
     Worker* worker = workers.emplace_back(std::make_unique<Worker>(host, slot)).get();
@@ -120,7 +126,7 @@ void Serve(const Settings& settings) {
   }
   Watchdog watchdog(host, workers);
   StartPythonThread("watchdog", [&] { watchdog.Run(); });
-  StartPythonThread("heartbeat", [&] { Beat(host, **page); });
+  StartPythonThread("heartbeat", [&] { Beat(host); });
 
   const py::gil_scoped_release detached;
   internal::Report ready;

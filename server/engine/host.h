@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "server/concurrent/channel.h"
+#include "server/engine/activity/trail.h"
 #include "server/engine/link.h"
 #include "server/engine/task.h"
 #include "server/wire/launch.h"
@@ -58,7 +59,13 @@ struct Sleeper {
 };
 
 struct Host {
+  void NoteGil() {
+    gil_enabled = true;
+    PublishGil(page);
+  }
+
   const Settings settings;
+  wire::Page::Header& page;
   Link link{wire::kSocketFd};
   JobTable jobs;
   TaskChannel tasks{concurrent::kUnbounded};

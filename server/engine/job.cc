@@ -130,7 +130,7 @@ bool Job::CallBelongings(const char* method, const Args&... args) {
 void Job::EndProcessesOf(uint64_t item) { CallBelongings("end_processes_of", item); }
 
 void Job::ReportGil(const std::string& explanation) {
-  host_.gil_enabled = true;
+  host_.NoteGil();
   internal::Report report;
   report.set_gil_enabled(explanation);
   Send(std::move(report));

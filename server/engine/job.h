@@ -38,10 +38,13 @@ class Job : public std::enable_shared_from_this<Job> {
   const v1::JobOptions& options() const { return run_.spec().options(); }
   Host& host() const { return host_; }
   const concurrent::Context& context() const { return group_.context(); }
+  // That in which each of its turns begins.
+  v1::Phase phase() const { return phase_; }
   JobLog& log() { return log_; }
 
   // For the job's own tasks.
 
+  void SetPhase(v1::Phase phase) { phase_ = phase; }
   void Spawn(Step step);
   // Spawns as many tasks as can usefully share `count` independent pieces of work.
   void ForEach(size_t count, std::function<void(size_t)> work);
@@ -85,6 +88,7 @@ class Job : public std::enable_shared_from_this<Job> {
   const internal::Run run_;
   concurrent::ErrGroup group_{concurrent::Context()};
   JobLog log_;
+  std::atomic<v1::Phase> phase_ = v1::PHASE_LOAD;
 
   std::mutex mutex_;
   State state_ = State::kWaiting;

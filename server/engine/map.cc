@@ -20,7 +20,9 @@ class MapSink final : public Sink {
   }
 
   void Flush() override {
-    if (!values_.empty()) Send(first_, std::exchange(values_, py::list()));
+    if (values_.empty()) return;
+    const Trail::Aside encoding(v1::PHASE_ENCODE);
+    Send(first_, std::exchange(values_, py::list()));
   }
 
  private:

@@ -12,6 +12,7 @@ bool WaitFor(const concurrent::Context& context, std::optional<double> seconds) 
   // The caller may be a thread that the job started, whose Waiter would not detach.
   DetachingWaiter waiter;
   const concurrent::Waiter::Scope scope(waiter);
+  const auto asleep = Trail::Aside::Sleep();
   return context.Wait(seconds ? concurrent::Clock::now() + concurrent::Seconds(*seconds)
                               : concurrent::kNever);
 }

@@ -96,6 +96,7 @@ Callable::Callable(const Job& job, const v1::Payload& payload, std::string_view 
     : job_(job), payload_(payload), what_(what) {}
 
 py::object Callable::ForTask() {
+  const Trail::Aside loading(v1::PHASE_LOAD);
   if (SizeOf(payload_) <= kMaxCopiedCallable) return Load(job_, payload_, what_);
   const std::scoped_lock lock(mutex_);
   if (!shared_) shared_ = Load(job_, payload_, what_);

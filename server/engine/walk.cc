@@ -138,6 +138,7 @@ Walk::Walk(Job& job, Plan plan)
 }
 
 void Walk::Start(const std::vector<Range>& ranges, size_t lanes) {
+  job_.SetPhase(v1::PHASE_MAP);
   {
     const std::scoped_lock lock(mutex_);
     width_ = lanes;

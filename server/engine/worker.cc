@@ -36,7 +36,9 @@ void Worker::Run() {
   current = this;
   [[maybe_unused]] static const int kOnce = pthread_atfork(nullptr, nullptr, [] { forked = true; });
   thread_id_ = PyThread_get_thread_ident();
-  while (std::optional<Task> task = host_.tasks.Receive()) {
+  Trail trail(host_.page, slot_);
+  while (true) {
+    std::optional<Task> task = NextTask(trail);
     const std::shared_ptr<Job> job = task->job;
     const bool began = job->BeginTurn();
     slot_.job = began ? job->id() : 0;
@@ -52,6 +54,20 @@ void Worker::Run() {
     slot_.job = 0;
     job->EndTurn(began, turn.done);
   }
+}
+
+Task Worker::NextTask(Trail& trail) {
+  const auto begin = [&](Task task) {
+    trail.Begin(task.job->id(), task.job->phase());
+    return task;
+  };
+  if (std::optional<Task> task = host_.tasks.TryReceive()) return begin(*std::move(task));
+  trail.Rest();
+  // The task begins before the worker is attached again, since that may mean waiting for the GIL.
+  const py::gil_scoped_release detached;
+  concurrent::ThreadWaiter waiter;
+  const concurrent::Waiter::Scope scope(waiter);
+  return begin(*host_.tasks.Receive());
 }
 
 Turn Worker::RunTurn(Task& task) {
@@ -119,6 +135,7 @@ void Worker::Arm(Deadline deadline) {
 bool Worker::Sleep(double seconds) {
   const Job* job = armed_;
   if (job == nullptr) return false;
+  const auto asleep = Trail::Aside::Sleep();
   const Deadline until = Clock::now() + concurrent::Seconds(seconds);
   if (!job->context().Wait(std::min(until, deadline_)) && until <= deadline_) return true;
   // Clean-up code that sleeps after the one interrupt gets its sleep.

@@ -41,7 +41,7 @@ class Worker {
   Worker(Host& host, wire::Page::Slot& slot) : host_(host), slot_(slot) {}
 
   // The thread's body. It must be attached, with a DetachingWaiter.
-  void Run();
+  [[noreturn]] void Run();
   // Null on other threads.
   static Worker* Current();
 
@@ -60,6 +60,7 @@ class Worker {
   void Enforce(concurrent::Deadline now, const std::function<bool(const Job*)>& doomed);
 
  private:
+  Task NextTask(Trail& trail);
   Turn RunTurn(Task& task);
   void Arm(concurrent::Deadline deadline);
 

@@ -1,4 +1,4 @@
-// What the scheduler asks for. The first three are writes. The others may be carried out only once
+// What the scheduler asks for. The first four are writes. The others may be carried out only once
 // all the writes that were returned with them, or earlier, are committed; and then in order.
 #pragma once
 
@@ -19,6 +19,14 @@ struct Persist {
 struct Finish {
   JobId job = 0;
   Record record;
+  Verdict verdict;
+  Duration age{};  // Since it was admitted.
+};
+
+// An attempt has ended, and there will be another.
+struct Setback {
+  JobId job = 0;
+  uint32_t attempt = 0;
   Verdict verdict;
 };
 
@@ -59,7 +67,7 @@ struct Interrupt {
   JobId job = 0;
 };
 
-using Action =
-    std::variant<Persist, Finish, Condemn, StartEngine, KillEngine, Dispatch, Recall, Interrupt>;
+using Action = std::variant<Persist, Finish, Setback, Condemn, StartEngine, KillEngine, Dispatch,
+                            Recall, Interrupt>;
 
 }  // namespace treadle::scheduler

@@ -72,16 +72,21 @@ void Scheduler::Investigate(Job& job, const EngineDied& crash, bool solo) {
                            std::ranges::binary_search(job.suspects, items.front());
   job.suspects = items;
   job.record.suspect = true;
-  if (!solo) return Enqueue(job);
-  if (crash.fault == EngineDied::Fault::kCrowding) return Retry(job, kCrowdedBackoff);
+  Verdict verdict{.cause = Cause::kCrashed, .failure = crash.failure};
+  if (!solo || crash.fault == EngineDied::Fault::kCrowding) {
+    Explain(job, verdict);
+    return solo ? Retry(job, kCrowdedBackoff) : Enqueue(job);
+  }
 
   const uint32_t strikes = ++job.record.strikes;
   const bool caught = item_caught || !job.policy.wide;
   const bool guilty = caught ? crash.fault == EngineDied::Fault::kOwn || strikes >= kMaxStrikes
                              : strikes > kMaxStrikes;
-  if (!guilty) return Enqueue(job);
+  if (!guilty) {
+    Explain(job, verdict);
+    return Enqueue(job);
+  }
   job.record.strikes = 0;
-  Verdict verdict{.cause = Cause::kCrashed, .failure = crash.failure};
   if (item_caught) verdict.item = items.front();
   Sentence(job, std::move(verdict));
 }
@@ -93,12 +98,17 @@ void Scheduler::Sentence(Job& job, Verdict verdict) {
                          (verdict.cause == Cause::kTimedOut && policy.retry_timeouts);
   if (!policy.wide) {
     if (retryable && job.record.retries_spent < policy.retries) {
+      Explain(job, verdict);
       return Retry(job, ++job.record.retries_spent);
     }
   } else if (verdict.item) {
     uint32_t& spent = job.item_retries[*verdict.item];
-    if (retryable && spent < policy.retries) return Retry(job, ++spent);
+    if (retryable && spent < policy.retries) {
+      Explain(job, verdict);
+      return Retry(job, ++spent);
+    }
     if (policy.tolerant) {
+      Explain(job, verdict);
       job.item_retries.erase(*verdict.item);
       std::erase(job.suspects, *verdict.item);
       actions_.emplace_back(Condemn{.job = job.id, .verdict = std::move(verdict)});

@@ -44,9 +44,16 @@ struct Record {
   uint32_t strikes = 0;
 };
 
-// Why a job, or one item of it, is over.
+// Why a job, an attempt or an item is over.
 struct Verdict {
-  enum class Cause : uint8_t { kSucceeded, kFailed, kCancelled, kTimedOut, kCrashed };
+  enum class Cause : uint8_t {
+    kSucceeded,
+    kFailed,
+    kCancelled,
+    kTimedOut,
+    kCrashed,
+    kInterrupted,  // Through no fault of its own. It ends an attempt, but never a job.
+  };
 
   Cause cause = Cause::kSucceeded;
   // For kFailed and kCrashed, the text that came with the event.

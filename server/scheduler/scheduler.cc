@@ -68,6 +68,8 @@ void Scheduler::On(Admitted& event) {
       event.job, Job{.id = event.job, .policy = std::move(event.policy), .record = event.record});
   CHECK(added) << "job " << event.job << " was admitted twice";
   Job& job = place->second;
+  job.admitted = now_;
+  job.attempts_explained = job.record.attempts - (job.record.running ? 1 : 0);
   if (std::exchange(job.record.running, false)) changed_.insert(job.id);
   Enqueue(job);
 }
@@ -98,6 +100,7 @@ void Scheduler::On(const Started& event) {
   Job* job = Find(event.attempt);
   if (job == nullptr || job->record.running) return;
   job->record.running = true;
+  ++running_jobs_;
   ++job->record.attempts;
   changed_.insert(job->id);
   if (job->phase != Phase::kHanded) return;
@@ -135,6 +138,7 @@ void Scheduler::On(Ended& event) {
   if (event.how == Ended::How::kStopped) return Enqueue(*job);
   if (event.how == Ended::How::kFailedRetryably &&
       job->record.retries_spent < job->policy.retries) {
+    Explain(*job, {.cause = Cause::kFailed, .failure = std::move(event.failure)});
     return Retry(*job, ++job->record.retries_spent);
   }
   Conclude(*job, {.cause = Cause::kFailed, .failure = std::move(event.failure)});
@@ -148,9 +152,16 @@ void Scheduler::OnDeadline(Job& job) {
   Sentence(job, std::move(job.verdict));
 }
 
+// Says why the job's last attempt has ended, unless that has been said.
+void Scheduler::Explain(Job& job, const Verdict& verdict) {
+  if (std::exchange(job.attempts_explained, job.record.attempts) == job.record.attempts) return;
+  actions_.emplace_back(Setback{.job = job.id, .attempt = job.record.attempts, .verdict = verdict});
+}
+
 // From outside any engine.
 void Scheduler::Enqueue(Job& job) {
   CHECK(job.engine == 0) << "job " << job.id << " is queued while in engine " << job.engine;
+  Explain(job, {.cause = Cause::kInterrupted});
   job.phase = Phase::kWaiting;
   if (job.policy.isolated) {
     job.kind = Backlog::kIsolated;
@@ -191,7 +202,7 @@ void Scheduler::TakeBack(Job& job) {
   engines_.at(std::exchange(job.engine, 0)).jobs.erase(job.id);
   backlog_.Release(job.entry());
   SetDeadline(job, Time::max());
-  job.record.running = false;
+  if (std::exchange(job.record.running, false)) --running_jobs_;
   changed_.insert(job.id);
 }
 
@@ -205,7 +216,8 @@ void Scheduler::Retry(Job& job, uint32_t number) {
 void Scheduler::Conclude(Job& job, Verdict verdict) {
   const JobId id = job.id;
   SetDeadline(job, Time::max());
-  actions_.emplace_back(Finish{.job = id, .record = job.record, .verdict = std::move(verdict)});
+  actions_.emplace_back(Finish{
+      .job = id, .record = job.record, .verdict = std::move(verdict), .age = now_ - job.admitted});
   changed_.erase(id);
   jobs_.erase(id);
 }

@@ -48,6 +48,7 @@ class Scheduler {
   // Whether what this attempt reports may still be stored.
   bool IsCurrent(const Attempt& attempt) const;
   size_t unfinished_jobs() const { return jobs_.size(); }
+  size_t running_jobs() const { return running_jobs_; }
   // Shutdown was requested, and every engine has ended.
   bool stopped() const { return stopping_ && engines_.empty(); }
 
@@ -58,6 +59,8 @@ class Scheduler {
     JobId id = 0;
     Policy policy;
     Record record;
+    Time admitted;
+    uint32_t attempts_explained = 0;  // By a Setback, or by an earlier outcome.
     Phase phase = Phase::kWaiting;
     Backlog::Kind kind = Backlog::kCall;
     EngineId engine = 0;          // From kHanded on.
@@ -88,6 +91,7 @@ class Scheduler {
   void On(Failing& event);
   void On(Ended& event);
   Job* Find(const Attempt& attempt);
+  void Explain(Job& job, const Verdict& verdict);
   void Enqueue(Job& job);
   void Hand(Job& job, EngineId engine);
   void Stop(Job& job, Verdict verdict);
@@ -119,6 +123,7 @@ class Scheduler {
   Time now_;
 
   std::unordered_map<JobId, Job> jobs_;
+  size_t running_jobs_ = 0;
   Backlog backlog_;
   std::set<std::pair<Time, JobId>> deadlines_;
 

@@ -31,6 +31,7 @@ struct StoredJob {
   bool condemned = false;
   uint32_t failures_reported = 0;
   uint32_t outside_kills = 0;
+  uint32_t setbacks = 0;
 };
 
 struct FakeEngine {
@@ -194,6 +195,7 @@ class World {
     for (const Action& action : actions) {
       std::visit(absl::Overload{[this](const Persist& it) { Write(it); },
                                 [this](const Finish& it) { Write(it); },
+                                [this](const Setback& it) { Write(it); },
                                 [this](const Condemn& it) { Write(it); }, [](const auto&) {}},
                  action);
     }
@@ -213,6 +215,9 @@ class World {
           action);
     }
     EXPECT_EQ(scheduler_->unfinished_jobs(), jobs_.size()) << "a job was lost";
+    EXPECT_EQ(scheduler_->running_jobs(), std::ranges::count_if(jobs_, [](const auto& it) {
+                return it.second.record.running;
+              }));
     EXPECT_GT(scheduler_->NextDeadline(), now_) << "the coordinator would spin";
   }
 
@@ -225,6 +230,10 @@ class World {
       EXPECT_EQ(persist.record.retries_spent, 0) << "a bystander paid";
     }
     job.record = persist.record;
+  }
+
+  void Write(const Setback& setback) {
+    EXPECT_EQ(setback.attempt, ++jobs_.at(setback.job).setbacks) << "an attempt is unexplained";
   }
 
   void Write(const Condemn& condemn) {

@@ -81,10 +81,12 @@ v1::Job Reader::Status(JobId job) {
 
 std::vector<v1::Job> Reader::List(const v1::ListJobsRequest& filter, JobId before, size_t limit) {
   std::vector<v1::Job> jobs;
-  Rows rows = db_.Query(TREADLE_SELECT_STATUS
-                        "WHERE id < ?1 AND ?2 IN (0, state) AND ?3 IN ('', coalesce(inbox, queue)) "
-                        "AND ?4 IN ('', name) ORDER BY id DESC LIMIT ?5",
-                        Clamp(before), filter.state(), filter.queue(), filter.name(), limit);
+  Rows rows = db_.Query(
+      TREADLE_SELECT_STATUS
+      "WHERE id < ?1 AND ?2 IN (0, state) AND ?3 IN ('', coalesce(inbox, queue)) "
+      "AND ?4 IN ('', name) AND (?6 = '' OR instr(lower(printf('%08x-%d %s %s', nonce, id, name, "
+      "coalesce(inbox, queue))), lower(?6))) ORDER BY id DESC LIMIT ?5",
+      Clamp(before), filter.state(), filter.queue(), filter.name(), limit, filter.search());
   while (rows.Next()) {
     v1::Job& job = jobs.emplace_back(StatusOf(rows));
     if (!job.has_failure()) continue;
@@ -93,6 +95,30 @@ std::vector<v1::Job> Reader::List(const v1::ListJobsRequest& filter, JobId befor
     job.mutable_failure()->clear_traceback();
   }
   return jobs;
+}
+
+v1::JobLabel Reader::Label(JobId job) {
+  v1::JobLabel label;
+  if (Rows row = db_.Query("SELECT id, nonce, name FROM jobs WHERE id = ?", Clamp(job));
+      row.Next()) {
+    label.set_id(IdOf(row).ToString());
+    label.set_name(row.Text(2));
+  }
+  return label;
+}
+
+std::vector<v1::Attempt> Reader::EarlierAttempts(JobId job) {
+  std::vector<v1::Attempt> attempts;
+  Rows rows = db_.Query(
+      "SELECT number, started, ended, failure FROM attempts WHERE job = ? ORDER BY number", job);
+  while (rows.Next()) {
+    v1::Attempt& attempt = attempts.emplace_back();
+    attempt.set_number(rows.Int(0));
+    SetTime(rows.Int(1), *attempt.mutable_start_time());
+    SetTime(rows.Int(2), *attempt.mutable_end_time());
+    rows.Parse(3, *attempt.mutable_failure());
+  }
+  return attempts;
 }
 
 std::optional<Reader::Submitted> Reader::FindRequest(std::string_view request_id) {

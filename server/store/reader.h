@@ -56,6 +56,10 @@ class Reader {
   // Newest first, from the one before `before`. Failures are cut down to their messages.
   std::vector<v1::Job> List(const v1::ListJobsRequest& filter, JobId before, size_t limit);
 
+  // Empty if the job has expired.
+  v1::JobLabel Label(JobId job);
+  std::vector<v1::Attempt> EarlierAttempts(JobId job);
+
   struct Submitted {
     PublicId id;
     std::string digest;

@@ -89,6 +89,17 @@ constexpr std::array kMigrations{R"sql(
   CREATE INDEX blob_users ON blob_uses (blob);
 
   CREATE TABLE paused_queues (queue TEXT PRIMARY KEY) STRICT, WITHOUT ROWID;
+)sql",
+                                 R"sql(
+  -- Those that did not settle their job.
+  CREATE TABLE attempts (
+    job INTEGER NOT NULL,
+    number INTEGER NOT NULL,
+    started INTEGER NOT NULL,
+    ended INTEGER NOT NULL,
+    failure BLOB NOT NULL,  -- Failure, without payloads
+    UNIQUE (job, number)
+  ) STRICT;
 )sql"};
 
 constexpr auto kFormatVersion = static_cast<int64_t>(kMigrations.size());

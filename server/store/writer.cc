@@ -37,6 +37,16 @@ void Writer::Update(JobId job, const scheduler::Record& record) {
       record.attempts, record.retries_spent, record.suspect, record.strikes, now_);
 }
 
+void Writer::AddAttempt(JobId job, uint32_t number, v1::Failure failure) {
+  failure.clear_exception();
+  failure.clear_item();
+  db_.Execute(
+      "INSERT OR IGNORE INTO attempts SELECT id, ?2, iif(?2 > attempts, ?3, started), "
+      "coalesce(finished, ?3), ?4 FROM jobs WHERE id = ?1 AND ?2 > 0",
+      job, number, now_, failure);
+  db_.Execute("DELETE FROM attempts WHERE job = ? AND number <= ? - 100", job, number);
+}
+
 void Writer::SetProgress(JobId job, uint64_t done, uint64_t total) {
   db_.Execute("UPDATE jobs SET done = ?, total = ? WHERE id = ?", done, total, job);
 }
@@ -65,6 +75,9 @@ std::string Writer::Finish(JobId job, const scheduler::Record& record, v1::JobSt
 }
 
 Unfinished Writer::Reopen(JobId job) {
+  v1::Job before = Status(job);
+  if (!before.has_failure()) before.mutable_failure()->set_message("some of its items failed");
+  AddAttempt(job, before.attempts(), before.failure());
   db_.Execute(
       "DELETE FROM batches WHERE job = ?1 AND position IN "
       "(SELECT item FROM item_failures WHERE job = ?1 AND condemned = 0)",
@@ -167,7 +180,8 @@ std::vector<std::string> Writer::Remove(JobId job) {
   for (const char* sql :
        {"DELETE FROM jobs WHERE id = ?", "DELETE FROM definitions WHERE job = ?",
         "DELETE FROM batches WHERE job = ?", "DELETE FROM item_failures WHERE job = ?",
-        "DELETE FROM logs WHERE job = ?", "DELETE FROM blob_uses WHERE job = ?"}) {
+        "DELETE FROM attempts WHERE job = ?", "DELETE FROM logs WHERE job = ?",
+        "DELETE FROM blob_uses WHERE job = ?"}) {
     db_.Execute(sql, job);
   }
   return blobs;

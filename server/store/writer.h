@@ -29,6 +29,8 @@ class Writer : public Reader {
 
   PublicId Insert(const NewJob& job);
   void Update(JobId job, const scheduler::Record& record);
+  // Notes why an attempt has ended without being the job's outcome. Only the last hundred stay.
+  void AddAttempt(JobId job, uint32_t number, v1::Failure failure);
   void SetProgress(JobId job, uint64_t done, uint64_t total);
   void SetWarning(JobId job, std::string_view warning);
   // Returns false if the job is final already.

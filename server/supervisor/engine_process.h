@@ -40,7 +40,9 @@ class EngineProcess {
   void Kill(std::string cause = "", Fault fault = Fault::kOwn);
   bool killed() const;
 
-  uint64_t heartbeat() const { return page_->heartbeat(); }
+  pid_t pid() const { return process_.pid; }
+  const std::shared_ptr<wire::Page>& page() const { return page_; }
+  uint64_t heartbeat() const { return page_->header().heartbeat; }
   bool Idle() const;
   // The items whose time ran out before `time`, the longest overdue first.
   std::vector<scheduler::Overdue> ItemsDueBefore(concurrent::Deadline time) const;
@@ -61,7 +63,7 @@ class EngineProcess {
   const std::filesystem::path scratch_;
   const AdoptBlobs adopt_;
   EventChannel& events_;
-  std::unique_ptr<wire::Page> page_;
+  std::shared_ptr<wire::Page> page_;
   concurrent::Channel<internal::Orders> orders_{concurrent::kUnbounded};
 
   // The listener's.

@@ -8,8 +8,8 @@ namespace treadle::supervisor {
 
 using Fault = EngineProcess::Fault;
 
-Supervisor::Supervisor(Options options, AdoptBlobs adopt)
-    : options_(std::move(options)), adopt_(std::move(adopt)) {
+Supervisor::Supervisor(Options options, AdoptBlobs adopt, activity::Recorder& recorder)
+    : options_(std::move(options)), adopt_(std::move(adopt)), recorder_(recorder) {
   monitor_ = std::jthread([this] {
     // A job can touch a few gigabytes a second, so a limit needs frequent checks.
     const double interval = options_.memory_limit != 0 ? 0.01 : 0.2;
@@ -29,12 +29,14 @@ Supervisor::~Supervisor() {
 absl::Status Supervisor::Start(EngineId id) {
   auto process = EngineProcess::Start(id, options_.launch, adopt_, events_);
   if (!process.ok()) return process.status();
+  recorder_.Watch(id, (*process)->pid(), (*process)->page());
   const std::scoped_lock lock(mutex_);
   engines_[id].process = *std::move(process);
   return absl::OkStatus();
 }
 
 void Supervisor::Send(EngineId id, internal::Orders orders) {
+  recorder_.Rouse();
   const std::scoped_lock lock(mutex_);
   if (engines_.contains(id)) engines_[id].process->Send(std::move(orders));
 }
@@ -45,6 +47,7 @@ void Supervisor::Kill(EngineId id) {
 }
 
 void Supervisor::Forget(EngineId id) {
+  recorder_.Forget(id);
   const std::scoped_lock lock(mutex_);
   engines_.erase(id);
 }

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "absl/status/status.h"
+#include "server/activity/recorder.h"
 #include "server/concurrent/context.h"
 #include "server/supervisor/engine_process.h"
 #include "server/supervisor/events.h"
@@ -29,7 +30,7 @@ class Supervisor {
     double heartbeat_timeout_seconds = 60;
   };
 
-  Supervisor(Options options, AdoptBlobs adopt);
+  Supervisor(Options options, AdoptBlobs adopt, activity::Recorder& recorder);
   // Kills the engines that are left.
   ~Supervisor();
 
@@ -58,6 +59,7 @@ class Supervisor {
 
   const Options options_;
   const AdoptBlobs adopt_;
+  activity::Recorder& recorder_;
   EventChannel events_{64};
 
   std::mutex mutex_;

@@ -1,6 +1,8 @@
-// Memory that an engine writes and its daemon reads, also after the engine has died.
+// Memory that an engine writes and its daemon reads, also after the engine has died. A job can
+// scribble on it, so the daemon trusts no value.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -11,14 +13,43 @@
 
 namespace treadle::wire {
 
+// A worker's note that it has turned to something else.
+struct Mark {
+  int64_t time = 0;      // In nanoseconds of steady_clock, which all processes share.
+  int64_t cpu = 0;       // The thread's CPU clock, in nanoseconds.
+  uint64_t job = 0;      // Zero if it now has no work.
+  uint8_t phase = 0;     // A v1::Phase.
+  uint8_t sleeping = 0;  // Its wait is a job's sleep, which the kernel cannot tell from a lock's.
+  uint8_t napped = 0;    // Since the last mark it has left its core of its own accord.
+};
+
 class Page {
  public:
-  // What one worker is doing. A cache line each, since workers write theirs for every item.
+  struct alignas(64) Header {
+    // Rises several times a second while the engine can run Python.
+    std::atomic<uint64_t> heartbeat;
+    // Not zero during a garbage collection.
+    std::atomic<uint64_t> collecting;
+    // A thread that waits on a futex from here up to there waits for the GIL. Zero while it is off.
+    std::atomic<uint64_t> gil_first;
+    std::atomic<uint64_t> gil_end;
+    // Set by the daemon if it does not read marks.
+    std::atomic<uint64_t> unrecorded;
+  };
+
+  // What one worker is doing. Workers write theirs for every item, so they share no cache line.
   struct alignas(64) Slot {
+    static constexpr uint64_t kMarks = 2048;
+
     std::atomic<uint64_t> job;            // Zero when idle.
     std::atomic<uint64_t> item_plus_one;  // Zero outside an item.
-    // When the item times out, in the ticks of steady_clock, which all processes share; or zero.
+    // When the item times out, as Mark::time; or zero.
     std::atomic<int64_t> deadline;
+    std::atomic<int64_t> thread;  // The kernel's id.
+    // Mark number N is at N % kMarks, and is whole once this count has passed N. The worker never
+    // waits for its reader.
+    std::atomic<uint64_t> marks_written;
+    alignas(64) std::array<Mark, kMarks> marks;
   };
 
   // Sizes and maps the file behind `fd`, which may be closed afterwards.
@@ -27,17 +58,17 @@ class Page {
   Page(const Page&) = delete;
   Page& operator=(const Page&) = delete;
 
-  // Rises several times a second while the engine can run Python.
-  std::atomic<uint64_t>& heartbeat() { return lines_.front().job; }
-  std::span<Slot> slots() { return lines_.subspan(1); }
+  Header& header() { return *header_; }
+  std::span<Slot> slots() { return {reinterpret_cast<Slot*>(header_ + 1), workers_}; }
 
   // Swaps in private memory, so that a forked child's writes reach nobody. Async-signal-safe.
   void Disconnect();
 
  private:
-  explicit Page(std::span<Slot> lines) : lines_(lines) {}
+  Page(Header* header, size_t workers) : header_(header), workers_(workers) {}
 
-  std::span<Slot> lines_;
+  Header* const header_;
+  const size_t workers_;
 };
 
 }  // namespace treadle::wire

@@ -29,6 +29,7 @@ class Connection:
         self._outage_limit = outage_limit
         # Whether there is no use in waiting for the daemon.
         self.gone_for_good: Callable[[], bool] = lambda: False
+        self.dashboard: str | None = None
         self.server: service_pb2.GetServerInfoResponse = self._await_daemon(first_wait)
 
     def call(self, method: str, make_request: Callable[[], Request]) -> Any:

@@ -10,6 +10,7 @@ from . import _columns, _failures, _payloads
 from ._cohort import Cohort
 from ._connection import Connection, deadline_after
 from ._errors import Unavailable
+from ._profile import Profile, to_profile
 from ._progress import progress_bar
 from ._status import JobStatus, is_final, to_status
 from .v1 import job_pb2, service_pb2
@@ -129,6 +130,12 @@ class Job:
             yield decoder.decode(response.text)
         if rest := decoder.decode(b"", final=True):
             yield rest
+
+    def profile(self) -> Profile | None:
+        """How parallel the job has been, and why not more. None if it has no recorded activity."""
+        request = service_pb2.ExplainJobRequest(job_id=self._id)
+        response = self._connection.call("ExplainJob", lambda: request)
+        return to_profile(response.profile) if response.HasField("profile") else None
 
     def cancel(self) -> bool:
         """Stops the job and waits for that. Returns False if it had succeeded or failed already."""

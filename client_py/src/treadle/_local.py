@@ -41,6 +41,7 @@ def local(workers: int | None = None, data_dir: StrPath | None = None, **flags: 
     except BaseException:
         daemon.stop()
         raise
+    client._connection.dashboard = daemon.dashboard
     client._connection.gone_for_good = daemon.has_ended
     client._resources.callback(daemon.stop)
     return client
@@ -51,6 +52,7 @@ class _Daemon:
         self._owner = os.getpid()
         self._folder = Path(tempfile.mkdtemp(prefix="treadle-"))
         self._process: subprocess.Popen[str] | None = None
+        self.dashboard: str | None = None
         atexit.register(self.stop)
 
     def start(self, program: str, data_dir: StrPath | None, flags: dict[str, object]) -> str:
@@ -77,6 +79,8 @@ class _Daemon:
         relay.start()
         with process.stdout or contextlib.nullcontext(()) as announcements:
             for line in announcements:
+                if line.startswith("dashboard at "):
+                    self.dashboard = line.split()[-1]
                 if line.startswith("listening on unix:"):
                     return line.removeprefix("listening on ").removesuffix("\n")
         relay.join()

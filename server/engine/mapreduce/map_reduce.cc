@@ -46,6 +46,7 @@ class Merger {
 
  private:
   bool NextPartition() {
+    Trail::SetPhase(v1::PHASE_MERGE);
     Shuffle& shuffle = shared_->shuffle;
     if (partition_ < kPartitions && !general_) shuffle.ReleasePlain(partition_);
     partition_ = shared_->next_partition++;
@@ -61,6 +62,7 @@ class Merger {
     if (!fold.reduces() && Fold::IsNative(parts)) {
       value = fold.Merge(parts);
     } else {
+      Trail::SetPhase(v1::PHASE_REDUCE);
       try {
         const Worker::UserCode running(worker);
         value = fold.Merge(parts);
@@ -76,6 +78,7 @@ class Merger {
 
   void SendBatch() {
     if (batch_.empty()) return;
+    const Trail::Aside encoding(v1::PHASE_ENCODE);
     v1::Payload payload = Store(shared_->job, v1::CODEC_PAIRS, batch_.Finish());
     engine::SendBatch(shared_->job, shared_->next_batch++, 1, std::move(payload));
   }
@@ -99,8 +102,9 @@ void StartMergers(const std::shared_ptr<Shared>& shared, bool general) {
 }
 
 void Merge(const std::shared_ptr<Shared>& shared) {
-  if (!shared->shuffle.HasGeneralKeys()) return StartMergers(shared, /*general=*/false);
   Job& job = shared->job;
+  job.SetPhase(v1::PHASE_MERGE);
+  if (!shared->shuffle.HasGeneralKeys()) return StartMergers(shared, /*general=*/false);
   job.ForEach(kPartitions, [shared](size_t partition) { shared->shuffle.GroupGeneral(partition); });
   job.Then([shared] { StartMergers(shared, /*general=*/false); });
   job.Then([shared] { StartMergers(shared, /*general=*/true); });

@@ -7,6 +7,7 @@ namespace treadle::engine {
 Source::BlockRef Source::BlockOf(uint64_t index) {
   const size_t number = std::ranges::upper_bound(ends_, index) - ends_.begin();
   BlockRef ref{.first = number == 0 ? 0 : ends_.at(number - 1), .end = ends_.at(number)};
+  const Trail::Aside loading(v1::PHASE_LOAD);
   Slot& slot = slots_[number];
   const std::scoped_lock lock(slot.mutex);
   ref.block = slot.block.lock();

@@ -1,3 +1,7 @@
+import datetime
+
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
+from treadle.v1 import activity_pb2 as _activity_pb2
 from treadle.v1 import job_pb2 as _job_pb2
 from treadle.v1 import payload_pb2 as _payload_pb2
 from google.protobuf.internal import containers as _containers
@@ -13,16 +17,20 @@ class GetServerInfoRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class GetServerInfoResponse(_message.Message):
-    __slots__ = ("version", "python_version", "workers", "max_input_bytes")
+    __slots__ = ("version", "python_version", "workers", "max_input_bytes", "gil", "max_spans")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     PYTHON_VERSION_FIELD_NUMBER: _ClassVar[int]
     WORKERS_FIELD_NUMBER: _ClassVar[int]
     MAX_INPUT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    GIL_FIELD_NUMBER: _ClassVar[int]
+    MAX_SPANS_FIELD_NUMBER: _ClassVar[int]
     version: str
     python_version: str
     workers: int
     max_input_bytes: int
-    def __init__(self, version: _Optional[str] = ..., python_version: _Optional[str] = ..., workers: _Optional[int] = ..., max_input_bytes: _Optional[int] = ...) -> None: ...
+    gil: bool
+    max_spans: int
+    def __init__(self, version: _Optional[str] = ..., python_version: _Optional[str] = ..., workers: _Optional[int] = ..., max_input_bytes: _Optional[int] = ..., gil: _Optional[bool] = ..., max_spans: _Optional[int] = ...) -> None: ...
 
 class SubmitJobsRequest(_message.Message):
     __slots__ = ("submissions",)
@@ -56,18 +64,20 @@ class GetJobResponse(_message.Message):
     def __init__(self, job: _Optional[_Union[_job_pb2.Job, _Mapping]] = ...) -> None: ...
 
 class ListJobsRequest(_message.Message):
-    __slots__ = ("state", "queue", "name", "page_size", "page_token")
+    __slots__ = ("state", "queue", "name", "page_size", "page_token", "search")
     STATE_FIELD_NUMBER: _ClassVar[int]
     QUEUE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
     PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    SEARCH_FIELD_NUMBER: _ClassVar[int]
     state: _job_pb2.JobState
     queue: str
     name: str
     page_size: int
     page_token: str
-    def __init__(self, state: _Optional[_Union[_job_pb2.JobState, str]] = ..., queue: _Optional[str] = ..., name: _Optional[str] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+    search: str
+    def __init__(self, state: _Optional[_Union[_job_pb2.JobState, str]] = ..., queue: _Optional[str] = ..., name: _Optional[str] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., search: _Optional[str] = ...) -> None: ...
 
 class ListJobsResponse(_message.Message):
     __slots__ = ("jobs", "next_page_token")
@@ -247,3 +257,63 @@ class SetQueuePausedRequest(_message.Message):
 class SetQueuePausedResponse(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
+
+class GetActivityRequest(_message.Message):
+    __slots__ = ("seconds", "job_id", "cursor")
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    CURSOR_FIELD_NUMBER: _ClassVar[int]
+    seconds: float
+    job_id: str
+    cursor: str
+    def __init__(self, seconds: _Optional[float] = ..., job_id: _Optional[str] = ..., cursor: _Optional[str] = ...) -> None: ...
+
+class GetActivityResponse(_message.Message):
+    __slots__ = ("origin", "start", "end", "spans", "open_spans", "jobs", "cursor", "more", "restarted")
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    END_FIELD_NUMBER: _ClassVar[int]
+    SPANS_FIELD_NUMBER: _ClassVar[int]
+    OPEN_SPANS_FIELD_NUMBER: _ClassVar[int]
+    JOBS_FIELD_NUMBER: _ClassVar[int]
+    CURSOR_FIELD_NUMBER: _ClassVar[int]
+    MORE_FIELD_NUMBER: _ClassVar[int]
+    RESTARTED_FIELD_NUMBER: _ClassVar[int]
+    origin: _timestamp_pb2.Timestamp
+    start: float
+    end: float
+    spans: _activity_pb2.Spans
+    open_spans: _activity_pb2.Spans
+    jobs: _containers.RepeatedCompositeFieldContainer[_activity_pb2.JobLabel]
+    cursor: str
+    more: bool
+    restarted: bool
+    def __init__(self, origin: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., start: _Optional[float] = ..., end: _Optional[float] = ..., spans: _Optional[_Union[_activity_pb2.Spans, _Mapping]] = ..., open_spans: _Optional[_Union[_activity_pb2.Spans, _Mapping]] = ..., jobs: _Optional[_Iterable[_Union[_activity_pb2.JobLabel, _Mapping]]] = ..., cursor: _Optional[str] = ..., more: _Optional[bool] = ..., restarted: _Optional[bool] = ...) -> None: ...
+
+class ExplainJobRequest(_message.Message):
+    __slots__ = ("job_id",)
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    job_id: str
+    def __init__(self, job_id: _Optional[str] = ...) -> None: ...
+
+class ExplainJobResponse(_message.Message):
+    __slots__ = ("earlier_attempts", "profile")
+    EARLIER_ATTEMPTS_FIELD_NUMBER: _ClassVar[int]
+    PROFILE_FIELD_NUMBER: _ClassVar[int]
+    earlier_attempts: _containers.RepeatedCompositeFieldContainer[_job_pb2.Attempt]
+    profile: _activity_pb2.Profile
+    def __init__(self, earlier_attempts: _Optional[_Iterable[_Union[_job_pb2.Attempt, _Mapping]]] = ..., profile: _Optional[_Union[_activity_pb2.Profile, _Mapping]] = ...) -> None: ...
+
+class GetLoadRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class GetLoadResponse(_message.Message):
+    __slots__ = ("points", "queued", "running")
+    POINTS_FIELD_NUMBER: _ClassVar[int]
+    QUEUED_FIELD_NUMBER: _ClassVar[int]
+    RUNNING_FIELD_NUMBER: _ClassVar[int]
+    points: _containers.RepeatedCompositeFieldContainer[_activity_pb2.LoadPoint]
+    queued: int
+    running: int
+    def __init__(self, points: _Optional[_Iterable[_Union[_activity_pb2.LoadPoint, _Mapping]]] = ..., queued: _Optional[int] = ..., running: _Optional[int] = ...) -> None: ...

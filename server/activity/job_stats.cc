@@ -1,0 +1,81 @@
+#include "server/activity/job_stats.h"
+
+#include <algorithm>
+
+namespace treadle::activity {
+namespace {
+
+constexpr size_t kLatenciesKept = 1000;
+
+}  // namespace
+
+void JobStats::Submitted(size_t jobs) {
+  const std::scoped_lock lock(mutex_);
+  totals_.submitted += jobs;
+}
+
+void JobStats::Finished(Nanos now, v1::JobState state, double latency_seconds) {
+  const std::scoped_lock lock(mutex_);
+  AdvanceTo(now);
+  ++totals_.finished.at(state);
+  ++totals_.latencies.at(std::ranges::lower_bound(kLatencyBounds, latency_seconds) -
+                         kLatencyBounds.begin());
+  totals_.latency_sum += latency_seconds;
+
+  ++current_.finished;
+  if (state == v1::JOB_STATE_FAILED) ++current_.failed;
+  if (latencies_.size() < kLatenciesKept) return latencies_.push_back(latency_seconds);
+  const size_t place = random_() % current_.finished;
+  if (place < kLatenciesKept) latencies_[place] = latency_seconds;
+}
+
+void JobStats::SetDepth(Nanos now, Depth depth) {
+  const std::scoped_lock lock(mutex_);
+  AdvanceTo(now);
+  totals_.depth = depth;
+  current_.most = {.queued = std::max(current_.most.queued, depth.queued),
+                   .running = std::max(current_.most.running, depth.running)};
+}
+
+void JobStats::EngineStarted() {
+  const std::scoped_lock lock(mutex_);
+  ++totals_.engine_starts;
+}
+
+void JobStats::EngineExited(bool crashed) {
+  const std::scoped_lock lock(mutex_);
+  ++totals_.engine_exits;
+  if (crashed) ++totals_.engine_crashes;
+}
+
+JobStats::Totals JobStats::totals() const {
+  const std::scoped_lock lock(mutex_);
+  return totals_;
+}
+
+std::vector<JobStats::Second> JobStats::History(Nanos now) {
+  const std::scoped_lock lock(mutex_);
+  AdvanceTo(now);
+  return {history_.begin(), history_.end()};
+}
+
+void JobStats::AdvanceTo(Nanos now) {
+  while (current_.end <= now) {
+    if (!latencies_.empty()) {
+      std::ranges::sort(latencies_);
+      const auto percentile = [this](size_t percent) {
+        return latencies_[((latencies_.size() * percent + 99) / 100) - 1];
+      };
+      current_.latency = {percentile(50), percentile(95), percentile(99)};
+      latencies_.clear();
+    }
+    history_.push_back(current_);
+    if (history_.size() > kSecondsKept) history_.pop_front();
+    // After a long quiet, it skips the seconds that would not be kept.
+    const Nanos behind = (now - current_.end) / kSecond;
+    const Nanos step = std::max<Nanos>(1, behind - static_cast<Nanos>(kSecondsKept) + 1);
+    current_ = {.end = current_.end + (step * kSecond), .most = totals_.depth};
+  }
+}
+
+}  // namespace treadle::activity

@@ -1,0 +1,70 @@
+#include "server/activity/profile.h"
+
+#include <gtest/gtest.h>
+
+#include <vector>
+
+namespace treadle::activity {
+namespace {
+
+using Kinds = std::vector<v1::Diagnosis::Kind>;
+constexpr Subject kWide{.job = 1, .wide = true, .workers = 2};
+
+Span Running(Nanos from, Nanos to, uint64_t job = 1) {
+  return {.start = from * kSecond,
+          .end = to * kSecond,
+          .cpu = (to - from) * kSecond,
+          .job = job,
+          .item_plus_one = 18,
+          .phase = v1::PHASE_MAP};
+}
+
+Span Off(Nanos from, Nanos to, v1::Cause cause) {
+  Span span = Running(from, to);
+  span.cpu = 0;
+  span.cause = cause;
+  return span;
+}
+
+Kinds KindsOf(const std::vector<Span>& spans, const Subject& subject = kWide) {
+  const v1::Profile profile = MakeProfile(subject, spans);
+  Kinds kinds;
+  for (const v1::Diagnosis& it : profile.diagnoses()) kinds.push_back(it.kind());
+  return kinds;
+}
+
+TEST(Profile, ParallelismIsCpuTimeOverTheTimeInWhichTheJobHadAWorker) {
+  const v1::Profile profile = MakeProfile(
+      kWide, std::vector{Running(0, 2), Running(0, 2), Running(5, 7), Off(5, 7, v1::CAUSE_IO)});
+  EXPECT_EQ(profile.seconds(), 4);
+  EXPECT_EQ(profile.parallelism(), 1.5);
+  EXPECT_TRUE(profile.diagnoses().empty());
+}
+
+TEST(Profile, NamesEachCauseTheGravestFirst) {
+  EXPECT_EQ(KindsOf({Running(0, 10), Off(0, 3, v1::CAUSE_COLLECTION), Off(3, 8, v1::CAUSE_LOCK),
+                     Off(8, 10, v1::CAUSE_GIL)}),
+            (Kinds{v1::Diagnosis::KIND_LOCK_CONTENTION, v1::Diagnosis::KIND_COLLECTION_PAUSES,
+                   v1::Diagnosis::KIND_GIL}));
+}
+
+TEST(Profile, OverlappingBarsWithoutCpuTimeAreNotParallel) {
+  Span half = Running(0, 2);
+  half.cpu /= 2;
+  EXPECT_EQ(MakeProfile(kWide, std::vector{half, half}).parallelism(), 1);
+  EXPECT_EQ(KindsOf({half, half}), Kinds{v1::Diagnosis::KIND_TOO_FEW_CORES});
+}
+
+TEST(Profile, AStragglerNeedsAWideJobAndAFreeWorker) {
+  const std::vector spans{Running(0, 4), Running(0, 1)};
+  EXPECT_EQ(MakeProfile(kWide, spans).diagnoses(0).finding(),
+            "One worker went on alone for 3.00 s (75%) of the job, on one straggling chunk, around "
+            "item 17.");
+  EXPECT_EQ(KindsOf(spans, {.job = 1, .wide = false, .workers = 2}), Kinds{});
+  EXPECT_EQ(KindsOf({Running(0, 4)}, {.job = 1, .wide = true, .workers = 1}), Kinds{});
+  EXPECT_EQ(KindsOf({Running(0, 4), Running(0, 1), Running(1, 4, /*job=*/2)}),
+            Kinds{v1::Diagnosis::KIND_SHARED_WORKERS});
+}
+
+}  // namespace
+}  // namespace treadle::activity

@@ -1,0 +1,76 @@
+#include "server/engine/activity/trail.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <ctime>
+#include <utility>
+
+namespace treadle::engine {
+namespace {
+
+// No thread leaves its core and gets it back in less.
+constexpr int64_t kShortestNapNs = 2000;
+
+thread_local Trail* current = nullptr;
+
+int64_t ReadClock(clockid_t clock) {
+  timespec now{};
+  clock_gettime(clock, &now);
+  return (now.tv_sec * 1'000'000'000) + now.tv_nsec;
+}
+
+}  // namespace
+
+Trail::Trail(wire::Page::Header& header, wire::Page::Slot& slot) : header_(header), slot_(slot) {
+  slot_.thread = gettid();
+  current = this;
+}
+
+void Trail::Mark(const Doing& doing) {
+  if (std::exchange(doing_, doing) == doing || header_.unrecorded != 0) return;
+  wire::Mark mark{.cpu = ReadClock(CLOCK_THREAD_CPUTIME_ID),
+                  .job = doing.job,
+                  .phase = static_cast<uint8_t>(doing.phase),
+                  .sleeping = static_cast<uint8_t>(doing.sleeping)};
+  mark.time = ReadClock(CLOCK_MONOTONIC);
+  // The clocks cannot tell a nap from having been pushed off the core.
+  const int64_t off_core = mark.time - mark.cpu;
+  if (off_core - std::exchange(off_core_ns_, off_core) > kShortestNapNs) {
+    rusage usage{};
+    getrusage(RUSAGE_THREAD, &usage);
+    mark.napped = static_cast<uint8_t>(std::exchange(naps_, usage.ru_nvcsw) != usage.ru_nvcsw);
+  }
+  const uint64_t number = slot_.marks_written.load(std::memory_order_relaxed);
+  slot_.marks[number % wire::Page::Slot::kMarks] = mark;
+  slot_.marks_written.store(number + 1, std::memory_order_release);
+}
+
+void Trail::SetPhase(v1::Phase phase) {
+  if (current != nullptr) current->Begin(current->doing_.job, phase);
+}
+
+Trail::Aside::Aside(v1::Phase phase) {
+  if (current == nullptr) return;
+  before_ = current->doing_.phase;
+  const bool sleeping = phase == v1::PHASE_UNSPECIFIED;
+  current->Mark(
+      {.job = current->doing_.job, .phase = sleeping ? before_ : phase, .sleeping = sleeping});
+}
+
+Trail::Aside::~Aside() { SetPhase(before_); }
+
+// The GIL's mutex and conditions are part of the main interpreter, which is part of _PyRuntime. A
+// thread that waits for any other of Python's locks does so on a semaphore of its own.
+void PublishGil(wire::Page::Header& header) {
+  const void* runtime = dlsym(RTLD_DEFAULT, "_PyRuntime");
+  Dl_info info{};
+  void* symbol = nullptr;
+  if (dladdr1(runtime, &info, &symbol, RTLD_DL_SYMENT) == 0 || symbol == nullptr) return;
+  header.gil_first = reinterpret_cast<uintptr_t>(runtime);
+  header.gil_end = header.gil_first + static_cast<const ElfW(Sym)*>(symbol)->st_size;
+}
+
+}  // namespace treadle::engine

@@ -1,0 +1,60 @@
+// The marks by which a worker tells the daemon what it is doing. A mark costs one cheap system
+// call, so make one for each chunk or stage, never for each item.
+#pragma once
+
+#include <cstdint>
+
+#include "server/wire/page.h"
+#include "treadle/v1/activity.pb.h"
+
+namespace treadle::engine {
+
+// Only the thread that made it may use it. None of this needs the interpreter.
+class Trail {
+ public:
+  // Becomes the calling thread's, for life.
+  Trail(wire::Page::Header& header, wire::Page::Slot& slot);
+
+  void Begin(uint64_t job, v1::Phase phase) { Mark({.job = job, .phase = phase}); }
+  void Rest() { Mark({}); }
+
+  // The rest apply to the calling thread's trail, and do nothing on a thread that has none.
+
+  static void SetPhase(v1::Phase phase);
+
+  // Goes back to what the worker was doing when it ends.
+  class Aside {
+   public:
+    explicit Aside(v1::Phase phase);
+    // A wait that the job has asked for, as opposed to one for a lock.
+    static Aside Sleep() { return Aside(v1::PHASE_UNSPECIFIED); }
+    ~Aside();
+    Aside(const Aside&) = delete;
+    Aside& operator=(const Aside&) = delete;
+
+   private:
+    v1::Phase before_ = v1::PHASE_UNSPECIFIED;
+  };
+
+ private:
+  struct Doing {
+    uint64_t job = 0;
+    v1::Phase phase = v1::PHASE_UNSPECIFIED;
+    bool sleeping = false;
+
+    bool operator==(const Doing&) const = default;
+  };
+
+  void Mark(const Doing& doing);
+
+  wire::Page::Header& header_;
+  wire::Page::Slot& slot_;
+  Doing doing_;
+  int64_t off_core_ns_ = 0;  // The wall clock's lead over the CPU clock, at the last mark.
+  int64_t naps_ = 0;
+};
+
+// Tells the daemon how to recognize a wait for the GIL. Call it once that is on.
+void PublishGil(wire::Page::Header& header);
+
+}  // namespace treadle::engine
