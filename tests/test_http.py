@@ -2,6 +2,7 @@
 
 import base64
 import http.client
+import itertools
 import json
 import operator
 import os
@@ -199,7 +200,7 @@ def test_the_trace_holds_the_same_spans_as_the_client_sees(served):
         (f"worker {span.worker}", span.state, span.phase, name) for span in client.activity(job=job)
     ]
     assert own
-    for a, b in zip(slices, slices[1:], strict=False):
+    for a, b in itertools.pairwise(slices):
         assert a["tid"] != b["tid"] or a["ts"] + a["dur"] == b["ts"]
 
 
