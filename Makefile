@@ -56,10 +56,11 @@ envs: .envs/server/.ready .envs/dev/.ready
 	touch $@
 
 .envs/dev/.ready: deploy/environments/dev.yaml deploy/environments/dev-requirements.txt \
-                  client_py/pyproject.toml
+                  client_py/pyproject.toml loadtest/pyproject.toml
 	scripts/create-env dev .envs/dev
 	"$(DEV)/bin/python" -m pip install --quiet --root-user-action=ignore \
 	  -r deploy/environments/dev-requirements.txt --editable client_py
+	"$(DEV)/bin/python" -m pip install --quiet --root-user-action=ignore --no-deps --editable loadtest
 	touch $@
 
 build/%/build.ninja: .envs/server/.ready CMakePresets.json

@@ -1,1 +1,1 @@
-"""Load tests and benchmarks."""
+"""The benchmarks. The load test is a package of its own, in src/."""

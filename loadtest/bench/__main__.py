@@ -2,7 +2,7 @@
 
 import sys
 
-from . import calls, mapreduce
+from . import calls, loads, mapreduce, recording, soak
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -14,11 +14,16 @@ BENCHMARKS = {
         calls.durable_jobs,
         calls.long_queue,
         calls.crashes,
+        loads.gil,
+        loads.many_clients,
+        recording.recording,
+        soak.soak,
     )
 }
+ONLY_BY_NAME = {"soak"}
 
 if __name__ == "__main__":
-    names = sys.argv[1:] or list(BENCHMARKS)
+    names = sys.argv[1:] or [name for name in BENCHMARKS if name not in ONLY_BY_NAME]
     if unknown := set(names) - BENCHMARKS.keys():
         sys.exit(f"no benchmark is named {min(unknown)}; there are {', '.join(BENCHMARKS)}")
     for name in names:
