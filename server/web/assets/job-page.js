@@ -12,7 +12,11 @@ import { isFinal, nameOf, runTime, showState, stateOf } from "./job-status.js";
 import { poll } from "./poll.js";
 import { Timeline } from "./timeline.js";
 
+/** A final job's last spans may reach the daemon just after its outcome. After that nothing changes. */
+const READS_OF_A_FINAL_JOB = 4;
+
 export class JobPage {
+  #finalReads = 0;
   /** @type {any} */
   #job = null;
   #refreshNow = () => {};
@@ -61,9 +65,10 @@ export class JobPage {
       if (!(error instanceof ApiError && [400, 404].includes(error.status))) throw error;
     }
     if (signal.aborted) return;
+    if (job?.finishTime !== this.#job?.finishTime) this.#finalReads = 0;
     this.#job = job;
     this.#showStatus(job);
-    if (!job) return;
+    if (!job || (isFinal(job) && this.#finalReads >= READS_OF_A_FINAL_JOB)) return;
 
     // All three must have ended before the next run, or the log could be read twice from one offset.
     const outcomes = await Promise.allSettled([
@@ -72,6 +77,7 @@ export class JobPage {
       this.log.refresh(),
     ]);
     for (const outcome of outcomes) if (outcome.status === "rejected") throw outcome.reason;
+    if (isFinal(job)) this.#finalReads++;
   }
 
   /** @param {any} job Undefined if there is none. */

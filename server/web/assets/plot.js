@@ -127,7 +127,11 @@ export class Plot {
   /** Names each wide enough run of one job, so that colour is not all that tells jobs apart. @param {CanvasRenderingContext2D} context */
   #drawJobNames(context) {
     const right = this.left + this.width;
+    /** @type {{job: unknown, from: number, to: number}[]} */
+    let named = [];
     this.view.recording.rows.slice(0, this.rows).forEach((row, worker) => {
+      const above = named;
+      named = [];
       const jobAt = (/** @type {number} */ x) => row.jobs[row.at(this.timeAt(x))];
       for (let from = this.left + 1; from < right; from += SAMPLE_PIXELS) {
         const job = jobAt(from);
@@ -138,18 +142,27 @@ export class Plot {
         }
         if (to - from > 40) {
           const start = Math.max(from - SAMPLE_PIXELS, this.x(row.starts[row.at(this.timeAt(from))]), this.left);
-          this.#drawName(context, job.name, Math.round(start) + 4, to, worker);
+          // One name serves a block of rows.
+          const continued = above.some((run) => run.job === job && run.from < to && from < run.to);
+          if (continued || this.#drawName(context, job.name, Math.round(start) + 4, to, worker)) named.push({ job, from, to });
         }
         from = to;
       }
     });
   }
 
-  /** @param {CanvasRenderingContext2D} context @param {string} name @param {number} x @param {number} limit @param {number} worker */
+  /**
+   * @param {CanvasRenderingContext2D} context
+   * @param {string} name
+   * @param {number} x
+   * @param {number} limit
+   * @param {number} worker
+   * @returns {boolean} Whether it fitted.
+   */
   #drawName(context, name, x, limit, worker) {
     const text = name.length > 28 ? `${name.slice(0, 27)}…` : name;
     const width = context.measureText(text).width + 10;
-    if (x + width > limit) return;
+    if (x + width > limit) return false;
     const top = Math.round(this.y(worker) + Math.min(4, this.#thickness / 2 - 7));
     context.fillStyle = color("card", 0.92);
     context.beginPath();
@@ -157,6 +170,7 @@ export class Plot {
     context.fill();
     context.fillStyle = color("text");
     context.fillText(text, x + 5, top + 7.5);
+    return true;
   }
 
   /** @param {CanvasRenderingContext2D} context @param {Spot} spot */
