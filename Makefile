@@ -20,6 +20,7 @@ test: build
 	@$(MAKE) --no-print-directory build PRESET=tsan TARGETS=concurrent_test
 	"$(SERVER)/bin/ctest" --test-dir build/release --output-on-failure
 	build/tsan/tests/concurrent_test --gtest_brief=1
+	@scripts/ensure-chromium
 	$(PYTEST) -m "not slow"
 
 test-full: test fuzz
