@@ -9,5 +9,7 @@ dependencies:
   - clang-tools=22.1.0
   # For libFuzzer, and the built-in headers that clang-tidy needs.
   - clang-22=22.1.0
+  # Counts instructions, for the benchmarks.
+  - valgrind=3.27
   - buf=1.66
   - grpcurl=1.9

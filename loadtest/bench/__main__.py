@@ -2,7 +2,7 @@
 
 import sys
 
-from . import calls, loads, mapreduce, recording, soak
+from . import calls, dashboard, loads, mapreduce, recording, soak
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -14,6 +14,7 @@ BENCHMARKS = {
         calls.durable_jobs,
         calls.long_queue,
         calls.crashes,
+        dashboard.dashboard,
         loads.gil,
         loads.many_clients,
         recording.recording,
