@@ -15,7 +15,7 @@ build: envs build/$(PRESET)/build.ninja
 demo: build
 	@scripts/with-env python examples/demo.py $(FILES)
 
-test: build
+test: build .envs/py3.10/.ready .envs/py3.12/.ready
 	@$(MAKE) --no-print-directory build TARGETS=tests
 	@$(MAKE) --no-print-directory build PRESET=tsan TARGETS=concurrent_test
 	"$(SERVER)/bin/ctest" --test-dir build/release --output-on-failure
@@ -23,7 +23,7 @@ test: build
 	@scripts/ensure-chromium
 	$(PYTEST) -m "not slow"
 
-test-full: test fuzz
+test-full: test fuzz .envs/py3.11/.ready .envs/py3.13/.ready
 	$(PYTEST) -m slow
 	@$(MAKE) --no-print-directory build PRESET=asan TARGETS="all tests"
 	"$(SERVER)/bin/ctest" --test-dir build/asan --output-on-failure
@@ -62,6 +62,12 @@ envs: .envs/server/.ready .envs/dev/.ready
 	"$(DEV)/bin/python" -m pip install --quiet --root-user-action=ignore \
 	  -r deploy/environments/dev-requirements.txt --editable client_py
 	"$(DEV)/bin/python" -m pip install --quiet --root-user-action=ignore --no-deps --editable loadtest
+	touch $@
+
+.envs/py%/.ready: deploy/environments/client.yaml client_py/pyproject.toml
+	scripts/create-env client $(@D) python=$*
+	$(@D)/bin/python -m pip install --quiet --root-user-action=ignore --only-binary=:all: \
+	  numpy ipykernel --editable client_py
 	touch $@
 
 build/%/build.ninja: .envs/server/.ready CMakePresets.json

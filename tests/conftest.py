@@ -1,6 +1,8 @@
 import os
 import shutil
+import sys
 import tempfile
+import textwrap
 import uuid
 from pathlib import Path
 
@@ -10,7 +12,7 @@ import pytest
 
 import tests
 import treadle
-from tests.harness import Daemon, Gate, run
+from tests.harness import Daemon, Gate, older_python, run
 
 # The engine has no pytest, so it cannot import these modules.
 cloudpickle.register_pickle_by_value(tests)
@@ -94,3 +96,30 @@ def start(folder):
         print(log[-10_000:])
         assert clean
         assert "runtime error" not in log
+
+
+@pytest.fixture(
+    params=[
+        "3.10",
+        pytest.param("3.11", marks=pytest.mark.slow),
+        "3.12",
+        pytest.param("3.13", marks=pytest.mark.slow),
+        "3.14",
+    ]
+)
+def each_python(request):
+    return sys.executable if request.param == "3.14" else older_python(request.param)
+
+
+@pytest.fixture
+def script(client, folder):
+    """Runs a script in `folder`, with `client` connected, and returns what it prints."""
+
+    def script(source, *arguments, python=sys.executable, address=client.address, connect=""):
+        head = f"import treadle; client = treadle.connect({address!r}, {connect})"
+        (folder / "script.py").write_text(head + textwrap.dedent(source))
+        done = run(python, "-B", "script.py", *arguments, cwd=folder)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return script

@@ -10,6 +10,7 @@ import signal
 import socket
 import subprocess
 import sys
+import textwrap
 import threading
 from pathlib import Path
 
@@ -68,7 +69,7 @@ class Daemon:
         return treadle.connect(self.address, **options)
 
     def engines(self):
-        return psutil.Process(self.process.pid).children()
+        return sorted(psutil.Process(self.process.pid).children(), key=lambda it: it.pid)
 
     def wait(self):
         status = self.process.wait(PATIENCE)
@@ -170,3 +171,16 @@ def workers_are_free(client, gate):
     for visitor in [gate.next() for _ in jobs]:
         visitor.release()
     return all(job.result() is None for job in jobs)
+
+
+def older_python(version):
+    """It has the client, NumPy and an IPython kernel. `make test` sets it up."""
+    return str(ROOT / ".envs" / f"py{version}" / "bin" / "python")
+
+
+def write_files(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(
+            text if isinstance(text, bytes) else textwrap.dedent(text).encode()
+        )

@@ -181,6 +181,7 @@ def test_the_gil_is_recognized_after_an_extension_turns_it_on(start):
         job = client.map(item, [0.05] * 12)
         with pytest.warns(RuntimeWarning, match="needs_gil"):
             assert "gil" in kinds(job)
+        assert client.timeline(job).title.endswith("GIL on")
 
 
 def test_collection_pauses_are_told_from_locks(start, gate):
@@ -191,18 +192,25 @@ def test_collection_pauses_are_told_from_locks(start, gate):
             gc.collect()
 
     with start().connect() as client:
-        client.submit(collect, gate.door)
+        collector = client.submit(collect, gate.door)
         gate.next()
         victim = client.submit(spin)
         causes = seconds_by("cause", await_state(client, victim, "blocked", 0.5))
         assert causes["collection"] > 5 * causes["lock"]
-        assert "collection_pauses" in [each.kind for each in victim.profile().diagnoses]
+        for job in (victim, collector):
+            assert "collection_pauses" in [each.kind for each in job.profile().diagnoses]
 
 
 def test_a_straggler_is_named(client):
     job = client.map(lambda n: time.sleep(0.6 if n == 17 else 0), range(40))
     assert "straggler" in kinds(job)
     assert any("around item 17." in each.finding for each in job.profile().diagnoses)
+
+
+def test_the_pause_before_a_retry_is_named_and_counts_in_both_figures(client):
+    job = client.options(retries=3, on_error="skip").map(lambda n: 1 / n, range(4))
+    assert kinds(job)[0] == "retries"
+    assert job.profile().parallelism == pytest.approx(client.timeline(job).parallelism, rel=0.01)
 
 
 def test_more_workers_than_cores_is_not_taken_for_parallelism(start):

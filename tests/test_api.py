@@ -46,7 +46,7 @@ def test_health_and_reflection(client):
         ({}, "neither a call"),
         ({"call": {}}, "not a pickle payload"),
         ({"map": {"function": payload(abs)}}, "no source"),
-        (call(function=payload(abs, bundle="x")), "no code bundles"),
+        (call(function=payload(abs, bundle="x")), "no blob 'x'"),
         (call(function=payload(abs, data={"blob": {"blob_id": "../treadle.db"}})), "no blob"),
         ({**call(), "options": {"timeout_seconds": float("nan")}}, "timeout must be"),
         ({**call(), "options": {"meta_json": "{"}}, "meta is not JSON"),

@@ -11,7 +11,6 @@ import pytest
 
 import treadle
 from tests.harness import ends, python, run
-from treadle import _pickling
 
 
 def test_the_public_names():
@@ -98,18 +97,6 @@ def test_a_bad_option_is_named(client, options):
 def test_an_unknown_option_is_named(client):
     with pytest.raises(TypeError, match="unknown option 'retrys'"):
         client.options(retrys=1)
-
-
-def test_another_python_is_refused_with_both_versions(client, monkeypatch):
-    monkeypatch.setattr(_pickling, "PYTHON_VERSION", "3.11")
-    with pytest.raises(treadle.SerializationError, match=r"Python 3\.11.*Python 3\.14"):
-        client.submit(abs, 1)
-
-
-def test_bytecode_from_another_python_is_never_loaded():
-    assert _pickling.load_result(_pickling.dump([1], ""), (), "it", "3.9") == [1]
-    with pytest.raises(treadle.SerializationError, match=r"code from Python 3\.9"):
-        _pickling.load_result(_pickling.dump(lambda: 1, ""), (), "it", "3.9")
 
 
 def test_threads_share_a_client(client):

@@ -1,6 +1,5 @@
 """The examples, and the code in the README and the docs, really run."""
 
-import os
 import re
 import shutil
 import sys
@@ -43,8 +42,12 @@ def test_a_pages_code_runs_from_top_to_bottom(books, page, language, program):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
-        assert (page.parent / target).exists(), target
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", it).replace(" ", "-") for it in headings]
 
 
 def test_every_flag_is_documented():
@@ -66,39 +69,3 @@ def test_every_flag_is_documented():
 def test_an_example(books, command, expected):
     done = run(sys.executable, f"examples/{command[0]}", *command[1:], cwd=books)
     assert expected.format(books) in done.stdout
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(600)
-def test_the_client_installs_and_reads_results_on_python_3_10(client, folder):
-    """It installs from the package registries."""
-    (folder / "deploy" / "environments").mkdir(parents=True)
-    (folder / "deploy" / "environments" / "old.yaml").write_text(
-        "dependencies:\n  - python=3.10\n  - pip\n"
-    )
-    shutil.copytree(ROOT / "scripts", folder / "scripts")
-    patient = {"check": True, "timeout": 300}
-    run(
-        folder / "scripts" / "create-env",
-        "old",
-        folder / "env",
-        env={**os.environ, "INSTALLER": "rattler"},
-        **patient,
-    )
-    run(
-        folder / "env/bin/python",
-        "-m",
-        "pip",
-        "install",
-        "--only-binary=:all:",
-        ROOT / "client_py",
-        **patient,
-    )
-
-    old = [folder / "env/bin/treadle"]
-    job = client.map_reduce("aab", lambda c: [(c, 1)], combine=max)
-    assert '"key": "b"' in run(*old, "result", job.id, "--json", "--address", client.address).stdout
-    failed = run(*old, "result", client.submit(lambda: 1 / 0).id, "--address", client.address)
-    assert "ZeroDivisionError: division by zero" in failed.stderr
-    refused = run(*old, "mapreduce", ROOT / "examples/word_count.py", ROOT / "README.md")
-    assert re.search(r"Python 3\.10.*Python 3\.14", refused.stderr)

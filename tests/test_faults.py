@@ -114,7 +114,7 @@ def endure(daemon, kills, after_kill=lambda: None):
                     victims["daemon"] += 1
                 elif engines:
                     with contextlib.suppress(psutil.NoSuchProcess):
-                        rng.choice(engines).kill()
+                        rng.choice(engines[:-1] or engines).kill()  # The youngest is the spare.
                         victims["engine"] += 1
             stop.set()
             seen = {id: value for each in producers for id, value in each.result().items()}

@@ -1,6 +1,7 @@
 """The HTTP port: who gets in, the metrics, the trace, and the dashboard's calls."""
 
 import base64
+import contextlib
 import http.client
 import itertools
 import json
@@ -15,7 +16,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import treadle
-from tests.harness import ROOT, run
+from tests.harness import ROOT, ends, run
 
 HTTP = "--http=127.0.0.1:0"
 
@@ -140,15 +141,31 @@ def test_bad_requests_get_their_cause(served):
     assert port.ask("/api/GetJob", " " * 70_000).status == 413
 
 
-def test_connections_that_say_nothing_do_not_keep_others_out(served):
-    _, port = served
+def test_connections_that_say_nothing_do_not_keep_others_out(start):
+    daemon = start(HTTP)
+    port = Port(daemon)
     host, number = port.address.split(":")
-    silent = [socket.create_connection((host, int(number))) for _ in range(40)]
+    silent = [socket.create_connection((host, int(number))) for _ in range(100)]
     assert port.ask("/healthz").status == 200
     for connection in silent:
         connection.setblocking(False)
         with connection, pytest.raises(BlockingIOError):
             connection.recv(1)  # It was not answered by being timed out.
+
+
+def test_a_request_that_never_ends_does_not_keep_the_daemon_alive(start):
+    daemon = start(HTTP)
+    host, number = Port(daemon).address.split(":")
+    with socket.create_connection((host, int(number)), timeout=0.2) as endless:
+        endless.sendall(b"GET /healthz HTTP/1.1\r\nX-Long: ")
+        assert Port(daemon).ask("/healthz").status == 200
+        daemon.process.terminate()
+        for _ in range(300):
+            with contextlib.suppress(ConnectionError):
+                endless.sendall(b"x")
+            if ends(daemon.process.pid, within=0.2):
+                break
+        assert daemon.process.poll() == 0
 
 
 def test_metrics_count_what_happened(served, gate):

@@ -87,7 +87,7 @@ def test_a_job_can_use_its_own_process_pool(start, method):
             squares, program = client.submit(pooled).result()
             assert squares == [x * x for x in range(20)]
             assert method == "fork" or "python" in os.path.basename(program)
-    assert len(daemon.engines()) == 1
+    assert len(daemon.engines()) <= 2  # With the spare.
 
 
 def test_a_child_that_returns_from_the_job_does_no_harm(client):

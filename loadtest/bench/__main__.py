@@ -2,7 +2,7 @@
 
 import sys
 
-from . import calls, dashboard, loads, mapreduce, recording, soak
+from . import calls, dashboard, loads, mapreduce, projects, recording, soak
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -14,6 +14,9 @@ BENCHMARKS = {
         calls.durable_jobs,
         calls.long_queue,
         calls.crashes,
+        projects.new_bundle,
+        projects.bundle_size,
+        projects.runtime_map,
         dashboard.dashboard,
         loads.gil,
         loads.many_clients,

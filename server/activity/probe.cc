@@ -7,6 +7,7 @@
 
 #include <array>
 #include <cstdlib>
+#include <ctime>
 #include <mutex>
 
 #include "absl/strings/str_cat.h"
@@ -33,9 +34,11 @@ void WarnOnce(std::string_view cause) {
 
 }  // namespace
 
-void Probe::OpenFiles() {
-  opened_ = true;
-  const std::string task = absl::StrCat("/proc/", process_, "/task/", slot_.thread.load(), "/");
+void Probe::OpenFiles(pid_t followed) {
+  followed_ = followed;
+  const std::string task =
+      followed != 0 ? absl::StrCat("/proc/", followed, "/")
+                    : absl::StrCat("/proc/", process_, "/task/", slot_.thread.load(), "/");
   absl::StatusOr<posix::Fd> system_call = posix::Open(task + "syscall", O_RDONLY);
   absl::StatusOr<posix::Fd> cpu_time = posix::Open(task + "schedstat", O_RDONLY);
   if (system_call.ok()) system_call_ = *std::move(system_call);
@@ -53,7 +56,8 @@ std::optional<Sample> Probe::Look() {
   if (written == 0) return std::nullopt;
   const wire::Mark last = slot_.marks[(written - 1) % kMarks];
   if (last.job == 0) return std::nullopt;
-  if (!opened_) OpenFiles();
+  if (const auto process = static_cast<pid_t>(slot_.process); followed_ != process)
+    OpenFiles(process);
 
   // Either "running", or the number of the call (-1 for a page fault) and its arguments.
   Line line{};
@@ -62,11 +66,25 @@ std::optional<Sample> Probe::Look() {
   if (line[0] != 'r') {
     char* rest = nullptr;
     const int64_t call = std::strtoll(line.data(), &rest, 10);
-    sample.asleep = CauseOf(call, std::strtoull(rest, nullptr, 16), last.sleeping != 0);
+    sample.asleep = CauseOf(call, std::strtoull(rest, nullptr, 16), last.cause == v1::CAUSE_SLEEP);
   }
-  if (!Read(cpu_time_, line) || slot_.marks_written != written) return std::nullopt;
-  sample.cpu = std::strtoll(line.data(), nullptr, 10);
+  const std::optional<Nanos> cpu = CpuTime();
+  if (!cpu || slot_.marks_written != written) return std::nullopt;
+  sample.cpu = *cpu;
   return sample;
+}
+
+std::optional<Nanos> Probe::CpuTime() const {
+  if (followed_ != 0) {
+    clockid_t clock = 0;
+    timespec time{};
+    if (clock_getcpuclockid(*followed_, &clock) != 0 || clock_gettime(clock, &time) != 0)
+      return std::nullopt;
+    return (time.tv_sec * kSecond) + time.tv_nsec;
+  }
+  Line line{};
+  if (!Read(cpu_time_, line)) return std::nullopt;
+  return std::strtoll(line.data(), nullptr, 10);
 }
 
 v1::Cause Probe::CauseOf(int64_t system_call, uint64_t first_argument, bool sleeping) const {

@@ -26,14 +26,15 @@ class Probe {
   bool gil_on() const { return header_.gil_end != 0; }
 
  private:
-  void OpenFiles();
+  void OpenFiles(pid_t followed);
+  std::optional<Nanos> CpuTime() const;
   v1::Cause CauseOf(int64_t system_call, uint64_t first_argument, bool sleeping) const;
 
   const pid_t process_;
   wire::Page::Header& header_;
   wire::Page::Slot& slot_;
   uint64_t marks_read_ = 0;
-  bool opened_ = false;
+  std::optional<pid_t> followed_;  // The slot's process, when the files were opened.
   posix::Fd system_call_;
   posix::Fd cpu_time_;
 };

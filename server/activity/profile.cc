@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <functional>
+#include <limits>
 #include <map>
 #include <set>
 #include <tuple>
@@ -21,34 +22,43 @@ constexpr Nanos kLeastLoss = 50 * kMillisecond;
 
 // How the job's time relates to that of the other workers.
 struct Overlap {
-  Nanos active = 0;  // At least one worker had the job.
+  Nanos first = std::numeric_limits<Nanos>::max();
+  Nanos last = 0;
   Nanos others = 0;  // What other jobs had of the workers meanwhile.
-  // One worker had it while another was free, by phase and item.
-  std::map<std::pair<v1::Phase, uint64_t>, Nanos> alone;
+  Nanos absent = 0;  // No worker had the job, though one was free.
+  // Few workers had it while others were free, by the phase and item of one of them.
+  std::map<std::pair<v1::Phase, uint64_t>, Nanos> thin;
+
+  Nanos length() const { return std::max<Nanos>(last - first, 0); }
 };
 
 Overlap Sweep(const Subject& subject, std::span<const Span> spans) {
+  Overlap overlap;
   std::vector<std::tuple<Nanos, bool, const Span*>> edges;  // Ends come before starts.
   for (const Span& span : spans) {
     if (span.job == 0 || span.length() <= 0) continue;
     edges.emplace_back(span.start, true, &span);
     edges.emplace_back(span.end, false, &span);
+    if (span.job != subject.job) continue;
+    overlap.first = std::min(overlap.first, span.start);
+    overlap.last = std::max(overlap.last, span.end);
   }
   std::ranges::sort(edges);
 
-  Overlap overlap;
+  const size_t few =
+      subject.items < subject.workers ? subject.items : std::max<size_t>(1, subject.workers / 2);
   std::set<const Span*> own;
   int64_t others = 0;
   Nanos previous = 0;
   for (const auto& [time, starts, span] : edges) {
     const Nanos passed = time - std::exchange(previous, time);
-    if (!own.empty()) {
-      overlap.active += passed;
+    if (time > overlap.first && time <= overlap.last) {
       overlap.others += passed * others;
-    }
-    if (own.size() == 1 && std::cmp_less(others + 1, subject.workers)) {
-      const Span& lone = **own.begin();
-      overlap.alone[{lone.phase, lone.item_plus_one}] += passed;
+      const bool one_is_free = own.size() + others < subject.workers;
+      if (one_is_free && own.empty()) overlap.absent += passed;
+      if (one_is_free && !own.empty() && own.size() <= few) {
+        overlap.thin[{(*own.begin())->phase, (*own.begin())->item_plus_one}] += passed;
+      }
     }
     if (span->job != subject.job) {
       others += starts ? 1 : -1;
@@ -86,30 +96,42 @@ class Findings {
   std::multimap<Nanos, Diagnosis, std::greater<>> by_loss_;
 };
 
-void ConsiderStraggler(const Overlap& overlap, Findings& findings) {
-  if (overlap.alone.empty()) return;
+void ConsiderStraggler(const Subject& subject, const Overlap& overlap, Nanos blocked,
+                       Findings& findings) {
+  if (overlap.thin.empty()) return;
   std::map<v1::Phase, Nanos> by_phase;
-  for (const auto& [where, time] : overlap.alone) by_phase[where.first] += time;
+  for (const auto& [where, time] : overlap.thin) by_phase[where.first] += time;
   const auto by_time = [](const auto& entry) { return entry.second; };
   const auto [phase, loss] = *std::ranges::max_element(by_phase, {}, by_time);
-  const uint64_t item = std::ranges::max_element(overlap.alone, {}, by_time)->first.second;
+  const uint64_t item = std::ranges::max_element(overlap.thin, {}, by_time)->first.second;
 
-  std::string what = " of the job, on one straggling chunk";
+  // Workers that take turns at a lock also finish one after another.
+  if (blocked >= loss / 2) return;
+
+  Diagnosis::Kind kind = Diagnosis::KIND_STRAGGLER;
+  std::string what = "on a straggling chunk";
   std::string_view advice = "Split the slowest items, or put them first.";
-  if (phase == v1::PHASE_MAP) {
-    if (item != 0) absl::StrAppend(&what, ", around item ", item - 1);
+  if (phase == v1::PHASE_MAP && subject.items < 2 * subject.workers) {
+    kind = Diagnosis::KIND_TOO_FEW_ITEMS;
+    what = absl::StrCat("with ", subject.items, subject.items == 1 ? " item" : " items", " for ",
+                        subject.workers, " workers");
+    advice =
+        "An item runs on one worker. Cut the work into several times as many items as there are "
+        "workers.";
+  } else if (phase == v1::PHASE_MAP) {
+    if (item != 0) absl::StrAppend(&what, " around item ", item - 1);
   } else if (phase == v1::PHASE_LOAD) {
-    what = " of the job, loading its function or input";
+    what = "on the loading of its function or input";
     advice = "Imports, large captured values and files that are not UTF-8 load on one worker.";
   } else if (phase == v1::PHASE_ENCODE) {
-    what = " of the job, pickling results";
+    what = "on the pickling of results";
     advice = "Return less, or spread the large values over more items.";
   } else {
-    what = " of the job, on one straggling part of the keys";
+    what = "on a straggling part of the keys";
     advice = "One key has most of the work. Give the job a combine function, or split that key.";
   }
-  findings.Consider(Diagnosis::KIND_STRAGGLER, loss, overlap.active, 0.3,
-                    "One worker went on alone for ", absl::StrCat(what, "."), advice);
+  findings.Consider(kind, loss, overlap.length(), 0.3, "Workers stood idle for ",
+                    absl::StrCat(" of the job, ", what, "."), advice);
 }
 
 }  // namespace
@@ -119,19 +141,21 @@ v1::Profile MakeProfile(const Subject& subject, std::span<const Span> spans) {
   std::array<Nanos, v1::Cause_ARRAYSIZE> by_cause{};
   Nanos busy = 0;
   Nanos cpu = 0;
+  Nanos coreless = 0;
   for (const Span& span : spans) {
     if (span.job != subject.job) continue;
     shares[{span.phase, span.state(), span.cause}] += span.length();
     by_cause.at(span.cause) += span.length();
     busy += span.length();
     cpu += span.cpu;
+    if (span.cause == v1::CAUSE_UNSPECIFIED) coreless += span.length() - span.cpu;
   }
   const Overlap overlap = Sweep(subject, spans);
 
   v1::Profile profile;
-  profile.set_seconds(ToSeconds(overlap.active));
+  profile.set_seconds(ToSeconds(overlap.length()));
   profile.set_cpu_seconds(ToSeconds(cpu));
-  if (overlap.active > 0) profile.set_parallelism(profile.cpu_seconds() / profile.seconds());
+  if (overlap.length() > 0) profile.set_parallelism(profile.cpu_seconds() / profile.seconds());
   for (const auto& [key, time] : shares) {
     v1::Profile::Share& share = *profile.add_shares();
     share.set_phase(std::get<v1::Phase>(key));
@@ -149,8 +173,8 @@ v1::Profile MakeProfile(const Subject& subject, std::span<const Span> spans) {
   findings.Consider(
       Diagnosis::KIND_LOCK_CONTENTION, by_cause[v1::CAUSE_LOCK], busy, 0.2, kSpent,
       " blocked on locks, or waiting for other threads.",
-      "Hold shared locks for less time, or give each item its own state. A dict, list "
-      "or cache that all workers change has a lock of its own.");
+      "Hold shared locks for less time; a dict or cache that all workers change has one too. If "
+      "the job only waits for threads of its own, their work is not recorded: a map shows it.");
   findings.Consider(Diagnosis::KIND_COLLECTION_PAUSES, by_cause[v1::CAUSE_COLLECTION], busy, 0.1,
                     kSpent, " paused for garbage collection.",
                     "Each collection stops every worker. Keep fewer containers alive, avoid "
@@ -158,12 +182,17 @@ v1::Profile MakeProfile(const Subject& subject, std::span<const Span> spans) {
   findings.Consider(Diagnosis::KIND_IO_WAIT, by_cause[v1::CAUSE_SLEEP] + by_cause[v1::CAUSE_IO],
                     busy, 0.5, kSpent, " sleeping, or waiting for I/O or other processes.",
                     "For work that mostly waits, --workers may well exceed the cores.");
-  findings.Consider(Diagnosis::KIND_TOO_FEW_CORES, by_cause[v1::CAUSE_UNSPECIFIED] - cpu, busy,
-                    0.35, kSpent, " ready to run, but without a core.",
+  findings.Consider(Diagnosis::KIND_TOO_FEW_CORES, coreless, busy, 0.35, kSpent,
+                    " ready to run, but without a core.",
                     "There are more busy threads than free cores. Lower --workers, or see what "
                     "else is using the machine.");
+  findings.Consider(Diagnosis::KIND_RETRIES, overlap.absent, overlap.length(), 0.3, "For ",
+                    " the job was on no worker, though one was free.",
+                    "That is the pause before a retry, or the start of an engine after a crash. "
+                    "See why its attempts or items fail.");
   if (subject.wide) {
-    ConsiderStraggler(overlap, findings);
+    ConsiderStraggler(subject, overlap, by_cause[v1::CAUSE_LOCK] + by_cause[v1::CAUSE_GIL],
+                      findings);
     findings.Consider(Diagnosis::KIND_SHARED_WORKERS, overlap.others, overlap.others + busy, 0.3,
                       kSpent, " on other jobs meanwhile.",
                       "Jobs take turns. A higher priority= puts this one first.");

@@ -14,6 +14,7 @@ struct Subject {
   // It has work for more than one worker.
   bool wide = false;
   size_t workers = 1;
+  uint64_t items = UINT64_MAX;  // If they have been counted.
 };
 
 // `spans` are those of all workers, in any order, for at least the job's time.

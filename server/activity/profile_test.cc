@@ -33,12 +33,31 @@ Kinds KindsOf(const std::vector<Span>& spans, const Subject& subject = kWide) {
   return kinds;
 }
 
-TEST(Profile, ParallelismIsCpuTimeOverTheTimeInWhichTheJobHadAWorker) {
-  const v1::Profile profile = MakeProfile(
-      kWide, std::vector{Running(0, 2), Running(0, 2), Running(5, 7), Off(5, 7, v1::CAUSE_IO)});
-  EXPECT_EQ(profile.seconds(), 4);
-  EXPECT_EQ(profile.parallelism(), 1.5);
+TEST(Profile, ParallelismIsCpuTimeOverAllOfTheJobsTime) {
+  const v1::Profile profile =
+      MakeProfile(kWide, std::vector{Running(0, 3), Running(0, 3), Running(4, 6),
+                                     Off(4, 6, v1::CAUSE_IO), Running(6, 9, /*job=*/2)});
+  EXPECT_EQ(profile.seconds(), 6);
+  EXPECT_DOUBLE_EQ(profile.parallelism(), 8.0 / 6);
   EXPECT_TRUE(profile.diagnoses().empty());
+}
+
+TEST(Profile, TimeOnNoWorkerIsPutDownToRetriesOnlyIfOneWasFree) {
+  EXPECT_EQ(KindsOf({Running(0, 1), Running(5, 6)}, {.job = 1, .workers = 1}),
+            Kinds{v1::Diagnosis::KIND_RETRIES});
+  EXPECT_EQ(KindsOf({Running(0, 1), Running(1, 5, /*job=*/2), Running(5, 6)},
+                    {.job = 1, .wide = true, .workers = 1}),
+            Kinds{v1::Diagnosis::KIND_SHARED_WORKERS});
+}
+
+TEST(Profile, IdleWorkersAreNotAlwaysAStragglersFault) {
+  EXPECT_EQ(
+      KindsOf({Running(0, 2), Running(0, 1)}, {.job = 1, .wide = true, .workers = 2, .items = 3}),
+      Kinds{v1::Diagnosis::KIND_TOO_FEW_ITEMS});
+  EXPECT_EQ(KindsOf({Running(0, 1), Off(0, 1, v1::CAUSE_LOCK), Running(1, 2)}),
+            Kinds{v1::Diagnosis::KIND_LOCK_CONTENTION});
+  EXPECT_EQ(KindsOf({Running(0, 2), Running(0, 2)}, {.job = 1, .wide = true, .workers = 8}),
+            Kinds{v1::Diagnosis::KIND_STRAGGLER});
 }
 
 TEST(Profile, NamesEachCauseTheGravestFirst) {
@@ -57,9 +76,9 @@ TEST(Profile, OverlappingBarsWithoutCpuTimeAreNotParallel) {
 
 TEST(Profile, AStragglerNeedsAWideJobAndAFreeWorker) {
   const std::vector spans{Running(0, 4), Running(0, 1)};
-  EXPECT_EQ(MakeProfile(kWide, spans).diagnoses(0).finding(),
-            "One worker went on alone for 3.00 s (75%) of the job, on one straggling chunk, around "
-            "item 17.");
+  EXPECT_EQ(
+      MakeProfile(kWide, spans).diagnoses(0).finding(),
+      "Workers stood idle for 3.00 s (75%) of the job, on a straggling chunk around item 17.");
   EXPECT_EQ(KindsOf(spans, {.job = 1, .wide = false, .workers = 2}), Kinds{});
   EXPECT_EQ(KindsOf({Running(0, 4)}, {.job = 1, .wide = true, .workers = 1}), Kinds{});
   EXPECT_EQ(KindsOf({Running(0, 4), Running(0, 1), Running(1, 4, /*job=*/2)}),

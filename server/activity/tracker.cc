@@ -25,7 +25,8 @@ void Tracker::OnMark(const wire::Mark& mark, bool gil_on, std::vector<Span>& set
   job_ = mark.job;
   const bool known = mark.phase != v1::PHASE_UNSPECIFIED && v1::Phase_IsValid(mark.phase);
   phase_ = known ? static_cast<v1::Phase>(mark.phase) : v1::PHASE_MAP;
-  sleeping_ = mark.sleeping != 0;
+  sleeping_ = mark.cause == v1::CAUSE_SLEEP;
+  collecting_ = mark.cause == v1::CAUSE_COLLECTION;
 }
 
 void Tracker::OnSample(const Sample& sample, std::vector<Span>& settled) {
@@ -80,7 +81,7 @@ void Tracker::Settle(Sample end, std::vector<Span>& settled) {
                        .job = job_,
                        .item_plus_one = item,
                        .phase = phase_,
-                       .cause = cause});
+                       .cause = collecting_ ? v1::CAUSE_COLLECTION : cause});
     at += piece;
     cpu_left -= used;
   };

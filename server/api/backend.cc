@@ -29,6 +29,8 @@ Backend::~Backend() { work_.Close(); }
 void Backend::Serve(const v1::GetServerInfoRequest& /*request*/,
                     v1::GetServerInfoResponse& response, const Done& done) {
   response = info_;
+  const std::vector<v1::Environment> latest = coordinator_.environments().Latest();
+  response.mutable_environments()->Assign(latest.begin(), latest.end());
   done(absl::OkStatus());
 }
 

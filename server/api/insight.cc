@@ -141,11 +141,13 @@ absl::Status Insight::Serve(const v1::ExplainJobRequest& request,
   ABSL_RETURN_IF_ERROR(store_.Read([&](store::Reader& reader) {
     subject.job = reader.Resolve(request.job_id());
     status = reader.Status(subject.job);
+    response.set_failed_items(reader.FailedItems(subject.job));
     for (v1::Attempt& attempt : reader.EarlierAttempts(subject.job)) {
       *response.add_earlier_attempts() = std::move(attempt);
     }
   }));
   subject.wide = status.kind() != v1::JOB_KIND_CALL;
+  if (status.has_total()) subject.items = status.total();
 
   std::vector<Span> spans;
   google::protobuf::Timestamp complete_from;

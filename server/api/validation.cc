@@ -37,6 +37,22 @@ absl::Status CheckOptions(const v1::JobSpec& spec) {
                  "on_error='return' is for maps: a MapReduce has no place for the exception");
 }
 
+absl::Status CheckRuntime(const v1::JobSpec& spec, const v1::GetServerInfoResponse& server) {
+  const std::string& runtime = spec.options().runtime();
+  if (runtime.empty()) return absl::OkStatus();
+  std::string known;
+  for (const v1::Environment& environment : server.environments()) {
+    if (environment.runtime() == runtime) {
+      return Require(!spec.has_map_reduce(),
+                     "a MapReduce needs the engine's threads, so it takes no runtime");
+    }
+    absl::StrAppend(&known, known.empty() ? "" : ", ", environment.runtime());
+  }
+  return absl::InvalidArgumentError(
+      absl::StrCat("the daemon has no runtime '", absl::Utf8SafeCHexEscape(runtime), "'; it has ",
+                   known.empty() ? "none" : known, " (see --runtime)"));
+}
+
 // Adds up what one job brings with it.
 class Inputs {
  public:
@@ -47,12 +63,8 @@ class Inputs {
     ABSL_RETURN_IF_ERROR(
         Require(payload.codec() == v1::CODEC_PICKLE && payload.has_data(),
                 "a function, its arguments or its items are not a pickle payload"));
-    ABSL_RETURN_IF_ERROR(Require(payload.bundle().empty(), "this server takes no code bundles"));
-    if (payload.python_version() != server_.python_version()) {
-      return absl::FailedPreconditionError(absl::StrCat(
-          "the job comes from Python ", absl::CHexEscape(payload.python_version().substr(0, 16)),
-          ", but the engine runs Python ", server_.python_version(),
-          "; functions travel as bytecode, so submit it from Python ", server_.python_version()));
+    if (!payload.bundle().empty()) {
+      ABSL_RETURN_IF_ERROR(AddBundle(payload.bundle()));
     }
     ABSL_RETURN_IF_ERROR(Add(payload.data()));
     for (const v1::Data& buffer : payload.buffers()) ABSL_RETURN_IF_ERROR(Add(buffer));
@@ -71,8 +83,18 @@ class Inputs {
   }
 
   std::vector<std::string> blob_ids() const { return {blob_ids_.begin(), blob_ids_.end()}; }
+  const std::string& bundle() const { return bundle_; }
 
  private:
+  absl::Status AddBundle(const std::string& id) {
+    if (!bundle_.empty())
+      return Require(id == bundle_, "the job's payloads name different bundles");
+    ABSL_ASSIGN_OR_RETURN(const store::Blobs::Info blob, blobs_.Stat(id));
+    bundle_ = id;
+    blob_ids_.insert(id);
+    return CheckLimit("the bundle", blob.size, server_.max_bundle_bytes());
+  }
+
   absl::Status Add(const v1::Data& data) {
     ABSL_RETURN_IF_ERROR(
         CheckLimit("an embedded payload", data.embedded().size(), kMaxEmbeddedBytes));
@@ -88,6 +110,7 @@ class Inputs {
   const store::Blobs& blobs_;
   uint64_t bytes_ = 0;
   std::set<std::string> blob_ids_;
+  std::string bundle_;
 };
 
 absl::Status CheckSource(const v1::Source& source, Inputs& inputs, store::NewJob& job) {
@@ -141,6 +164,7 @@ absl::StatusOr<store::NewJob> CheckSubmission(const v1::SubmitJobsRequest::Submi
                                "the job is neither a call, a map nor a MapReduce"));
   ABSL_RETURN_IF_ERROR(CheckLimit("the request id", submission.request_id().size(), kMaxNameBytes));
   ABSL_RETURN_IF_ERROR(CheckOptions(spec));
+  ABSL_RETURN_IF_ERROR(CheckRuntime(spec, server));
   ABSL_ASSIGN_OR_RETURN(std::string queue, CheckQueue(spec.options().queue()));
 
   store::NewJob job{.request_id = submission.request_id()};
@@ -157,6 +181,7 @@ absl::StatusOr<store::NewJob> CheckSubmission(const v1::SubmitJobsRequest::Submi
         spec.has_map() ? spec.map().source() : spec.map_reduce().source(), inputs, job));
   }
   job.blobs = inputs.blob_ids();
+  job.bundle = inputs.bundle();
   if (!job.request_id.empty()) job.digest = store::Sha256::Of(spec.SerializeAsString());
 
   job.options.Swap(spec.mutable_options());

@@ -1,5 +1,5 @@
 treadle_library(coordinator
-  SOURCES coordinator.cc driver.cc hub.cc ledger.cc requests.cc result_queues.cc retention.cc
+  SOURCES coordinator.cc driver.cc environments.cc hub.cc ledger.cc requests.cc result_queues.cc retention.cc
           translate.cc
   LINKS treadle_concurrent treadle_scheduler treadle_store treadle_supervisor absl::overload
         absl::status_macros

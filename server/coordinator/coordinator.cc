@@ -32,13 +32,14 @@ Coordinator::Coordinator(const Options& options, store::Store& store,
                                   .supervisor = supervisor,
                                   .stats = stats}) {}
 
-absl::StatusOr<std::string> Coordinator::Start() {
-  // The first engine starts while the jobs are read, and needs no write: the disk may be full.
+absl::Status Coordinator::Start() {
+  // The first engines start while the jobs are read, and need no write: the disk may be full.
   driver_.Settle();
   driver_.CarryOut();
   ABSL_RETURN_IF_ERROR(Recover());
   while (true) {
-    if (const auto& first = driver_.first_engine()) return *first;
+    if (environments().complete()) return absl::OkStatus();
+    if (const auto failure = environments().failure()) return absl::InternalError(failure->cause);
     if (driver_.scheduler().stopped()) return StoppingError();
     Turn();
   }
@@ -96,7 +97,7 @@ void Coordinator::Gather() {
     deadline =
         std::min({driver_.NextDeadline(), results_.NextDeadline(), retention_.NextDeadline()});
   }
-  const bool hear_engines = !stalled_ || !driver_.first_engine();
+  const bool hear_engines = !stalled_ || !environments().complete();
   for (int events = 0; events < kMaxEventsPerTurn; ++events) {
     auto request = requests_.ReceiveCase();
     auto engine = supervisor_.events().ReceiveCase();

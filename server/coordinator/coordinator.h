@@ -40,8 +40,9 @@ class Coordinator {
 
   // One lasting thread calls these two, in order.
 
-  // Recovers the stored jobs and waits for the first engine. Returns its version of Python.
-  absl::StatusOr<std::string> Start();
+  // Recovers the stored jobs and waits for an engine of each runtime. If one cannot start,
+  // environments() says why.
+  absl::Status Start();
   // Returns once Stop() has had its effect.
   void Run();
 
@@ -66,6 +67,7 @@ class Coordinator {
     return retention_.CheckRoom(bytes, unwritten);
   }
   int64_t store_bytes() const { return retention_.bytes(); }
+  const Environments& environments() const { return driver_.environments(); }
   Hub& hub() { return hub_; }
 
  private:

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "absl/functional/overload.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "server/coordinator/translate.h"
@@ -90,8 +91,12 @@ void Driver::Handle(supervisor::EngineEvent event) {
 
 void Driver::OnReport(scheduler::EngineId engine, internal::Report& report) {
   if (report.has_ready()) {
-    if (!first_engine_) first_engine_ = report.ready().python_version();
+    environments_.OnReady(engine, report.ready().environment());
     return Handle(scheduler::EngineReady{engine});
+  }
+  if (const internal::Usage& it = report.usage(); report.has_usage()) {
+    return Handle(scheduler::Usage{
+        .engine = engine, .grant = it.grant(), .busy = it.busy(), .ready = it.ready()});
   }
   if (report.has_gil_enabled()) {
     spdlog::warn("engine {} gets no more jobs: {}", engine,
@@ -138,6 +143,7 @@ void Driver::OnReport(scheduler::EngineId engine, internal::Report& report) {
         writer.SetWarning(job, text);
       });
     case internal::Report::kReady:
+    case internal::Report::kUsage:
     case internal::Report::KIND_NOT_SET:
       return;
   }
@@ -150,10 +156,12 @@ void Driver::OnExit(scheduler::EngineId engine, const supervisor::Exit& exit) {
     spdlog::debug("engine {} was retired", engine);
   } else {
     spdlog::warn("engine {} {}", engine, exit.cause);
-    if (!first_engine_ && exit.fault == scheduler::EngineDied::Fault::kOwn) {
-      first_engine_ = absl::InternalError(absl::StrCat("the first engine ", exit.cause));
-    }
   }
+  const bool at_fault = !exit.cause.empty() && exit.fault == scheduler::EngineDied::Fault::kOwn;
+  const std::string_view words = absl::StripAsciiWhitespace(exit.stack);
+  environments_.OnExit(engine, !at_fault       ? ""
+                               : words.empty() ? "it " + exit.cause
+                                               : std::string(words));
   Handle(ToEngineDied(engine, exit));
 }
 
@@ -221,7 +229,9 @@ void Driver::CarryOut() {
   const absl::Overload perform{
       [&](const scheduler::StartEngine& it) {
         parts_.stats.EngineStarted();
-        if (const absl::Status status = parts_.supervisor.Start(it.engine); !status.ok()) {
+        environments_.OnStart(it.engine, it.runtime);
+        if (const absl::Status status = parts_.supervisor.Start(it.engine, it.runtime);
+            !status.ok()) {
           OnExit(it.engine, {.cause = absl::StrCat("could not be started: ", status.message())});
         }
       },
@@ -237,6 +247,12 @@ void Driver::CarryOut() {
         run.set_attempt(it.attempt);
         run.mutable_suspects()->Assign(it.suspects.begin(), it.suspects.end());
         mailer.Add(it.engine, it.job, run.ByteSizeLong()).mutable_run()->Swap(&run);
+      },
+      [&](const scheduler::Grant& it) {
+        internal::Grant& grant = *mailer.Add(it.engine, 0).mutable_grant();
+        grant.set_number(it.number);
+        grant.set_slots(it.slots);
+        grant.set_shared(it.shared);
       },
       [&](const scheduler::Recall& it) { mailer.Add(it.engine, it.job).mutable_recall(); },
       [&](const scheduler::Interrupt& it) { mailer.Add(it.engine, it.job).mutable_interrupt(); },

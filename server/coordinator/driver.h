@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "server/activity/job_stats.h"
+#include "server/coordinator/environments.h"
 #include "server/coordinator/hub.h"
 #include "server/coordinator/ledger.h"
 #include "server/coordinator/result_queues.h"
@@ -47,8 +48,7 @@ class Driver {
   scheduler::Time NextDeadline() const;
 
   const scheduler::Scheduler& scheduler() const { return scheduler_; }
-  // Unset until the first engine has started, or failed to. Then its version of Python.
-  const std::optional<absl::StatusOr<std::string>>& first_engine() const { return first_engine_; }
+  const Environments& environments() const { return environments_; }
 
  private:
   scheduler::Time Now() const;
@@ -62,7 +62,7 @@ class Driver {
   bool unsettled_ = true;
   std::optional<scheduler::Time> stalled_since_;
   scheduler::Duration time_stalled_{};
-  std::optional<absl::StatusOr<std::string>> first_engine_;
+  Environments environments_;
 
   // Waiting for the commit.
   std::vector<scheduler::Action> effects_;

@@ -2,6 +2,7 @@
 // rolls nothing back.
 #include <map>
 #include <memory>
+#include <set>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/escaping.h"
@@ -53,10 +54,11 @@ void Coordinator::Submit(std::vector<store::NewJob> jobs, Submitted done) {
           [this, batch, done = std::move(done)](const absl::Status& status) {
             // The client sends it again after that, and so still needs its uploads.
             if (status == StoppingError()) return done(status);
-            for (const store::NewJob& job : batch->jobs) {
-              for (const std::string& blob : job.blobs) store_.blobs().Claim(blob);
-              if (!status.ok()) retention_.RemoveBlobs(job.blobs);
-            }
+            std::set<std::string> blobs;
+            for (const store::NewJob& job : batch->jobs)
+              blobs.insert(job.blobs.begin(), job.blobs.end());
+            for (const std::string& blob : blobs) store_.blobs().Claim(blob);
+            if (!status.ok()) retention_.RemoveBlobs({blobs.begin(), blobs.end()});
             status.ok() ? done(std::move(batch->ids)) : done(status);
           });
 }
@@ -65,17 +67,19 @@ absl::StatusOr<Coordinator::Followup> Coordinator::Admit(Writer& writer,
                                                          const std::vector<store::NewJob>& jobs,
                                                          std::vector<std::string>& ids) {
   std::map<std::string_view, Known> known;
+  std::set<std::string_view> blobs;
   size_t fresh = 0;
   uint64_t bytes = 0;
   for (const store::NewJob& job : jobs) {
     ABSL_ASSIGN_OR_RETURN(const bool repeat, IsRepeat(writer, job, known));
     if (repeat) continue;
-    // Only on this thread can a blob not be collected between the check and the commit.
-    for (const std::string& blob : job.blobs)
-      ABSL_RETURN_IF_ERROR(store_.blobs().Stat(blob).status());
+    blobs.insert(job.blobs.begin(), job.blobs.end());
     ++fresh;
     bytes += job.work.size() + job.meta.size();
   }
+  // Only on this thread can a blob not be collected between the check and the commit.
+  for (const std::string_view blob : blobs)
+    ABSL_RETURN_IF_ERROR(store_.blobs().Stat(blob).status());
   if (fresh > 0) {
     retention_.Measure(writer);
     ABSL_RETURN_IF_ERROR(CheckRoom(bytes, bytes));
@@ -89,7 +93,8 @@ absl::StatusOr<Coordinator::Followup> Coordinator::Admit(Writer& writer,
     if (id.empty() || job.request_id.empty()) {
       const store::PublicId stored = writer.Insert(job);
       id = stored.ToString();
-      admitted.push_back(ToAdmitted({.job = stored.job, .kind = job.kind, .options = job.options}));
+      admitted.push_back(ToAdmitted(
+          {.job = stored.job, .kind = job.kind, .options = job.options, .bundle = job.bundle}));
     }
     ids.push_back(id);
   }
@@ -126,9 +131,7 @@ void Coordinator::Retry(std::string job_id, Done done) {
         const JobId job = writer.Resolve(job_id);
         const v1::JobState state = writer.Status(job).state();
         if (!store::IsFinal(state)) return Followup();
-        bool incomplete = state != v1::JOB_STATE_SUCCEEDED;
-        writer.ForEachItemFailure(job, 0, [&](const v1::Failure&) { return !(incomplete = true); });
-        if (!incomplete) {
+        if (state == v1::JOB_STATE_SUCCEEDED && writer.FailedItems(job) == 0) {
           return absl::FailedPreconditionError("the job succeeded, so there is nothing to retry");
         }
         ABSL_RETURN_IF_ERROR(ReserveQueueSpace(1));

@@ -21,7 +21,10 @@ scheduler::Admitted ToAdmitted(const store::Unfinished& job) {
       .retry_timeouts = !options.has_retry_on() || options.retry_on().timeouts()};
   if (options.timeout_seconds() > 0)
     policy.timeout = concurrent::Seconds(options.timeout_seconds());
-  return {.job = job.job, .policy = std::move(policy), .record = job.record};
+  return {.job = job.job,
+          .policy = std::move(policy),
+          .record = job.record,
+          .habitat = {.runtime = options.runtime(), .bundle = job.bundle}};
 }
 
 scheduler::Ended ToEnded(const scheduler::Attempt& attempt, const internal::Ended& ended) {
@@ -52,6 +55,12 @@ v1::JobState StateOf(const scheduler::Verdict& verdict) {
 std::optional<v1::Failure> FailureOf(const scheduler::Verdict& verdict) {
   if (verdict.cause == Cause::kSucceeded) return std::nullopt;
   v1::Failure failure;
+  if (verdict.cause == Cause::kNoRuntime) {
+    failure.set_kind(v1::FAILURE_KIND_EXCEPTION);
+    failure.set_message(absl::StrCat("the daemon no longer has the runtime '", verdict.failure,
+                                     "'; start it with that --runtime, and retry the job"));
+    return failure;
+  }
   CHECK(failure.ParseFromString(verdict.failure));
   if (verdict.item) failure.set_item_index(*verdict.item);
   if (verdict.cause == Cause::kCancelled) {

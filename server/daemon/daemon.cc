@@ -7,10 +7,12 @@
 #include <csignal>
 #include <iostream>
 #include <random>
+#include <ranges>
 
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
 #include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
 #include "server/api/server.h"
 #include "server/daemon/flags.h"
 #include "server/daemon/stop_signals.h"
@@ -19,13 +21,31 @@
 namespace treadle::daemon {
 namespace {
 
+std::map<std::string, supervisor::Launch> Launches(const Flags& flags, store::Store& store) {
+  const std::filesystem::path bin = std::filesystem::read_symlink("/proc/self/exe").parent_path();
+  const supervisor::Launch standard{.command = {bin / "treadle-engine"},
+                                    .workers = flags.workers,
+                                    .blob_folder = store.blobs().folder(),
+                                    .scratch_folder = store.scratch_folder()};
+  std::map<std::string, supervisor::Launch> launches;
+  for (const auto& [name, python] : flags.runtimes)
+    (launches[name] = standard).runtime_python = python;
+  supervisor::Launch& own = launches[""] = standard;
+  own.gil = flags.gil == "on";
+  if (!flags.python.empty()) own.command = {flags.python, bin.parent_path() / "lib" / "treadle"};
+  return launches;
+}
+
+absl::Status ExplainLaunch(const Flags& flags, const coordinator::Environments::Failure& failure) {
+  std::string what = flags.python.empty() ? "the engine" : "--python " + flags.python;
+  if (!failure.runtime.empty()) {
+    what = absl::StrCat("--runtime ", failure.runtime, "=", flags.runtimes.at(failure.runtime));
+  }
+  return absl::FailedPreconditionError(absl::StrCat(what, " cannot run jobs: ", failure.cause));
+}
+
 supervisor::Supervisor::Options SupervisorOptions(const Flags& flags, store::Store& store) {
-  return {.launch = {.program = std::filesystem::read_symlink("/proc/self/exe")
-                                    .replace_filename("treadle-engine"),
-                     .workers = flags.workers,
-                     .gil = flags.gil == "on",
-                     .blob_folder = store.blobs().folder(),
-                     .scratch_folder = store.scratch_folder()},
+  return {.launches = Launches(flags, store),
           .memory_limit = flags.memory_limit,
           .recycle_size = flags.recycle_size,
           .stop_grace_seconds = flags.stop_grace,
@@ -33,7 +53,11 @@ supervisor::Supervisor::Options SupervisorOptions(const Flags& flags, store::Sto
 }
 
 coordinator::Coordinator::Options CoordinatorOptions(const Flags& flags) {
+  const auto runtimes = std::views::keys(flags.runtimes);
   return {.scheduler = {.workers = flags.workers,
+                        .runtimes = {runtimes.begin(), runtimes.end()},
+                        .max_engines = flags.max_engines,
+                        .engine_idle = concurrent::Seconds(flags.engine_idle),
                         .stop_grace = concurrent::Seconds(flags.stop_grace),
                         .bystander_grace = concurrent::Seconds(flags.bystander_grace),
                         .seed = std::random_device{}()},
@@ -42,6 +66,20 @@ coordinator::Coordinator::Options CoordinatorOptions(const Flags& flags) {
                         .max_bytes = flags.max_store_size},
           .max_unfinished_jobs = flags.max_queued_jobs,
           .max_deliveries = flags.max_deliveries};
+}
+
+v1::GetServerInfoResponse Describe(const Flags& flags,
+                                   const std::vector<v1::Environment>& environments) {
+  v1::GetServerInfoResponse info;
+  info.set_version(TREADLE_VERSION);
+  info.set_python_version(environments.front().python_version());
+  info.set_workers(flags.workers);
+  info.set_max_input_bytes(flags.max_input_size);
+  info.set_gil(flags.gil == "on");
+  info.set_max_spans(flags.max_spans);
+  info.mutable_environments()->Assign(environments.begin(), environments.end());
+  info.set_max_bundle_bytes(flags.max_bundle_size);
+  return info;
 }
 
 absl::Status Serve(const Flags& flags, store::FileSystem& files) {
@@ -67,16 +105,13 @@ absl::Status Serve(const Flags& flags, store::FileSystem& files) {
     coordinator.Stop(grace);
   });
 
-  v1::GetServerInfoResponse info;
-  const absl::StatusOr<std::string> python = coordinator.Start();
-  if (python.status() == coordinator::StoppingError()) return absl::OkStatus();
-  ABSL_ASSIGN_OR_RETURN(*info.mutable_python_version(), python);
-  info.set_version(TREADLE_VERSION);
-  info.set_workers(flags.workers);
-  info.set_max_input_bytes(flags.max_input_size);
-  info.set_gil(flags.gil == "on");
-  info.set_max_spans(flags.max_spans);
+  const absl::Status started = coordinator.Start();
+  if (started == coordinator::StoppingError()) return absl::OkStatus();
+  if (const auto failure = coordinator.environments().failure())
+    return ExplainLaunch(flags, *failure);
+  ABSL_RETURN_IF_ERROR(started);
 
+  const v1::GetServerInfoResponse info = Describe(flags, coordinator.environments().Latest());
   api::Insight insight(*store, recorder, stats, flags.workers);
   api::Backend backend(*store, coordinator, insight, info);
   std::unique_ptr<web::Server> dashboard;

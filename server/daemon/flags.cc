@@ -7,7 +7,9 @@
 #include <fstream>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 
 namespace treadle::daemon {
 namespace {
@@ -58,7 +60,9 @@ class Parser {
   CLI::Option* Size(const std::string& flag, uint64_t& value, const std::string& help) {
     return Add(flag, value, "SIZE", help)
         ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""))
-        ->default_str(value == 0 ? "" : std::to_string(value >> 30) + "G");
+        ->default_str(value == 0         ? ""
+                      : value >> 30 == 0 ? std::to_string(value >> 20) + "M"
+                                         : std::to_string(value >> 30) + "G");
   }
 
   void Parse(int argc, char** argv) {
@@ -84,7 +88,26 @@ class Parser {
   }
 };
 
-void Declare(Parser& parser, Flags& flags) {
+// Engines may change their folder. Links stay, since they are what makes a virtual environment.
+std::string AsProgram(const std::string& path) {
+  return path.find('/') == std::string::npos ? path : std::filesystem::absolute(path).native();
+}
+
+void AddRuntime(const std::string& text, Flags& flags) {
+  const auto [name, python] =
+      std::pair<std::string, std::string>(absl::StrSplit(text, absl::MaxSplits('=', 1)));
+  const auto fits = [](char it) { return absl::ascii_isalnum(it) || absl::StrContains("._-", it); };
+  if (name.empty() || python.empty() || !std::ranges::all_of(name, fits)) {
+    throw CLI::ValidationError(
+        "--runtime",
+        "'" + text + "' is not NAME=PYTHON, with a name of letters, digits, '.', '_' and '-'");
+  }
+  if (!flags.runtimes.emplace(name, AsProgram(python)).second) {
+    throw CLI::ValidationError("--runtime", "'" + name + "' is named twice");
+  }
+}
+
+void Declare(Parser& parser, Flags& flags, std::vector<std::string>& runtimes) {
   parser.Add("--data-dir", flags.data_dir, "DIR", "Where jobs and results are kept.")->required();
   parser
       .Add("--listen", flags.listen, "unix:PATH|HOST:PORT",
@@ -95,7 +118,8 @@ void Declare(Parser& parser, Flags& flags) {
       "--http", flags.http, "HOST:PORT",
       "Where to serve the dashboard, /metrics, /trace.json and /healthz. By default nowhere.");
   parser.Count<size_t>("--workers", flags.workers, 4096,
-                       "Worker threads. More than the usable cores helps only jobs that wait.");
+                       "Worker slots, for all engines together. More than the usable cores helps "
+                       "only jobs that wait.");
   parser.Add("--gil", flags.gil, "on|off", "With the GIL on, Python runs on one core at a time.")
       ->check(CLI::IsMember({"on", "off"}).description(""))
       ->capture_default_str();
@@ -103,6 +127,21 @@ void Declare(Parser& parser, Flags& flags) {
       ->check(CLI::IsMember({"debug", "info", "warning", "error", "off"}).description(""))
       ->capture_default_str();
   parser.Add("--owner-pid", flags.owner_pid, "PID", "Stop when this process ends.");
+
+  parser.Group("Where jobs run");
+  parser.Add("--python", flags.python, "PATH",
+             "A free-threaded Python 3.14 to host the engine, so that jobs see its packages.");
+  parser
+      .Add("--runtime", runtimes, "NAME=PYTHON",
+           "An ordinary Python, 3.10 or later, whose processes run the jobs that name it. May be "
+           "repeated.")
+      ->allow_extra_args(false)
+      ->delimiter(',');
+  parser.Count<size_t>(
+      "--max-engines", flags.max_engines, 4096,
+      "How many bundles of code may have an engine at once. Others wait their turn.");
+  parser.Seconds("--engine-idle", flags.engine_idle, 0,
+                 "How long an engine without jobs is kept, with all that it has imported.");
 
   parser.Group("Access over TCP (whoever may submit a job may run any code)");
   parser.Add("--token-file", flags.token_file, "FILE",
@@ -134,6 +173,8 @@ void Declare(Parser& parser, Flags& flags) {
   parser.Count<size_t>("--max-queued-jobs", flags.max_queued_jobs, 1'000'000'000,
                        "Unfinished jobs, of which each takes about 400 bytes of memory.");
   parser.Size("--max-input-size", flags.max_input_size, "What one job may upload.");
+  parser.Size("--max-bundle-size", flags.max_bundle_size,
+              "The modules and files that a job brings.");
   parser.Size("--max-store-size", flags.max_store_size,
               "Old jobs make way from three quarters of this; past it, new jobs are refused.");
   parser.Seconds("--retention", flags.retention, 0,
@@ -155,15 +196,18 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
   constexpr uint64_t kMinMemoryLimit = uint64_t{128} << 20;
   Flags flags{.workers = UsableCores()};
   Parser parser;
-  Declare(parser, flags);
+  std::vector<std::string> runtimes;
+  Declare(parser, flags, runtimes);
   try {
     parser.Parse(argc, argv);
+    for (const std::string& runtime : runtimes) AddRuntime(runtime, flags);
     if (flags.memory_limit != 0 && flags.memory_limit < kMinMemoryLimit) {
       throw CLI::ValidationError("--memory-limit", "an engine needs at least 128M");
     }
   } catch (const CLI::ParseError& error) {
     return parser.app.exit(error) == 0 ? 0 : 2;
   }
+  flags.python = AsProgram(flags.python);
   if (flags.token_file.empty()) flags.token_file = flags.data_dir / "token";
   if (flags.memory_limit != 0)
     flags.recycle_size = std::min(flags.recycle_size, flags.memory_limit / 2);

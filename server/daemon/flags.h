@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <string>
 #include <variant>
 #include <vector>
@@ -18,6 +19,10 @@ struct Flags {
   std::string http;
   size_t workers = 0;
   std::string gil = "off";
+  std::string python;
+  std::map<std::string, std::string> runtimes;  // From each name to its Python.
+  size_t max_engines = 8;
+  double engine_idle = 600;
   std::string log_level = "info";
   pid_t owner_pid = 0;
 
@@ -35,6 +40,7 @@ struct Flags {
   uint64_t recycle_size = uint64_t{1} << 30;
   size_t max_queued_jobs = 1'000'000;
   uint64_t max_input_size = uint64_t{16} << 30;
+  uint64_t max_bundle_size = uint64_t{256} << 20;
   uint64_t max_store_size = uint64_t{64} << 30;
   double retention = 7 * 24 * 3600;
   double min_retention = 60;

@@ -7,6 +7,12 @@ treadle_library(engine_plain
 set(packages ${PROJECT_BINARY_DIR}/lib/treadle)
 file(MAKE_DIRECTORY ${packages}/treadle_engine)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/client_py/src/treadle ${packages}/treadle SYMBOLIC)
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/python/treadle_host ${packages}/treadle_host SYMBOLIC)
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/python/__main__.py ${packages}/__main__.py SYMBOLIC)
+# So that a user's Python needs nothing installed to run jobs.
+foreach(dependency cloudpickle tblib)
+  file(CREATE_LINK ${Python_SITELIB}/${dependency} ${packages}/${dependency} SYMBOLIC)
+endforeach()
 file(GLOB modules CONFIGURE_DEPENDS python/treadle_engine/*.py)
 foreach(module ${modules})
   cmake_path(GET module FILENAME name)
@@ -14,7 +20,7 @@ foreach(module ${modules})
 endforeach()
 
 Python_add_library(treadle_engine MODULE WITH_SOABI
-  call.cc engine.cc failures.cc job.cc job_log.cc link.cc map.cc module.cc payloads.cc task.cc
+  call.cc dispatcher.cc engine.cc failures.cc job.cc job_log.cc link.cc map.cc module.cc payloads.cc task.cc
   walk.cc watchdog.cc worker.cc
   activity/trail.cc
   mapreduce/columns.cc mapreduce/combiner.cc mapreduce/fold.cc mapreduce/keys.cc

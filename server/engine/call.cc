@@ -6,9 +6,11 @@ namespace treadle::engine {
 
 void RunCall(Job& job, Worker& worker) {
   const v1::Call& call = job.run().spec().call();
-  const py::object function = Load(job, call.function(), "the function");
+  const py::object function =
+      CallRunner("load_function", Fetch(job, call.function(), "the function"));
   const auto [args, kwargs] =
-      Load(job, call.arguments(), "the arguments").cast<std::pair<py::tuple, py::dict>>();
+      CallRunner("load_arguments", Fetch(job, call.arguments(), "the arguments"))
+          .cast<std::pair<py::tuple, py::dict>>();
   Trail::SetPhase(v1::PHASE_MAP);
   py::object value;
   try {

@@ -1,6 +1,7 @@
 #include "server/engine/engine.h"
 
 #include <fcntl.h>
+#include <google/protobuf/json/json.h>
 #include <pthread.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -28,26 +29,6 @@ wire::Page* shared_page = nullptr;
 [[noreturn]] void Die(int /*signal*/ = 0) {
   if (getpgrp() == engine_pid) kill(0, SIGKILL);
   _exit(1);
-}
-
-void BindToDaemon(pid_t daemon) {
-  engine_pid = getpid();
-  // By signal, since the end of the socket goes unnoticed if the main thread is held up.
-  const int orphaned = SIGRTMIN + 3;
-  std::ignore = std::signal(orphaned, Die);
-  prctl(PR_SET_PDEATHSIG, orphaned);
-  if (getppid() != daemon) Die();
-
-  for (const int fd : {wire::kSocketFd, wire::kPageFd, wire::kLastWordsFd}) {
-    fcntl(fd, F_SETFD, FD_CLOEXEC);
-  }
-  pthread_atfork(nullptr, nullptr, [] {
-    if (shared_page == nullptr) return;
-    std::exchange(shared_page, nullptr)->Disconnect();
-    close(wire::kSocketFd);
-  });
-  // When the machine runs out of memory, the kernel should pick an engine rather than the daemon.
-  std::ofstream("/proc/self/oom_score_adj") << 500;
 }
 
 // Runs `body` attached to Python, with one thread state for life, and a stack at least as large as
@@ -87,16 +68,18 @@ void StartPythonThread(const std::string& name, std::function<void()> body) {
   }
 }
 
+void Open(Job& job, Worker& worker) {
+  const v1::JobSpec& spec = job.run().spec();
+  // The daemon gives an engine jobs of only one bundle.
+  if (!job.bundle().empty()) CallRunner("enter_bundle", job.bundle());
+  if (spec.has_call()) RunCall(job, worker);
+  if (spec.has_map()) PlanMap(job);
+  if (spec.has_map_reduce()) PlanMapReduce(job);
+}
+
 void Obey(Host& host, internal::Order& order) {
-  if (order.has_run()) {
-    return Job::Open(host, order.job(), std::move(*order.mutable_run()),
-                     [](Job& job, Worker& worker) {
-                       const v1::JobSpec& spec = job.run().spec();
-                       if (spec.has_call()) RunCall(job, worker);
-                       if (spec.has_map()) PlanMap(job);
-                       if (spec.has_map_reduce()) PlanMapReduce(job);
-                     });
-  }
+  if (order.has_run()) return Job::Open(host, order.job(), std::move(*order.mutable_run()), Open);
+  if (order.has_grant()) return host.tasks.SetGrant(order.grant());
   const std::shared_ptr<Job> job = host.jobs.Find(order.job());
   if (job != nullptr && order.has_recall()) job->Recall();
   if (job != nullptr && order.has_interrupt()) job->Interrupt();
@@ -104,12 +87,31 @@ void Obey(Host& host, internal::Order& order) {
 
 }  // namespace
 
+void BindToDaemon(int daemon) {
+  engine_pid = getpid();
+  // By signal, since the end of the socket goes unnoticed if the main thread is held up.
+  const int orphaned = SIGRTMIN + 3;
+  std::ignore = std::signal(orphaned, Die);
+  prctl(PR_SET_PDEATHSIG, orphaned);
+  if (getppid() != daemon) Die();
+
+  for (const int fd : {wire::kSocketFd, wire::kPageFd, wire::kLastWordsFd}) {
+    fcntl(fd, F_SETFD, FD_CLOEXEC);
+  }
+  pthread_atfork(nullptr, nullptr, [] {
+    if (shared_page == nullptr) return;
+    std::exchange(shared_page, nullptr)->Disconnect();
+    close(wire::kSocketFd);
+  });
+  // When the machine runs out of memory, the kernel should pick an engine rather than the daemon.
+  std::ofstream("/proc/self/oom_score_adj") << 500;
+}
+
 void Serve(const Settings& settings) {
   absl::StatusOr<std::unique_ptr<wire::Page>> page =
       wire::Page::Map(wire::kPageFd, settings.workers);
   CHECK_OK(page.status());
   shared_page = page->get();
-  BindToDaemon(settings.daemon_pid);
 
   Host host{.settings = settings, .page = shared_page->header()};
   if (py::bool_(CallPython("is_gil_enabled"))) host.NoteGil();
@@ -118,6 +120,7 @@ void Serve(const Settings& settings) {
       .attr("append")(
           py::cpp_function([&host](std::string_view phase, const py::handle& /*details*/) {
             host.page.collecting = phase == "start" ? 1 : 0;
+            Trail::SetCollecting(phase == "start");
           }));
   std::vector<std::unique_ptr<Worker>> workers;
   for (wire::Page::Slot& slot : shared_page->slots()) {
@@ -130,10 +133,12 @@ void Serve(const Settings& settings) {
 
   const py::gil_scoped_release detached;
   internal::Report ready;
-  ready.mutable_ready()->set_python_version(absl::StrCat(PY_MAJOR_VERSION, ".", PY_MINOR_VERSION));
+  CHECK_OK(google::protobuf::json::JsonStringToMessage(
+      settings.environment, ready.mutable_ready()->mutable_environment()));
   host.link.Send(std::move(ready));
   while (std::optional<internal::Orders> frame = host.link.Receive()) {
     for (internal::Order& order : *frame->mutable_orders()) Obey(host, order);
+    host.tasks.ReportAfresh();
     watchdog.Rouse();
   }
   Die();

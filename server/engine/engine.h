@@ -4,8 +4,11 @@
 
 namespace treadle::engine {
 
-// Makes this process an engine, as server/wire/launch.h describes, and serves its daemon until
-// that goes away; then it kills its own process group. Call it from Python's main thread.
+// Call both from Python's main thread, in this order.
+
+// From now on, this process kills its own process group when the daemon ends.
+void BindToDaemon(int daemon);
+// Makes this process an engine, as server/wire/launch.h describes.
 [[noreturn]] void Serve(const Settings& settings);
 
 }  // namespace treadle::engine

@@ -27,7 +27,8 @@ v1::Failure Describe(const Job& job, py::handle exception, const std::optional<C
     py::dict about;
     if (culprit) about["index"] = culprit->index;
     if (culprit && culprit->item) about["item"] = culprit->item;
-    const py::object it = Package().attr("describe")(exception, **about);
+    const py::object it = CallRunner("describe", exception, about);
+    if (py::bool_(it.attr("crashed"))) failure.set_kind(v1::FAILURE_KIND_CRASHED);
     failure.set_type_name(it.attr("type_name").cast<std::string>());
     failure.set_message(it.attr("message").cast<std::string>());
     failure.set_traceback(it.attr("traceback").cast<std::string>());
@@ -63,8 +64,9 @@ bool Mishap::IsRetryable(const Job& job) const {
   const v1::JobOptions& options = job.options();
   if (options.retries() == 0 || !options.has_retry_on()) return options.retries() > 0;
   if (timed_out) return options.retry_on().timeouts();
-  const py::object classes = Load(job, options.retry_on().exceptions(), "retry_on");
-  return PyErr_GivenExceptionMatches(exception.ptr(), classes.ptr()) != 0;
+  return py::bool_(CallRunner("is_retryable", exception,
+                              Fetch(job, options.retry_on().exceptions(), "retry_on"),
+                              options.retry_on().crashes()));
 }
 
 }  // namespace treadle::engine

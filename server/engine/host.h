@@ -11,6 +11,7 @@
 
 #include "server/concurrent/channel.h"
 #include "server/engine/activity/trail.h"
+#include "server/engine/dispatcher.h"
 #include "server/engine/link.h"
 #include "server/engine/task.h"
 #include "server/wire/launch.h"
@@ -18,10 +19,11 @@
 namespace treadle::engine {
 
 struct Settings {
-  int daemon_pid = 0;
   size_t workers = 1;
   std::filesystem::path blob_folder;
   std::filesystem::path scratch_folder;
+  // A treadle.v1.Environment, in JSON: that of the Python which runs the jobs' code.
+  std::string environment;
 };
 
 // The jobs that have not ended. Any thread may call any method.
@@ -68,7 +70,7 @@ struct Host {
   wire::Page::Header& page;
   Link link{wire::kSocketFd};
   JobTable jobs;
-  TaskChannel tasks{concurrent::kUnbounded};
+  Dispatcher tasks{link, settings.workers};
   concurrent::Channel<Sleeper> sleepers{concurrent::kUnbounded};
   // Once set, it stays so.
   std::atomic<bool> gil_enabled = false;

@@ -18,6 +18,7 @@
 #include "server/engine/host.h"
 #include "server/engine/job_log.h"
 #include "server/engine/python.h"
+#include "server/wire/blob_refs.h"
 #include "treadle/internal/engine.pb.h"
 
 namespace treadle::engine {
@@ -36,6 +37,7 @@ class Job : public std::enable_shared_from_this<Job> {
   uint64_t id() const { return id_; }
   const internal::Run& run() const { return run_; }
   const v1::JobOptions& options() const { return run_.spec().options(); }
+  std::string_view bundle() const { return bundle_; }
   Host& host() const { return host_; }
   const concurrent::Context& context() const { return group_.context(); }
   // That in which each of its turns begins.
@@ -86,6 +88,7 @@ class Job : public std::enable_shared_from_this<Job> {
   Host& host_;
   const uint64_t id_;
   const internal::Run run_;
+  const std::string_view bundle_ = wire::BundleOf(run_.spec());
   concurrent::ErrGroup group_{concurrent::Context()};
   JobLog log_;
   std::atomic<v1::Phase> phase_ = v1::PHASE_LOAD;

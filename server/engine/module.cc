@@ -56,15 +56,17 @@ PYBIND11_MODULE(_native, module, py::mod_gil_not_used()) {
       .def("_report_gil", [](Scope& it, const std::string& why) { it.job->ReportGil(why); });
 
   module.def("init_function", &InitFunction);
+  module.def("follow", &Trail::Follow);
   module.def("sleep", [](double seconds) {
     return Worker::Current() != nullptr && Worker::Current()->Sleep(seconds);
   });
-  module.def("serve", [](int daemon_pid, size_t workers, const std::filesystem::path& blobs,
-                         const std::filesystem::path& scratch) {
-    Serve({.daemon_pid = daemon_pid,
-           .workers = workers,
+  module.def("bind_to_daemon", &BindToDaemon);
+  module.def("serve", [](size_t workers, const std::filesystem::path& blobs,
+                         const std::filesystem::path& scratch, const std::string& environment) {
+    Serve({.workers = workers,
            .blob_folder = blobs,
-           .scratch_folder = scratch});
+           .scratch_folder = scratch,
+           .environment = environment});
   });
 }
 

@@ -36,10 +36,10 @@ absl::Status WriteBlob(const std::filesystem::path& path, std::string_view bytes
 
 }  // namespace
 
-py::object Load(const Job& job, const v1::Payload& payload, std::string_view what) {
+py::object Fetch(const Job& job, const v1::Payload& payload, std::string_view what) {
   const py::list buffers;
   for (const v1::Data& buffer : payload.buffers()) buffers.attr("append")(Read(job, buffer));
-  return CallPython("load", Read(job, payload.data()), buffers, what);
+  return CallPython("Pickled", Read(job, payload.data()), buffers, what, payload.python_version());
 }
 
 py::bytes Pickle(py::handle value, std::string_view what) {
@@ -49,6 +49,7 @@ py::bytes Pickle(py::handle value, std::string_view what) {
 v1::Payload Store(const Job& job, v1::Codec codec, std::string_view bytes) {
   v1::Payload payload;
   payload.set_codec(codec);
+  payload.set_bundle(job.bundle());
   payload.set_python_version(absl::StrCat(PY_MAJOR_VERSION, ".", PY_MINOR_VERSION));
   if (bytes.size() <= wire::kMaxEmbeddedResult) {
     payload.mutable_data()->set_embedded(bytes);
@@ -97,9 +98,10 @@ Callable::Callable(const Job& job, const v1::Payload& payload, std::string_view 
 
 py::object Callable::ForTask() {
   const Trail::Aside loading(v1::PHASE_LOAD);
-  if (SizeOf(payload_) <= kMaxCopiedCallable) return Load(job_, payload_, what_);
+  const auto load = [this] { return CallRunner("load_function", Fetch(job_, payload_, what_)); };
+  if (SizeOf(payload_) <= kMaxCopiedCallable) return load();
   const std::scoped_lock lock(mutex_);
-  if (!shared_) shared_ = Load(job_, payload_, what_);
+  if (!shared_) shared_ = load();
   return shared_;
 }
 

@@ -11,7 +11,8 @@
 namespace treadle::engine {
 
 // `what` completes "cannot load ..." or "cannot pickle ..." in a SerializationError.
-py::object Load(const Job& job, const v1::Payload& payload, std::string_view what);
+// It gives a treadle._pickling.Pickled, for the runner to load.
+py::object Fetch(const Job& job, const v1::Payload& payload, std::string_view what);
 py::bytes Pickle(py::handle value, std::string_view what);
 
 // Embeds `bytes`, or writes them to a blob. On a full disk it waits for room, or the job's end.

@@ -37,6 +37,13 @@ py::object CallPython(const char* name, Args&&... args) {
   return Package().attr(name)(std::forward<Args>(args)...);
 }
 
+// Calls a method of treadle_engine.runner, which says where the jobs' code runs.
+template <typename... Args>
+py::object CallRunner(const char* name, Args&&... args) {
+  static const py::handle kRunner = py::object(Package().attr("runner")).release();
+  return kRunner.attr(name)(std::forward<Args>(args)...);
+}
+
 // A mutex that may be held over Python code: a thread that has to wait for it detaches.
 class PythonMutex {
  public:

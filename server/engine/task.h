@@ -9,7 +9,7 @@
 #include <string>
 #include <utility>
 
-#include "server/concurrent/channel.h"
+#include "server/concurrent/waiter.h"
 #include "server/engine/python.h"
 
 namespace treadle::engine {
@@ -39,7 +39,7 @@ struct Task {
   py::object context;  // Its contextvars.Context, in which `scope` is current.
 };
 
-// The buffer of the task channel. The highest priority goes first. Within it the queues take turns,
+// The tasks that wait for a slot. The highest priority goes first. Within it the queues take turns,
 // and so do, in each queue, the jobs that are new and those that are under way.
 class TurnOrder {
  public:
@@ -61,7 +61,5 @@ class TurnOrder {
   std::map<int, Level, std::greater<>> levels_;
   size_t size_ = 0;
 };
-
-using TaskChannel = concurrent::Channel<Task, TurnOrder>;
 
 }  // namespace treadle::engine

@@ -37,9 +37,10 @@ void Worker::Run() {
   [[maybe_unused]] static const int kOnce = pthread_atfork(nullptr, nullptr, [] { forked = true; });
   thread_id_ = PyThread_get_thread_ident();
   Trail trail(host_.page, slot_);
-  while (true) {
-    std::optional<Task> task = NextTask(trail);
+  for (std::optional<Task> task;; task = host_.tasks.EndTurn()) {
+    if (!task) task = AwaitTask(trail);
     const std::shared_ptr<Job> job = task->job;
+    trail.Begin(job->id(), job->phase());
     const bool began = job->BeginTurn();
     slot_.job = began ? job->id() : 0;
     const Turn turn = began ? RunTurn(*task) : Turn::Done();
@@ -56,18 +57,15 @@ void Worker::Run() {
   }
 }
 
-Task Worker::NextTask(Trail& trail) {
-  const auto begin = [&](Task task) {
-    trail.Begin(task.job->id(), task.job->phase());
-    return task;
-  };
-  if (std::optional<Task> task = host_.tasks.TryReceive()) return begin(*std::move(task));
+Task Worker::AwaitTask(Trail& trail) {
   trail.Rest();
   // The task begins before the worker is attached again, since that may mean waiting for the GIL.
   const py::gil_scoped_release detached;
   concurrent::ThreadWaiter waiter;
   const concurrent::Waiter::Scope scope(waiter);
-  return begin(*host_.tasks.Receive());
+  Task task = host_.tasks.Receive();
+  trail.Begin(task.job->id(), task.job->phase());
+  return task;
 }
 
 Turn Worker::RunTurn(Task& task) {
@@ -95,7 +93,7 @@ bool Worker::ShouldYield() {
   ticks_ += 1 + ((now - turn_ends_ns_) / kTurnNs);
   turn_ends_ns_ = now + kTurnNs;
   const py::gil_scoped_release safepoint;
-  return host_.tasks.size() > 0;
+  return host_.tasks.Contended();
 }
 
 Worker::UserCode::UserCode(Worker& worker) : worker_(worker) { worker.Arm(concurrent::kNever); }

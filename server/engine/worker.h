@@ -60,7 +60,7 @@ class Worker {
   void Enforce(concurrent::Deadline now, const std::function<bool(const Job*)>& doomed);
 
  private:
-  Task NextTask(Trail& trail);
+  Task AwaitTask(Trail& trail);
   Turn RunTurn(Task& task);
   void Arm(concurrent::Deadline deadline);
 

@@ -39,6 +39,7 @@ struct Condemn {
 // Must be answered, sooner or later, by EngineDied.
 struct StartEngine {
   EngineId engine = 0;
+  std::string runtime;
 };
 
 struct KillEngine {
@@ -56,6 +57,15 @@ struct Dispatch {
   std::vector<uint64_t> suspects;
 };
 
+// How many turns the engine may run at once from now on.
+struct Grant {
+  EngineId engine = 0;
+  uint64_t number = 0;
+  size_t slots = 0;
+  // It must report its Usage: now, after each Dispatch, and whenever that changes.
+  bool shared = true;
+};
+
 // Take the job back if it has not started.
 struct Recall {
   EngineId engine = 0;
@@ -68,6 +78,6 @@ struct Interrupt {
 };
 
 using Action = std::variant<Persist, Finish, Setback, Condemn, StartEngine, KillEngine, Dispatch,
-                            Recall, Interrupt>;
+                            Grant, Recall, Interrupt>;
 
 }  // namespace treadle::scheduler

@@ -56,6 +56,16 @@ void Backlog::Release(const Entry& entry) {
   });
 }
 
+std::optional<int> Backlog::TopPriority() const {
+  std::optional<int> top;
+  for (size_t kind = 0; kind < lines_.size(); ++kind) {
+    const Lines& lines = lines_.at(kind);
+    if (lines.ready.empty() || lines.out >= limits_.at(kind).total) continue;
+    top = std::max(top, std::optional(static_cast<int>(-std::get<int64_t>(*lines.ready.begin()))));
+  }
+  return top;
+}
+
 void Backlog::SetPaused(const std::string& queue, bool paused) {
   if (paused) {
     paused_.insert(queue);

@@ -44,8 +44,11 @@ class Backlog {
   // as out until Release().
   std::optional<JobId> Take(Kind kind);
   void Release(const Entry& entry);
+  // That of the best job that Take() would give, of any kind.
+  std::optional<int> TopPriority() const;
 
   void SetPaused(const std::string& queue, bool paused);
+  const std::set<std::string>& paused() const { return paused_; }
 
  private:
   struct Line {

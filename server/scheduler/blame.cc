@@ -24,7 +24,7 @@ void Scheduler::On(const Overdue& event) {
   Job& job = found->second;
   if (job.engine != event.engine || job.phase != Phase::kRunning) return;
   actions_.emplace_back(Interrupt{.engine = job.engine, .job = job.id});
-  const bool alone = engines_.at(job.engine).solo &&
+  const bool alone = engines_.at(job.engine).role == Role::kSolo &&
                      (!job.policy.wide || std::ranges::binary_search(job.suspects, event.item));
   Abandon(job);
   if (event.frozen && !alone) {
@@ -39,7 +39,9 @@ void Scheduler::On(const EngineDied& event) {
   const auto found = engines_.find(event.engine);
   if (found == engines_.end()) return;
   const Engine engine = found->second;
-  if (!engine.ready && !engine.killed) launch_at_ = now_ + Backoff(++failed_launches_, random_);
+  if (Runtime& runtime = runtimes_.at(engine.habitat.runtime); !engine.ready && !engine.killed) {
+    runtime.launch_at = now_ + Backoff(++runtime.failed_launches, random_);
+  }
 
   std::set<JobId> active;
   for (const EngineDied::Activity& activity : event.activities) active.insert(activity.job);
@@ -53,13 +55,14 @@ void Scheduler::On(const EngineDied& event) {
     if (job.phase == Phase::kStopping) {
       Sentence(job, std::move(job.verdict));
     } else if (suspect && !engine.killed) {
-      Investigate(job, event, engine.solo);
+      Investigate(job, event, engine.role == Role::kSolo);
     } else {
       Enqueue(job);
     }
   }
+  Unlist(event.engine);
+  budget_.Close(event.engine);
   engines_.erase(event.engine);
-  if (shared_engine_ == event.engine) shared_engine_ = 0;
 }
 
 void Scheduler::Investigate(Job& job, const EngineDied& crash, bool solo) {

@@ -1,9 +1,18 @@
-// The scheduler's engines: one that jobs share, and one for each job that must run alone.
+// The scheduler's engines: one that the jobs of each habitat share, one for each job that must run
+// alone, and a spare for each runtime, which becomes the next of either.
 #include <algorithm>
 
 #include "server/scheduler/scheduler.h"
 
 namespace treadle::scheduler {
+namespace {
+
+// A new spare starts this long after the last was taken, so as not to slow that one's first job.
+constexpr auto kSpareDelay = std::chrono::milliseconds(100);
+// While habitats wait for an engine and none is idle, one engine is drained in each such time.
+constexpr auto kEvictionInterval = std::chrono::seconds(2);
+
+}  // namespace
 
 void Scheduler::On(const ShutdownRequested& event) {
   stopping_ = true;
@@ -14,7 +23,8 @@ void Scheduler::On(const EngineReady& event) {
   const auto found = engines_.find(event.engine);
   if (found == engines_.end()) return;
   found->second.ready = true;
-  failed_launches_ = 0;
+  budget_.SetReady(event.engine);
+  runtimes_.at(found->second.habitat.runtime).failed_launches = 0;
   for (const JobId id : found->second.jobs) {
     Job& job = jobs_.at(id);
     if (job.phase == Phase::kStopping) SetDeadline(job, now_ + options_.stop_grace);
@@ -22,20 +32,48 @@ void Scheduler::On(const EngineReady& event) {
 }
 
 void Scheduler::On(const EngineWorn& event) {
-  if (event.engine == shared_engine_) Retire(event.engine, Time::max());
+  const auto found = engines_.find(event.engine);
+  if (found != engines_.end() && found->second.role == Role::kShared) {
+    Retire(event.engine, Time::max());
+  }
 }
 
-EngineId Scheduler::Launch(bool solo) {
-  engines_[++last_engine_].solo = solo;
-  actions_.emplace_back(StartEngine{last_engine_});
+EngineId Scheduler::Launch(const std::string& runtime) {
+  engines_[++last_engine_].habitat.runtime = runtime;
+  budget_.Open(last_engine_);
+  actions_.emplace_back(StartEngine{.engine = last_engine_, .runtime = runtime});
   return last_engine_;
+}
+
+bool Scheduler::CanObtain(const Habitat& habitat) const {
+  const Runtime& runtime = runtimes_.at(habitat.runtime);
+  return runtime.spare != 0 || now_ >= runtime.launch_at;
+}
+
+EngineId Scheduler::Obtain(const Habitat& habitat, Role role) {
+  Runtime& runtime = runtimes_.at(habitat.runtime);
+  const EngineId id =
+      runtime.spare != 0 ? std::exchange(runtime.spare, 0) : Launch(habitat.runtime);
+  runtime.spare_at = now_ + kSpareDelay;
+  Engine& engine = engines_.at(id);
+  engine.habitat = habitat;
+  engine.role = role;
+  return id;
+}
+
+// It is no longer anybody's spare or shared engine.
+void Scheduler::Unlist(EngineId id) {
+  const Habitat& habitat = engines_.at(id).habitat;
+  if (EngineId& spare = runtimes_.at(habitat.runtime).spare; spare == id) spare = 0;
+  const auto pool = pools_.find(habitat);
+  if (pool != pools_.end() && pool->second.engine == id) pool->second.engine = 0;
 }
 
 void Scheduler::Retire(EngineId id, Time kill_at) {
   Engine& engine = engines_.at(id);
   engine.kill_at = std::min(engine.kill_at, kill_at);
   if (std::exchange(engine.retired, true)) return;
-  if (shared_engine_ == id) shared_engine_ = 0;
+  Unlist(id);
   for (const JobId job : engine.jobs) {
     if (jobs_.at(job).phase == Phase::kHanded) {
       actions_.emplace_back(Recall{.engine = id, .job = job});
@@ -47,47 +85,129 @@ void Scheduler::Retire(EngineId id, Time kill_at) {
 void Scheduler::Abandon(Job& job) {
   const EngineId engine = job.engine;
   TakeBack(job);
+  budget_.WriteOff(engine);
   Retire(engine, now_ + options_.bystander_grace);
+}
+
+Time Scheduler::EndOf(const Engine& engine) const {
+  if (!engine.jobs.empty() || (engine.role == Role::kSpare && !engine.retired))
+    return engine.kill_at;
+  if (engine.retired || engine.role == Role::kSolo) return Time::min();
+  return engine.last_used + options_.engine_idle;
 }
 
 void Scheduler::KillSpentEngines() {
   for (auto& [id, engine] : engines_) {
-    const bool spent = (engine.solo || engine.retired) && engine.jobs.empty();
-    if (engine.killed || !(spent || engine.kill_at <= now_)) continue;
+    if (engine.killed || EndOf(engine) > now_) continue;
     engine.killed = true;
+    Unlist(id);
     actions_.emplace_back(KillEngine{id});
   }
 }
 
-// Whether engines that are finishing their jobs at leisure hold more than all the workers' worth.
-bool Scheduler::Overcommitted() const {
-  size_t busy = 0;
+// Returns whether another shared engine may start, having retired an idle one if need be.
+bool Scheduler::MakeRoom() {
+  size_t count = 0;
+  std::optional<std::pair<Time, EngineId>> idlest;
   for (const auto& [id, engine] : engines_) {
-    if (engine.retired && engine.kill_at == Time::max()) {
-      busy += std::min(engine.jobs.size(), options_.workers);
-    }
+    if (engine.role != Role::kShared || engine.killed || EndOf(engine) <= now_) continue;
+    ++count;
+    const std::pair candidate(engine.last_used, id);
+    if (engine.jobs.empty()) idlest = std::min(idlest.value_or(candidate), candidate);
   }
-  return busy > options_.workers;
+  if (count < options_.max_engines) return true;
+  if (idlest) Retire(idlest->second, Time::max());
+  return idlest.has_value();
 }
 
-void Scheduler::HandOut() {
-  if (stopping_) return;
-  if (now_ >= launch_at_) {
-    if (shared_engine_ == 0 && !Overcommitted()) shared_engine_ = Launch(/*solo=*/false);
-    for (const Backlog::Kind kind : {Backlog::kSuspect, Backlog::kIsolated}) {
-      while (const auto job = backlog_.Take(kind)) Hand(jobs_.at(*job), Launch(/*solo=*/true));
+// Gives engines to the habitats that have jobs for one: by priority, then in their order of asking.
+void Scheduler::HouseWaitingPools() {
+  std::map<std::pair<int64_t, uint64_t>, Pools::iterator> waiting;
+  for (auto it = pools_.begin(); it != pools_.end(); ++it) {
+    Pool& pool = it->second;
+    const std::optional<int> priority =
+        pool.engine == 0 ? pool.backlog.TopPriority() : std::nullopt;
+    if (!priority) {
+      pool.ticket = 0;
+    } else if (CanObtain(it->first)) {
+      if (pool.ticket == 0) pool.ticket = ++last_ticket_;
+      waiting.emplace(std::pair(-int64_t{*priority}, pool.ticket), it);
     }
   }
-  if (shared_engine_ == 0) return;
+  while (!waiting.empty() && MakeRoom()) {
+    auto& [habitat, pool] = *waiting.extract(waiting.begin()).mapped();
+    if (!CanObtain(habitat)) continue;
+    pool.engine = Obtain(habitat, Role::kShared);
+    pool.ticket = 0;
+    FeedPool(pool);
+  }
+
+  if (waiting.empty()) {
+    evict_at_ = Time::max();
+  } else if (evict_at_ == Time::max()) {
+    evict_at_ = now_ + kEvictionInterval;
+  } else if (evict_at_ <= now_) {
+    evict_at_ = now_ + kEvictionInterval;
+    const auto oldest = std::ranges::find_if(engines_, [](const auto& it) {
+      return it.second.role == Role::kShared && !it.second.retired;
+    });
+    if (oldest != engines_.end()) Retire(oldest->first, Time::max());
+  }
+}
+
+void Scheduler::FeedPool(Pool& pool) {
   // Oldest first, since the engine keeps the order of arrival among equals.
   std::vector<JobId> taken;
   for (const Backlog::Kind kind : {Backlog::kCall, Backlog::kWide}) {
-    while (const auto job = backlog_.Take(kind)) taken.push_back(*job);
+    while (const auto job = pool.backlog.Take(kind)) taken.push_back(*job);
   }
   std::ranges::sort(taken, {}, [this](JobId id) {
     return std::pair(-int64_t{jobs_.at(id).policy.priority}, id);
   });
-  for (const JobId id : taken) Hand(jobs_.at(id), shared_engine_);
+  for (const JobId id : taken) Hand(jobs_.at(id), pool.engine);
+}
+
+void Scheduler::HandOut() {
+  if (stopping_) return;
+  for (const Backlog::Kind kind : {Backlog::kSuspect, Backlog::kIsolated}) {
+    while (const auto id = solo_backlog_.Take(kind)) {
+      Job& job = jobs_.at(*id);
+      const Habitat& habitat = job.pool->first;
+      if (CanObtain(habitat)) {
+        Hand(job, Obtain(habitat, Role::kSolo));
+        continue;
+      }
+      // It steps aside, so that a runtime that cannot start holds up no other's jobs.
+      solo_backlog_.Release(job.entry());
+      job.phase = Phase::kBackingOff;
+      SetDeadline(job, runtimes_.at(habitat.runtime).launch_at);
+    }
+  }
+  for (auto& [habitat, pool] : pools_) {
+    if (pool.engine != 0) FeedPool(pool);
+  }
+  HouseWaitingPools();
+  std::erase_if(pools_,
+                [](const auto& it) { return it.second.jobs == 0 && it.second.engine == 0; });
+  for (auto& [name, runtime] : runtimes_) {
+    if (runtime.spare == 0 && now_ >= std::max(runtime.spare_at, runtime.launch_at)) {
+      runtime.spare = Launch(name);
+    }
+  }
+}
+
+Time Scheduler::NextEngineDeadline() const {
+  Time next = Time::max();
+  const auto consider = [&](Time time) { next = time > now_ ? std::min(next, time) : next; };
+  for (const auto& [id, engine] : engines_) {
+    if (!engine.killed) consider(EndOf(engine));
+  }
+  for (const auto& [name, runtime] : runtimes_) {
+    consider(runtime.launch_at);
+    consider(runtime.spare_at);
+  }
+  consider(evict_at_);
+  return next;
 }
 
 }  // namespace treadle::scheduler

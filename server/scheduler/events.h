@@ -16,6 +16,7 @@ struct Admitted {
   JobId job = 0;
   Policy policy;
   Record record;
+  Habitat habitat;
 };
 
 // The request is already stored.
@@ -76,6 +77,14 @@ struct Overdue {
   bool frozen = false;
 };
 
+// What an engine is making of its slots, as of the grant with this number.
+struct Usage {
+  EngineId engine = 0;
+  uint64_t grant = 0;
+  size_t busy = 0;
+  size_t ready = 0;
+};
+
 struct EngineReady {
   EngineId engine = 0;
 };
@@ -107,6 +116,6 @@ struct EngineDied {
 
 using Event =
     std::variant<Admitted, CancelRequested, QueuePaused, ShutdownRequested, Started, Advanced,
-                 Waited, Failing, Ended, Overdue, EngineReady, EngineWorn, EngineDied>;
+                 Waited, Failing, Ended, Overdue, Usage, EngineReady, EngineWorn, EngineDied>;
 
 }  // namespace treadle::scheduler

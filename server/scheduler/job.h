@@ -15,6 +15,14 @@ using Duration = std::chrono::steady_clock::duration;
 using JobId = uint64_t;
 using EngineId = uint64_t;
 
+// What an engine must be for a job to run in it. Jobs with the same one can share an engine.
+struct Habitat {
+  std::string runtime;  // Empty for the engine's own Python.
+  std::string bundle;   // May be empty.
+
+  auto operator<=>(const Habitat&) const = default;
+};
+
 // Fixed at submission.
 struct Policy {
   std::string queue;
@@ -52,11 +60,12 @@ struct Verdict {
     kCancelled,
     kTimedOut,
     kCrashed,
+    kNoRuntime,    // The daemon no longer has the one that it was submitted for.
     kInterrupted,  // Through no fault of its own. It ends an attempt, but never a job.
   };
 
   Cause cause = Cause::kSucceeded;
-  // For kFailed and kCrashed, the text that came with the event.
+  // For kFailed and kCrashed, the text that came with the event. For kNoRuntime, its name.
   std::string failure;
   std::optional<uint64_t> item;
 };

@@ -22,7 +22,13 @@ std::array<Backlog::Limits, 4> LimitsFor(size_t workers) {
 }  // namespace
 
 Scheduler::Scheduler(const Options& options)
-    : options_(options), random_(options.seed), backlog_(LimitsFor(options.workers)) {}
+    : options_(options),
+      random_(options.seed),
+      solo_backlog_(LimitsFor(options.workers)),
+      budget_(options.workers, options.seed) {
+  runtimes_.try_emplace("");
+  for (const std::string& name : options.runtimes) runtimes_.try_emplace(name);
+}
 
 void Scheduler::Handle(Time now, Event event) {
   now_ = now;
@@ -38,6 +44,8 @@ std::vector<Action> Scheduler::Settle(Time now) {
   }
   KillSpentEngines();
   HandOut();
+  KillSpentEngines();  // Those that have made room.
+  budget_.Settle(now, actions_);
   for (const JobId id : std::exchange(changed_, {})) {
     actions_.emplace_back(Persist{.job = id, .record = jobs_.at(id).record});
   }
@@ -45,18 +53,19 @@ std::vector<Action> Scheduler::Settle(Time now) {
 }
 
 Time Scheduler::NextDeadline() const {
-  Time next = deadlines_.empty() ? Time::max() : deadlines_.begin()->first;
-  if (launch_at_ > now_) next = std::min(next, launch_at_);
-  for (const auto& [id, engine] : engines_) {
-    if (!engine.killed) next = std::min(next, engine.kill_at);
-  }
-  return next;
+  return std::min({deadlines_.empty() ? Time::max() : deadlines_.begin()->first,
+                   NextEngineDeadline(), budget_.NextDeadline()});
 }
 
 bool Scheduler::IsCurrent(const Attempt& attempt) const {
   const auto found = jobs_.find(attempt.job);
   return found != jobs_.end() && found->second.engine != 0 &&
          found->second.record.fence == attempt.fence;
+}
+
+Backlog& Scheduler::BacklogOf(const Job& job) {
+  const bool solo = job.kind == Backlog::kIsolated || job.kind == Backlog::kSuspect;
+  return solo ? solo_backlog_ : job.pool->second.backlog;
 }
 
 Scheduler::Job* Scheduler::Find(const Attempt& attempt) {
@@ -68,10 +77,18 @@ void Scheduler::On(Admitted& event) {
       event.job, Job{.id = event.job, .policy = std::move(event.policy), .record = event.record});
   CHECK(added) << "job " << event.job << " was admitted twice";
   Job& job = place->second;
+  job.pool = pools_.find(event.habitat);
+  if (job.pool == pools_.end()) {
+    job.pool = pools_.emplace(event.habitat, Pool{Backlog(LimitsFor(options_.workers))}).first;
+    for (const std::string& queue : solo_backlog_.paused())
+      job.pool->second.backlog.SetPaused(queue, true);
+  }
+  ++job.pool->second.jobs;
   job.admitted = now_;
   job.attempts_explained = job.record.attempts - (job.record.running ? 1 : 0);
   if (std::exchange(job.record.running, false)) changed_.insert(job.id);
-  Enqueue(job);
+  if (runtimes_.contains(event.habitat.runtime)) return Enqueue(job);
+  Conclude(job, {.cause = Cause::kNoRuntime, .failure = event.habitat.runtime});
 }
 
 void Scheduler::On(const CancelRequested& event) {
@@ -79,12 +96,13 @@ void Scheduler::On(const CancelRequested& event) {
   if (found == jobs_.end()) return;
   Job& job = found->second;
   if (job.engine != 0) return Stop(job, {.cause = Cause::kCancelled});
-  if (job.phase == Phase::kWaiting) backlog_.Withdraw(job.entry());
+  if (job.phase == Phase::kWaiting) BacklogOf(job).Withdraw(job.entry());
   Conclude(job, {.cause = Cause::kCancelled});
 }
 
 void Scheduler::On(const QueuePaused& event) {
-  backlog_.SetPaused(event.queue, event.paused);
+  solo_backlog_.SetPaused(event.queue, event.paused);
+  for (auto& [habitat, pool] : pools_) pool.backlog.SetPaused(event.queue, event.paused);
   if (!event.paused) return;
   for (const auto& [engine_id, engine] : engines_) {
     for (const JobId id : engine.jobs) {
@@ -170,7 +188,7 @@ void Scheduler::Enqueue(Job& job) {
   } else {
     job.kind = job.policy.wide ? Backlog::kWide : Backlog::kCall;
   }
-  backlog_.Add(job.entry());
+  BacklogOf(job).Add(job.entry());
 }
 
 // From kWaiting.
@@ -179,6 +197,7 @@ void Scheduler::Hand(Job& job, EngineId engine) {
   job.phase = Phase::kHanded;
   job.engine = engine;
   engines_.at(engine).jobs.insert(job.id);
+  budget_.AddJob(engine, job.policy);
   changed_.insert(job.id);
   actions_.emplace_back(Dispatch{.engine = engine,
                                  .job = job.id,
@@ -199,8 +218,11 @@ void Scheduler::Stop(Job& job, Verdict verdict) {
 
 // From any phase in an engine. The caller gives the job its next phase.
 void Scheduler::TakeBack(Job& job) {
-  engines_.at(std::exchange(job.engine, 0)).jobs.erase(job.id);
-  backlog_.Release(job.entry());
+  budget_.RemoveJob(job.engine, job.policy);
+  Engine& engine = engines_.at(std::exchange(job.engine, 0));
+  engine.jobs.erase(job.id);
+  engine.last_used = now_;
+  BacklogOf(job).Release(job.entry());
   SetDeadline(job, Time::max());
   if (std::exchange(job.record.running, false)) --running_jobs_;
   changed_.insert(job.id);
@@ -218,6 +240,7 @@ void Scheduler::Conclude(Job& job, Verdict verdict) {
   SetDeadline(job, Time::max());
   actions_.emplace_back(Finish{
       .job = id, .record = job.record, .verdict = std::move(verdict), .age = now_ - job.admitted});
+  --job.pool->second.jobs;
   changed_.erase(id);
   jobs_.erase(id);
 }

@@ -19,6 +19,7 @@
 
 #include "server/scheduler/actions.h"
 #include "server/scheduler/backlog.h"
+#include "server/scheduler/budget.h"
 #include "server/scheduler/events.h"
 #include "server/scheduler/job.h"
 
@@ -27,8 +28,13 @@ namespace treadle::scheduler {
 class Scheduler {
  public:
   struct Options {
-    // Threads in an engine. It also scales how many engines may run single jobs.
+    // Slots, for all engines together. It also scales how many engines may run single jobs.
     size_t workers = 1;
+    // Besides the engine's own, whose name is empty.
+    std::vector<std::string> runtimes;
+    // How many engines may be shared by the jobs of a habitat, and how long one outlasts its jobs.
+    size_t max_engines = 8;
+    Duration engine_idle = std::chrono::minutes(10);
     // How long an interrupted job may go on before its engine is replaced.
     Duration stop_grace = std::chrono::seconds(2);
     // How long that engine's other jobs then have to finish, before they run again elsewhere.
@@ -55,10 +61,22 @@ class Scheduler {
  private:
   enum class Phase : uint8_t { kWaiting, kBackingOff, kHanded, kRunning, kStopping };
 
+  enum class Role : uint8_t { kSpare, kShared, kSolo };
+
+  // The jobs of one habitat. It lasts while it has jobs or an engine.
+  struct Pool {
+    Backlog backlog;  // Of those that may share an engine.
+    size_t jobs = 0;
+    EngineId engine = 0;
+    uint64_t ticket = 0;  // Its place in line, while it waits for an engine.
+  };
+  using Pools = std::map<Habitat, Pool>;
+
   struct Job {
     JobId id = 0;
     Policy policy;
     Record record;
+    Pools::iterator pool;
     Time admitted;
     uint32_t attempts_explained = 0;  // By a Setback, or by an earlier outcome.
     Phase phase = Phase::kWaiting;
@@ -73,12 +91,21 @@ class Scheduler {
   };
 
   struct Engine {
-    bool solo = false;
+    Habitat habitat;
+    Role role = Role::kSpare;
     bool ready = false;
     bool retired = false;  // It gets no more jobs, and is killed when it has none.
     bool killed = false;
     Time kill_at = Time::max();
+    Time last_used;
     std::set<JobId> jobs;
+  };
+
+  struct Runtime {
+    EngineId spare = 0;
+    uint32_t failed_launches = 0;
+    Time launch_at = Time::min();  // No engine starts earlier.
+    Time spare_at = Time::min();   // Nor a spare.
   };
 
   // scheduler.cc: a job's life.
@@ -90,6 +117,7 @@ class Scheduler {
   void On(const Waited& event);
   void On(Failing& event);
   void On(Ended& event);
+  Backlog& BacklogOf(const Job& job);
   Job* Find(const Attempt& attempt);
   void Explain(Job& job, const Verdict& verdict);
   void Enqueue(Job& job);
@@ -105,12 +133,20 @@ class Scheduler {
   void On(const ShutdownRequested& event);
   void On(const EngineReady& event);
   void On(const EngineWorn& event);
-  EngineId Launch(bool solo);
+  void On(const Usage& event) { budget_.On(event); }
+  EngineId Launch(const std::string& runtime);
+  bool CanObtain(const Habitat& habitat) const;
+  EngineId Obtain(const Habitat& habitat, Role role);
+  void Unlist(EngineId id);
   void Retire(EngineId id, Time kill_at);
   void Abandon(Job& job);
-  bool Overcommitted() const;
-  void HandOut();
+  Time EndOf(const Engine& engine) const;
   void KillSpentEngines();
+  bool MakeRoom();
+  void HouseWaitingPools();
+  void FeedPool(Pool& pool);
+  void HandOut();
+  Time NextEngineDeadline() const;
 
   // blame.cc: who pays for a crash or a hang.
   void On(const Overdue& event);
@@ -124,14 +160,16 @@ class Scheduler {
 
   std::unordered_map<JobId, Job> jobs_;
   size_t running_jobs_ = 0;
-  Backlog backlog_;
+  Pools pools_;
+  uint64_t last_ticket_ = 0;
+  Backlog solo_backlog_;
   std::set<std::pair<Time, JobId>> deadlines_;
 
   std::map<EngineId, Engine> engines_;
   EngineId last_engine_ = 0;
-  EngineId shared_engine_ = 0;  // Zero if there is none.
-  uint32_t failed_launches_ = 0;
-  Time launch_at_ = Time::min();  // No engine starts earlier.
+  std::map<std::string, Runtime> runtimes_;
+  Budget budget_;
+  Time evict_at_ = Time::max();
   bool stopping_ = false;
 
   std::set<JobId> changed_;

@@ -51,7 +51,7 @@ class SchedulerTest : public testing::Test {
     Feed(EngineDied{engine, std::move(activities), fault, "boom"});
   }
 
-  Scheduler scheduler_{{.workers = 2}};
+  Scheduler scheduler_{{.workers = 2, .max_engines = 2}};
   Time now_;
   std::vector<Action> last_;
   std::map<JobId, Dispatch> handed_;
@@ -144,13 +144,15 @@ TEST_F(SchedulerTest, AJobThatWillNotStopCostsItsEngine) {
   Start(1);
   Start(2);
   const EngineId engine = EngineOf(1);
+  Pass(seconds(1));
   Feed(CancelRequested{1});
   EXPECT_EQ(Last<Interrupt>().size(), 1);
   EXPECT_EQ(scheduler_.NextDeadline(), now_ + seconds(2));
   Pass(seconds(2));
   EXPECT_EQ(finished_.at(1).verdict.cause, Cause::kCancelled);
-  EXPECT_EQ(Last<StartEngine>().size(), 1);
   EXPECT_TRUE(Last<KillEngine>().empty());
+  Submit(3);
+  EXPECT_NE(EngineOf(3), engine);
   Pass(seconds(10));
   EXPECT_EQ(Last<KillEngine>().at(0).engine, engine);
   Feed(EngineDied{engine, {{1}, {2}}});
@@ -159,16 +161,53 @@ TEST_F(SchedulerTest, AJobThatWillNotStopCostsItsEngine) {
 }
 
 TEST_F(SchedulerTest, WornEnginesDoNotPileUp) {
-  for (JobId job = 1; job <= 3; job += 2) {
+  for (JobId job = 1; job <= 2; ++job) {
     Start(job);
-    Start(job + 1);
     Feed(EngineWorn{EngineOf(job)});
   }
-  Submit(5);
-  EXPECT_FALSE(handed_.contains(5));
+  Submit(3);
+  EXPECT_FALSE(handed_.contains(3));
   Feed(Ended{AttemptOf(1), How::kSucceeded});
-  Feed(Ended{AttemptOf(3), How::kSucceeded});
-  EXPECT_TRUE(handed_.contains(5));
+  EXPECT_TRUE(handed_.contains(3));
+}
+
+TEST_F(SchedulerTest, ANewBundleTakesTheSpareAndAnotherFollows) {
+  Pass(seconds(0));
+  const EngineId spare = Last<StartEngine>().at(0).engine;
+  Feed(Admitted{.job = 1, .habitat = {.bundle = "a"}});
+  EXPECT_EQ(EngineOf(1), spare);
+  Pass(scheduler_.NextDeadline() - now_);
+  EXPECT_EQ(Last<StartEngine>().size(), 1);
+}
+
+TEST_F(SchedulerTest, AtTheCapAnIdleEngineMakesRoomAtOnceAndABusyOneInTime) {
+  Feed(Admitted{.job = 1, .habitat = {.bundle = "a"}});
+  Feed(Admitted{.job = 2, .habitat = {.bundle = "b"}});
+  Feed(Ended{AttemptOf(2), How::kSucceeded});
+  Feed(Admitted{.job = 3, .habitat = {.bundle = "c"}});
+  EXPECT_EQ(Last<KillEngine>().at(0).engine, EngineOf(2));
+
+  Feed(Admitted{.job = 4, .habitat = {.bundle = "d"}});
+  EXPECT_FALSE(handed_.contains(4));
+  Pass(seconds(2));
+  EXPECT_EQ(Last<Recall>().at(0).job, 1);
+  Feed(Ended{AttemptOf(1), How::kStopped});
+  EXPECT_TRUE(handed_.contains(4));
+}
+
+TEST_F(SchedulerTest, AnIdleEngineEndsAndTheSpareStays) {
+  Start(1);
+  Feed(Ended{AttemptOf(1), How::kSucceeded});
+  Pass(seconds(599));
+  EXPECT_TRUE(Last<KillEngine>().empty());
+  Pass(seconds(1));
+  EXPECT_EQ(Last<KillEngine>().at(0).engine, EngineOf(1));
+  EXPECT_EQ(scheduler_.NextDeadline(), Time::max());
+}
+
+TEST_F(SchedulerTest, AJobForAnUnknownRuntimeFails) {
+  Feed(Admitted{.job = 1, .habitat = {.runtime = "gone"}});
+  EXPECT_EQ(finished_.at(1).verdict.cause, Cause::kNoRuntime);
 }
 
 TEST_F(SchedulerTest, AnItemThatIsLateInAFrozenEngineGetsAnotherChanceAlone) {

@@ -22,9 +22,11 @@ using How = Ended::How;
 enum class Nature : uint8_t { kSucceeds, kRaises, kCrashes, kHangs };
 constexpr uint64_t kBadItem = 7;
 constexpr size_t kWorkers = 2;
+constexpr size_t kMaxEngines = 3;
 
 struct StoredJob {
   Policy policy;
+  Habitat habitat;
   Nature nature = Nature::kSucceeds;
   Record record;
   bool cancelling = false;
@@ -44,8 +46,15 @@ struct FakeEngine {
   bool ready = false;
   bool killed = false;
   bool exclusive = false;
+  bool written_off = false;
   size_t jobs_ever = 0;
+  Habitat habitat;
+  Grant grant;
   std::map<JobId, Run> runs;
+
+  size_t Busy() const {
+    return std::ranges::count_if(runs, [](const auto& it) { return it.second.started; });
+  }
 };
 
 class World {
@@ -87,12 +96,15 @@ class World {
   }
 
   void Restart() {
-    scheduler_ =
-        std::make_unique<Scheduler>(Scheduler::Options{.workers = kWorkers, .seed = Below(99)});
+    scheduler_ = std::make_unique<Scheduler>(Scheduler::Options{.workers = kWorkers,
+                                                                .runtimes = {"old"},
+                                                                .max_engines = kMaxEngines,
+                                                                .engine_idle = milliseconds(20'000),
+                                                                .seed = Below(99)});
     engines_.clear();
     for (const std::string& queue : paused_) scheduler_->Handle(now_, QueuePaused{queue, true});
     for (const auto& [id, job] : jobs_) {
-      scheduler_->Handle(now_, Admitted{id, job.policy, job.record});
+      scheduler_->Handle(now_, Admitted{id, job.policy, job.record, job.habitat});
       if (job.cancelling) scheduler_->Handle(now_, CancelRequested{id});
     }
     Pass({});
@@ -107,10 +119,11 @@ class World {
                              .retries = Below(3),
                              .retry_crashes = Below(2) == 0,
                              .retry_timeouts = Below(2) == 0},
+                  .habitat = {.runtime = Below(5) == 0 ? "old" : "", .bundle = Queue()},
                   .nature = Below(4) == 0 ? static_cast<Nature>(Below(4)) : Nature::kSucceeds};
     if (job.nature == Nature::kHangs || Below(10) == 0) job.policy.timeout = milliseconds(5000);
     jobs_[++last_job_] = job;
-    Feed(Admitted{last_job_, job.policy});
+    Feed(Admitted{last_job_, job.policy, {}, job.habitat});
   }
 
   void Cancel() {
@@ -131,6 +144,10 @@ class World {
     auto& [id, engine] = Any(engines_);
     if (engine.killed && Below(2) == 0) return Die(id, EngineDied::Fault::kOwn);
     if (!std::exchange(engine.ready, true)) return Feed(EngineReady{id});
+    if (engine.grant.shared && Below(3) == 0) {
+      return Feed(
+          Usage{id, engine.grant.number, engine.Busy(), engine.runs.size() - engine.Busy()});
+    }
     if (!engine.runs.empty()) StepARun(id, engine, Any(engine.runs).second);
   }
 
@@ -142,9 +159,7 @@ class World {
     };
     if (!run.started) {
       if (run.recalled || run.interrupted) return end(How::kStopped);
-      const auto busy =
-          std::ranges::count_if(engine.runs, [](auto& it) { return it.second.started; });
-      run.started = busy < static_cast<int>(kWorkers);
+      run.started = engine.Busy() < std::min(engine.grant.slots, kWorkers);
       if (run.started) Feed(Started{attempt});
       return;
     }
@@ -203,8 +218,10 @@ class World {
       std::visit(
           absl::Overload{
               [this](const StartEngine& it) {
-                EXPECT_TRUE(engines_.try_emplace(it.engine).second);
+                EXPECT_TRUE(
+                    engines_.try_emplace(it.engine, FakeEngine{.habitat = {it.runtime}}).second);
               },
+              [this](const Grant& it) { engines_.at(it.engine).grant = it; },
               [this](const KillEngine& it) { engines_.at(it.engine).killed = true; },
               [this](const Dispatch& it) { Perform(it); },
               [this](const Recall& it) { engines_.at(it.engine).runs.at(it.job).recalled = true; },
@@ -219,6 +236,23 @@ class World {
                 return it.second.record.running;
               }));
     EXPECT_GT(scheduler_->NextDeadline(), now_) << "the coordinator would spin";
+    CheckLimits();
+  }
+
+  void CheckLimits() {
+    size_t shared = 0;
+    size_t busy = 0;
+    for (auto& [id, engine] : engines_) {
+      if (!engine.killed && !engine.exclusive && engine.jobs_ever > 0) ++shared;
+      // Where a job was abandoned, its slot is not waited for.
+      const auto is_current = [this](const auto& it) {
+        return scheduler_->IsCurrent({it.first, it.second.dispatch.fence});
+      };
+      engine.written_off |= !std::ranges::all_of(engine.runs, is_current);
+      if (!engine.written_off) busy += engine.Busy();
+    }
+    EXPECT_LE(shared, kMaxEngines);
+    EXPECT_LE(busy, kWorkers);
   }
 
   void Write(const Persist& persist) {
@@ -267,6 +301,8 @@ class World {
     EXPECT_EQ(job.record.fence, dispatch.fence) << "it would run unrecorded";
     EXPECT_FALSE(paused_.contains(job.policy.queue) || job.cancelling);
     FakeEngine& engine = engines_.at(dispatch.engine);
+    if (engine.jobs_ever == 0) engine.habitat.bundle = job.habitat.bundle;
+    EXPECT_TRUE(engine.habitat == job.habitat) << "it would run with other code";
     engine.exclusive |= job.policy.isolated || job.record.suspect;
     EXPECT_FALSE(engine.killed || (++engine.jobs_ever > 1 && engine.exclusive));
     EXPECT_TRUE(engine.runs.emplace(dispatch.job, FakeEngine::Run{dispatch}).second);
@@ -287,7 +323,7 @@ class Simulation : public testing::TestWithParam<uint32_t> {};
 
 TEST_P(Simulation, KeepsEveryPromiseAndFinishesEveryJob) {
   World world(GetParam());
-  while (world.events < 300'000 && !HasFailure()) world.Step(/*calm=*/false);
+  while (world.events < 400'000 && !HasFailure()) world.Step(/*calm=*/false);
   world.ResumeAll();
   for (int step = 0; step < 1'000'000 && world.unfinished() > 0 && !HasFailure(); ++step) {
     world.Step(/*calm=*/true);

@@ -155,8 +155,7 @@ internal::Run Reader::LoadRun(JobId job) {
     }
     last->set_end(first + rows.Int(1));
   }
-  run.set_failed_items(
-      db_.Scalar("SELECT count(*) FROM item_failures WHERE job = ? AND condemned = 0", job));
+  run.set_failed_items(FailedItems(job));
   return run;
 }
 
@@ -169,10 +168,12 @@ v1::JobOptions Reader::Options(JobId job) {
 void Reader::ForEachUnfinished(const std::function<void(Unfinished)>& visit) {
   Rows rows = db_.Query(
       "SELECT id, kind, options, state, fence, attempts, retries_spent, suspect, strikes, "
-      "cancelling FROM jobs CROSS JOIN definitions ON job = id WHERE finished IS NULL ORDER BY id");
+      "cancelling, bundle FROM jobs CROSS JOIN definitions ON job = id WHERE finished IS NULL "
+      "ORDER BY id");
   while (rows.Next()) {
     Unfinished job{.job = static_cast<JobId>(rows.Int(0)),
                    .kind = static_cast<v1::JobKind>(rows.Int(1)),
+                   .bundle = std::string(rows.Text(10)),
                    .record = {.running = rows.Int(3) == v1::JOB_STATE_RUNNING,
                               .fence = static_cast<uint64_t>(rows.Int(4)),
                               .attempts = static_cast<uint32_t>(rows.Int(5)),
@@ -220,6 +221,10 @@ void Reader::ForEachItemFailure(JobId job, uint64_t item,
     rows.Parse(0, failure);
     if (!visit(std::move(failure))) return;
   }
+}
+
+uint64_t Reader::FailedItems(JobId job) {
+  return db_.Scalar("SELECT count(*) FROM item_failures WHERE job = ? AND condemned = 0", job);
 }
 
 v1::ReadLogResponse Reader::Log(JobId job, uint64_t offset) {

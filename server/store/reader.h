@@ -32,6 +32,7 @@ struct Unfinished {
   JobId job = 0;
   v1::JobKind kind = v1::JOB_KIND_UNSPECIFIED;
   v1::JobOptions options;
+  std::string bundle;
   scheduler::Record record;
   bool cancelling = false;
 };
@@ -77,6 +78,7 @@ class Reader {
   void ForEachBatch(JobId job, uint64_t position,
                     const std::function<bool(v1::ResultBatch)>& visit);
   void ForEachItemFailure(JobId job, uint64_t item, const std::function<bool(v1::Failure)>& visit);
+  uint64_t FailedItems(JobId job);
   // The text that is kept from `offset` on.
   v1::ReadLogResponse Log(JobId job, uint64_t offset);
 

@@ -91,6 +91,8 @@ constexpr std::array kMigrations{R"sql(
   CREATE TABLE paused_queues (queue TEXT PRIMARY KEY) STRICT, WITHOUT ROWID;
 )sql",
                                  R"sql(
+  ALTER TABLE definitions ADD COLUMN bundle TEXT NOT NULL DEFAULT '';  -- A blob's id.
+
   -- Those that did not settle their job.
   CREATE TABLE attempts (
     job INTEGER NOT NULL,

@@ -23,8 +23,9 @@ PublicId Writer::Insert(const NewJob& job) {
       id.nonce, job.kind, job.options.name(), job.options.queue(), job.options.priority(),
       job.total, now_);
   id.job = db_.last_inserted_id();
-  db_.Execute("INSERT INTO definitions VALUES (?, nullif(?, ''), ?, ?, ?, ?)", id.job,
-              job.request_id, Bytes{job.digest}, job.meta, job.options, Bytes{job.work});
+  db_.Execute("INSERT INTO definitions VALUES (?, nullif(?, ''), ?, ?, ?, ?, ?)", id.job,
+              job.request_id, Bytes{job.digest}, job.meta, job.options, Bytes{job.work},
+              job.bundle);
   UseBlobs(id.job, job.blobs);
   return id;
 }
@@ -86,12 +87,13 @@ Unfinished Writer::Reopen(JobId job) {
   Rows row = db_.Query(
       "UPDATE jobs SET state = 1, cancelling = 0, retries_spent = 0, strikes = 0, finished = NULL, "
       "inbox = NULL, held_until = NULL, deliveries = 0, failure = NULL, done = 0 WHERE id = ? "
-      "RETURNING kind, fence, attempts, suspect",
+      "RETURNING kind, fence, attempts, suspect, (SELECT bundle FROM definitions WHERE job = id)",
       job);
   row.Next();
   Unfinished reopened{.job = job,
                       .kind = static_cast<v1::JobKind>(row.Int(0)),
                       .options = Options(job),
+                      .bundle = std::string(row.Text(4)),
                       .record = {.fence = static_cast<uint64_t>(row.Int(1)),
                                  .attempts = static_cast<uint32_t>(row.Int(2)),
                                  .suspect = row.Int(3) != 0}};

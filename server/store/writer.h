@@ -19,6 +19,7 @@ struct NewJob {
   v1::JobOptions options;  // With its queue named, and without its meta.
   std::string meta;
   std::string work;
+  std::string bundle;
   std::optional<uint64_t> total;
   std::vector<std::string> blobs;
 };

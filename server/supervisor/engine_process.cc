@@ -31,6 +31,14 @@ std::string SignalName(int signal) {
   return name != nullptr ? absl::StrCat("SIG", name) : absl::StrCat("signal ", signal);
 }
 
+uint64_t PrivateBytesOf(int64_t process) {
+  uint64_t mapped = 0;
+  uint64_t resident = 0;
+  uint64_t shared = 0;
+  std::ifstream(absl::StrCat("/proc/", process, "/statm")) >> mapped >> resident >> shared;
+  return (resident - std::min(shared, resident)) * getpagesize();
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<EngineProcess>> EngineProcess::Start(EngineId id, Launch launch,
@@ -105,11 +113,11 @@ std::vector<scheduler::Overdue> EngineProcess::ItemsDueBefore(concurrent::Deadli
 }
 
 uint64_t EngineProcess::PrivateBytes() const {
-  uint64_t mapped = 0;
-  uint64_t resident = 0;
-  uint64_t shared = 0;
-  std::ifstream(absl::StrCat("/proc/", process_.pid, "/statm")) >> mapped >> resident >> shared;
-  return (resident - std::min(shared, resident)) * getpagesize();
+  uint64_t bytes = PrivateBytesOf(process_.pid);
+  for (const wire::Page::Slot& slot : page_->slots()) {
+    if (const int64_t process = slot.process) bytes += PrivateBytesOf(process);
+  }
+  return bytes;
 }
 
 void EngineProcess::Listen() {

@@ -46,7 +46,7 @@ class EngineProcess {
   bool Idle() const;
   // The items whose time ran out before `time`, the longest overdue first.
   std::vector<scheduler::Overdue> ItemsDueBefore(concurrent::Deadline time) const;
-  // Resident memory that no file backs.
+  // Resident memory that no file backs, with that of its workers' processes.
   uint64_t PrivateBytes() const;
 
  private:

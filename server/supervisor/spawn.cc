@@ -94,13 +94,14 @@ absl::StatusOr<Spawned> Spawn(const Launch& launch) {
   posix_spawnattr_setflags(&attributes,
                            POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
 
-  std::vector<std::string> arguments{launch.program, absl::StrCat(getpid()),
-                                     absl::StrCat(launch.workers), launch.blob_folder,
-                                     launch.scratch_folder};
+  std::vector<std::string> arguments = launch.command;
+  arguments.insert(arguments.end(), {absl::StrCat(getpid()), absl::StrCat(launch.workers),
+                                     launch.blob_folder, launch.scratch_folder});
+  if (!launch.runtime_python.empty()) arguments.push_back(launch.runtime_python);
   std::vector<std::string> environment = Environment(launch.gil);
-  if (const int error = posix_spawn(&spawned.pid, launch.program.c_str(), &actions, &attributes,
-                                    Pointers(arguments).data(), Pointers(environment).data())) {
-    return absl::ErrnoToStatus(error, launch.program.native());
+  if (const int error = posix_spawnp(&spawned.pid, arguments[0].c_str(), &actions, &attributes,
+                                     Pointers(arguments).data(), Pointers(environment).data())) {
+    return absl::ErrnoToStatus(error, arguments[0]);
   }
   spawned.exited = posix::WatchProcess(spawned.pid);
   if (!spawned.exited.valid()) {

@@ -5,6 +5,8 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "server/posix/fd.h"
@@ -12,7 +14,9 @@
 namespace treadle::supervisor {
 
 struct Launch {
-  std::filesystem::path program;
+  // The words before the arguments. The first is looked for on PATH.
+  std::vector<std::string> command;
+  std::string runtime_python;  // May be empty.
   size_t workers = 1;
   bool gil = false;
   std::filesystem::path blob_folder;

@@ -26,8 +26,8 @@ Supervisor::~Supervisor() {
   events_.Close();
 }
 
-absl::Status Supervisor::Start(EngineId id) {
-  auto process = EngineProcess::Start(id, options_.launch, adopt_, events_);
+absl::Status Supervisor::Start(EngineId id, const std::string& runtime) {
+  auto process = EngineProcess::Start(id, options_.launches.at(runtime), adopt_, events_);
   if (!process.ok()) return process.status();
   recorder_.Watch(id, (*process)->pid(), (*process)->page());
   const std::scoped_lock lock(mutex_);

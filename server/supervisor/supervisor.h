@@ -20,7 +20,8 @@ namespace treadle::supervisor {
 class Supervisor {
  public:
   struct Options {
-    Launch launch;
+    // By runtime. The engine's own has the empty name.
+    std::map<std::string, Launch> launches;
     // For all engines together. Zero means none.
     uint64_t memory_limit = 0;
     // An engine past this size is reported as Bloated.
@@ -37,7 +38,7 @@ class Supervisor {
   // Bounded: while nobody receives, engines are held up.
   EventChannel& events() { return events_; }
 
-  absl::Status Start(EngineId id);
+  absl::Status Start(EngineId id, const std::string& runtime);
   // These do nothing to an engine that is not there.
   void Send(EngineId id, internal::Orders orders);
   void Kill(EngineId id);

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "server/web/assets.h"
+#include "server/web/connections.h"
 #include "server/web/json_api.h"
 #include "server/web/metrics.h"
 #include "server/web/trace.h"
@@ -19,10 +20,6 @@ using httplib::Request;
 using httplib::Response;
 
 constexpr size_t kMaxBodyBytes = size_t{64} << 10;
-// Each open connection holds a thread, and a browser keeps several. The number is fixed, since in a
-// burst the library's growing pool leaves a connection waiting behind one that is silent.
-constexpr size_t kThreads = 64;
-constexpr size_t kMaxWaitingConnections = 256;
 constexpr const char* kText = "text/plain; charset=utf-8";
 constexpr const char* kJson = "application/json";
 
@@ -125,9 +122,7 @@ class HttpServer final : public Server {
 
  private:
   void Configure() {
-    server_->new_task_queue = [] {
-      return new httplib::ThreadPool(kThreads, kThreads, kMaxWaitingConnections);
-    };
+    server_->new_task_queue = [this] { return new ConnectionThreads(address_.port); };
     // The library's own choice would let two daemons share a port.
     server_->set_socket_options([](int socket) {
       const int on = 1;

@@ -19,7 +19,7 @@ class Server {
   // `listeners` must have an HTTP address. `backend` must outlive the server.
   static absl::StatusOr<std::unique_ptr<Server>> Start(const api::Listeners& listeners,
                                                        api::Backend& backend);
-  // Waits for the requests that are being served.
+  // Ends the connections that are open.
   virtual ~Server() = default;
 
   // Opens the dashboard, signed in.

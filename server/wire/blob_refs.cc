@@ -23,6 +23,13 @@ std::vector<const v1::Payload*> PayloadsOf(const v1::JobSpec& spec) {
   return payloads;
 }
 
+std::string_view BundleOf(const v1::JobSpec& spec) {
+  for (const v1::Payload* payload : PayloadsOf(spec)) {
+    if (!payload->bundle().empty()) return payload->bundle();
+  }
+  return {};
+}
+
 std::vector<const v1::BlobRange*> RangesOf(const v1::Payload& payload) {
   std::vector<const v1::BlobRange*> ranges;
   if (payload.data().has_blob()) ranges.push_back(&payload.data().blob());

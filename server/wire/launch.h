@@ -1,8 +1,9 @@
 // How a daemon starts an engine:
 //
-//   treadle-engine DAEMON_PID WORKERS BLOB_FOLDER SCRATCH_FOLDER
+//   treadle-engine DAEMON_PID WORKERS BLOB_FOLDER SCRATCH_FOLDER [RUNTIME_PYTHON]
 //
-// in a process group of its own, with these descriptors open.
+// in a process group of its own, with these descriptors open. "PYTHON lib/treadle" may stand for
+// treadle-engine. With RUNTIME_PYTHON, each worker has jobs' code run by a process of that Python.
 #pragma once
 
 #include <cstddef>
@@ -11,7 +12,7 @@ namespace treadle::wire {
 
 inline constexpr int kSocketFd = 3;     // Frames of Orders in, and of Reports out.
 inline constexpr int kPageFd = 4;       // The Page.
-inline constexpr int kLastWordsFd = 5;  // Where Python writes its stack on a fatal signal.
+inline constexpr int kLastWordsFd = 5;  // For its stack on a fatal signal, or why it cannot start.
 
 // An engine writes larger results to blobs, whose ids are random and start with kResultBlobPrefix.
 inline constexpr size_t kMaxEmbeddedResult = size_t{64} << 10;

@@ -15,12 +15,13 @@ namespace treadle::wire {
 
 // A worker's note that it has turned to something else.
 struct Mark {
-  int64_t time = 0;      // In nanoseconds of steady_clock, which all processes share.
-  int64_t cpu = 0;       // The thread's CPU clock, in nanoseconds.
-  uint64_t job = 0;      // Zero if it now has no work.
-  uint8_t phase = 0;     // A v1::Phase.
-  uint8_t sleeping = 0;  // Its wait is a job's sleep, which the kernel cannot tell from a lock's.
-  uint8_t napped = 0;    // Since the last mark it has left its core of its own accord.
+  int64_t time = 0;   // In nanoseconds of steady_clock, which all processes share.
+  int64_t cpu = 0;    // The thread's CPU clock, in nanoseconds.
+  uint64_t job = 0;   // Zero if it now has no work.
+  uint8_t phase = 0;  // A v1::Phase.
+  // A v1::Cause that the kernel cannot tell: a job's sleep, or a collection that this worker runs.
+  uint8_t cause = 0;
+  uint8_t napped = 0;  // Since the last mark it has left its core of its own accord.
 };
 
 class Page {
@@ -46,6 +47,8 @@ class Page {
     // When the item times out, as Mark::time; or zero.
     std::atomic<int64_t> deadline;
     std::atomic<int64_t> thread;  // The kernel's id.
+    // If not zero, the process that runs the worker's code, and whose clock its marks read.
+    std::atomic<int64_t> process;
     // Mark number N is at N % kMarks, and is whole once this count has passed N. The worker never
     // waits for its reader.
     std::atomic<uint64_t> marks_written;

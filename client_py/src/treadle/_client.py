@@ -7,13 +7,16 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import _activity, _cohort, _inputs, _payloads, _submission
+from . import _activity, _cohort, _inputs
 from ._connection import Connection, deadline_after, time_left
 from ._errors import TreadleError
 from ._job import Job
 from ._options import Options, OptionValues
+from ._pickling.finding import remember_script
+from ._project.bundler import Bundler
 from ._sources import Lines, StrPath
 from ._status import JobState, JobStatus, to_status
+from ._submission import Submission
 from .v1 import job_pb2, service_pb2
 
 if TYPE_CHECKING:
@@ -73,10 +76,10 @@ class Client:
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Job:
         """Has `fn(*args, **kwargs)` run. Returns as soon as the job is safely stored."""
-        spec = _submission.new_spec(self._connection, self._options, fn)
-        _payloads.pack(self._connection, spec.call.function, fn, "the function")
-        _payloads.pack(self._connection, spec.call.arguments, (args, kwargs), "the arguments")
-        return self._submit(spec)
+        job = Submission(self._connection, self._options, fn)
+        job.pack(job.spec.call.function, fn, "the function")
+        job.pack(job.spec.call.arguments, (args, kwargs), "the arguments")
+        return Job(self._connection, job.submit())
 
     def submit_many(self, fn: Callable[[Any], Any], items: Iterable[Any]) -> list[Job]:
         """A job for `fn(item)` for each item, sent in batches.
@@ -85,7 +88,7 @@ class Client:
         """
         ids: list[str] = []
         try:
-            _submission.submit_calls(self._connection, self._options, fn, items, ids)
+            Submission(self._connection, self._options, fn).submit_calls(fn, items, ids)
         except BaseException as error:
             vars(error)["submitted"] = self._in_cohorts(ids)
             raise
@@ -93,10 +96,10 @@ class Client:
 
     def map(self, fn: Callable[[Any], Any], items: Iterable[Any] | Lines) -> Job:
         """One job, whose result is `[fn(item) for item in items]`."""
-        spec = self._new_wide_spec(fn)
-        _payloads.pack(self._connection, spec.map.function, fn, "the function")
-        _inputs.fill_source(self._connection, spec.map.source, items)
-        return self._submit(spec)
+        job = self._new_wide_job(fn)
+        job.pack(job.spec.map.function, fn, "the function")
+        _inputs.fill_source(job, job.spec.map.source, items)
+        return Job(self._connection, job.submit())
 
     def map_reduce(
         self,
@@ -114,11 +117,13 @@ class Client:
         for name, function in (("combine", combine), ("reduce", reduce)):
             if function is not None and not callable(function):
                 raise TypeError(f"{name} must be a function, not {type(function).__name__}")
-        spec = self._new_wide_spec(mapper)
-        functions, what = (mapper, combine, reduce), "the mapper, combine or reduce"
-        _payloads.pack(self._connection, spec.map_reduce.functions, functions, what)
-        _inputs.fill_source(self._connection, spec.map_reduce.source, items)
-        return self._submit(spec)
+        if self._options.runtime:
+            raise ValueError("a MapReduce needs the engine's threads, so it takes no runtime")
+        job = self._new_wide_job(mapper)
+        functions = (mapper, combine, reduce)
+        job.pack(job.spec.map_reduce.functions, functions, "the mapper, combine or reduce")
+        _inputs.fill_source(job, job.spec.map_reduce.source, items)
+        return Job(self._connection, job.submit())
 
     def job(self, id: str) -> Job:
         """The job with this id, whoever submitted it. Raises JobNotFound."""
@@ -230,13 +235,10 @@ class Client:
         request = service_pb2.SetQueuePausedRequest(queue=queue, paused=paused)
         self._connection.call("SetQueuePaused", lambda: request)
 
-    def _new_wide_spec(self, function: object) -> job_pb2.JobSpec:
+    def _new_wide_job(self, function: object) -> Submission:
         if self._options.max_errors is not None and self._options.on_error == "raise":
             raise ValueError("max_errors needs on_error='skip' or on_error='return'")
-        return _submission.new_spec(self._connection, self._options, function)
-
-    def _submit(self, spec: job_pb2.JobSpec) -> Job:
-        return Job(self._connection, _submission.submit(self._connection, self._options, spec))
+        return Submission(self._connection, self._options, function)
 
     def _in_cohorts(self, ids: list[str]) -> list[Job]:
         jobs: list[Job] = []
@@ -253,6 +255,8 @@ def connect(
     token: str | None = None,
     ca_file: StrPath | None = None,
     timeout: float | None = None,
+    include: StrPath | Iterable[StrPath] = (),
+    exclude: StrPath | Iterable[StrPath] = (),
 ) -> Client:
     """Connects to the daemon at "unix:PATH" or "HOST:PORT".
 
@@ -260,6 +264,9 @@ def connect(
     TREADLE_ADDRESS, TREADLE_TOKEN and TREADLE_CA_FILE. Calls wait through an outage of up to
     `timeout` seconds, 30 by default, and then raise Unavailable. Connecting waits as long if
     `timeout` is given, and otherwise for 2 seconds.
+
+    The caller's own modules travel with the jobs that need them. `include` adds installed packages
+    by name, and files or folders by path or glob; `exclude` leaves modules or files out.
     """
     from ._grpc_transport import GrpcTransport
 
@@ -274,12 +281,15 @@ def connect(
     if not (token.isascii() and token.isprintable()):
         raise ValueError("a token has only printable ASCII characters")
     ca_file = ca_file or os.environ.get("TREADLE_CA_FILE")
+    bundler = Bundler(include, exclude)
+    remember_script()
 
     with contextlib.ExitStack() as resources:
         transport = GrpcTransport(address, token, Path(ca_file).read_bytes() if ca_file else None)
         resources.callback(transport.close)
         connection = Connection(
             transport,
+            bundler,
             first_wait=_FIRST_WAIT if timeout is None else timeout,
             outage_limit=_OUTAGE_LIMIT if timeout is None else timeout,
         )

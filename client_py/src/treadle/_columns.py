@@ -36,7 +36,7 @@ def _decode(column: payload_pb2.Column, python_version: str) -> Sequence[Any]:
         fields = [_decode(field, python_version) for field in column.tuples.fields]
         return list(zip(*fields, strict=True))
     if layout == "pickled":
-        objects = _pickling.load_result(column.pickled, (), "the result", python_version)
+        objects = _pickling.Pickled(column.pickled, (), "the result", python_version).load()
         if isinstance(objects, list):
             return objects
     raise ValueError("a column's layout is unknown")

@@ -4,7 +4,9 @@ import time
 from collections.abc import Callable, Generator
 from typing import Any
 
-from ._errors import Unavailable
+from ._errors import TreadleError, Unavailable
+from ._project.bundler import Bundler
+from ._project.versions import VersionCheck
 from ._transport import Request, Transport
 from .v1 import service_pb2
 
@@ -24,13 +26,30 @@ class Connection:
     `make_request` is called afresh for each try.
     """
 
-    def __init__(self, transport: Transport, *, first_wait: float, outage_limit: float) -> None:
+    def __init__(
+        self, transport: Transport, bundler: Bundler, *, first_wait: float, outage_limit: float
+    ) -> None:
         self.transport = transport
+        self.bundler = bundler
+        self.versions = VersionCheck()
         self._outage_limit = outage_limit
         # Whether there is no use in waiting for the daemon.
         self.gone_for_good: Callable[[], bool] = lambda: False
         self.dashboard: str | None = None
         self.server: service_pb2.GetServerInfoResponse = self._await_daemon(first_wait)
+
+    def environment(self, runtime: str) -> service_pb2.Environment:
+        """The Python that runs this runtime's jobs; for "", the engine's."""
+        for is_fresh in (False, True):
+            if is_fresh:  # The daemon may have been restarted with other flags.
+                self.server = self.call("GetServerInfo", service_pb2.GetServerInfoRequest)
+            for environment in self.server.environments:
+                if environment.runtime == runtime:
+                    return environment
+        known = ", ".join(each.runtime for each in self.server.environments if each.runtime)
+        raise TreadleError(
+            f"the daemon has no runtime {runtime!r}; it has {known or 'none'} (see --runtime)"
+        )
 
     def call(self, method: str, make_request: Callable[[], Request]) -> Any:
         while True:

@@ -62,3 +62,7 @@ class RemoteError(TreadleError):
 
 for _error in (TreadleError, *TreadleError.__subclasses__()):
     _error.__module__ = "treadle"
+
+
+class UploadGone(TreadleError):
+    """A job refers to a blob that the daemon does not have."""

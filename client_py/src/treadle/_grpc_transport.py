@@ -11,10 +11,10 @@ from google.protobuf import message_factory
 from ._errors import (
     JobNotFound,
     LimitExceeded,
-    SerializationError,
     TreadleError,
     Unauthenticated,
     Unavailable,
+    UploadGone,
 )
 from ._transport import Request
 from .v1 import service_pb2
@@ -120,8 +120,6 @@ class GrpcTransport:
         if not isinstance(error, grpc.RpcError):
             return error
         code, details = error.code(), error.details() or ""
-        if method == "SubmitJobs" and code == grpc.StatusCode.FAILED_PRECONDITION:
-            return SerializationError(details)
         if method == "SubmitJobs" and code == grpc.StatusCode.NOT_FOUND:
-            return TreadleError(f"the job's upload has gone from the daemon: {details}")
+            return UploadGone(f"the job's upload has gone from the daemon: {details}")
         return _ERRORS.get(code, TreadleError)(details)

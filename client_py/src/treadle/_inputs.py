@@ -7,9 +7,10 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 
-from . import _payloads, _pickling
+from . import _payloads
 from ._connection import Connection
 from ._sources import Lines
+from ._submission import Submission
 from .v1 import job_pb2
 
 # A block is what a worker loads at once; a blob is what the client holds at once.
@@ -19,16 +20,16 @@ _BLOB_BYTES = 8 << 20
 
 
 def fill_source(
-    connection: Connection, source: job_pb2.Source, items: Iterable[object] | Lines
+    submission: Submission, source: job_pb2.Source, items: Iterable[object] | Lines
 ) -> None:
     if isinstance(items, Lines):
-        _fill_lines(connection, source.lines, items)
+        _fill_lines(submission.connection, source.lines, items)
     elif isinstance(items, os.PathLike) or (
         isinstance(items, str) and items[1:] and glob.glob(items)
     ):
         raise TypeError(f"{items!r} names files; for their lines, pass treadle.lines({items!r})")
     else:
-        _fill_items(connection, source.items, items)
+        _fill_items(submission, source.items, items)
 
 
 def _fill_lines(connection: Connection, message: job_pb2.Lines, lines: Lines) -> None:
@@ -65,11 +66,11 @@ def _upload_file(connection: Connection, file: job_pb2.File) -> None:
         raise errors[0]
 
 
-def _blocks(items: Iterable[object]) -> Iterator[tuple[int, bytes]]:
+def _blocks(submission: Submission, items: Iterable[object]) -> Iterator[tuple[int, bytes]]:
     """Pickles the items as lists, whose lengths follow the items' size."""
     iterator, wanted, first = iter(items), 1, 0
     while block := _draw(iterator, wanted):
-        data = _pickling.dump(block, f"the input items {first} to {first + len(block) - 1}")
+        data = submission.dump(block, f"the input items {first} to {first + len(block) - 1}")
         yield len(block), data
         first += len(block)
         wanted = max(1, min(wanted * 16, wanted * _BLOCK_BYTES // len(data), _MAX_BLOCK_ITEMS))
@@ -87,11 +88,12 @@ def _draw(iterator: Iterator[object], wanted: int) -> list[object]:
     return block
 
 
-def _fill_items(connection: Connection, message: job_pb2.Items, items: Iterable[object]) -> None:
+def _fill_items(submission: Submission, message: job_pb2.Items, items: Iterable[object]) -> None:
+    connection = submission.connection
     message.SetInParent()
     held: list[tuple[job_pb2.Items.Block, bytes]] = []
     held_bytes = total_bytes = 0
-    for count, data in _blocks(items):
+    for count, data in _blocks(submission, items):
         block = message.blocks.add(count=count)
         _payloads.mark_pickle(block.list)
         held.append((block, data))

@@ -5,13 +5,11 @@ import contextlib
 import logging
 import os
 import shutil
-import site
 import subprocess
-import sys
 import tempfile
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
@@ -23,11 +21,19 @@ _MAX_SOCKET_PATH = 107
 _log = logging.getLogger("treadle.daemon")
 
 
-def local(workers: int | None = None, data_dir: StrPath | None = None, **flags: object) -> Client:
+def local(
+    workers: int | None = None,
+    data_dir: StrPath | None = None,
+    *,
+    include: StrPath | Iterable[StrPath] = (),
+    exclude: StrPath | Iterable[StrPath] = (),
+    **flags: object,
+) -> Client:
     """Starts a daemon and returns its client. Closing that, or exiting, stops the daemon.
 
     With `data_dir` its jobs are kept, and go on when it is next started there. `flags` are
-    treadled's, as in `memory_limit="2G"`. Its log goes to the logger "treadle.daemon".
+    treadled's, as in `memory_limit="2G"` or `runtime={"mine": sys.executable}`. Its log goes to the
+    logger "treadle.daemon". `include` and `exclude` are as for `connect`.
     """
     program = shutil.which("treadled")
     if program is None:
@@ -37,7 +43,8 @@ def local(workers: int | None = None, data_dir: StrPath | None = None, **flags: 
         )
     daemon = _Daemon()
     try:
-        client = connect(daemon.start(program, data_dir, {"workers": workers, **flags}))
+        address = daemon.start(program, data_dir, {"workers": workers, **flags})
+        client = connect(address, include=include, exclude=exclude)
     except BaseException:
         daemon.stop()
         raise
@@ -108,6 +115,8 @@ def _relay(log: IO[str], last_lines: deque[str]) -> None:
 
 def _as_arguments(flags: dict[str, object]) -> Iterator[str]:
     for name, value in flags.items():
+        if isinstance(value, Mapping):
+            value = [f"{key}={each}" for key, each in value.items()]
         for each in value if isinstance(value, list | tuple) else [value]:
             if each is not None:
                 text = ("on" if each else "off") if isinstance(each, bool) else each
@@ -115,14 +124,6 @@ def _as_arguments(flags: dict[str, object]) -> Iterator[str]:
 
 
 def _environment() -> dict[str, str]:
-    """Lets jobs import the caller's own modules, though not packages built for its Python."""
-    installed = (sys.prefix, sys.base_prefix, site.getusersitepackages())
-    libraries = [os.path.join(prefix, sys.platlibdir, "") for prefix in installed[:2]]
-    own = [
-        path
-        for path in map(os.path.abspath, sys.path)
-        if not path.startswith((*libraries, installed[2])) and not path.endswith("-packages")
-    ]
-    # The variables that configure a shared daemon are not meant for a private one.
-    inherited = {k: v for k, v in os.environ.items() if not k.startswith("TREADLE_")}
-    return {**inherited, "PYTHONPATH": os.pathsep.join(own)}
+    """Without a shared daemon's settings, or a path to packages built for the caller's Python."""
+    left_out = ("TREADLE_", "PYTHONPATH")
+    return {name: value for name, value in os.environ.items() if not name.startswith(left_out)}

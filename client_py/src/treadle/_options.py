@@ -30,6 +30,7 @@ class OptionValues(TypedDict, total=False):
     max_errors: int | None
     request_id: str | None
     isolated: bool
+    runtime: str | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Options:
     max_errors: int | None = None
     request_id: str | None = None
     isolated: bool = False
+    runtime: str | None = None
 
     def updated(self, values: OptionValues) -> "Options":
         known = OptionValues.__annotations__
@@ -63,7 +65,7 @@ class Options:
         def within(value: object, low: int, high: int) -> bool:
             return isinstance(value, int) and low <= value < high
 
-        for name in ("name", "request_id"):
+        for name in ("name", "request_id", "runtime"):
             need(name, isinstance(getattr(self, name), str | None), "a string")
         need("queue", isinstance(self.queue, str) and self.queue != "", "a name")
         need("priority", within(self.priority, -(2**31), 2**31), "a 32-bit integer")
@@ -107,6 +109,7 @@ class Options:
             on_error=_ON_ERROR[self.on_error],
             max_errors=self.max_errors,
             isolated=self.isolated,
+            runtime=self.runtime,
         )
         if self.retry_on is not None:
             message.retry_on.crashes = issubclass(WorkerCrashed, self.retry_classes)

@@ -46,12 +46,10 @@ def mark_pickle(payload: payload_pb2.Payload) -> None:
 def pack(
     connection: Connection,
     payload: payload_pb2.Payload,
-    value: object,
-    what: str,
+    data: bytes,
     max_embedded: int = MAX_EMBEDDED,
 ) -> int:
-    """Fills `payload` in with `value`, and returns how many bytes it embeds."""
-    data = _pickling.dump(value, what)
+    """Fills `payload` in with a pickle, and returns how many bytes it embeds."""
     mark_pickle(payload)
     if len(data) <= max_embedded:
         payload.data.embedded = data
@@ -79,6 +77,5 @@ def unpack(connection: Connection, payload: payload_pb2.Payload, what: str) -> A
     if payload.codec != payload_pb2.CODEC_PICKLE:
         raise SerializationError(f"cannot load {what}: its codec, {payload.codec}, is unknown")
     buffers = [fetch(connection, buffer) for buffer in payload.buffers]
-    return _pickling.load_result(
-        fetch(connection, payload.data), buffers, what, payload.python_version
-    )
+    data = fetch(connection, payload.data)
+    return _pickling.Pickled(data, buffers, what, payload.python_version).load()

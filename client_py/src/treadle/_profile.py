@@ -20,7 +20,7 @@ class Diagnosis:
 @dataclasses.dataclass(frozen=True)
 class Profile:
     seconds: float
-    """How long at least one worker had the job."""
+    """From when a worker first had the job to when one last did."""
     cpu_seconds: float
     parallelism: float
     """`cpu_seconds / seconds`: how many cores it really kept busy."""

@@ -54,7 +54,7 @@ def _positive(context: click.Context, option: click.Parameter, value: float | No
     show_default=True,
     help="Seconds to wait for an answer, or through an outage.",
 )
-@click.option("--workers", type=click.IntRange(min=1), help="For a private daemon.")
+@click.option("--workers", type=click.IntRange(1, 4096), help="For a private daemon.")
 @click.option("--gil", type=click.Choice(["on", "off"]), help="For a private daemon.")
 @click.option("--compare-gil", is_flag=True, help="Run the load with the GIL on, and then off.")
 @click.option(

@@ -30,15 +30,20 @@ Trail::Trail(wire::Page::Header& header, wire::Page::Slot& slot) : header_(heade
 }
 
 void Trail::Mark(const Doing& doing) {
-  if (std::exchange(doing_, doing) == doing || header_.unrecorded != 0) return;
-  wire::Mark mark{.cpu = ReadClock(CLOCK_THREAD_CPUTIME_ID),
-                  .job = doing.job,
-                  .phase = static_cast<uint8_t>(doing.phase),
-                  .sleeping = static_cast<uint8_t>(doing.sleeping)};
+  if (std::exchange(doing_, doing) != doing) Write();
+}
+
+void Trail::Write() {
+  if (header_.unrecorded != 0) return;
+  wire::Mark mark{.cpu = ReadClock(cpu_clock_),
+                  .job = doing_.job,
+                  .phase = static_cast<uint8_t>(doing_.phase),
+                  .cause = static_cast<uint8_t>(doing_.cause)};
   mark.time = ReadClock(CLOCK_MONOTONIC);
   // The clocks cannot tell a nap from having been pushed off the core.
   const int64_t off_core = mark.time - mark.cpu;
-  if (off_core - std::exchange(off_core_ns_, off_core) > kShortestNapNs) {
+  if (off_core - std::exchange(off_core_ns_, off_core) > kShortestNapNs &&
+      cpu_clock_ == CLOCK_THREAD_CPUTIME_ID) {
     rusage usage{};
     getrusage(RUSAGE_THREAD, &usage);
     mark.napped = static_cast<uint8_t>(std::exchange(naps_, usage.ru_nvcsw) != usage.ru_nvcsw);
@@ -52,12 +57,28 @@ void Trail::SetPhase(v1::Phase phase) {
   if (current != nullptr) current->Begin(current->doing_.job, phase);
 }
 
+void Trail::SetCollecting(bool collecting) {
+  if (current == nullptr) return;
+  Doing doing = current->doing_;
+  doing.cause = collecting ? v1::CAUSE_COLLECTION : v1::CAUSE_UNSPECIFIED;
+  current->Mark(doing);
+}
+
+void Trail::Follow(int process) {
+  if (current == nullptr) return;
+  current->Write();
+  clock_getcpuclockid(process, &current->cpu_clock_);
+  current->slot_.process = process;
+  current->Write();
+}
+
 Trail::Aside::Aside(v1::Phase phase) {
   if (current == nullptr) return;
   before_ = current->doing_.phase;
   const bool sleeping = phase == v1::PHASE_UNSPECIFIED;
-  current->Mark(
-      {.job = current->doing_.job, .phase = sleeping ? before_ : phase, .sleeping = sleeping});
+  current->Mark({.job = current->doing_.job,
+                 .phase = sleeping ? before_ : phase,
+                 .cause = sleeping ? v1::CAUSE_SLEEP : v1::CAUSE_UNSPECIFIED});
 }
 
 Trail::Aside::~Aside() { SetPhase(before_); }

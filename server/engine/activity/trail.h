@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <ctime>
 
 #include "server/wire/page.h"
 #include "treadle/v1/activity.pb.h"
@@ -22,6 +23,11 @@ class Trail {
 
   static void SetPhase(v1::Phase phase);
 
+  // Comes at the start and the end of a garbage collection that this thread runs.
+  static void SetCollecting(bool collecting);
+  // From now on this process runs the worker's code, so it is the one to measure.
+  static void Follow(int process);
+
   // Goes back to what the worker was doing when it ends.
   class Aside {
    public:
@@ -40,16 +46,18 @@ class Trail {
   struct Doing {
     uint64_t job = 0;
     v1::Phase phase = v1::PHASE_UNSPECIFIED;
-    bool sleeping = false;
+    v1::Cause cause = v1::CAUSE_UNSPECIFIED;
 
     bool operator==(const Doing&) const = default;
   };
 
   void Mark(const Doing& doing);
+  void Write();
 
   wire::Page::Header& header_;
   wire::Page::Slot& slot_;
   Doing doing_;
+  clockid_t cpu_clock_ = CLOCK_THREAD_CPUTIME_ID;
   int64_t off_core_ns_ = 0;  // The wall clock's lead over the CPU clock, at the last mark.
   int64_t naps_ = 0;
 };

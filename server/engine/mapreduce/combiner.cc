@@ -76,7 +76,9 @@ void Combiner::Commit() {
     pending.hash = HashKey(KeyOf(pending));
     table_.Prefetch(pending.hash);
   }
-  for (Pending& pending : pending_) pending.guess = table_.Guess(pending.hash);
+  for (Pending& pending : pending_) {
+    if (pending.plain.size != 0) pending.guess = table_.Guess(pending.hash);
+  }
   size_t next_general = 0;
   for (const Pending& pending : pending_) {
     const bool general = pending.plain.size == 0;

@@ -25,7 +25,7 @@ class ItemsSource final : public Source {
     const std::string what =
         absl::StrCat("the input items ", first, " to ", first + block.count() - 1);
     auto loaded = std::make_shared<List>();
-    loaded->list = Load(job_, block.list(), what);
+    loaded->list = CallRunner("load_items", Fetch(job_, block.list(), what), block.count());
     if (!PyList_Check(loaded->list.ptr()) || py::len(loaded->list) != block.count()) {
       throw std::runtime_error(absl::StrCat(what, " are not a list of ", block.count()));
     }

@@ -71,3 +71,7 @@ export const enumWord = (name, prefix) => name.slice(prefix.length).toLowerCase(
 
 /** @param {string} text */
 export const capitalized = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+/** Spells out the characters that would reorder or break the text around them. @param {string} text */
+export const visible = (text) =>
+  text.replace(/[\p{Cc}\p{Bidi_Control}]/gu, (it) => `\\u${it.charCodeAt(0).toString(16).padStart(4, "0")}`);

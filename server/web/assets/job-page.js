@@ -24,6 +24,7 @@ export class JobPage {
   #badge = h("span");
   #cancel = button("Cancel", () => offerToCancel(this.#job).then(this.#refreshNow), { class: "danger", hidden: "" });
   #warning = h("p.callout", { hidden: "" });
+  #skipped = h("p.callout", { hidden: "" });
   #figures = new Figures(["Effective parallelism", "Progress", "Run time", "CPU time"]);
   #failure = new FailureCard();
   #profile = new JobProfile();
@@ -36,7 +37,7 @@ export class JobPage {
     this.timeline = new Timeline(server, jobId);
     this.log = new JobLog(jobId);
     this.body = h("div.stack", { hidden: "" },
-      this.#warning, this.#figures.element, this.#failure.element, this.timeline.element,
+      this.#warning, this.#skipped, this.#figures.element, this.#failure.element, this.timeline.element,
       this.#profile.element, this.#history.element, this.log.element);
     this.missing = h("p.card", { hidden: "" },
       "The daemon has no job with the id ", h("code", {}, jobId.slice(0, 80)),
@@ -102,17 +103,19 @@ export class JobPage {
       this.#figures.set("Progress", percent(share), "", `${count(job.done)} of ${plural(Number(job.total), "item")}`);
     }
     const waited = job.startTime ? `Started ${duration(epoch(job.startTime) - epoch(job.submitTime))} after submission` : "Not started";
-    this.#figures.set("Run time", runTime(job), "", waited);
+    this.#figures.set("Run time", runTime(job), "", job.attempts > 1 ? `Of the last of ${job.attempts} attempts` : waited);
   }
 
   /** @param {any} job @param {any} explanation An ExplainJobResponse. */
-  #showExplanation(job, { profile, earlierAttempts }) {
+  #showExplanation(job, { profile, earlierAttempts, failedItems }) {
+    this.#skipped.hidden = !Number(failedItems);
+    setText(this.#skipped, `${plural(Number(failedItems), "item")} failed, and the job went on. job.errors() has the exceptions.`);
     this.#history.show(job, earlierAttempts);
     this.#profile.show(profile, job.kind === "JOB_KIND_CALL");
     if (profile) {
       const workers = `of ${plural(this.server.workers, "worker")}`;
       this.#figures.set("Effective parallelism", `${profile.parallelism.toFixed(1)}×`, workers, "Cores that it really kept busy");
-      this.#figures.set("CPU time", duration(profile.cpuSeconds), "", `In ${duration(profile.seconds)} with a worker`);
+      this.#figures.set("CPU time", duration(profile.cpuSeconds), "", `In ${duration(profile.seconds)}, from its first start`);
     } else {
       for (const name of ["Effective parallelism", "CPU time"]) this.#figures.set(name, NONE, "", "No activity is recorded");
     }

@@ -19,6 +19,8 @@ const TITLES = {
   KIND_STRAGGLER: "A straggler",
   KIND_IO_WAIT: "Waiting, not computing",
   KIND_TOO_FEW_CORES: "Too few cores",
+  KIND_TOO_FEW_ITEMS: "Too few items",
+  KIND_RETRIES: "Waiting for retries",
   KIND_SHARED_WORKERS: "Workers shared with other jobs",
 };
 

@@ -1,7 +1,7 @@
 // What the table and a job's page both show of a Job message.
 
 import { h, setText } from "./dom.js";
-import { capitalized, count, duration, enumWord, epoch, NONE } from "./format.js";
+import { capitalized, count, duration, enumWord, epoch, NONE, visible } from "./format.js";
 
 /** @param {string} id */
 export const jobLink = (id) => `#/jobs/${encodeURIComponent(id)}`;
@@ -13,7 +13,7 @@ export const stateOf = (job) => enumWord(job.state, "JOB_STATE_");
 export const isFinal = (job) => !["queued", "running"].includes(stateOf(job));
 
 /** @param {any} job */
-export const nameOf = (job) => job.name || "Unnamed job";
+export const nameOf = (job) => visible(job.name) || "Unnamed job";
 
 /** From its start to its end, or to now. @param {any} job */
 export function runTime(job) {

@@ -71,7 +71,8 @@ export class Overview {
 
   async #refreshActivity() {
     await this.timeline.refresh();
-    const { workers, maxSpans, gil } = this.server;
+    const { workers, maxSpans } = this.server;
+    const gil = this.server.gil || this.timeline.recording.sawGil(CORES_SECONDS);
     const busy = maxSpans ? this.timeline.recording.coresBusy(CORES_SECONDS).toFixed(1) : NONE;
     const note = maxSpans ? `CPU time, last ${CORES_SECONDS} s` : "Activity is not recorded";
     this.#figures.set("Cores busy", busy, `of ${plural(workers, "worker")}`, note);

@@ -1,9 +1,9 @@
 // The page's copy of the daemon's spans. It drops what the daemon drops, and so is as bounded.
 
 import { call } from "./api.js";
-import { epoch } from "./format.js";
+import { epoch, visible } from "./format.js";
 import { Hues } from "./hues.js";
-import { Row, WAITING } from "./row.js";
+import { GIL, Row, WAITING } from "./row.js";
 
 /** Work that is further apart than this, in seconds, belongs to separate bursts. */
 const BURST_GAP = 2;
@@ -47,6 +47,7 @@ export class Recording {
     this.start = page.start;
     this.end = page.end;
 
+    for (const job of page.jobs) job.name = visible(job.name);
     for (const row of this.rows) row.dropProvisional();
     this.#append(page.spans, page.jobs, true);
     for (const row of this.rows) row.settled = row.length;
@@ -78,6 +79,11 @@ export class Recording {
       }
     }
     return this.end > from ? cpu / (this.end - from) : 0;
+  }
+
+  /** Whether a worker has waited for the GIL in the last few. @param {number} seconds */
+  sawGil(seconds) {
+    return this.rows.some((row) => row.causes.subarray(row.firstAfter(this.end - seconds), row.length).includes(GIL));
   }
 
   /** When a worker last had a job, or -Infinity. */

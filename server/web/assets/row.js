@@ -2,6 +2,8 @@
 
 /** The numbers of WorkerState, in activity.proto. */
 export const RUNNING = 1, WAITING = 2, BLOCKED = 3, IO_WAIT = 4;
+/** Of Cause, in the same. */
+export const GIL = 2;
 
 /**
  * @typedef {object} JobLabel

@@ -80,7 +80,7 @@ def main() -> None:
 )
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @click.option("--encoding", default="utf-8", show_default=True, help="The files' encoding.")
-@click.option("--workers", type=click.IntRange(min=1), help="For a private daemon.")
+@click.option("--workers", type=click.IntRange(1, 4096), help="For a private daemon.")
 @click.option("--detach", is_flag=True, help="Print the job's id, and do not wait.")
 @top_option
 @json_option

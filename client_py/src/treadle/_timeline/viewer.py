@@ -20,8 +20,8 @@ class Viewer:
     def __init__(
         self, connection: Connection, job_id: str | None, seconds: float | None, since: float | None
     ) -> None:
-        if seconds is not None and not (seconds > 0 and math.isfinite(seconds)):
-            raise ValueError(f"seconds must be a positive number, not {seconds!r}")
+        if seconds is not None and not (seconds >= 0.001 and math.isfinite(seconds)):
+            raise ValueError(f"seconds must be a positive number, from 0.001 on, not {seconds!r}")
         if since is not None and not math.isfinite(since):
             raise ValueError(f"since must be a time, not {since!r}")
         self._connection = connection
@@ -85,8 +85,9 @@ class Viewer:
     def _timeline(self, what: str, window: Window, job: Job | None) -> Timeline:
         server = self._connection.server
         workers = f"{server.workers} worker{'s' * (server.workers != 1)}"
+        gil = server.gil or any(span.cause == "gil" for span in window.spans)
         return Timeline(
-            title=f"{what}: {workers}, GIL {'on' if server.gil else 'off'}",
+            title=f"{what}: {workers}, GIL {'on' if gil else 'off'}",
             workers=server.workers,
             start=window.start,
             end=window.end,

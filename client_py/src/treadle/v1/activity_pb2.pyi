@@ -93,6 +93,8 @@ class Diagnosis(_message.Message):
         KIND_IO_WAIT: _ClassVar[Diagnosis.Kind]
         KIND_TOO_FEW_CORES: _ClassVar[Diagnosis.Kind]
         KIND_SHARED_WORKERS: _ClassVar[Diagnosis.Kind]
+        KIND_TOO_FEW_ITEMS: _ClassVar[Diagnosis.Kind]
+        KIND_RETRIES: _ClassVar[Diagnosis.Kind]
     KIND_UNSPECIFIED: Diagnosis.Kind
     KIND_GIL: Diagnosis.Kind
     KIND_LOCK_CONTENTION: Diagnosis.Kind
@@ -101,6 +103,8 @@ class Diagnosis(_message.Message):
     KIND_IO_WAIT: Diagnosis.Kind
     KIND_TOO_FEW_CORES: Diagnosis.Kind
     KIND_SHARED_WORKERS: Diagnosis.Kind
+    KIND_TOO_FEW_ITEMS: Diagnosis.Kind
+    KIND_RETRIES: Diagnosis.Kind
     KIND_FIELD_NUMBER: _ClassVar[int]
     FINDING_FIELD_NUMBER: _ClassVar[int]
     ADVICE_FIELD_NUMBER: _ClassVar[int]

@@ -137,7 +137,7 @@ class File(_message.Message):
     def __init__(self, path: _Optional[bytes] = ..., blob_id: _Optional[str] = ..., size: _Optional[int] = ..., modified_ns: _Optional[int] = ...) -> None: ...
 
 class JobOptions(_message.Message):
-    __slots__ = ("name", "meta_json", "queue", "priority", "timeout_seconds", "item_timeout_seconds", "retries", "retry_on", "on_error", "max_errors", "isolated")
+    __slots__ = ("name", "meta_json", "queue", "priority", "timeout_seconds", "item_timeout_seconds", "retries", "retry_on", "on_error", "max_errors", "isolated", "runtime")
     class RetryFilter(_message.Message):
         __slots__ = ("exceptions", "crashes", "timeouts")
         EXCEPTIONS_FIELD_NUMBER: _ClassVar[int]
@@ -158,6 +158,7 @@ class JobOptions(_message.Message):
     ON_ERROR_FIELD_NUMBER: _ClassVar[int]
     MAX_ERRORS_FIELD_NUMBER: _ClassVar[int]
     ISOLATED_FIELD_NUMBER: _ClassVar[int]
+    RUNTIME_FIELD_NUMBER: _ClassVar[int]
     name: str
     meta_json: str
     queue: str
@@ -169,7 +170,8 @@ class JobOptions(_message.Message):
     on_error: OnError
     max_errors: int
     isolated: bool
-    def __init__(self, name: _Optional[str] = ..., meta_json: _Optional[str] = ..., queue: _Optional[str] = ..., priority: _Optional[int] = ..., timeout_seconds: _Optional[float] = ..., item_timeout_seconds: _Optional[float] = ..., retries: _Optional[int] = ..., retry_on: _Optional[_Union[JobOptions.RetryFilter, _Mapping]] = ..., on_error: _Optional[_Union[OnError, str]] = ..., max_errors: _Optional[int] = ..., isolated: _Optional[bool] = ...) -> None: ...
+    runtime: str
+    def __init__(self, name: _Optional[str] = ..., meta_json: _Optional[str] = ..., queue: _Optional[str] = ..., priority: _Optional[int] = ..., timeout_seconds: _Optional[float] = ..., item_timeout_seconds: _Optional[float] = ..., retries: _Optional[int] = ..., retry_on: _Optional[_Union[JobOptions.RetryFilter, _Mapping]] = ..., on_error: _Optional[_Union[OnError, str]] = ..., max_errors: _Optional[int] = ..., isolated: _Optional[bool] = ..., runtime: _Optional[str] = ...) -> None: ...
 
 class Job(_message.Message):
     __slots__ = ("id", "kind", "state", "name", "meta_json", "queue", "priority", "attempts", "done", "total", "deliveries", "submit_time", "start_time", "finish_time", "failure", "warning")

@@ -17,20 +17,45 @@ class GetServerInfoRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class GetServerInfoResponse(_message.Message):
-    __slots__ = ("version", "python_version", "workers", "max_input_bytes", "gil", "max_spans")
+    __slots__ = ("version", "python_version", "workers", "max_input_bytes", "gil", "max_spans", "environments", "max_bundle_bytes")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     PYTHON_VERSION_FIELD_NUMBER: _ClassVar[int]
     WORKERS_FIELD_NUMBER: _ClassVar[int]
     MAX_INPUT_BYTES_FIELD_NUMBER: _ClassVar[int]
     GIL_FIELD_NUMBER: _ClassVar[int]
     MAX_SPANS_FIELD_NUMBER: _ClassVar[int]
+    ENVIRONMENTS_FIELD_NUMBER: _ClassVar[int]
+    MAX_BUNDLE_BYTES_FIELD_NUMBER: _ClassVar[int]
     version: str
     python_version: str
     workers: int
     max_input_bytes: int
     gil: bool
     max_spans: int
-    def __init__(self, version: _Optional[str] = ..., python_version: _Optional[str] = ..., workers: _Optional[int] = ..., max_input_bytes: _Optional[int] = ..., gil: _Optional[bool] = ..., max_spans: _Optional[int] = ...) -> None: ...
+    environments: _containers.RepeatedCompositeFieldContainer[Environment]
+    max_bundle_bytes: int
+    def __init__(self, version: _Optional[str] = ..., python_version: _Optional[str] = ..., workers: _Optional[int] = ..., max_input_bytes: _Optional[int] = ..., gil: _Optional[bool] = ..., max_spans: _Optional[int] = ..., environments: _Optional[_Iterable[_Union[Environment, _Mapping]]] = ..., max_bundle_bytes: _Optional[int] = ...) -> None: ...
+
+class Environment(_message.Message):
+    __slots__ = ("runtime", "python_version", "machine", "extension_suffixes", "packages")
+    class PackagesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    RUNTIME_FIELD_NUMBER: _ClassVar[int]
+    PYTHON_VERSION_FIELD_NUMBER: _ClassVar[int]
+    MACHINE_FIELD_NUMBER: _ClassVar[int]
+    EXTENSION_SUFFIXES_FIELD_NUMBER: _ClassVar[int]
+    PACKAGES_FIELD_NUMBER: _ClassVar[int]
+    runtime: str
+    python_version: str
+    machine: str
+    extension_suffixes: _containers.RepeatedScalarFieldContainer[str]
+    packages: _containers.ScalarMap[str, str]
+    def __init__(self, runtime: _Optional[str] = ..., python_version: _Optional[str] = ..., machine: _Optional[str] = ..., extension_suffixes: _Optional[_Iterable[str]] = ..., packages: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class SubmitJobsRequest(_message.Message):
     __slots__ = ("submissions",)
@@ -297,12 +322,14 @@ class ExplainJobRequest(_message.Message):
     def __init__(self, job_id: _Optional[str] = ...) -> None: ...
 
 class ExplainJobResponse(_message.Message):
-    __slots__ = ("earlier_attempts", "profile")
+    __slots__ = ("earlier_attempts", "profile", "failed_items")
     EARLIER_ATTEMPTS_FIELD_NUMBER: _ClassVar[int]
     PROFILE_FIELD_NUMBER: _ClassVar[int]
+    FAILED_ITEMS_FIELD_NUMBER: _ClassVar[int]
     earlier_attempts: _containers.RepeatedCompositeFieldContainer[_job_pb2.Attempt]
     profile: _activity_pb2.Profile
-    def __init__(self, earlier_attempts: _Optional[_Iterable[_Union[_job_pb2.Attempt, _Mapping]]] = ..., profile: _Optional[_Union[_activity_pb2.Profile, _Mapping]] = ...) -> None: ...
+    failed_items: int
+    def __init__(self, earlier_attempts: _Optional[_Iterable[_Union[_job_pb2.Attempt, _Mapping]]] = ..., profile: _Optional[_Union[_activity_pb2.Profile, _Mapping]] = ..., failed_items: _Optional[int] = ...) -> None: ...
 
 class GetLoadRequest(_message.Message):
     __slots__ = ()

@@ -1,7 +1,6 @@
 """Adapts the standard library to an interpreter that many jobs share."""
 
 import contextlib
-import faulthandler
 import functools
 import os
 import sys
@@ -16,20 +15,17 @@ from typing import Any
 import cloudpickle
 
 from treadle._current import CURRENT
+from treadle_host.streams import JobText
 
 from . import _native
 from .belongings import Belongings
 from .scope import current_scope
-from .streams import JobText
-
-_LAST_WORDS_FD = 5  # See server/wire/launch.h.
 
 type Note = Callable[[Belongings, Any, Any], object]
 
 
 def install() -> None:
-    faulthandler.enable(_LAST_WORDS_FD, all_threads=False, c_stack=False)
-    sys.stdout, sys.stderr = JobText(1, "<stdout>"), JobText(2, "<stderr>")
+    sys.stdout, sys.stderr = JobText(1, "<stdout>", _log), JobText(2, "<stderr>", _log)
     with contextlib.suppress(FileNotFoundError):
         Belongings.home = os.getcwd()
     _make_sleep_interruptible()
@@ -46,6 +42,11 @@ def install() -> None:
     _after(threading.Thread, "start", lambda job, args, _: job.threads.add(args[0]))
     sys.meta_path.insert(0, _PatchOnImport())
     os.register_at_fork(after_in_child=_leave_job)
+
+
+def _log(text: bytes) -> bool:
+    scope = current_scope()
+    return scope is not None and scope._write(text)
 
 
 def _after(owner: object, name: str, note: Note) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Set
 
-from .failures import add_note, brief
+from treadle_host.failures import add_note, brief
 
 NAN_KEY = object()
 """Stands for every NaN in the lookups of general keys."""

@@ -2,21 +2,23 @@
 
 import io
 import os
-from collections.abc import Buffer
+from collections.abc import Callable
+from typing import Any
 
-from .scope import current_scope
+Log = Callable[[bytes], bool]
+"""Returns False, having done nothing, outside a job."""
 
 
 class JobBytes(io.RawIOBase):
     """Outside a job it writes to the descriptor, which leads to the daemon's log."""
 
-    def __init__(self, descriptor: int) -> None:
+    def __init__(self, descriptor: int, log: Log) -> None:
         self._descriptor = descriptor
+        self._log = log
 
-    def write(self, data: Buffer, /) -> int:
+    def write(self, data: Any, /) -> int:
         text = bytes(data)
-        scope = current_scope()
-        if scope is None or not scope._write(text):
+        if not self._log(text):
             return os.write(self._descriptor, text)
         return len(text)
 
@@ -36,8 +38,8 @@ class JobText(io.TextIOBase):
     encoding = "utf-8"
     errors = "backslashreplace"
 
-    def __init__(self, descriptor: int, name: str) -> None:
-        self.buffer = JobBytes(descriptor)
+    def __init__(self, descriptor: int, name: str, log: Log) -> None:
+        self.buffer = JobBytes(descriptor, log)
         self.name = name
 
     def write(self, text: str, /) -> int:

@@ -2,22 +2,22 @@
 
 import contextlib
 import io
-import pickle
 import reprlib
+import sys
 import traceback
 from collections.abc import Callable
 from types import TracebackType
 from typing import Any, NamedTuple, cast
 
-import cloudpickle
-
 from treadle import SerializationError
-from treadle._pickling import dump
+from treadle._pickling import Pickler, dump
 
 _MAX_MESSAGE = 4_000
 _MAX_TRACEBACK = 32_000
+_ADVICE = "The Python that runs the job does not have it."
 _ABSENT: Any = object()
-_REPR = reprlib.Repr(maxstring=120, maxother=120)
+_REPR = reprlib.Repr()
+_REPR.maxstring = _REPR.maxother = 120
 
 
 class Interrupted(BaseException):
@@ -29,6 +29,7 @@ class Description(NamedTuple):
     message: str
     traceback: str
     exception: bytes | None
+    crashed: bool = False
 
 
 def brief(value: object) -> str:
@@ -44,6 +45,7 @@ def describe(error: BaseException, index: int | None = None, item: object = _ABS
         # Raised again in the client, it would end whatever loop the client is in, in silence.
         cause, error = error, RuntimeError("the job's function raised StopIteration")
         error.__cause__ = cause
+    _advise_on_missing_module(error)
     notes = _notes_of(error)
     if index is not None:
         shown = "" if item is _ABSENT else f": {brief(item)}"
@@ -59,6 +61,21 @@ def describe(error: BaseException, index: int | None = None, item: object = _ABS
     if index is not None:
         vars(error)["__notes__"] = notes  # The same exception may be raised for other items.
     return description
+
+
+def _advise_on_missing_module(error: BaseException) -> None:
+    """In the message, since Python 3.10 shows no notes."""
+    missing = error.__cause__ if isinstance(error, SerializationError) else error
+    if not isinstance(missing, ModuleNotFoundError) or not missing.name or _ADVICE in str(error):
+        return
+    advised = (
+        f"{error}. {_ADVICE} Install its package on the daemon's host, with "
+        f"`{sys.executable} -m pip install`; or, if it is pure Python, ship it with "
+        f"include=[{missing.name.partition('.')[0]!r}]"
+    )
+    error.args = (advised,)
+    if error is missing:
+        missing.msg = advised
 
 
 def add_note(error: BaseException, note: str) -> None:
@@ -87,7 +104,7 @@ def _clip(text: str, limit: int) -> str:
 def _pickle_exception(error: Exception) -> bytes | None:
     buffer = io.BytesIO()
     try:
-        _ExceptionPickler(buffer, protocol=pickle.HIGHEST_PROTOCOL).dump(error)
+        _ExceptionPickler(buffer).dump(error)
     except Exception:
         return None
     return buffer.getvalue()
@@ -99,7 +116,7 @@ def _rebuilds(error: BaseException, build: Callable[..., object], args: tuple[An
     return False
 
 
-class _ExceptionPickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _ExceptionPickler(Pickler):
     """Adds tracebacks and causes, without registering anything for the jobs' own pickles."""
 
     def reducer_override(self, obj: object) -> Any:

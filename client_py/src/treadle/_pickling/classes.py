@@ -1,0 +1,159 @@
+"""Classes that travel by value.
+
+What the standard library has generated for a dataclass, a named tuple or an enum has no source, and
+suits only one version of Python. So it stays behind, and is made again where the class arrives.
+"""
+
+import collections
+import dataclasses
+import enum
+import threading
+import types
+import typing
+import weakref
+from typing import Any
+
+import cloudpickle
+
+from . import code
+
+Attributes = dict[str, Any]
+
+_SENT: "weakref.WeakSet[type]" = weakref.WeakSet()
+_ARRIVED: "weakref.WeakSet[type]" = weakref.WeakSet()
+_LOCK = threading.RLock()
+
+_DATACLASS_OPTIONS = ("init", "repr", "eq", "order", "unsafe_hash", "frozen")
+_FIELD_OPTIONS = ("default", "default_factory", "init", "repr", "hash", "compare", "kw_only")
+_FIELD_MARKERS = {"_FIELD_CLASSVAR": typing.ClassVar, "_FIELD_INITVAR": dataclasses.InitVar}
+
+
+def reduce(cls: type, reduction: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Amends cloudpickle's `reduction`."""
+    _SENT.add(cls)
+    make, arguments, (attributes, _) = reduction[:3]
+    tracker = arguments[-2]
+    # 3.14 has a function without source that makes the annotations, and another name for them.
+    attributes.pop("__annotate__", None)
+    if "__annotations_cache__" in attributes:
+        attributes["__annotations__"] = attributes.pop("__annotations_cache__")
+    attributes = {name: value for name, value in attributes.items() if not _is_machinery(value)}
+    recipe: dict[str, Any] = {}
+
+    if issubclass(cls, enum.Enum):
+        members = {name: member.value for name, member in cls.__members__.items()}
+        arguments = (*arguments[:3], members, *arguments[4:])
+        recipe["members"] = {name: _public(vars(cls[name])) for name in members}
+        attributes = {
+            name: value
+            for name, value in attributes.items()
+            if name not in members and (name == "_missing_" or not _is_sunder(name))
+        }
+    elif issubclass(cls, tuple) and {"_fields", "_make"} <= vars(cls).keys():
+        fields, defaults = vars(cls)["_fields"], cls.__new__.__defaults__
+        make, arguments = make_named_tuple, (cls.__name__, fields, defaults, tracker)
+        generated = {*fields, *vars(_Pair)} - {"__module__", "__doc__", "__repr__"}
+        attributes = {name: value for name, value in attributes.items() if name not in generated}
+    elif typing.is_typeddict(cls):
+        arguments = (*arguments[:2], (typing.TypedDict,), *arguments[3:])
+    elif "__slots__" in attributes:
+        # Without real slots, its instances would gain a __dict__ that the original cannot take.
+        arguments[3]["__slots__"] = attributes.pop("__slots__")
+
+    if "__dataclass_fields__" in attributes:
+        recipe["dataclass"] = _dataclass_recipe(attributes)
+    return make, arguments, (attributes, recipe), None, None, finish_class
+
+
+_Pair = collections.namedtuple("_Pair", "")
+
+
+def _is_sunder(name: str) -> bool:
+    return len(name) > 2 and name[0] == name[-1] == "_" and name[1] != "_"
+
+
+def _public(attributes: Attributes) -> Attributes:
+    return {k: v for k, v in attributes.items() if not (k.startswith("_") and k.endswith("_"))}
+
+
+def _is_machinery(value: object) -> bool:
+    """Whether it is a function that the standard library puts in classes as they are made."""
+    function = value.__func__ if isinstance(value, classmethod | staticmethod) else value
+    return isinstance(function, types.FunctionType) and (
+        function.__globals__.get("__name__") in ("collections", "enum", "typing")
+    )
+
+
+def _dataclass_recipe(attributes: Attributes) -> tuple[Any, ...]:
+    """Takes what was generated out of `attributes`."""
+    parameters = attributes.pop("__dataclass_params__")
+    options = {name: getattr(parameters, name) for name in _DATACLASS_OPTIONS}
+    options["match_args"] = False  # It is among the attributes.
+    fields = []
+    for field in attributes.pop("__dataclass_fields__").values():
+        given = {name: getattr(field, name) for name in _FIELD_OPTIONS}
+        given = {name: value for name, value in given.items() if value is not dataclasses.MISSING}
+        given["metadata"] = dict(field.metadata)
+        fields.append((field.name, field._field_type.name, field.type, given))
+    for name in [name for name, value in attributes.items() if _is_generated(name, value)]:
+        del attributes[name]
+    return options, fields
+
+
+def _is_generated(name: str, value: object) -> bool:
+    function = getattr(value, "__wrapped__", value) if name == "__repr__" else value
+    if not isinstance(function, types.FunctionType):
+        return False
+    if name == "__replace__":
+        return function.__module__ == "dataclasses"
+    if hasattr(function.__code__, "co_qualname"):
+        return function.__code__.co_qualname.startswith("__create_fn__.")
+    is_dunder = name.startswith("__")
+    return (
+        is_dunder
+        and function.__code__.co_filename == "<string>"
+        and not code.has_source(function.__code__)
+    )
+
+
+def make_named_tuple(name: str, fields: tuple[str, ...], defaults: Any, tracker: str) -> Any:
+    known = cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID.get(tracker)
+    cls = known or collections.namedtuple(name, fields, rename=True, defaults=defaults)
+    return cloudpickle.cloudpickle._lookup_class_or_track(tracker, cls)
+
+
+def finish_class(cls: Any, state: tuple[Attributes, dict[str, Any]]) -> None:
+    attributes, recipe = state
+    with _LOCK:
+        is_new = cls not in _ARRIVED
+        # An original must not get the copies of its methods, with their copies of the globals.
+        if is_new and cls in _SENT:
+            return
+        _ARRIVED.add(cls)
+        cloudpickle.cloudpickle._class_setstate(cls, (attributes, {}))
+        for name, own in recipe.get("members", {}).items():
+            vars(cls[name]).update(own)
+        if is_new and "dataclass" in recipe:
+            _make_dataclass(cls, *recipe["dataclass"])
+            cloudpickle.cloudpickle._class_setstate(cls, (attributes, {}))
+
+
+def _make_dataclass(cls: Any, options: dict[str, bool], fields: list[Any]) -> None:
+    """Declares inherited fields too, since in a cycle a class may be finished before its base."""
+    before = dict(vars(cls))
+    cls.__annotations__ = {name: _FIELD_MARKERS.get(kind, object) for name, kind, _, _ in fields}
+    for name, kind, _, given in fields:
+        if kind == "_FIELD" and "default" in given and type(given["default"]).__hash__ is None:
+            # 3.10 allows such a default, and later versions do not.
+            given = dict(given)
+            given["default_factory"] = lambda default=given.pop("default"): default  # noqa: B008
+        setattr(cls, name, dataclasses.field(**given))
+    dataclasses.dataclass(cls, **options)
+
+    cls.__annotations__ = {name: annotation for name, _, annotation, _ in fields}
+    for name, _, annotation, _ in fields:
+        cls.__dataclass_fields__[name].type = annotation
+        if name in before:
+            setattr(cls, name, before[name])
+        elif name in vars(cls):
+            delattr(cls, name)

@@ -1,0 +1,129 @@
+"""A function's code travels as its source, and as bytecode that only the same Python loads."""
+
+import dataclasses
+import linecache
+import pickle
+import sys
+import weakref
+from types import CodeType
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from .._errors import SerializationError
+
+PYTHON_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
+
+show_lines = False
+"""Set where jobs run: tracebacks then show the lines that came with a function."""
+
+
+class Source(NamedTuple):
+    """One `def` or lambda, and what else decides how it compiles."""
+
+    filename: str
+    first_line: int
+    text: str
+    """Its whole lines, without decorators."""
+    first_column: int
+    end_column: int
+    """Both in bytes of UTF-8."""
+    is_lambda: bool
+    free_names: tuple[str, ...]
+    class_name: str
+    """Of the innermost class around it, if any: private names and super() depend on that."""
+    future_flags: int
+    imported_names: tuple[str, ...]
+    """Globals that the compiler took for modules."""
+
+
+@dataclasses.dataclass
+class _Known:
+    alive: "weakref.ref[CodeType]"
+    source: Source | None
+    is_inner: bool = False
+    """`source` is that of a function around it."""
+    bytecode: bytes | None = None
+
+
+# By id, since code objects from different files can be equal.
+_KNOWN: dict[int, _Known] = {}
+
+
+def _remember(code: CodeType, source: Source | None, *, is_inner: bool = False) -> _Known:
+    key, forget = id(code), _KNOWN.pop
+    known = _KNOWN[key] = _Known(weakref.ref(code, lambda _: forget(key, None)), source, is_inner)
+    return known
+
+
+def _known(code: CodeType) -> _Known:
+    known = _KNOWN.get(id(code))
+    if known is None or known.is_inner:
+        from . import finding  # It imports ast, which most jobs' engines never need.
+
+        known = _remember(code, finding.find_source(code, known.source if known else None))
+    return known
+
+
+def has_source(code: CodeType) -> bool:
+    return _known(code).source is not None
+
+
+def reduce(code: CodeType, foreign_target: str | None) -> tuple[Any, ...]:
+    known = _known(code)
+    source = None if known.source is None else tuple(known.source)
+    name = f"the function {getattr(code, 'co_qualname', code.co_name)!r} of {code.co_filename}"
+    if foreign_target is None:
+        known.bytecode = known.bytecode or cloudpickle.dumps(code)
+        return make_code, (PYTHON_VERSION, known.bytecode, source, None if source else name)
+    if source is None:
+        raise SerializationError(
+            f"there is no source for {name}, or that file has changed since it was loaded. It must "
+            f"travel as source from Python {PYTHON_VERSION} to {foreign_target}, so define it in a "
+            "file or a notebook cell"
+        )
+    return make_code, (PYTHON_VERSION, None, source, None)
+
+
+def make_code(version: str, bytecode: bytes | None, fields: Any, name: str | None) -> CodeType:
+    source = None if fields is None else Source(*fields)
+    code: CodeType
+    if bytecode is not None and version == PYTHON_VERSION:
+        code = pickle.loads(bytecode)
+    elif source is not None:
+        from .compiling import compile_cached
+
+        code = compile_cached(source)
+    else:
+        raise foreign_code_error(str(name), version)
+    if id(code) not in _KNOWN:
+        _remember_all(code, source, is_inner=False)
+    if show_lines and source is not None:
+        _show(source)
+    return code
+
+
+def _remember_all(code: CodeType, source: Source | None, *, is_inner: bool) -> None:
+    _remember(code, source, is_inner=is_inner and source is not None)
+    for constant in code.co_consts:
+        if type(constant) is CodeType:
+            _remember_all(constant, source, is_inner=True)
+
+
+def _show(source: Source) -> None:
+    if source.filename == "<string>":  # All generated code has that name.
+        return
+    lines = [f"{line}\n" for line in source.text.split("\n")]
+    place = slice(source.first_line - 1, source.first_line - 1 + len(lines))
+    shown = linecache.getlines(source.filename)
+    if shown[place] != lines or linecache.cache[source.filename][1:2] != (None,):
+        shown = shown + ["\n"] * (place.stop - len(shown))
+        shown[place] = lines
+        # Without a time, the entry is never checked against a file.
+        linecache.cache[source.filename] = (0, None, shown, source.filename)
+
+
+def foreign_code_error(what: str, version: str) -> SerializationError:
+    return SerializationError(
+        f"{what} has no source, only bytecode of Python {version}, and this is {PYTHON_VERSION}"
+    )

@@ -1,0 +1,127 @@
+"""The pickler."""
+
+import functools
+import types
+import typing
+from collections.abc import Callable
+from typing import IO, Any
+
+import cloudpickle
+
+from . import classes, code
+from .imports import RELATIVE, imports_of
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(
+        self, file: IO[bytes], target: str | None = None, modules: set[str] | None = None
+    ) -> None:
+        """`target` is the version of the Python that will load it, if that is known.
+
+        `modules` gets the names of those that it will import, or that its functions may.
+        """
+        super().__init__(file, protocol=5)
+        self._foreign_target = None if target == code.PYTHON_VERSION else target
+        self._modules = modules
+
+    def reducer_override(self, obj: Any) -> Any:
+        kind = type(obj)
+        if kind is types.CodeType:
+            return code.reduce(obj, self._foreign_target)
+        reduction = _reduce_wrapper(obj) if kind.__name__ in _WRAPPERS else NotImplemented
+        if reduction is NotImplemented:
+            reduction = super().reducer_override(obj)
+        if reduction is NotImplemented:
+            if self._modules is not None:
+                _note_reference(obj, self._modules)
+        elif issubclass(kind, type) and len(reduction) > 2:
+            return classes.reduce(obj, reduction)
+        return reduction
+
+    def _dynamic_function_reduce(self, function: types.FunctionType) -> Any:
+        try:
+            reduction = super()._dynamic_function_reduce(function)
+        except NameError:
+            # From 3.14 on, annotations may name what only a type checker has imported.
+            reduction = super()._dynamic_function_reduce(_without_annotations(function))
+        if self._foreign_target:
+            # No source can spell what a tool such as pytest has added to the bytecode.
+            names = reduction[2][1]["__globals__"]
+            for name in [name for name in names if not name.isidentifier()]:
+                del names[name]
+        if self._modules is not None:
+            imported = imports_of(function.__code__)
+            self._modules |= imported - {RELATIVE}
+            if RELATIVE in imported and (package := function.__globals__.get("__package__")):
+                self._modules.add(package)
+        return reduction
+
+
+def _note_reference(obj: object, modules: set[str]) -> None:
+    if isinstance(obj, types.ModuleType):
+        name = obj.__name__ if cloudpickle.cloudpickle._should_pickle_by_reference(obj) else None
+    elif isinstance(obj, type | types.FunctionType | types.BuiltinFunctionType):
+        name = obj.__module__
+    else:
+        # A wrapper, such as a cached function, may pickle as its name. Any other object's class
+        # comes by here itself.
+        name = _own_attributes(obj).get("__module__") if callable(obj) else None
+    if isinstance(name, str):
+        modules.add(name)
+
+
+def _own_attributes(obj: object) -> Any:
+    try:
+        return object.__getattribute__(obj, "__dict__")
+    except AttributeError:
+        return {}
+
+
+def _without_annotations(function: types.FunctionType) -> types.FunctionType:
+    copy = types.FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+    )
+    for name in ("__name__", "__qualname__", "__module__", "__doc__", "__kwdefaults__", "__dict__"):
+        setattr(copy, name, getattr(function, name))
+    return copy
+
+
+def make_cached(function: Callable[..., Any], parameters: dict[str, Any]) -> object:
+    return functools.lru_cache(**parameters)(function)
+
+
+def make_forward_ref(text: str) -> object:
+    return typing.ForwardRef(text)
+
+
+def make_union(members: tuple[Any, ...]) -> object:
+    return typing.Union[members]  # noqa: UP007
+
+
+def make_any() -> object:
+    return Any
+
+
+# What the standard library pickles only by name, for only one version, or not at all.
+_WRAPPERS: dict[str, Callable[[Any], Any]] = {
+    "_lru_cache_wrapper": lambda it: (make_cached, (it.__wrapped__, it.cache_parameters())),
+    "cached_property": lambda it: (type(it), (it.func,), {"attrname": it.attrname}),
+    "ForwardRef": lambda it: (make_forward_ref, (it.__forward_arg__,)),
+    "NewType": lambda it: (type(it), (it.__name__, it.__supertype__)),
+    "Union": lambda it: (make_union, (it.__args__,)),
+    "TypeAliasType": lambda it: (make_any, ()),
+}
+
+
+def _reduce_wrapper(obj: Any) -> Any:
+    kind = type(obj)
+    if kind.__module__ not in ("functools", "typing", "annotationlib"):
+        return NotImplemented
+    found = (
+        cloudpickle.cloudpickle._lookup_module_and_qualname(obj)
+        if hasattr(obj, "__name__")
+        else None
+    )
+    if found and not cloudpickle.cloudpickle._is_registered_pickle_by_value(found[0]):
+        return NotImplemented
+    return _WRAPPERS[kind.__name__](obj)

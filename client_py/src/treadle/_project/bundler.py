@@ -1,0 +1,185 @@
+"""Packs the user's own modules, with those that they import, into a bundle."""
+
+import hashlib
+import heapq
+import io
+import json
+import os
+import sys
+import threading
+import zipfile
+from collections.abc import Iterable, Sequence
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from .._errors import LimitExceeded, SerializationError
+from .._sources import StrPath
+from ..v1.service_pb2 import Environment
+from . import includes, modules
+from .binaries import without_foreign_binaries
+from .files import File, Lister
+from .modules import IMPORTS
+
+MANIFEST = ".treadle-bundle.json"
+_KEPT_BUNDLES = 8
+
+
+class Bundle(NamedTuple):
+    id: str
+    data: bytes
+    installed: frozenset[str]
+    """The installed packages that it seems to import, of those that this process has loaded."""
+
+
+class _Package(NamedTuple):
+    files: list[File]
+    """Empty unless it is the user's own."""
+    loads: int
+
+
+class Bundler:
+    """One client's. It reads a package once, and again when this process loads any of its modules.
+
+    Its bundle only grows, so that its jobs come to share one engine. Thread-safe.
+    """
+
+    def __init__(
+        self, include: StrPath | Iterable[StrPath], exclude: StrPath | Iterable[StrPath]
+    ) -> None:
+        self._lister = Lister([os.fspath(each) for each in _listed(exclude)])
+        self._includes = [each for entry in _listed(include) for each in includes.resolve(entry)]
+        self._included_packages = {
+            each.name.parts[0].partition(".")[0] for each in self._includes if each.is_package
+        }
+        self._lock = threading.Lock()
+        self._imports_seen = -1
+        self._packages: dict[str, _Package] = {}
+        self._included: list[File] | None = None
+        self._shipped: frozenset[str] = frozenset()
+        self._bundles: dict[object, Bundle] = {}
+
+    def ships(self, package: str) -> bool:
+        known = self._packages.get(package)
+        return package in self._included_packages or bool(known and known.files)
+
+    def bundle_for(
+        self, packages: Iterable[str], environment: Environment, limit: int, *, exact: bool
+    ) -> Bundle | None:
+        """For a job that needs these top-level modules. If `exact`, earlier jobs play no part."""
+        with self._lock:
+            self._forget_reloaded()
+            own = frozenset(name for name in packages if self._files_of(name))
+            if not own and not self._includes:
+                return None
+            roots = own if exact or not self._shipped else self._shipped
+            roots = roots if own <= roots else roots | own
+            key = (roots, environment.runtime)
+            if key not in self._bundles:
+                if len(self._bundles) == _KEPT_BUNDLES:
+                    self._bundles.clear()
+                self._bundles[key] = self._pack(self._gather(roots, limit), environment)
+            self._shipped = self._shipped if exact else roots
+            return self._bundles[key]
+
+    def _forget_reloaded(self) -> None:
+        IMPORTS.keep_first()
+        if self._imports_seen == IMPORTS.total:
+            return
+        self._imports_seen = IMPORTS.total
+        for name, package in list(self._packages.items()):
+            if package.loads != IMPORTS.loads[name]:
+                del self._packages[name]
+                if package.files or name in self._included_packages or self._files_of(name):
+                    self._bundles.clear()
+                if name in self._included_packages:
+                    self._included = None
+
+    def _files_of(self, name: str) -> list[File]:
+        if name not in self._packages:
+            loads = IMPORTS.watch(name)
+            spec = modules.find(name)
+            files: list[File] = []
+            for path in filter(modules.is_own, modules.paths_of(spec) if spec else ()):
+                ending = "" if path.is_dir() else "." + path.name.partition(".")[2]
+                place = PurePosixPath(name + (".py" if path.suffix == ".py" else ending))
+                if not path.exists() and not self._lister.excludes(path, place):
+                    raise SerializationError(f"cannot ship the module {name}: there is no {path}")
+                files += self._lister.list(path, place, code_only=True)
+            self._packages[name] = _Package(files, loads)
+        return self._packages[name].files
+
+    def _gather(self, roots: frozenset[str], limit: int) -> list[File]:
+        """The included files, the roots', and those of all that these import."""
+        if self._included is None:
+            for name in self._included_packages:
+                self._files_of(name)  # From now on it is watched.
+            self._included = [
+                file
+                for each in self._includes
+                for file in self._lister.list(each.path, each.name, code_only=False)
+            ]
+        files: dict[PurePosixPath, File] = {}
+        seen = set(roots)
+        fresh = [
+            *(file for root in sorted(roots) for file in self._files_of(root)),
+            *self._included,
+        ]
+        while fresh:
+            for file in fresh:
+                if files.setdefault(file.name, file).path != file.path:
+                    raise SerializationError(
+                        f"cannot ship both {files[file.name].path} and {file.path} as {file.name}"
+                    )
+            _check_size(list(files.values()), limit)
+            imported = sorted(
+                {
+                    name
+                    for file in fresh
+                    for name in file.mentions - seen
+                    if self._files_of(name) and name in file.imports
+                }
+            )
+            seen.update(imported)
+            fresh = [file for name in imported for file in self._files_of(name)]
+        return sorted(files.values(), key=lambda file: file.name)
+
+    def _pack(self, files: list[File], environment: Environment) -> Bundle:
+        files = without_foreign_binaries(files, environment)
+        manifest = {
+            "origins": {
+                str(each.name): str(each.path) for each in files if each.name.suffix == ".py"
+            },
+            "is_working_directory": any(not each.is_package for each in self._includes),
+        }
+        buffer = io.BytesIO()
+        with zipfile.ZipFile(buffer, "w") as archive:
+            # A ZipInfo has a fixed date, so the same files make the same bytes.
+            archive.writestr(zipfile.ZipInfo(MANIFEST), json.dumps(manifest))
+            for file in files:
+                try:
+                    archive.writestr(zipfile.ZipInfo(str(file.name)), file.data)
+                except UnicodeEncodeError:
+                    raise SerializationError(
+                        f"cannot ship {file.path!r}: its name is not UTF-8"
+                    ) from None
+        data = buffer.getvalue()
+        mentions = frozenset().union(*(file.mentions for file in files))
+        loaded = mentions.intersection(sys.modules.copy()) - sys.stdlib_module_names
+        installed = frozenset(name for name in loaded if not self.ships(name))
+        return Bundle(hashlib.sha256(data).hexdigest(), data, installed)
+
+
+def _listed(entries: StrPath | Iterable[StrPath]) -> list[StrPath]:
+    return [entries] if isinstance(entries, str | os.PathLike) else list(entries)
+
+
+def _check_size(files: Sequence[File], limit: int) -> None:
+    # At least what the archive and its manifest add.
+    size = sum(file.size + 100 + 4 * len(str(file.path)) for file in files)
+    if size > limit:
+        largest = heapq.nlargest(5, files, key=lambda file: file.size)
+        raise LimitExceeded(
+            f"the job's modules and files take {size:,} bytes, past the limit of {limit:,} (the "
+            "daemon's --max-bundle-size); exclude= leaves files out. The largest are "
+            + ", ".join(f"{file.path} ({file.size:,})" for file in largest)
+        )

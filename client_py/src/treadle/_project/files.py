@@ -1,0 +1,93 @@
+"""Lists the files that a package, or an entry of `include=`, brings to a bundle."""
+
+import fnmatch
+import functools
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
+
+from .._errors import SerializationError
+from .._pickling.compiling import quietly
+from .._pickling.imports import imports_of
+
+BINARY_ENDINGS = (".so", ".pyd", ".dll", ".dylib")
+
+_IMPORT = re.compile(rb"""\b(?:from|import|import_module|__import__)\b[\s("'\\]+([^\n;#]*)""")
+
+
+class File:
+    """Read once, when it is first needed."""
+
+    def __init__(self, path: Path, name: PurePosixPath) -> None:
+        self.path = path
+        self.name = name
+        """Its path in the bundle."""
+        self.size = path.stat().st_size
+
+    @functools.cached_property
+    def data(self) -> bytes:
+        try:
+            return self.path.read_bytes()
+        except OSError as error:
+            raise SerializationError(f"cannot ship {self.path}: {error.strerror}") from error
+
+    @functools.cached_property
+    def mentions(self) -> frozenset[str]:
+        """The top-level modules that it imports, among other words. Far quicker than `imports`."""
+        if self.name.suffix != ".py":
+            return frozenset()
+        statements = b" ".join(
+            _IMPORT.findall(self.data.replace(b"\\\n", b" ").replace(b"\r", b"\n"))
+        )
+        return frozenset(re.findall(r"\w+", statements.decode(errors="replace")))
+
+    @functools.cached_property
+    def imports(self) -> frozenset[str]:
+        try:
+            with quietly():
+                code = compile(self.data, self.path, "exec", dont_inherit=True)
+        except (SyntaxError, ValueError):
+            return self.mentions  # It may be meant for the engine's Python alone.
+        return frozenset(name.partition(".")[0] for name in imports_of(code))
+
+
+class Lister:
+    def __init__(self, exclude: Sequence[str]) -> None:
+        self._exclude = exclude
+
+    def excludes(self, path: Path, name: PurePosixPath) -> bool:
+        """A pattern may fit its module's name, its own name, or its path in the bundle or here."""
+        module = ".".join((*name.parent.parts, name.name.partition(".")[0]))
+        forms = (module, name.name, str(name))
+        return any(
+            any(fnmatch.fnmatchcase(form, pattern.rstrip("/")) for form in forms)
+            or fnmatch.fnmatchcase(str(path), os.path.abspath(pattern))
+            for pattern in self._exclude
+        )
+
+    def list(
+        self, path: Path, name: PurePosixPath, *, code_only: bool, above: tuple[Path, ...] = ()
+    ) -> Iterator[File]:
+        """It follows links, though not in a circle, and leaves out what is hidden in a folder."""
+        if self.excludes(path, name):
+            return
+        if path.is_file():
+            if not code_only or path.name.endswith((".py", *BINARY_ENDINGS)):
+                yield File(path, name)
+        elif path.is_dir() and (real := path.resolve()) not in above:
+            for entry in sorted(path.iterdir()):
+                if _belongs(entry, code_only=code_only):
+                    yield from self.list(
+                        entry, name / entry.name, code_only=code_only, above=(*above, real)
+                    )
+
+
+def _belongs(entry: Path, *, code_only: bool) -> bool:
+    if entry.name.startswith(".") or entry.name == "__pycache__":
+        return False
+    if not entry.is_dir():
+        return True
+    is_environment = (entry / "pyvenv.cfg").exists() or (entry / "conda-meta").exists()
+    importable = entry.name.isidentifier() and entry.name != "node_modules"
+    return not is_environment and (importable or not code_only)

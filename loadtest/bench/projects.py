@@ -1,0 +1,103 @@
+"""What a project's modules cost: on the first job, on later ones, and in a runtime."""
+
+import itertools
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import treadle
+from loadtest import workloads
+
+from .harness import WORKERS, Contender, judge, race, timed
+
+# Each round is a new process, as each run of a script is. Its imports are not timed.
+_FIRST_JOB = """
+import concurrent.futures.process, multiprocessing, sys, time, treadle, project
+
+if __name__ == "__main__":
+    client = treadle.connect(sys.argv[1]) if ":" in sys.argv[1] else None
+    start = time.perf_counter()
+    runner = client or concurrent.futures.ProcessPoolExecutor(
+        2, multiprocessing.get_context(sys.argv[1] or None)
+    )
+    value = runner.submit(project.answer).result()
+    print(time.perf_counter() - start, value)
+"""
+
+
+def _write_project(folder: Path, name: str, modules: int) -> None:
+    (folder / name).mkdir()
+    (folder / name / "__init__.py").write_text("from .part0 import answer\n")
+    filler = "".join(f"def f{n}(x):\n    return x + {n}\n" for n in range(100))
+    for number in range(modules):
+        (folder / name / f"part{number}.py").write_text(f"def answer():\n    return 42\n{filler}")
+
+
+def new_bundle() -> None:
+    with tempfile.TemporaryDirectory() as name, treadle.local(WORKERS) as client:
+        folder, edits = Path(name), itertools.count()
+        _write_project(folder, "project", 20)
+        (folder / "main.py").write_text(_FIRST_JOB)
+
+        def first_job(argument: str) -> Contender:
+            def contender() -> tuple[float, str]:
+                (folder / "project" / "edit.py").write_text(f"EDIT = {next(edits)}")
+                command = [sys.executable, "main.py", argument]
+                seconds, value = subprocess.check_output(command, cwd=folder, text=True).split()
+                return float(seconds), value
+
+            return contender
+
+        ours, default, forked = race(
+            "The first job of an edited project of 22 modules",
+            {
+                "Treadle, a new bundle": first_job(client.address),
+                "ProcessPoolExecutor, start-up": first_job(""),
+                "ProcessPoolExecutor, start-up by fork": first_job("fork"),
+            },
+            rounds=11,
+        ).values()
+    judge("time against the pool's start-up", ours / default, "x", at_most=3)
+    print(f"  against its start-up by fork: {ours / forked:.2f}x")
+
+
+def bundle_size() -> None:
+    with tempfile.TemporaryDirectory() as name, treadle.local(WORKERS) as owner:
+        sys.path.insert(0, name)
+
+        def submits(modules: int) -> Contender:
+            _write_project(Path(name), f"project{modules}", modules)
+            answer = __import__(f"project{modules}").answer
+            client = treadle.connect(owner.address)
+            return timed(lambda: [client.submit(answer).result() for _ in range(200)])
+
+        small, large = race(
+            "200 later jobs, one after another",
+            {"a bundle of 1 module": submits(1), "a bundle of 5,000, 15 MB": submits(5000)},
+        ).values()
+        sys.path.remove(name)
+    print(f"  => the large bundle's time against the small one's: {large / small:.2f}x")
+
+
+def runtime_map() -> None:
+    items = range(20_000)
+    with (
+        treadle.local(WORKERS, runtime={"plain": sys.executable}) as client,
+        ProcessPoolExecutor(WORKERS) as pool,
+    ):
+        plain = client.options(runtime="plain")
+        race(
+            "map of 20,000 tiny calls in processes",
+            {
+                "Treadle, in a runtime": timed(lambda: plain.map(workloads.tiny, items).result()),
+                "ProcessPoolExecutor, default": timed(
+                    lambda: list(pool.map(workloads.tiny, items))
+                ),
+                "ProcessPoolExecutor, chunksize=500": timed(
+                    lambda: list(pool.map(workloads.tiny, items, chunksize=500))
+                ),
+            },
+            rounds=5,
+        )

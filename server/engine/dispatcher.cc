@@ -1,0 +1,77 @@
+#include "server/engine/dispatcher.h"
+
+#include <algorithm>
+
+namespace treadle::engine {
+
+Dispatcher::Dispatcher(Link& link, size_t workers)
+    : link_(link), workers_(workers), reporter_([this] { ReportUsage(); }) {}
+
+void Dispatcher::Send(Task task) {
+  const std::scoped_lock lock(mutex_);
+  ready_.push(std::move(task));
+  AdmitLocked();
+}
+
+void Dispatcher::SetGrant(const internal::Grant& grant) {
+  const std::scoped_lock lock(mutex_);
+  grant_ = grant;
+  grant_.set_slots(std::min<uint64_t>(grant.slots(), workers_));
+  reported_.reset();
+  AdmitLocked();
+}
+
+void Dispatcher::ReportAfresh() {
+  const std::scoped_lock lock(mutex_);
+  reported_.reset();
+  NoteChangeLocked();
+}
+
+std::optional<Task> Dispatcher::EndTurn() {
+  const std::scoped_lock lock(mutex_);
+  std::optional<Task> next;
+  if (--busy_ < grant_.slots() && !ready_.empty()) next = PopLocked();
+  NoteChangeLocked();
+  return next;
+}
+
+bool Dispatcher::Contended() const {
+  const std::scoped_lock lock(mutex_);
+  return !ready_.empty() || busy_ > grant_.slots();
+}
+
+void Dispatcher::AdmitLocked() {
+  while (busy_ < grant_.slots() && !ready_.empty()) admitted_.Send(PopLocked());
+  NoteChangeLocked();
+}
+
+Task Dispatcher::PopLocked() {
+  Task task = std::move(ready_.front());
+  ready_.pop();
+  ++busy_;
+  return task;
+}
+
+void Dispatcher::NoteChangeLocked() {
+  if (!grant_.shared() && grant_.number() != 0) return;
+  const std::pair usage(busy_, std::min(ready_.size(), workers_ - busy_));
+  if (std::exchange(reported_, usage) != usage) changed_.TrySend({});
+}
+
+// On a thread of its own: a report may have to wait, and an engine whose workers are all frozen
+// must still give up the slots that it is not using.
+void Dispatcher::ReportUsage() {
+  while (true) {
+    changed_.Receive();
+    internal::Report report;
+    {
+      const std::scoped_lock lock(mutex_);
+      report.mutable_usage()->set_grant(grant_.number());
+      report.mutable_usage()->set_busy(busy_);
+      report.mutable_usage()->set_ready(ready_.size());
+    }
+    link_.Send(std::move(report));
+  }
+}
+
+}  // namespace treadle::engine

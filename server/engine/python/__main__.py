@@ -1,0 +1,6 @@
+"""`PYTHON lib/treadle ...` makes an engine, or a runtime's worker, of a Python that can be one."""
+
+import treadle_host.launch
+
+# Scripts' functions say that they are from __main__, so it must hold no names like theirs.
+treadle_host.launch.main()

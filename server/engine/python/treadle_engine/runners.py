@@ -1,0 +1,49 @@
+"""Where jobs' code runs: unless the engine is a runtime's, on its own threads."""
+
+import os
+import threading
+from typing import Any
+
+from treadle._pickling import Pickled
+from treadle_host import bundles, failures
+
+from .belongings import Belongings
+
+
+class Runner:
+    """Any worker may call any method."""
+
+    def __init__(self, blobs: str, scratch: str) -> None:
+        self._blobs = blobs
+        self._folder = os.path.join(scratch, "bundle")
+        self._entering = threading.Lock()
+        self._entered = False
+
+    def enter_bundle(self, bundle: str) -> None:
+        """Comes before each of the bundle's jobs. An engine only ever gets one bundle."""
+        if self._entered:
+            return
+        with self._entering:
+            if not self._entered:
+                bundles.unpack(os.path.join(self._blobs, bundle), self._folder)
+                self._activate(self._folder)
+                self._entered = True
+
+    def _activate(self, folder: str) -> None:
+        bundles.activate(folder)
+        Belongings.home = os.getcwd()
+
+    def load_function(self, pickled: Pickled) -> Any:
+        return pickled.load()
+
+    def load_arguments(self, pickled: Pickled) -> Any:
+        return pickled.load()
+
+    def load_items(self, pickled: Pickled, count: int) -> Any:
+        return pickled.load()
+
+    def describe(self, error: BaseException, culprit: dict[str, Any]) -> failures.Description:
+        return failures.describe(error, **culprit)
+
+    def is_retryable(self, error: BaseException, classes: Pickled, crashes: bool) -> bool:
+        return isinstance(error, classes.load())

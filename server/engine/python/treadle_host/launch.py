@@ -1,0 +1,33 @@
+"""Checks that this Python suits its task. Even an old one must get far enough to say that."""
+
+import os
+import sys
+from typing import NoReturn
+
+# See server/wire/launch.h. A runtime's worker gets the same from its engine.
+SOCKET_FD = 3
+LAST_WORDS_FD = 5
+WORKER_FLAG = "--worker"
+
+
+def main() -> None:
+    is_worker = sys.argv[1:] == [WORKER_FLAG]
+    free_threaded = "t" in sys.abiflags
+    this = f"it is Python {sys.version.split()[0]}{'t' if free_threaded else ''}"
+    if is_worker and sys.version_info < (3, 10):
+        refuse(f"{this}, and a runtime needs 3.10 or later")
+    if not is_worker and not (sys.version_info[:2] == (3, 14) and free_threaded):
+        refuse(f"{this}, and the engine needs free-threaded 3.14; for any other, see --runtime")
+    try:
+        if is_worker:
+            from .worker import main
+        else:
+            from treadle_engine import main
+    except ImportError as error:
+        refuse(f"it cannot import what it needs: {error}")
+    main()
+
+
+def refuse(cause: str) -> NoReturn:
+    os.write(LAST_WORDS_FD, cause.encode(errors="replace"))
+    os._exit(1)

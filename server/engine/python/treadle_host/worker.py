@@ -1,0 +1,161 @@
+"""A runtime's worker: a process with one thread, which runs code for one worker of an engine.
+
+The engine sends the name of a method of Worker with its arguments, and gets any number of LOG
+messages, and then VALUE or FAILURE.
+"""
+
+import dataclasses
+import faulthandler
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from multiprocessing.connection import Connection
+from typing import Any
+
+from treadle._current import CURRENT
+from treadle._pickling import Pickled, code, dump
+
+from . import bundles, environment, failures
+from .launch import LAST_WORDS_FD, SOCKET_FD
+from .streams import JobText
+
+LOG, VALUE, FAILURE = range(3)
+CANCEL_SIGNAL = signal.SIGRTMIN + 1
+"""The job's context is done."""
+INTERRUPT_SIGNAL = signal.SIGRTMIN + 2
+
+
+class _Context:
+    is_done = False
+
+    def done(self) -> bool:
+        return self.is_done
+
+    def wait(self, timeout: float | None = None) -> bool:
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        while not self.is_done and (left := deadline - time.monotonic()) > 0:
+            time.sleep(min(left, 0.01))
+        return self.is_done
+
+
+@dataclasses.dataclass(frozen=True)
+class _Current:
+    id: str
+    attempt: int
+    index: int | None
+    context: _Context
+
+
+class Worker:
+    def __init__(self) -> None:
+        self._connection = Connection(SOCKET_FD)
+        self._sending = threading.RLock()
+        self._pid = os.getpid()
+        self._home = os.getcwd()
+        self._held: dict[int, Any] = {}
+        self._job = _Current("", 0, None, _Context())
+        self._serving = self._interruptible = False
+        self._culprit: dict[str, Any] = {}
+        self._last_error: BaseException | None = None
+
+    def serve(self) -> None:
+        signal.signal(CANCEL_SIGNAL, lambda *_: setattr(self._job.context, "is_done", True))
+        signal.signal(INTERRUPT_SIGNAL, self._interrupt)
+        sys.stdout, sys.stderr = (
+            JobText(1, "<stdout>", self._log),
+            JobText(2, "<stderr>", self._log),
+        )
+        self._connection.send((VALUE, environment.describe()))
+        while True:
+            try:
+                job, method, arguments = self._connection.recv()
+            except EOFError:
+                return
+            self._begin(*job)
+            try:
+                reply = VALUE, getattr(self, method)(*arguments)
+            except BaseException as error:
+                self._last_error = error
+                reply = FAILURE, failures.describe(_from_the_job(error), **self._culprit)
+            if os.getpid() != self._pid:  # The job has forked.
+                os._exit(reply[0] == FAILURE)
+            with self._sending:
+                self._serving = False
+                self._connection.send(reply)
+
+    def _begin(self, job_id: str, attempt: int, index: int | None) -> None:
+        if job_id != self._job.id:
+            os.chdir(self._home)
+        self._job = _Current(job_id, attempt, index, _Context())
+        CURRENT.set(self._job)
+        self._culprit = {}
+        self._serving = True
+
+    def _log(self, text: bytes) -> bool:
+        if os.getpid() != self._pid:
+            return False
+        with self._sending:
+            if self._serving:
+                self._connection.send((LOG, text))
+            return self._serving
+
+    def _interrupt(self, *_: object) -> None:
+        self._job.context.is_done = True
+        if self._interruptible:
+            raise failures.Interrupted
+
+    def enter_bundle(self, folder: str) -> None:
+        bundles.activate(folder)
+        self._home = os.getcwd()
+
+    def hold(self, key: int, pickled: Pickled, forget: Sequence[int]) -> None:
+        for each in forget:
+            self._held.pop(each, None)
+        self._held[key] = pickled.load()
+
+    def call(self, function: int, arguments: int) -> bytes:
+        args, kwargs = self._held.pop(arguments)
+        return self._run(self._held.pop(function), args, kwargs)
+
+    def apply(self, function: int, item: object) -> bytes:
+        self._culprit = {"index": self._job.index, "item": item}
+        return self._run(self._held[function], (item,), {})
+
+    def apply_to_held(self, function: int, block: int, offset: int) -> bytes:
+        return self.apply(function, self._held[block][offset])
+
+    def show_item(self, block: int, offset: int) -> tuple[str, bytes | None]:
+        item = self._held[block][offset]
+        return failures.brief(item), failures.dump_or_none(item)
+
+    def last_error_is(self, classes: Pickled) -> bool:
+        return isinstance(self._last_error, classes.load())
+
+    def _run(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
+        self._last_error = None
+        try:
+            self._interruptible = True
+            value = function(*args, **kwargs)
+        finally:
+            self._interruptible = False
+        return dump(value, "the result")
+
+
+def _from_the_job(error: BaseException) -> BaseException:
+    """Without this module's frames, which an engine's tracebacks do not have either."""
+    frames = error.__traceback__
+    while frames is not None and frames.tb_frame.f_globals is globals():
+        frames = frames.tb_next
+    return BaseException.with_traceback(error, frames)
+
+
+def main() -> None:
+    del sys.argv[1:]
+    for descriptor in (SOCKET_FD, LAST_WORDS_FD):
+        os.set_inheritable(descriptor, False)
+    faulthandler.enable(LAST_WORDS_FD, all_threads=False)
+    code.show_lines = True
+    Worker().serve()
