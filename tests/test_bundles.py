@@ -1,6 +1,7 @@
 """A project's own modules travel with its jobs."""
 
 import io
+import json
 import os
 import sys
 import sysconfig
@@ -386,3 +387,64 @@ def test_a_local_daemon_sees_the_callers_modules_only_as_bundles(folder):
     source = "import treadle, helper; print(treadle.local(1).submit(helper.where).result())"
     with python(source, cwd=folder) as process:
         assert process.stdout.read().endswith("/bundle/helper.py\n")
+
+
+def test_exclusion_fits_folders_above_a_match_and_endings_do_not_fit_modules(start, script, folder):
+    write_files(
+        folder,
+        {
+            "app/__init__.py": "",
+            "app/log.py": "",
+            "venv/lib/x.csv": "",
+            "a.csv": "",
+            "run.sh": "#!/bin/sh\nexit 7",
+        },
+    )
+    (folder / "run.sh").chmod(0o755)
+    daemon = start()
+    source = "\nimport app, subprocess\n"
+    source += "print(client.submit(lambda: app and subprocess.call('./run.sh')).result())"
+    options = "include=['**/*.csv', 'run.sh'], exclude=['venv/', '*.log']"
+    assert script(source, address=daemon.address, connect=options) == "7\n"
+    assert bundles_in(daemon) == [{"app/__init__.py", "app/log.py", "a.csv", "run.sh"}]
+
+
+def test_an_editable_install_can_read_its_own_version(script, folder):
+    origin = json.dumps({"dir_info": {"editable": True}, "url": (folder / "shop").as_uri()})
+    write_files(
+        folder,
+        {
+            "shop/src/shop/__init__.py": "from importlib.metadata import version\n"
+            "def f(): return version('my-shop')",
+            "site-packages/shop.pth": str(folder / "shop/src"),
+            "site-packages/my_shop-3.dist-info/METADATA": "Name: my-shop\nVersion: 3\n",
+            "site-packages/my_shop-3.dist-info/direct_url.json": origin,
+        },
+    )
+    source = "\nimport site; site.addsitedir('site-packages')\n"
+    assert script(source + "import shop; print(client.submit(shop.f).result())") == "3\n"
+
+
+def test_a_client_sees_what_has_been_mended_after_a_failure(start, script, folder):
+    write_files(folder, {"data/big.bin": bytes(2 << 20)})
+    source = """
+        import contextlib, importlib, os
+        def late():
+            return importlib.import_module("01_late").VALUE
+        with contextlib.suppress(treadle.LimitExceeded):
+            print(client.submit(late))
+        os.remove("data/big.bin")
+        with contextlib.suppress(ModuleNotFoundError):
+            print(client.submit(late).result())
+        open("01_late.py", "w").write("VALUE = 5")
+        importlib.invalidate_caches()
+        print(client.submit(late).result())
+    """
+    address = start("--max-bundle-size=1M").address
+    assert script(source, address=address, connect="include='data'") == "5\n"
+
+
+def test_a_module_that_the_engines_standard_library_would_hide_is_named(script, folder):
+    write_files(folder, {"compression.py": "def f(): pass"})
+    source = REFUSED + "import compression; refused(client.submit(compression.f).result)"
+    assert "the module compression has the name" in script(source, python=older_python("3.10"))

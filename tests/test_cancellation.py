@@ -87,9 +87,10 @@ def test_a_job_that_cannot_be_interrupted_costs_its_engine_but_bystanders_finish
         stuck = client.submit(gate.door.wait)
         gate.next()
         assert stuck.cancel() is True
-        assert workers_are_free(client, gate)
+        assert client.submit(os.getpid).result() != visitor.pid
         visitor.release()
         assert bystander.result() is None
+        assert workers_are_free(client, gate)
         assert bystander.status().attempts == 1
         assert ends(visitor.pid)
 

@@ -131,8 +131,8 @@ def test_a_mapreduce_that_crashes_in_mid_result_starts_afresh(client, gate):
 def test_an_isolated_job_has_an_engine_to_itself_with_all_its_threads(client, gate):
     job = client.options(isolated=True).map(gate.door.wait, range(2))
     first, second = gate.next(), gate.next()
-    assert first.pid == second.pid != client.submit(os.getpid).result()
     first.release()
+    assert first.pid == second.pid != client.submit(os.getpid).result()
     second.release()
     job.result()
     assert ends(first.pid)

@@ -1,9 +1,11 @@
 """Clients of every supported Python, against the one engine."""
 
 import json
+import os
 import pickle
 import subprocess
 import sys
+import time
 
 import cloudpickle
 import pytest
@@ -115,6 +117,27 @@ def test_scripts_as_people_save_them(client, folder, data):
     assert done.stdout == "'\\xe9'\n", done.stderr
 
 
+def test_each_job_keeps_a_class_as_it_was_submitted(script, each_python, queue):
+    source = f"""
+        import time
+        class Model:
+            def go(self):
+                return K
+        def run(model):
+            time.sleep(0.02)
+            return model.go(), hasattr(model, "gone")
+        client.pause({queue!r})
+        Model.gone, jobs = True, []
+        for K in range(4):
+            jobs.append(client.options(queue={queue!r}).submit(run, Model()))
+            if K == 1:
+                del Model.gone
+        client.resume({queue!r})
+        print([job.result() for job in jobs])
+    """
+    assert script(source, python=each_python) == "[(0, True), (1, True), (2, False), (3, False)]\n"
+
+
 def test_a_default_that_only_3_10_allows_still_works(script):
     source = """
         from dataclasses import dataclass
@@ -200,6 +223,13 @@ def test_notebook_cells(client, folder, each_python, monkeypatch):
         assert "return math.sqrt(x)" in cell("client.submit(root, -1).result()")
         cell("import asyncio\nawait asyncio.sleep(0)\ndef root(x):\n    return -x")
         assert cell("print(client.submit(root, 4).result())") == "-4\n"
+
+        cell("%load_ext autoreload\n%autoreload 2")
+        for version, value in enumerate((1, 222)):
+            (folder / "edited.py").write_text(f"def get():\n    return {value}\n")
+            os.utime(folder / "edited.py", (0, time.time() + 5 * version))
+            shown = cell("import edited\nprint(edited.get(), client.submit(edited.get).result())")
+            assert shown == f"{value} {value}\n"
     finally:
         kernel.stop_channels()
         manager.shutdown_kernel(now=True)

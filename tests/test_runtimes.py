@@ -4,8 +4,10 @@ import os
 import signal
 import subprocess
 import sys
+import sysconfig
 import threading
 import time
+from pathlib import Path
 
 import pytest
 
@@ -262,3 +264,15 @@ def test_an_unknown_runtime_and_a_map_reduce_are_refused(engine, old):
         engine.options(runtime="olde").submit(int)
     with pytest.raises(ValueError, match="takes no runtime"):
         old.map_reduce([], iter)
+
+
+def test_a_binary_that_a_runtime_needs_stays_out_of_the_engines_bundle(engine, script, folder):
+    ending = sysconfig.get_config_var("EXT_SUFFIX")
+    files = {"pure.py": "def f(): return 1", "native/__init__.py": "def f(): return 2"}
+    write_files(folder, {**files, f"native/fast{ending}": Path(sys.executable).read_bytes()[:64]})
+    source = """
+        import native, pure
+        print(client.options(runtime="same").submit(native.f).result())
+        print(client.submit(pure.f).result())
+    """
+    assert script(source, address=engine.address) == "2\n1\n"

@@ -248,12 +248,19 @@ class Screen:
             self.resize(*size)
         hidden = ("COLUMNS", "LINES", "NO_COLOR")
         self.process = subprocess.Popen(
-            ["treadle", "timeline", *arguments, "--address", address],
+            [
+                "env",
+                "--default-signal=INT",
+                "treadle",
+                "timeline",
+                *arguments,
+                "--address",
+                address,
+            ],
             stdin=subprocess.DEVNULL,
             stdout=theirs,
             stderr=theirs,
             env={k: v for k, v in os.environ.items() if k not in hidden} | {"TERM": "xterm"},
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         os.close(theirs)
         self.raw = b""

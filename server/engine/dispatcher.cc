@@ -40,6 +40,11 @@ bool Dispatcher::Contended() const {
   return !ready_.empty() || busy_ > grant_.slots();
 }
 
+bool Dispatcher::Shared() const {
+  const std::scoped_lock lock(mutex_);
+  return grant_.shared();
+}
+
 void Dispatcher::AdmitLocked() {
   while (busy_ < grant_.slots() && !ready_.empty()) admitted_.Send(PopLocked());
   NoteChangeLocked();

@@ -32,6 +32,8 @@ class Dispatcher {
   std::optional<Task> EndTurn();
   // Whether another task, or another engine, is waiting for a slot.
   bool Contended() const;
+  // Whether other engines have slots too.
+  bool Shared() const;
 
  private:
   void AdmitLocked();

@@ -53,6 +53,8 @@ void Worker::Run() {
       host_.sleepers.Send({.resume_at = turn.resume_at, .task = *std::move(task)});
     }
     slot_.job = 0;
+    // Its row of the timeline must be free by the time that another engine can get its slot.
+    if (host_.tasks.Shared()) trail.Rest();
     job->EndTurn(began, turn.done);
   }
 }

@@ -107,17 +107,27 @@ void Scheduler::KillSpentEngines() {
 
 // Returns whether another shared engine may start, having retired an idle one if need be.
 bool Scheduler::MakeRoom() {
-  size_t count = 0;
+  size_t serving = 0;
   std::optional<std::pair<Time, EngineId>> idlest;
   for (const auto& [id, engine] : engines_) {
-    if (engine.role != Role::kShared || engine.killed || EndOf(engine) <= now_) continue;
-    ++count;
+    if (engine.role != Role::kShared || engine.killed || engine.retired) continue;
+    ++serving;
     const std::pair candidate(engine.last_used, id);
     if (engine.jobs.empty()) idlest = std::min(idlest.value_or(candidate), candidate);
   }
-  if (count < options_.max_engines) return true;
+  const size_t draining = Draining();
+  if (serving + (draining - std::min(draining, options_.workers)) < options_.max_engines)
+    return true;
   if (idlest) Retire(idlest->second, Time::max());
   return idlest.has_value();
+}
+
+// Shared engines that are only finishing their jobs. As many as there are slots are beside the cap.
+size_t Scheduler::Draining() const {
+  return std::ranges::count_if(engines_, [](const auto& it) {
+    const Engine& engine = it.second;
+    return engine.role == Role::kShared && engine.retired && !engine.killed && !engine.jobs.empty();
+  });
 }
 
 // Gives engines to the habitats that have jobs for one: by priority, then in their order of asking.
@@ -151,7 +161,9 @@ void Scheduler::HouseWaitingPools() {
     const auto oldest = std::ranges::find_if(engines_, [](const auto& it) {
       return it.second.role == Role::kShared && !it.second.retired;
     });
-    if (oldest != engines_.end()) Retire(oldest->first, Time::max());
+    if (oldest == engines_.end() || Draining() >= options_.workers) return;
+    Retire(oldest->first, Time::max());
+    HouseWaitingPools();
   }
 }
 

@@ -143,6 +143,7 @@ class Scheduler {
   Time EndOf(const Engine& engine) const;
   void KillSpentEngines();
   bool MakeRoom();
+  size_t Draining() const;
   void HouseWaitingPools();
   void FeedPool(Pool& pool);
   void HandOut();

@@ -161,14 +161,14 @@ TEST_F(SchedulerTest, AJobThatWillNotStopCostsItsEngine) {
 }
 
 TEST_F(SchedulerTest, WornEnginesDoNotPileUp) {
-  for (JobId job = 1; job <= 2; ++job) {
+  for (JobId job = 1; job <= 4; ++job) {
     Start(job);
     Feed(EngineWorn{EngineOf(job)});
   }
-  Submit(3);
-  EXPECT_FALSE(handed_.contains(3));
+  Submit(5);
+  EXPECT_FALSE(handed_.contains(5));
   Feed(Ended{AttemptOf(1), How::kSucceeded});
-  EXPECT_TRUE(handed_.contains(3));
+  EXPECT_TRUE(handed_.contains(5));
 }
 
 TEST_F(SchedulerTest, ANewBundleTakesTheSpareAndAnotherFollows) {
@@ -191,8 +191,9 @@ TEST_F(SchedulerTest, AtTheCapAnIdleEngineMakesRoomAtOnceAndABusyOneInTime) {
   EXPECT_FALSE(handed_.contains(4));
   Pass(seconds(2));
   EXPECT_EQ(Last<Recall>().at(0).job, 1);
-  Feed(Ended{AttemptOf(1), How::kStopped});
   EXPECT_TRUE(handed_.contains(4));
+  Pass(seconds(60));
+  EXPECT_TRUE(Last<Recall>().empty()) << "one habitat cost two their engines";
 }
 
 TEST_F(SchedulerTest, AnIdleEngineEndsAndTheSpareStays) {

@@ -251,7 +251,7 @@ class World {
       engine.written_off |= !std::ranges::all_of(engine.runs, is_current);
       if (!engine.written_off) busy += engine.Busy();
     }
-    EXPECT_LE(shared, kMaxEngines);
+    EXPECT_LE(shared, kMaxEngines + kWorkers);
     EXPECT_LE(busy, kWorkers);
   }
 

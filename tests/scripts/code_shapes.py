@@ -12,7 +12,9 @@ import functools
 import math
 import os.path
 import pathlib
+import re
 import sys
+import types
 import typing
 from dataclasses import InitVar, dataclass, field
 
@@ -216,6 +218,38 @@ class Settings(typing.TypedDict, total=False):
     depth: int
 
 
+class Coordinate(bytes, enum.Enum):
+    def __new__(cls, value, label):
+        member = bytes.__new__(cls, [value])
+        member._value_, member.label = value, label
+        return member
+
+    X = (0, "across")
+    Y = (2, "up")
+
+
+@functools.singledispatch
+def shown(value):
+    return "other"
+
+
+shown.register(list, lambda value: [shown(each) for each in value])
+
+
+class Overloaded:
+    @functools.singledispatchmethod
+    def take(self, value, more=0):
+        return "other", more
+
+    take.register(int, lambda self, value, more=0: value + more)
+
+    def add(self, a, b):
+        return a + b
+
+    add_one = functools.partialmethod(add, 1)
+
+
+@typing.runtime_checkable
 class Sized(typing.Protocol):
     def size(self) -> int: ...
 
@@ -265,6 +299,10 @@ def factory(n):
         def scaled(self):
             return self.value * SCALE
 
+    class Entry(typing.NamedTuple):
+        key: int
+
+    Made.entry = Entry(n)
     return (lambda x: x + n), (lambda x: math.floor(x) * n), Made()
 
 
@@ -300,6 +338,10 @@ def main():
         (lambda: (Mode.READ | Mode.WRITE, Mode.BOTH, Word("hello").upper()),),
         (lambda: (Row("a").twice(), Row._fields, Pair(1)._asdict(), repr(Pair(1, 2))),),
         (lambda: (Settings(depth=1), Box().size(), UserId(4), pathlib.Path("a") / "b"),),
+        (lambda: (Coordinate(2), Coordinate.Y.label, bytes(Coordinate.Y)),),
+        (lambda: (shown([1, [2]]), Overloaded().take(2, 3), Overloaded().add_one(2)),),
+        (lambda: [isinstance(it, Sized) for it in (1, types.SimpleNamespace(size=len))],),
+        (lambda path: (path, re.error), pathlib.Path("a")),
         (functools.partial(plain, 2, z=5),),
         (Square(3).area,),
     ]:

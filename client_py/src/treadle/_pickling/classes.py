@@ -7,7 +7,6 @@ suits only one version of Python. So it stays behind, and is made again where th
 import collections
 import dataclasses
 import enum
-import threading
 import types
 import typing
 import weakref
@@ -15,14 +14,22 @@ from typing import Any
 
 import cloudpickle
 
-from . import code
+from . import code, enums, identity
 
 Attributes = dict[str, Any]
 
-_SENT: "weakref.WeakSet[type]" = weakref.WeakSet()
-_ARRIVED: "weakref.WeakSet[type]" = weakref.WeakSet()
-_LOCK = threading.RLock()
+_FINISHED: "weakref.WeakSet[type]" = weakref.WeakSet()
 
+# Some versions keep these, and others would take them for a protocol's members.
+_BOOKKEEPING = (
+    "__annotate__",
+    "__callable_proto_members_only__",
+    "__classdictcell__",
+    "__firstlineno__",
+    "__non_callable_proto_members__",
+    "__protocol_attrs__",
+    "__static_attributes__",
+)
 _DATACLASS_OPTIONS = ("init", "repr", "eq", "order", "unsafe_hash", "frozen")
 _FIELD_OPTIONS = ("default", "default_factory", "init", "repr", "hash", "compare", "kw_only")
 _FIELD_MARKERS = {"_FIELD_CLASSVAR": typing.ClassVar, "_FIELD_INITVAR": dataclasses.InitVar}
@@ -30,28 +37,25 @@ _FIELD_MARKERS = {"_FIELD_CLASSVAR": typing.ClassVar, "_FIELD_INITVAR": dataclas
 
 def reduce(cls: type, reduction: tuple[Any, ...]) -> tuple[Any, ...]:
     """Amends cloudpickle's `reduction`."""
-    _SENT.add(cls)
+    _FINISHED.add(cls)
     make, arguments, (attributes, _) = reduction[:3]
-    tracker = arguments[-2]
-    # 3.14 has a function without source that makes the annotations, and another name for them.
-    attributes.pop("__annotate__", None)
-    if "__annotations_cache__" in attributes:
+    tracker, arguments = arguments[-2], (*arguments[:-2], None, None)
+    if "__annotations_cache__" in attributes:  # Where 3.14 keeps them.
         attributes["__annotations__"] = attributes.pop("__annotations_cache__")
-    attributes = {name: value for name, value in attributes.items() if not _is_machinery(value)}
+    attributes = {
+        name: value
+        for name, value in attributes.items()
+        if name not in _BOOKKEEPING and not _is_machinery(value)
+    }
     recipe: dict[str, Any] = {}
 
     if issubclass(cls, enum.Enum):
-        members = {name: member.value for name, member in cls.__members__.items()}
-        arguments = (*arguments[:3], members, *arguments[4:])
-        recipe["members"] = {name: _public(vars(cls[name])) for name in members}
-        attributes = {
-            name: value
-            for name, value in attributes.items()
-            if name not in members and (name == "_missing_" or not _is_sunder(name))
-        }
+        make, arguments = enums.make_enum, enums.describe(cls)
+        recipe["members"] = enums.members_attributes(cls)
+        attributes = enums.own_attributes(cls, attributes)
     elif issubclass(cls, tuple) and {"_fields", "_make"} <= vars(cls).keys():
         fields, defaults = vars(cls)["_fields"], cls.__new__.__defaults__
-        make, arguments = make_named_tuple, (cls.__name__, fields, defaults, tracker)
+        make, arguments = make_named_tuple, (cls.__name__, fields, defaults)
         generated = {*fields, *vars(_Pair)} - {"__module__", "__doc__", "__repr__"}
         attributes = {name: value for name, value in attributes.items() if name not in generated}
     elif typing.is_typeddict(cls):
@@ -62,18 +66,17 @@ def reduce(cls: type, reduction: tuple[Any, ...]) -> tuple[Any, ...]:
 
     if "__dataclass_fields__" in attributes:
         recipe["dataclass"] = _dataclass_recipe(attributes)
-    return make, arguments, (attributes, recipe), None, None, finish_class
+    return (
+        identity.make_class,
+        (tracker, make, arguments),
+        (attributes, recipe),
+        None,
+        None,
+        finish_class,
+    )
 
 
 _Pair = collections.namedtuple("_Pair", "")
-
-
-def _is_sunder(name: str) -> bool:
-    return len(name) > 2 and name[0] == name[-1] == "_" and name[1] != "_"
-
-
-def _public(attributes: Attributes) -> Attributes:
-    return {k: v for k, v in attributes.items() if not (k.startswith("_") and k.endswith("_"))}
 
 
 def _is_machinery(value: object) -> bool:
@@ -116,26 +119,27 @@ def _is_generated(name: str, value: object) -> bool:
     )
 
 
-def make_named_tuple(name: str, fields: tuple[str, ...], defaults: Any, tracker: str) -> Any:
-    known = cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID.get(tracker)
-    cls = known or collections.namedtuple(name, fields, rename=True, defaults=defaults)
-    return cloudpickle.cloudpickle._lookup_class_or_track(tracker, cls)
+def make_named_tuple(name: str, fields: tuple[str, ...], defaults: Any) -> Any:
+    return collections.namedtuple(name, fields, rename=True, defaults=defaults)
 
 
 def finish_class(cls: Any, state: tuple[Attributes, dict[str, Any]]) -> None:
     attributes, recipe = state
-    with _LOCK:
-        is_new = cls not in _ARRIVED
+    with identity.LOCK:
         # An original must not get the copies of its methods, with their copies of the globals.
-        if is_new and cls in _SENT:
+        if cls in _FINISHED:
             return
-        _ARRIVED.add(cls)
+        _FINISHED.add(cls)
         cloudpickle.cloudpickle._class_setstate(cls, (attributes, {}))
         for name, own in recipe.get("members", {}).items():
             vars(cls[name]).update(own)
-        if is_new and "dataclass" in recipe:
+        if "dataclass" in recipe:
             _make_dataclass(cls, *recipe["dataclass"])
             cloudpickle.cloudpickle._class_setstate(cls, (attributes, {}))
+        if "__protocol_attrs__" in vars(cls):  # Since 3.12 they are found as it is made.
+            cls.__protocol_attrs__ = typing._get_protocol_attrs(cls)  # type: ignore[attr-defined]
+            if attributes.get("_is_runtime_protocol"):
+                typing.runtime_checkable(cls)
 
 
 def _make_dataclass(cls: Any, options: dict[str, bool], fields: list[Any]) -> None:

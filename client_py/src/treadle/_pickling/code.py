@@ -4,6 +4,7 @@ import dataclasses
 import linecache
 import pickle
 import sys
+import threading
 import weakref
 from types import CodeType
 from typing import Any, NamedTuple
@@ -48,6 +49,7 @@ class _Known:
 
 # By id, since code objects from different files can be equal.
 _KNOWN: dict[int, _Known] = {}
+_SHOWING = threading.RLock()
 
 
 def _remember(code: CodeType, source: Source | None, *, is_inner: bool = False) -> _Known:
@@ -115,12 +117,13 @@ def _show(source: Source) -> None:
         return
     lines = [f"{line}\n" for line in source.text.split("\n")]
     place = slice(source.first_line - 1, source.first_line - 1 + len(lines))
-    shown = linecache.getlines(source.filename)
-    if shown[place] != lines or linecache.cache[source.filename][1:2] != (None,):
-        shown = shown + ["\n"] * (place.stop - len(shown))
-        shown[place] = lines
-        # Without a time, the entry is never checked against a file.
-        linecache.cache[source.filename] = (0, None, shown, source.filename)
+    with _SHOWING:
+        shown = linecache.getlines(source.filename)
+        if shown[place] != lines or linecache.cache.get(source.filename, ())[1:2] != (None,):
+            shown = shown + ["\n"] * (place.stop - len(shown))
+            shown[place] = lines
+            # Without a time, the entry is never checked against a file.
+            linecache.cache[source.filename] = (0, None, shown, source.filename)
 
 
 def foreign_code_error(what: str, version: str) -> SerializationError:

@@ -1,14 +1,11 @@
 """The pickler."""
 
-import functools
 import types
-import typing
-from collections.abc import Callable
 from typing import IO, Any
 
 import cloudpickle
 
-from . import classes, code
+from . import classes, code, standard
 from .imports import RELATIVE, imports_of
 
 
@@ -28,7 +25,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         kind = type(obj)
         if kind is types.CodeType:
             return code.reduce(obj, self._foreign_target)
-        reduction = _reduce_wrapper(obj) if kind.__name__ in _WRAPPERS else NotImplemented
+        reduction = standard.reduce(obj) if kind.__name__ in standard.KINDS else NotImplemented
         if reduction is NotImplemented:
             reduction = super().reducer_override(obj)
         if reduction is NotImplemented:
@@ -84,44 +81,3 @@ def _without_annotations(function: types.FunctionType) -> types.FunctionType:
     for name in ("__name__", "__qualname__", "__module__", "__doc__", "__kwdefaults__", "__dict__"):
         setattr(copy, name, getattr(function, name))
     return copy
-
-
-def make_cached(function: Callable[..., Any], parameters: dict[str, Any]) -> object:
-    return functools.lru_cache(**parameters)(function)
-
-
-def make_forward_ref(text: str) -> object:
-    return typing.ForwardRef(text)
-
-
-def make_union(members: tuple[Any, ...]) -> object:
-    return typing.Union[members]  # noqa: UP007
-
-
-def make_any() -> object:
-    return Any
-
-
-# What the standard library pickles only by name, for only one version, or not at all.
-_WRAPPERS: dict[str, Callable[[Any], Any]] = {
-    "_lru_cache_wrapper": lambda it: (make_cached, (it.__wrapped__, it.cache_parameters())),
-    "cached_property": lambda it: (type(it), (it.func,), {"attrname": it.attrname}),
-    "ForwardRef": lambda it: (make_forward_ref, (it.__forward_arg__,)),
-    "NewType": lambda it: (type(it), (it.__name__, it.__supertype__)),
-    "Union": lambda it: (make_union, (it.__args__,)),
-    "TypeAliasType": lambda it: (make_any, ()),
-}
-
-
-def _reduce_wrapper(obj: Any) -> Any:
-    kind = type(obj)
-    if kind.__module__ not in ("functools", "typing", "annotationlib"):
-        return NotImplemented
-    found = (
-        cloudpickle.cloudpickle._lookup_module_and_qualname(obj)
-        if hasattr(obj, "__name__")
-        else None
-    )
-    if found and not cloudpickle.cloudpickle._is_registered_pickle_by_value(found[0]):
-        return NotImplemented
-    return _WRAPPERS[kind.__name__](obj)

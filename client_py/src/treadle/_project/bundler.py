@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from .._errors import LimitExceeded, SerializationError
+from .._errors import LimitExceeded, SerializationError, TreadleError
 from .._sources import StrPath
 from ..v1.service_pb2 import Environment
 from . import includes, modules
@@ -55,7 +55,8 @@ class Bundler:
         self._imports_seen = -1
         self._packages: dict[str, _Package] = {}
         self._included: list[File] | None = None
-        self._shipped: frozenset[str] = frozenset()
+        self._cell_seen: int | None = None
+        self._shipped: dict[str, frozenset[str]] = {}  # By runtime.
         self._bundles: dict[object, Bundle] = {}
 
     def ships(self, package: str) -> bool:
@@ -71,18 +72,25 @@ class Bundler:
             own = frozenset(name for name in packages if self._files_of(name))
             if not own and not self._includes:
                 return None
-            roots = own if exact or not self._shipped else self._shipped
+            roots = own if exact else self._shipped.get(environment.runtime, own)
             roots = roots if own <= roots else roots | own
             key = (roots, environment.runtime)
             if key not in self._bundles:
                 if len(self._bundles) == _KEPT_BUNDLES:
                     self._bundles.clear()
-                self._bundles[key] = self._pack(self._gather(roots, limit), environment)
-            self._shipped = self._shipped if exact else roots
+                try:
+                    self._bundles[key] = self._pack(self._gather(roots, limit), environment)
+                except (TreadleError, OSError):
+                    self._packages, self._included = {}, None  # The user may mend the files.
+                    raise
+            if not exact:
+                self._shipped[environment.runtime] = roots
             return self._bundles[key]
 
     def _forget_reloaded(self) -> None:
         IMPORTS.keep_first()
+        if self._cell_seen != (cell := modules.autoreloaded_cell()):
+            self._cell_seen, self._packages, self._bundles = cell, {}, {}
         if self._imports_seen == IMPORTS.total:
             return
         self._imports_seen = IMPORTS.total
@@ -98,13 +106,19 @@ class Bundler:
         if name not in self._packages:
             loads = IMPORTS.watch(name)
             spec = modules.find(name)
+            if spec is None:
+                return []  # It may yet be written.
             files: list[File] = []
-            for path in filter(modules.is_own, modules.paths_of(spec) if spec else ()):
+            for path in filter(modules.is_own, modules.paths_of(spec)):
                 ending = "" if path.is_dir() else "." + path.name.partition(".")[2]
                 place = PurePosixPath(name + (".py" if path.suffix == ".py" else ending))
                 if not path.exists() and not self._lister.excludes(path, place):
                     raise SerializationError(f"cannot ship the module {name}: there is no {path}")
                 files += self._lister.list(path, place, code_only=True)
+                for each in modules.metadata_of(path) if files else ():
+                    files += self._lister.list(
+                        each, PurePosixPath(*each.parts[-2:]), code_only=False
+                    )
             self._packages[name] = _Package(files, loads)
         return self._packages[name].files
 
@@ -149,6 +163,7 @@ class Bundler:
             "origins": {
                 str(each.name): str(each.path) for each in files if each.name.suffix == ".py"
             },
+            "executables": [str(each.name) for each in files if each.is_executable],
             "is_working_directory": any(not each.is_package for each in self._includes),
         }
         buffer = io.BytesIO()

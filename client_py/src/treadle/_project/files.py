@@ -23,7 +23,9 @@ class File:
         self.path = path
         self.name = name
         """Its path in the bundle."""
-        self.size = path.stat().st_size
+        status = path.stat()
+        self.size = status.st_size
+        self.is_executable = bool(status.st_mode & 0o100)
 
     @functools.cached_property
     def data(self) -> bytes:
@@ -57,14 +59,9 @@ class Lister:
         self._exclude = exclude
 
     def excludes(self, path: Path, name: PurePosixPath) -> bool:
-        """A pattern may fit its module's name, its own name, or its path in the bundle or here."""
-        module = ".".join((*name.parent.parts, name.name.partition(".")[0]))
-        forms = (module, name.name, str(name))
-        return any(
-            any(fnmatch.fnmatchcase(form, pattern.rstrip("/")) for form in forms)
-            or fnmatch.fnmatchcase(str(path), os.path.abspath(pattern))
-            for pattern in self._exclude
-        )
+        """Whether a pattern fits it, or a folder that holds it in the bundle."""
+        places = zip((path, *path.parents), (name, *name.parents[:-1]), strict=False)
+        return any(_fits(pattern, *place) for place in places for pattern in self._exclude)
 
     def list(
         self, path: Path, name: PurePosixPath, *, code_only: bool, above: tuple[Path, ...] = ()
@@ -81,6 +78,15 @@ class Lister:
                     yield from self.list(
                         entry, name / entry.name, code_only=code_only, above=(*above, real)
                     )
+
+
+def _fits(pattern: str, path: Path, name: PurePosixPath) -> bool:
+    forms = [name.name, str(name)]
+    if not pattern.startswith("*"):  # "*.log" does not mean the module app.log.
+        forms.append(".".join((*name.parent.parts, name.name.partition(".")[0])))
+    return fnmatch.fnmatchcase(str(path), os.path.abspath(pattern)) or any(
+        fnmatch.fnmatchcase(form, pattern.rstrip("/")) for form in forms
+    )
 
 
 def _belongs(entry: Path, *, code_only: bool) -> bool:

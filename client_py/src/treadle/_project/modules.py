@@ -1,9 +1,12 @@
 """Where modules are, whose they are, and when they have been loaded anew."""
 
+import contextlib
 import functools
+import json
 import os
 import site
 import sys
+import urllib.parse
 from collections import Counter
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -38,9 +41,16 @@ class _ImportWatch:
 IMPORTS = _ImportWatch()
 
 
+def autoreloaded_cell() -> int | None:
+    """The number of the running cell, if IPython may have patched modules in place before it."""
+    if "IPython.extensions.autoreload" not in sys.modules:
+        return None
+    return getattr(sys.modules["IPython"].get_ipython(), "execution_count", None)
+
+
 def find(name: str) -> ModuleSpec | None:
     """The top-level module that is loaded under this name, or else would be. Imports nothing."""
-    if name in _PROVIDED or not name.isidentifier():
+    if name in _PROVIDED or not name or "/" in name:
         return None
     if name in sys.modules:
         spec: ModuleSpec | None = getattr(sys.modules[name], "__spec__", None)
@@ -57,6 +67,24 @@ def paths_of(spec: ModuleSpec) -> list[Path]:
     else:
         found = [spec.origin] if spec.has_location and spec.origin else []
     return [Path(os.path.abspath(each)) for each in found]
+
+
+def metadata_of(path: Path) -> list[Path]:
+    """That of the editable installs which hold `path`: many a package reads its version there."""
+    return [file for project, file in _editable_installs() if path.is_relative_to(project)]
+
+
+@functools.cache
+def _editable_installs() -> list[tuple[Path, Path]]:
+    installs = []
+    for folder in dict.fromkeys(sys.path):
+        for record in Path(folder).glob("*.dist-info/direct_url.json"):
+            with contextlib.suppress(OSError, ValueError, LookupError):
+                origin = json.loads(record.read_bytes())
+                if origin["dir_info"]["editable"]:
+                    project = urllib.parse.unquote(urllib.parse.urlsplit(origin["url"]).path)
+                    installs.append((Path(project), record.with_name("METADATA")))
+    return installs
 
 
 def is_own(path: Path) -> bool:

@@ -37,6 +37,19 @@ def activate(folder: str) -> None:
     if os.path.exists(path := os.path.join(folder, MANIFEST)):
         with open(path, "rb") as file:
             manifest = json.load(file)
+    for entry in os.listdir(folder):
+        name = entry.removesuffix(".py")
+        is_module = name != entry or os.path.exists(os.path.join(folder, entry, "__init__.py"))
+        if is_module and name in sys.modules and name in sys.stdlib_module_names:
+            raise SerializationError(
+                f"the module {name} has the name of one in the standard library of the "
+                "Python that runs the job; rename it"
+            )
+    for name in manifest.get("executables", ()):
+        if os.path.realpath(path := os.path.join(folder, name)).startswith(
+            os.path.realpath(folder) + os.sep
+        ):
+            os.chmod(path, 0o755)
     origins = {os.path.join(folder, k): v for k, v in manifest.get("origins", {}).items()}
 
     class Loader(machinery.SourceFileLoader):
