@@ -51,8 +51,10 @@ clean:
 
 envs: .envs/server/.ready .envs/dev/.ready
 
-.envs/server/.ready: deploy/environments/server.yaml
+.envs/server/.ready: deploy/environments/server.yaml deploy/environments/server-requirements.txt
 	scripts/create-env server .envs/server
+	"$(SERVER)/bin/python" -m pip install --quiet --root-user-action=ignore \
+	  -r deploy/environments/server-requirements.txt
 	rm -rf build
 	touch $@
 

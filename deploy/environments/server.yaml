@@ -3,6 +3,7 @@ channels:
   - conda-forge
 dependencies:
   - python=3.14.7=*_cp314t
+  - pip
   - cloudpickle=3.1.2
   - tblib=3.2.2
   - numpy=2.5.2

@@ -34,11 +34,12 @@ void WarnOnce(std::string_view cause) {
 
 }  // namespace
 
-void Probe::OpenFiles(pid_t followed) {
-  followed_ = followed;
-  const std::string task =
-      followed != 0 ? absl::StrCat("/proc/", followed, "/")
-                    : absl::StrCat("/proc/", process_, "/task/", slot_.thread.load(), "/");
+void Probe::OpenFiles() {
+  thread_ = slot_.thread;
+  followed_ = static_cast<pid_t>(slot_.process);
+  const std::string task = followed_ != 0
+                               ? absl::StrCat("/proc/", followed_, "/")
+                               : absl::StrCat("/proc/", process_, "/task/", thread_, "/");
   absl::StatusOr<posix::Fd> system_call = posix::Open(task + "syscall", O_RDONLY);
   absl::StatusOr<posix::Fd> cpu_time = posix::Open(task + "schedstat", O_RDONLY);
   if (system_call.ok()) system_call_ = *std::move(system_call);
@@ -56,8 +57,7 @@ std::optional<Sample> Probe::Look() {
   if (written == 0) return std::nullopt;
   const wire::Mark last = slot_.marks[(written - 1) % kMarks];
   if (last.job == 0) return std::nullopt;
-  if (const auto process = static_cast<pid_t>(slot_.process); followed_ != process)
-    OpenFiles(process);
+  if (thread_ != slot_.thread || followed_ != slot_.process) OpenFiles();
 
   // Either "running", or the number of the call (-1 for a page fault) and its arguments.
   Line line{};
@@ -78,7 +78,7 @@ std::optional<Nanos> Probe::CpuTime() const {
   if (followed_ != 0) {
     clockid_t clock = 0;
     timespec time{};
-    if (clock_getcpuclockid(*followed_, &clock) != 0 || clock_gettime(clock, &time) != 0)
+    if (clock_getcpuclockid(followed_, &clock) != 0 || clock_gettime(clock, &time) != 0)
       return std::nullopt;
     return (time.tv_sec * kSecond) + time.tv_nsec;
   }

@@ -26,7 +26,7 @@ class Probe {
   bool gil_on() const { return header_.gil_end != 0; }
 
  private:
-  void OpenFiles(pid_t followed);
+  void OpenFiles();
   std::optional<Nanos> CpuTime() const;
   v1::Cause CauseOf(int64_t system_call, uint64_t first_argument, bool sleeping) const;
 
@@ -34,7 +34,9 @@ class Probe {
   wire::Page::Header& header_;
   wire::Page::Slot& slot_;
   uint64_t marks_read_ = 0;
-  std::optional<pid_t> followed_;  // The slot's process, when the files were opened.
+  // The slot's, when the files were opened.
+  int64_t thread_ = 0;
+  pid_t followed_ = 0;
   posix::Fd system_call_;
   posix::Fd cpu_time_;
 };

@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "absl/status/status_macros.h"
 #include "server/api/feeds.h"
 #include "server/api/validation.h"
 
@@ -43,6 +44,7 @@ void Backend::Serve(const v1::SubmitJobsRequest& request, v1::SubmitJobsResponse
   for (const auto& submission : request.submissions()) {
     absl::StatusOr<store::NewJob> job = CheckSubmission(submission, info_, store_.blobs());
     if (!job.ok()) return done(job.status());
+    job->session = request.session_id();
     jobs.push_back(*std::move(job));
   }
   coordinator_.Submit(std::move(jobs), [&response, done](const auto& ids) {
@@ -108,6 +110,22 @@ void Backend::Serve(const v1::SetQueuePausedRequest& request,
   const absl::StatusOr<std::string> queue = CheckQueue(request.queue());
   if (!queue.ok()) return done(queue.status());
   coordinator_.SetPaused(*queue, request.paused(), done);
+}
+
+absl::Status Backend::Upload(const v1::UploadBlobRequest& request,
+                             std::unique_ptr<store::Blobs::Upload>& upload,
+                             v1::UploadBlobResponse& response) {
+  if (upload == nullptr) {
+    ABSL_ASSIGN_OR_RETURN(upload, store_.blobs().StartUpload());
+  }
+  const uint64_t size = upload->size() + request.data().size();
+  ABSL_RETURN_IF_ERROR(CheckLimit("the upload", size, info_.max_input_bytes()));
+  ABSL_RETURN_IF_ERROR(coordinator_.CheckRoom(size, request.data().size()));
+  ABSL_RETURN_IF_ERROR(upload->Append(request.data()));
+  if (request.last()) {
+    ABSL_ASSIGN_OR_RETURN(*response.mutable_blob_id(), upload->Commit());
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace treadle::api

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <functional>
+#include <future>
+#include <memory>
 #include <thread>
 #include <vector>
 
@@ -47,6 +49,19 @@ class Backend {
   void Serve(const Request& request, Response& response, const Done& done) {
     done(insight_.Serve(request, response));
   }
+
+  // The same, for a thread that may block until the answer.
+  template <typename Request, typename Response>
+  absl::Status ServeNow(const Request& request, Response& response) {
+    const auto answer = std::make_shared<std::promise<absl::Status>>();
+    Serve(request, response, [answer](const absl::Status& status) { answer->set_value(status); });
+    return answer->get_future().get();
+  }
+
+  // Takes one part of an upload, which it starts if need be. May wait for the disk.
+  absl::Status Upload(const v1::UploadBlobRequest& request,
+                      std::unique_ptr<store::Blobs::Upload>& upload,
+                      v1::UploadBlobResponse& response);
 
   Insight& insight() { return insight_; }
   store::Store& store() { return store_; }

@@ -66,22 +66,12 @@ class ResultFeed final : public JobFeed<v1::ReadResultRequest, v1::ReadResultRes
     reader.ForEachBatch(job, position_, [&](v1::ResultBatch batch) {
       if (batch.position() != position_ && !request_.stored_only()) return false;
       position_ = batch.position() + batch.span();
-      if (batch.payload().data().has_blob()) Embed(*batch.mutable_payload()->mutable_data());
+      Embed(context_.store.blobs(), batch);
       bytes += batch.ByteSizeLong();
       *response.add_batches() = std::move(batch);
       return bytes < kResponseTarget;
     });
     return bytes >= kResponseTarget;
-  }
-
-  // Spares the client a request. If the blob is large, or unreadable, it will make one after all.
-  void Embed(v1::Data& data) const {
-    if (data.blob().size() > kResponseTarget) return;
-    const absl::StatusOr<posix::Fd> file = context_.store.blobs().Open(data.blob().blob_id());
-    std::string bytes(data.blob().size(), '\0');
-    if (file.ok() && posix::ReadAt(file->get(), data.blob().offset(), bytes).ok()) {
-      data.set_embedded(std::move(bytes));
-    }
   }
 
   uint64_t position_ = request_.position();
@@ -210,6 +200,17 @@ class BlobFeed final : public Feed<v1::DownloadBlobResponse> {
 };
 
 }  // namespace
+
+void Embed(const store::Blobs& blobs, v1::ResultBatch& batch) {
+  if (!batch.payload().data().has_blob()) return;
+  v1::Data& data = *batch.mutable_payload()->mutable_data();
+  if (data.blob().size() > kResponseTarget) return;
+  const absl::StatusOr<posix::Fd> file = blobs.Open(data.blob().blob_id());
+  std::string bytes(data.blob().size(), '\0');
+  if (file.ok() && posix::ReadAt(file->get(), data.blob().offset(), bytes).ok()) {
+    data.set_embedded(std::move(bytes));
+  }
+}
 
 std::unique_ptr<Feed<v1::WatchJobsResponse>> MakeFeed(const v1::WatchJobsRequest& request,
                                                       FeedContext context) {

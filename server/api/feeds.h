@@ -49,6 +49,9 @@ std::unique_ptr<Feed<v1::ReadLogResponse>> MakeFeed(const v1::ReadLogRequest& re
 std::unique_ptr<Feed<v1::DownloadBlobResponse>> MakeFeed(const v1::DownloadBlobRequest& request,
                                                          FeedContext context);
 
+// Spares the client a request. If the blob is large, or unreadable, it will make one after all.
+void Embed(const store::Blobs& blobs, v1::ResultBatch& batch);
+
 // Where a response is cut, so that with its last entry it stays under gRPC's default limit.
 inline constexpr size_t kResponseTarget = size_t{1} << 20;
 

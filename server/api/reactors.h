@@ -11,6 +11,7 @@
 #include "absl/status/status_macros.h"
 #include "server/api/backend.h"
 #include "server/api/feeds.h"
+#include "server/api/session.h"
 #include "server/api/validation.h"
 
 namespace treadle::api {
@@ -21,26 +22,37 @@ inline grpc::Status ToGrpc(const absl::Status& status) {
           std::string(status.message().substr(0, 2000))};
 }
 
-template <typename Response>
-class FeedReactor final : public grpc::ServerWriteReactor<Response> {
+// Sends what a feed gives, from Start() on.
+template <typename Response, typename Base>
+class Feeding : public Base {
  public:
-  template <typename Request>
-  FeedReactor(Backend& backend, const Request& request)
-      : backend_(backend),
-        feed_(MakeFeed(request, {.store = backend.store(),
-                                 .hub = backend.coordinator().hub(),
-                                 .wake = [this] { Wake(); }})) {
-    Wake();
-  }
-
-  void OnWriteDone(bool ok) override { ok ? Proceed() : this->Finish(grpc::Status::CANCELLED); }
+  void OnWriteDone(bool ok) override { ok ? Proceed() : End(grpc::Status::CANCELLED); }
   void OnCancel() override {
     cancelled_ = true;
     Wake();
   }
   void OnDone() override { delete this; }
 
+ protected:
+  explicit Feeding(Backend& backend) : backend_(backend) {}
+
+  FeedContext Context() {
+    return {
+        .store = backend_.store(), .hub = backend_.coordinator().hub(), .wake = [this] { Wake(); }};
+  }
+  void Start(std::unique_ptr<Feed<Response>> feed) {
+    feed_ = std::move(feed);
+    Wake();
+  }
+  // Comes before the call is finished.
+  virtual void OnEnding() {}
+
  private:
+  void End(const grpc::Status& status) {
+    OnEnding();
+    this->Finish(status);
+  }
+
   void Wake() {
     const std::scoped_lock lock(mutex_);
     woken_ = true;
@@ -49,22 +61,23 @@ class FeedReactor final : public grpc::ServerWriteReactor<Response> {
 
   void Pull() {
     if (const std::scoped_lock lock(mutex_); true) woken_ = false;
-    if (cancelled_) return this->Finish(grpc::Status::CANCELLED);
+    if (cancelled_) return End(grpc::Status::CANCELLED);
     // Read first: a hub that closes later wakes the feed for one more look.
     last_look_ = backend_.coordinator().hub().closed();
     response_.Clear();
     const absl::StatusOr<Step> step = feed_->Next(response_);
-    if (!step.ok()) return this->Finish(ToGrpc(step.status()));
+    if (!step.ok()) return End(ToGrpc(step.status()));
     then_ = step->then;
     if (!step->send) return Proceed();
     if (then_ != Step::Then::kEnd) return this->StartWrite(&response_);
+    OnEnding();
     this->StartWriteAndFinish(&response_, {}, grpc::Status::OK);
   }
 
   void Proceed() {
-    if (then_ == Step::Then::kEnd) return this->Finish(grpc::Status::OK);
+    if (then_ == Step::Then::kEnd) return End(grpc::Status::OK);
     if (then_ == Step::Then::kWait) {
-      if (last_look_) return this->Finish(ToGrpc(coordinator::StoppingError()));
+      if (last_look_) return End(ToGrpc(coordinator::StoppingError()));
       const std::scoped_lock lock(mutex_);
       busy_ = woken_;
       if (!busy_) return;
@@ -83,7 +96,47 @@ class FeedReactor final : public grpc::ServerWriteReactor<Response> {
   bool woken_ = false;
 
   // Last, so that it stops calling Wake() before the rest goes.
-  const std::unique_ptr<Feed<Response>> feed_;
+  std::unique_ptr<Feed<Response>> feed_;
+};
+
+template <typename Response>
+class FeedReactor final : public Feeding<Response, grpc::ServerWriteReactor<Response>> {
+ public:
+  template <typename Request>
+  FeedReactor(Backend& backend, const Request& request) : FeedReactor::Feeding(backend) {
+    this->Start(MakeFeed(request, this->Context()));
+  }
+};
+
+// Unlike the others, it reads while it writes.
+class SessionReactor final
+    : public Feeding<v1::OpenSessionResponse,
+                     grpc::ServerBidiReactor<v1::OpenSessionRequest, v1::OpenSessionResponse>> {
+ public:
+  explicit SessionReactor(Backend& backend) : Feeding(backend) {
+    auto session = std::make_unique<Session>(backend, Context());
+    session_ = session.get();
+    StartRead(&request_);
+    Start(std::move(session));
+  }
+
+  void OnReadDone(bool ok) override {
+    if (!ok) return session_->Close();
+    session_->Take(std::exchange(request_, {}));
+    const std::scoped_lock lock(reading_);
+    if (!ending_) StartRead(&request_);
+  }
+
+ private:
+  void OnEnding() override {
+    const std::scoped_lock lock(reading_);
+    ending_ = true;
+  }
+
+  Session* session_ = nullptr;
+  v1::OpenSessionRequest request_;
+  std::recursive_mutex reading_;  // gRPC may finish a read before StartRead() returns.
+  bool ending_ = false;
 };
 
 class UploadReactor final : public grpc::ServerReadReactor<v1::UploadBlobRequest> {
@@ -98,27 +151,13 @@ class UploadReactor final : public grpc::ServerReadReactor<v1::UploadBlobRequest
       return Finish({grpc::StatusCode::INVALID_ARGUMENT, "the upload ended before its last part"});
     }
     backend_.Offload([this] {
-      const absl::Status status = Store();
+      const absl::Status status = backend_.Upload(request_, upload_, response_);
       status.ok() && !request_.last() ? StartRead(&request_) : Finish(ToGrpc(status));
     });
   }
   void OnDone() override { delete this; }
 
  private:
-  absl::Status Store() {
-    if (upload_ == nullptr) {
-      ABSL_ASSIGN_OR_RETURN(upload_, backend_.store().blobs().StartUpload());
-    }
-    const uint64_t size = upload_->size() + request_.data().size();
-    ABSL_RETURN_IF_ERROR(CheckLimit("the upload", size, backend_.info().max_input_bytes()));
-    ABSL_RETURN_IF_ERROR(backend_.coordinator().CheckRoom(size, request_.data().size()));
-    ABSL_RETURN_IF_ERROR(upload_->Append(request_.data()));
-    if (request_.last()) {
-      ABSL_ASSIGN_OR_RETURN(*response_.mutable_blob_id(), upload_->Commit());
-    }
-    return absl::OkStatus();
-  }
-
   Backend& backend_;
   v1::UploadBlobRequest request_;
   v1::UploadBlobResponse& response_;

@@ -62,6 +62,11 @@ class JobService final : public v1::JobService::CallbackService {
     return new TakeReactor(backend_.coordinator(), ++consumers_);
   }
 
+  grpc::ServerBidiReactor<v1::OpenSessionRequest, v1::OpenSessionResponse>* OpenSession(
+      Call* /*call*/) override {
+    return new SessionReactor(backend_);
+  }
+
  private:
   template <typename Request, typename Response>
   grpc::ServerUnaryReactor* Unary(Call* call, const Request& request, Response& response) {

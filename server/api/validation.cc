@@ -6,11 +6,13 @@
 #include <algorithm>
 #include <set>
 
+#include "absl/numeric/int128.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "server/api/registered.h"
 #include "server/coordinator/result_queues.h"
 #include "server/wire/blob_refs.h"
 
@@ -24,6 +26,7 @@ absl::Status Require(bool condition, std::string_view otherwise) {
 absl::Status CheckOptions(const v1::JobSpec& spec) {
   const v1::JobOptions& options = spec.options();
   ABSL_RETURN_IF_ERROR(CheckLimit("the name", options.name().size(), kMaxNameBytes));
+  ABSL_RETURN_IF_ERROR(CheckLimit("the seed", options.seed().size(), kMaxMetaBytes));
   ABSL_RETURN_IF_ERROR(CheckLimit("meta", options.meta_json().size(), kMaxMetaBytes));
   if (google::protobuf::Value value; !options.meta_json().empty()) {
     ABSL_RETURN_IF_ERROR(
@@ -42,6 +45,7 @@ absl::Status CheckRuntime(const v1::JobSpec& spec, const v1::GetServerInfoRespon
   if (runtime.empty()) return absl::OkStatus();
   std::string known;
   for (const v1::Environment& environment : server.environments()) {
+    if (environment.runtime() == kRegisteredRuntime) continue;
     if (environment.runtime() == runtime) {
       return Require(!spec.has_map_reduce(),
                      "a MapReduce needs the engine's threads, so it takes no runtime");
@@ -56,10 +60,14 @@ absl::Status CheckRuntime(const v1::JobSpec& spec, const v1::GetServerInfoRespon
 // Adds up what one job brings with it.
 class Inputs {
  public:
-  Inputs(const v1::GetServerInfoResponse& server, const store::Blobs& blobs)
-      : server_(server), blobs_(blobs) {}
+  Inputs(const v1::GetServerInfoResponse& server, const store::Blobs& blobs, bool by_name)
+      : server_(server), blobs_(blobs), by_name_(by_name) {}
 
   absl::Status Add(const v1::Payload& payload) {
+    if (by_name_) {
+      ABSL_RETURN_IF_ERROR(Add(payload.data()));
+      return CheckJson(payload, blobs_);
+    }
     ABSL_RETURN_IF_ERROR(
         Require(payload.codec() == v1::CODEC_PICKLE && payload.has_data(),
                 "a function, its arguments or its items are not a pickle payload"));
@@ -67,12 +75,20 @@ class Inputs {
       ABSL_RETURN_IF_ERROR(AddBundle(payload.bundle()));
     }
     ABSL_RETURN_IF_ERROR(Add(payload.data()));
+    for (const std::string& shared : payload.shared_blob_ids()) {
+      ABSL_RETURN_IF_ERROR(blobs_.Stat(shared).status());
+      blob_ids_.insert(shared);
+    }
     for (const v1::Data& buffer : payload.buffers()) ABSL_RETURN_IF_ERROR(Add(buffer));
     return absl::OkStatus();
   }
 
   absl::Status Add(const v1::File& file) {
     if (file.blob_id().empty()) {
+      if (server_.registered_only()) {
+        return absl::PermissionDeniedError(
+            "the daemon has --registered-only, so it reads no file of its own host; upload it");
+      }
       return Require(file.path().starts_with('/') && file.path().find('\0') == std::string::npos,
                      "a file's path must be absolute");
     }
@@ -96,24 +112,33 @@ class Inputs {
   }
 
   absl::Status Add(const v1::Data& data) {
-    ABSL_RETURN_IF_ERROR(
-        CheckLimit("an embedded payload", data.embedded().size(), kMaxEmbeddedBytes));
+    const size_t embedded = data.embedded().size() + data.text().size();
+    ABSL_RETURN_IF_ERROR(CheckLimit("an embedded payload", embedded, kMaxEmbeddedBytes));
     if (data.has_blob()) {
       ABSL_RETURN_IF_ERROR(CheckRange(data.blob(), blobs_));
       blob_ids_.insert(data.blob().blob_id());
     }
-    bytes_ += data.embedded().size() + data.blob().size();
+    bytes_ += embedded + data.blob().size();
     return CheckLimit("the job's input", bytes_, server_.max_input_bytes());
   }
 
   const v1::GetServerInfoResponse& server_;
   const store::Blobs& blobs_;
+  const bool by_name_;
   uint64_t bytes_ = 0;
   std::set<std::string> blob_ids_;
   std::string bundle_;
 };
 
 absl::Status CheckSource(const v1::Source& source, Inputs& inputs, store::NewJob& job) {
+  if (const v1::Range& range = source.range(); source.has_range()) {
+    job.total = range.count();
+    const absl::int128 last =
+        range.start() + (absl::int128(range.step()) * (absl::int128(range.count()) - 1));
+    return Require(range.count() <= uint64_t{1} << 62 &&
+                       (range.count() == 0 || (last >= INT64_MIN && last <= INT64_MAX)),
+                   "the range does not fit in 64 bits");
+  }
   ABSL_RETURN_IF_ERROR(Require(source.has_items() || source.has_lines(), "the job has no source"));
   for (const v1::File& file : source.lines().files()) ABSL_RETURN_IF_ERROR(inputs.Add(file));
   if (source.has_lines()) return absl::OkStatus();
@@ -168,7 +193,8 @@ absl::StatusOr<store::NewJob> CheckSubmission(const v1::SubmitJobsRequest::Submi
   ABSL_ASSIGN_OR_RETURN(std::string queue, CheckQueue(spec.options().queue()));
 
   store::NewJob job{.request_id = submission.request_id()};
-  Inputs inputs(server, blobs);
+  ABSL_ASSIGN_OR_RETURN(const bool by_name, ResolveNames(spec, server));
+  Inputs inputs(server, blobs, by_name);
   for (const v1::Payload* payload : wire::PayloadsOf(spec)) {
     ABSL_RETURN_IF_ERROR(inputs.Add(*payload));
   }

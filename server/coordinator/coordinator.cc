@@ -46,6 +46,13 @@ absl::Status Coordinator::Start() {
 }
 
 absl::Status Coordinator::Recover() {
+  ledger_.Propose({.durability = store::Durability::kWritten,
+                   .write =
+                       [](store::Writer& writer) {
+                         writer.EndSession(std::nullopt);
+                         return absl::OkStatus();
+                       },
+                   .done = [](const absl::Status&) {}});
   return store_.Read([this](store::Reader& reader) {
     for (std::string& queue : reader.PausedQueues()) {
       driver_.Handle(scheduler::QueuePaused{.queue = std::move(queue), .paused = true});
@@ -119,11 +126,12 @@ void Coordinator::Post(Request request) {
   if (sending.unsent) (*sending.unsent)(false);
 }
 
-void Coordinator::Propose(Change change, Done done) {
-  Post([this, change = std::move(change), done = std::move(done)](bool running) {
+void Coordinator::Propose(Change change, Done done, store::Durability durability) {
+  Post([this, durability, change = std::move(change), done = std::move(done)](bool running) {
     if (!running) return done(StoppingError());
     auto followup = std::make_shared<absl::StatusOr<Followup>>();
-    ledger_.Propose({.write =
+    ledger_.Propose({.durability = durability,
+                     .write =
                          [change, followup](store::Writer& writer) {
                            *followup = change(writer);
                            return followup->status();

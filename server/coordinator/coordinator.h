@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -52,6 +53,11 @@ class Coordinator {
   void Stop(double grace_seconds);
 
   void Submit(std::vector<store::NewJob> jobs, Submitted done);
+  // Returns the new session's id, which jobs may name until it is ended.
+  uint64_t OpenSession();
+  void EndSession(uint64_t session);
+  // Its session has sent the job's outcome, and has no more use for it.
+  void Disown(JobId job);
   void Cancel(std::string job_id, Done done);
   void Retry(std::string job_id, Done done);
   void SetPaused(std::string queue, bool paused, Done done);
@@ -82,10 +88,10 @@ class Coordinator {
   void Turn();
   void Gather();
   void Post(Request request);
-  void Propose(Change change, Done done);
+  void Propose(Change change, Done done, store::Durability durability = store::Durability::kSynced);
 
   // requests.cc: what clients ask for.
-  absl::StatusOr<Followup> Admit(store::Writer& writer, const std::vector<store::NewJob>& jobs,
+  absl::StatusOr<Followup> Admit(store::Writer& writer, std::vector<store::NewJob>& jobs,
                                  std::vector<std::string>& ids);
   absl::Status ReserveQueueSpace(size_t jobs);
 
@@ -100,6 +106,7 @@ class Coordinator {
   Retention retention_{options_.retention, store_, ledger_};
   Driver driver_;
 
+  std::set<uint64_t> sessions_;
   size_t admitted_this_turn_ = 0;
   // While facts cannot be stored, engines are not heard, and so come to a halt.
   bool stalled_ = false;

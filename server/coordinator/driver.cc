@@ -28,6 +28,10 @@ scheduler::Ended Unloadable(const scheduler::Attempt& attempt, const absl::Statu
   return ToEnded(attempt, ended);
 }
 
+Durability DurabilityOf(bool durable) {
+  return durable ? Durability::kSynced : Durability::kWritten;
+}
+
 // Gathers orders into frames, and sends them on destruction.
 class Mailer {
  public:
@@ -110,6 +114,7 @@ void Driver::OnReport(scheduler::EngineId engine, internal::Report& report) {
   const scheduler::Attempt attempt{.job = report.job(), .fence = report.fence()};
   if (!scheduler_.IsCurrent(attempt)) return;
   const JobId job = attempt.job;
+  const Durability result = DurabilityOf(scheduler_.IsDurable(job));
   switch (report.kind_case()) {
     case internal::Report::kStarted:
       return Handle(scheduler::Started{attempt});
@@ -119,15 +124,13 @@ void Driver::OnReport(scheduler::EngineId engine, internal::Report& report) {
       });
     case internal::Report::kBatch:
       if (report.kept()) Handle(scheduler::Advanced{attempt});
-      return Record(job, Durability::kSynced,
-                    [job, batch = std::move(*report.mutable_batch())](Writer& writer) {
-                      writer.AddBatch(job, batch);
-                    });
+      return Record(job, result, [job, batch = std::move(*report.mutable_batch())](Writer& writer) {
+        writer.AddBatch(job, batch);
+      });
     case internal::Report::kItemFailed:
-      return Record(job, Durability::kSynced,
-                    [job, failure = report.item_failed()](Writer& writer) {
-                      writer.AddItemFailure(job, failure);
-                    });
+      return Record(job, result, [job, failure = report.item_failed()](Writer& writer) {
+        writer.AddItemFailure(job, failure);
+      });
     case internal::Report::kWaitedSeconds:
       return Handle(scheduler::Waited{attempt, concurrent::Seconds(report.waited_seconds())});
     case internal::Report::kFailing:
@@ -181,7 +184,7 @@ void Driver::Settle() {
       const JobId job = finish->job;
       parts_.stats.Finished(now, StateOf(finish->verdict),
                             activity::ToSeconds(finish->age.count()));
-      Record(job, Durability::kSynced, [this, it = std::move(*finish)](Writer& writer) {
+      Record(job, DurabilityOf(finish->durable), [this, it = std::move(*finish)](Writer& writer) {
         parts_.results.Offer(
             writer.Finish(it.job, it.record, StateOf(it.verdict), FailureOf(it.verdict)));
       });

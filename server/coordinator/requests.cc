@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "server/coordinator/coordinator.h"
 #include "server/coordinator/translate.h"
+#include "server/posix/random.h"
 
 namespace treadle::coordinator {
 namespace {
@@ -37,6 +38,21 @@ absl::StatusOr<bool> IsRepeat(Writer& writer, const store::NewJob& job,
                                                "' was already used for a different job"));
 }
 
+// Puts a nested job under its parent.
+absl::Status Adopt(Writer& writer, store::NewJob& job) {
+  if (job.options.parent_id().empty()) return absl::OkStatus();
+  job.parent = writer.Resolve(job.options.parent_id());
+  if (writer.IsDoomed(job.parent)) {
+    return absl::FailedPreconditionError("the parent job has failed, or been cancelled");
+  }
+  const int32_t priority = writer.Options(job.parent).priority();
+  if (priority == INT32_MAX) {
+    return absl::FailedPreconditionError("a job of the highest priority can have no children");
+  }
+  job.options.set_priority(std::max(job.options.priority(), priority + 1));
+  return absl::OkStatus();
+}
+
 absl::Status RequireFinal(Writer& writer, JobId job) {
   if (store::IsFinal(writer.Status(job).state())) return absl::OkStatus();
   return absl::FailedPreconditionError("the job has not finished, so it is on no result queue");
@@ -49,6 +65,7 @@ void Coordinator::Submit(std::vector<store::NewJob> jobs, Submitted done) {
     std::vector<store::NewJob> jobs;
     std::vector<std::string> ids;
   };
+  const bool durable = jobs.empty() || jobs.front().session == 0;
   auto batch = std::make_shared<Batch>(std::move(jobs));
   Propose([this, batch](Writer& writer) { return Admit(writer, batch->jobs, batch->ids); },
           [this, batch, done = std::move(done)](const absl::Status& status) {
@@ -60,17 +77,22 @@ void Coordinator::Submit(std::vector<store::NewJob> jobs, Submitted done) {
             for (const std::string& blob : blobs) store_.blobs().Claim(blob);
             if (!status.ok()) retention_.RemoveBlobs({blobs.begin(), blobs.end()});
             status.ok() ? done(std::move(batch->ids)) : done(status);
-          });
+          },
+          durable ? store::Durability::kSynced : store::Durability::kWritten);
 }
 
 absl::StatusOr<Coordinator::Followup> Coordinator::Admit(Writer& writer,
-                                                         const std::vector<store::NewJob>& jobs,
+                                                         std::vector<store::NewJob>& jobs,
                                                          std::vector<std::string>& ids) {
   std::map<std::string_view, Known> known;
   std::set<std::string_view> blobs;
   size_t fresh = 0;
   uint64_t bytes = 0;
-  for (const store::NewJob& job : jobs) {
+  for (store::NewJob& job : jobs) {
+    if (job.session != 0 && !sessions_.contains(job.session)) {
+      return absl::AbortedError("the client's session has ended");
+    }
+    ABSL_RETURN_IF_ERROR(Adopt(writer, job));
     ABSL_ASSIGN_OR_RETURN(const bool repeat, IsRepeat(writer, job, known));
     if (repeat) continue;
     blobs.insert(job.blobs.begin(), job.blobs.end());
@@ -93,8 +115,12 @@ absl::StatusOr<Coordinator::Followup> Coordinator::Admit(Writer& writer,
     if (id.empty() || job.request_id.empty()) {
       const store::PublicId stored = writer.Insert(job);
       id = stored.ToString();
-      admitted.push_back(ToAdmitted(
-          {.job = stored.job, .kind = job.kind, .options = job.options, .bundle = job.bundle}));
+      admitted.push_back(ToAdmitted({.job = stored.job,
+                                     .kind = job.kind,
+                                     .options = job.options,
+                                     .bundle = job.bundle,
+                                     .parent = job.parent,
+                                     .durable = job.session == 0}));
     }
     ids.push_back(id);
   }
@@ -113,6 +139,35 @@ absl::Status Coordinator::ReserveQueueSpace(size_t jobs) {
   }
   admitted_this_turn_ += jobs;
   return absl::OkStatus();
+}
+
+uint64_t Coordinator::OpenSession() {
+  // Random, so that a client cannot take a session of an earlier daemon for one of this.
+  const uint64_t session = std::stoull(posix::RandomHex(7), nullptr, 16) + 1;
+  Post([this, session](bool running) {
+    if (running) sessions_.insert(session);
+  });
+  return session;
+}
+
+void Coordinator::EndSession(uint64_t session) {
+  Propose(
+      [this, session](Writer& writer) -> Followup {
+        sessions_.erase(session);
+        return [this, jobs = writer.EndSession(session)] {
+          for (const JobId job : jobs) driver_.Handle(scheduler::CancelRequested{job});
+        };
+      },
+      [](const absl::Status&) {}, store::Durability::kWritten);
+}
+
+void Coordinator::Disown(JobId job) {
+  Propose(
+      [job](Writer& writer) -> Followup {
+        writer.Disown(job);
+        return nullptr;
+      },
+      [](const absl::Status&) {}, store::Durability::kWritten);
 }
 
 void Coordinator::Cancel(std::string job_id, Done done) {

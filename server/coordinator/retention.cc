@@ -17,6 +17,8 @@ using concurrent::Seconds;
 
 // Small enough that a pass does not hold up the jobs that share its commit.
 constexpr size_t kJobsPerPass = 500;
+// Long enough for a client to download a large result, and for the timeline to name the job.
+constexpr absl::Duration kDisownedAge = absl::Seconds(60);
 
 }  // namespace
 
@@ -81,6 +83,8 @@ bool Retention::RemoveJobs(store::Writer& writer, std::vector<std::string>& rele
     ++removed;
   };
   for (const store::JobId job : older_than(options_.max_age_seconds)) remove(job);
+  for (const store::JobId job : writer.Disowned(absl::Now() - kDisownedAge, kJobsPerPass))
+    remove(job);
   database_bytes_ = writer.UsedBytes();
   if (Excess() > 0) {
     for (const store::JobId job : older_than(options_.min_age_seconds)) {

@@ -18,7 +18,9 @@ scheduler::Admitted ToAdmitted(const store::Unfinished& job) {
       .tolerant = options.on_error() != v1::ON_ERROR_UNSPECIFIED,
       .retries = options.retries(),
       .retry_crashes = !options.has_retry_on() || options.retry_on().crashes(),
-      .retry_timeouts = !options.has_retry_on() || options.retry_on().timeouts()};
+      .retry_timeouts = !options.has_retry_on() || options.retry_on().timeouts(),
+      .durable = job.durable,
+      .parent = job.parent};
   if (options.timeout_seconds() > 0)
     policy.timeout = concurrent::Seconds(options.timeout_seconds());
   return {.job = job.job,

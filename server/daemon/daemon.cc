@@ -13,6 +13,9 @@
 #include "absl/log/initialize.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "server/api/local_server.h"
+#include "server/api/registered.h"
 #include "server/api/server.h"
 #include "server/daemon/flags.h"
 #include "server/daemon/stop_signals.h"
@@ -21,39 +24,50 @@
 namespace treadle::daemon {
 namespace {
 
-std::map<std::string, supervisor::Launch> Launches(const Flags& flags, store::Store& store) {
+using LaunchMap = std::map<std::string, supervisor::Launch>;
+
+LaunchMap Launches(const Flags& flags, store::Store& store, const std::string& local_socket) {
   const std::filesystem::path bin = std::filesystem::read_symlink("/proc/self/exe").parent_path();
   const supervisor::Launch standard{.command = {bin / "treadle-engine"},
                                     .workers = flags.workers,
                                     .blob_folder = store.blobs().folder(),
-                                    .scratch_folder = store.scratch_folder()};
-  std::map<std::string, supervisor::Launch> launches;
+                                    .scratch_folder = store.scratch_folder(),
+                                    .local_socket = local_socket};
+  LaunchMap launches;
   for (const auto& [name, python] : flags.runtimes)
-    (launches[name] = standard).runtime_python = python;
+    (launches[name] = standard).kind = {"runtime", python};
   supervisor::Launch& own = launches[""] = standard;
   own.gil = flags.gil == "on";
   if (!flags.python.empty()) own.command = {flags.python, bin.parent_path() / "lib" / "treadle"};
+  if (!flags.register_modules.empty()) {
+    std::vector<std::string>& kind = (launches[api::kRegisteredRuntime] = own).kind;
+    kind = flags.register_modules;
+    kind.insert(kind.begin(), "register");
+  }
   return launches;
 }
 
 absl::Status ExplainLaunch(const Flags& flags, const coordinator::Environments::Failure& failure) {
   std::string what = flags.python.empty() ? "the engine" : "--python " + flags.python;
-  if (!failure.runtime.empty()) {
+  if (failure.runtime == api::kRegisteredRuntime) {
+    what = "--register " + absl::StrJoin(flags.register_modules, ",");
+  } else if (!failure.runtime.empty()) {
     what = absl::StrCat("--runtime ", failure.runtime, "=", flags.runtimes.at(failure.runtime));
   }
   return absl::FailedPreconditionError(absl::StrCat(what, " cannot run jobs: ", failure.cause));
 }
 
-supervisor::Supervisor::Options SupervisorOptions(const Flags& flags, store::Store& store) {
-  return {.launches = Launches(flags, store),
+supervisor::Supervisor::Options SupervisorOptions(const Flags& flags, const LaunchMap& launches) {
+  return {.launches = launches,
           .memory_limit = flags.memory_limit,
           .recycle_size = flags.recycle_size,
           .stop_grace_seconds = flags.stop_grace,
           .heartbeat_timeout_seconds = flags.heartbeat_timeout};
 }
 
-coordinator::Coordinator::Options CoordinatorOptions(const Flags& flags) {
-  const auto runtimes = std::views::keys(flags.runtimes);
+coordinator::Coordinator::Options CoordinatorOptions(const Flags& flags,
+                                                     const LaunchMap& launches) {
+  const auto runtimes = std::views::keys(launches);
   return {.scheduler = {.workers = flags.workers,
                         .runtimes = {runtimes.begin(), runtimes.end()},
                         .max_engines = flags.max_engines,
@@ -79,6 +93,9 @@ v1::GetServerInfoResponse Describe(const Flags& flags,
   info.set_max_spans(flags.max_spans);
   info.mutable_environments()->Assign(environments.begin(), environments.end());
   info.set_max_bundle_bytes(flags.max_bundle_size);
+  for (const v1::Environment& each : environments)
+    info.mutable_functions()->MergeFrom(each.functions());
+  info.set_registered_only(flags.registered_only);
   return info;
 }
 
@@ -93,12 +110,15 @@ absl::Status Serve(const Flags& flags, store::FileSystem& files) {
                                                  .allow_plaintext = flags.allow_plaintext}));
   if (listeners.token) spdlog::info("TCP clients need the token in {}", flags.token_file.native());
 
+  ABSL_ASSIGN_OR_RETURN(api::LocalSocket local_socket, api::LocalSocket::Open());
+  const LaunchMap launches = Launches(flags, *store, local_socket.name);
   activity::Recorder recorder(flags.workers, flags.max_spans);
   activity::JobStats stats(recorder.start());
   supervisor::Supervisor supervisor(
-      SupervisorOptions(flags, *store), [&](const auto& ids) { return store->blobs().Adopt(ids); },
-      recorder);
-  coordinator::Coordinator coordinator(CoordinatorOptions(flags), *store, supervisor, stats);
+      SupervisorOptions(flags, launches),
+      [&](const auto& ids) { return store->blobs().Adopt(ids); }, recorder);
+  coordinator::Coordinator coordinator(CoordinatorOptions(flags, launches), *store, supervisor,
+                                       stats);
   const StopSignals signals(flags.owner_pid, [&](bool first) {
     const double grace = first ? flags.drain_grace : 0;
     spdlog::info("stopping; running jobs have {} s", grace);
@@ -114,6 +134,7 @@ absl::Status Serve(const Flags& flags, store::FileSystem& files) {
   const v1::GetServerInfoResponse info = Describe(flags, coordinator.environments().Latest());
   api::Insight insight(*store, recorder, stats, flags.workers);
   api::Backend backend(*store, coordinator, insight, info);
+  const api::LocalServer local_server(std::move(local_socket.fd), backend);
   std::unique_ptr<web::Server> dashboard;
   if (listeners.http) {
     ABSL_ASSIGN_OR_RETURN(dashboard, web::Server::Start(listeners, backend));

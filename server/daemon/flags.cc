@@ -140,6 +140,16 @@ void Declare(Parser& parser, Flags& flags, std::vector<std::string>& runtimes) {
   parser.Count<size_t>(
       "--max-engines", flags.max_engines, 4096,
       "How many bundles of code may have an engine at once. Others wait their turn.");
+  CLI::Option* modules = parser
+                             .Add("--register", flags.register_modules, "MODULE",
+                                  "Offer this module's @treadle.task functions by name, with JSON "
+                                  "data. May be repeated.")
+                             ->allow_extra_args(false)
+                             ->delimiter(',');
+  parser
+      .Switch("--registered-only", flags.registered_only,
+              "Accept nothing else: no code, pickle or path of this host.")
+      ->needs(modules);
   parser.Seconds("--engine-idle", flags.engine_idle, 0,
                  "How long an engine without jobs is kept, with all that it has imported.");
 

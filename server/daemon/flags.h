@@ -21,6 +21,8 @@ struct Flags {
   std::string gil = "off";
   std::string python;
   std::map<std::string, std::string> runtimes;  // From each name to its Python.
+  std::vector<std::string> register_modules;
+  bool registered_only = false;
   size_t max_engines = 8;
   double engine_idle = 600;
   std::string log_level = "info";

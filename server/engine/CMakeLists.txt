@@ -13,6 +13,9 @@ file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/python/__main__.py ${packages}/__ma
 foreach(dependency cloudpickle tblib)
   file(CREATE_LINK ${Python_SITELIB}/${dependency} ${packages}/${dependency} SYMBOLIC)
 endforeach()
+# For nested jobs, behind any that the user's Python has.
+file(MAKE_DIRECTORY ${packages}/fallback/google)
+file(CREATE_LINK ${Python_SITELIB}/google/protobuf ${packages}/fallback/google/protobuf SYMBOLIC)
 file(GLOB modules CONFIGURE_DEPENDS python/treadle_engine/*.py)
 foreach(module ${modules})
   cmake_path(GET module FILENAME name)
@@ -20,12 +23,12 @@ foreach(module ${modules})
 endforeach()
 
 Python_add_library(treadle_engine MODULE WITH_SOABI
-  call.cc dispatcher.cc engine.cc failures.cc job.cc job_log.cc link.cc map.cc module.cc payloads.cc task.cc
+  call.cc crew.cc dispatcher.cc eager_map.cc engine.cc failures.cc job.cc job_log.cc link.cc map.cc module.cc payloads.cc task.cc
   walk.cc watchdog.cc worker.cc
   activity/trail.cc
   mapreduce/columns.cc mapreduce/combiner.cc mapreduce/fold.cc mapreduce/keys.cc
   mapreduce/map_reduce.cc mapreduce/shuffle.cc mapreduce/table.cc
-  sources/items.cc sources/lines.cc sources/source.cc)
+  sources/items.cc sources/lines.cc sources/range.cc sources/source.cc)
 set_target_properties(treadle_engine PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${packages}/treadle_engine)
 target_link_libraries(treadle_engine PRIVATE

@@ -22,7 +22,7 @@ void RunCall(Job& job, Worker& worker) {
     return job.Fail(mishap.Describe(job), mishap.IsRetryable(job));
   }
   Trail::SetPhase(v1::PHASE_ENCODE);
-  SendBatch(job, 0, 1, Store(job, v1::CODEC_PICKLE, Pickle(value, "the result")));
+  SendBatch(job, 0, 1, Store(job, job.codec(), Encode(value)));
 }
 
 }  // namespace treadle::engine

@@ -5,7 +5,7 @@
 namespace treadle::engine {
 
 Dispatcher::Dispatcher(Link& link, size_t workers)
-    : link_(link), workers_(workers), reporter_([this] { ReportUsage(); }) {}
+    : link_(link), workers_(workers), seats_taken_(workers), reporter_([this] { ReportUsage(); }) {}
 
 void Dispatcher::Send(Task task) {
   const std::scoped_lock lock(mutex_);
@@ -27,17 +27,49 @@ void Dispatcher::ReportAfresh() {
   NoteChangeLocked();
 }
 
-std::optional<Task> Dispatcher::EndTurn() {
+std::optional<Task> Dispatcher::Continue() {
   const std::scoped_lock lock(mutex_);
-  std::optional<Task> next;
-  if (--busy_ < grant_.slots() && !ready_.empty()) next = PopLocked();
+  if (busy_ > grant_.slots() || ready_.empty() || !reclaimers_.empty()) return std::nullopt;
+  --busy_;
+  Task next = PopLocked();
   NoteChangeLocked();
   return next;
 }
 
+size_t Dispatcher::TakeSeat(size_t preferred) {
+  const std::scoped_lock lock(mutex_);
+  const size_t seat = seats_taken_[preferred]
+                          ? std::ranges::find(seats_taken_, false) - seats_taken_.begin()
+                          : preferred;
+  seats_taken_.at(seat) = true;
+  return seat;
+}
+
+void Dispatcher::Release(size_t seat) {
+  const std::scoped_lock lock(mutex_);
+  seats_taken_[seat] = false;
+  --busy_;
+  AdmitLocked();
+}
+
+bool Dispatcher::Reclaim(const concurrent::Context& context) {
+  concurrent::Channel<std::monostate> admitted(1);
+  if (const std::scoped_lock lock(mutex_); true) {
+    reclaimers_.push_back(&admitted);
+    AdmitLocked();
+  }
+  auto slot = admitted.ReceiveCase();
+  auto ended = context.DoneCase();
+  concurrent::Select({&slot, &ended});
+  const std::scoped_lock lock(mutex_);
+  const bool gave_up = std::erase(reclaimers_, &admitted) > 0;
+  NoteChangeLocked();
+  return !gave_up;
+}
+
 bool Dispatcher::Contended() const {
   const std::scoped_lock lock(mutex_);
-  return !ready_.empty() || busy_ > grant_.slots();
+  return !ready_.empty() || !reclaimers_.empty() || busy_ > grant_.slots();
 }
 
 bool Dispatcher::Shared() const {
@@ -46,6 +78,10 @@ bool Dispatcher::Shared() const {
 }
 
 void Dispatcher::AdmitLocked() {
+  for (; busy_ < grant_.slots() && !reclaimers_.empty(); reclaimers_.pop_front()) {
+    ++busy_;
+    reclaimers_.front()->TrySend({});
+  }
   while (busy_ < grant_.slots() && !ready_.empty()) admitted_.Send(PopLocked());
   NoteChangeLocked();
 }
@@ -59,7 +95,7 @@ Task Dispatcher::PopLocked() {
 
 void Dispatcher::NoteChangeLocked() {
   if (!grant_.shared() && grant_.number() != 0) return;
-  const std::pair usage(busy_, std::min(ready_.size(), workers_ - busy_));
+  const std::pair usage(busy_, std::min(ready_.size() + reclaimers_.size(), workers_ - busy_));
   if (std::exchange(reported_, usage) != usage) changed_.TrySend({});
 }
 
@@ -73,7 +109,7 @@ void Dispatcher::ReportUsage() {
       const std::scoped_lock lock(mutex_);
       report.mutable_usage()->set_grant(grant_.number());
       report.mutable_usage()->set_busy(busy_);
-      report.mutable_usage()->set_ready(ready_.size());
+      report.mutable_usage()->set_ready(ready_.size() + reclaimers_.size());
     }
     link_.Send(std::move(report));
   }

@@ -4,12 +4,15 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <mutex>
 #include <optional>
 #include <thread>
 #include <variant>
+#include <vector>
 
 #include "server/concurrent/channel.h"
+#include "server/concurrent/context.h"
 #include "server/engine/link.h"
 #include "server/engine/task.h"
 
@@ -24,12 +27,18 @@ class Dispatcher {
   // Has the usage reported even if it is as before, since the daemon takes new jobs to raise it.
   void ReportAfresh();
 
-  // For workers. A task comes with a slot, which the worker holds until it calls EndTurn().
+  // For workers. A task comes with one of the engine's slots, which the worker holds until
+  // Release().
 
-  // Waits for a task.
-  Task Receive() { return *admitted_.Receive(); }
-  // Gives the slot up, unless there is another task for it.
-  std::optional<Task> EndTurn();
+  // Waits for a task, but not past `deadline`.
+  std::optional<Task> Receive(concurrent::Deadline deadline) { return admitted_.Receive(deadline); }
+  // The next task for the slot that the worker holds, if it may keep that.
+  std::optional<Task> Continue();
+  // Picks which slot of the page is the worker's: `preferred`, if that is free.
+  size_t TakeSeat(size_t preferred);
+  void Release(size_t seat);
+  // Waits for a slot for a turn that is under way, ahead of all tasks. Gives up if `context` ends.
+  bool Reclaim(const concurrent::Context& context);
   // Whether another task, or another engine, is waiting for a slot.
   bool Contended() const;
   // Whether other engines have slots too.
@@ -50,6 +59,8 @@ class Dispatcher {
   TurnOrder ready_;
   internal::Grant grant_;
   size_t busy_ = 0;
+  std::vector<bool> seats_taken_;
+  std::deque<concurrent::Channel<std::monostate>*> reclaimers_;
   // What the daemon has been told, or is about to be: `busy_`, and how many more it could use.
   std::optional<std::pair<size_t, size_t>> reported_;
 

@@ -4,15 +4,14 @@
 #include <google/protobuf/json/json.h>
 #include <pthread.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <csignal>
 #include <fstream>
 
 #include "absl/log/check.h"
 #include "absl/strings/str_cat.h"
+#include "server/engine/crew.h"
 #include "server/engine/kinds.h"
 #include "server/engine/watchdog.h"
 #include "server/engine/worker.h"
@@ -29,29 +28,6 @@ wire::Page* shared_page = nullptr;
 [[noreturn]] void Die(int /*signal*/ = 0) {
   if (getpgrp() == engine_pid) kill(0, SIGKILL);
   _exit(1);
-}
-
-// Runs `body` attached to Python, with one thread state for life, and a stack at least as large as
-// a main thread's so that recursion works as it does in a script.
-void StartPythonThread(const std::string& name, std::function<void()> body) {
-  rlimit limit{};
-  getrlimit(RLIMIT_STACK, &limit);
-  pthread_attr_t attributes;
-  pthread_attr_init(&attributes);
-  pthread_attr_setstacksize(&attributes, std::clamp<size_t>(limit.rlim_cur, 16 << 20, 256 << 20));
-  const auto start = [](void* argument) -> void* {
-    const std::unique_ptr<std::function<void()>> run(static_cast<std::function<void()>*>(argument));
-    const py::gil_scoped_acquire attached;
-    DetachingWaiter waiter;
-    const concurrent::Waiter::Scope scope(waiter);
-    (*run)();
-    return nullptr;
-  };
-  pthread_t thread{};
-  const int error = pthread_create(&thread, &attributes, start, new std::function(std::move(body)));
-  CHECK(error == 0) << "cannot start a thread: error " << error;
-  pthread_setname_np(thread, name.c_str());
-  pthread_attr_destroy(&attributes);
 }
 
 // Beats only while it can attach, which a collection that never starts would prevent. With the GIL
@@ -113,7 +89,7 @@ void Serve(const Settings& settings) {
   CHECK_OK(page.status());
   shared_page = page->get();
 
-  Host host{.settings = settings, .page = shared_page->header()};
+  Host host{.settings = settings, .page = shared_page->header(), .slots = shared_page->slots()};
   if (py::bool_(CallPython("is_gil_enabled"))) host.NoteGil();
   py::module_::import("gc")
       .attr("callbacks")
@@ -122,12 +98,8 @@ void Serve(const Settings& settings) {
             host.page.collecting = phase == "start" ? 1 : 0;
             Trail::SetCollecting(phase == "start");
           }));
-  std::vector<std::unique_ptr<Worker>> workers;
-  for (wire::Page::Slot& slot : shared_page->slots()) {
-    Worker* worker = workers.emplace_back(std::make_unique<Worker>(host, slot)).get();
-    StartPythonThread(absl::StrCat("worker-", workers.size() - 1), [worker] { worker->Run(); });
-  }
-  Watchdog watchdog(host, workers);
+  Crew crew(host);
+  Watchdog watchdog(host, crew);
   StartPythonThread("watchdog", [&] { watchdog.Run(); });
   StartPythonThread("heartbeat", [&] { Beat(host); });
 

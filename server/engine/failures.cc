@@ -43,8 +43,8 @@ v1::Failure Describe(const Job& job, py::handle exception, const std::optional<C
 }
 
 v1::Failure WithItem(const Job& job, v1::Failure failure, py::handle item) {
-  if (const py::object pickled = CallPython("dump_or_none", item); !pickled.is_none()) {
-    *failure.mutable_item() = Store(job, v1::CODEC_PICKLE, py::bytes(pickled));
+  if (const py::object pickled = CallRunner("encode_item", item); !pickled.is_none()) {
+    *failure.mutable_item() = Store(job, job.codec(), py::bytes(pickled));
   }
   return failure;
 }

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <unordered_map>
 #include <vector>
 
@@ -68,6 +69,7 @@ struct Host {
 
   const Settings settings;
   wire::Page::Header& page;
+  const std::span<wire::Page::Slot> slots;
   Link link{wire::kSocketFd};
   JobTable jobs;
   Dispatcher tasks{link, settings.workers};

@@ -71,6 +71,11 @@ void Job::Then(std::function<void()> stage) {
   stages_.push_back(std::move(stage));
 }
 
+void Job::OnTend(std::function<void()> chore) {
+  const std::scoped_lock lock(mutex_);
+  chore_ = std::move(chore);
+}
+
 void Job::Fail(v1::Failure failure, bool retryable) {
   {
     const std::scoped_lock lock(mutex_);
@@ -177,12 +182,14 @@ void Job::EndTurn(bool began, bool task_done) {
 bool Job::Tend(concurrent::Deadline now, concurrent::Clock::duration interval) {
   const bool cancelled = context().Done();
   bool waiting = false;
+  std::function<void()> chore;
   bool ends = false;
   {
     const std::scoped_lock lock(mutex_);
     if (state_ != State::kStarted) return false;
     // Its tasks may be queued behind long ones of other jobs; they will find it ended.
     waiting = turns_running_ == 0;
+    chore = chore_;
     ends = cancelled && waiting;
     if (ends) state_ = State::kEnded;
   }
@@ -195,6 +202,7 @@ bool Job::Tend(concurrent::Deadline now, concurrent::Clock::duration interval) {
     report.set_waited_seconds(std::chrono::duration<double>(interval).count());
     Send(std::move(report));
   }
+  if (chore) chore();
   SendProgress();
   log_.Flush();
   if (cancelled) force_at_ = std::min(force_at_, now + kCooperationTime);

@@ -37,6 +37,8 @@ class Job : public std::enable_shared_from_this<Job> {
   uint64_t id() const { return id_; }
   const internal::Run& run() const { return run_; }
   const v1::JobOptions& options() const { return run_.spec().options(); }
+  // Of its result and its failed items.
+  v1::Codec codec() const { return wire::FunctionOf(run_.spec()).codec(); }
   std::string_view bundle() const { return bundle_; }
   Host& host() const { return host_; }
   const concurrent::Context& context() const { return group_.context(); }
@@ -52,6 +54,9 @@ class Job : public std::enable_shared_from_this<Job> {
   void ForEach(size_t count, std::function<void(size_t)> work);
   // Adds a stage behind those already added.
   void Then(std::function<void()> stage);
+
+  // Has the watchdog call `chore` at each of its visits. It must not throw. Call it at most once.
+  void OnTend(std::function<void()> chore);
 
   // Only the first failure counts, and none once the job has been interrupted.
   void Fail(v1::Failure failure, bool retryable = false);
@@ -97,6 +102,7 @@ class Job : public std::enable_shared_from_this<Job> {
   State state_ = State::kWaiting;
   int turns_running_ = 0;
   std::deque<std::function<void()>> stages_;
+  std::function<void()> chore_;
   std::optional<internal::Ended> failed_;
 
   PythonMutex belongings_mutex_;

@@ -1,3 +1,4 @@
+#include "server/engine/eager_map.h"
 #include "server/engine/kinds.h"
 #include "server/engine/payloads.h"
 #include "server/engine/walk.h"
@@ -31,7 +32,7 @@ class MapSink final : public Sink {
     const auto count = static_cast<Py_ssize_t>(values.size());
     py::bytes pickled;
     try {
-      pickled = Pickle(values, "the result");
+      pickled = Encode(values);
     } catch (const py::error_already_set& error) {
       if (count == 1) {
         const Culprit culprit{.index = first, .item = source_->BlockOf(first).Item(first)};
@@ -41,7 +42,7 @@ class MapSink final : public Sink {
       if (job_.context().Done()) return;
       return Send(first + (count / 2), Own(PyList_GetSlice(values.ptr(), count / 2, count)));
     }
-    SendBatch(job_, first, count, Store(job_, v1::CODEC_PICKLE, pickled));
+    SendBatch(job_, first, count, Store(job_, job_.codec(), pickled));
     job_.Advance(count);
   }
 
@@ -72,10 +73,11 @@ void PlanMap(Job& job) {
   const v1::Map& map = job.run().spec().map();
   const auto function = std::make_shared<Callable>(job, map.function(), "the function");
   OpenSource(job, map.source(), [&job, function](const std::shared_ptr<Source>& source) {
-    const auto walk = std::make_shared<Walk>(
-        job, Walk::Plan{.source = source, .make_sink = [&job, source, function](Walk& walk) {
-                          return std::make_unique<MapSink>(job, walk, source, function->ForTask());
-                        }});
+    Walk::Plan plan{.source = source, .make_sink = [&job, source, function](Walk& walk) {
+                      return std::make_unique<MapSink>(job, walk, source, function->ForTask());
+                    }};
+    if (job.run().spec().map().eager()) plan = PlanEagerly(job, source, function);
+    const auto walk = std::make_shared<Walk>(job, std::move(plan));
     std::vector<Range> ranges = Unfinished(job, source->total());
     job.SetTotal(source->total());
     const size_t workers = job.host().settings.workers;

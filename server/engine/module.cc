@@ -46,16 +46,22 @@ PYBIND11_MODULE(_native, module, py::mod_gil_not_used()) {
       .def("done", &concurrent::Context::Done)
       .def("wait", &WaitFor, py::arg("timeout") = py::none());
 
-  py::class_<Scope>(module, "Scope")
+  py::class_<Scope>(module, "Scope", py::dynamic_attr())
       .def_property_readonly("id", [](const Scope& it) { return it.job->run().public_id(); })
       .def_property_readonly("attempt", [](const Scope& it) { return it.attempt.load(); })
       .def_property_readonly("index", &IndexOf)
       .def_property_readonly("context", [](const Scope& it) { return it.job->context(); })
+      .def_property_readonly("_calls", [](const Scope& it) { return it.calls.load(); })
+      .def_property_readonly("_seed", [](const Scope& it) { return it.job->options().seed(); })
+      .def_property_readonly("_bundle", [](const Scope& it) { return it.job->bundle(); })
       .def("_write", [](Scope& it, const py::bytes& text) { return it.job->log().Write(text); })
       .def("_belongings", [](Scope& it) { return it.job->Belongings(); })
       .def("_report_gil", [](Scope& it, const std::string& why) { it.job->ReportGil(why); });
 
   module.def("init_function", &InitFunction);
+  module.def("await_aside", [](int socket, double seconds) {
+    return Worker::Current() != nullptr && Worker::Current()->AwaitAside(socket, seconds);
+  });
   module.def("follow", &Trail::Follow);
   module.def("sleep", [](double seconds) {
     return Worker::Current() != nullptr && Worker::Current()->Sleep(seconds);

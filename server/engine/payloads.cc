@@ -14,7 +14,7 @@ namespace {
 constexpr uint64_t kMaxCopiedCallable = uint64_t{256} << 10;
 
 py::object Read(const Job& job, const v1::Data& data) {
-  if (!data.has_blob()) return py::bytes(data.embedded());
+  if (!data.has_blob()) return py::bytes(data.has_text() ? data.text() : data.embedded());
   const v1::BlobRange& range = data.blob();
   py::object bytes = Own(PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(range.size())));
   RaiseIfError([&, buffer = PyBytes_AS_STRING(bytes.ptr())]() -> absl::Status {
@@ -46,13 +46,16 @@ py::bytes Pickle(py::handle value, std::string_view what) {
   return CallPython("dump", value, what);
 }
 
+py::bytes Encode(py::handle value) { return CallRunner("encode", value); }
+
 v1::Payload Store(const Job& job, v1::Codec codec, std::string_view bytes) {
   v1::Payload payload;
   payload.set_codec(codec);
   payload.set_bundle(job.bundle());
   payload.set_python_version(absl::StrCat(PY_MAJOR_VERSION, ".", PY_MINOR_VERSION));
   if (bytes.size() <= wire::kMaxEmbeddedResult) {
-    payload.mutable_data()->set_embedded(bytes);
+    v1::Data& data = *payload.mutable_data();
+    codec == v1::CODEC_JSON ? data.set_text(bytes) : data.set_embedded(bytes);
     return payload;
   }
   v1::BlobRange& range = *payload.mutable_data()->mutable_blob();

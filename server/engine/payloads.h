@@ -14,6 +14,8 @@ namespace treadle::engine {
 // It gives a treadle._pickling.Pickled, for the runner to load.
 py::object Fetch(const Job& job, const v1::Payload& payload, std::string_view what);
 py::bytes Pickle(py::handle value, std::string_view what);
+// A result, in the job's codec.
+py::bytes Encode(py::handle value);
 
 // Embeds `bytes`, or writes them to a blob. On a full disk it waits for room, or the job's end.
 v1::Payload Store(const Job& job, v1::Codec codec, std::string_view bytes);

@@ -62,8 +62,9 @@ class Walk::Lane {
     const uint64_t finished = items_.end - chunk_first_;
     const auto took = std::max<Clock::duration>(now - chunk_began_, std::chrono::microseconds(1));
     const uint64_t wanted = std::min<uint64_t>(finished * kMaxGrowth, finished * kChunkTime / took);
-    if (sink_ != nullptr) sink_->Flush();
-    const std::optional<Chunk> chunk = walk_->Claim(wanted);
+    const bool singly = walk_->plan_.chunking == Chunking::kOneByOne;
+    if (sink_ != nullptr && !singly) sink_->Flush();
+    const std::optional<Chunk> chunk = walk_->Claim(singly ? 1 : wanted);
     if (!chunk) return false;
     if (sink_ == nullptr) sink_ = walk_->plan_.make_sink(*walk_);
     sink_->BeginChunk(chunk->number);

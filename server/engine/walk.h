@@ -46,8 +46,9 @@ class Sink {
 class Walk : public std::enable_shared_from_this<Walk> {
  public:
   enum class Chunking : uint8_t {
-    kByTime,   // Sized to the items' measured cost.
-    kByInput,  // The same on every run and for any number of workers.
+    kByTime,    // Sized to the items' measured cost.
+    kOneByOne,  // With no Flush() between them.
+    kByInput,   // The same on every run and for any number of workers.
   };
 
   struct Plan {

@@ -36,7 +36,7 @@ bool Watchdog::Patrol(Deadline now) {
   for (const std::shared_ptr<Job>& job : jobs) {
     if (job->Tend(now, kInterval)) doomed.insert(job.get());
   }
-  for (const std::unique_ptr<Worker>& worker : workers_) {
+  for (const std::shared_ptr<Worker>& worker : crew_.Members()) {
     worker->Enforce(now, [&](const Job* job) { return doomed.contains(job); });
   }
   return !jobs.empty();

@@ -2,19 +2,16 @@
 // interrupts code that is cancelled or late. It sleeps while the engine has no jobs.
 #pragma once
 
-#include <memory>
-#include <span>
 #include <variant>
 
+#include "server/engine/crew.h"
 #include "server/engine/host.h"
-#include "server/engine/worker.h"
 
 namespace treadle::engine {
 
 class Watchdog {
  public:
-  Watchdog(Host& host, std::span<const std::unique_ptr<Worker>> workers)
-      : host_(host), workers_(workers) {}
+  Watchdog(Host& host, const Crew& crew) : host_(host), crew_(crew) {}
 
   // The thread's body. It must be attached, with a DetachingWaiter.
   [[noreturn]] void Run();
@@ -26,7 +23,7 @@ class Watchdog {
   bool Patrol(concurrent::Deadline now);
 
   Host& host_;
-  const std::span<const std::unique_ptr<Worker>> workers_;
+  const Crew& crew_;
   concurrent::Channel<std::monostate> roused_{1};
 };
 

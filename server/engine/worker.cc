@@ -1,11 +1,13 @@
 #include "server/engine/worker.h"
 
+#include <poll.h>
 #include <pthread.h>
 #include <unistd.h>
 
 #include <ctime>
 
 #include "absl/cleanup/cleanup.h"
+#include "server/engine/crew.h"
 #include "server/engine/failures.h"
 
 namespace treadle::engine {
@@ -15,6 +17,7 @@ using concurrent::Clock;
 using concurrent::Deadline;
 
 constexpr int64_t kTurnNs = 10'000'000;
+constexpr auto kStandInPatience = std::chrono::seconds(1);
 
 thread_local Worker* current = nullptr;
 // In the child of a job's fork(), which must not return into the engine.
@@ -36,13 +39,13 @@ void Worker::Run() {
   current = this;
   [[maybe_unused]] static const int kOnce = pthread_atfork(nullptr, nullptr, [] { forked = true; });
   thread_id_ = PyThread_get_thread_ident();
-  Trail trail(host_.page, slot_);
-  for (std::optional<Task> task;; task = host_.tasks.EndTurn()) {
-    if (!task) task = AwaitTask(trail);
+  trail_.emplace(host_.page);
+  std::optional<Task> task;
+  while (task || (task = AwaitTask())) {
     const std::shared_ptr<Job> job = task->job;
-    trail.Begin(job->id(), job->phase());
+    trail_->Begin(job->id(), job->phase());
     const bool began = job->BeginTurn();
-    slot_.job = began ? job->id() : 0;
+    slot_->job = began ? job->id() : 0;
     const Turn turn = began ? RunTurn(*task) : Turn::Done();
     task->opens_job = false;
     if (turn.done) {
@@ -52,22 +55,81 @@ void Worker::Run() {
     } else {
       host_.sleepers.Send({.resume_at = turn.resume_at, .task = *std::move(task)});
     }
-    slot_.job = 0;
+    slot_->job = 0;
     // Its row of the timeline must be free by the time that another engine can get its slot.
-    if (host_.tasks.Shared()) trail.Rest();
+    if (host_.tasks.Shared()) trail_->Rest();
     job->EndTurn(began, turn.done);
+    task = no_slot_ == nullptr ? host_.tasks.Continue() : std::nullopt;
+    if (!task) Stand();
   }
+  trail_.reset();
+  current = nullptr;
 }
 
-Task Worker::AwaitTask(Trail& trail) {
-  trail.Rest();
+std::optional<Task> Worker::AwaitTask() {
   // The task begins before the worker is attached again, since that may mean waiting for the GIL.
   const py::gil_scoped_release detached;
   concurrent::ThreadWaiter waiter;
   const concurrent::Waiter::Scope scope(waiter);
-  Task task = host_.tasks.Receive();
-  trail.Begin(task.job->id(), task.job->phase());
-  return task;
+  do {
+    if (auto task =
+            host_.tasks.Receive(stand_in_ ? Clock::now() + kStandInPatience : concurrent::kNever)) {
+      Sit();
+      trail_->Begin(task->job->id(), task->job->phase());
+      return task;
+    }
+  } while (!crew_.TryLeave(this));
+  return std::nullopt;
+}
+
+void Worker::Sit() {
+  seat_ = host_.tasks.TakeSeat(seat_);
+  slot_ = &host_.slots[seat_];
+  trail_->Sit(*slot_);
+}
+
+void Worker::Stand() {
+  trail_->Rest();
+  slot_ = nullptr;
+  if (std::exchange(no_slot_, nullptr) == nullptr) host_.tasks.Release(seat_);
+}
+
+bool Worker::AwaitAside(int socket, double seconds) {
+  const Job* job = armed_;
+  if (job == nullptr) return false;
+  const py::gil_scoped_release detached;
+  concurrent::ThreadWaiter waiter;
+  const concurrent::Waiter::Scope scope(waiter);
+  const v1::Phase phase = trail_->phase();
+  const uint64_t item = slot_->item_plus_one.exchange(0);
+  const int64_t deadline = slot_->deadline.exchange(0);
+  slot_->job = 0;
+  crew_.Excuse();
+  Stand();
+
+  // An interrupt reaches no system call, so this looks for one now and then.
+  const Deadline until = Clock::now() + concurrent::Seconds(seconds);
+  const bool was_interrupted = interrupted_;
+  pollfd watched{.fd = socket, .events = POLLIN};
+  while (interrupted_ == was_interrupted && Clock::now() < until) {
+    const auto left = std::chrono::ceil<std::chrono::milliseconds>(until - Clock::now()).count();
+    if (poll(&watched, 1, static_cast<int>(std::clamp<int64_t>(left, 0, 100))) > 0) break;
+  }
+
+  if (host_.tasks.Reclaim(job->context())) {
+    Sit();
+  } else {
+    no_slot_ = std::make_unique<wire::Page::Slot>();
+    trail_->Sit(*(slot_ = no_slot_.get()));
+  }
+  crew_.Readmit();
+  trail_->Begin(job->id(), phase);
+  slot_->job = job->id();
+  slot_->item_plus_one = item;
+  // The wait for a slot is not the item's fault, so it gets its full grace to stop.
+  if (deadline != 0)
+    slot_->deadline = std::max<int64_t>(deadline, Clock::now().time_since_epoch().count());
+  return true;
 }
 
 Turn Worker::RunTurn(Task& task) {
@@ -98,13 +160,17 @@ bool Worker::ShouldYield() {
   return host_.tasks.Contended();
 }
 
-Worker::UserCode::UserCode(Worker& worker) : worker_(worker) { worker.Arm(concurrent::kNever); }
+Worker::UserCode::UserCode(Worker& worker) : worker_(worker) {
+  worker.scope_->calls.fetch_add(1, std::memory_order_relaxed);
+  worker.Arm(concurrent::kNever);
+}
 
 Worker::UserCode::UserCode(Worker& worker, uint64_t item, uint32_t earlier_tries)
     : worker_(worker) {
   Scope& scope = *worker.scope_;
+  worker.item_ = item;
   const internal::Run& run = scope.job->run();
-  worker.slot_.item_plus_one.store(item + 1, std::memory_order_relaxed);
+  worker.slot_->item_plus_one.store(item + 1, std::memory_order_relaxed);
   scope.attempt.store(run.attempt() + earlier_tries, std::memory_order_relaxed);
   if (!run.spec().has_call()) {
     scope.index.store(static_cast<int64_t>(item), std::memory_order_relaxed);
@@ -115,20 +181,20 @@ Worker::UserCode::UserCode(Worker& worker, uint64_t item, uint32_t earlier_tries
 
 Worker::UserCode::~UserCode() {
   if (forked) _exit(std::uncaught_exceptions() > 0 ? 1 : 0);
-  if (worker_.deadline_ != concurrent::kNever) worker_.slot_.deadline = 0;
+  if (worker_.deadline_ != concurrent::kNever) worker_.slot_->deadline = 0;
   {
     const std::scoped_lock lock(worker_.mutex_);
     worker_.armed_.store(nullptr, std::memory_order_relaxed);
   }
   if (worker_.interrupted_) PyThreadState_SetAsyncExc(worker_.thread_id_, nullptr);
-  worker_.slot_.item_plus_one.store(0, std::memory_order_relaxed);
+  worker_.slot_->item_plus_one.store(0, std::memory_order_relaxed);
   worker_.scope_->index.store(-1, std::memory_order_relaxed);
 }
 
 void Worker::Arm(Deadline deadline) {
   deadline_ = deadline;
-  interrupted_ = false;
-  if (deadline != concurrent::kNever) slot_.deadline = deadline.time_since_epoch().count();
+  interrupted_.store(false, std::memory_order_relaxed);
+  if (deadline != concurrent::kNever) slot_->deadline = deadline.time_since_epoch().count();
   armed_.store(scope_->job.get(), std::memory_order_release);
 }
 
@@ -139,7 +205,7 @@ bool Worker::Sleep(double seconds) {
   const Deadline until = Clock::now() + concurrent::Seconds(seconds);
   if (!job->context().Wait(std::min(until, deadline_)) && until <= deadline_) return true;
   // Clean-up code that sleeps after the one interrupt gets its sleep.
-  if (const std::scoped_lock lock(mutex_); !std::exchange(interrupted_, true)) {
+  if (const std::scoped_lock lock(mutex_); !interrupted_.exchange(true)) {
     PyErr_SetNone(InterruptedType().ptr());
     throw py::error_already_set();
   }
@@ -151,11 +217,11 @@ void Worker::Enforce(Deadline now, const std::function<bool(const Job*)>& doomed
   const std::scoped_lock lock(mutex_);
   Job* job = armed_;
   if (job == nullptr || !(now >= deadline_ || doomed(job))) return;
-  if (!std::exchange(interrupted_, true)) {
+  if (!interrupted_.exchange(true)) {
     PyThreadState_SetAsyncExc(thread_id_, InterruptedType().ptr());
   }
   // The item may be waiting for them, where no exception reaches it.
-  if (now >= deadline_) job->EndProcessesOf(slot_.item_plus_one - 1);
+  if (now >= deadline_) job->EndProcessesOf(item_);
 }
 
 }  // namespace treadle::engine

@@ -13,11 +13,14 @@
 
 namespace treadle::engine {
 
+class Crew;
+
 // What a task's code sees as treadle.current().
 struct Scope {
   const std::shared_ptr<Job> job;
   std::atomic<uint32_t> attempt = 0;
   std::atomic<int64_t> index = -1;  // Of the item that is running, if one is.
+  std::atomic<uint64_t> calls = 0;  // Of code that belongs to no item.
 };
 
 // But for Enforce(), only the worker's own thread may call its methods.
@@ -38,10 +41,12 @@ class Worker {
     Worker& worker_;
   };
 
-  Worker(Host& host, wire::Page::Slot& slot) : host_(host), slot_(slot) {}
+  // A stand-in leaves the crew once it is idle and not needed.
+  Worker(Host& host, Crew& crew, size_t seat, bool stand_in)
+      : host_(host), crew_(crew), seat_(seat), stand_in_(stand_in) {}
 
   // The thread's body. It must be attached, with a DetachingWaiter.
-  [[noreturn]] void Run();
+  void Run();
   // Null on other threads.
   static Worker* Current();
 
@@ -56,16 +61,29 @@ class Worker {
   // time.sleep(), but prompt to be interrupted. Returns false, at once, outside UserCode.
   bool Sleep(double seconds);
 
+  // Waits until `socket` can be read, the code is interrupted, or `seconds` pass. Meanwhile its
+  // slot goes to other work, such as the job that it is waiting for. Returns false, at once,
+  // outside UserCode.
+  bool AwaitAside(int socket, double seconds);
+
   // For the watchdog: interrupts the running code, if it is late or `doomed` accepts its job.
   void Enforce(concurrent::Deadline now, const std::function<bool(const Job*)>& doomed);
 
  private:
-  Task AwaitTask(Trail& trail);
+  std::optional<Task> AwaitTask();
+  void Sit();
+  void Stand();
   Turn RunTurn(Task& task);
   void Arm(concurrent::Deadline deadline);
 
   Host& host_;
-  wire::Page::Slot& slot_;
+  Crew& crew_;
+  size_t seat_;  // The one that it has, or had last.
+  const bool stand_in_;
+  std::optional<Trail> trail_;
+  wire::Page::Slot* slot_ = nullptr;
+  // What a stopped job's code writes to, when it has no slot and must not wait for one.
+  std::unique_ptr<wire::Page::Slot> no_slot_;
   unsigned long thread_id_ = 0;  // NOLINT(google-runtime-int): CPython's type.
   Scope* scope_ = nullptr;
   int64_t turn_ends_ns_ = 0;
@@ -76,7 +94,8 @@ class Worker {
   PythonMutex mutex_;
   std::atomic<Job*> armed_ = nullptr;
   concurrent::Deadline deadline_ = concurrent::kNever;
-  bool interrupted_ = false;
+  uint64_t item_ = 0;
+  std::atomic<bool> interrupted_ = false;
 };
 
 }  // namespace treadle::engine

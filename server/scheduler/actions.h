@@ -20,6 +20,7 @@ struct Finish {
   JobId job = 0;
   Record record;
   Verdict verdict;
+  bool durable = true;
   Duration age{};  // Since it was admitted.
 };
 

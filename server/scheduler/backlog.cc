@@ -72,7 +72,7 @@ void Backlog::SetPaused(const std::string& queue, bool paused) {
   } else {
     paused_.erase(queue);
   }
-  for (const Kind kind : {kCall, kWide, kIsolated, kSuspect}) Edit(kind, queue, [](Line&) {});
+  for (size_t kind = 0; kind < kKinds; ++kind) Edit(static_cast<Kind>(kind), queue, [](Line&) {});
 }
 
 }  // namespace treadle::scheduler

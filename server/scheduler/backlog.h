@@ -20,8 +20,9 @@ namespace treadle::scheduler {
 
 class Backlog {
  public:
-  // The first two share an engine; the others each get their own.
-  enum Kind : uint8_t { kCall, kWide, kIsolated, kSuspect };
+  // Those before kIsolated share an engine; the others each get their own.
+  enum Kind : uint8_t { kCall, kWide, kNestedCall, kNestedWide, kIsolated, kSuspect, kNestedSolo };
+  static constexpr size_t kKinds = kNestedSolo + 1;
 
   struct Limits {
     // How many jobs may be out for one queue, as described above, and for all queues together.
@@ -35,7 +36,7 @@ class Backlog {
     Kind kind = kCall;
   };
 
-  explicit Backlog(const std::array<Limits, 4>& limits) : limits_(limits) {}
+  explicit Backlog(const std::array<Limits, kKinds>& limits) : limits_(limits) {}
 
   void Add(const Entry& entry);
   // Removes a job that is still waiting.
@@ -46,6 +47,9 @@ class Backlog {
   void Release(const Entry& entry);
   // That of the best job that Take() would give, of any kind.
   std::optional<int> TopPriority() const;
+  bool HasNested() const {
+    return !lines_[kNestedCall].ready.empty() || !lines_[kNestedWide].ready.empty();
+  }
 
   void SetPaused(const std::string& queue, bool paused);
   const std::set<std::string>& paused() const { return paused_; }
@@ -67,8 +71,8 @@ class Backlog {
   template <typename Change>
   void Edit(Kind kind, const std::string& queue, const Change& change);
 
-  const std::array<Limits, 4> limits_;
-  std::array<Lines, 4> lines_;
+  const std::array<Limits, kKinds> limits_;
+  std::array<Lines, kKinds> lines_;
   std::set<std::string> paused_;
   uint64_t turns_ = 0;
 };

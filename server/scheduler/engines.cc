@@ -139,6 +139,11 @@ void Scheduler::HouseWaitingPools() {
         pool.engine == 0 ? pool.backlog.TopPriority() : std::nullopt;
     if (!priority) {
       pool.ticket = 0;
+    } else if (CanObtain(it->first) && pool.backlog.HasNested()) {
+      // Even past the cap, since the engines that fill it may be waiting for this one.
+      MakeRoom();
+      pool.engine = Obtain(it->first, Role::kShared);
+      FeedPool(pool);
     } else if (CanObtain(it->first)) {
       if (pool.ticket == 0) pool.ticket = ++last_ticket_;
       waiting.emplace(std::pair(-int64_t{*priority}, pool.ticket), it);
@@ -170,7 +175,8 @@ void Scheduler::HouseWaitingPools() {
 void Scheduler::FeedPool(Pool& pool) {
   // Oldest first, since the engine keeps the order of arrival among equals.
   std::vector<JobId> taken;
-  for (const Backlog::Kind kind : {Backlog::kCall, Backlog::kWide}) {
+  for (const Backlog::Kind kind :
+       {Backlog::kCall, Backlog::kWide, Backlog::kNestedCall, Backlog::kNestedWide}) {
     while (const auto job = pool.backlog.Take(kind)) taken.push_back(*job);
   }
   std::ranges::sort(taken, {}, [this](JobId id) {
@@ -181,7 +187,7 @@ void Scheduler::FeedPool(Pool& pool) {
 
 void Scheduler::HandOut() {
   if (stopping_) return;
-  for (const Backlog::Kind kind : {Backlog::kSuspect, Backlog::kIsolated}) {
+  for (const Backlog::Kind kind : {Backlog::kNestedSolo, Backlog::kSuspect, Backlog::kIsolated}) {
     while (const auto id = solo_backlog_.Take(kind)) {
       Job& job = jobs_.at(*id);
       const Habitat& habitat = job.pool->first;

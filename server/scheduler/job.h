@@ -36,6 +36,9 @@ struct Policy {
   uint32_t retries = 0;
   bool retry_crashes = true;
   bool retry_timeouts = true;
+  bool durable = true;
+  // The job that submitted it, and may be waiting for it; which has a lower priority. Or zero.
+  JobId parent = 0;
 };
 
 // The part of a job's state that survives a restart.

@@ -10,13 +10,22 @@ namespace {
 
 using Cause = Verdict::Cause;
 
-std::array<Backlog::Limits, 4> LimitsFor(size_t workers) {
+std::array<Backlog::Limits, Backlog::kKinds> LimitsFor(size_t workers) {
   const size_t calls = std::max<size_t>(256, 8 * workers);
   const size_t wide = std::max<size_t>(8, 2 * workers);
   const size_t isolated = std::max<size_t>(2, workers);
   // A crash leaves a suspect for each worker, and the innocent ones may run for long.
   const size_t suspects = 4 * isolated;
-  return {{{calls, 16 * calls}, {wide, 16 * wide}, {isolated, isolated}, {suspects, suspects}}};
+  // Nested jobs have no total, which their waiting parents could fill. A window they cannot, since
+  // it counts no job of lower priority.
+  constexpr size_t kAny = SIZE_MAX;
+  return {{{calls, 16 * calls},
+           {wide, 16 * wide},
+           {wide, kAny},
+           {wide, kAny},
+           {isolated, isolated},
+           {suspects, suspects},
+           {isolated, kAny}}};
 }
 
 }  // namespace
@@ -42,6 +51,9 @@ std::vector<Action> Scheduler::Settle(Time now) {
     SetDeadline(job, Time::max());
     OnDeadline(job);
   }
+  while (!orphans_.empty()) {
+    for (const JobId child : std::exchange(orphans_, {})) On(CancelRequested{child});
+  }
   KillSpentEngines();
   HandOut();
   KillSpentEngines();  // Those that have made room.
@@ -64,8 +76,7 @@ bool Scheduler::IsCurrent(const Attempt& attempt) const {
 }
 
 Backlog& Scheduler::BacklogOf(const Job& job) {
-  const bool solo = job.kind == Backlog::kIsolated || job.kind == Backlog::kSuspect;
-  return solo ? solo_backlog_ : job.pool->second.backlog;
+  return job.kind >= Backlog::kIsolated ? solo_backlog_ : job.pool->second.backlog;
 }
 
 Scheduler::Job* Scheduler::Find(const Attempt& attempt) {
@@ -84,6 +95,7 @@ void Scheduler::On(Admitted& event) {
       job.pool->second.backlog.SetPaused(queue, true);
   }
   ++job.pool->second.jobs;
+  if (job.policy.parent != 0) children_.emplace(job.policy.parent, job.id);
   job.admitted = now_;
   job.attempts_explained = job.record.attempts - (job.record.running ? 1 : 0);
   if (std::exchange(job.record.running, false)) changed_.insert(job.id);
@@ -95,6 +107,7 @@ void Scheduler::On(const CancelRequested& event) {
   const auto found = jobs_.find(event.job);
   if (found == jobs_.end()) return;
   Job& job = found->second;
+  Disown(job.id);
   if (job.engine != 0) return Stop(job, {.cause = Cause::kCancelled});
   if (job.phase == Phase::kWaiting) BacklogOf(job).Withdraw(job.entry());
   Conclude(job, {.cause = Cause::kCancelled});
@@ -181,7 +194,10 @@ void Scheduler::Enqueue(Job& job) {
   CHECK(job.engine == 0) << "job " << job.id << " is queued while in engine " << job.engine;
   Explain(job, {.cause = Cause::kInterrupted});
   job.phase = Phase::kWaiting;
-  if (job.policy.isolated) {
+  if (job.policy.parent != 0) {
+    const Backlog::Kind shared = job.policy.wide ? Backlog::kNestedWide : Backlog::kNestedCall;
+    job.kind = job.policy.isolated || job.record.suspect ? Backlog::kNestedSolo : shared;
+  } else if (job.policy.isolated) {
     job.kind = Backlog::kIsolated;
   } else if (job.record.suspect) {
     job.kind = Backlog::kSuspect;
@@ -238,11 +254,25 @@ void Scheduler::Retry(Job& job, uint32_t number) {
 void Scheduler::Conclude(Job& job, Verdict verdict) {
   const JobId id = job.id;
   SetDeadline(job, Time::max());
-  actions_.emplace_back(Finish{
-      .job = id, .record = job.record, .verdict = std::move(verdict), .age = now_ - job.admitted});
+  if (verdict.cause != Cause::kSucceeded) Disown(id);
+  children_.erase({job.policy.parent, id});
+  actions_.emplace_back(Finish{.job = id,
+                               .record = job.record,
+                               .verdict = std::move(verdict),
+                               .durable = job.policy.durable,
+                               .age = now_ - job.admitted});
   --job.pool->second.jobs;
   changed_.erase(id);
   jobs_.erase(id);
+}
+
+// Its children are cancelled at the next Settle(), where no list of jobs is being walked.
+void Scheduler::Disown(JobId parent) {
+  for (auto it = children_.lower_bound({parent, 0});
+       it != children_.end() && it->first == parent;) {
+    orphans_.push_back(it->second);
+    it = children_.erase(it);
+  }
 }
 
 void Scheduler::SetDeadline(Job& job, Time deadline) {

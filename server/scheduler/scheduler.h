@@ -53,6 +53,8 @@ class Scheduler {
 
   // Whether what this attempt reports may still be stored.
   bool IsCurrent(const Attempt& attempt) const;
+  // Of a job that has a current attempt.
+  bool IsDurable(JobId job) const { return jobs_.at(job).policy.durable; }
   size_t unfinished_jobs() const { return jobs_.size(); }
   size_t running_jobs() const { return running_jobs_; }
   // Shutdown was requested, and every engine has ended.
@@ -126,6 +128,7 @@ class Scheduler {
   void TakeBack(Job& job);
   void Retry(Job& job, uint32_t number);
   void Conclude(Job& job, Verdict verdict);
+  void Disown(JobId parent);
   void SetDeadline(Job& job, Time deadline);
   void OnDeadline(Job& job);
 
@@ -160,6 +163,8 @@ class Scheduler {
   Time now_;
 
   std::unordered_map<JobId, Job> jobs_;
+  std::set<std::pair<JobId, JobId>> children_;  // Each after its parent.
+  std::vector<JobId> orphans_;
   size_t running_jobs_ = 0;
   Pools pools_;
   uint64_t last_ticket_ = 0;

@@ -83,7 +83,7 @@ std::vector<v1::Job> Reader::List(const v1::ListJobsRequest& filter, JobId befor
   std::vector<v1::Job> jobs;
   Rows rows = db_.Query(
       TREADLE_SELECT_STATUS
-      "WHERE id < ?1 AND ?2 IN (0, state) AND ?3 IN ('', coalesce(inbox, queue)) "
+      "WHERE id < ?1 AND owner IS NULL AND ?2 IN (0, state) AND ?3 IN ('', coalesce(inbox, queue)) "
       "AND ?4 IN ('', name) AND (?6 = '' OR instr(lower(printf('%08x-%d %s %s', nonce, id, name, "
       "coalesce(inbox, queue))), lower(?6))) ORDER BY id DESC LIMIT ?5",
       Clamp(before), filter.state(), filter.queue(), filter.name(), limit, filter.search());
@@ -168,12 +168,16 @@ v1::JobOptions Reader::Options(JobId job) {
 void Reader::ForEachUnfinished(const std::function<void(Unfinished)>& visit) {
   Rows rows = db_.Query(
       "SELECT id, kind, options, state, fence, attempts, retries_spent, suspect, strikes, "
-      "cancelling, bundle FROM jobs CROSS JOIN definitions ON job = id WHERE finished IS NULL "
+      "cancelling OR owner NOT NULL OR (SELECT state > 3 FROM jobs AS p WHERE p.id = parent), "
+      "bundle, parent, owner IS NULL FROM jobs CROSS JOIN definitions ON job = id WHERE finished "
+      "IS NULL "
       "ORDER BY id");
   while (rows.Next()) {
     Unfinished job{.job = static_cast<JobId>(rows.Int(0)),
                    .kind = static_cast<v1::JobKind>(rows.Int(1)),
                    .bundle = std::string(rows.Text(10)),
+                   .parent = static_cast<JobId>(rows.Int(11)),
+                   .durable = rows.Int(12) != 0,
                    .record = {.running = rows.Int(3) == v1::JOB_STATE_RUNNING,
                               .fence = static_cast<uint64_t>(rows.Int(4)),
                               .attempts = static_cast<uint32_t>(rows.Int(5)),
@@ -194,6 +198,11 @@ std::vector<std::string> Reader::PausedQueues() {
   return queues;
 }
 
+bool Reader::IsDoomed(JobId job) {
+  return db_.Scalar("SELECT cancelling OR state > ? FROM jobs WHERE id = ?",
+                    v1::JOB_STATE_SUCCEEDED, job) != 0;
+}
+
 uint64_t Reader::Generation(JobId job) {
   return db_.Scalar("SELECT generation FROM jobs WHERE id = ?", job);
 }
@@ -206,6 +215,18 @@ void Reader::ForEachBatch(JobId job, uint64_t position,
   while (rows.Next()) {
     v1::ResultBatch batch;
     rows.Parse(0, batch);
+    if (!visit(std::move(batch))) return;
+  }
+}
+
+void Reader::ForEachNewBatch(JobId job, int64_t& cursor,
+                             const std::function<bool(v1::ResultBatch)>& visit) {
+  Rows rows = db_.Query(
+      "SELECT batch, rowid FROM batches WHERE job = ? AND +rowid > ? ORDER BY +rowid", job, cursor);
+  while (rows.Next()) {
+    v1::ResultBatch batch;
+    rows.Parse(0, batch);
+    cursor = rows.Int(1);
     if (!visit(std::move(batch))) return;
   }
 }
@@ -271,6 +292,14 @@ std::vector<JobId> Reader::Expirable(absl::Time finished_before, size_t limit) {
       "SELECT id FROM jobs INDEXED BY expirable WHERE finished < ? AND "
       "(inbox IS NULL OR inbox = 'default') ORDER BY finished LIMIT ?",
       absl::ToUnixMicros(finished_before), limit);
+  while (rows.Next()) jobs.push_back(rows.Int(0));
+  return jobs;
+}
+
+std::vector<JobId> Reader::Disowned(absl::Time finished_before, size_t limit) {
+  std::vector<JobId> jobs;
+  Rows rows = db_.Query("SELECT id FROM jobs WHERE owner = 0 AND finished < ? LIMIT ?",
+                        absl::ToUnixMicros(finished_before), limit);
   while (rows.Next()) jobs.push_back(rows.Int(0));
   return jobs;
 }

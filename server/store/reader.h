@@ -33,6 +33,8 @@ struct Unfinished {
   v1::JobKind kind = v1::JOB_KIND_UNSPECIFIED;
   v1::JobOptions options;
   std::string bundle;
+  JobId parent = 0;
+  bool durable = true;
   scheduler::Record record;
   bool cancelling = false;
 };
@@ -70,13 +72,19 @@ class Reader {
   // The definition, and what earlier attempts have left for the next one.
   internal::Run LoadRun(JobId job);
   v1::JobOptions Options(JobId job);
+  // After a restart: those that were not durable, or whose parent has failed, count as cancelling.
   void ForEachUnfinished(const std::function<void(Unfinished)>& visit);
   std::vector<std::string> PausedQueues();
 
+  // Whether it has failed, or has been or is being cancelled.
+  bool IsDoomed(JobId job);
   uint64_t Generation(JobId job);
   // Each of these visits rows in order until `visit` returns false.
   void ForEachBatch(JobId job, uint64_t position,
                     const std::function<bool(v1::ResultBatch)>& visit);
+  // In the order of their storing, from the one after `cursor`, which it moves on.
+  void ForEachNewBatch(JobId job, int64_t& cursor,
+                       const std::function<bool(v1::ResultBatch)>& visit);
   void ForEachItemFailure(JobId job, uint64_t item, const std::function<bool(v1::Failure)>& visit);
   uint64_t FailedItems(JobId job);
   // The text that is kept from `offset` on.
@@ -90,6 +98,8 @@ class Reader {
 
   // The oldest final jobs that no named queue still needs.
   std::vector<JobId> Expirable(absl::Time finished_before, size_t limit);
+  // Final jobs that were not durable, and that their session has no more use for.
+  std::vector<JobId> Disowned(absl::Time finished_before, size_t limit);
   bool IsBlobUsed(std::string_view blob);
   // The database's size, without its free pages.
   uint64_t UsedBytes();

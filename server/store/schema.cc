@@ -92,6 +92,10 @@ constexpr std::array kMigrations{R"sql(
 )sql",
                                  R"sql(
   ALTER TABLE definitions ADD COLUMN bundle TEXT NOT NULL DEFAULT '';  -- A blob's id.
+  ALTER TABLE definitions ADD COLUMN parent INTEGER NOT NULL DEFAULT 0;
+  -- Null if the job is durable; or else its session, or zero once that has no more use for it.
+  ALTER TABLE jobs ADD COLUMN owner INTEGER;
+  CREATE INDEX owned ON jobs (owner, finished) WHERE owner IS NOT NULL;
 
   -- Those that did not settle their job.
   CREATE TABLE attempts (

@@ -18,14 +18,14 @@ PublicId Writer::Insert(const NewJob& job) {
   thread_local std::mt19937 random(std::random_device{}());
   PublicId id{.nonce = static_cast<uint32_t>(random())};
   db_.Execute(
-      "INSERT INTO jobs (nonce, kind, name, queue, priority, total, submitted) "
-      "VALUES (?, ?, ?, ?, ?, ?, ?)",
+      "INSERT INTO jobs (nonce, kind, name, queue, priority, total, submitted, owner) "
+      "VALUES (?, ?, ?, ?, ?, ?, ?, nullif(?, 0))",
       id.nonce, job.kind, job.options.name(), job.options.queue(), job.options.priority(),
-      job.total, now_);
+      job.total, now_, job.session);
   id.job = db_.last_inserted_id();
-  db_.Execute("INSERT INTO definitions VALUES (?, nullif(?, ''), ?, ?, ?, ?, ?)", id.job,
-              job.request_id, Bytes{job.digest}, job.meta, job.options, Bytes{job.work},
-              job.bundle);
+  db_.Execute("INSERT INTO definitions VALUES (?, nullif(?, ''), ?, ?, ?, ?, ?, ?)", id.job,
+              job.request_id, Bytes{job.digest}, job.meta, job.options, Bytes{job.work}, job.bundle,
+              job.parent);
   UseBlobs(id.job, job.blobs);
   return id;
 }
@@ -64,15 +64,15 @@ std::string Writer::Finish(JobId job, const scheduler::Record& record, v1::JobSt
                            const std::optional<v1::Failure>& failure) {
   const int64_t changed = db_.Execute(
       "UPDATE jobs SET state = ?2, fence = ?3, started = iif(?4 > attempts, ?6, started), "
-      "attempts = ?4, failure = ?5, finished = ?6, inbox = queue, "
+      "attempts = ?4, failure = ?5, finished = ?6, inbox = iif(owner IS NULL, queue, NULL), "
       "done = iif(?5 IS NULL, coalesce(total, done), done) WHERE id = ?1 AND finished IS NULL",
       job, state, record.fence, record.attempts, failure, now_);
   const std::optional<Delivery> delivery = FindDelivery(job);
-  if (changed == 0 || !delivery) {
+  if (changed == 0) {
     throw Error(absl::InternalError(absl::StrCat("job ", job, " has two outcomes")));
   }
   if (failure) UseBlobs(job, wire::BlobIds(*failure));
-  return delivery->queue;
+  return delivery ? delivery->queue : "";
 }
 
 Unfinished Writer::Reopen(JobId job) {
@@ -87,13 +87,16 @@ Unfinished Writer::Reopen(JobId job) {
   Rows row = db_.Query(
       "UPDATE jobs SET state = 1, cancelling = 0, retries_spent = 0, strikes = 0, finished = NULL, "
       "inbox = NULL, held_until = NULL, deliveries = 0, failure = NULL, done = 0 WHERE id = ? "
-      "RETURNING kind, fence, attempts, suspect, (SELECT bundle FROM definitions WHERE job = id)",
+      "RETURNING kind, fence, attempts, suspect, (SELECT bundle FROM definitions WHERE job = id), "
+      "(SELECT parent FROM definitions WHERE job = id), owner IS NULL",
       job);
   row.Next();
   Unfinished reopened{.job = job,
                       .kind = static_cast<v1::JobKind>(row.Int(0)),
                       .options = Options(job),
                       .bundle = std::string(row.Text(4)),
+                      .parent = static_cast<JobId>(row.Int(5)),
+                      .durable = row.Int(6) != 0,
                       .record = {.fence = static_cast<uint64_t>(row.Int(1)),
                                  .attempts = static_cast<uint32_t>(row.Int(2)),
                                  .suspect = row.Int(3) != 0}};
@@ -101,6 +104,19 @@ Unfinished Writer::Reopen(JobId job) {
   BeginAttempt(job);
   return reopened;
 }
+
+std::vector<JobId> Writer::EndSession(std::optional<uint64_t> session) {
+  std::vector<JobId> unfinished;
+  Rows rows = db_.Query(
+      "UPDATE jobs SET owner = 0 WHERE owner BETWEEN ? AND ? RETURNING id, finished IS NULL",
+      session.value_or(1), session.value_or(INT64_MAX));
+  while (rows.Next()) {
+    if (rows.Int(1) != 0) unfinished.push_back(rows.Int(0));
+  }
+  return unfinished;
+}
+
+void Writer::Disown(JobId job) { db_.Execute("UPDATE jobs SET owner = 0 WHERE id = ?", job); }
 
 void Writer::SetPaused(std::string_view queue, bool paused) {
   db_.Execute(paused ? "INSERT OR IGNORE INTO paused_queues VALUES (?)"

@@ -20,6 +20,8 @@ struct NewJob {
   std::string meta;
   std::string work;
   std::string bundle;
+  JobId parent = 0;
+  uint64_t session = 0;  // Zero if it is durable.
   std::optional<uint64_t> total;
   std::vector<std::string> blobs;
 };
@@ -36,12 +38,16 @@ class Writer : public Reader {
   void SetWarning(JobId job, std::string_view warning);
   // Returns false if the job is final already.
   bool MarkCancelling(JobId job);
-  // Records the outcome and puts the job on its result queue, whose name it returns. A job that is
-  // final already is an error: no job has two outcomes.
+  // Records the outcome and puts a durable job on its result queue, whose name it returns. A job
+  // that is final already is an error: no job has two outcomes.
   std::string Finish(JobId job, const scheduler::Record& record, v1::JobState state,
                      const std::optional<v1::Failure>& failure);
   // Makes a final job queued again, with fresh retries and without its failed items.
   Unfinished Reopen(JobId job);
+  // Lets the session's jobs, or those of all sessions, expire soon. Returns the unfinished ones.
+  std::vector<JobId> EndSession(std::optional<uint64_t> session);
+  // The same for one job.
+  void Disown(JobId job);
   void SetPaused(std::string_view queue, bool paused);
 
   // Drops what an earlier attempt of a call or MapReduce stored. A map's batches stay.

@@ -95,9 +95,10 @@ absl::StatusOr<Spawned> Spawn(const Launch& launch) {
                            POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
 
   std::vector<std::string> arguments = launch.command;
-  arguments.insert(arguments.end(), {absl::StrCat(getpid()), absl::StrCat(launch.workers),
-                                     launch.blob_folder, launch.scratch_folder});
-  if (!launch.runtime_python.empty()) arguments.push_back(launch.runtime_python);
+  arguments.insert(arguments.end(),
+                   {absl::StrCat(getpid()), absl::StrCat(launch.workers), launch.blob_folder,
+                    launch.scratch_folder, launch.local_socket});
+  arguments.insert(arguments.end(), launch.kind.begin(), launch.kind.end());
   std::vector<std::string> environment = Environment(launch.gil);
   if (const int error = posix_spawnp(&spawned.pid, arguments[0].c_str(), &actions, &attributes,
                                      Pointers(arguments).data(), Pointers(environment).data())) {

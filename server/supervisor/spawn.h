@@ -16,11 +16,12 @@ namespace treadle::supervisor {
 struct Launch {
   // The words before the arguments. The first is looked for on PATH.
   std::vector<std::string> command;
-  std::string runtime_python;  // May be empty.
   size_t workers = 1;
   bool gil = false;
   std::filesystem::path blob_folder;
   std::filesystem::path scratch_folder;
+  std::string local_socket;
+  std::vector<std::string> kind;
 };
 
 // The daemon's ends of an engine's descriptors.

@@ -2,7 +2,6 @@
 
 #include <google/protobuf/json/json.h>
 
-#include <future>
 #include <map>
 #include <memory>
 
@@ -18,10 +17,7 @@ namespace json = google::protobuf::json;
 
 template <typename Request, typename Response>
 absl::Status Serve(api::Backend& backend, const Request& request, Response& response) {
-  const auto answer = std::make_shared<std::promise<absl::Status>>();
-  backend.Serve(request, response,
-                [answer](const absl::Status& status) { answer->set_value(status); });
-  return answer->get_future().get();
+  return backend.ServeNow(request, response);
 }
 
 // All that is there now.

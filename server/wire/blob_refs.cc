@@ -17,10 +17,15 @@ std::vector<const v1::Payload*> PayloadsOf(const v1::JobSpec& spec) {
     payloads.push_back(&spec.call().arguments());
     return payloads;
   }
-  payloads.push_back(spec.has_map() ? &spec.map().function() : &spec.map_reduce().functions());
+  payloads.push_back(&FunctionOf(spec));
   const v1::Source& source = spec.has_map() ? spec.map().source() : spec.map_reduce().source();
   for (const v1::Items::Block& block : source.items().blocks()) payloads.push_back(&block.list());
   return payloads;
+}
+
+const v1::Payload& FunctionOf(const v1::JobSpec& spec) {
+  if (spec.has_call()) return spec.call().function();
+  return spec.has_map() ? spec.map().function() : spec.map_reduce().functions();
 }
 
 std::string_view BundleOf(const v1::JobSpec& spec) {

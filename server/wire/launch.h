@@ -1,9 +1,11 @@
 // How a daemon starts an engine:
 //
-//   treadle-engine DAEMON_PID WORKERS BLOB_FOLDER SCRATCH_FOLDER [RUNTIME_PYTHON]
+//   treadle-engine DAEMON_PID WORKERS BLOB_FOLDER SCRATCH_FOLDER LOCAL_SOCKET [KIND...]
 //
 // in a process group of its own, with these descriptors open. "PYTHON lib/treadle" may stand for
-// treadle-engine. With RUNTIME_PYTHON, each worker has jobs' code run by a process of that Python.
+// treadle-engine. LOCAL_SOCKET is the abstract name on which the daemon takes nested jobs.
+// KIND is "runtime PYTHON", to have each worker's code run by a process of that Python; or
+// "register MODULE...", to run those modules' functions by name, and nothing else.
 #pragma once
 
 #include <cstddef>

@@ -15,14 +15,17 @@ from ._errors import (
     Unavailable,
     WorkerCrashed,
 )
+from ._task import task
 from ._version import __version__
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ._activity import Span
     from ._client import Client, connect
+    from ._executor.executor import Executor
     from ._job import ItemError, Job
     from ._local import local
+    from ._pickling import Shared
     from ._profile import Diagnosis, Profile
     from ._sources import Lines, lines
     from ._status import JobState, JobStatus
@@ -33,6 +36,7 @@ __all__ = [
     "Context",
     "Current",
     "Diagnosis",
+    "Executor",
     "ItemError",
     "Job",
     "JobCancelled",
@@ -45,6 +49,7 @@ __all__ = [
     "Profile",
     "RemoteError",
     "SerializationError",
+    "Shared",
     "Span",
     "Timeline",
     "TreadleError",
@@ -56,15 +61,18 @@ __all__ = [
     "current",
     "lines",
     "local",
+    "task",
 ]
 
-# Loaded on first use: engines import this package too, and have neither protobuf nor grpcio.
+# Loaded on first use: engines import this package too, and must not import grpcio.
 _MODULE_OF = {
     "Span": "_activity",
     "Diagnosis": "_profile",
     "Profile": "_profile",
     "Client": "_client",
     "connect": "_client",
+    "Executor": "_executor.executor",
+    "Shared": "_pickling",
     "ItemError": "_job",
     "Job": "_job",
     "local": "_local",
@@ -78,6 +86,8 @@ _MODULE_OF = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name == "aio":
+            return importlib.import_module(".aio", __name__)
         if name not in _MODULE_OF:
             raise AttributeError(f"module 'treadle' has no attribute {name!r}")
         return getattr(importlib.import_module(f".{_MODULE_OF[name]}", __name__), name)

@@ -3,25 +3,27 @@
 import contextlib
 import os
 import queue as queues
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import _activity, _cohort, _inputs
+from . import _activity, _cohort, _inputs, _payloads
 from ._connection import Connection, deadline_after, time_left
 from ._errors import TreadleError
 from ._job import Job
 from ._options import Options, OptionValues
+from ._pickling import Shared
 from ._pickling.finding import remember_script
 from ._project.bundler import Bundler
 from ._sources import Lines, StrPath
 from ._status import JobState, JobStatus, to_status
-from ._submission import Submission
+from ._submission import Function, Submission
 from .v1 import job_pb2, service_pb2
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+    from ._executor.executor import Executor
     from ._timeline.timeline import Timeline
 
 _OUTAGE_LIMIT = 30.0
@@ -74,14 +76,17 @@ class Client:
         """A view of this client whose jobs take these options. Closing it does nothing."""
         return Client(self._connection, self._options.updated(options), contextlib.ExitStack())
 
-    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Job:
-        """Has `fn(*args, **kwargs)` run. Returns as soon as the job is safely stored."""
+    def submit(self, fn: Function, /, *args: Any, **kwargs: Any) -> Job:
+        """Has `fn(*args, **kwargs)` run. Returns as soon as the job is safely stored.
+
+        Here and below, a function may be the name of one that the daemon has registered.
+        """
         job = Submission(self._connection, self._options, fn)
-        job.pack(job.spec.call.function, fn, "the function")
-        job.pack(job.spec.call.arguments, (args, kwargs), "the arguments")
+        job.pack_function(job.spec.call, fn)
+        job.pack_arguments(job.spec.call, args, kwargs, "the arguments")
         return Job(self._connection, job.submit())
 
-    def submit_many(self, fn: Callable[[Any], Any], items: Iterable[Any]) -> list[Job]:
+    def submit_many(self, fn: Callable[[Any], Any] | str, items: Iterable[Any]) -> list[Job]:
         """A job for `fn(item)` for each item, sent in batches.
 
         If it raises, the exception's `submitted` holds the jobs that had been stored.
@@ -94,20 +99,20 @@ class Client:
             raise
         return self._in_cohorts(ids)
 
-    def map(self, fn: Callable[[Any], Any], items: Iterable[Any] | Lines) -> Job:
+    def map(self, fn: Callable[[Any], Any] | str, items: Iterable[Any] | Lines) -> Job:
         """One job, whose result is `[fn(item) for item in items]`."""
         job = self._new_wide_job(fn)
-        job.pack(job.spec.map.function, fn, "the function")
+        job.pack_function(job.spec.map, fn)
         _inputs.fill_source(job, job.spec.map.source, items)
         return Job(self._connection, job.submit())
 
     def map_reduce(
         self,
         items: Iterable[Any] | Lines,
-        mapper: Callable[[Any], Iterable[tuple[Any, Any]]],
+        mapper: Callable[[Any], Iterable[tuple[Any, Any]]] | str,
         *,
-        combine: Callable[[Any, Any], Any] | None = None,
-        reduce: Callable[[Any, list[Any]], Any] | None = None,
+        combine: Callable[[Any, Any], Any] | str | None = None,
+        reduce: Callable[[Any, list[Any]], Any] | str | None = None,
     ) -> Job:
         """One job, whose result is a dict of the pairs from `mapper(item)`, grouped by key.
 
@@ -115,15 +120,50 @@ class Client:
         or else listed. `reduce(key, values)` then gets that list, or `[folded]`.
         """
         for name, function in (("combine", combine), ("reduce", reduce)):
-            if function is not None and not callable(function):
-                raise TypeError(f"{name} must be a function, not {type(function).__name__}")
+            fits = isinstance(function, str) if isinstance(mapper, str) else callable(function)
+            if function is not None and not fits:
+                wanted = "a name, as the mapper is" if isinstance(mapper, str) else "a function"
+                raise TypeError(f"{name} must be {wanted}, not {type(function).__name__}")
         if self._options.runtime:
             raise ValueError("a MapReduce needs the engine's threads, so it takes no runtime")
         job = self._new_wide_job(mapper)
-        functions = (mapper, combine, reduce)
-        job.pack(job.spec.map_reduce.functions, functions, "the mapper, combine or reduce")
+        functions = {"mapper": mapper, "combine": combine, "reduce": reduce}
+        if job.by_name:
+            for field, given in functions.items():
+                setattr(job.spec.map_reduce, field, given or "")
+        else:
+            job.pack(
+                job.spec.map_reduce.functions,
+                (*functions.values(),),
+                "the mapper, combine or reduce",
+            )
         _inputs.fill_source(job, job.spec.map_reduce.source, items)
         return Job(self._connection, job.submit())
+
+    def put(self, value: Any) -> Shared:
+        """Uploads a value once, for many jobs. They get the value wherever they get the handle.
+
+        An engine loads it once for all its threads, so jobs must not change it. Nor must the
+        caller change an array in it while the handle is in use.
+        """
+        if self._connection.server.registered_only:
+            raise TreadleError("the daemon has --registered-only, so it takes no pickle")
+        return _payloads.put(self._connection, value)
+
+    def executor(
+        self,
+        initializer: Callable[..., object] | None = None,
+        initargs: Sequence[Any] = (),
+        *,
+        runtime: str | None = None,
+    ) -> "Executor":
+        """A concurrent.futures.Executor on this daemon. Shutting it down leaves the client open."""
+        from ._executor.executor import Executor
+
+        executor = Executor.__new__(Executor)
+        view = self.options(runtime=runtime) if runtime else self
+        executor._start(view, initializer, initargs, lambda: None)
+        return executor
 
     def job(self, id: str) -> Job:
         """The job with this id, whoever submitted it. Raises JobNotFound."""
@@ -241,6 +281,8 @@ class Client:
         return Submission(self._connection, self._options, function)
 
     def _in_cohorts(self, ids: list[str]) -> list[Job]:
+        if self._connection.transport.in_job:  # A cohort waits on a thread of its own.
+            return [Job(self._connection, job_id) for job_id in ids]
         jobs: list[Job] = []
         for start in range(0, len(ids), _cohort.SIZE):
             members = ids[start : start + _cohort.SIZE]
@@ -257,6 +299,7 @@ def connect(
     timeout: float | None = None,
     include: StrPath | Iterable[StrPath] = (),
     exclude: StrPath | Iterable[StrPath] = (),
+    unpickle: bool = True,
 ) -> Client:
     """Connects to the daemon at "unix:PATH" or "HOST:PORT".
 
@@ -267,6 +310,8 @@ def connect(
 
     The caller's own modules travel with the jobs that need them. `include` adds installed packages
     by name, and files or folders by path or glob; `exclude` leaves modules or files out.
+
+    Without `unpickle` it reads only JSON results, whatever the daemon says of itself.
     """
     from ._grpc_transport import GrpcTransport
 
@@ -292,5 +337,6 @@ def connect(
             bundler,
             first_wait=_FIRST_WAIT if timeout is None else timeout,
             outage_limit=_OUTAGE_LIMIT if timeout is None else timeout,
+            unpickles=unpickle,
         )
         return Client(connection, Options(), resources.pop_all())

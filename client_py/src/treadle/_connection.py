@@ -1,5 +1,6 @@
 """A transport that rides out the daemon's restarts."""
 
+import threading
 import time
 from collections.abc import Callable, Generator
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from ._errors import TreadleError, Unavailable
 from ._project.bundler import Bundler
 from ._project.versions import VersionCheck
+from ._session import Session
 from ._transport import Request, Transport
 from .v1 import service_pb2
 
@@ -27,7 +29,13 @@ class Connection:
     """
 
     def __init__(
-        self, transport: Transport, bundler: Bundler, *, first_wait: float, outage_limit: float
+        self,
+        transport: Transport,
+        bundler: Bundler,
+        *,
+        first_wait: float,
+        outage_limit: float,
+        unpickles: bool = True,
     ) -> None:
         self.transport = transport
         self.bundler = bundler
@@ -37,6 +45,23 @@ class Connection:
         self.gone_for_good: Callable[[], bool] = lambda: False
         self.dashboard: str | None = None
         self.server: service_pb2.GetServerInfoResponse = self._await_daemon(first_wait)
+        self.unpickles = unpickles and not self.server.registered_only
+        self._session: Session | None = None
+        self._session_lock = threading.Lock()
+
+    def open_session(self) -> Session:
+        while True:
+            try:
+                return Session(self.transport)
+            except Unavailable:
+                self._ride_out(None)
+
+    def session_id(self) -> int:
+        """That of the session which lasts as long as this connection, or its daemon."""
+        with self._session_lock:
+            if self._session is None or self._session.has_ended:
+                self._session = self.open_session()
+            return self._session.id
 
     def environment(self, runtime: str) -> service_pb2.Environment:
         """The Python that runs this runtime's jobs; for "", the engine's."""
@@ -46,7 +71,8 @@ class Connection:
             for environment in self.server.environments:
                 if environment.runtime == runtime:
                     return environment
-        known = ", ".join(each.runtime for each in self.server.environments if each.runtime)
+        names = (each.runtime for each in self.server.environments if not each.functions)
+        known = ", ".join(filter(None, names))
         raise TreadleError(
             f"the daemon has no runtime {runtime!r}; it has {known or 'none'} (see --runtime)"
         )

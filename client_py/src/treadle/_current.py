@@ -1,9 +1,14 @@
 """What a job's code can learn about its job."""
 
 from contextvars import ContextVar
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ._errors import TreadleError
+
+if TYPE_CHECKING:
+    from random import Random
+
+    from ._client import Client
 
 
 class Context(Protocol):
@@ -30,6 +35,22 @@ class Current(Protocol):
 
     @property
     def context(self) -> Context: ...
+
+    @property
+    def client(self) -> "Client":
+        """Submits this job's children. While the job waits for one, its worker is free."""
+
+    @property
+    def random(self) -> "Random":
+        """The running item's own. With the option `seed`, it is the same on every run."""
+
+    @property
+    def rng(self) -> Any:
+        """The same, as a numpy.random.Generator."""
+
+    @property
+    def local(self) -> Any:
+        """Keeps attributes for the running worker, from one item or job to the next."""
 
 
 CURRENT: ContextVar[Current | None] = ContextVar("treadle.current", default=None)

@@ -8,14 +8,8 @@ from typing import Any
 import grpc
 from google.protobuf import message_factory
 
-from ._errors import (
-    JobNotFound,
-    LimitExceeded,
-    TreadleError,
-    Unauthenticated,
-    Unavailable,
-    UploadGone,
-)
+from ._codes import to_error
+from ._errors import TreadleError
 from ._transport import Request
 from .v1 import service_pb2
 
@@ -33,15 +27,6 @@ _OPTIONS = (
     ("grpc.enable_retries", 0),
 )
 
-_ERRORS: dict[grpc.StatusCode, type[Exception]] = {
-    grpc.StatusCode.UNAVAILABLE: Unavailable,
-    grpc.StatusCode.CANCELLED: Unavailable,  # By a daemon that is stopping.
-    grpc.StatusCode.UNAUTHENTICATED: Unauthenticated,
-    grpc.StatusCode.RESOURCE_EXHAUSTED: LimitExceeded,
-    grpc.StatusCode.DEADLINE_EXCEEDED: TimeoutError,
-    grpc.StatusCode.NOT_FOUND: JobNotFound,
-}
-
 _owner_pid: int | None = None  # The process that first used gRPC.
 
 
@@ -54,6 +39,8 @@ def _refuse_after_fork() -> None:
 
 
 class GrpcTransport:
+    in_job = False
+
     def __init__(self, address: str, token: str | None, ca_certificates: bytes | None) -> None:
         global _owner_pid
         _refuse_after_fork()
@@ -119,7 +106,4 @@ class GrpcTransport:
             return TreadleError("the client is closed")
         if not isinstance(error, grpc.RpcError):
             return error
-        code, details = error.code(), error.details() or ""
-        if method == "SubmitJobs" and code == grpc.StatusCode.NOT_FOUND:
-            return UploadGone(f"the job's upload has gone from the daemon: {details}")
-        return _ERRORS.get(code, TreadleError)(details)
+        return to_error(method, error.code().value[0], error.details() or "")

@@ -24,6 +24,8 @@ def fill_source(
 ) -> None:
     if isinstance(items, Lines):
         _fill_lines(submission.connection, source.lines, items)
+    elif isinstance(items, range) and max(map(abs, (items.start, items.stop, items.step))) < 2**61:
+        source.range.CopyFrom(job_pb2.Range(start=items.start, step=items.step, count=len(items)))
     elif isinstance(items, os.PathLike) or (
         isinstance(items, str) and items[1:] and glob.glob(items)
     ):
@@ -41,7 +43,7 @@ def _fill_lines(connection: Connection, message: job_pb2.Lines, lines: Lines) ->
         message.files.add(
             path=os.fsencode(path), size=status.st_size, modified_ns=status.st_mtime_ns
         )
-    if not connection.transport.same_host:
+    if not connection.transport.same_host or connection.server.registered_only:
         _payloads.check_input_size(connection, sum(file.size for file in message.files))
         for file in message.files:
             _upload_file(connection, file)
@@ -95,7 +97,7 @@ def _fill_items(submission: Submission, message: job_pb2.Items, items: Iterable[
     held_bytes = total_bytes = 0
     for count, data in _blocks(submission, items):
         block = message.blocks.add(count=count)
-        _payloads.mark_pickle(block.list)
+        submission.mark(block.list)
         held.append((block, data))
         held_bytes += len(data)
         total_bytes += len(data)

@@ -13,7 +13,7 @@ from ._errors import Unavailable
 from ._profile import Profile, to_profile
 from ._progress import progress_bar
 from ._status import JobStatus, is_final, to_status
-from .v1 import job_pb2, service_pb2
+from .v1 import job_pb2, payload_pb2, service_pb2
 
 
 class ItemError(NamedTuple):
@@ -203,10 +203,13 @@ class Job:
             return [_failures.to_exception(self._connection, batch.failure)]
         if not batch.HasField("payload"):
             return []
-        if job.kind == job_pb2.JOB_KIND_MAP_REDUCE:
+        if batch.payload.codec == payload_pb2.CODEC_PAIRS:
+            _payloads.check_trust(self._connection, "the result")
             data = _payloads.fetch(self._connection, batch.payload.data)
             return _columns.decode_pairs(data, batch.payload.python_version)
         value = _payloads.unpack(self._connection, batch.payload, "the result")
+        if job.kind == job_pb2.JOB_KIND_MAP_REDUCE:
+            return [(_as_key(key), each) for key, each in value]
         return [value] if job.kind == job_pb2.JOB_KIND_CALL else value
 
     def _item_error(self, failure: job_pb2.Failure) -> ItemError:
@@ -220,3 +223,8 @@ class Job:
             warnings.warn(f"job {job.id}: {job.warning}", RuntimeWarning, stacklevel=3)
         if job.state != job_pb2.JOB_STATE_SUCCEEDED:
             raise _failures.to_exception(self._connection, job.failure)
+
+
+def _as_key(value: Any) -> Any:
+    """JSON has turned its tuples into lists."""
+    return tuple(map(_as_key, value)) if isinstance(value, list) else value

@@ -31,6 +31,8 @@ class OptionValues(TypedDict, total=False):
     request_id: str | None
     isolated: bool
     runtime: str | None
+    seed: int | str | bytes | None
+    durable: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +50,9 @@ class Options:
     request_id: str | None = None
     isolated: bool = False
     runtime: str | None = None
+    seed: int | str | bytes | None = None
+    durable: bool = True
+    parent_id: str | None = None
 
     def updated(self, values: OptionValues) -> "Options":
         known = OptionValues.__annotations__
@@ -76,7 +81,9 @@ class Options:
         need("retries", within(self.retries, 0, 2**31), "a count")
         need("max_errors", self.max_errors is None or within(self.max_errors, 0, 2**63), "a count")
         need("on_error", self.on_error in list(_ON_ERROR), "'raise', 'skip' or 'return'")
-        need("isolated", isinstance(self.isolated, bool), "True or False")
+        for name in ("isolated", "durable"):
+            need(name, isinstance(getattr(self, name), bool), "True or False")
+        need("seed", type(self.seed) in (int, str, bytes, type(None)), "an int, str or bytes")
         classes = all(
             isinstance(each, type) and issubclass(each, BaseException)
             for each in self.retry_classes
@@ -110,6 +117,8 @@ class Options:
             max_errors=self.max_errors,
             isolated=self.isolated,
             runtime=self.runtime,
+            seed=None if self.seed is None else ascii(self.seed),
+            parent_id=self.parent_id,
         )
         if self.retry_on is not None:
             message.retry_on.crashes = issubclass(WorkerCrashed, self.retry_classes)
@@ -118,6 +127,8 @@ class Options:
 
 
 def _name_of(function: object) -> str:
+    if isinstance(function, str):
+        return function[:64]
     while isinstance(function, functools.partial):
         function = function.func
     return str(getattr(function, "__name__", type(function).__name__))[:64]

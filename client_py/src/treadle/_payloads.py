@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from . import _pickling
+from . import _json, _pickling
 from ._connection import Connection
 from ._errors import LimitExceeded, SerializationError
 from .v1 import payload_pb2, service_pb2
@@ -38,9 +38,25 @@ def upload_bytes(connection: Connection, data: bytes) -> str:
     return upload(connection, lambda: (data[at : at + PIECE] for at in range(0, len(data), PIECE)))
 
 
-def mark_pickle(payload: payload_pb2.Payload) -> None:
-    payload.codec = payload_pb2.CODEC_PICKLE
-    payload.python_version = _pickling.PYTHON_VERSION
+def put(connection: Connection, value: object) -> _pickling.Shared:
+    buffers: list[memoryview] = []
+    needs = _pickling.Needs()
+    data = _pickling.dump(
+        value,
+        "the value",
+        None,
+        needs,
+        pins_classes=True,
+        buffer_callback=lambda it: buffers.append(it.raw()),
+    )
+    shared = _pickling.Shared([memoryview(data), *buffers], needs)
+    check_input_size(connection, shared.nbytes)
+    shared._blob_id = upload_shared(connection, shared)
+    return shared
+
+
+def upload_shared(connection: Connection, shared: _pickling.Shared) -> str:
+    return upload(connection, lambda: shared._pieces(PIECE))
 
 
 def pack(
@@ -49,8 +65,7 @@ def pack(
     data: bytes,
     max_embedded: int = MAX_EMBEDDED,
 ) -> int:
-    """Fills `payload` in with a pickle, and returns how many bytes it embeds."""
-    mark_pickle(payload)
+    """Puts `data` in `payload`, and returns how many bytes that embeds."""
     if len(data) <= max_embedded:
         payload.data.embedded = data
         return len(data)
@@ -61,7 +76,7 @@ def pack(
 
 def fetch(connection: Connection, data: payload_pb2.Data) -> bytes:
     if not data.HasField("blob"):
-        return data.embedded
+        return data.embedded or data.text.encode()
     pieces: list[bytes] = []
 
     def request() -> service_pb2.DownloadBlobRequest:
@@ -73,7 +88,18 @@ def fetch(connection: Connection, data: payload_pb2.Data) -> bytes:
     return b"".join(pieces)
 
 
+def check_trust(connection: Connection, what: str) -> None:
+    """Comes before anything is unpickled."""
+    if not connection.unpickles:
+        raise SerializationError(
+            f"cannot load {what}: it is a pickle, and this client takes only JSON"
+        )
+
+
 def unpack(connection: Connection, payload: payload_pb2.Payload, what: str) -> Any:
+    if payload.codec == payload_pb2.CODEC_JSON:
+        return _json.load(fetch(connection, payload.data), what)
+    check_trust(connection, what)
     if payload.codec != payload_pb2.CODEC_PICKLE:
         raise SerializationError(f"cannot load {what}: its codec, {payload.codec}, is unknown")
     buffers = [fetch(connection, buffer) for buffer in payload.buffers]

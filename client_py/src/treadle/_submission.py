@@ -1,64 +1,98 @@
 """Builds jobs and has the daemon store them."""
 
 import uuid
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from . import _payloads, _pickling
+from . import _json, _payloads, _pickling
 from ._connection import Connection
-from ._errors import UploadGone
+from ._errors import SerializationError, TreadleError, UploadGone
 from ._options import Options
 from ._project.bundler import Bundle
 from .v1 import job_pb2, payload_pb2, service_pb2
 
+_MAX_UPLOADS = 3
 _BATCH_JOBS = 500
 _BATCH_BYTES = 2 << 20
 # Above this, the calls of a `submit_many` share one upload of their function.
 _MAX_REPEATED_FUNCTION = 2 << 10
 
-Batch = tuple[service_pb2.SubmitJobsRequest, Bundle | None]
+Function = Callable[..., Any] | str
 
 
 class Submission:
     """One job in the making, or the calls of one `submit_many`.
 
-    It pickles for the Python that will run them, and ships the modules that those pickles need.
+    It pickles for the Python that will run them, and ships what those pickles need; or, if the
+    function is a registered one's name, writes JSON.
     """
 
     def __init__(self, connection: Connection, options: Options, function: object) -> None:
-        if not callable(function):
+        self.by_name = isinstance(function, str)
+        if not (callable(function) or (self.by_name and function)):
             raise TypeError(f"a job needs a function, but got {type(function).__name__}")
+        if connection.server.registered_only and not self.by_name:
+            raise TreadleError(
+                "the daemon has --registered-only, so it takes functions only by name"
+            )
         self.connection = connection
+        self.needs = _pickling.Needs()
+        self.spec = job_pb2.JobSpec(options=options.to_message(function))
         self._options = options
         self._environment = connection.environment(options.runtime or "")
-        self._modules: set[str] = set()
-        self.spec = job_pb2.JobSpec(options=options.to_message(function))
+        self._bundles: dict[str, Bundle] = {}
+        self._uploads: Counter[str] = Counter()
+        if options.retry_on is not None and self.by_name:
+            raise ValueError(
+                "retry_on names classes, which a registered function's job cannot carry"
+            )
         if options.retry_on is not None:
             self.pack(self.spec.options.retry_on.exceptions, options.retry_classes, "retry_on")
 
     def dump(self, value: object, what: str) -> bytes:
-        return _pickling.dump(value, what, self._environment.python_version, self._modules)
+        if self.by_name:
+            return _json.dump(value, what)
+        return _pickling.dump(value, what, self._environment.python_version, self.needs)
 
-    def pack(self, payload: payload_pb2.Payload, value: object, what: str) -> int:
+    def mark(self, payload: payload_pb2.Payload) -> None:
+        """Says how to read what `dump` gives."""
+        payload.codec = payload_pb2.CODEC_JSON if self.by_name else payload_pb2.CODEC_PICKLE
+        payload.python_version = _pickling.PYTHON_VERSION
+
+    def pack(self, payload: payload_pb2.Payload, value: object, what: str, *limit: int) -> int:
         """Fills `payload` in with `value`, and returns how many bytes it embeds."""
-        return _payloads.pack(self.connection, payload, self.dump(value, what))
+        self.mark(payload)
+        return _payloads.pack(self.connection, payload, self.dump(value, what), *limit)
+
+    def pack_function(
+        self, work: job_pb2.Call | job_pb2.Map, function: Function, *limit: int
+    ) -> None:
+        if isinstance(function, str):
+            work.name = function
+        else:
+            self.pack(work.function, function, "the function", *limit)
+
+    def pack_arguments(
+        self, call: job_pb2.Call, args: tuple[Any, ...], kwargs: dict[str, Any], what: str
+    ) -> int:
+        value = {**kwargs, "*": args} if self.by_name else (args, kwargs)
+        return self.pack(call.arguments, value, what)
 
     def submit(self) -> str:
         """Stores `spec`, and returns the job's id."""
         request = service_pb2.SubmitJobsRequest()
-        request.submissions.add(
-            request_id=self._options.request_id or uuid.uuid4().hex, spec=self.spec
-        )
-        return self._send(self._seal(request))[0]
+        request_id = self._options.request_id or uuid.uuid4().hex
+        self.seal([request.submissions.add(request_id=request_id, spec=self.spec).spec])
+        return self._send(request)[0]
 
-    def submit_calls(
-        self, function: Callable[..., Any], items: Iterable[object], ids: list[str]
-    ) -> None:
+    def submit_calls(self, function: Function, items: Iterable[object], ids: list[str]) -> None:
         """Pickles each batch while the one before is being stored. `ids` grows as they are."""
         with ThreadPoolExecutor(1, "treadle-submit") as sender:
             sent: Future[None] | None = None
-            for batch in map(self._seal, self._requests(function, items)):
+            for batch in self._requests(function, items):
+                self.seal(submission.spec for submission in batch.submissions)
                 if sent is not None:
                     sent.result()
                 sent = sender.submit(lambda it: ids.extend(self._send(it)), batch)
@@ -66,48 +100,71 @@ class Submission:
                 sent.result()
 
     def _requests(
-        self, function: Callable[..., Any], items: Iterable[object]
+        self, function: Function, items: Iterable[object]
     ) -> Iterator[service_pb2.SubmitJobsRequest]:
-        spec, pickled = self.spec, self.dump(function, "the function")
-        _payloads.pack(self.connection, spec.call.function, pickled, _MAX_REPEATED_FUNCTION)
+        spec = self.spec
+        self.pack_function(spec.call, function, _MAX_REPEATED_FUNCTION)
         prefix, overhead = self._options.request_id or uuid.uuid4().hex, spec.ByteSize()
         request, size = service_pb2.SubmitJobsRequest(), 0
         for index, item in enumerate(items):
-            call = request.submissions.add(request_id=f"{prefix}/{index}", spec=spec).spec.call
-            size += overhead + self.pack(call.arguments, ((item,), {}), "an item")
+            added = request.submissions.add(request_id=f"{prefix}/{index}", spec=spec).spec
+            if spec.options.seed:  # The same as that item would get in a map.
+                added.options.seed += f"/{index}"
+            size += overhead + self.pack_arguments(added.call, (item,), {}, "an item")
             if size >= _BATCH_BYTES or len(request.submissions) == _BATCH_JOBS:
                 yield request
                 request, size = service_pb2.SubmitJobsRequest(), 0
         if request.submissions:
             yield request
 
-    def _seal(self, request: service_pb2.SubmitJobsRequest) -> Batch:
-        """Names the bundle that all the pickles so far need."""
+    def seal(self, specs: Iterable[job_pb2.JobSpec]) -> None:
+        """Names the bundle and the shared values that all the pickles so far need."""
+        if self.by_name:
+            return
         connection, environment = self.connection, self._environment
-        packages = {name.partition(".")[0] for name in self._modules}
+        packages = {name.partition(".")[0] for name in self.needs.modules}
         # A request id must stand for the same contents in any process that repeats it.
         exact = self._options.request_id is not None
         limit = connection.server.max_bundle_bytes
         bundle = connection.bundler.bundle_for(packages, environment, limit, exact=exact)
         if bundle is not None:
-            for submission in request.submissions:
-                _function_of(submission.spec).bundle = bundle.id
+            self._bundles[bundle.id] = bundle
             packages |= bundle.installed
+        for function in map(_function_of, specs if bundle or self.needs.shared else ()):
+            function.bundle = bundle.id if bundle else ""
+            function.shared_blob_ids.extend(self.needs.shared)
         installed = (name for name in packages if not connection.bundler.ships(name))
         connection.versions.check(installed, environment)
-        return request, bundle
 
-    def _send(self, batch: Batch) -> list[str]:
-        """Uploads the bundle only if the daemon turns out not to have it."""
-        request, bundle = batch
-        for tries_left in (2, 1, 0):
+    def upload_missing(self, error: UploadGone) -> bool:
+        """Returns whether it is worth sending the job again.
+
+        A bundle is uploaded only now, and a shared value again if the daemon has let it go.
+        """
+        missing = next(
+            (it for it in (*self._bundles, *self.needs.shared) if it in str(error)), None
+        )
+        if missing is None or self._uploads[missing] == _MAX_UPLOADS:
+            return False
+        self._uploads[missing] += 1
+        if missing in self._bundles:
+            _payloads.upload_bytes(self.connection, self._bundles[missing].data)
+        elif _payloads.upload_shared(self.connection, self.needs.shared[missing]) != missing:
+            raise SerializationError("an array has been changed since put(); put it again")
+        return True
+
+    def _send(self, request: service_pb2.SubmitJobsRequest) -> list[str]:
+        def make_request() -> service_pb2.SubmitJobsRequest:
+            if not self._options.durable:
+                request.session_id = self.connection.session_id()
+            return request
+
+        while True:
             try:
-                return list(self.connection.call("SubmitJobs", lambda: request).job_ids)
+                return list(self.connection.call("SubmitJobs", make_request).job_ids)
             except UploadGone as error:
-                if bundle is None or bundle.id not in str(error) or not tries_left:
+                if not self.upload_missing(error):
                     raise
-            _payloads.upload_bytes(self.connection, bundle.data)
-        raise AssertionError("the last try returns or raises")
 
 
 def _function_of(spec: job_pb2.JobSpec) -> payload_pb2.Payload:

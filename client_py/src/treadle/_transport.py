@@ -18,6 +18,8 @@ class Transport(Protocol):
     address: str
     same_host: bool
     """Whether the daemon can read this process's files."""
+    in_job: bool
+    """Whether it is a job's, whose waits give up that job's slot only on the job's own thread."""
 
     def call(
         self, method: str, request: Request, *, timeout: float | None = None, patient: bool = False

@@ -24,9 +24,14 @@ int64_t ReadClock(clockid_t clock) {
 
 }  // namespace
 
-Trail::Trail(wire::Page::Header& header, wire::Page::Slot& slot) : header_(header), slot_(slot) {
-  slot_.thread = gettid();
-  current = this;
+Trail::Trail(wire::Page::Header& header) : header_(header), thread_(gettid()) { current = this; }
+
+Trail::~Trail() { current = nullptr; }
+
+void Trail::Sit(wire::Page::Slot& slot) {
+  slot_ = &slot;
+  slot.thread.store(thread_, std::memory_order_relaxed);
+  slot.process.store(process_, std::memory_order_relaxed);
 }
 
 void Trail::Mark(const Doing& doing) {
@@ -48,9 +53,9 @@ void Trail::Write() {
     getrusage(RUSAGE_THREAD, &usage);
     mark.napped = static_cast<uint8_t>(std::exchange(naps_, usage.ru_nvcsw) != usage.ru_nvcsw);
   }
-  const uint64_t number = slot_.marks_written.load(std::memory_order_relaxed);
-  slot_.marks[number % wire::Page::Slot::kMarks] = mark;
-  slot_.marks_written.store(number + 1, std::memory_order_release);
+  const uint64_t number = slot_->marks_written.load(std::memory_order_relaxed);
+  slot_->marks[number % wire::Page::Slot::kMarks] = mark;
+  slot_->marks_written.store(number + 1, std::memory_order_release);
 }
 
 void Trail::SetPhase(v1::Phase phase) {
@@ -68,7 +73,7 @@ void Trail::Follow(int process) {
   if (current == nullptr) return;
   current->Write();
   clock_getcpuclockid(process, &current->cpu_clock_);
-  current->slot_.process = process;
+  current->slot_->process = current->process_ = process;
   current->Write();
 }
 

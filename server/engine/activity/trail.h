@@ -14,8 +14,12 @@ namespace treadle::engine {
 class Trail {
  public:
   // Becomes the calling thread's, for life.
-  Trail(wire::Page::Header& header, wire::Page::Slot& slot);
+  explicit Trail(wire::Page::Header& header);
+  ~Trail();
 
+  // From now on it writes to this slot. Call it before Begin(), and again after each Rest().
+  void Sit(wire::Page::Slot& slot);
+  v1::Phase phase() const { return doing_.phase; }
   void Begin(uint64_t job, v1::Phase phase) { Mark({.job = job, .phase = phase}); }
   void Rest() { Mark({}); }
 
@@ -55,7 +59,9 @@ class Trail {
   void Write();
 
   wire::Page::Header& header_;
-  wire::Page::Slot& slot_;
+  wire::Page::Slot* slot_ = nullptr;
+  const int64_t thread_;
+  int64_t process_ = 0;
   Doing doing_;
   clockid_t cpu_clock_ = CLOCK_THREAD_CPUTIME_ID;
   int64_t off_core_ns_ = 0;  // The wall clock's lead over the CPU clock, at the last mark.

@@ -79,7 +79,12 @@ class Merger {
   void SendBatch() {
     if (batch_.empty()) return;
     const Trail::Aside encoding(v1::PHASE_ENCODE);
-    v1::Payload payload = Store(shared_->job, v1::CODEC_PAIRS, batch_.Finish());
+    const Job& job = shared_->job;
+    v1::Payload payload =
+        job.codec() == v1::CODEC_JSON
+            ? Store(job, v1::CODEC_JSON,
+                    py::bytes(CallRunner("encode_pairs", py::bytes(batch_.Finish()))))
+            : Store(job, v1::CODEC_PAIRS, batch_.Finish());
     engine::SendBatch(shared_->job, shared_->next_batch++, 1, std::move(payload));
   }
 

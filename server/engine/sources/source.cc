@@ -21,6 +21,7 @@ void Source::AddBlock(uint64_t items) {
 }
 
 void OpenSource(Job& job, const v1::Source& source, const SourceReady& ready) {
+  if (source.has_range()) return OpenRange(source.range(), ready);
   source.has_lines() ? OpenLines(job, source.lines(), ready)
                      : OpenItems(job, source.items(), ready);
 }

@@ -57,6 +57,7 @@ using SourceReady = std::function<void(const std::shared_ptr<Source>&)>;
 void OpenSource(Job& job, const v1::Source& source, const SourceReady& ready);
 
 void OpenItems(Job& job, const v1::Items& items, const SourceReady& ready);
+void OpenRange(const v1::Range& range, const SourceReady& ready);
 void OpenLines(Job& job, const v1::Lines& lines, const SourceReady& ready);
 
 }  // namespace treadle::engine

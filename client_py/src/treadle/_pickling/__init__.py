@@ -13,17 +13,18 @@ from typing import Any, NamedTuple
 from .._errors import SerializationError
 from .code import PYTHON_VERSION, foreign_code_error
 from .pickler import Pickler
+from .shared import Needs, Shared
 
-__all__ = ["PYTHON_VERSION", "Nested", "Pickled", "Pickler", "dump"]
+__all__ = ["PYTHON_VERSION", "Needs", "Nested", "Pickled", "Pickler", "Shared", "dump"]
 
 
 def dump(
-    value: object, what: str, target: str | None = None, modules: set[str] | None = None
+    value: object, what: str, target: str | None = None, needs: Needs | None = None, **options: Any
 ) -> bytes:
-    """`target` and `modules` are as for Pickler."""
+    """The last three are as for Pickler."""
     buffer = io.BytesIO()
     try:
-        Pickler(buffer, target, modules).dump(value)
+        Pickler(buffer, target, needs, **options).dump(value)
     except Exception as error:
         raise SerializationError(f"cannot pickle {what}: {_summary(error)}") from error
     return buffer.getvalue()

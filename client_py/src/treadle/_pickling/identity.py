@@ -6,6 +6,7 @@ engine may bring different states of a script's class, so there each job has its
 
 import contextvars
 import threading
+import uuid
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +19,7 @@ OWNER: contextvars.ContextVar[str] = contextvars.ContextVar("owner")
 """Takes the place of the running job, for code that outlasts it."""
 
 LOCK = threading.RLock()
+_PINNED = "pinned-"
 _BY_TRACKER: "weakref.WeakValueDictionary[str, type]" = (
     cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID
 )
@@ -26,10 +28,19 @@ _BY_CLASS: "weakref.WeakKeyDictionary[type, str]" = (
 )
 
 
+def pin(cls: type) -> None:
+    """From now on all of an engine's jobs share one copy of it, since they share its instances."""
+    with LOCK:
+        tracker = _BY_CLASS.get(cls) or uuid.uuid4().hex
+        if not tracker.startswith(_PINNED):
+            _BY_CLASS[cls] = _PINNED + tracker
+            _BY_TRACKER[_PINNED + tracker] = cls
+
+
 def make_class(tracker: str, make: Callable[..., type], arguments: tuple[Any, ...]) -> type:
     job = CURRENT.get()
     owner = OWNER.get(job.id if job else "")
-    key = f"{owner}/{tracker}" if owner else tracker
+    key = f"{owner}/{tracker}" if owner and not tracker.startswith(_PINNED) else tracker
     with LOCK:
         for known in (_BY_TRACKER.get(tracker), _BY_TRACKER.get(key)):
             if known is not None:

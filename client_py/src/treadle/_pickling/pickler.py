@@ -1,30 +1,45 @@
 """The pickler."""
 
 import types
+from collections.abc import Callable
 from typing import IO, Any
 
 import cloudpickle
 
-from . import classes, code, standard
+from . import classes, code, identity, namespaces, standard
 from .imports import RELATIVE, imports_of
+from .shared import Needs, Shared
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(
-        self, file: IO[bytes], target: str | None = None, modules: set[str] | None = None
+        self,
+        file: IO[bytes],
+        target: str | None = None,
+        needs: Needs | None = None,
+        *,
+        shares_globals: bool = False,
+        pins_classes: bool = False,
+        buffer_callback: Callable[[Any], object] | None = None,
     ) -> None:
-        """`target` is the version of the Python that will load it, if that is known.
-
-        `modules` gets the names of those that it will import, or that its functions may.
-        """
-        super().__init__(file, protocol=5)
+        """`target` is the version of the Python that will load it, if that is known. `needs` is
+        added to. For `shares_globals`, see `namespaces`; for `pins_classes`, `identity`."""
+        super().__init__(file, protocol=5, buffer_callback=buffer_callback)
         self._foreign_target = None if target == code.PYTHON_VERSION else target
-        self._modules = modules
+        self._needs = needs
+        self._modules = None if needs is None else needs.modules
+        self._pins_classes = pins_classes
+        self._shares_globals = shares_globals
 
     def reducer_override(self, obj: Any) -> Any:
         kind = type(obj)
         if kind is types.CodeType:
             return code.reduce(obj, self._foreign_target)
+        if kind is Shared and self._needs is not None:
+            self._needs.add(obj._needs)
+            self._needs.shared[obj._blob_id] = obj
+        elif self._pins_classes and issubclass(kind, type):
+            identity.pin(obj)
         reduction = standard.reduce(obj) if kind.__name__ in standard.KINDS else NotImplemented
         if reduction is NotImplemented:
             reduction = super().reducer_override(obj)
@@ -51,7 +66,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self._modules |= imported - {RELATIVE}
             if RELATIVE in imported and (package := function.__globals__.get("__package__")):
                 self._modules.add(package)
-        return reduction
+        return namespaces.amend(reduction) if self._shares_globals else reduction
 
 
 def _note_reference(obj: object, modules: set[str]) -> None:

@@ -26,49 +26,51 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from treadle.v1 import payload_pb2 as treadle_dot_v1_dot_payload__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14treadle/v1/job.proto\x12\ntreadle.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18treadle/v1/payload.proto\"\xa9\x01\n\x07JobSpec\x12\'\n\x07options\x18\x01 \x01(\x0b\x32\x16.treadle.v1.JobOptions\x12 \n\x04\x63\x61ll\x18\x02 \x01(\x0b\x32\x10.treadle.v1.CallH\x00\x12\x1e\n\x03map\x18\x03 \x01(\x0b\x32\x0f.treadle.v1.MapH\x00\x12+\n\nmap_reduce\x18\x04 \x01(\x0b\x32\x15.treadle.v1.MapReduceH\x00\x42\x06\n\x04work\"U\n\x04\x43\x61ll\x12%\n\x08\x66unction\x18\x01 \x01(\x0b\x32\x13.treadle.v1.Payload\x12&\n\targuments\x18\x02 \x01(\x0b\x32\x13.treadle.v1.Payload\"P\n\x03Map\x12%\n\x08\x66unction\x18\x01 \x01(\x0b\x32\x13.treadle.v1.Payload\x12\"\n\x06source\x18\x02 \x01(\x0b\x32\x12.treadle.v1.Source\"W\n\tMapReduce\x12&\n\tfunctions\x18\x01 \x01(\x0b\x32\x13.treadle.v1.Payload\x12\"\n\x06source\x18\x02 \x01(\x0b\x32\x12.treadle.v1.Source\"X\n\x06Source\x12\"\n\x05items\x18\x01 \x01(\x0b\x32\x11.treadle.v1.ItemsH\x00\x12\"\n\x05lines\x18\x02 \x01(\x0b\x32\x11.treadle.v1.LinesH\x00\x42\x06\n\x04kind\"k\n\x05Items\x12\'\n\x06\x62locks\x18\x01 \x03(\x0b\x32\x17.treadle.v1.Items.Block\x1a\x39\n\x05\x42lock\x12!\n\x04list\x18\x01 \x01(\x0b\x32\x13.treadle.v1.Payload\x12\r\n\x05\x63ount\x18\x02 \x01(\r\":\n\x05Lines\x12\x1f\n\x05\x66iles\x18\x01 \x03(\x0b\x32\x10.treadle.v1.File\x12\x10\n\x08\x65ncoding\x18\x02 \x01(\t\"H\n\x04\x46ile\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12\x0f\n\x07\x62lob_id\x18\x02 \x01(\t\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12\x13\n\x0bmodified_ns\x18\x04 \x01(\x03\"\x99\x03\n\nJobOptions\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tmeta_json\x18\x02 \x01(\t\x12\r\n\x05queue\x18\x03 \x01(\t\x12\x10\n\x08priority\x18\x04 \x01(\x05\x12\x17\n\x0ftimeout_seconds\x18\x05 \x01(\x01\x12\x1c\n\x14item_timeout_seconds\x18\x06 \x01(\x01\x12\x0f\n\x07retries\x18\x07 \x01(\r\x12\x34\n\x08retry_on\x18\x08 \x01(\x0b\x32\".treadle.v1.JobOptions.RetryFilter\x12%\n\x08on_error\x18\t \x01(\x0e\x32\x13.treadle.v1.OnError\x12\x17\n\nmax_errors\x18\n \x01(\x04H\x00\x88\x01\x01\x12\x10\n\x08isolated\x18\x0b \x01(\x08\x12\x0f\n\x07runtime\x18\x0c \x01(\t\x1aY\n\x0bRetryFilter\x12\'\n\nexceptions\x18\x01 \x01(\x0b\x32\x13.treadle.v1.Payload\x12\x0f\n\x07\x63rashes\x18\x02 \x01(\x08\x12\x10\n\x08timeouts\x18\x03 \x01(\x08\x42\r\n\x0b_max_errors\"\xb6\x03\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12!\n\x04kind\x18\x02 \x01(\x0e\x32\x13.treadle.v1.JobKind\x12#\n\x05state\x18\x03 \x01(\x0e\x32\x14.treadle.v1.JobState\x12\x0c\n\x04name\x18\x04 \x01(\t\x12\x11\n\tmeta_json\x18\x05 \x01(\t\x12\r\n\x05queue\x18\x06 \x01(\t\x12\x10\n\x08priority\x18\x07 \x01(\x05\x12\x10\n\x08\x61ttempts\x18\x08 \x01(\r\x12\x0c\n\x04\x64one\x18\t \x01(\x04\x12\x12\n\x05total\x18\n \x01(\x04H\x00\x88\x01\x01\x12\x12\n\ndeliveries\x18\x0b \x01(\r\x12/\n\x0bsubmit_time\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nstart_time\x18\r \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x66inish_time\x18\x0e \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12$\n\x07\x66\x61ilure\x18\x0f \x01(\x0b\x32\x13.treadle.v1.Failure\x12\x0f\n\x07warning\x18\x10 \x01(\tB\x08\n\x06_total\"\x9d\x01\n\x07\x41ttempt\x12\x0e\n\x06number\x18\x01 \x01(\r\x12.\n\nstart_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12$\n\x07\x66\x61ilure\x18\x04 \x01(\x0b\x32\x13.treadle.v1.Failure\"\xda\x01\n\x07\x46\x61ilure\x12%\n\x04kind\x18\x01 \x01(\x0e\x32\x17.treadle.v1.FailureKind\x12\x11\n\ttype_name\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x11\n\ttraceback\x18\x04 \x01(\t\x12&\n\texception\x18\x05 \x01(\x0b\x32\x13.treadle.v1.Payload\x12\x17\n\nitem_index\x18\x06 \x01(\x04H\x00\x88\x01\x01\x12!\n\x04item\x18\x07 \x01(\x0b\x32\x13.treadle.v1.PayloadB\r\n\x0b_item_index\"\x88\x01\n\x0bResultBatch\x12\x10\n\x08position\x18\x01 \x01(\x04\x12\x0c\n\x04span\x18\x02 \x01(\x04\x12&\n\x07payload\x18\x03 \x01(\x0b\x32\x13.treadle.v1.PayloadH\x00\x12&\n\x07\x66\x61ilure\x18\x04 \x01(\x0b\x32\x13.treadle.v1.FailureH\x00\x42\t\n\x07\x63ontent*K\n\x07OnError\x12\x18\n\x14ON_ERROR_UNSPECIFIED\x10\x00\x12\x11\n\rON_ERROR_SKIP\x10\x01\x12\x13\n\x0fON_ERROR_RETURN\x10\x02*a\n\x07JobKind\x12\x18\n\x14JOB_KIND_UNSPECIFIED\x10\x00\x12\x11\n\rJOB_KIND_CALL\x10\x01\x12\x10\n\x0cJOB_KIND_MAP\x10\x02\x12\x17\n\x13JOB_KIND_MAP_REDUCE\x10\x03*\x9a\x01\n\x08JobState\x12\x19\n\x15JOB_STATE_UNSPECIFIED\x10\x00\x12\x14\n\x10JOB_STATE_QUEUED\x10\x01\x12\x15\n\x11JOB_STATE_RUNNING\x10\x02\x12\x17\n\x13JOB_STATE_SUCCEEDED\x10\x03\x12\x14\n\x10JOB_STATE_FAILED\x10\x04\x12\x17\n\x13JOB_STATE_CANCELLED\x10\x05*\x99\x01\n\x0b\x46\x61ilureKind\x12\x1c\n\x18\x46\x41ILURE_KIND_UNSPECIFIED\x10\x00\x12\x1a\n\x16\x46\x41ILURE_KIND_EXCEPTION\x10\x01\x12\x1a\n\x16\x46\x41ILURE_KIND_CANCELLED\x10\x02\x12\x1a\n\x16\x46\x41ILURE_KIND_TIMED_OUT\x10\x03\x12\x18\n\x14\x46\x41ILURE_KIND_CRASHED\x10\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14treadle/v1/job.proto\x12\ntreadle.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18treadle/v1/payload.proto\"\xa9\x01\n\x07JobSpec\x12\'\n\x07options\x18\x01 \x01(\x0b\x32\x16.treadle.v1.JobOptions\x12 \n\x04\x63\x61ll\x18\x02 \x01(\x0b\x32\x10.treadle.v1.CallH\x00\x12\x1e\n\x03map\x18\x03 \x01(\x0b\x32\x0f.treadle.v1.MapH\x00\x12+\n\nmap_reduce\x18\x04 \x01(\x0b\x32\x15.treadle.v1.MapReduceH\x00\x42\x06\n\x04work\"c\n\x04\x43\x61ll\x12%\n\x08\x66unction\x18\x01 \x01(\x0b\x32\x13.treadle.v1.Payload\x12&\n\targuments\x18\x02 \x01(\x0b\x32\x13.treadle.v1.Payload\x12\x0c\n\x04name\x18\x03 \x01(\t\"m\n\x03Map\x12%\n\x08\x66unction\x18\x01 \x01(\x0b\x32\x13.treadle.v1.Payload\x12\"\n\x06source\x18\x02 \x01(\x0b\x32\x12.treadle.v1.Source\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\r\n\x05\x65\x61ger\x18\x04 \x01(\x08\"\x88\x01\n\tMapReduce\x12&\n\tfunctions\x18\x01 \x01(\x0b\x32\x13.treadle.v1.Payload\x12\"\n\x06source\x18\x02 \x01(\x0b\x32\x12.treadle.v1.Source\x12\x0e\n\x06mapper\x18\x03 \x01(\t\x12\x0f\n\x07\x63ombine\x18\x04 \x01(\t\x12\x0e\n\x06reduce\x18\x05 \x01(\t\"|\n\x06Source\x12\"\n\x05items\x18\x01 \x01(\x0b\x32\x11.treadle.v1.ItemsH\x00\x12\"\n\x05lines\x18\x02 \x01(\x0b\x32\x11.treadle.v1.LinesH\x00\x12\"\n\x05range\x18\x03 \x01(\x0b\x32\x11.treadle.v1.RangeH\x00\x42\x06\n\x04kind\"3\n\x05Range\x12\r\n\x05start\x18\x01 \x01(\x12\x12\x0c\n\x04step\x18\x02 \x01(\x12\x12\r\n\x05\x63ount\x18\x03 \x01(\x04\"k\n\x05Items\x12\'\n\x06\x62locks\x18\x01 \x03(\x0b\x32\x17.treadle.v1.Items.Block\x1a\x39\n\x05\x42lock\x12!\n\x04list\x18\x01 \x01(\x0b\x32\x13.treadle.v1.Payload\x12\r\n\x05\x63ount\x18\x02 \x01(\r\":\n\x05Lines\x12\x1f\n\x05\x66iles\x18\x01 \x03(\x0b\x32\x10.treadle.v1.File\x12\x10\n\x08\x65ncoding\x18\x02 \x01(\t\"H\n\x04\x46ile\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12\x0f\n\x07\x62lob_id\x18\x02 \x01(\t\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12\x13\n\x0bmodified_ns\x18\x04 \x01(\x03\"\xba\x03\n\nJobOptions\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tmeta_json\x18\x02 \x01(\t\x12\r\n\x05queue\x18\x03 \x01(\t\x12\x10\n\x08priority\x18\x04 \x01(\x05\x12\x17\n\x0ftimeout_seconds\x18\x05 \x01(\x01\x12\x1c\n\x14item_timeout_seconds\x18\x06 \x01(\x01\x12\x0f\n\x07retries\x18\x07 \x01(\r\x12\x34\n\x08retry_on\x18\x08 \x01(\x0b\x32\".treadle.v1.JobOptions.RetryFilter\x12%\n\x08on_error\x18\t \x01(\x0e\x32\x13.treadle.v1.OnError\x12\x17\n\nmax_errors\x18\n \x01(\x04H\x00\x88\x01\x01\x12\x10\n\x08isolated\x18\x0b \x01(\x08\x12\x0f\n\x07runtime\x18\x0c \x01(\t\x12\x0c\n\x04seed\x18\r \x01(\t\x12\x11\n\tparent_id\x18\x0e \x01(\t\x1aY\n\x0bRetryFilter\x12\'\n\nexceptions\x18\x01 \x01(\x0b\x32\x13.treadle.v1.Payload\x12\x0f\n\x07\x63rashes\x18\x02 \x01(\x08\x12\x10\n\x08timeouts\x18\x03 \x01(\x08\x42\r\n\x0b_max_errors\"\xb6\x03\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12!\n\x04kind\x18\x02 \x01(\x0e\x32\x13.treadle.v1.JobKind\x12#\n\x05state\x18\x03 \x01(\x0e\x32\x14.treadle.v1.JobState\x12\x0c\n\x04name\x18\x04 \x01(\t\x12\x11\n\tmeta_json\x18\x05 \x01(\t\x12\r\n\x05queue\x18\x06 \x01(\t\x12\x10\n\x08priority\x18\x07 \x01(\x05\x12\x10\n\x08\x61ttempts\x18\x08 \x01(\r\x12\x0c\n\x04\x64one\x18\t \x01(\x04\x12\x12\n\x05total\x18\n \x01(\x04H\x00\x88\x01\x01\x12\x12\n\ndeliveries\x18\x0b \x01(\r\x12/\n\x0bsubmit_time\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nstart_time\x18\r \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x66inish_time\x18\x0e \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12$\n\x07\x66\x61ilure\x18\x0f \x01(\x0b\x32\x13.treadle.v1.Failure\x12\x0f\n\x07warning\x18\x10 \x01(\tB\x08\n\x06_total\"\x9d\x01\n\x07\x41ttempt\x12\x0e\n\x06number\x18\x01 \x01(\r\x12.\n\nstart_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12$\n\x07\x66\x61ilure\x18\x04 \x01(\x0b\x32\x13.treadle.v1.Failure\"\xda\x01\n\x07\x46\x61ilure\x12%\n\x04kind\x18\x01 \x01(\x0e\x32\x17.treadle.v1.FailureKind\x12\x11\n\ttype_name\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x11\n\ttraceback\x18\x04 \x01(\t\x12&\n\texception\x18\x05 \x01(\x0b\x32\x13.treadle.v1.Payload\x12\x17\n\nitem_index\x18\x06 \x01(\x04H\x00\x88\x01\x01\x12!\n\x04item\x18\x07 \x01(\x0b\x32\x13.treadle.v1.PayloadB\r\n\x0b_item_index\"\x88\x01\n\x0bResultBatch\x12\x10\n\x08position\x18\x01 \x01(\x04\x12\x0c\n\x04span\x18\x02 \x01(\x04\x12&\n\x07payload\x18\x03 \x01(\x0b\x32\x13.treadle.v1.PayloadH\x00\x12&\n\x07\x66\x61ilure\x18\x04 \x01(\x0b\x32\x13.treadle.v1.FailureH\x00\x42\t\n\x07\x63ontent*K\n\x07OnError\x12\x18\n\x14ON_ERROR_UNSPECIFIED\x10\x00\x12\x11\n\rON_ERROR_SKIP\x10\x01\x12\x13\n\x0fON_ERROR_RETURN\x10\x02*a\n\x07JobKind\x12\x18\n\x14JOB_KIND_UNSPECIFIED\x10\x00\x12\x11\n\rJOB_KIND_CALL\x10\x01\x12\x10\n\x0cJOB_KIND_MAP\x10\x02\x12\x17\n\x13JOB_KIND_MAP_REDUCE\x10\x03*\x9a\x01\n\x08JobState\x12\x19\n\x15JOB_STATE_UNSPECIFIED\x10\x00\x12\x14\n\x10JOB_STATE_QUEUED\x10\x01\x12\x15\n\x11JOB_STATE_RUNNING\x10\x02\x12\x17\n\x13JOB_STATE_SUCCEEDED\x10\x03\x12\x14\n\x10JOB_STATE_FAILED\x10\x04\x12\x17\n\x13JOB_STATE_CANCELLED\x10\x05*\x99\x01\n\x0b\x46\x61ilureKind\x12\x1c\n\x18\x46\x41ILURE_KIND_UNSPECIFIED\x10\x00\x12\x1a\n\x16\x46\x41ILURE_KIND_EXCEPTION\x10\x01\x12\x1a\n\x16\x46\x41ILURE_KIND_CANCELLED\x10\x02\x12\x1a\n\x16\x46\x41ILURE_KIND_TIMED_OUT\x10\x03\x12\x18\n\x14\x46\x41ILURE_KIND_CRASHED\x10\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'treadle.v1.job_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_ONERROR']._serialized_start=2231
-  _globals['_ONERROR']._serialized_end=2306
-  _globals['_JOBKIND']._serialized_start=2308
-  _globals['_JOBKIND']._serialized_end=2405
-  _globals['_JOBSTATE']._serialized_start=2408
-  _globals['_JOBSTATE']._serialized_end=2562
-  _globals['_FAILUREKIND']._serialized_start=2565
-  _globals['_FAILUREKIND']._serialized_end=2718
+  _globals['_ONERROR']._serialized_start=2446
+  _globals['_ONERROR']._serialized_end=2521
+  _globals['_JOBKIND']._serialized_start=2523
+  _globals['_JOBKIND']._serialized_end=2620
+  _globals['_JOBSTATE']._serialized_start=2623
+  _globals['_JOBSTATE']._serialized_end=2777
+  _globals['_FAILUREKIND']._serialized_start=2780
+  _globals['_FAILUREKIND']._serialized_end=2933
   _globals['_JOBSPEC']._serialized_start=96
   _globals['_JOBSPEC']._serialized_end=265
   _globals['_CALL']._serialized_start=267
-  _globals['_CALL']._serialized_end=352
-  _globals['_MAP']._serialized_start=354
-  _globals['_MAP']._serialized_end=434
-  _globals['_MAPREDUCE']._serialized_start=436
-  _globals['_MAPREDUCE']._serialized_end=523
-  _globals['_SOURCE']._serialized_start=525
-  _globals['_SOURCE']._serialized_end=613
-  _globals['_ITEMS']._serialized_start=615
-  _globals['_ITEMS']._serialized_end=722
-  _globals['_ITEMS_BLOCK']._serialized_start=665
-  _globals['_ITEMS_BLOCK']._serialized_end=722
-  _globals['_LINES']._serialized_start=724
-  _globals['_LINES']._serialized_end=782
-  _globals['_FILE']._serialized_start=784
-  _globals['_FILE']._serialized_end=856
-  _globals['_JOBOPTIONS']._serialized_start=859
-  _globals['_JOBOPTIONS']._serialized_end=1268
-  _globals['_JOBOPTIONS_RETRYFILTER']._serialized_start=1164
-  _globals['_JOBOPTIONS_RETRYFILTER']._serialized_end=1253
-  _globals['_JOB']._serialized_start=1271
-  _globals['_JOB']._serialized_end=1709
-  _globals['_ATTEMPT']._serialized_start=1712
-  _globals['_ATTEMPT']._serialized_end=1869
-  _globals['_FAILURE']._serialized_start=1872
-  _globals['_FAILURE']._serialized_end=2090
-  _globals['_RESULTBATCH']._serialized_start=2093
-  _globals['_RESULTBATCH']._serialized_end=2229
+  _globals['_CALL']._serialized_end=366
+  _globals['_MAP']._serialized_start=368
+  _globals['_MAP']._serialized_end=477
+  _globals['_MAPREDUCE']._serialized_start=480
+  _globals['_MAPREDUCE']._serialized_end=616
+  _globals['_SOURCE']._serialized_start=618
+  _globals['_SOURCE']._serialized_end=742
+  _globals['_RANGE']._serialized_start=744
+  _globals['_RANGE']._serialized_end=795
+  _globals['_ITEMS']._serialized_start=797
+  _globals['_ITEMS']._serialized_end=904
+  _globals['_ITEMS_BLOCK']._serialized_start=847
+  _globals['_ITEMS_BLOCK']._serialized_end=904
+  _globals['_LINES']._serialized_start=906
+  _globals['_LINES']._serialized_end=964
+  _globals['_FILE']._serialized_start=966
+  _globals['_FILE']._serialized_end=1038
+  _globals['_JOBOPTIONS']._serialized_start=1041
+  _globals['_JOBOPTIONS']._serialized_end=1483
+  _globals['_JOBOPTIONS_RETRYFILTER']._serialized_start=1379
+  _globals['_JOBOPTIONS_RETRYFILTER']._serialized_end=1468
+  _globals['_JOB']._serialized_start=1486
+  _globals['_JOB']._serialized_end=1924
+  _globals['_ATTEMPT']._serialized_start=1927
+  _globals['_ATTEMPT']._serialized_end=2084
+  _globals['_FAILURE']._serialized_start=2087
+  _globals['_FAILURE']._serialized_end=2305
+  _globals['_RESULTBATCH']._serialized_start=2308
+  _globals['_RESULTBATCH']._serialized_end=2444
 # @@protoc_insertion_point(module_scope)

@@ -72,36 +72,60 @@ class JobSpec(_message.Message):
     def __init__(self, options: _Optional[_Union[JobOptions, _Mapping]] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., map: _Optional[_Union[Map, _Mapping]] = ..., map_reduce: _Optional[_Union[MapReduce, _Mapping]] = ...) -> None: ...
 
 class Call(_message.Message):
-    __slots__ = ("function", "arguments")
+    __slots__ = ("function", "arguments", "name")
     FUNCTION_FIELD_NUMBER: _ClassVar[int]
     ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
     function: _payload_pb2.Payload
     arguments: _payload_pb2.Payload
-    def __init__(self, function: _Optional[_Union[_payload_pb2.Payload, _Mapping]] = ..., arguments: _Optional[_Union[_payload_pb2.Payload, _Mapping]] = ...) -> None: ...
+    name: str
+    def __init__(self, function: _Optional[_Union[_payload_pb2.Payload, _Mapping]] = ..., arguments: _Optional[_Union[_payload_pb2.Payload, _Mapping]] = ..., name: _Optional[str] = ...) -> None: ...
 
 class Map(_message.Message):
-    __slots__ = ("function", "source")
+    __slots__ = ("function", "source", "name", "eager")
     FUNCTION_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    EAGER_FIELD_NUMBER: _ClassVar[int]
     function: _payload_pb2.Payload
     source: Source
-    def __init__(self, function: _Optional[_Union[_payload_pb2.Payload, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ...) -> None: ...
+    name: str
+    eager: bool
+    def __init__(self, function: _Optional[_Union[_payload_pb2.Payload, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ..., name: _Optional[str] = ..., eager: _Optional[bool] = ...) -> None: ...
 
 class MapReduce(_message.Message):
-    __slots__ = ("functions", "source")
+    __slots__ = ("functions", "source", "mapper", "combine", "reduce")
     FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
+    MAPPER_FIELD_NUMBER: _ClassVar[int]
+    COMBINE_FIELD_NUMBER: _ClassVar[int]
+    REDUCE_FIELD_NUMBER: _ClassVar[int]
     functions: _payload_pb2.Payload
     source: Source
-    def __init__(self, functions: _Optional[_Union[_payload_pb2.Payload, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ...) -> None: ...
+    mapper: str
+    combine: str
+    reduce: str
+    def __init__(self, functions: _Optional[_Union[_payload_pb2.Payload, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ..., mapper: _Optional[str] = ..., combine: _Optional[str] = ..., reduce: _Optional[str] = ...) -> None: ...
 
 class Source(_message.Message):
-    __slots__ = ("items", "lines")
+    __slots__ = ("items", "lines", "range")
     ITEMS_FIELD_NUMBER: _ClassVar[int]
     LINES_FIELD_NUMBER: _ClassVar[int]
+    RANGE_FIELD_NUMBER: _ClassVar[int]
     items: Items
     lines: Lines
-    def __init__(self, items: _Optional[_Union[Items, _Mapping]] = ..., lines: _Optional[_Union[Lines, _Mapping]] = ...) -> None: ...
+    range: Range
+    def __init__(self, items: _Optional[_Union[Items, _Mapping]] = ..., lines: _Optional[_Union[Lines, _Mapping]] = ..., range: _Optional[_Union[Range, _Mapping]] = ...) -> None: ...
+
+class Range(_message.Message):
+    __slots__ = ("start", "step", "count")
+    START_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    start: int
+    step: int
+    count: int
+    def __init__(self, start: _Optional[int] = ..., step: _Optional[int] = ..., count: _Optional[int] = ...) -> None: ...
 
 class Items(_message.Message):
     __slots__ = ("blocks",)
@@ -137,7 +161,7 @@ class File(_message.Message):
     def __init__(self, path: _Optional[bytes] = ..., blob_id: _Optional[str] = ..., size: _Optional[int] = ..., modified_ns: _Optional[int] = ...) -> None: ...
 
 class JobOptions(_message.Message):
-    __slots__ = ("name", "meta_json", "queue", "priority", "timeout_seconds", "item_timeout_seconds", "retries", "retry_on", "on_error", "max_errors", "isolated", "runtime")
+    __slots__ = ("name", "meta_json", "queue", "priority", "timeout_seconds", "item_timeout_seconds", "retries", "retry_on", "on_error", "max_errors", "isolated", "runtime", "seed", "parent_id")
     class RetryFilter(_message.Message):
         __slots__ = ("exceptions", "crashes", "timeouts")
         EXCEPTIONS_FIELD_NUMBER: _ClassVar[int]
@@ -159,6 +183,8 @@ class JobOptions(_message.Message):
     MAX_ERRORS_FIELD_NUMBER: _ClassVar[int]
     ISOLATED_FIELD_NUMBER: _ClassVar[int]
     RUNTIME_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    PARENT_ID_FIELD_NUMBER: _ClassVar[int]
     name: str
     meta_json: str
     queue: str
@@ -171,7 +197,9 @@ class JobOptions(_message.Message):
     max_errors: int
     isolated: bool
     runtime: str
-    def __init__(self, name: _Optional[str] = ..., meta_json: _Optional[str] = ..., queue: _Optional[str] = ..., priority: _Optional[int] = ..., timeout_seconds: _Optional[float] = ..., item_timeout_seconds: _Optional[float] = ..., retries: _Optional[int] = ..., retry_on: _Optional[_Union[JobOptions.RetryFilter, _Mapping]] = ..., on_error: _Optional[_Union[OnError, str]] = ..., max_errors: _Optional[int] = ..., isolated: _Optional[bool] = ..., runtime: _Optional[str] = ...) -> None: ...
+    seed: str
+    parent_id: str
+    def __init__(self, name: _Optional[str] = ..., meta_json: _Optional[str] = ..., queue: _Optional[str] = ..., priority: _Optional[int] = ..., timeout_seconds: _Optional[float] = ..., item_timeout_seconds: _Optional[float] = ..., retries: _Optional[int] = ..., retry_on: _Optional[_Union[JobOptions.RetryFilter, _Mapping]] = ..., on_error: _Optional[_Union[OnError, str]] = ..., max_errors: _Optional[int] = ..., isolated: _Optional[bool] = ..., runtime: _Optional[str] = ..., seed: _Optional[str] = ..., parent_id: _Optional[str] = ...) -> None: ...
 
 class Job(_message.Message):
     __slots__ = ("id", "kind", "state", "name", "meta_json", "queue", "priority", "attempts", "done", "total", "deliveries", "submit_time", "start_time", "finish_time", "failure", "warning")

@@ -12,9 +12,11 @@ class Codec(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     CODEC_UNSPECIFIED: _ClassVar[Codec]
     CODEC_PICKLE: _ClassVar[Codec]
     CODEC_PAIRS: _ClassVar[Codec]
+    CODEC_JSON: _ClassVar[Codec]
 CODEC_UNSPECIFIED: Codec
 CODEC_PICKLE: Codec
 CODEC_PAIRS: Codec
+CODEC_JSON: Codec
 
 class BlobRange(_message.Message):
     __slots__ = ("blob_id", "offset", "size")
@@ -27,26 +29,30 @@ class BlobRange(_message.Message):
     def __init__(self, blob_id: _Optional[str] = ..., offset: _Optional[int] = ..., size: _Optional[int] = ...) -> None: ...
 
 class Data(_message.Message):
-    __slots__ = ("embedded", "blob")
+    __slots__ = ("embedded", "blob", "text")
     EMBEDDED_FIELD_NUMBER: _ClassVar[int]
     BLOB_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
     embedded: bytes
     blob: BlobRange
-    def __init__(self, embedded: _Optional[bytes] = ..., blob: _Optional[_Union[BlobRange, _Mapping]] = ...) -> None: ...
+    text: str
+    def __init__(self, embedded: _Optional[bytes] = ..., blob: _Optional[_Union[BlobRange, _Mapping]] = ..., text: _Optional[str] = ...) -> None: ...
 
 class Payload(_message.Message):
-    __slots__ = ("codec", "python_version", "bundle", "data", "buffers")
+    __slots__ = ("codec", "python_version", "bundle", "data", "buffers", "shared_blob_ids")
     CODEC_FIELD_NUMBER: _ClassVar[int]
     PYTHON_VERSION_FIELD_NUMBER: _ClassVar[int]
     BUNDLE_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     BUFFERS_FIELD_NUMBER: _ClassVar[int]
+    SHARED_BLOB_IDS_FIELD_NUMBER: _ClassVar[int]
     codec: Codec
     python_version: str
     bundle: str
     data: Data
     buffers: _containers.RepeatedCompositeFieldContainer[Data]
-    def __init__(self, codec: _Optional[_Union[Codec, str]] = ..., python_version: _Optional[str] = ..., bundle: _Optional[str] = ..., data: _Optional[_Union[Data, _Mapping]] = ..., buffers: _Optional[_Iterable[_Union[Data, _Mapping]]] = ...) -> None: ...
+    shared_blob_ids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, codec: _Optional[_Union[Codec, str]] = ..., python_version: _Optional[str] = ..., bundle: _Optional[str] = ..., data: _Optional[_Union[Data, _Mapping]] = ..., buffers: _Optional[_Iterable[_Union[Data, _Mapping]]] = ..., shared_blob_ids: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Pairs(_message.Message):
     __slots__ = ("keys", "values")

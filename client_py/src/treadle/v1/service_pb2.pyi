@@ -17,7 +17,7 @@ class GetServerInfoRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class GetServerInfoResponse(_message.Message):
-    __slots__ = ("version", "python_version", "workers", "max_input_bytes", "gil", "max_spans", "environments", "max_bundle_bytes")
+    __slots__ = ("version", "python_version", "workers", "max_input_bytes", "gil", "max_spans", "environments", "max_bundle_bytes", "functions", "registered_only")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     PYTHON_VERSION_FIELD_NUMBER: _ClassVar[int]
     WORKERS_FIELD_NUMBER: _ClassVar[int]
@@ -26,6 +26,8 @@ class GetServerInfoResponse(_message.Message):
     MAX_SPANS_FIELD_NUMBER: _ClassVar[int]
     ENVIRONMENTS_FIELD_NUMBER: _ClassVar[int]
     MAX_BUNDLE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
+    REGISTERED_ONLY_FIELD_NUMBER: _ClassVar[int]
     version: str
     python_version: str
     workers: int
@@ -34,10 +36,12 @@ class GetServerInfoResponse(_message.Message):
     max_spans: int
     environments: _containers.RepeatedCompositeFieldContainer[Environment]
     max_bundle_bytes: int
-    def __init__(self, version: _Optional[str] = ..., python_version: _Optional[str] = ..., workers: _Optional[int] = ..., max_input_bytes: _Optional[int] = ..., gil: _Optional[bool] = ..., max_spans: _Optional[int] = ..., environments: _Optional[_Iterable[_Union[Environment, _Mapping]]] = ..., max_bundle_bytes: _Optional[int] = ...) -> None: ...
+    functions: _containers.RepeatedScalarFieldContainer[str]
+    registered_only: bool
+    def __init__(self, version: _Optional[str] = ..., python_version: _Optional[str] = ..., workers: _Optional[int] = ..., max_input_bytes: _Optional[int] = ..., gil: _Optional[bool] = ..., max_spans: _Optional[int] = ..., environments: _Optional[_Iterable[_Union[Environment, _Mapping]]] = ..., max_bundle_bytes: _Optional[int] = ..., functions: _Optional[_Iterable[str]] = ..., registered_only: _Optional[bool] = ...) -> None: ...
 
 class Environment(_message.Message):
-    __slots__ = ("runtime", "python_version", "machine", "extension_suffixes", "packages")
+    __slots__ = ("runtime", "python_version", "machine", "extension_suffixes", "packages", "functions")
     class PackagesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -50,15 +54,17 @@ class Environment(_message.Message):
     MACHINE_FIELD_NUMBER: _ClassVar[int]
     EXTENSION_SUFFIXES_FIELD_NUMBER: _ClassVar[int]
     PACKAGES_FIELD_NUMBER: _ClassVar[int]
+    FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
     runtime: str
     python_version: str
     machine: str
     extension_suffixes: _containers.RepeatedScalarFieldContainer[str]
     packages: _containers.ScalarMap[str, str]
-    def __init__(self, runtime: _Optional[str] = ..., python_version: _Optional[str] = ..., machine: _Optional[str] = ..., extension_suffixes: _Optional[_Iterable[str]] = ..., packages: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    functions: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, runtime: _Optional[str] = ..., python_version: _Optional[str] = ..., machine: _Optional[str] = ..., extension_suffixes: _Optional[_Iterable[str]] = ..., packages: _Optional[_Mapping[str, str]] = ..., functions: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class SubmitJobsRequest(_message.Message):
-    __slots__ = ("submissions",)
+    __slots__ = ("submissions", "session_id")
     class Submission(_message.Message):
         __slots__ = ("request_id", "spec")
         REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
@@ -67,8 +73,41 @@ class SubmitJobsRequest(_message.Message):
         spec: _job_pb2.JobSpec
         def __init__(self, request_id: _Optional[str] = ..., spec: _Optional[_Union[_job_pb2.JobSpec, _Mapping]] = ...) -> None: ...
     SUBMISSIONS_FIELD_NUMBER: _ClassVar[int]
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
     submissions: _containers.RepeatedCompositeFieldContainer[SubmitJobsRequest.Submission]
-    def __init__(self, submissions: _Optional[_Iterable[_Union[SubmitJobsRequest.Submission, _Mapping]]] = ...) -> None: ...
+    session_id: int
+    def __init__(self, submissions: _Optional[_Iterable[_Union[SubmitJobsRequest.Submission, _Mapping]]] = ..., session_id: _Optional[int] = ...) -> None: ...
+
+class OpenSessionRequest(_message.Message):
+    __slots__ = ("tag", "spec")
+    TAG_FIELD_NUMBER: _ClassVar[int]
+    SPEC_FIELD_NUMBER: _ClassVar[int]
+    tag: int
+    spec: _job_pb2.JobSpec
+    def __init__(self, tag: _Optional[int] = ..., spec: _Optional[_Union[_job_pb2.JobSpec, _Mapping]] = ...) -> None: ...
+
+class OpenSessionResponse(_message.Message):
+    __slots__ = ("session_id", "updates")
+    class Update(_message.Message):
+        __slots__ = ("tag", "batches", "log", "job", "refusal_code", "refusal")
+        TAG_FIELD_NUMBER: _ClassVar[int]
+        BATCHES_FIELD_NUMBER: _ClassVar[int]
+        LOG_FIELD_NUMBER: _ClassVar[int]
+        JOB_FIELD_NUMBER: _ClassVar[int]
+        REFUSAL_CODE_FIELD_NUMBER: _ClassVar[int]
+        REFUSAL_FIELD_NUMBER: _ClassVar[int]
+        tag: int
+        batches: _containers.RepeatedCompositeFieldContainer[_job_pb2.ResultBatch]
+        log: bytes
+        job: _job_pb2.Job
+        refusal_code: int
+        refusal: bytes
+        def __init__(self, tag: _Optional[int] = ..., batches: _Optional[_Iterable[_Union[_job_pb2.ResultBatch, _Mapping]]] = ..., log: _Optional[bytes] = ..., job: _Optional[_Union[_job_pb2.Job, _Mapping]] = ..., refusal_code: _Optional[int] = ..., refusal: _Optional[bytes] = ...) -> None: ...
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    UPDATES_FIELD_NUMBER: _ClassVar[int]
+    session_id: int
+    updates: _containers.RepeatedCompositeFieldContainer[OpenSessionResponse.Update]
+    def __init__(self, session_id: _Optional[int] = ..., updates: _Optional[_Iterable[_Union[OpenSessionResponse.Update, _Mapping]]] = ...) -> None: ...
 
 class SubmitJobsResponse(_message.Message):
     __slots__ = ("job_ids",)

@@ -1,12 +1,13 @@
 """The engine's Python half. Its C++ calls the names that are listed here."""
 
 import faulthandler
+import os
 import sys
 from sys import _is_gil_enabled as is_gil_enabled
 
-from treadle._pickling import Pickled, code, dump
-from treadle_host import environment, launch
-from treadle_host.failures import Interrupted, dump_or_none
+from treadle._pickling import Pickled, code, dump, shared
+from treadle_host import current, environment, launch
+from treadle_host.failures import Interrupted
 
 from . import _native
 from .belongings import Belongings
@@ -24,7 +25,6 @@ __all__ = [
     "as_pair",
     "context_for",
     "dump",
-    "dump_or_none",
     "is_gil_enabled",
     "iterate_pairs",
     "main",
@@ -39,19 +39,45 @@ runner: Runner
 def main() -> None:
     """Serves the daemon that started this process, as server/wire/launch.h describes."""
     global runner
-    daemon_pid, workers, blobs, scratch, *runtime = sys.argv[1:]
+    daemon_pid, workers, blobs, scratch, local_socket, *kind = sys.argv[1:]
     del sys.argv[1:]
     _native.bind_to_daemon(int(daemon_pid))
     faulthandler.enable(launch.LAST_WORDS_FD, all_threads=False, c_stack=False)
-    if runtime:
-        runner, description = _start_runtime(blobs, scratch, runtime[0], int(workers))
+    if kind[:1] == ["runtime"]:
+        runner, description = _start_runtime(blobs, scratch, kind[1], int(workers))
     else:
-        from . import hooks
-
-        hooks.install()
-        code.show_lines = True
-        runner, description = Runner(blobs, scratch), environment.describe()
+        _prepare_for_jobs(blobs, local_socket)
+        runner, description = (
+            _start_registry(blobs, scratch, kind[1:])
+            if kind
+            else (Runner(blobs, scratch), environment.describe())
+        )
     _native.serve(int(workers), blobs, scratch, description)
+
+
+def _prepare_for_jobs(blobs: str, local_socket: str) -> None:
+    from . import hooks
+
+    def client(scope: _native.Scope) -> object:
+        from .nested import client_for
+
+        return client_for(scope, local_socket)
+
+    hooks.install()
+    code.show_lines = True
+    shared.blob_folder = blobs
+    current.equip(_native.Scope, client)
+    sys.path.append(os.path.join(os.path.dirname(os.path.dirname(__file__)), "fallback"))
+
+
+def _start_registry(blobs: str, scratch: str, modules: list[str]) -> tuple[Runner, str]:
+    from .registry import Registry
+
+    try:
+        registry = Registry(blobs, scratch, modules)
+    except BaseException as error:
+        launch.refuse(f"{type(error).__name__}: {error}")
+    return registry, environment.describe(registry.functions)
 
 
 def _start_runtime(blobs: str, scratch: str, python: str, workers: int) -> tuple[Runner, str]:

@@ -31,7 +31,7 @@ class Failed(Exception):
 
 
 class Child:
-    def __init__(self, python: str) -> None:
+    def __init__(self, python: str, blobs: str) -> None:
         ours, theirs = socket.socketpair()
         self._connection = Connection(ours.detach())
         self._last_words, pen = os.pipe()
@@ -39,7 +39,7 @@ class Child:
         try:
             self.pid = os.posix_spawnp(
                 python,
-                [python, str(Path(launch.__file__).parent.parent), launch.WORKER_FLAG],
+                [python, str(Path(launch.__file__).parent.parent), launch.WORKER_FLAG, blobs],
                 os.environ,
                 file_actions=[
                     (os.POSIX_SPAWN_DUP2, theirs.fileno(), launch.SOCKET_FD),
@@ -73,7 +73,7 @@ class Child:
         """Calls a method of its Worker, for the current job."""
         self.environment()
         scope = current_scope()
-        job = (scope.id, scope.attempt, scope.index) if scope else ("", 0, None)
+        job = (scope.id, scope.attempt, scope.index, scope._seed) if scope else ("", 0, None, "")
         self._in_step = False
         try:
             with contextlib.suppress(ConnectionError):  # The wait finds out why.

@@ -66,7 +66,7 @@ class Relay(Runner):
         super().__init__(blobs, scratch)
         self._python = python
         self._seat = _Seat()
-        self._warm = [Child(python) for _ in range(min(workers, _WARM_PROCESSES))]
+        self._warm = [Child(python, blobs) for _ in range(min(workers, _WARM_PROCESSES))]
         self.environment = self._warm[0].environment(_SECONDS_TO_START)
 
     def _activate(self, folder: str) -> None:
@@ -142,4 +142,4 @@ class Relay(Runner):
         try:
             return self._warm.pop()
         except IndexError:
-            return Child(self._python)
+            return Child(self._python, self._blobs)

@@ -4,7 +4,7 @@ import os
 import threading
 from typing import Any
 
-from treadle._pickling import Pickled
+from treadle._pickling import Pickled, dump
 from treadle_host import bundles, failures
 
 from .belongings import Belongings
@@ -41,6 +41,12 @@ class Runner:
 
     def load_items(self, pickled: Pickled, count: int) -> Any:
         return pickled.load()
+
+    def encode(self, value: object) -> bytes:
+        return dump(value, "the result")
+
+    def encode_item(self, item: object) -> bytes | None:
+        return failures.dump_or_none(item)
 
     def describe(self, error: BaseException, culprit: dict[str, Any]) -> failures.Description:
         return failures.describe(error, **culprit)

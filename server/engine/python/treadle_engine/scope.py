@@ -3,14 +3,14 @@
 import contextvars
 from typing import cast
 
-from treadle._current import CURRENT
+from treadle._current import CURRENT, Current
 
 from ._native import Scope
 
 
 def context_for(scope: Scope) -> contextvars.Context:
     context = contextvars.Context()
-    context.run(CURRENT.set, scope)
+    context.run(CURRENT.set, cast("Current", scope))
     return context
 
 

@@ -4,12 +4,13 @@ import contextlib
 import json
 import os
 import sys
+from collections.abc import Iterable
 from importlib.machinery import EXTENSION_SUFFIXES
 
 from treadle._pickling import PYTHON_VERSION
 
 
-def describe() -> str:
+def describe(functions: Iterable[str] = ()) -> str:
     """A treadle.v1.Environment, in JSON."""
     # A free-threaded build lists the stable ABI, but cannot load it.
     unusable = ".abi3.so" if "t" in sys.abiflags else None
@@ -18,6 +19,7 @@ def describe() -> str:
             "python_version": PYTHON_VERSION,
             "machine": os.uname().machine,
             "extension_suffixes": [each for each in EXTENSION_SUFFIXES if each != unusable],
+            "functions": sorted(functions),
             "packages": _packages(),
         }
     )

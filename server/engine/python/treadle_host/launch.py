@@ -11,7 +11,7 @@ WORKER_FLAG = "--worker"
 
 
 def main() -> None:
-    is_worker = sys.argv[1:] == [WORKER_FLAG]
+    is_worker = sys.argv[1:2] == [WORKER_FLAG]
     free_threaded = "t" in sys.abiflags
     this = f"it is Python {sys.version.split()[0]}{'t' if free_threaded else ''}"
     if is_worker and sys.version_info < (3, 10):

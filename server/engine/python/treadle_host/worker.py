@@ -13,12 +13,13 @@ import threading
 import time
 from collections.abc import Sequence
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, NoReturn, cast
 
-from treadle._current import CURRENT
-from treadle._pickling import Pickled, code, dump
+from treadle import TreadleError
+from treadle._current import CURRENT, Current
+from treadle._pickling import Pickled, code, dump, shared
 
-from . import bundles, environment, failures
+from . import bundles, current, environment, failures
 from .launch import LAST_WORDS_FD, SOCKET_FD
 from .streams import JobText
 
@@ -47,6 +48,8 @@ class _Current:
     attempt: int
     index: int | None
     context: _Context
+    _seed: str = ""
+    _calls = 0
 
 
 class Worker:
@@ -86,11 +89,11 @@ class Worker:
                 self._serving = False
                 self._connection.send(reply)
 
-    def _begin(self, job_id: str, attempt: int, index: int | None) -> None:
+    def _begin(self, job_id: str, attempt: int, index: int | None, seed: str) -> None:
         if job_id != self._job.id:
             os.chdir(self._home)
-        self._job = _Current(job_id, attempt, index, _Context())
-        CURRENT.set(self._job)
+        self._job = _Current(job_id, attempt, index, _Context(), seed)
+        CURRENT.set(cast("Current", self._job))
         self._culprit = {}
         self._serving = True
 
@@ -152,7 +155,13 @@ def _from_the_job(error: BaseException) -> BaseException:
     return BaseException.with_traceback(error, frames)
 
 
+def _no_client(_: object) -> NoReturn:
+    raise TreadleError("a job in a runtime cannot submit jobs; one in the engine can")
+
+
 def main() -> None:
+    shared.blob_folder = sys.argv[2]
+    current.equip(_Current, _no_client)
     del sys.argv[1:]
     for descriptor in (SOCKET_FD, LAST_WORDS_FD):
         os.set_inheritable(descriptor, False)

@@ -1,0 +1,26 @@
+"""From the daemon's status codes, which are gRPC's on every transport, to exceptions."""
+
+from ._errors import (
+    JobNotFound,
+    LimitExceeded,
+    TreadleError,
+    Unauthenticated,
+    Unavailable,
+    UploadGone,
+)
+
+_NOT_FOUND = 5
+_ERRORS: dict[int, type[Exception]] = {
+    1: Unavailable,  # CANCELLED, by a daemon that is stopping.
+    4: TimeoutError,
+    _NOT_FOUND: JobNotFound,
+    8: LimitExceeded,
+    14: Unavailable,
+    16: Unauthenticated,
+}
+
+
+def to_error(method: str, code: int, details: str) -> Exception:
+    if method == "SubmitJobs" and code == _NOT_FOUND:
+        return UploadGone(f"the job's upload has gone from the daemon: {details}")
+    return _ERRORS.get(code, TreadleError)(details)

@@ -1,0 +1,1 @@
+"""concurrent.futures on a daemon. Engines import `tasks`, so this imports nothing."""

@@ -1,0 +1,152 @@
+"""The concurrent.futures interface."""
+
+import concurrent.futures
+import dataclasses
+import itertools
+import os
+import sys
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from .._connection import deadline_after, time_left
+from .._local import local
+from .._sources import StrPath
+from .batches import Batcher, Call
+from .pump import Pump
+
+if TYPE_CHECKING:
+    from .._client import Client
+
+T = TypeVar("T")
+
+_PUMPS: "weakref.WeakKeyDictionary[Pump, int]" = weakref.WeakKeyDictionary()
+
+
+def _finish_at_exit() -> None:
+    for pump, owner in list(_PUMPS.items()):
+        if owner == os.getpid():
+            pump.close()
+            pump.join()
+
+
+# As the standard library's executors do: by the time of `atexit`, no thread can be started.
+threading._register_atexit(_finish_at_exit)  # type: ignore[attr-defined]
+
+
+class Executor(concurrent.futures.Executor):
+    """A ProcessPoolExecutor whose workers are those of a private daemon.
+
+    `runtime` is the path of an ordinary Python, or True for this one, whose processes then run the
+    tasks. `flags` are as for `treadle.local()`. `mp_context` is ignored.
+    """
+
+    def __init__(
+        self,
+        max_workers: int | None = None,
+        mp_context: object = None,
+        initializer: Callable[..., object] | None = None,
+        initargs: Sequence[Any] = (),
+        *,
+        max_tasks_per_child: None = None,
+        runtime: StrPath | bool | None = None,
+        **flags: Any,
+    ) -> None:
+        if max_workers is not None and max_workers <= 0:
+            raise ValueError("max_workers must be greater than 0")
+        if max_tasks_per_child is not None:
+            raise ValueError("workers are not replaced by count; pass recycle_size= instead")
+        runtimes = {"executor": sys.executable if runtime is True else runtime} if runtime else {}
+        client = local(max_workers, runtime=runtimes, **flags)
+        try:
+            view = client.options(runtime=next(iter(runtimes), None))
+            self._start(view, initializer, initargs, client.close)
+        except BaseException:
+            client.close()
+            raise
+
+    def _start(
+        self,
+        client: "Client",
+        initializer: Callable[..., object] | None,
+        initargs: Sequence[Any],
+        on_end: Callable[[], None],
+    ) -> None:
+        if initializer is not None and not callable(initializer):
+            raise TypeError("initializer must be a callable")
+        given = client._options
+        if given.seed is not None or given.request_id is not None:
+            raise ValueError("an executor takes no seed or request_id; a map does")
+        options = dataclasses.replace(
+            given,
+            on_error="return",
+            max_errors=None,
+            timeout=None,
+            item_timeout=given.item_timeout or given.timeout,
+        )
+        batcher = Batcher(client._connection, options, initializer, initargs)
+        self._max_workers = client.workers  # Libraries read it from the standard executors.
+        self._pump = Pump(client._connection, batcher, on_end)
+        _PUMPS[self._pump] = os.getpid()
+        # On a thread, since a collection can come while the pump's lock is held.
+        closer = threading.Thread(target=self._pump.close, daemon=True)
+        self._finalizer = weakref.finalize(self, closer.start)
+        self._finalizer.atexit = False
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> "Future[T]":
+        future: Future[T] = Future()
+        self._pump.add(Call(future, fn, args, kwargs))
+        return future
+
+    def map(
+        self,
+        fn: Callable[..., T],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        buffersize: int | None = None,
+    ) -> Iterator[T]:
+        """Tasks travel in batches whatever `chunksize` is, but a larger one saves a Future each."""
+        if chunksize < 1:
+            raise ValueError("chunksize must be >= 1.")
+        if buffersize is not None and not isinstance(buffersize, int):
+            raise TypeError("buffersize must be an integer or None")
+        if buffersize is not None and buffersize < 1:
+            raise ValueError("buffersize must be None or > 0")
+        deadline = deadline_after(timeout)
+        futures = self._submit_each(fn, zip(*iterables, strict=False), chunksize)
+        ahead = deque(itertools.islice(futures, buffersize))
+
+        def values() -> Iterator[Any]:
+            try:
+                while ahead:
+                    ahead.extend(itertools.islice(futures, 1))
+                    value = ahead[0].result(time_left(deadline))
+                    ahead.popleft()
+                    yield from value if chunksize > 1 else (value,)
+            finally:
+                for future in reversed(ahead):
+                    future.cancel()
+
+        return values()
+
+    def _submit_each(
+        self, function: Callable[..., Any], calls: Iterator[tuple[Any, ...]], chunksize: int
+    ) -> "Iterator[Future[Any]]":
+        while chunk := tuple(itertools.islice(calls, chunksize)):
+            future: Future[Any] = Future()
+            self._pump.add(
+                Call(future, function, chunk, None)
+                if chunksize > 1
+                else Call(future, function, chunk[0], {})
+            )
+            yield future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._finalizer.detach()
+        self._pump.close(cancel=cancel_futures)
+        if wait:
+            self._pump.join()

@@ -1,0 +1,120 @@
+"""Feeds an executor's calls to the daemon, in batches.
+
+A call that has been sent counts as running, and cannot be cancelled. So only as many are sent ahead
+as the workers have lately finished in a few hundredths of a second.
+"""
+
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures.process import BrokenProcessPool
+
+from .._connection import Connection
+from .batches import Batcher, Call
+from .outcomes import Batch
+
+_MAX_BATCH = 1000
+_MEMORY_SECONDS = 0.02
+
+
+class Pump:
+    """Thread-safe."""
+
+    def __init__(
+        self, connection: Connection, batcher: Batcher, on_end: Callable[[], None]
+    ) -> None:
+        self._connection = connection
+        self._batcher = batcher
+        self._on_end = on_end
+        self._session = connection.open_session()
+        self._lock = threading.Lock()
+        self._changed = threading.Condition(self._lock)
+        self._pending: deque[Call] = deque()
+        self._sent = 0
+        self._recent, self._recent_at = 0.0, 0.0  # A fading count of settled calls.
+        self._closing = False
+        self._broken = ""
+        self._thread = threading.Thread(target=self._run, name="treadle-executor", daemon=True)
+        self._thread.start()
+
+    def add(self, call: Call) -> None:
+        self._connection.transport.check_usable()
+        with self._lock:
+            if self._broken:
+                raise BrokenProcessPool(self._broken)
+            if self._closing:
+                raise RuntimeError("cannot schedule new futures after shutdown")
+            self._pending.append(call)
+            if len(self._pending) == 1:
+                self._changed.notify()
+
+    def close(self, *, cancel: bool = False) -> None:
+        """It ends once the calls that are left have."""
+        with self._changed:
+            self._closing = True
+            dropped = [self._pending.popleft() for _ in range(len(self._pending) if cancel else 0)]
+            self._changed.notify()
+        for call in dropped:
+            call.future.cancel()
+            call.future.set_running_or_notify_cancel()
+
+    def join(self) -> None:
+        self._thread.join()
+
+    def _run(self) -> None:
+        while (calls := self._next_calls()) is not None:
+            live = [call for call in calls if call.future.set_running_or_notify_cancel()]
+            unsettled = self._send(live) if live else 0
+            with self._lock:
+                self._sent -= len(calls) - unsettled
+        self._session.close()
+        self._on_end()
+
+    def _next_calls(self) -> list[Call] | None:
+        with self._changed:
+            while True:
+                window = self._connection.server.workers + 1 + 2 * int(self._fade())
+                count = min(window - self._sent, len(self._pending), _MAX_BATCH)
+                # In a flood it waits for room for a fair batch.
+                if count > 0 and count >= min(len(self._pending), window // 4, _MAX_BATCH):
+                    self._sent += count
+                    return [self._pending.popleft() for _ in range(count)]
+                if self._closing and not self._pending and not self._sent:
+                    return None
+                self._changed.wait()
+
+    def _send(self, calls: list[Call]) -> int:
+        """Returns how many of them `_on_settled` will hear of."""
+        try:
+            if self._broken:
+                raise BrokenProcessPool(self._broken)
+            if self._session.has_ended:
+                self._session = self._connection.open_session()
+            job, futures = self._batcher.build(calls)
+            if futures:
+                job.seal([job.spec])
+                Batch(self._session, job, futures, self._on_settled, self._on_broken).send()
+            return len(futures)
+        except BaseException as error:
+            for call in calls:
+                if not call.future.done():
+                    call.future.set_exception(error)
+            return 0
+
+    def _fade(self) -> float:
+        now = time.monotonic()
+        self._recent *= math.exp((self._recent_at - now) / _MEMORY_SECONDS)
+        self._recent_at = now
+        return self._recent
+
+    def _on_settled(self, count: int) -> None:
+        with self._changed:
+            self._sent -= count
+            self._recent = self._fade() + count
+            self._changed.notify()
+
+    def _on_broken(self, traceback: str) -> Exception:
+        self._broken = f"the executor's initializer failed:\n\n{traceback}"
+        return BrokenProcessPool(self._broken)

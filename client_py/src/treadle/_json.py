@@ -1,0 +1,20 @@
+"""JSON: all that registered functions take and give. Errors name what was being handled."""
+
+import json
+from typing import Any
+
+from ._errors import SerializationError
+
+
+def dump(value: object, what: str) -> bytes:
+    try:
+        return json.dumps(value, allow_nan=False, separators=(",", ":")).encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise SerializationError(f"cannot write {what} as JSON: {error}") from None
+
+
+def load(data: bytes, what: str) -> Any:
+    try:
+        return json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise SerializationError(f"cannot load {what}: {error}") from None

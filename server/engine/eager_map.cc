@@ -1,0 +1,94 @@
+#include "server/engine/eager_map.h"
+
+#include <algorithm>
+#include <vector>
+
+namespace treadle::engine {
+namespace {
+
+using concurrent::Clock;
+
+constexpr auto kLongestHold = std::chrono::milliseconds(1);
+
+// The values of all lanes, so that those of neighbouring items share a batch.
+class Outbox {
+ public:
+  explicit Outbox(Job& job) : job_(job) {}
+
+  void Add(uint64_t index, py::object value) {
+    const std::scoped_lock lock(mutex_);
+    values_.emplace_back(index, std::move(value));
+  }
+
+  void FlushIfDue() {
+    if (Clock::now() >= due_.load(std::memory_order_relaxed)) Flush();
+  }
+
+  void Flush() {
+    // Held to the end, so that the job cannot end while the watchdog still has some of its values.
+    const std::scoped_lock sending(sending_);
+    due_ = Clock::now() + kLongestHold;
+    std::vector<Value> values;
+    if (const std::scoped_lock lock(mutex_); true) values.swap(values_);
+    if (values.empty()) return;
+    const Trail::Aside encoding(v1::PHASE_ENCODE);
+    std::ranges::sort(values, {}, &Value::first);
+    for (size_t at = 0; at < values.size();) {
+      const uint64_t first = values[at].first;
+      py::list run;
+      for (; at < values.size() && values[at].first == first + run.size(); ++at) {
+        run.append(values[at].second);
+      }
+      SendBatch(job_, first, run.size(), Store(job_, job_.codec(), Encode(run)));
+      job_.Advance(run.size());
+    }
+  }
+
+ private:
+  using Value = std::pair<uint64_t, py::object>;
+
+  Job& job_;
+  PythonMutex sending_;
+  std::atomic<concurrent::Deadline> due_ = Clock::now() + kLongestHold;
+  PythonMutex mutex_;
+  std::vector<Value> values_;
+};
+
+class EagerSink final : public Sink {
+ public:
+  EagerSink(Job& job, std::shared_ptr<Outbox> outbox, py::object function)
+      : job_(job), outbox_(std::move(outbox)), function_(std::move(function)) {}
+
+  void Process(uint64_t index, py::handle item) override {
+    py::object value = Own(PyObject_CallOneArg(function_.ptr(), item.ptr()));
+    if (!job_.context().Done()) outbox_->Add(index, std::move(value));
+  }
+  void Accept(Worker& /*worker*/) override { outbox_->FlushIfDue(); }
+  void Flush() override { outbox_->Flush(); }
+
+ private:
+  Job& job_;
+  const std::shared_ptr<Outbox> outbox_;
+  const py::object function_;
+};
+
+}  // namespace
+
+Walk::Plan PlanEagerly(Job& job, std::shared_ptr<Source> source,
+                       std::shared_ptr<Callable> function) {
+  const auto outbox = std::make_shared<Outbox>(job);
+  job.OnTend([&job, weak = std::weak_ptr(outbox)] {
+    try {
+      if (const std::shared_ptr<Outbox> alive = weak.lock()) alive->Flush();
+    } catch (const std::exception&) {
+      job.Fail(Describe(job, CurrentException()));
+    }
+  });
+  return {.source = std::move(source),
+          .chunking = Walk::Chunking::kOneByOne,
+          .make_sink = [&job, outbox, function = std::move(function)](Walk&) {
+            return std::make_unique<EagerSink>(job, outbox, function->ForTask());
+          }};
+}
+
+}  // namespace treadle::engine
