@@ -1,4 +1,4 @@
-"""The Transport over gRPC. Nothing else imports grpcio."""
+"""The Transport over gRPC. Only this and its twin in `aio` import grpcio."""
 
 import os
 import urllib.parse
@@ -38,6 +38,16 @@ def _refuse_after_fork() -> None:
         )
 
 
+def _bind(channel: Any, method: Any) -> Any:
+    takes = "stream" if method.client_streaming else "unary"
+    gives = "stream" if method.server_streaming else "unary"
+    return getattr(channel, f"{takes}_{gives}")(
+        f"/{_SERVICE.full_name}/{method.name}",
+        request_serializer=lambda message: message.SerializeToString(),
+        response_deserializer=message_factory.GetMessageClass(method.output_type).FromString,
+    )
+
+
 class GrpcTransport:
     in_job = False
 
@@ -48,25 +58,22 @@ class GrpcTransport:
         self.address = address
         self.same_host = address.startswith("unix:")
         self._closed = False
-        self._metadata = (("authorization", f"Bearer {token}"),) if token else None
+        self.metadata = (("authorization", f"Bearer {token}"),) if token else None
+        self._target, self._credentials = address, None
         if self.same_host:
             path = os.fsencode(os.path.abspath(address.removeprefix("unix:")))
-            self._channel = grpc.insecure_channel(f"unix:{urllib.parse.quote(path)}", _OPTIONS)
-        elif ca_certificates is None:
-            self._channel = grpc.insecure_channel(address, _OPTIONS)
-        else:
-            credentials = grpc.ssl_channel_credentials(ca_certificates)
-            self._channel = grpc.secure_channel(address, credentials, _OPTIONS)
-        self._methods = {method.name: self._bind(method) for method in _SERVICE.methods}
+            self._target = f"unix:{urllib.parse.quote(path)}"
+        elif ca_certificates is not None:
+            self._credentials = grpc.ssl_channel_credentials(ca_certificates)
+        self._channel, self._methods = self.open_channel(grpc)
 
-    def _bind(self, method: Any) -> Any:
-        takes = "stream" if method.client_streaming else "unary"
-        gives = "stream" if method.server_streaming else "unary"
-        return getattr(self._channel, f"{takes}_{gives}")(
-            f"/{_SERVICE.full_name}/{method.name}",
-            request_serializer=lambda message: message.SerializeToString(),
-            response_deserializer=message_factory.GetMessageClass(method.output_type).FromString,
-        )
+    def open_channel(self, api: Any) -> tuple[Any, dict[str, Any]]:
+        """A new channel to the daemon, and its methods by name. `api` is grpc or grpc.aio."""
+        if self._credentials is None:
+            channel = api.insecure_channel(self._target, _OPTIONS)
+        else:
+            channel = api.secure_channel(self._target, self._credentials, _OPTIONS)
+        return channel, {method.name: _bind(channel, method) for method in _SERVICE.methods}
 
     def call(
         self, method: str, request: Request, *, timeout: float | None = None, patient: bool = False
@@ -74,7 +81,7 @@ class GrpcTransport:
         _refuse_after_fork()
         try:
             return self._methods[method](
-                request, timeout=timeout, metadata=self._metadata, wait_for_ready=patient
+                request, timeout=timeout, metadata=self.metadata, wait_for_ready=patient
             )
         except (grpc.RpcError, ValueError) as error:
             raise self._translate(method, error) from None
@@ -84,7 +91,7 @@ class GrpcTransport:
     ) -> Generator[Any, None, None]:
         _refuse_after_fork()
         try:
-            call = self._methods[method](request, timeout=timeout, metadata=self._metadata)
+            call = self._methods[method](request, timeout=timeout, metadata=self.metadata)
             try:
                 yield from call
             finally:

@@ -1,6 +1,5 @@
 """A handle on one job."""
 
-import codecs
 import warnings
 from collections.abc import Generator, Iterator
 from contextlib import closing
@@ -12,6 +11,7 @@ from ._connection import Connection, deadline_after
 from ._errors import Unavailable
 from ._profile import Profile, to_profile
 from ._progress import progress_bar
+from ._reading import LogReader, WholeResult, advance
 from ._status import JobStatus, is_final, to_status
 from .v1 import job_pb2, payload_pb2, service_pb2
 
@@ -59,24 +59,15 @@ class Job:
             if (value := self._cohort.take_value(self._id, deadline)) is not None:
                 return _payloads.unpack(self._connection, value, "the result")
 
-        values: list[Any] = []
-        pairs: dict[Any, Any] = {}
-        generation = 0
+        whole = WholeResult(self._decode)
         with progress_bar(progress) as show, closing(self._read(deadline)) as responses:
             for response in responses:
                 job = response.job
                 show(job)
-                if generation != (generation := response.generation):
-                    pairs.clear()
-                if is_final(job) and job.state != job_pb2.JOB_STATE_SUCCEEDED:
+                if not whole.add(response):
                     break
-                add = pairs.update if job.kind == job_pb2.JOB_KIND_MAP_REDUCE else values.extend
-                for batch in response.batches:
-                    add(self._decode(job, batch))
         self._raise_unless_succeeded(job)
-        if job.kind == job_pb2.JOB_KIND_CALL:
-            return values[0]
-        return values if job.kind == job_pb2.JOB_KIND_MAP else pairs
+        return whole.value(job)
 
     def __iter__(self) -> Iterator[Any]:
         """Streams a map's values as they come, or a MapReduce's pairs once it has succeeded.
@@ -121,14 +112,10 @@ class Job:
 
     def stream_logs(self, *, follow: bool = True) -> Iterator[str]:
         """Yields the log in pieces; with `follow`, until the job has finished."""
-        request = service_pb2.ReadLogRequest(job_id=self._id, follow=follow)
-        decoder = codecs.getincrementaldecoder("utf-8")(errors="backslashreplace")
-        for response in self._connection.stream("ReadLog", lambda: request):
-            if dropped := response.offset - request.offset:
-                yield f"[{dropped} bytes dropped]\n"
-            request.offset = response.offset + len(response.text)
-            yield decoder.decode(response.text)
-        if rest := decoder.decode(b"", final=True):
+        reader = LogReader(self._id, follow)
+        for response in self._connection.stream("ReadLog", lambda: reader.request):
+            yield from reader.add(response)
+        if rest := reader.rest():
             yield rest
 
     def profile(self) -> Profile | None:
@@ -184,10 +171,7 @@ class Job:
     ) -> Iterator[service_pb2.ReadResultResponse]:
         with closing(self._connection.stream("ReadResult", lambda: request, deadline)) as responses:
             for response in responses:
-                if request.generation != response.generation:
-                    request.generation, request.position = response.generation, 0
-                if response.batches:
-                    request.position = response.batches[-1].position + response.batches[-1].span
+                advance(request, response)
                 yield response
 
     def _is_final_now(self) -> bool:

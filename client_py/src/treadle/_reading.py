@@ -1,0 +1,63 @@
+"""Keeps track of a job's streams. It does no waiting, so it serves asyncio's client too."""
+
+import codecs
+from collections.abc import Callable
+from typing import Any
+
+from ._status import is_final
+from .v1 import job_pb2, service_pb2
+
+
+def advance(
+    request: service_pb2.ReadResultRequest, response: service_pb2.ReadResultResponse
+) -> None:
+    """Makes `request` ask for what follows `response`, in case the stream breaks."""
+    if request.generation != response.generation:
+        request.generation, request.position = response.generation, 0
+    if response.batches:
+        request.position = response.batches[-1].position + response.batches[-1].span
+
+
+class WholeResult:
+    """Gathers a call's value, a map's list or a MapReduce's dict."""
+
+    def __init__(self, decode: Callable[[job_pb2.Job, job_pb2.ResultBatch], Any]) -> None:
+        self._decode = decode
+        self._values: list[Any] = []
+        self._pairs: dict[Any, Any] = {}
+        self._generation = 0
+
+    def add(self, response: service_pb2.ReadResultResponse) -> bool:
+        """Returns False if the job has ended without a result."""
+        job = response.job
+        if self._generation != response.generation:
+            self._generation = response.generation
+            self._pairs.clear()
+        if is_final(job) and job.state != job_pb2.JOB_STATE_SUCCEEDED:
+            return False
+        add = self._pairs.update if job.kind == job_pb2.JOB_KIND_MAP_REDUCE else self._values.extend
+        for batch in response.batches:
+            add(self._decode(job, batch))
+        return True
+
+    def value(self, job: job_pb2.Job) -> Any:
+        if job.kind == job_pb2.JOB_KIND_CALL:
+            return self._values[0]
+        return self._values if job.kind == job_pb2.JOB_KIND_MAP else self._pairs
+
+
+class LogReader:
+    """Turns a log's responses into text. `request` always asks for what has not come yet."""
+
+    def __init__(self, job_id: str, follow: bool) -> None:
+        self.request = service_pb2.ReadLogRequest(job_id=job_id, follow=follow)
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="backslashreplace")
+
+    def add(self, response: service_pb2.ReadLogResponse) -> list[str]:
+        dropped = response.offset - self.request.offset
+        self.request.offset = response.offset + len(response.text)
+        text = self._decoder.decode(response.text)
+        return [f"[{dropped} bytes dropped]\n", text] if dropped else [text]
+
+    def rest(self) -> str:
+        return self._decoder.decode(b"", final=True)

@@ -1,0 +1,196 @@
+"""The client for asyncio: submits jobs, finds them, and takes them from result queues."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import aclosing
+from typing import TYPE_CHECKING, Any
+
+from .. import _client, _job
+from .._activity import Span
+from .._connection import deadline_after, time_left
+from .._options import OptionValues
+from .._pickling import Shared
+from .._sources import Lines
+from .._status import JobState, JobStatus
+from .._submission import Function
+from ..v1 import service_pb2
+from ._connection import AsyncConnection
+from ._job import Job
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from .._timeline.timeline import Timeline
+
+_Asks = asyncio.Queue[service_pb2.TakeResultsRequest | None]
+
+
+class Client:
+    """A `treadle.Client` for the event loop that opened it. Each method means the same as there."""
+
+    def __init__(
+        self,
+        connection: AsyncConnection,
+        twin: _client.Client,
+        on_close: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        self._connection = connection
+        self._twin = twin
+        self._on_close = on_close
+        self._upload = connection.uploads.run
+        self._run = connection.errands.run
+
+    @property
+    def address(self) -> str:
+        return self._twin.address
+
+    @property
+    def workers(self) -> int:
+        return self._twin.workers
+
+    @property
+    def gil(self) -> bool:
+        return self._twin.gil
+
+    @property
+    def dashboard(self) -> str | None:
+        return self._twin.dashboard
+
+    def __repr__(self) -> str:
+        return f"<treadle.aio.Client {self.address}>"
+
+    async def __aenter__(self) -> "Client":
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Disconnects, its views too. Jobs go on, unless the daemon is from `local()`."""
+        on_close, self._on_close = self._on_close, None
+        if on_close is not None:
+            await asyncio.shield(on_close())
+
+    def options(self, **options: "Unpack[OptionValues]") -> "Client":
+        """A view of this client whose jobs take these options. Closing it does nothing."""
+        return Client(self._connection, self._twin.options(**options))
+
+    async def submit(self, fn: Function, /, *args: Any, **kwargs: Any) -> Job:
+        """Returns as soon as the job is safely stored. Await that for its result."""
+        return self._wrap(await self._upload(self._twin.submit, fn, *args, **kwargs))
+
+    async def submit_many(self, fn: Callable[[Any], Any] | str, items: Iterable[Any]) -> list[Job]:
+        """If it raises, the exception's `submitted` holds the jobs that had been stored."""
+        try:
+            return list(map(self._wrap, await self._upload(self._twin.submit_many, fn, items)))
+        except Exception as error:
+            vars(error)["submitted"] = list(map(self._wrap, vars(error).get("submitted", ())))
+            raise
+
+    async def map(self, fn: Callable[[Any], Any] | str, items: Iterable[Any] | Lines) -> Job:
+        return self._wrap(await self._upload(self._twin.map, fn, items))
+
+    async def map_reduce(
+        self,
+        items: Iterable[Any] | Lines,
+        mapper: Callable[[Any], Iterable[tuple[Any, Any]]] | str,
+        *,
+        combine: Callable[[Any, Any], Any] | str | None = None,
+        reduce: Callable[[Any, list[Any]], Any] | str | None = None,
+    ) -> Job:
+        return self._wrap(
+            await self._upload(self._twin.map_reduce, items, mapper, combine=combine, reduce=reduce)
+        )
+
+    async def put(self, value: Any) -> Shared:
+        return await self._upload(self._twin.put, value)
+
+    async def job(self, id: str) -> Job:
+        return self._wrap(await self._run(self._twin.job, id))
+
+    async def jobs(
+        self,
+        *,
+        state: JobState | str | None = None,
+        queue: str | None = None,
+        name: str | None = None,
+    ) -> list[Job]:
+        jobs = await self._run(self._twin.jobs, state=state, queue=queue, name=name)
+        return list(map(self._wrap, jobs))
+
+    def statuses(
+        self,
+        *,
+        state: JobState | str | None = None,
+        queue: str | None = None,
+        name: str | None = None,
+    ) -> AsyncGenerator[JobStatus, None]:
+        statuses = self._twin.statuses(state=state, queue=queue, name=name)
+        return self._connection.errands.iterate(statuses)
+
+    async def results(
+        self, queue: str = "default", *, timeout: float | None = None, lease: float | None = None
+    ) -> AsyncGenerator[Job, None]:
+        """Yields a queue's jobs as they finish, until `timeout` seconds pass with none.
+
+        Await `ack()` on each once it is dealt with. Otherwise it is delivered again when this
+        iterator is closed or cancelled, its process ends, or `lease` seconds have passed.
+        """
+        deadline = deadline_after(timeout)
+        asks = _Asks()
+
+        def ask() -> None:
+            wait = time_left(deadline)
+            asks.put_nowait(
+                service_pb2.TakeResultsRequest(queue=queue, wait_seconds=wait, lease_seconds=lease)
+            )
+
+        def open_stream() -> AsyncIterator[Any]:
+            nonlocal asks
+            asks.put_nowait(None)
+            asks = _Asks()
+            ask()
+            return _until_none(asks)
+
+        try:
+            async with aclosing(self._connection.stream("TakeResults", open_stream)) as stream:
+                async for response in stream:
+                    if not response.HasField("job"):
+                        return
+                    yield self._wrap(_job.Job(self._twin._connection, response.job.id))
+                    deadline = deadline_after(timeout)
+                    ask()
+        finally:
+            asks.put_nowait(None)
+
+    async def activity(
+        self, seconds: float | None = None, *, job: Job | str | None = None
+    ) -> list[Span]:
+        return await self._run(self._twin.activity, seconds, job=_id_of(job))
+
+    async def timeline(
+        self,
+        job: Job | str | None = None,
+        *,
+        seconds: float | None = None,
+        since: float | None = None,
+    ) -> "Timeline":
+        return await self._run(self._twin.timeline, _id_of(job), seconds=seconds, since=since)
+
+    async def pause(self, queue: str = "default") -> None:
+        await self._run(self._twin.pause, queue)
+
+    async def resume(self, queue: str = "default") -> None:
+        await self._run(self._twin.resume, queue)
+
+    def _wrap(self, job: _job.Job) -> Job:
+        return Job(self._connection, job)
+
+
+def _id_of(job: Job | str | None) -> str | None:
+    return job.id if isinstance(job, Job) else job
+
+
+async def _until_none(asks: _Asks) -> AsyncIterator[service_pb2.TakeResultsRequest]:
+    while (request := await asks.get()) is not None:
+        yield request

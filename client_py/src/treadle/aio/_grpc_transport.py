@@ -1,0 +1,92 @@
+"""Calls that wait on the event loop, over grpc.aio."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable
+from typing import Any
+
+import grpc
+
+from .._codes import to_error
+from .._errors import TreadleError, Unavailable
+from .._grpc_transport import GrpcTransport
+
+# gRPC reports the end of a cancelled call from a thread, and offers no way to await that. If the
+# loop has closed by then, the process's next loop logs an error.
+_SETTLING_SECONDS = 0.1
+
+
+class AsyncTransport:
+    """A second channel to the daemon of a GrpcTransport, with the same contract, for one loop."""
+
+    def __init__(self, twin: GrpcTransport) -> None:
+        self._twin = twin
+        self._loop = asyncio.get_running_loop()
+        self._channel, self._methods = twin.open_channel(grpc.aio)
+        self._calls: set[Any] = set()
+        self._closed = False
+        self._settled_at = 0.0
+
+    async def call(
+        self, method: str, request: object, *, timeout: float | None = None, patient: bool = False
+    ) -> Any:
+        call = self._start(method, request, timeout=timeout, wait_for_ready=patient)
+        try:
+            return await self._receive(method, call)
+        finally:
+            self._end(call)
+
+    async def stream(
+        self, method: str, request: object, *, timeout: float | None = None
+    ) -> AsyncGenerator[Any, None]:
+        call = self._start(method, request, timeout=timeout)
+        try:
+            while (response := await self._receive(method, call.read())) is not grpc.aio.EOF:
+                yield response
+        finally:
+            self._end(call)
+
+    def check_usable(self) -> None:
+        self._twin.check_usable()
+        if self._closed:
+            raise TreadleError("the client is closed")
+        if asyncio.get_running_loop() is not self._loop:
+            raise TreadleError(
+                "the client belongs to another event loop; connect again in this one"
+            )
+
+    async def close(self) -> None:
+        self._closed = True
+        for call in list(self._calls):
+            self._end(call)
+        await self._channel.close()
+        await asyncio.sleep(max(self._settled_at - self._loop.time(), 0))
+
+    def _start(self, method: str, request: object, **options: Any) -> Any:
+        self.check_usable()
+        call = self._methods[method](request, metadata=self._twin.metadata, **options)
+        self._calls.add(call)
+        return call
+
+    def _end(self, call: Any) -> None:
+        self._calls.discard(call)
+        if call.cancel():
+            self._settled_at = self._loop.time() + _SETTLING_SECONDS
+
+    async def _receive(self, method: str, response: Awaitable[Any]) -> Any:
+        # gRPC raises CancelledError for a cancelled call. In a task of its own, that cannot be
+        # taken for the cancellation of the caller.
+        task = asyncio.ensure_future(response)
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        await asyncio.wait([task])
+        if not task.cancelled() and task.exception() is None:
+            return task.result()
+        self.check_usable()
+        error = None if task.cancelled() else task.exception()
+        if isinstance(error, grpc.aio.AioRpcError):
+            details = error.details() or ""
+            # That is how a write fails when the connection breaks under it.
+            if "execute_batch" not in details:
+                raise to_error(method, error.code().value[0], details)
+        elif error is not None:
+            raise TreadleError(f"{method} failed: {error}")
+        raise Unavailable("the call was cut off")

@@ -1,0 +1,175 @@
+"""An awaitable handle on one job."""
+
+import importlib
+import warnings
+from collections.abc import AsyncGenerator, Generator
+from contextlib import aclosing
+from typing import Any
+
+from .. import _failures, _job
+from .._connection import deadline_after
+from .._errors import Unavailable
+from .._profile import Profile
+from .._progress import progress_bar
+from .._reading import LogReader, WholeResult, advance
+from .._status import JobStatus, is_final, to_status
+from ..v1 import job_pb2, service_pb2
+from ._connection import AsyncConnection
+
+
+class Job:
+    """A `treadle.Job` for asyncio. Cancelling a task that waits for it leaves it running."""
+
+    def __init__(self, connection: AsyncConnection, twin: _job.Job) -> None:
+        self._connection = connection
+        self._twin = twin
+        self._run = connection.errands.run
+
+    @property
+    def id(self) -> str:
+        return self._twin.id
+
+    def __repr__(self) -> str:
+        return f"<treadle.aio.Job {self.id}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Job) and other.id == self.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        return self.result().__await__()
+
+    async def status(self) -> JobStatus:
+        return to_status(await self._get())
+
+    async def result(self, timeout: float | None = None, *, progress: bool = False) -> Any:
+        """Waits for a call's value, a map's list or a MapReduce's dict; or raises the job's error.
+
+        Raises the built-in TimeoutError if the job has not finished within `timeout` seconds.
+        """
+        responses = self._read(deadline_after(timeout))
+        whole = WholeResult(self._twin._decode)
+        if progress:
+            await self._run(importlib.import_module, "rich.progress")  # It is slow to import.
+        with progress_bar(progress) as show:
+            async with aclosing(responses):
+                async for response in responses:
+                    job = response.job
+                    show(job)
+                    if response.batches:
+                        goes_on = await self._run(whole.add, response)
+                    else:
+                        goes_on = whole.add(response)
+                    if not goes_on:
+                        break
+        await self._raise_unless_succeeded(job)
+        return whole.value(job)
+
+    async def __aiter__(self) -> AsyncGenerator[Any, None]:
+        """Streams a map's values as they come, or a MapReduce's pairs once it has succeeded."""
+        job = await self._get()
+        if job.kind == job_pb2.JOB_KIND_CALL:
+            raise TypeError("a call has one value, so it cannot be iterated; await it")
+        # A MapReduce that is interrupted starts afresh, and pairs cannot be taken back.
+        if job.kind == job_pb2.JOB_KIND_MAP_REDUCE and not is_final(job):
+            job = await self._wait()
+        if job.kind == job_pb2.JOB_KIND_MAP or job.state == job_pb2.JOB_STATE_SUCCEEDED:
+            async with aclosing(self._read(None)) as responses:
+                async for response in responses:
+                    job = response.job
+                    for batch in response.batches:
+                        for value in await self._run(self._decode, job, batch):
+                            yield value
+        await self._raise_unless_succeeded(job)
+
+    def finished(self) -> AsyncGenerator[tuple[int, Any], None]:
+        """Yields (index, value) for each item of a map that has its value now, in any state."""
+        return self._connection.errands.iterate(self._twin.finished())
+
+    def errors(self) -> AsyncGenerator[_job.ItemError, None]:
+        """Yields the items that have failed so far: in input order, then one that ended the job."""
+        return self._connection.errands.iterate(self._twin.errors())
+
+    async def logs(self) -> str:
+        """What the job has printed or logged so far; of a long log, the last megabyte."""
+        return "".join([piece async for piece in self.stream_logs(follow=False)])
+
+    async def stream_logs(self, *, follow: bool = True) -> AsyncGenerator[str, None]:
+        """Yields the log in pieces; with `follow`, until the job has finished."""
+        reader = LogReader(self.id, follow)
+        async with aclosing(self._connection.stream("ReadLog", lambda: reader.request)) as stream:
+            async for response in stream:
+                for piece in reader.add(response):
+                    yield piece
+        if rest := reader.rest():
+            yield rest
+
+    async def profile(self) -> Profile | None:
+        return await self._run(self._twin.profile)
+
+    async def cancel(self) -> bool:
+        """Stops the job and waits for that. Returns False if it had succeeded or failed already."""
+        await self._connection.call("CancelJob", service_pb2.CancelJobRequest(job_id=self.id))
+        return (await self._wait()).state == job_pb2.JOB_STATE_CANCELLED
+
+    async def retry(self) -> "Job":
+        """Queues a finished job again, under the same id, for the items that have no value."""
+        await self._run(self._twin.retry)
+        return self
+
+    async def ack(self) -> None:
+        """Takes the finished job off its result queue. It stays readable by id."""
+        await self._run(self._twin.ack)
+
+    async def nack(self, delay: float = 0) -> None:
+        """Puts the job back on its result queue, to be delivered again after `delay` seconds."""
+        await self._run(self._twin.nack, delay)
+
+    async def _get(self) -> job_pb2.Job:
+        request = service_pb2.GetJobRequest(job_id=self.id)
+        job: job_pb2.Job = (await self._connection.call("GetJob", request)).job
+        return job
+
+    async def _wait(self) -> job_pb2.Job:
+        request = service_pb2.WatchJobsRequest(job_ids=[self.id])
+        async for response in self._connection.stream("WatchJobs", lambda: request):
+            job: job_pb2.Job = response.updates[0].job
+        return job
+
+    async def _read(
+        self, deadline: float | None
+    ) -> AsyncGenerator[service_pb2.ReadResultResponse, None]:
+        request = service_pb2.ReadResultRequest(job_id=self.id)
+        while True:
+            responses = self._connection.stream("ReadResult", lambda: request, deadline)
+            try:
+                async with aclosing(responses):
+                    async for response in responses:
+                        advance(request, response)
+                        yield response
+            except TimeoutError:
+                # The timeout is on the job, not on fetching what it has made.
+                if not await self._is_final_now():
+                    raise TimeoutError(f"job {self.id} has not finished yet") from None
+                deadline = None
+            else:
+                return
+
+    async def _is_final_now(self) -> bool:
+        request = service_pb2.GetJobRequest(job_id=self.id)
+        try:
+            response = await self._connection.transport.call("GetJob", request, timeout=1)
+        except (Unavailable, TimeoutError):
+            return False
+        return is_final(response.job)
+
+    def _decode(self, job: job_pb2.Job, batch: job_pb2.ResultBatch) -> list[Any]:
+        return list(self._twin._decode(job, batch))
+
+    async def _raise_unless_succeeded(self, job: job_pb2.Job) -> None:
+        if job.warning:
+            warnings.warn(f"job {job.id}: {job.warning}", RuntimeWarning, stacklevel=3)
+        if job.state != job_pb2.JOB_STATE_SUCCEEDED:
+            raise await self._run(_failures.to_exception, self._twin._connection, job.failure)

@@ -1,0 +1,100 @@
+"""Opens and closes clients without holding up the event loop."""
+
+import asyncio
+import functools
+from collections.abc import Callable, Coroutine, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any, cast
+
+from .. import _client, _local
+from .._sources import StrPath
+from ._client import Client
+from ._connection import AsyncConnection
+
+if TYPE_CHECKING:
+    from .._grpc_transport import GrpcTransport
+
+
+class Opening(Coroutine[Any, Any, Client]):
+    """A coroutine that gives a Client. In `async with` it also closes that."""
+
+    def __init__(self, open_twin: Callable[[], _client.Client]) -> None:
+        self._coroutine = _open(open_twin)
+
+    def __await__(self) -> Generator[Any, None, Client]:
+        return self._coroutine.__await__()
+
+    def send(self, value: Any) -> Any:
+        return self._coroutine.send(value)
+
+    def throw(self, *exception: Any) -> Any:
+        return self._coroutine.throw(*exception)
+
+    def close(self) -> None:
+        self._coroutine.close()
+
+    async def __aenter__(self) -> Client:
+        self._client = await self._coroutine
+        return self._client
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._client.close()
+
+
+def connect(
+    address: str | None = None,
+    *,
+    token: str | None = None,
+    ca_file: StrPath | None = None,
+    timeout: float | None = None,
+    include: StrPath | Iterable[StrPath] = (),
+    exclude: StrPath | Iterable[StrPath] = (),
+    unpickle: bool = True,
+) -> Opening:
+    """`treadle.connect()`, for `await` or `async with`."""
+    return Opening(
+        functools.partial(
+            _client.connect,
+            address,
+            token=token,
+            ca_file=ca_file,
+            timeout=timeout,
+            include=include,
+            exclude=exclude,
+            unpickle=unpickle,
+        )
+    )
+
+
+def local(workers: int | None = None, data_dir: StrPath | None = None, **flags: Any) -> Opening:
+    """`treadle.local()`, for `await` or `async with`."""
+    return Opening(functools.partial(_local.local, workers, data_dir, **flags))
+
+
+async def _open(open_twin: Callable[[], _client.Client]) -> Client:
+    # One thread, so that closing follows opening even if nobody waits for that any more.
+    thread = ThreadPoolExecutor(1, "treadle-open")
+    opened = thread.submit(open_twin)
+
+    def close_twin() -> "Future[None]":
+        closed = thread.submit(lambda: opened.result().close())
+        thread.shutdown(wait=False)
+        return closed
+
+    try:
+        twin = await asyncio.wrap_future(opened)
+        from ._grpc_transport import AsyncTransport  # By now the thread has imported grpcio.
+
+        transport = AsyncTransport(cast("GrpcTransport", twin._connection.transport))
+    except BaseException:
+        close_twin()
+        raise
+    connection = AsyncConnection(twin._connection, transport)
+
+    async def close() -> None:
+        try:
+            await connection.close()
+        finally:
+            await asyncio.wrap_future(close_twin())
+
+    return Client(connection, twin, close)
