@@ -15,7 +15,7 @@ build: envs build/$(PRESET)/build.ninja
 demo: build
 	@scripts/with-env python examples/demo.py $(FILES)
 
-test: build .envs/py3.10/.ready .envs/py3.12/.ready
+test: build .envs/jobs/.ready .envs/py3.10/.ready .envs/py3.12/.ready
 	@$(MAKE) --no-print-directory build TARGETS=tests
 	@$(MAKE) --no-print-directory build PRESET=tsan TARGETS=concurrent_test
 	"$(SERVER)/bin/ctest" --test-dir build/release --output-on-failure
@@ -64,6 +64,11 @@ envs: .envs/server/.ready .envs/dev/.ready
 	"$(DEV)/bin/python" -m pip install --quiet --root-user-action=ignore \
 	  -r deploy/environments/dev-requirements.txt --editable client_py
 	"$(DEV)/bin/python" -m pip install --quiet --root-user-action=ignore --no-deps --editable loadtest
+	touch $@
+
+.envs/jobs/.ready: deploy/environments/jobs-requirements.txt .envs/server/.ready
+	"$(SERVER)/bin/python3.14t" -m venv --clear --system-site-packages $(@D)
+	$(@D)/bin/python -m pip install --quiet --only-binary=:all: -r $<
 	touch $@
 
 .envs/py%/.ready: deploy/environments/client.yaml client_py/pyproject.toml
