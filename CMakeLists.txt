@@ -52,4 +52,5 @@ foreach(folder concurrent posix wire scheduler store activity supervisor coordin
                engine)
   add_subdirectory(server/${folder})
 endforeach()
+add_subdirectory(client_cpp)
 add_subdirectory(tests)
