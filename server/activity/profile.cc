@@ -52,11 +52,12 @@ Overlap Sweep(const Subject& subject, std::span<const Span> spans) {
   Nanos previous = 0;
   for (const auto& [time, starts, span] : edges) {
     const Nanos passed = time - std::exchange(previous, time);
-    if (time > overlap.first && time <= overlap.last) {
-      overlap.others += passed * others;
-      const bool one_is_free = own.size() + others < subject.workers;
-      if (one_is_free && own.empty()) overlap.absent += passed;
-      if (one_is_free && !own.empty() && own.size() <= few) {
+    const bool during = time > overlap.first && time <= overlap.last;
+    if (during) overlap.others += passed * others;
+    if (during && own.size() + others < subject.workers) {
+      if (own.empty()) {
+        overlap.absent += passed;
+      } else if (own.size() <= few) {
         overlap.thin[{(*own.begin())->phase, (*own.begin())->item_plus_one}] += passed;
       }
     }

@@ -33,7 +33,7 @@ TEST(Timeline, JoinsSpansThatGoOnWithTheSameThing) {
 
 TEST(Timeline, StaysBoundedAndGaplessAndKeepsItsTotals) {
   constexpr size_t kWorkers = 3;
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): repeatable.
   Timeline timeline(kWorkers, 500, 0);
   std::map<uint32_t, Nanos> taken;  // Up to when each has spans.
   Nanos now = 0;

@@ -56,35 +56,41 @@ TEST_F(TrackerTest, ANapBetweenSamplesIsAWaitForTheGilIfThatIsOn) {
             (Pieces{{kMs, v1::CAUSE_GIL}, {kMs, kAwake}, {kMs, v1::CAUSE_GIL}}));
 }
 
+constexpr Nanos kLength = 20 * kSecond;
+
 // A thread takes turns at running and sleeping, and its clock lags while it runs, as the kernel's.
-TEST(Tracker, MeasuresTheSharesOfAModelThread) {
+// Returns the CPU time that it used.
+Nanos TrackModelThread(Nanos run, Nanos nap, std::mt19937& random, std::vector<Span>& spans) {
   constexpr Nanos kStep = 10'000;
-  constexpr Nanos kLength = 20 * kSecond;
-  std::mt19937 random(1);
+  Tracker tracker;
+  tracker.OnMark({.job = 1}, false, spans);
+  Nanos cpu = 0;
+  Nanos shown = 0;
+  Nanos change = 0;
+  Nanos look = 0;
+  bool asleep = true;
+  for (Nanos now = 0; now < kLength; now += kStep) {
+    if (now >= change) {
+      asleep = !asleep;
+      change = now + static_cast<Nanos>(random() % (2 * (asleep ? nap : run)));
+    }
+    if (asleep || now % (4 * kMs) == 0) shown = cpu;
+    if (now >= look) {
+      tracker.OnSample({now, shown, asleep ? v1::CAUSE_IO : kAwake}, spans);
+      look = now + (2 * kMs) + static_cast<Nanos>(random() % (4 * kMs));
+    }
+    cpu += asleep ? 0 : kStep;
+  }
+  tracker.OnMark({.time = kLength, .cpu = cpu}, false, spans);
+  return cpu;
+}
+
+TEST(Tracker, MeasuresTheSharesOfAModelThread) {
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): repeatable.
   for (const Nanos run : {kMs / 10, 2 * kMs, 5 * kMs, 60 * kMs}) {
     for (const Nanos nap : {kMs / 10, 5 * kMs, 60 * kMs}) {
-      Tracker tracker;
       std::vector<Span> spans;
-      tracker.OnMark({.job = 1}, false, spans);
-      Nanos cpu = 0;
-      Nanos shown = 0;
-      Nanos change = 0;
-      Nanos look = 0;
-      bool asleep = true;
-      for (Nanos now = 0; now < kLength; now += kStep) {
-        if (now >= change) {
-          asleep = !asleep;
-          change = now + static_cast<Nanos>(random() % (2 * (asleep ? nap : run)));
-        }
-        if (asleep || now % (4 * kMs) == 0) shown = cpu;
-        if (now >= look) {
-          tracker.OnSample({now, shown, asleep ? v1::CAUSE_IO : kAwake}, spans);
-          look = now + (2 * kMs) + static_cast<Nanos>(random() % (4 * kMs));
-        }
-        cpu += asleep ? 0 : kStep;
-      }
-      tracker.OnMark({.time = kLength, .cpu = cpu}, false, spans);
-
+      const Nanos cpu = TrackModelThread(run, nap, random, spans);
       Nanos end = 0;
       Nanos running = 0;
       Nanos counted = 0;
@@ -105,7 +111,7 @@ TEST(Tracker, MeasuresTheSharesOfAModelThread) {
 }
 
 TEST(Tracker, MakesSoundSpansOfRubbish) {
-  std::mt19937_64 random(2);
+  std::mt19937_64 random(2);  // NOLINT(bugprone-random-generator-seed): repeatable.
   Tracker tracker;
   std::vector<Span> spans;
   for (int i = 0; i < 100'000; ++i) {

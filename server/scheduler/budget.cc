@@ -31,7 +31,8 @@ void Budget::AddJob(EngineId engine, const Policy& policy) {
 void Budget::RemoveJob(EngineId engine, const Policy& policy) {
   Account& account = accounts_.at(engine);
   const auto level = account.appetite.find(policy.priority);
-  if ((level->second -= SlotsFor(policy)) == 0) account.appetite.erase(level);
+  level->second -= SlotsFor(policy);
+  if (level->second == 0) account.appetite.erase(level);
   account.capacity -= SlotsFor(policy);
 }
 
