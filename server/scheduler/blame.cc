@@ -45,12 +45,15 @@ void Scheduler::On(const EngineDied& event) {
 
   std::set<JobId> active;
   for (const EngineDied::Activity& activity : event.activities) active.insert(activity.job);
+  // A parent that ran again beside its child would submit the same crash, without end.
+  const std::set<JobId> parents = AncestorsOf(active);
   for (const JobId id : engine.jobs) {
     Job& job = jobs_.at(id);
     // The crash may have overtaken the report.
     if (active.contains(id)) On(Started{{.job = id, .fence = job.record.fence}});
     // If no worker was busy, a thread that some job had started may be at fault.
-    const bool suspect = active.empty() ? job.record.running : active.contains(id);
+    const bool suspect =
+        active.empty() ? job.record.running : active.contains(id) || parents.contains(id);
     TakeBack(job);
     if (job.phase == Phase::kStopping) {
       Sentence(job, std::move(job.verdict));
@@ -63,6 +66,17 @@ void Scheduler::On(const EngineDied& event) {
   Unlist(event.engine);
   budget_.Close(event.engine);
   engines_.erase(event.engine);
+}
+
+std::set<JobId> Scheduler::AncestorsOf(const std::set<JobId>& jobs) const {
+  std::set<JobId> ancestors;
+  for (const JobId id : jobs) {
+    auto job = jobs_.find(id);
+    while (job != jobs_.end() && ancestors.insert(job->second.policy.parent).second) {
+      job = jobs_.find(job->second.policy.parent);
+    }
+  }
+  return ancestors;
 }
 
 void Scheduler::Investigate(Job& job, const EngineDied& crash, bool solo) {

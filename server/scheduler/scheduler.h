@@ -155,6 +155,7 @@ class Scheduler {
   // blame.cc: who pays for a crash or a hang.
   void On(const Overdue& event);
   void On(const EngineDied& event);
+  std::set<JobId> AncestorsOf(const std::set<JobId>& jobs) const;
   void Investigate(Job& job, const EngineDied& crash, bool solo);
   void Sentence(Job& job, Verdict verdict);
 

@@ -1,10 +1,12 @@
 """The pickler."""
 
+import sys
 import types
 from collections.abc import Callable
 from typing import IO, Any
 
 import cloudpickle
+from cloudpickle.cloudpickle import _should_pickle_by_reference, subimport
 
 from . import classes, code, identity, namespaces, standard
 from .imports import RELATIVE, imports_of
@@ -46,6 +48,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if reduction is NotImplemented:
             if self._modules is not None:
                 _note_reference(obj, self._modules)
+            if kind is types.ModuleType and _should_pickle_by_reference(obj):
+                # A pickle tells equal strings from identical ones, and which a module's name is
+                # depends on who first imported it. A request id needs the same bytes each time.
+                return subimport, (sys.intern(obj.__name__),)
         elif issubclass(kind, type) and len(reduction) > 2:
             return classes.reduce(obj, reduction)
         return reduction
@@ -71,7 +77,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 def _note_reference(obj: object, modules: set[str]) -> None:
     if isinstance(obj, types.ModuleType):
-        name = obj.__name__ if cloudpickle.cloudpickle._should_pickle_by_reference(obj) else None
+        name = obj.__name__ if _should_pickle_by_reference(obj) else None
     elif isinstance(obj, type | types.FunctionType | types.BuiltinFunctionType):
         name = obj.__module__
     else:

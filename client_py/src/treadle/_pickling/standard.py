@@ -98,5 +98,7 @@ def reduce(obj: Any) -> Any:
 
 
 def _is_importable(obj: object) -> bool:
-    found = hasattr(obj, "__name__") and cloudpickle.cloudpickle._lookup_module_and_qualname(obj)
+    if not hasattr(obj, "__name__"):
+        return False
+    found = cloudpickle.cloudpickle._lookup_module_and_qualname(obj)
     return bool(found) and not cloudpickle.cloudpickle._is_registered_pickle_by_value(found[0])
