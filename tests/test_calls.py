@@ -31,10 +31,11 @@ def test_a_closure_gets_its_arguments(client):
 def test_jobs_run_on_threads_of_one_process_without_the_gil(client, gate):
     assert client.submit(lambda: sys._is_gil_enabled()).result() is False
     job = client.map(gate.door.wait, [1, 2])
-    first, second = gate.next(), gate.next()
+    first, second = sorted([gate.next(), gate.next()], key=lambda visitor: visitor.note)
     assert first.pid == second.pid != os.getpid()
-    assert job.status().state == "running"
     first.release()
+    next(iter(job))
+    assert job.status().state == "running"
     second.release()
     assert job.result() == [None, None]
 

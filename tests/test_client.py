@@ -15,11 +15,11 @@ from tests.harness import ends, python, run
 
 def test_the_public_names():
     assert [name for name in treadle.__all__ if getattr(treadle, name)] == [
-        *("Client", "Context", "Current", "Diagnosis", "ItemError", "Job", "JobCancelled"),
-        *("JobNotFound", "JobState", "JobStatus", "JobTimedOut", "LimitExceeded", "Lines"),
-        *("Profile", "RemoteError", "SerializationError", "Span", "Timeline", "TreadleError"),
-        *("Unauthenticated", "Unavailable", "WorkerCrashed"),
-        *("__version__", "connect", "current", "lines", "local"),
+        *("Client", "Context", "Current", "Diagnosis", "Executor", "ItemError", "Job"),
+        *("JobCancelled", "JobNotFound", "JobState", "JobStatus", "JobTimedOut", "LimitExceeded"),
+        *("Lines", "Profile", "RemoteError", "SerializationError", "Shared", "Span", "Timeline"),
+        *("TreadleError", "Unauthenticated", "Unavailable", "WorkerCrashed"),
+        *("__version__", "connect", "current", "lines", "local", "task"),
     ]
 
 

@@ -138,10 +138,7 @@ class _Call:
         """Stops whatever has not finished."""
         with self._lock:
             self._waiting.clear()
-        self._executor.shutdown(wait=False, cancel_futures=True)
-        pump = self._executor._pump
-        pump._broken = "the call has ended"  # So that it opens no other session.
-        pump._session.close()
+        self._executor.terminate_workers()
 
     def _send(self, freed: int) -> None:
         with self._lock:

@@ -150,3 +150,10 @@ class Executor(concurrent.futures.Executor):
         self._pump.close(cancel=cancel_futures)
         if wait:
             self._pump.join()
+
+    def terminate_workers(self) -> None:
+        """Shuts down, and stops the tasks that are running too. It does not wait."""
+        self._finalizer.detach()
+        self._pump.abort()
+
+    kill_workers = terminate_workers

@@ -60,6 +60,12 @@ class Pump:
             call.future.cancel()
             call.future.set_running_or_notify_cancel()
 
+    def abort(self) -> None:
+        """Also stops the calls that have been sent."""
+        self._broken = "the executor's workers were terminated"
+        self.close(cancel=True)
+        self._session.close()
+
     def join(self) -> None:
         self._thread.join()
 
@@ -88,10 +94,10 @@ class Pump:
     def _send(self, calls: list[Call]) -> int:
         """Returns how many of them `_on_settled` will hear of."""
         try:
+            if self._session.has_ended and not self._broken:
+                self._session = self._connection.open_session()
             if self._broken:
                 raise BrokenProcessPool(self._broken)
-            if self._session.has_ended:
-                self._session = self._connection.open_session()
             job, futures = self._batcher.build(calls)
             if futures:
                 job.seal([job.spec])
