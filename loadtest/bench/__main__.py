@@ -2,7 +2,7 @@
 
 import sys
 
-from . import calls, dashboard, loads, mapreduce, projects, recording, soak
+from . import calls, dashboard, loads, mapreduce, projects, recording, sdk, soak
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -14,6 +14,10 @@ BENCHMARKS = {
         calls.durable_jobs,
         calls.long_queue,
         calls.crashes,
+        sdk.executor,
+        sdk.shared_array,
+        sdk.vast_map,
+        sdk.seeds,
         projects.new_bundle,
         projects.bundle_size,
         projects.runtime_map,
