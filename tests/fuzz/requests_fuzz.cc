@@ -17,6 +17,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   static const treadle::store::Blobs kNoBlobs("/nonexistent", "/nonexistent", files);
   treadle::v1::GetServerInfoResponse server;
   server.set_max_input_bytes(64);
+  server.add_functions("f");
   treadle::v1::SubmitJobsRequest::Submission submission;
   if (!submission.ParseFromString(text)) return 0;
   if (const auto job = treadle::api::CheckSubmission(submission, server, kNoBlobs); job.ok()) {
