@@ -9,6 +9,7 @@ import sqlite3
 import sys
 import threading
 import time
+import types
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing
 
@@ -229,7 +230,7 @@ def test_terminating_the_workers_ends_running_tasks(client, gate):
     running = pool.submit(lambda door: (door.ring(), spin()), gate.door)
     gate.next()
     pool.terminate_workers()
-    assert isinstance(running.exception(PATIENCE), treadle.TreadleError)
+    assert isinstance(running.exception(PATIENCE), BrokenProcessPool)
     with pytest.raises(BrokenProcessPool, match="terminated"):
         pool.submit(int)
     assert workers_are_free(client, gate)
@@ -282,7 +283,8 @@ def test_a_restart_fails_the_running_tasks_runs_none_again_and_the_executor_goes
         assert gate.is_empty()
     daemon.stop()
     with closing(sqlite3.connect(daemon.folder / "treadle.db")) as db:
-        assert db.execute("SELECT state, owner FROM jobs").fetchall() == [(5, 0), (3, 0)]
+        # The later one's value may have come, and its session ended, before it was final.
+        assert db.execute("SELECT state, owner FROM jobs").fetchone() == (5, 0)
 
 
 def test_a_views_timeout_and_retries_apply_to_each_task(client):
@@ -292,3 +294,47 @@ def test_a_views_timeout_and_retries_apply_to_each_task(client):
         quick = [pool.submit(time.sleep, 0.05) for _ in range(10)]
         assert (type(late.exception()), flaky.result()) == (treadle.JobTimedOut, "second")
         assert not any(future.exception() for future in quick)
+
+
+def test_globals_are_as_they_were_at_the_first_submit(pool):
+    names = {"value": 1}
+    function = types.FunctionType((lambda: value).__code__, names)  # noqa: F821
+    future = pool.submit(function)
+    names["value"] = 2
+    assert future.result() == 1
+
+
+@pytest.mark.parametrize("bad", [None, "abs"])
+def test_what_is_not_callable_fails_alone(pool, bad):
+    submitted = [pool.submit(abs if n % 3 else bad, n) for n in range(300)]
+    assert [type(it.exception()) is TypeError or it.result() for it in submitted] == [
+        n if n % 3 else True for n in range(300)
+    ]
+
+
+def test_a_callback_may_shut_it_down(pool, gate):
+    first = pool.submit(gate.door.wait)
+    first.add_done_callback(lambda _: pool.shutdown())
+    visitor = gate.next()
+    second = pool.submit(gate.door.wait)
+    later = gate.next()
+    visitor.release()
+    first.result()
+    later.release()
+    assert second.result(PATIENCE) is None
+
+
+def test_other_executors_do_not_displace_an_initializers_work(start, gate):
+    with start("--workers=1").connect() as client, client.executor(gate.door.ring) as lasting:
+        lasting.submit(int).result()
+        gate.next()
+        for _ in range(70):
+            with client.executor() as passing:
+                passing.submit(int).result()
+        lasting.submit(int).result()
+        assert gate.is_empty()
+
+
+def test_an_initializer_that_exits_breaks_the_executor(client):
+    with client.executor(sys.exit) as pool, pytest.raises(BrokenProcessPool, match="SystemExit"):
+        pool.submit(int).result()

@@ -175,3 +175,12 @@ def test_a_family_finishes_after_a_restart(start, gate):
         gate.next().release()
         assert job.result() is None
         assert len(client.jobs()) == 2
+
+
+def test_an_item_times_out_while_its_child_has_the_only_slot(single):
+    def parent(_):
+        return treadle.current().client.submit(spin).result()
+
+    with pytest.raises(treadle.JobTimedOut):
+        single.options(item_timeout=0.3).map(parent, [1]).result()
+    assert single.submit(abs, -1).result() == 1

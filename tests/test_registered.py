@@ -189,3 +189,28 @@ def test_a_bad_registration_is_refused_at_start(folder, flags, complaint):
     done = run("treadled", "--data-dir=data", "--log-level=off", *flags, cwd=folder)
     assert done.returncode != 0
     assert complaint in done.stderr
+
+
+def test_registered_only_runs_no_code_that_was_stored_before(offering):
+    daemon = offering()
+    with daemon.connect() as client:
+        client.pause()
+        job = client.submit(abs, -1)
+        daemon.stop()
+        daemon.command.append("--registered-only")
+        daemon.start()
+        client.resume()
+        for _ in range(2):
+            with pytest.raises(treadle.TreadleError, match="carries code"):
+                job.result()
+            job.retry()
+        daemon.stop()
+        daemon.command.pop()
+        daemon.start()
+        job.retry()
+        assert job.result() == 1
+
+
+def test_large_items_after_small_ones_are_within_the_limit(only):
+    items = [""] * 50 + ["x" * 1_000_000] * 20
+    assert [args[0] for args, _ in only.map("echo", items)] == items

@@ -118,3 +118,11 @@ def test_it_lives_while_a_job_or_a_client_holds_it(start):
         array[0] = 5
         with pytest.raises(treadle.SerializationError, match="changed since put"):
             client.submit(len, handle)
+
+
+@pytest.mark.parametrize("dtype", ["M8[s]", ">m8[ns]"])
+def test_an_array_of_times_is_mapped_too(client, dtype):
+    array = np.arange(6).astype(dtype).reshape(2, 3)
+    look = client.submit(lambda it: (it.flags.writeable, it.dtype.str, it), client.put(array))
+    writeable, seen, copy = look.result()
+    assert (writeable, seen, copy.tolist()) == (False, array.dtype.str, array.tolist())

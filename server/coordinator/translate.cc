@@ -57,6 +57,13 @@ v1::JobState StateOf(const scheduler::Verdict& verdict) {
 std::optional<v1::Failure> FailureOf(const scheduler::Verdict& verdict) {
   if (verdict.cause == Cause::kSucceeded) return std::nullopt;
   v1::Failure failure;
+  if (verdict.cause == Cause::kForbidden) {
+    failure.set_kind(v1::FAILURE_KIND_EXCEPTION);
+    failure.set_message(
+        "the job carries code, and the daemon now has --registered-only; start it without that, "
+        "and retry the job");
+    return failure;
+  }
   if (verdict.cause == Cause::kNoRuntime) {
     failure.set_kind(v1::FAILURE_KIND_EXCEPTION);
     failure.set_message(absl::StrCat("the daemon no longer has the runtime '", verdict.failure,

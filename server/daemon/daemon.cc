@@ -70,6 +70,9 @@ coordinator::Coordinator::Options CoordinatorOptions(const Flags& flags,
   const auto runtimes = std::views::keys(launches);
   return {.scheduler = {.workers = flags.workers,
                         .runtimes = {runtimes.begin(), runtimes.end()},
+                        .only_runtime = flags.registered_only
+                                            ? std::optional<std::string>(api::kRegisteredRuntime)
+                                            : std::nullopt,
                         .max_engines = flags.max_engines,
                         .engine_idle = concurrent::Seconds(flags.engine_idle),
                         .stop_grace = concurrent::Seconds(flags.stop_grace),

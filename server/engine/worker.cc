@@ -116,7 +116,7 @@ bool Worker::AwaitAside(int socket, double seconds) {
     if (poll(&watched, 1, static_cast<int>(std::clamp<int64_t>(left, 0, 100))) > 0) break;
   }
 
-  if (host_.tasks.Reclaim(job->context())) {
+  if (host_.tasks.Reclaim(job->context().WithDeadline(deadline_))) {
     Sit();
   } else {
     no_slot_ = std::make_unique<wire::Page::Slot>();
@@ -152,6 +152,7 @@ Turn Worker::RunTurn(Task& task) {
 }
 
 bool Worker::ShouldYield() {
+  if (no_slot_ != nullptr) return true;
   const int64_t now = CoarseNowNs();
   if (now < turn_ends_ns_) return false;
   ticks_ += 1 + ((now - turn_ends_ns_) / kTurnNs);

@@ -64,6 +64,7 @@ struct Verdict {
     kTimedOut,
     kCrashed,
     kNoRuntime,    // The daemon no longer has the one that it was submitted for.
+    kForbidden,    // The daemon now runs only registered functions.
     kInterrupted,  // Through no fault of its own. It ends an attempt, but never a job.
   };
 

@@ -99,6 +99,9 @@ void Scheduler::On(Admitted& event) {
   job.admitted = now_;
   job.attempts_explained = job.record.attempts - (job.record.running ? 1 : 0);
   if (std::exchange(job.record.running, false)) changed_.insert(job.id);
+  if (options_.only_runtime && options_.only_runtime != event.habitat.runtime) {
+    return Conclude(job, {.cause = Cause::kForbidden});
+  }
   if (runtimes_.contains(event.habitat.runtime)) return Enqueue(job);
   Conclude(job, {.cause = Cause::kNoRuntime, .failure = event.habitat.runtime});
 }

@@ -32,6 +32,8 @@ class Scheduler {
     size_t workers = 1;
     // Besides the engine's own, whose name is empty.
     std::vector<std::string> runtimes;
+    // If it is given, jobs that were stored for any other runtime fail.
+    std::optional<std::string> only_runtime;
     // How many engines may be shared by the jobs of a habitat, and how long one outlasts its jobs.
     size_t max_engines = 8;
     Duration engine_idle = std::chrono::minutes(10);

@@ -72,10 +72,22 @@ def _blocks(submission: Submission, items: Iterable[object]) -> Iterator[tuple[i
     """Pickles the items as lists, whose lengths follow the items' size."""
     iterator, wanted, first = iter(items), 1, 0
     while block := _draw(iterator, wanted):
-        data = submission.dump(block, f"the input items {first} to {first + len(block) - 1}")
-        yield len(block), data
+        size = 0
+        for count, data in _dump(submission, block, first):
+            yield count, data
+            size += len(data)
         first += len(block)
-        wanted = max(1, min(wanted * 16, wanted * _BLOCK_BYTES // len(data), _MAX_BLOCK_ITEMS))
+        wanted = max(1, min(wanted * 16, wanted * _BLOCK_BYTES // size, _MAX_BLOCK_ITEMS))
+
+
+def _dump(submission: Submission, block: list[object], first: int) -> Iterator[tuple[int, bytes]]:
+    """As one list; or as several, where one JSON text might be past the daemon's limit."""
+    data = submission.dump(block, f"the input items {first} to {first + len(block) - 1}")
+    if submission.by_name and len(data) > _BLOB_BYTES and (half := len(block) // 2):
+        yield from _dump(submission, block[:half], first)
+        yield from _dump(submission, block[half:], first + half)
+    else:
+        yield len(block), data
 
 
 def _draw(iterator: Iterator[object], wanted: int) -> list[object]:

@@ -27,10 +27,12 @@ class Session:
         self._lock = threading.Lock()
         self._listeners: dict[int, Listener] = {}
         self._end: Exception | None = None
+        self._reason: Exception | None = None
         named: Future[int] = Future()
-        threading.Thread(
+        self.thread = threading.Thread(
             target=self._listen, args=(transport, named), name="treadle-session", daemon=True
-        ).start()
+        )
+        self.thread.start()
         self.id = named.result()
 
     @property
@@ -45,8 +47,9 @@ class Session:
             self._listeners[tag] = listener
         self._requests.put(service_pb2.OpenSessionRequest(tag=tag, spec=spec))
 
-    def close(self) -> None:
-        """Cancels its jobs."""
+    def close(self, reason: Exception | None = None) -> None:
+        """Cancels its jobs, whose listeners get `reason`."""
+        self._reason = self._reason or reason
         self._requests.put(None)
 
     def _listen(self, transport: Transport, named: "Future[int]") -> None:
@@ -68,7 +71,7 @@ class Session:
             end = error
         self.close()
         with self._lock:
-            self._end = end
+            self._end = end = self._reason or end
         if not named.done():
             named.set_exception(end)
         while self._listeners:

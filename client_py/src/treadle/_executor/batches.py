@@ -1,5 +1,6 @@
 """Turns an executor's calls into the items of a map."""
 
+import contextlib
 import itertools
 import types
 import uuid
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 
 from .. import _inputs, _payloads
 from .._connection import Connection
-from .._errors import SerializationError
+from .._errors import SerializationError, TreadleError
 from .._options import Options
 from .._pickling import Needs, dump
 from .._submission import Submission
@@ -34,8 +35,12 @@ class _Packed(NamedTuple):
     needs: Needs
 
 
+def _is_plain(function: object) -> bool:
+    return isinstance(function, types.FunctionType) and not function.__closure__
+
+
 class Batcher:
-    """For one thread at a time."""
+    """`build` is for one thread at a time."""
 
     def __init__(
         self, connection: Connection, options: Options, initializer: object, initargs: Sequence[Any]
@@ -51,9 +56,16 @@ class Batcher:
         if initializer is not None:
             self._initializer = self._pack((initializer, tuple(initargs)), "the initializer")
 
+    def capture(self, function: object) -> None:
+        """Fixes a plain function's globals as they are now. If that fails, so will its calls."""
+        if _is_plain(function) and function not in self._functions:
+            with contextlib.suppress(TreadleError):
+                self._pack_function(function)
+
     def build(self, calls: Sequence[Call]) -> tuple[Submission, "list[Future[Any]]"]:
         """The job, and its items' futures. A call that cannot be pickled has failed instead."""
-        job = Submission(self._connection, self._options, calls[0].function)
+        namesake = next((call.function for call in calls if callable(call.function)), Runner)
+        job = Submission(self._connection, self._options, namesake)
         job.needs.add(self._initializer.needs)
         keys: dict[int, int] = {}
         functions: dict[int, tuple[object, bool]] = {}
@@ -62,6 +74,8 @@ class Batcher:
         for future, function, args, kwargs in calls:
             try:
                 if id(function) not in keys:
+                    if not callable(function):
+                        raise TypeError(f"{type(function).__name__!r} object is not callable")
                     packed = self._pack_function(function)
                     job.needs.add(packed.needs)
                     keys[id(function)] = packed.key
@@ -69,7 +83,7 @@ class Batcher:
                     functions[packed.key] = (packed.data, reusable)
                 tasks.append((keys[id(function)], self._arguments(args, kwargs, job.needs)))
                 futures.append(future)
-            except SerializationError as error:
+            except (SerializationError, TypeError) as error:
                 future.set_exception(error)
         job.spec.map.eager = True
         runner = Runner(self._id, self._initializer.data, functions)
@@ -88,10 +102,10 @@ class Batcher:
 
     def _pack_function(self, function: object) -> _Packed:
         """A plain function is pickled once, as a forked pool sees its globals once."""
-        if not isinstance(function, types.FunctionType) or function.__closure__:
+        if not _is_plain(function):
             return self._pack(function, "the function")
         if function not in self._functions:
-            self._functions[function] = self._pack(function, "the function")
+            self._functions.setdefault(function, self._pack(function, "the function"))
         return self._functions[function]
 
     def _pack(self, value: object, what: str) -> _Packed:

@@ -41,6 +41,7 @@ class Pump:
 
     def add(self, call: Call) -> None:
         self._connection.transport.check_usable()
+        self._batcher.capture(call.function)
         with self._lock:
             if self._broken:
                 raise BrokenProcessPool(self._broken)
@@ -64,10 +65,12 @@ class Pump:
         """Also stops the calls that have been sent."""
         self._broken = "the executor's workers were terminated"
         self.close(cancel=True)
-        self._session.close()
+        self._session.close(BrokenProcessPool(self._broken))
 
     def join(self) -> None:
-        self._thread.join()
+        """Does not wait in a future's callback, whose thread has the other calls to settle."""
+        if threading.current_thread() not in (self._thread, self._session.thread):
+            self._thread.join()
 
     def _run(self) -> None:
         while (calls := self._next_calls()) is not None:

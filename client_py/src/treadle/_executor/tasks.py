@@ -11,7 +11,8 @@ from .._pickling import PYTHON_VERSION, Pickled, dump, identity, namespaces
 PLAIN = frozenset([type(None), bool, int, float, str, bytes])
 """These cannot be changed, and load anywhere. So they need no pickle of their own."""
 
-_KEPT_EXECUTORS = 16
+# Nothing tells a worker that an executor has ended, so it keeps those that it has used last.
+_KEPT_EXECUTORS = 64
 _KEPT_FUNCTIONS = 256
 
 Task = tuple[int, Any]
@@ -43,7 +44,9 @@ class _Seat:
 
 class _Worker(threading.local):
     def __init__(self) -> None:
+        # Apart, so that seats that are mere caches never displace an initializer's work.
         self.seats: dict[str, _Seat] = {}
+        self.initialized_seats: dict[str, _Seat] = {}
 
 
 _WORKER = _Worker()
@@ -60,7 +63,9 @@ class Runner:
 
     def __call__(self, task: Task) -> Any:
         key, arguments = task
-        seat = _WORKER.seats.get(self._executor) or self._initialize()
+        seats = _WORKER.seats if self._initializer is None else _WORKER.initialized_seats
+        seat = seats.pop(self._executor) if self._executor in seats else self._initialize(seats)
+        seats[self._executor] = seat
         if seat.failure:
             raise InitializerFailed(seat.failure)
         function = seat.functions.get(key)
@@ -84,16 +89,14 @@ class Runner:
             seat.functions[key] = function
         return function
 
-    def _initialize(self) -> _Seat:
+    def _initialize(self, seats: dict[str, _Seat]) -> _Seat:
         seat = _Seat(self._executor)
         if self._initializer is not None:
             try:
                 initializer, arguments = seat.load(self._initializer, "the initializer")
                 initializer(*arguments)
-            except Exception:
+            except (Exception, SystemExit, KeyboardInterrupt):
                 seat.failure = traceback.format_exc()
-        seats = _WORKER.seats
         if len(seats) == _KEPT_EXECUTORS:
             del seats[next(iter(seats))]
-        seats[self._executor] = seat
         return seat

@@ -31,12 +31,15 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._needs = needs
         self._modules = None if needs is None else needs.modules
         self._pins_classes = pins_classes
+        self._maps_buffers = buffer_callback is not None
         self._shares_globals = shares_globals
 
     def reducer_override(self, obj: Any) -> Any:
         kind = type(obj)
         if kind is types.CodeType:
             return code.reduce(obj, self._foreign_target)
+        if self._maps_buffers and _is_array_of_times(obj):
+            return kind.view, (obj.view("i8"), obj.dtype)  # NumPy gives out no buffer of these.
         if kind is Shared and self._needs is not None:
             self._needs.add(obj._needs)
             self._needs.shared[obj._blob_id] = obj
@@ -73,6 +76,12 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             if RELATIVE in imported and (package := function.__globals__.get("__package__")):
                 self._modules.add(package)
         return namespaces.amend(reduction) if self._shares_globals else reduction
+
+
+def _is_array_of_times(obj: Any) -> bool:
+    return (
+        type(obj) is getattr(sys.modules.get("numpy"), "ndarray", None) and obj.dtype.kind in "mM"
+    )
 
 
 def _note_reference(obj: object, modules: set[str]) -> None:
