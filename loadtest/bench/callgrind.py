@@ -9,10 +9,9 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import psutil
-
 import treadle
 
+from . import processes
 from .harness import WORKERS
 
 # The first that lets a program call pidfd_open, as the daemon does.
@@ -32,8 +31,7 @@ class Counted:
     def __init__(self, client: treadle.Client, daemon: int, folder: Path) -> None:
         self.client = client
         self._folder = folder
-        client.submit(os.getpid).result()
-        self._pids = [daemon, *(engine.pid for engine in psutil.Process(daemon).children())]
+        self._pids = [daemon, processes.engine(client).pid]
         self._command("instrumentation", "on")
 
     def reset(self) -> None:

@@ -97,7 +97,7 @@ def scaling() -> None:
                     workloads.emit_words, path
                 ):
                     raise SystemExit("Treadle's count is wrong")
-                (engine,) = processes.daemon().children()
+                engine = processes.engine(client)
                 mapped_files = processes.memory(engine, "RssFile")
                 peaks.append(processes.memory(engine, "VmHWM") - mapped_files)
         with treadle.local(WORKERS) as client:

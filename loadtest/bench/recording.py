@@ -70,7 +70,7 @@ def _time_the_recorder(work: _Work) -> float:
     with treadle.local(WORKERS) as client:
         work.check(client)
         daemon = processes.daemon()
-        both = (daemon, *daemon.children())
+        both = (daemon, processes.engine(client))
         before = _cpu_times(both)
         seconds = [work.check(client) for _ in range(10 * ROUNDS)]
         recorder, total = map(operator.sub, _cpu_times(both), before, strict=True)

@@ -71,7 +71,7 @@ def vast_map() -> None:
         ours = timed(lambda: sum(client.map(workloads.noop, items)))
         Path("/proc/self/clear_refs").write_text("5")  # Forgets earlier benchmarks' peak.
         ours()
-        engine = psutil.Process(client.submit(lambda _: os.getpid(), workloads.noop).result())
+        engine = processes.engine(client)
         peaks = [
             processes.memory(each, "VmHWM") / 1e6
             for each in (psutil.Process(), processes.daemon(), engine)

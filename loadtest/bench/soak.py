@@ -5,8 +5,10 @@ import os
 import statistics
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+
+import psutil
 
 import treadle
 from loadtest import workloads
@@ -66,6 +68,10 @@ def _visit(client: treadle.Client, turn: int) -> None:
 _MIX = {_word_count: 20, _calls: 4, _map: 5, _mishaps: 2, _visit: 2}
 
 
+def _megabytes(some: Iterable[psutil.Process]) -> float:
+    return sum(processes.memory(it, "VmRSS") for it in some) / 1e6
+
+
 def soak() -> None:
     seconds = float(os.environ.get("SOAK_SECONDS", 600))
     print(f"\nA soak of {seconds:g} s (resident MB, the median of each tenth)", flush=True)
@@ -76,20 +82,21 @@ def soak() -> None:
         contextlib.ExitStack() as stack,
     ):
         stack.callback(stop.set)
-        _word_count(client, 0)
+        for step in _MIX:  # Each bundle of modules gets an engine.
+            step(client, 0)
         daemon = processes.daemon()
-        (engine,) = daemon.children()
+        engines = set(daemon.children())
         began = time.time()
         loops = [pool.submit(_repeat, step, rate, client, stop) for step, rate in _MIX.items()]
-        parts: dict[str, list[float]] = {"daemon": [], "engine": []}
+        parts: dict[str, list[float]] = {"daemon": [], "engines": []}
         for part in range(1, _PARTS + 1):
             samples = []
             for _ in range(_SAMPLES // _PARTS):
                 for ended in wait(loops, seconds / _SAMPLES, FIRST_EXCEPTION).done:
                     ended.result()
-                if daemon.children() != [engine]:
-                    raise SystemExit("the engine was replaced, which would hide a leak")
-                samples.append([processes.memory(it, "VmRSS") / 1e6 for it in (daemon, engine)])
+                if not engines <= (now := set(daemon.children())):
+                    raise SystemExit("an engine was replaced, which would hide a leak")
+                samples.append([_megabytes([daemon]), _megabytes(now)])
             for medians, sampled in zip(parts.values(), zip(*samples, strict=True), strict=True):
                 medians.append(statistics.median(sampled))
             shown = "".join(f"  {name} {sizes[-1]:6.1f}" for name, sizes in parts.items())
@@ -105,7 +112,7 @@ def soak() -> None:
         print("  the span ring was still filling after the warm-up, so some growth is expected")
     for name, sizes in parts.items():
         growth = (sizes[-1] / sizes[_WARM_UP_PARTS] - 1) * 100
-        judge(f"the {name}'s growth from the fifth tenth to the last", growth, "%", at_most=5)
+        judge(f"growth of the {name}, from the fifth tenth to the last", growth, "%", at_most=5)
 
 
 def _repeat(
