@@ -15,3 +15,6 @@ treadle_library(web
         PRIVATE httplib::httplib nlohmann_json::nlohmann_json prometheus-cpp::core)
 # Its own is 5, fewer than one browser opens at once.
 target_compile_definitions(treadle_web PRIVATE CPPHTTPLIB_LISTEN_BACKLOG=256)
+
+# Under the sanitizers GCC warns wrongly inside <regex>, which cpp-httplib uses.
+set_source_files_properties(server.cc PROPERTIES COMPILE_OPTIONS -Wno-maybe-uninitialized)
