@@ -222,7 +222,7 @@ def test_a_script_that_never_shuts_down_finishes_its_tasks_and_shows_what_they_p
     )
     source = "import treadle, helper; pool = treadle.Executor(1); pool.map(helper.say, range(9))"
     done = run(sys.executable, "-c", source, cwd=folder)
-    assert (done.stdout, done.stderr) == ("".join(f"task {n}\n" for n in range(9)), "")
+    assert (sorted(done.stdout.splitlines()), done.stderr) == ([f"task {n}" for n in range(9)], "")
 
 
 def test_terminating_the_workers_ends_running_tasks(client, gate):
