@@ -9,6 +9,7 @@ import threading
 
 import pytest
 
+import treadle
 from tests.harness import BUILD, ends
 
 
@@ -109,6 +110,20 @@ def test_an_extension_that_needs_the_gil_is_named_and_its_engine_replaced(start)
         assert enabled
         assert client.submit(lambda: sys._is_gil_enabled()).result() is False
         assert ends(engine)
+
+
+def test_an_extension_that_is_only_loading_is_not_taken_for_one_that_needs_the_gil(start):
+    def keep_loading():
+        while not treadle.current().context.done():
+            sys.modules.pop("_csv", None)
+            __import__("_csv")
+
+    with start().connect() as client:
+        loading = client.submit(keep_loading)
+        jobs = client.submit_many(abs, range(1000))
+        assert [job.result() for job in jobs] == list(range(1000))
+        assert not [status.warning for status in client.statuses() if status.warning]
+        assert loading.cancel()
 
 
 @pytest.mark.parametrize(

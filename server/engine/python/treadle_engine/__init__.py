@@ -3,7 +3,6 @@
 import faulthandler
 import os
 import sys
-from sys import _is_gil_enabled as is_gil_enabled
 
 from treadle._pickling import Pickled, code, dump, shared
 from treadle_host import current, environment, launch
@@ -11,6 +10,7 @@ from treadle_host.failures import Interrupted
 
 from . import _native
 from .belongings import Belongings
+from .gil import is_gil_enabled
 from .pairs import NAN_KEY, as_pair, iterate_pairs, note_key, unusable_key
 from .runners import Runner
 from .scope import context_for
