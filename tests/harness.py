@@ -5,6 +5,7 @@ import json
 import os
 import queue
 import select
+import shlex
 import shutil
 import signal
 import socket
@@ -15,6 +16,7 @@ import threading
 from pathlib import Path
 
 import psutil
+import pytest
 
 import treadle
 
@@ -22,6 +24,8 @@ ROOT = Path(__file__).parent.parent
 BUILD = Path(shutil.which("treadled")).parent.parent
 PATIENCE = 60
 PIDFD_OPEN = 434  # The system call, which this build of Python does not offer.
+# A command's prefix, so that files' modes bind root too.
+WITHOUT_PRIVILEGE = ["setpriv", "--bounding-set=-all"] if os.geteuid() == 0 else []
 
 
 class Daemon:
@@ -152,6 +156,26 @@ def ends(pid, within=PATIENCE):
 def run(*command, timeout=PATIENCE, **options):
     command = list(map(str, command))
     return subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
+
+
+def refusal(*flags, prefix=(), **options):
+    """The one line with which treadled fails."""
+    done = run(*prefix, "treadled", *flags, **options)
+    assert done.returncode != 0
+    assert done.stderr.count("\n") == 1, done.stderr
+    return done.stderr
+
+
+needs_namespaces = pytest.mark.skipif(
+    run("unshare", "--map-root-user", "--mount", "--net", "true").returncode != 0,
+    reason="this system allows no namespaces",
+)
+
+
+def inside_mount(*mount):
+    """A command's prefix, so that it alone sees what these arguments of mount(8) do."""
+    script = f'mount {shlex.join(map(str, mount))} && exec "$@"'
+    return ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh"]
 
 
 def python(source, *arguments, **options):

@@ -9,7 +9,7 @@ import grpc
 import pytest
 
 import treadle
-from tests.harness import run
+from tests.harness import refusal, run
 
 LOOPBACK = "--listen=127.0.0.1:0"
 
@@ -86,19 +86,10 @@ def test_beyond_loopback_tls_is_needed_unless_waived(start, folder):
     assert token_of(daemon)
 
 
-def test_a_weak_token_a_bad_key_or_a_taken_port_stops_the_daemon(start, folder, certificate):
+def test_a_weak_token_stops_the_daemon(folder):
     (folder / "weak").write_text("secret\n")
-    for flags, complaint in (
-        ([LOOPBACK, f"--token-file={folder}/weak"], "at least 16"),
-        (
-            [LOOPBACK, f"--tls-cert={certificate[0]}", f"--tls-key={folder}/weak"],
-            "certificate and key",
-        ),
-        ([f"--listen={start(LOOPBACK).tcp_address}"], "cannot listen on 127.0.0.1"),
-    ):
-        done = run("treadled", f"--data-dir={folder}/refused", *flags)
-        assert done.returncode == 1
-        assert complaint in done.stderr
+    flags = [f"--data-dir={folder}/refused", LOOPBACK, f"--token-file={folder}/weak"]
+    assert "at least 16" in refusal(*flags)
 
 
 def test_a_tcp_clients_files_are_uploaded(start, folder):

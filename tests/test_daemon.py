@@ -10,14 +10,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.harness import BUILD, ends, run
-
-
-def refusal(*flags, **options):
-    done = run("treadled", *flags, "--log-level=off", **options)
-    assert done.returncode != 0
-    assert done.stderr.count("\n") == 1
-    return done.stderr
+from tests.harness import BUILD, ends, refusal, run
 
 
 def contents(folder):

@@ -113,7 +113,7 @@ def test_it_uses_the_daemons_certificate(start, certificate):
 def test_a_bad_or_taken_or_exposed_address_is_refused(start, folder):
     taken = Port(start(HTTP)).address
     for address, complaint in [
-        (taken, f"cannot serve HTTP on {taken}"),
+        (taken, f"cannot listen on {taken}"),
         ("8080", "--http needs HOST:PORT"),
         ("unix:/x", "--http needs HOST:PORT"),
         ("0.0.0.0:0", "needs --tls-cert"),

@@ -1,6 +1,5 @@
 #include "server/api/access.h"
 
-#include <fcntl.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <openssl/crypto.h>
@@ -26,15 +25,34 @@ namespace {
 
 constexpr size_t kMinTokenLength = 16;
 
-absl::Status CreateToken(const std::filesystem::path& path) {
-  const std::string draft = absl::StrCat(path.native(), ".", posix::RandomHex(4));
-  ABSL_ASSIGN_OR_RETURN(const posix::Fd file, posix::Open(draft, O_WRONLY | O_CREAT | O_EXCL));
-  absl::Status status = posix::WriteAll(file.get(), posix::RandomHex(32) + "\n");
-  if (status.ok() && (fsync(file.get()) != 0 || rename(draft.c_str(), path.c_str()) != 0)) {
-    status = posix::LastError(path.native());
+using Resolved = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
+
+absl::StatusOr<Resolved> Resolve(const Address& address) {
+  const std::string name(absl::StripSuffix(absl::StripPrefix(address.host, "["), "]"));
+  const addrinfo wanted{.ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (const int error =
+          getaddrinfo(name.c_str(), std::to_string(address.port).c_str(), &wanted, &found)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("cannot listen on ", address.host, ": ", gai_strerror(error)));
   }
-  unlink(draft.c_str());
-  return status;
+  return Resolved(found, freeaddrinfo);
+}
+
+// A host may stand for several addresses. One that this machine has is enough, if none is taken.
+absl::Status CheckPort(const Address& address) {
+  ABSL_ASSIGN_OR_RETURN(const Resolved found, Resolve(address));
+  int error = 0;
+  bool bound = false;
+  for (const addrinfo* it = found.get(); it != nullptr && error != EADDRINUSE; it = it->ai_next) {
+    const posix::Fd probe(socket(it->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    const int on = 1;
+    setsockopt(probe.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
+    error = bind(probe.get(), it->ai_addr, it->ai_addrlen) == 0 ? 0 : errno;
+    bound |= error == 0;
+  }
+  if (bound && error != EADDRINUSE) return absl::OkStatus();
+  return absl::ErrnoToStatus(error, "cannot listen on " + address.ToString());
 }
 
 bool HashesTo(std::string_view header, const std::string& digest) {
@@ -45,7 +63,7 @@ bool HashesTo(std::string_view header, const std::string& digest) {
 
 absl::StatusOr<Token> Token::LoadOrCreate(const std::filesystem::path& path) {
   if (access(path.c_str(), F_OK) != 0) {
-    ABSL_RETURN_IF_ERROR(CreateToken(path));
+    ABSL_RETURN_IF_ERROR(posix::ReplaceFile(path, posix::RandomHex(32) + "\n", 0600));
   }
   ABSL_ASSIGN_OR_RETURN(const std::string contents, posix::ReadFile(path));
   const std::string_view token =
@@ -95,14 +113,8 @@ std::string Address::ToString() const {
 }
 
 absl::StatusOr<bool> Address::IsLoopback() const {
-  const std::string name(absl::StripSuffix(absl::StripPrefix(host, "["), "]"));
-  addrinfo* found = nullptr;
-  if (const int error = getaddrinfo(name.c_str(), nullptr, nullptr, &found)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("cannot listen on ", host, ": ", gai_strerror(error)));
-  }
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, freeaddrinfo);
-  for (const addrinfo* it = found; it != nullptr; it = it->ai_next) {
+  ABSL_ASSIGN_OR_RETURN(const Resolved found, Resolve(*this));
+  for (const addrinfo* it = found.get(); it != nullptr; it = it->ai_next) {
     const bool loopback =
         it->ai_family == AF_INET
             ? ntohl(reinterpret_cast<sockaddr_in*>(it->ai_addr)->sin_addr.s_addr) >> 24 == 127
@@ -113,6 +125,11 @@ absl::StatusOr<bool> Address::IsLoopback() const {
 }
 
 absl::Status Address::CheckVacant() const {
+  if (tcp()) return CheckPort(*this);
+  if (access(socket.parent_path().c_str(), W_OK) != 0) {
+    const int error = errno;
+    return absl::ErrnoToStatus(error, "cannot listen on " + ToString());
+  }
   sockaddr_un target{.sun_family = AF_UNIX};
   socket.native().copy(target.sun_path, sizeof(target.sun_path) - 1);
   const posix::Fd probe(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));

@@ -39,7 +39,8 @@ struct Address {
   bool tcp() const { return socket.empty(); }
   // Whether every address that the host stands for is a loopback one.
   absl::StatusOr<bool> IsLoopback() const;
-  // Refuses a unix socket on which somebody is listening, since gRPC would take it over.
+  // Refuses a port that cannot be had, of which gRPC would not say why; and a unix socket on which
+  // somebody is listening, which it would take over.
   absl::Status CheckVacant() const;
 
   std::filesystem::path socket;

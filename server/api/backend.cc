@@ -32,6 +32,8 @@ void Backend::Serve(const v1::GetServerInfoRequest& /*request*/,
   response = info_;
   const std::vector<v1::Environment> latest = coordinator_.environments().Latest();
   response.mutable_environments()->Assign(latest.begin(), latest.end());
+  response.set_store_bytes(coordinator_.store_bytes());
+  response.set_free_disk_bytes(store_.blobs().FreeDisk());
   done(absl::OkStatus());
 }
 

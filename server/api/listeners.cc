@@ -13,7 +13,8 @@ absl::Status CheckExposure(const Address& address, const Listeners::Options& opt
   if (loopback || !options.tls_cert.empty() || options.allow_plaintext) return absl::OkStatus();
   return absl::FailedPreconditionError(
       absl::StrCat(address.ToString(),
-                   " is reachable from other hosts, so it needs --tls-cert and --tls-key; "
+                   " is reachable from other hosts, so it needs --tls-cert and --tls-key, or "
+                   "--tls-generate; "
                    "on a network that you trust with the token, pass --allow-plaintext instead"));
 }
 
@@ -21,17 +22,13 @@ absl::Status CheckExposure(const Address& address, const Listeners::Options& opt
 
 absl::StatusOr<Listeners> Listeners::Prepare(const Options& options) {
   Listeners listeners;
-  if (!options.tls_cert.empty()) {
-    ABSL_ASSIGN_OR_RETURN(listeners.certificate, posix::ReadFile(options.tls_cert));
-    ABSL_ASSIGN_OR_RETURN(listeners.key, posix::ReadFile(options.tls_key));
-    if (listeners.certificate.empty()) {
-      return absl::InvalidArgumentError(absl::StrCat(options.tls_cert.native(), " is empty"));
-    }
-  }
   for (const std::string& text : options.addresses) {
     ABSL_ASSIGN_OR_RETURN(const Address address, Address::Parse(text));
     listeners.addresses.push_back(address);
-    ABSL_RETURN_IF_ERROR(address.tcp() ? CheckExposure(address, options) : address.CheckVacant());
+    if (address.tcp()) {
+      ABSL_RETURN_IF_ERROR(CheckExposure(address, options));
+    }
+    ABSL_RETURN_IF_ERROR(address.CheckVacant());
   }
   if (!options.http.empty()) {
     const absl::StatusOr<Address> address = Address::Parse(options.http);
@@ -40,7 +37,12 @@ absl::StatusOr<Listeners> Listeners::Prepare(const Options& options) {
           absl::StrCat("--http needs HOST:PORT, not '", options.http, "'"));
     }
     ABSL_RETURN_IF_ERROR(CheckExposure(*address, options));
+    ABSL_RETURN_IF_ERROR(address->CheckVacant());
     listeners.http = *address;
+  }
+  if (!options.tls_cert.empty()) {
+    ABSL_ASSIGN_OR_RETURN(listeners.tls,
+                          Tls::LoadOrCreate(options.tls_cert, options.tls_key, options.tls_hosts));
   }
   if (listeners.http || std::ranges::any_of(listeners.addresses, &Address::tcp)) {
     ABSL_ASSIGN_OR_RETURN(listeners.token, Token::LoadOrCreate(options.token_file));

@@ -2,14 +2,14 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
-#include <numeric>
-#include <set>
 #include <vector>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "server/api/validation.h"
+#include "server/text/nearest.h"
 #include "server/wire/blob_refs.h"
 
 namespace treadle::api {
@@ -19,35 +19,16 @@ using nlohmann::json;
 
 constexpr size_t kSuggestions = 3;
 
-size_t EditDistance(std::string_view a, std::string_view b) {
-  std::vector<size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : a) {
-    size_t diagonal = row[0]++;
-    for (size_t i = 1; i < row.size(); ++i) {
-      const size_t replaced = diagonal + (letter == b[i - 1] ? 0 : 1);
-      diagonal = std::exchange(row[i], std::min({replaced, row[i] + 1, row[i - 1] + 1}));
-    }
-  }
-  return row.back();
-}
-
 absl::Status CheckName(std::string_view name, const v1::GetServerInfoResponse& server) {
   if (std::ranges::find(server.functions(), name) != server.functions().end())
     return absl::OkStatus();
   name = name.substr(0, kMaxNameBytes);
-  std::set<std::pair<size_t, std::string_view>> nearest;
-  for (const std::string& known : server.functions()) {
-    nearest.emplace(EditDistance(name, known), known);
-    if (nearest.size() > kSuggestions) nearest.erase(std::prev(nearest.end()));
-  }
-  std::string hint;
-  for (const auto& [distance, known] : nearest) {
-    absl::StrAppend(&hint, hint.empty() ? "the nearest are " : ", ", known);
-  }
+  const std::vector<std::string> nearest =
+      text::Nearest(name, {server.functions().begin(), server.functions().end()}, kSuggestions);
   return absl::InvalidArgumentError(
       absl::StrCat("no function is registered as '", absl::Utf8SafeCHexEscape(name), "'; ",
-                   hint.empty() ? "the daemon has no --register" : hint));
+                   nearest.empty() ? "the daemon has no --register" : "the nearest are ",
+                   absl::StrJoin(nearest, ", ")));
 }
 
 void SetJson(v1::Payload& payload, const json& value) {

@@ -95,8 +95,8 @@ class TcpCredentials final : public grpc::ServerCredentials {
 
  private:
   static grpc_server_credentials* Create(const Listeners& listeners) {
-    if (listeners.certificate.empty()) return grpc_insecure_server_credentials_create();
-    grpc_ssl_pem_key_cert_pair pair{listeners.key.c_str(), listeners.certificate.c_str()};
+    if (listeners.tls.certificate.empty()) return grpc_insecure_server_credentials_create();
+    grpc_ssl_pem_key_cert_pair pair{listeners.tls.key.c_str(), listeners.tls.certificate.c_str()};
     return grpc_ssl_server_credentials_create(nullptr, &pair, 1, /*force_client_auth=*/0, nullptr);
   }
 
@@ -115,6 +115,10 @@ class TcpCredentials final : public grpc::ServerCredentials {
          allowed ? nullptr : "the token is missing or wrong");
   }
 };
+
+std::string SocketUri(const Address& address) {
+  return absl::StrReplaceAll(address.ToString(), {{"%", "%25"}, {"?", "%3f"}, {"#", "%23"}});
+}
 
 class GrpcServer final : public Server {
  public:
@@ -135,9 +139,7 @@ class GrpcServer final : public Server {
         builder.AddListeningPort(address.ToString(), std::make_shared<TcpCredentials>(listeners_),
                                  &address.port);
       } else {
-        builder.AddListeningPort(
-            absl::StrReplaceAll(address.ToString(), {{"%", "%25"}, {"?", "%3f"}, {"#", "%23"}}),
-            grpc::InsecureServerCredentials());
+        builder.AddListeningPort(SocketUri(address), grpc::InsecureServerCredentials());
       }
     }
     // The socket is private from its first moment. No engine is started meanwhile.
@@ -168,12 +170,28 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Listeners listeners, Backe
   const std::string wanted = absl::StrJoin(
       listeners.addresses, " and ",
       [](std::string* out, const Address& address) { out->append(address.ToString()); });
-  const bool tls = !listeners.certificate.empty();
+  const bool tls = !listeners.tls.certificate.empty();
   auto server = std::make_unique<GrpcServer>(std::move(listeners), backend);
   if (server->started()) return server;
   return absl::UnavailableError(
       absl::StrCat("cannot listen on ", wanted, ": the address is taken or not allowed",
-                   tls ? ", or the certificate and key are not a valid pair" : ""));
+                   tls ? ", or gRPC cannot use that kind of certificate" : ""));
+}
+
+absl::Status CheckHealth(const Address& address) {
+  grpc::ClientContext call;
+  call.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(5));
+  // Unlike gRPC's health service, this goes through the backend's threads and the store.
+  v1::ListJobsRequest request;
+  request.set_page_size(1);
+  v1::ListJobsResponse response;
+  const grpc::Status status =
+      v1::JobService::NewStub(
+          grpc::CreateChannel(SocketUri(address), grpc::InsecureChannelCredentials()))
+          ->ListJobs(&call, request, &response);
+  if (status.ok()) return absl::OkStatus();
+  return absl::UnavailableError(
+      absl::StrCat("no daemon answers at ", address.ToString(), ": ", status.error_message()));
 }
 
 }  // namespace treadle::api

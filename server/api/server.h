@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "server/api/access.h"
 #include "server/api/backend.h"
+#include "server/api/tls.h"
 
 namespace treadle::api {
 
@@ -22,6 +23,7 @@ struct Listeners {
     std::filesystem::path token_file;
     std::filesystem::path tls_cert;
     std::filesystem::path tls_key;
+    std::vector<std::string> tls_hosts;  // For which to make those two, if they are missing.
     // Allows TCP beyond loopback without TLS.
     bool allow_plaintext = false;
   };
@@ -32,8 +34,7 @@ struct Listeners {
   std::vector<Address> addresses;
   std::optional<Address> http;
   std::optional<Token> token;
-  std::string certificate;
-  std::string key;
+  Tls tls;
 };
 
 class Server {
@@ -45,5 +46,8 @@ class Server {
   // With the real ports in place of zeros.
   virtual const std::vector<Address>& addresses() const = 0;
 };
+
+// Whether a daemon answers on this unix socket within a few seconds.
+absl::Status CheckHealth(const Address& address);
 
 }  // namespace treadle::api

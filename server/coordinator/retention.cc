@@ -3,7 +3,6 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
-#include <filesystem>
 #include <memory>
 
 #include "absl/strings/str_cat.h"
@@ -28,9 +27,7 @@ absl::Status Retention::CheckRoom(uint64_t bytes, uint64_t unwritten) const {
         "the store is full: its limit (--max-store-size) is ", options_.max_bytes,
         " bytes; acknowledge results on named queues, or wait for older jobs to expire"));
   }
-  std::error_code error;
-  const uint64_t free = std::filesystem::space(store_.blobs().folder(), error).available;
-  if (!error && free < options_.disk_reserve + unwritten) {
+  if (store_.blobs().FreeDisk() < options_.disk_reserve + unwritten) {
     return absl::ResourceExhaustedError("the daemon's disk is full");
   }
   return absl::OkStatus();
@@ -49,6 +46,12 @@ void Retention::Measure(store::Reader& reader) {
 void Retention::Settle() {
   const concurrent::Deadline now = Clock::now();
   if (now < next_pass_) return;
+  // During a backup, removing jobs would free none of their blobs, and so go on too far.
+  if (!store_.blobs().TryLockForRemoval().ok()) {
+    next_pass_ = now + Seconds(1);
+    return;
+  }
+  RemoveBlobs(std::exchange(postponed_, {}));
   // Uploads that no job came for make way before any job does.
   const bool crowded = Excess() > 0;
   if (now >= last_sweep_ + Seconds(crowded ? 1 : 600)) {
@@ -100,6 +103,11 @@ bool Retention::RemoveJobs(store::Writer& writer, std::vector<std::string>& rele
 
 void Retention::RemoveBlobs(const std::vector<std::string>& released, absl::Duration grace) {
   if (released.empty()) return;
+  const absl::StatusOr<posix::Fd> lock = store_.blobs().TryLockForRemoval();
+  if (!lock.ok()) {
+    postponed_.insert(postponed_.end(), released.begin(), released.end());
+    return;
+  }
   const absl::Status status = store_.Read([&](store::Reader& reader) {
     for (const std::string& blob : released) {
       const absl::StatusOr<store::Blobs::Info> info = store_.blobs().Stat(blob);

@@ -58,6 +58,7 @@ class Retention {
   const absl::Time started_ = absl::Now();
 
   std::atomic<uint64_t> database_bytes_ = 0;
+  std::vector<std::string> postponed_;  // Blobs that were released during a backup.
   concurrent::Deadline next_pass_ = concurrent::Deadline::min();
   concurrent::Deadline last_sweep_ = concurrent::Deadline::min();
 };

@@ -17,8 +17,10 @@
 #include "server/api/local_server.h"
 #include "server/api/registered.h"
 #include "server/api/server.h"
+#include "server/daemon/announce.h"
 #include "server/daemon/flags.h"
 #include "server/daemon/stop_signals.h"
+#include "server/store/backup.h"
 #include "server/web/server.h"
 
 namespace treadle::daemon {
@@ -99,10 +101,13 @@ v1::GetServerInfoResponse Describe(const Flags& flags,
   for (const v1::Environment& each : environments)
     info.mutable_functions()->MergeFrom(each.functions());
   info.set_registered_only(flags.registered_only);
+  info.set_memory_limit_bytes(flags.memory_limit);
+  info.set_max_store_bytes(flags.max_store_size);
   return info;
 }
 
 absl::Status Serve(const Flags& flags, store::FileSystem& files) {
+  StopSignals::Block();
   ABSL_ASSIGN_OR_RETURN(const auto store, store::Store::Open(flags.data_dir, files));
   ABSL_ASSIGN_OR_RETURN(api::Listeners listeners,
                         api::Listeners::Prepare({.addresses = flags.listen,
@@ -110,8 +115,12 @@ absl::Status Serve(const Flags& flags, store::FileSystem& files) {
                                                  .token_file = flags.token_file,
                                                  .tls_cert = flags.tls_cert,
                                                  .tls_key = flags.tls_key,
+                                                 .tls_hosts = flags.tls_generate,
                                                  .allow_plaintext = flags.allow_plaintext}));
-  if (listeners.token) spdlog::info("TCP clients need the token in {}", flags.token_file.native());
+  if (!flags.scrape_dir.empty()) {
+    ABSL_RETURN_IF_ERROR(WriteScrapeFiles(flags.scrape_dir, listeners));
+  }
+  const bool has_token = listeners.token.has_value();
 
   ABSL_ASSIGN_OR_RETURN(api::LocalSocket local_socket, api::LocalSocket::Open());
   const LaunchMap launches = Launches(flags, *store, local_socket.name);
@@ -145,13 +154,18 @@ absl::Status Serve(const Flags& flags, store::FileSystem& files) {
   ABSL_ASSIGN_OR_RETURN(const auto server, api::Server::Start(std::move(listeners), backend));
   spdlog::info("treadled {}: {} workers on Python {}, GIL {}", info.version(), info.workers(),
                info.python_version(), flags.gil);
-  if (dashboard) std::cout << "dashboard at " << dashboard->link() << '\n';
-  for (const api::Address& address : server->addresses()) {
-    std::cout << "listening on " << address.ToString() << '\n';
-  }
-  std::cout.flush();
+  if (flags.memory_limit != 0) spdlog::info("engines may take {} MiB", flags.memory_limit >> 20);
+  if (has_token) spdlog::info("TCP clients need the token in {}", flags.token_file.native());
+  AnnounceReady(dashboard ? dashboard->link() : "", server->addresses());
   coordinator.Run();
   return absl::OkStatus();
+}
+
+absl::Status CheckHealth(const Flags& flags) {
+  const auto socket =
+      std::ranges::find_if(flags.listen, [](const auto& it) { return it.starts_with("unix:"); });
+  ABSL_ASSIGN_OR_RETURN(const api::Address address, api::Address::Parse(*socket));
+  return api::CheckHealth(address);
 }
 
 }  // namespace
@@ -161,7 +175,6 @@ int Main(int argc, char** argv, store::FileSystem& files) {
   if (const int* status = std::get_if<int>(&parsed)) return *status;
   const auto& flags = std::get<Flags>(parsed);
 
-  StopSignals::Block();
   // A closed pipe and a file past its size limit are errors to report, not reasons to die.
   for (const int ignored : {SIGPIPE, SIGXFSZ}) std::ignore = std::signal(ignored, SIG_IGN);
   // Each client takes a descriptor, and the usual soft limit is 1,024.
@@ -177,7 +190,10 @@ int Main(int argc, char** argv, store::FileSystem& files) {
   absl::SetStderrThreshold(flags.log_level == "debug" ? absl::LogSeverityAtLeast::kInfo
                                                       : absl::LogSeverityAtLeast::kFatal);
 
-  const absl::Status status = Serve(flags, files);
+  const absl::Status status = flags.check_health ? CheckHealth(flags)
+                              : flags.backup.empty()
+                                  ? Serve(flags, files)
+                                  : store::BackUp(flags.data_dir, flags.backup, files);
   if (!status.ok()) std::cerr << "treadled: " << status.message() << '\n';
   return status.ok() ? 0 : 1;
 }

@@ -1,29 +1,25 @@
 #include "server/daemon/flags.h"
 
-#include <sched.h>
-
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <fstream>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "server/daemon/resources.h"
+#include "server/daemon/variables.h"
 
 namespace treadle::daemon {
 namespace {
 
-// The cores that this process may run on, less what its cgroup's quota withholds.
-size_t UsableCores() {
-  cpu_set_t allowed;
-  size_t cores = sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-  size_t quota = 0;
-  size_t period = 0;
-  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {
-    cores = std::clamp<size_t>((quota + period - 1) / period, 1, cores);
-  }
-  return cores;
+constexpr uint64_t kMinMemoryLimit = uint64_t{128} << 20;
+
+// Leaves room for the daemon, and for what jobs can take between two checks.
+uint64_t DefaultMemoryLimit() {
+  constexpr uint64_t kDaemonBytes = uint64_t{64} << 20;
+  const std::optional<uint64_t> cgroup = CgroupMemory();
+  return cgroup ? std::max(*cgroup / 8 * 7, kMinMemoryLimit + kDaemonBytes) - kDaemonBytes : 0;
 }
 
 class Parser {
@@ -60,13 +56,20 @@ class Parser {
   CLI::Option* Size(const std::string& flag, uint64_t& value, const std::string& help) {
     return Add(flag, value, "SIZE", help)
         ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""))
-        ->default_str(value == 0         ? ""
-                      : value >> 30 == 0 ? std::to_string(value >> 20) + "M"
-                                         : std::to_string(value >> 30) + "G");
+        ->default_str(value == 0               ? ""
+                      : value % (1 << 30) != 0 ? std::to_string(value >> 20) + "M"
+                                               : std::to_string(value >> 30) + "G");
   }
 
   void Parse(int argc, char** argv) {
-    app.parse(argc, argv);
+    // This comes after --help, and before a missing --data-dir, of which it may be the cause.
+    try {
+      app.parse(argc, argv);
+    } catch (const CLI::RequiredError&) {
+      RefuseUnknownVariables();
+      throw;
+    }
+    RefuseUnknownVariables();
     // CLI11 silently passes over a variable that fails its flag's check.
     for (const CLI::Option* option : app.get_options()) {
       const char* value = secure_getenv(option->get_envname().c_str());
@@ -82,6 +85,15 @@ class Parser {
                "treadled"};
 
  private:
+  void RefuseUnknownVariables() const {
+    std::vector<std::string> known;
+    for (const CLI::Option* option : app.get_options()) known.push_back(option->get_envname());
+    std::erase(known, "");
+    if (const absl::Status status = CheckVariables(known); !status.ok()) {
+      throw CLI::ValidationError(std::string(status.message()));
+    }
+  }
+
   static CLI::Option* WithVariable(CLI::Option* option) {
     return option->envname("TREADLE_" + absl::AsciiStrToUpper(absl::StrReplaceAll(
                                             option->get_single_name(), {{"-", "_"}})));
@@ -158,6 +170,15 @@ void Declare(Parser& parser, Flags& flags, std::vector<std::string>& runtimes) {
              "The token that clients need; created if missing. By default DIR/token.");
   CLI::Option* cert = parser.Add("--tls-cert", flags.tls_cert, "FILE", "A PEM certificate chain.");
   cert->needs(parser.Add("--tls-key", flags.tls_key, "FILE", "Its PEM private key.")->needs(cert));
+  parser
+      .Add("--tls-generate", flags.tls_generate, "HOST,...",
+           "If those two are missing, make a self-signed pair for these names and addresses. They "
+           "then default to DIR/cert.pem and DIR/key.pem.")
+      ->allow_extra_args(false)
+      ->delimiter(',');
+  parser.Add("--scrape-dir", flags.scrape_dir, "DIR",
+             "Leave the HTTP key and the certificate there, for Prometheus. Any user who can reach "
+             "it can read and cancel jobs.");
   parser.Switch("--allow-plaintext", flags.allow_plaintext,
                 "Listen beyond loopback without TLS. Anyone on the path can then read the token.");
 
@@ -176,7 +197,8 @@ void Declare(Parser& parser, Flags& flags, std::vector<std::string>& runtimes) {
 
   parser.Group("Limits (sizes take K, M, G or T)");
   parser.Size("--memory-limit", flags.memory_limit,
-              "For all engines together; an overrun counts as a crash. None by default.");
+              "For all engines together; an overrun counts as a crash. By default, most of what a "
+              "container or a systemd unit allows; 0 for none.");
   parser.Size(
       "--recycle-size", flags.recycle_size,
       "An engine past this, or past half the memory limit, finishes its jobs and is replaced.");
@@ -198,13 +220,25 @@ void Declare(Parser& parser, Flags& flags, std::vector<std::string>& runtimes) {
            "How much of the workers' activity is kept, at 56 bytes a span. 0 records none.")
       ->check(CLI::Range(0, 10'000'000).description(""))
       ->capture_default_str();
+
+  // They have no variables, which would keep the daemon itself from ever starting.
+  parser.Group("Instead of serving");
+  CLI::Option* backup =
+      parser.app
+          .add_option("--backup", flags.backup,
+                      "Copy the data folder to this new one, while its daemon runs or not.")
+          ->type_name("FOLDER")
+          ->check([](const std::string& path) { return path.empty() ? "it is empty" : ""; });
+  parser.app
+      .add_flag("--check-health", flags.check_health,
+                "Exit with 0 if the data folder's daemon answers, and otherwise with 1.")
+      ->excludes(backup);
 }
 
 }  // namespace
 
 std::variant<Flags, int> ParseFlags(int argc, char** argv) {
-  constexpr uint64_t kMinMemoryLimit = uint64_t{128} << 20;
-  Flags flags{.workers = UsableCores()};
+  Flags flags{.workers = UsableCores(), .memory_limit = DefaultMemoryLimit()};
   Parser parser;
   std::vector<std::string> runtimes;
   Declare(parser, flags, runtimes);
@@ -219,6 +253,10 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
   }
   flags.python = AsProgram(flags.python);
   if (flags.token_file.empty()) flags.token_file = flags.data_dir / "token";
+  if (flags.tls_cert.empty() && !flags.tls_generate.empty()) {
+    flags.tls_cert = flags.data_dir / "cert.pem";
+    flags.tls_key = flags.data_dir / "key.pem";
+  }
   if (flags.memory_limit != 0)
     flags.recycle_size = std::min(flags.recycle_size, flags.memory_limit / 2);
   if (std::ranges::none_of(flags.listen, [](const auto& it) { return it.starts_with("unix:"); })) {

@@ -1,4 +1,4 @@
-// treadled's flags, each of which can also be set by a TREADLE_ environment variable.
+// treadled's flags, and the TREADLE_ environment variables that stand for them.
 #pragma once
 
 #include <sys/types.h>
@@ -31,6 +31,8 @@ struct Flags {
   std::filesystem::path token_file;
   std::filesystem::path tls_cert;
   std::filesystem::path tls_key;
+  std::vector<std::string> tls_generate;
+  std::filesystem::path scrape_dir;
   bool allow_plaintext = false;
 
   double drain_grace = 10;
@@ -48,6 +50,9 @@ struct Flags {
   double min_retention = 60;
   uint32_t max_deliveries = 10;
   uint32_t max_spans = 200'000;
+
+  std::filesystem::path backup;
+  bool check_health = false;
 };
 
 // The flags; or, having printed help or an error, the status to exit with.

@@ -5,7 +5,8 @@ treadle_library(engine_plain
 
 # The build tree has the layout of an installation: bin/, and the Python packages in lib/treadle/.
 set(packages ${PROJECT_BINARY_DIR}/lib/treadle)
-file(MAKE_DIRECTORY ${packages}/treadle_engine)
+file(MAKE_DIRECTORY ${packages}/treadle_engine ${PROJECT_BINARY_DIR}/bin)
+file(CREATE_LINK ${Python_EXECUTABLE} ${PROJECT_BINARY_DIR}/bin/python3.14t SYMBOLIC)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/client_py/src/treadle ${packages}/treadle SYMBOLIC)
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/python/treadle_host ${packages}/treadle_host SYMBOLIC)
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/python/__main__.py ${packages}/__main__.py SYMBOLIC)
@@ -46,5 +47,4 @@ target_precompile_headers(treadle_engine PRIVATE
 
 add_executable(treadle-engine main.cc)
 target_link_libraries(treadle-engine PRIVATE pybind11::embed)
-target_compile_definitions(treadle-engine PRIVATE TREADLE_PYTHON="${Python_EXECUTABLE}")
 add_dependencies(treadle-engine treadle_engine)

@@ -1,6 +1,7 @@
 #include "server/posix/fd.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -55,7 +56,25 @@ absl::StatusOr<std::string> ReadToEnd(int fd) {
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path) {
   const absl::StatusOr<Fd> fd = Open(path, O_RDONLY);
   if (!fd.ok()) return fd.status();
-  return ReadToEnd(fd->get());
+  absl::StatusOr<std::string> contents = ReadToEnd(fd->get());
+  if (!contents.ok()) return LastError(path.native());
+  return contents;
+}
+
+absl::Status ReplaceFile(const std::filesystem::path& path, std::string_view contents,
+                         mode_t mode) {
+  std::error_code error;
+  std::filesystem::create_directories(std::filesystem::absolute(path).parent_path(), error);
+  if (error) return absl::ErrnoToStatus(error.value(), "cannot write " + path.native());
+  std::string draft = path.native() + ".XXXXXX";
+  const Fd file(mkostemp(draft.data(), O_CLOEXEC));
+  if (file.valid() && WriteAll(file.get(), contents).ok() && fchmod(file.get(), mode) == 0 &&
+      fsync(file.get()) == 0 && rename(draft.c_str(), path.c_str()) == 0) {
+    return absl::OkStatus();
+  }
+  absl::Status status = LastError("cannot write " + path.native());
+  if (file.valid()) unlink(draft.c_str());
+  return status;
 }
 
 Fd WatchProcess(pid_t pid) { return Fd(static_cast<int>(syscall(SYS_pidfd_open, pid, 0))); }

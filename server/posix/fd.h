@@ -46,6 +46,8 @@ absl::Status ReadAt(int fd, uint64_t offset, std::span<char> buffer);
 // Reads from the descriptor's position to the end.
 absl::StatusOr<std::string> ReadToEnd(int fd);
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path);
+// Puts the file there whole or not at all, making its folder if need be.
+absl::Status ReplaceFile(const std::filesystem::path& path, std::string_view contents, mode_t mode);
 
 // A descriptor that becomes readable when the process ends; not valid if it is gone already.
 Fd WatchProcess(pid_t pid);

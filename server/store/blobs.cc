@@ -1,6 +1,7 @@
 #include "server/store/blobs.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -13,6 +14,15 @@
 #include "server/posix/random.h"
 
 namespace treadle::store {
+namespace {
+
+absl::StatusOr<posix::Fd> Lock(const std::filesystem::path& folder, int how) {
+  absl::StatusOr<posix::Fd> fd = posix::Open(folder, O_RDONLY | O_DIRECTORY);
+  if (fd.ok() && flock(fd->get(), how) != 0) return posix::LastError(folder.native());
+  return fd;
+}
+
+}  // namespace
 
 Blobs::Upload::~Upload() { unlink(draft_.c_str()); }
 
@@ -94,6 +104,19 @@ std::vector<Blobs::Info> Blobs::Survey() {
 
 void Blobs::Remove(const Info& blob) {
   if (unlink((folder_ / blob.id).c_str()) == 0) bytes_ -= static_cast<int64_t>(blob.size);
+}
+
+absl::StatusOr<posix::Fd> Blobs::TryLockForRemoval() const {
+  return Lock(folder_, LOCK_EX | LOCK_NB);
+}
+
+absl::StatusOr<posix::Fd> Blobs::HoldAll(const std::filesystem::path& folder) {
+  return Lock(folder, LOCK_SH);
+}
+
+uint64_t Blobs::FreeDisk() const {
+  std::error_code ignored;
+  return std::filesystem::space(folder_, ignored).available;
 }
 
 }  // namespace treadle::store

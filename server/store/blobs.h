@@ -63,6 +63,13 @@ class Blobs {
   std::vector<Info> Survey();
   void Remove(const Info& blob);
 
+  // A lock on the folder, between processes, that lasts as long as the descriptor. Blobs may be
+  // removed only under the first, which is refused while a backup has the second.
+  absl::StatusOr<posix::Fd> TryLockForRemoval() const;
+  static absl::StatusOr<posix::Fd> HoldAll(const std::filesystem::path& folder);
+
+  // The bytes left on its file system; the largest number if that is unknown.
+  uint64_t FreeDisk() const;
   int64_t bytes() const { return bytes_; }
   const std::filesystem::path& folder() const { return folder_; }
 

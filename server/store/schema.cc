@@ -110,10 +110,6 @@ constexpr std::array kMigrations{R"sql(
 
 constexpr auto kFormatVersion = static_cast<int64_t>(kMigrations.size());
 
-void Require(const absl::Status& status) {
-  if (!status.ok()) throw Error(status);
-}
-
 }  // namespace
 
 void CreateDatabase(const std::filesystem::path& path, FileSystem& files) {

@@ -8,6 +8,10 @@
 
 namespace treadle::store {
 
+// In a data folder.
+inline constexpr char kDatabaseName[] = "treadle.db";
+inline constexpr char kBlobsName[] = "blobs";
+
 // Each of these throws Error.
 
 // Creates the database at `path`, whole or not at all.

@@ -29,6 +29,21 @@ const char* NonNull(std::string_view text) { return text.empty() ? "" : text.dat
 
 }  // namespace
 
+void Require(const absl::Status& status) {
+  if (!status.ok()) throw Error(status);
+}
+
+absl::Status Catching(const std::function<void()>& body) {
+  try {
+    body();
+    return absl::OkStatus();
+  } catch (const Error& error) {
+    return error.status;
+  } catch (const std::filesystem::filesystem_error& error) {
+    return absl::ErrnoToStatus(error.code().value(), error.path1().native());
+  }
+}
+
 Rows::~Rows() {
   if (statement_ == nullptr) return;
   sqlite3_reset(statement_);
@@ -102,6 +117,14 @@ Database::~Database() {
 
 void Database::Script(const std::string& sql) {
   Check(sqlite3_exec(connection_, sql.c_str(), nullptr, nullptr, nullptr), connection_);
+}
+
+void Database::CopyFrom(Database& source) {
+  sqlite3_backup* backup = sqlite3_backup_init(connection_, "main", source.connection_, "main");
+  if (backup == nullptr) throw Error(LastStatus(connection_));
+  const int result = sqlite3_backup_step(backup, /*nPage=*/-1);
+  Check(sqlite3_backup_finish(backup), connection_);
+  if (result != SQLITE_DONE) throw Error(absl::UnavailableError(sqlite3_errstr(result)));
 }
 
 void Database::Rollback() noexcept {

@@ -4,7 +4,7 @@
 //     Use(rows.Text(0));
 //   }
 //
-// Failures throw Error, which Store turns back into a status.
+// Failures throw Error.
 #pragma once
 
 #include <google/protobuf/message_lite.h>
@@ -13,6 +13,7 @@
 #include <cstdint>
 #include <exception>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -30,6 +31,11 @@ struct Error : std::exception {
   const char* what() const noexcept override { return "store error"; }
   absl::Status status;
 };
+
+// Throws Error unless it is OK.
+void Require(const absl::Status& status);
+// Turns the Error, or the file system's error, that `body` throws back into a status.
+absl::Status Catching(const std::function<void()>& body);
 
 // Binds as a BLOB, where a plain string binds as TEXT.
 struct Bytes {
@@ -107,6 +113,8 @@ class Database {
 
   // Any number of statements, not cached.
   void Script(const std::string& sql);
+  // Replaces its contents with one snapshot of `source`, whose writers go on meanwhile.
+  void CopyFrom(Database& source);
   // Ends the open transaction, if there is one, without its changes.
   void Rollback() noexcept;
   int64_t last_inserted_id() const;

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "absl/strings/str_cat.h"
 #include "server/store/schema.h"
@@ -13,19 +14,16 @@ namespace {
 
 namespace fs = std::filesystem;
 
-absl::Status Catching(const std::function<void()>& body) {
-  try {
-    body();
-    return absl::OkStatus();
-  } catch (const Error& error) {
-    return error.status;
-  } catch (const fs::filesystem_error& error) {
-    return absl::ErrnoToStatus(error.code().value(), error.path1().native());
-  }
-}
-
 void CreatePrivateFolder(const fs::path& folder) {
   if (fs::create_directories(folder)) fs::permissions(folder, fs::perms::owner_all);
+}
+
+// SQLite would open it read-only without a word.
+void RequireWritable(const fs::path& path) {
+  if (access(path.c_str(), R_OK | W_OK) == 0 || errno == ENOENT) return;
+  const int error = errno;
+  throw Error(absl::ErrnoToStatus(
+      error, absl::StrCat("user ", getuid(), " cannot write to ", path.native())));
 }
 
 }  // namespace
@@ -34,6 +32,8 @@ absl::StatusOr<std::unique_ptr<Store>> Store::Open(const fs::path& folder, FileS
   std::unique_ptr<Store> store;
   const absl::Status status = Catching([&] {
     CreatePrivateFolder(folder);
+    for (const fs::path& path : {folder, folder / kDatabaseName, folder / kBlobsName})
+      RequireWritable(path);
     absl::StatusOr<posix::Fd> lock = posix::Open(folder, O_RDONLY | O_DIRECTORY);
     if (!lock.ok()) throw Error(lock.status());
     if (flock(lock->get(), LOCK_EX | LOCK_NB) != 0) {
@@ -54,9 +54,11 @@ Store::Store(fs::path folder, posix::Fd lock, FileSystem& files)
     : folder_(std::move(folder)),
       lock_(std::move(lock)),
       files_(files),
-      blobs_(folder_ / "blobs", scratch_folder(), files) {}
+      blobs_(folder_ / kBlobsName, scratch_folder(), files) {}
 
 Store::~Store() = default;
+
+fs::path Store::database_path() const { return folder_ / kDatabaseName; }
 
 void Store::Prepare() {
   if (fs::exists(database_path())) {

@@ -41,7 +41,7 @@ class Store {
 
  private:
   Store(std::filesystem::path folder, posix::Fd lock, FileSystem& files);
-  std::filesystem::path database_path() const { return folder_ / "treadle.db"; }
+  std::filesystem::path database_path() const;
   void Prepare();
 
   const std::filesystem::path folder_;

@@ -25,7 +25,7 @@ std::vector<std::string> Environment(bool gil) {
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view variable = *entry;
     if (variable.starts_with("TREADLE_") || variable.starts_with("PYTHON_GIL=") ||
-        variable.starts_with("PYTHONHOME=")) {
+        variable.starts_with("PYTHONHOME=") || variable.starts_with("NOTIFY_SOCKET=")) {
       continue;
     }
     variables.emplace_back(variable);

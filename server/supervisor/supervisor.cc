@@ -1,5 +1,7 @@
 #include "server/supervisor/supervisor.h"
 
+#include <algorithm>
+#include <cmath>
 #include <ranges>
 
 #include "absl/strings/str_cat.h"
@@ -8,15 +10,25 @@ namespace treadle::supervisor {
 
 using Fault = EngineProcess::Fault;
 
+// The seconds between checks are those in which jobs could use up the room under the memory limit.
+constexpr double kFastestGrowth = 16e9;  // Bytes a second.
+constexpr double kShortestInterval = 0.01;
+constexpr double kLongestInterval = 0.2;
+
 Supervisor::Supervisor(Options options, AdoptBlobs adopt, activity::Recorder& recorder)
     : options_(std::move(options)), adopt_(std::move(adopt)), recorder_(recorder) {
   monitor_ = std::jthread([this] {
-    // A job can touch a few gigabytes a second, so a limit needs frequent checks.
-    const double interval = options_.memory_limit != 0 ? 0.01 : 0.2;
+    double interval = kShortestInterval;
     while (!lifetime_.Wait(concurrent::Clock::now() + concurrent::Seconds(interval))) {
       const std::scoped_lock lock(mutex_);
-      for (auto& [id, engine] : engines_) Check(id, engine, interval);
-      if (options_.memory_limit != 0) EnforceMemoryLimit();
+      double room = static_cast<double>(options_.memory_limit);
+      for (auto& [id, engine] : engines_) {
+        Check(id, engine, interval);
+        room -= static_cast<double>(engine.bytes);
+      }
+      if (options_.memory_limit == 0) room = INFINITY;
+      if (room < 0) RelieveMemory();
+      interval = std::clamp(room / kFastestGrowth, kShortestInterval, kLongestInterval);
     }
   });
 }
@@ -74,10 +86,7 @@ void Supervisor::Check(EngineId id, Watched& engine, double interval_seconds) {
   }
 }
 
-void Supervisor::EnforceMemoryLimit() {
-  uint64_t total = 0;
-  for (const auto& [id, engine] : engines_) total += engine.bytes;
-  if (total <= options_.memory_limit) return;
+void Supervisor::RelieveMemory() {
   const std::string cause =
       absl::StrCat("overran the memory limit of ", options_.memory_limit >> 20, " MiB");
   // Up to here an engine is no more than its interpreter.

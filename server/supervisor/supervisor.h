@@ -56,7 +56,7 @@ class Supervisor {
   };
 
   void Check(EngineId id, Watched& engine, double interval_seconds);
-  void EnforceMemoryLimit();
+  void RelieveMemory();
 
   const Options options_;
   const AdoptBlobs adopt_;

@@ -76,12 +76,12 @@ void ServeTrace(api::Backend& backend, const Request& request, Response& respons
 }
 
 std::unique_ptr<httplib::Server> MakeServer(const api::Listeners& listeners) {
-  if (listeners.certificate.empty()) return std::make_unique<httplib::Server>();
+  if (listeners.tls.certificate.empty()) return std::make_unique<httplib::Server>();
   return std::make_unique<httplib::SSLServer>(
-      httplib::SSLServer::PemMemory{.cert_pem = listeners.certificate.data(),
-                                    .cert_pem_len = listeners.certificate.size(),
-                                    .key_pem = listeners.key.data(),
-                                    .key_pem_len = listeners.key.size()});
+      httplib::SSLServer::PemMemory{.cert_pem = listeners.tls.certificate.data(),
+                                    .cert_pem_len = listeners.tls.certificate.size(),
+                                    .key_pem = listeners.tls.key.data(),
+                                    .key_pem_len = listeners.tls.key.size()});
 }
 
 class HttpServer final : public Server {
@@ -89,7 +89,7 @@ class HttpServer final : public Server {
   HttpServer(const api::Listeners& listeners, api::Backend& backend)
       : address_(*listeners.http),
         token_(*listeners.token),
-        tls_(!listeners.certificate.empty()),
+        tls_(!listeners.tls.certificate.empty()),
         server_(MakeServer(listeners)) {
     Configure();
     Route(backend);
@@ -99,7 +99,7 @@ class HttpServer final : public Server {
 
   absl::Status Listen() {
     if (!server_->is_valid()) {
-      return absl::InvalidArgumentError("the TLS certificate and key are not a valid pair");
+      return absl::InvalidArgumentError("HTTPS cannot use that kind of certificate");
     }
     const std::string host(absl::StripSuffix(absl::StripPrefix(address_.host, "["), "]"));
     const int port = address_.port == 0 ? server_->bind_to_any_port(host) : address_.port;

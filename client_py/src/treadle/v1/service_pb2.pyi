@@ -17,7 +17,7 @@ class GetServerInfoRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class GetServerInfoResponse(_message.Message):
-    __slots__ = ("version", "python_version", "workers", "max_input_bytes", "gil", "max_spans", "environments", "max_bundle_bytes", "functions", "registered_only")
+    __slots__ = ("version", "python_version", "workers", "max_input_bytes", "gil", "max_spans", "environments", "max_bundle_bytes", "functions", "registered_only", "memory_limit_bytes", "store_bytes", "max_store_bytes", "free_disk_bytes")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     PYTHON_VERSION_FIELD_NUMBER: _ClassVar[int]
     WORKERS_FIELD_NUMBER: _ClassVar[int]
@@ -28,6 +28,10 @@ class GetServerInfoResponse(_message.Message):
     MAX_BUNDLE_BYTES_FIELD_NUMBER: _ClassVar[int]
     FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
     REGISTERED_ONLY_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_LIMIT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    STORE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MAX_STORE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    FREE_DISK_BYTES_FIELD_NUMBER: _ClassVar[int]
     version: str
     python_version: str
     workers: int
@@ -38,7 +42,11 @@ class GetServerInfoResponse(_message.Message):
     max_bundle_bytes: int
     functions: _containers.RepeatedScalarFieldContainer[str]
     registered_only: bool
-    def __init__(self, version: _Optional[str] = ..., python_version: _Optional[str] = ..., workers: _Optional[int] = ..., max_input_bytes: _Optional[int] = ..., gil: _Optional[bool] = ..., max_spans: _Optional[int] = ..., environments: _Optional[_Iterable[_Union[Environment, _Mapping]]] = ..., max_bundle_bytes: _Optional[int] = ..., functions: _Optional[_Iterable[str]] = ..., registered_only: _Optional[bool] = ...) -> None: ...
+    memory_limit_bytes: int
+    store_bytes: int
+    max_store_bytes: int
+    free_disk_bytes: int
+    def __init__(self, version: _Optional[str] = ..., python_version: _Optional[str] = ..., workers: _Optional[int] = ..., max_input_bytes: _Optional[int] = ..., gil: _Optional[bool] = ..., max_spans: _Optional[int] = ..., environments: _Optional[_Iterable[_Union[Environment, _Mapping]]] = ..., max_bundle_bytes: _Optional[int] = ..., functions: _Optional[_Iterable[str]] = ..., registered_only: _Optional[bool] = ..., memory_limit_bytes: _Optional[int] = ..., store_bytes: _Optional[int] = ..., max_store_bytes: _Optional[int] = ..., free_disk_bytes: _Optional[int] = ...) -> None: ...
 
 class Environment(_message.Message):
     __slots__ = ("runtime", "python_version", "machine", "extension_suffixes", "packages", "functions")

@@ -1,0 +1,64 @@
+#include "server/store/backup.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "server/posix/fd.h"
+#include "server/posix/random.h"
+#include "server/store/blobs.h"
+#include "server/store/schema.h"
+#include "server/store/sqlite.h"
+
+namespace treadle::store {
+namespace {
+
+namespace fs = std::filesystem;
+
+void Copy(const fs::path& folder, const fs::path& draft, FileSystem& files) {
+  const fs::path database = draft / kDatabaseName;
+  // Taken before the snapshot, so that every blob in that is still there when its turn comes.
+  const absl::StatusOr<posix::Fd> held = Blobs::HoldAll(folder / kBlobsName);
+  Require(held.status());
+  Require(posix::Open(database, O_WRONLY | O_CREAT | O_EXCL).status());
+  {
+    Database live(folder / kDatabaseName, Database::Mode::kReadOnly, files.SqliteVfs());
+    Database(database, Database::Mode::kReadWrite, files.SqliteVfs()).CopyFrom(live);
+  }
+  InspectDatabase(database, files);
+
+  fs::create_directory(draft / kBlobsName, draft);
+  Database copy(database, Database::Mode::kImmutable, files.SqliteVfs());
+  for (Rows blobs = copy.Query("SELECT DISTINCT blob FROM blob_uses"); blobs.Next();) {
+    const fs::path name = fs::path(kBlobsName) / blobs.Text(0);
+    fs::copy_file(folder / name, draft / name);
+    Require(files.Sync(draft / name));
+  }
+  for (const fs::path& path : {database, draft / kBlobsName, draft}) Require(files.Sync(path));
+}
+
+}  // namespace
+
+absl::Status BackUp(const fs::path& folder, const fs::path& target, FileSystem& files) {
+  const absl::Status status = Catching([&] {
+    if (!fs::exists(folder / kDatabaseName)) Require(absl::NotFoundError("it has no treadle.db"));
+    const fs::path place = (fs::absolute(target) / "").lexically_normal().parent_path();
+    if (fs::exists(place)) Require(absl::AlreadyExistsError("the target exists already"));
+    const fs::path draft = absl::StrCat(place.native(), ".partial-", posix::RandomHex(4));
+    fs::create_directories(draft);
+    const absl::Cleanup discard = [&] {
+      std::error_code ignored;
+      fs::remove_all(draft, ignored);
+    };
+    fs::permissions(draft, fs::perms::owner_all);
+    Copy(folder, draft, files);
+    fs::rename(draft, place);
+    Require(files.Sync(place.parent_path()));
+  });
+  if (status.ok()) return status;
+  return {status.code(), absl::StrCat("cannot back up ", folder.native(), " to ", target.native(),
+                                      ": ", status.message())};
+}
+
+}  // namespace treadle::store

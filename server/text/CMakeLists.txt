@@ -1,0 +1,1 @@
+treadle_library(text SOURCES nearest.cc)
