@@ -2,10 +2,12 @@
 
 import atexit
 import contextlib
+import importlib.util
 import logging
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import threading
 from collections import deque
@@ -16,6 +18,7 @@ from typing import IO
 from ._client import Client, connect
 from ._errors import TreadleError
 from ._sources import StrPath
+from ._version import __version__
 
 _MAX_SOCKET_PATH = 107
 _log = logging.getLogger("treadle.daemon")
@@ -35,12 +38,7 @@ def local(
     treadled's, as in `memory_limit="2G"` or `runtime={"mine": sys.executable}`. Its log goes to the
     logger "treadle.daemon". `include` and `exclude` are as for `connect`.
     """
-    program = shutil.which("treadled")
-    if program is None:
-        raise TreadleError(
-            "treadled is not on PATH; run 'make build' in a checkout of Treadle, "
-            "and start Python through its scripts/with-env"
-        )
+    program = find_server()
     daemon = _Daemon()
     try:
         address = daemon.start(program, data_dir, {"workers": workers, **flags})
@@ -52,6 +50,25 @@ def local(
     client._connection.gone_for_good = daemon.has_ended
     client._resources.callback(daemon.stop)
     return client
+
+
+def find_server() -> str:
+    """This Python's own treadle-server package comes first, and then PATH."""
+    if sys.platform != "linux":
+        raise TreadleError(
+            "Treadle's server runs only on Linux. Start its container (see docs/operations.md), "
+            "and use treadle.connect()"
+        )
+    if importlib.util.find_spec("treadle_server"):
+        return str(importlib.import_module("treadle_server").TREADLED)
+    if program := shutil.which("treadled"):
+        return program
+    raise TreadleError(
+        f"Treadle's server is not installed. Run `{sys.executable} -m pip install` on its wheel, "
+        f"treadle_server-{__version__}-*.whl, which `make package` builds; or on "
+        '"git+URL#subdirectory=deploy/server", with the URL of its repository. '
+        "Or put treadled on PATH: in a checkout, `scripts/with-env python` does so"
+    )
 
 
 class _Daemon:

@@ -16,9 +16,8 @@ import treadle
 from .._text import printable
 from .._timeline.viewer import Viewer
 from . import live, output
+from .connecting import connected, daemon_options
 from .exits import Exit, fail, fail_with, reporting_errors
-
-Command = Callable[..., None]
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 top_option = click.option(
@@ -28,39 +27,6 @@ top_option = click.option(
 )
 job_argument = click.argument("job_id", metavar="JOB")
 queue_argument = click.argument("queue", default="default")
-
-
-def connected(command: Command, *, or_local: bool = False) -> Command:
-    """Gives a command the options that name a daemon, and a client as its first argument."""
-
-    @click.option(
-        "--address", envvar="TREADLE_ADDRESS", show_envvar=True, help="unix:PATH or HOST:PORT."
-    )
-    @click.option(
-        "--token-file",
-        type=click.Path(exists=True, dir_okay=False, path_type=Path),
-        help="The token, for TCP; or set TREADLE_TOKEN.",
-    )
-    @click.option("--ca-file", help="Use TLS, trusting these certificates; or set TREADLE_CA_FILE.")
-    @functools.wraps(command)
-    def wrapper(
-        address: str | None, token_file: Path | None, ca_file: str | None, **rest: Any
-    ) -> None:
-        def open_client(**local_flags: Any) -> treadle.Client:
-            if address is None and or_local:
-                return treadle.local(**local_flags)
-            if address is None:
-                fail(Exit.USAGE, "no daemon is named: pass --address, or set TREADLE_ADDRESS")
-            token = token_file.read_text("utf-8") if token_file else None
-            return treadle.connect(address, token=token, ca_file=ca_file)
-
-        with reporting_errors():
-            if or_local:
-                return command(open_client, private=address is None, **rest)
-            with open_client() as client:
-                return command(client, **rest)
-
-    return wrapper
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -275,3 +241,20 @@ def resume(client: treadle.Client, *, queue: str) -> None:
     """Starts a paused queue's jobs again."""
     client.resume(queue)
     click.echo(f"queue {printable(queue)} resumed")
+
+
+@main.command()
+@json_option
+@daemon_options
+def doctor(*, address: str | None, token: str | None, ca_file: str | None, as_json: bool) -> None:
+    """Checks the address, token, versions, GIL and disk, and says what to do about each fault.
+
+    With no address it checks the server that is installed here. Exits with 1 on a fault.
+    """
+    from .._doctor.checks import examine
+
+    with reporting_errors():
+        findings = list(examine(address, token, ca_file))
+    (output.print_json if as_json else output.print_findings)(findings)
+    if any(finding.level == "fault" for finding in findings):
+        sys.exit(Exit.FAILED)

@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from .._doctor.finding import Finding
 from .._status import JobStatus
 from .._text import printable
 from .._timeline.timeline import Timeline
@@ -50,6 +51,15 @@ def print_table(headings: Sequence[str] | None, rows: Iterable[Sequence[object]]
     if not console.is_terminal:
         console.width = 1_000_000  # A pipe gets each row on one line.
     console.print(table)
+
+
+def print_findings(findings: Iterable[Finding]) -> None:
+    colours = {"ok": "green", "warning": "yellow", "fault": "red"}
+    for each in findings:
+        level = click.style(f"{each.level:<8}", fg=colours[each.level])
+        click.echo(f"{level}{each.check:<9}{printable(each.detail)}")
+        if each.advice:
+            click.echo(" " * 17 + printable(each.advice))
 
 
 def print_jobs(jobs: Iterable[JobStatus]) -> None:

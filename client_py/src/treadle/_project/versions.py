@@ -27,7 +27,7 @@ class VersionCheck:
                 continue
             with self._lock:
                 if environment.runtime not in self._unwarned:
-                    self._unwarned[environment.runtime] = _differences(environment)
+                    self._unwarned[environment.runtime] = differences(environment)
                 unwarned = self._unwarned[environment.runtime]
                 due = [message for provided, message in unwarned if package in provided]
                 unwarned[:] = [each for each in unwarned if package not in each[0]]
@@ -35,12 +35,12 @@ class VersionCheck:
                 warnings.warn(message, RuntimeWarning, stacklevel=_depth_of_caller())
 
 
-def _differences(environment: Environment) -> list[tuple[set[str], str]]:
+def differences(environment: Environment) -> list[tuple[set[str], str]]:
     """For each distribution whose versions differ, its top-level modules and the warning."""
     from importlib import metadata
 
     where = f"the runtime {environment.runtime!r}" if environment.runtime else "the engine"
-    differences = []
+    found = []
     for name, theirs in environment.packages.items():
         ours = next(iter(metadata.distributions(name=name)), None)
         if ours is None or ours.version.replace("-", "_") == theirs:
@@ -50,8 +50,8 @@ def _differences(environment: Environment) -> list[tuple[set[str], str]]:
             f"{ours.metadata['Name']} is {ours.version} here, but {theirs} in {where}; "
             "its objects may not load there, or may behave differently"
         )
-        differences.append((provided, message))
-    return differences
+        found.append((provided, message))
+    return found
 
 
 def _depth_of_caller() -> int:
