@@ -4,18 +4,36 @@ DEV := $(CURDIR)/.envs/dev
 CMAKE := "$(SERVER)/bin/cmake"
 JOBS ?= $(shell nproc)
 PRESET ?= release
+VERSION := $(shell cut -d '"' -f 2 client_py/src/treadle/_version.py)
 PYTEST := scripts/with-env python -m pytest
+# So that a build in another folder, such as pip's, finds what has been compiled here.
+export CCACHE_BASEDIR := $(CURDIR)
+export CCACHE_NOHASHDIR := 1
+export CCACHE_COMPILERCHECK := content
 
-.PHONY: build demo test test-full lint format bench fuzz proto envs clean
+.PHONY: build server package demo test test-full lint format bench fuzz proto envs clean
 .NOTPARALLEL:
 
 build: envs build/$(PRESET)/build.ninja
 	@$(CMAKE) --build build/$(PRESET) --parallel $(JOBS) --target $(or $(TARGETS),all)
 
+# The folder build/server, from which the archive, the wheel and the image are all made.
+server: build/release/build.ninja
+	@$(CMAKE) --build build/release --parallel $(JOBS) --target treadled treadle-engine
+	"$(SERVER)/bin/python" deploy/server/assemble.py build/release build/server
+
+# The server's wheel runs `make server` itself, as it must when pip builds it from a git URL.
+package: envs
+	rm -rf dist
+	cd client_py && "$(DEV)/bin/hatchling" build -d ../dist
+	cd deploy/server && "$(DEV)/bin/hatchling" build -t wheel -d ../../dist
+	tar -czf dist/treadle-server-$(VERSION)-linux-$$(uname -m).tar.gz -C build --sort=name \
+	  --owner=0 --group=0 --mode=go=rX --transform='s/^server/treadle-server-$(VERSION)/' server
+
 demo: build
 	@scripts/with-env python examples/demo.py $(FILES)
 
-test: build .envs/jobs/.ready .envs/py3.10/.ready .envs/py3.12/.ready
+test: build package .envs/jobs/.ready .envs/py3.10/.ready .envs/py3.12/.ready
 	@$(MAKE) --no-print-directory build TARGETS=tests
 	@$(MAKE) --no-print-directory build PRESET=tsan TARGETS=concurrent_test
 	"$(SERVER)/bin/ctest" --test-dir build/release --output-on-failure
@@ -23,7 +41,8 @@ test: build .envs/jobs/.ready .envs/py3.10/.ready .envs/py3.12/.ready
 	@scripts/ensure-chromium
 	$(PYTEST) -m "not slow"
 
-test-full: test fuzz .envs/py3.11/.ready .envs/py3.13/.ready
+test-full: test fuzz .envs/py3.11/.ready .envs/py3.13/.ready .envs/deploy/.ready
+	@scripts/ensure-image-tools
 	$(PYTEST) -m slow
 	@$(MAKE) --no-print-directory build PRESET=asan TARGETS="all tests"
 	"$(SERVER)/bin/ctest" --test-dir build/asan --output-on-failure
@@ -35,7 +54,7 @@ lint: build
 format: envs
 	scripts/lint --fix
 
-bench: build
+bench: build package
 	scripts/with-env python -m loadtest.bench $(BENCH)
 
 fuzz: build
@@ -47,7 +66,7 @@ proto: envs
 	  proto/treadle/v1/*.proto
 
 clean:
-	rm -rf build
+	rm -rf build dist
 
 envs: .envs/server/.ready .envs/dev/.ready
 
@@ -69,6 +88,10 @@ envs: .envs/server/.ready .envs/dev/.ready
 .envs/jobs/.ready: deploy/environments/jobs-requirements.txt .envs/server/.ready
 	"$(SERVER)/bin/python3.14t" -m venv --clear --system-site-packages $(@D)
 	$(@D)/bin/python -m pip install --quiet --only-binary=:all: -r $<
+	touch $@
+
+.envs/deploy/.ready: deploy/environments/deploy.yaml
+	scripts/create-env deploy $(@D)
 	touch $@
 
 .envs/py%/.ready: deploy/environments/client.yaml client_py/pyproject.toml

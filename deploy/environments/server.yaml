@@ -8,9 +8,11 @@ dependencies:
   - tblib=3.2.2
   - numpy=2.5.2
   - gxx=15.3
+  - binutils=2.46
   - cmake=4.4
   - ninja=1.13
   - ccache=4.14
+  - patchelf=0.19
   - libgrpc=1.83.1
   - libprotobuf=7.35.1
   - libabseil=20260526

@@ -2,7 +2,7 @@
 
 import sys
 
-from . import calls, dashboard, loads, mapreduce, projects, recording, sdk, soak
+from . import calls, dashboard, launch, loads, mapreduce, projects, recording, sdk, soak
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -21,6 +21,7 @@ BENCHMARKS = {
         projects.new_bundle,
         projects.bundle_size,
         projects.runtime_map,
+        launch.launch,
         dashboard.dashboard,
         loads.gil,
         loads.many_clients,

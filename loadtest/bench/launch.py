@@ -1,0 +1,64 @@
+"""What it costs to have a packaged server at all: its start, its memory and its size."""
+
+import os
+import subprocess
+import sys
+import tarfile
+import tempfile
+import time
+from pathlib import Path
+
+import treadle
+
+from . import processes
+from .harness import WORKERS, Contender, judge, race
+
+_FIRST_RESULT = f"import treadle; print(treadle.local({WORKERS}).submit(abs, -1).result())"
+
+
+def _until_it_prints(source: str) -> Contender:
+    def contender() -> tuple[float, bytes]:
+        start = time.perf_counter()
+        with subprocess.Popen([sys.executable, "-uc", source], stdout=subprocess.PIPE) as process:
+            assert process.stdout is not None
+            line = process.stdout.read(1)
+            seconds = time.perf_counter() - start
+            process.communicate()
+        return seconds, line
+
+    return contender
+
+
+def launch() -> None:
+    (archive,) = Path("dist").glob("treadle-server-*.tar.gz")
+    path = os.environ["PATH"]
+    with tempfile.TemporaryDirectory() as folder, tarfile.open(archive) as packed:
+        packed.extractall(folder, filter="data")
+        (server,) = Path(folder).iterdir()
+        os.environ["PATH"] = f"{server / 'bin'}{os.pathsep}{path}"
+        try:
+            ours, bare = race(
+                "From the launch of Python to its first line",
+                {
+                    "treadle.local(), and a job's result": _until_it_prints(_FIRST_RESULT),
+                    "import grpc": _until_it_prints("import grpc; print(1)"),
+                },
+                rounds=15,
+            ).values()
+            judge("Treadle's time", ours / bare, "x", at_most=5)
+            _weigh_idle_server()
+        finally:
+            os.environ["PATH"] = path
+        unpacked = sum(member.size for member in packed)
+    print(f"  The archive: {archive.stat().st_size / 1e6:.0f} MB; {unpacked / 1e6:.0f} MB unpacked")
+
+
+def _weigh_idle_server() -> None:
+    with treadle.local(WORKERS) as client:
+        client.submit(time.sleep, 1).result()  # By then the spare engine is up too.
+        family = [processes.daemon(), *processes.daemon().children()]
+        resident = [each.memory_info().rss / 1e6 for each in family]
+        shared_once = sum(each.memory_full_info().pss for each in family) / 1e6
+    print(f"  Resident MB of the daemon and each engine: {[round(each) for each in resident]}")
+    print(f"  All, with shared pages divided among their users: {shared_once:.0f} MB")
+    judge("The daemon and one idle engine", resident[0] + max(resident[1:]), " MB", at_most=100)
