@@ -10,7 +10,7 @@ RUN apt-get update \
  && install -d -o treadle -g treadle -m 700 /var/lib/treadle \
  && install -d -o treadle -g treadle -m 755 /var/lib/treadle-scrape
 # It passes signals on, and reaps the processes that jobs leave behind.
-ENTRYPOINT ["tini", "--"]
+ENTRYPOINT ["tini", "-s", "--"]
 
 FROM base AS tools
 RUN apt-get update && apt-get install --yes --no-install-recommends make python3-pip python3-venv
@@ -27,7 +27,7 @@ COPY client_py /src/client_py
 COPY loadtest /src/loadtest
 RUN python3 -m venv /opt/loadtest && /opt/loadtest/bin/pip install --no-cache-dir /src/loadtest
 USER 10001:10001
-ENTRYPOINT ["tini", "--", "/opt/loadtest/bin/treadle-loadtest"]
+ENTRYPOINT ["tini", "-s", "--", "/opt/loadtest/bin/treadle-loadtest"]
 
 FROM base AS server
 COPY --from=build /opt/treadle /opt/treadle
@@ -45,5 +45,5 @@ USER 10001:10001
 WORKDIR /tmp
 VOLUME /var/lib/treadle
 EXPOSE 7311 7312
-HEALTHCHECK --interval=5s --timeout=8s --start-period=60s CMD ["treadled", "--check-health"]
-ENTRYPOINT ["tini", "--", "treadled"]
+HEALTHCHECK --interval=5s --timeout=8s --start-period=600s CMD ["treadled", "--check-health"]
+ENTRYPOINT ["tini", "-s", "--", "treadled"]

@@ -37,6 +37,7 @@ services:
       target: loadtest
     entrypoint:
       - tini
+      - -s
       - --
       - /opt/loadtest/bin/treadle-loadtest
       - --address=treadle:7311

@@ -77,6 +77,9 @@ class Project:
         definition = self.services[service]
         hosts = [f"--add-host={name}:127.0.0.1" for name in self.services]
         container = output_of(*self.buildah, "from", "--pull-never", *hosts, image or service)
+        # Otherwise buildah picks at random between the image's volume and the service's.
+        named = [f"--volume={volume['target']}-" for volume in definition["volumes"]]
+        output_of(*self.buildah, "config", *named, container)
         root = Path(output_of(*self.buildah, "mount", container))
         return [
             *(*self.network, *self.buildah, "run", "--isolation=chroot", "--cap-drop=ALL"),

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import treadle
-from tests.harness import refusal, run
+from tests.harness import WITHOUT_PRIVILEGE, refusal, run
 
 
 def noise(seed):
@@ -23,7 +23,7 @@ def echo(data):
 
 
 def back_up(daemon, target):
-    done = run("treadled", f"--data-dir={daemon.folder}", f"--backup={target}")
+    done = run(*WITHOUT_PRIVILEGE, "treadled", f"--data-dir={daemon.folder}", f"--backup={target}")
     assert (done.returncode, done.stderr) == (0, "")
 
 
@@ -39,7 +39,9 @@ def test_a_restored_copy_has_the_results_queues_and_backlog(start, folder, gate,
         gate.next()
         if not live:
             daemon.stop()
+            daemon.folder.chmod(0o500)
         back_up(daemon, f"{folder}/data1/")
+        daemon.folder.chmod(0o700)
     assert {path.name for path in (folder / "data1").iterdir()} == {"treadle.db", "blobs"}
     assert not [path for path in (folder / "data1").rglob("*") if path.stat().st_mode & 0o077]
 

@@ -38,6 +38,20 @@ def test_with_no_server_it_says_how_to_get_one():
     assert (ROOT / "deploy/server/pyproject.toml").exists()
 
 
+def test_a_bad_setting_is_a_fault(client, folder):
+    (found,) = troubles(env={**os.environ, "TREADLE_ADRESS": "x", "TREADLE_TOKEN_FILE": "x"})
+    assert found == "fault settings: TREADLE_ADRESS is no setting | Set TREADLE_ADDRESS."
+    (folder / "binary").write_bytes(b"\x99" * 20)
+    for argument, expected in {
+        "--address=localhost": "neither unix:PATH nor HOST:PORT",
+        f"--ca-file={folder}/absent": f"{folder}/absent",
+        f"--token-file={folder}/binary": "a token has only",
+    }.items():
+        (found,) = troubles("--address", client.address, argument)
+        assert found.startswith("fault settings")
+        assert expected in found
+
+
 def test_each_way_of_missing_the_daemon_is_told_apart(start, folder, certificate):
     plain = start(LOOPBACK, "--http=127.0.0.1:0")
     secure = start(LOOPBACK, "--tls-generate=127.0.0.1")

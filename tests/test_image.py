@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -94,9 +95,23 @@ def test_an_unwritable_volume_is_named(project, folder):
     assert "user 10001 cannot write to /mnt: Permission denied" in done.stderr.splitlines()[0]
 
 
+def test_a_backup_is_restored_into_a_new_volume(project, daemon, folder):
+    output_of(*project.runner("treadle"), "treadled", "--backup", "/var/lib/treadle/backup")
+    shutil.move(project.folder / "data/backup", folder)
+    output_of("tar", "-cf", folder / "backup.tar", "-C", folder / "backup", ".")
+    volume = project.folder / "restored"
+    volume.mkdir()
+    os.chown(volume, 10001, 10001)
+    runner = project.runner("treadle", f"--volume={volume}:/mnt", "--env=TREADLE_DATA_DIR=/mnt")
+    with open(folder / "backup.tar") as archive:
+        output_of(*runner, "tar", "-xC", "/mnt", stdin=archive)
+    output_of(*runner, "treadled", "--backup", "/mnt/checked")
+
+
 def test_the_load_test_profile_gets_right_answers(project, daemon):
     project.build("loadtest")
-    assert "20" in output_of(*project.runner("loadtest"), *project.command("loadtest"))
+    report = output_of(*project.runner("loadtest"), *project.command("loadtest"))
+    assert ["right", "20"] in [line.split() for line in report.splitlines()]
 
 
 def test_prometheus_scrapes_it_and_answers_grafanas_queries(project, daemon):
@@ -120,5 +135,5 @@ def test_prometheus_scrapes_it_and_answers_grafanas_queries(project, daemon):
     assert series[0]["metric"]["instance"] == "treadle:7312"
     for panel in json.loads((ROOT / "deploy/grafana-dashboard.json").read_text())["panels"]:
         for target in panel["targets"]:
-            query = target["expr"].replace("$instance", ".*").replace("$__rate_interval", "1m")
+            query = re.sub(r"\$__\w+", "1m", target["expr"].replace("$instance", ".*"))
             assert ask(query)["status"] == "success", query

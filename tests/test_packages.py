@@ -83,6 +83,7 @@ def test_two_wheels_make_local_work_and_have_one_version(folder):
     alone = run("venv/bin/python", "try.py", cwd=folder, env=ENVIRONMENT)
     assert f"treadle_server-{VERSION}-*.whl" in alone.stderr
     succeed("venv/bin/pip", "install", built("treadle_server-*.whl"), folder=folder, prefix=())
+    assert list(folder.glob("venv/**/python3.14t/__pycache__/os.cpython-314.pyc"))
     assert counts_words(folder)
     for program in ("treadle", "treadled"):
         assert succeed(f"venv/bin/{program}", "--version", folder=folder).split()[1] == VERSION

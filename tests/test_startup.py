@@ -70,6 +70,8 @@ def test_a_taken_port_is_named_before_any_job_runs(start, flag, gate):
         message = refusal(f"--data-dir={daemon.folder}", f"{flag}={address}")
     assert message == f"treadled: cannot listen on {address}: Address already in use\n"
     assert gate.is_empty()
+    both = [f"--listen={address}", f"--http={address}"]
+    assert f"cannot share {address}" in refusal(f"--data-dir={daemon.folder}", *both)
 
 
 def openssl(*arguments):
@@ -101,6 +103,30 @@ def test_each_fault_of_a_certificate_or_key_is_named(folder, certificate):
     }.items():
         tls = [f"--tls-cert={pair[0]}", f"--tls-key={pair[1]}"]
         assert complaint in refusal(f"--data-dir={folder}/data", LOOPBACK, *tls)
+
+
+@pytest.mark.parametrize(
+    ("kind", "works"),
+    [
+        ("rsa:2048", True),
+        ("P-384", True),
+        ("rsa:1024", False),
+        ("ed25519", False),
+        ("P-521", False),
+    ],
+)
+def test_only_a_kind_of_key_that_clients_can_use_is_accepted(start, folder, kind, works):
+    cert, key = folder / "cert.pem", folder / "key.pem"
+    new = ["ec", "-pkeyopt", f"ec_paramgen_curve:{kind}"] if kind.startswith("P") else [kind]
+    names = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
+    openssl("req", "-x509", "-nodes", "-newkey", *new, *names, "-keyout", key, "-out", cert)
+    flags = [LOOPBACK, f"--tls-cert={cert}", f"--tls-key={key}"]
+    if works:
+        daemon = start(*flags)
+        token = (daemon.folder / "token").read_text()
+        assert treadle.connect(daemon.tcp_address, token=token, ca_file=cert).workers == 2
+    else:
+        assert f"{cert} has a kind of key" in refusal(f"--data-dir={folder}/data", *flags)
 
 
 def test_one_file_from_windows_may_hold_both_and_the_key_is_not_passed_on(

@@ -27,6 +27,7 @@ LEFT_OUT = (
     *("__pycache__", "site-packages", "config-*", "*.orig", "*conda*", "test", "_test*", "_xx*"),
     *("xx*", "idlelib", "turtle*", "tkinter", "_tkinter*", "readline.*.so"),
 )
+HEADER_ONLY = ("cli11", "cpp-httplib", "nlohmann_json", "pybind11", "xxhash")
 GLIBC = re.compile(r"(linux-vdso|ld-linux.*|lib(c|m|dl|rt|util|pthread|resolv|mvec))\.so.*")
 
 
@@ -122,12 +123,15 @@ def credit(taken: list[Path], target: Path) -> None:
     notices = []
     for record in sorted((ENV / "conda-meta").glob("*.json")):
         package = json.loads(record.read_bytes())
-        if names.isdisjoint(package["files"]):
+        if names.isdisjoint(package["files"]) and package["name"] not in HEADER_ONLY:
             continue
         notices.append(f"{package['name']} {package['version']}: {package.get('license')}\n")
         texts = Path(package["extracted_package_dir"], "info/licenses")
         if texts.is_dir():
             shutil.copytree(texts, target / "share/licenses" / package["name"])
+        for text in (name for name in package["files"] if name.startswith("share/licenses/")):
+            (target / text).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ENV / text, target / text)
     (target / "share/licenses").mkdir(parents=True, exist_ok=True)
     (target / "share/licenses/PACKAGES").write_text("".join(notices))
 

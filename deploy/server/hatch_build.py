@@ -18,7 +18,11 @@ class ServerHook(BuildHookInterface[Any]):
         isolating = ("PYTHON", "PIP_CONSTRAINT", "PIP_BUILD_")
         environment = {k: v for k, v in os.environ.items() if not k.startswith(isolating)}
         subprocess.run(["make", "-C", checkout, "server"], env=environment, check=True)
-        build_data["force_include"][str(checkout / "build/server")] = "treadle_server/root"
+        # One by one, since Hatch would leave out a folder's compiled modules.
+        server = checkout / "build/server"
+        for file in filter(Path.is_file, sorted(server.rglob("*"))):
+            place = "treadle_server/root" / file.relative_to(server)
+            build_data["force_include"][str(file)] = str(place)
         build_data["pure_python"] = False
         # It has its own interpreter, so any Python may install it.
         build_data["tag"] = f"py3-none-manylinux_2_34_{platform.machine()}"

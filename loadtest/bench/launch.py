@@ -31,11 +31,12 @@ def _until_it_prints(source: str) -> Contender:
 
 def launch() -> None:
     (archive,) = Path("dist").glob("treadle-server-*.tar.gz")
+    (wheel,) = Path("dist").glob("treadle_server-*.whl")
     path = os.environ["PATH"]
     with tempfile.TemporaryDirectory() as folder, tarfile.open(archive) as packed:
-        packed.extractall(folder, filter="data")
-        (server,) = Path(folder).iterdir()
-        os.environ["PATH"] = f"{server / 'bin'}{os.pathsep}{path}"
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--root-user-action=ignore"]
+        subprocess.run([*pip, "--no-compile", "--target", folder, wheel], check=True)
+        os.environ["PATH"] = f"{folder}/treadle_server/root/bin{os.pathsep}{path}"
         try:
             ours, bare = race(
                 "From the launch of Python to its first line",

@@ -38,6 +38,10 @@ absl::StatusOr<Listeners> Listeners::Prepare(const Options& options) {
     }
     ABSL_RETURN_IF_ERROR(CheckExposure(*address, options));
     ABSL_RETURN_IF_ERROR(address->CheckVacant());
+    if (address->port != 0 &&
+        std::ranges::find(options.addresses, options.http) != options.addresses.end()) {
+      return absl::InvalidArgumentError("--listen and --http cannot share " + options.http);
+    }
     listeners.http = *address;
   }
   if (!options.tls_cert.empty()) {

@@ -170,12 +170,10 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Listeners listeners, Backe
   const std::string wanted = absl::StrJoin(
       listeners.addresses, " and ",
       [](std::string* out, const Address& address) { out->append(address.ToString()); });
-  const bool tls = !listeners.tls.certificate.empty();
   auto server = std::make_unique<GrpcServer>(std::move(listeners), backend);
   if (server->started()) return server;
   return absl::UnavailableError(
-      absl::StrCat("cannot listen on ", wanted, ": the address is taken or not allowed",
-                   tls ? ", or gRPC cannot use that kind of certificate" : ""));
+      absl::StrCat("cannot listen on ", wanted, ": the address is taken or not allowed"));
 }
 
 absl::Status CheckHealth(const Address& address) {

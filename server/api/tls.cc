@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <memory>
 
 #include "absl/status/status_macros.h"
@@ -115,6 +116,15 @@ std::string Untimely(const X509* certificate) {
   return (expired ? "expired on " : "is not valid before ") + Contents(date);
 }
 
+// By gRPC's clients, which know fewer kinds than OpenSSL does.
+bool IsAccepted(const EVP_PKEY* key) {
+  if (EVP_PKEY_is_a(key, "RSA") == 1) return EVP_PKEY_get_bits(key) >= 2048;
+  std::array<char, 64> curve{};
+  EVP_PKEY_get_group_name(key, curve.data(), curve.size(), nullptr);
+  const std::string_view name = curve.data();
+  return name == SN_X9_62_prime256v1 || name == SN_secp384r1;
+}
+
 bool Covers(X509* certificate, const std::string& host) {
   return (IsIpAddress(host) ? X509_check_ip_asc(certificate, host.c_str(), 0)
                             : X509_check_host(certificate, host.c_str(), 0, 0, nullptr)) == 1;
@@ -126,6 +136,7 @@ absl::StatusOr<Tls> Tls::LoadOrCreate(const fs::path& certificate, const fs::pat
                                       const std::vector<std::string>& hosts) {
   if (!hosts.empty() && access(certificate.c_str(), F_OK) != 0 && access(key.c_str(), F_OK) != 0) {
     ABSL_RETURN_IF_ERROR(Create(certificate, key, hosts));
+    spdlog::warn("{} was missing, and is now a self-signed certificate", certificate.native());
   }
   const auto refuse = [&](const auto&... words) {
     return absl::InvalidArgumentError(
@@ -156,6 +167,9 @@ absl::StatusOr<Tls> Tls::LoadOrCreate(const fs::path& certificate, const fs::pat
   }
   if (X509_check_private_key(own, parsed.get()) != 1) {
     return refuse("does not belong to the key ", key.native());
+  }
+  if (!IsAccepted(parsed.get())) {
+    return refuse("has a kind of key that clients refuse; use RSA-2048 or more, P-256 or P-384");
   }
   for (const std::string& host : hosts) {
     if (Covers(own, host)) continue;

@@ -23,7 +23,12 @@ void Copy(const fs::path& folder, const fs::path& draft, FileSystem& files) {
   Require(held.status());
   Require(posix::Open(database, O_WRONLY | O_CREAT | O_EXCL).status());
   {
-    Database live(folder / kDatabaseName, Database::Mode::kReadOnly, files.SqliteVfs());
+    // A reader makes side files, where a daemon has left none.
+    const bool frozen = access(folder.c_str(), W_OK) != 0 &&
+                        !fs::exists((folder / kDatabaseName).native() + "-wal");
+    Database live(folder / kDatabaseName,
+                  frozen ? Database::Mode::kImmutable : Database::Mode::kReadOnly,
+                  files.SqliteVfs());
     Database(database, Database::Mode::kReadWrite, files.SqliteVfs()).CopyFrom(live);
   }
   InspectDatabase(database, files);

@@ -35,8 +35,8 @@ def daemon_options(command: Command) -> Command:
     @functools.wraps(command)
     def wrapper(token_file: Path | None, **rest: Any) -> None:
         with reporting_errors():
-            token = token_file.read_text("utf-8") if token_file else os.getenv("TREADLE_TOKEN")
-        return command(token=token, **rest)
+            token = token_file.read_text("utf-8", "replace") if token_file else None
+        return command(token=token or os.getenv("TREADLE_TOKEN"), **rest)
 
     return wrapper
 

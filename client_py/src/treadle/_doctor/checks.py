@@ -1,6 +1,8 @@
 """The checks, in the order in which one depends on another."""
 
+import difflib
 import itertools
+import os
 import platform
 from collections.abc import Iterator
 
@@ -19,6 +21,8 @@ _RECENT_JOBS = 200
 
 def examine(address: str | None, token: str | None, ca_file: str | None) -> Iterator[Finding]:
     """With no address, it examines a private daemon."""
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # It would repeat the findings, at length.
+    yield from _misspelt_variables()
     try:
         client = connect(address, token=token, ca_file=ca_file) if address else local()
     except Unauthenticated:
@@ -29,6 +33,9 @@ def examine(address: str | None, token: str | None, ca_file: str | None) -> Iter
             "the daemon refuses it" if token else "the daemon needs one",
             "Pass the file that its log names, as --token-file; or set TREADLE_TOKEN.",
         )
+    except (OSError, ValueError) as error:
+        advice = "Correct --address, --token-file or --ca-file, or the variable that stands for it."
+        yield Finding("settings", "fault", str(error), advice)
     except TreadleError as error:
         if address and isinstance(error, Unavailable):
             yield explain_outage(address, ca_file, str(error))
@@ -43,6 +50,14 @@ def examine(address: str | None, token: str | None, ca_file: str | None) -> Iter
             yield from _versions(client._connection.server)
             yield from _engine(client)
             yield _disk(client._connection.server)
+
+
+def _misspelt_variables() -> Iterator[Finding]:
+    known = ("ADDRESS", "TOKEN", "CA_FILE")
+    for name in (name for name in os.environ if name.upper().startswith("TREADLE_")):
+        for meant in difflib.get_close_matches(name.upper()[8:], known, n=1, cutoff=0.8):
+            if name != f"TREADLE_{meant}":
+                yield Finding("settings", "fault", f"{name} is no setting", f"Set TREADLE_{meant}.")
 
 
 def _token(client: Client, *, tls: bool) -> Finding:

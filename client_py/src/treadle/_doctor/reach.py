@@ -75,7 +75,7 @@ def _try_tls(probe: socket.socket, host: str, ca_file: str | None) -> tuple[str,
             f"the daemon's certificate is refused: {error.verify_message}",
             "Copy its present cert.pem again, and use a host name that is in that.",
         )
-    except OSError:
-        if ca_file:
+    except OSError as error:
+        if ca_file and "ALERT" not in str(error):  # Only TLS sends one.
             return "that port has no TLS", "Leave out --ca-file and TREADLE_CA_FILE."
     return None
