@@ -23,8 +23,10 @@ def test_waits_go_on_through_a_kill_and_no_retry_is_spent(start, gate):
     with daemon.connect() as client, ThreadPoolExecutor() as pool:
         job = client.options(retries=1, queue="q").submit(work)
         waits = pool.submit(job.result), pool.submit(next, client.results("q"))
-        for _ in range(2):
+        for attempt in (1, 2):
             gate.next()
+            while job.status().attempts < attempt:  # The engine's report may still be on its way.
+                pass
             daemon.kill()
             daemon.start()
         gate.next().release()
