@@ -26,6 +26,7 @@ def own_python(folder):
     return folder / "venv/bin/python"
 
 
+@pytest.mark.unsanitized
 def test_the_engine_runs_in_the_users_own_environment(start, own_python):
     def look():
         import multiprocessing
@@ -63,6 +64,7 @@ def test_a_package_that_a_pickle_needs_is_named_with_where_to_install_it(script)
     assert "/server/bin/python3.14t -m pip install`" in shown
 
 
+@pytest.mark.unsanitized
 @pytest.mark.parametrize(("version", "warnings"), [("1.0", 1), ("2.0", 0)])
 def test_a_package_of_another_version_gives_one_warning(
     start, script, folder, own_python, version, warnings

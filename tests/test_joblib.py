@@ -24,6 +24,9 @@ from tests.harness import ROOT, ends, run, spin, workers_are_free
 JOBS_PYTHON = str(ROOT / ".envs" / "jobs" / "bin" / "python")
 
 
+pytestmark = pytest.mark.unsanitized  # The engine is in a Python of its own.
+
+
 @pytest.fixture(scope="module")
 def client():
     with treadle.local(workers=3, python=JOBS_PYTHON, runtime={"plain": sys.executable}) as client:

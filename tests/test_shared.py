@@ -60,6 +60,7 @@ def test_an_array_is_mapped_read_only_and_aligned(client):
     assert client.submit(lambda it: [*map(list, it)], client.put(odd)).result() == [*map(list, odd)]
 
 
+@pytest.mark.unsanitized
 def test_an_arrow_table_is_mapped(start):
     def look(table):
         return backing_file(table["n"].chunk(0).buffers()[1].address), table.to_pydict()

@@ -132,6 +132,8 @@ bool Covers(X509* certificate, const std::string& host) {
 
 }  // namespace
 
+void KeepOpenSslAtExit() { OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr); }
+
 absl::StatusOr<Tls> Tls::LoadOrCreate(const fs::path& certificate, const fs::path& key,
                                       const std::vector<std::string>& hosts) {
   if (!hosts.empty() && access(certificate.c_str(), F_OK) != 0 && access(key.c_str(), F_OK) != 0) {

@@ -9,6 +9,10 @@
 
 namespace treadle::api {
 
+// Call it before OpenSSL's first use. That would otherwise take itself apart at exit, while gRPC's
+// threads may still be using it.
+void KeepOpenSslAtExit();
+
 struct Tls {
   // Refuses, naming the file, a pair that no client could connect with. If neither file exists and
   // there are `hosts`, names or IP addresses, it first makes a self-signed pair for those.

@@ -175,6 +175,7 @@ int Main(int argc, char** argv, store::FileSystem& files) {
   if (const int* status = std::get_if<int>(&parsed)) return *status;
   const auto& flags = std::get<Flags>(parsed);
 
+  api::KeepOpenSslAtExit();
   // A closed pipe and a file past its size limit are errors to report, not reasons to die.
   for (const int ignored : {SIGPIPE, SIGXFSZ}) std::ignore = std::signal(ignored, SIG_IGN);
   // Each client takes a descriptor, and the usual soft limit is 1,024.
