@@ -52,7 +52,7 @@ def test_health_and_reflection(client):
         ({**call(), "options": {"meta_json": "{"}}, "meta is not JSON"),
         ({**call(), "options": {"queue": "a\nb"}}, "control character"),
         (
-            {"map": {"function": payload(abs), "source": {"lines": {"files": [{"path": b"x"}]}}}},
+            {"map": {"function": payload(abs), "source": {"files": {"files": [{"path": b"x"}]}}}},
             "absolute",
         ),
     ],

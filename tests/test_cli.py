@@ -1,5 +1,8 @@
+import gzip
 import json
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import treadle
@@ -112,3 +115,51 @@ def test_bad_input_gets_one_line_and_its_exit_status(arguments, status, complain
 def test_both_programs_have_one_version():
     for program in ("treadle", "treadled"):
         assert run(program, "--version").stdout == f"{program} {treadle.__version__}\n"
+
+
+@pytest.fixture
+def totals(folder):
+    """Runs `treadle mapreduce` with a job that sums the column `n` by the column `k`."""
+    job = "import operator\ndef mapper(row): yield row['k'], row['n']\ncombine = operator.add\n"
+    (folder / "job.py").write_text(job)
+    return lambda *arguments, **options: run(
+        "treadle", "mapreduce", "job.py", *arguments, cwd=folder, **options
+    )
+
+
+def test_each_format_is_known_by_its_ending_and_standard_input_by_an_option(totals, folder):
+    (folder / "a.tsv.gz").write_bytes(gzip.compress(b"k\tn\nx\t1\nx\t2\n"))
+    (folder / "a.jsonl").write_text('{"k": "x", "n": 3}')
+    pq.write_table(pa.table({"k": ["x"], "n": [3]}), folder / "a.parquet")
+    for arguments in (
+        ["a.tsv.gz", "--types=n=int", "--delimiter=\\t"],
+        ["*.jsonl", "--columns=k,n"],
+        ["a.parquet"],
+        ["-", "--format=csv", "--skip-rows=1", "--names=k,n", "--types=n=int"],
+    ):
+        done = totals(*arguments, "--output=out.jsonl", input="Title\nx;3\n")
+        assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+        assert (folder / "out.jsonl").read_text() == '{"key":"x","value":3}\n'
+        (folder / "out.jsonl").unlink()
+    for arguments, complaint in {
+        ("a.*",): "several formats (csv, jsonl, parquet); pass --format",
+        ("a.parquet", "--encoding=latin-1"): "--encoding is not for parquet",
+        ("a.tsv.gz", "--types=n=list"): "COLUMN=TYPE",
+        ("a.jsonl", "-o", "out.txt"): "must end in",
+        ("-", "a.jsonl"): "standard input goes with no other file",
+    }.items():
+        done = totals(*arguments)
+        assert done.returncode == 2
+        assert complaint in done.stderr
+
+
+def test_standard_input_outlasts_the_command_and_skipped_rows_are_reported(totals, client, folder):
+    address = f"--address={client.address}"
+    client.pause()
+    options = ["--format=jsonl", "--skip-errors", "--detach", address]
+    job = totals("-", *options, input='{"k": "x", "n": 3}\n\x1b[2J\n').stdout.strip()
+    client.resume()
+    done = run("treadle", "result", job, "-o", folder / "out.csv", address)
+    assert (folder / "out.csv").read_text() == "key,value\nx,3\n"
+    assert done.stderr.startswith("1 failed item, such as:")
+    assert "<stdin>, line 2, is not one JSON object" in done.stderr

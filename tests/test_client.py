@@ -17,9 +17,9 @@ def test_the_public_names():
     assert [name for name in treadle.__all__ if getattr(treadle, name)] == [
         *("Client", "Context", "Current", "Diagnosis", "Executor", "ItemError", "Job"),
         *("JobCancelled", "JobNotFound", "JobState", "JobStatus", "JobTimedOut", "LimitExceeded"),
-        *("Lines", "Profile", "RemoteError", "SerializationError", "Shared", "Span", "Timeline"),
+        *("Files", "Profile", "RemoteError", "SerializationError", "Shared", "Span", "Timeline"),
         *("TreadleError", "Unauthenticated", "Unavailable", "WorkerCrashed"),
-        *("__version__", "connect", "current", "lines", "local", "task"),
+        *("__version__", "connect", "csv", "current", "jsonl", "lines", "local", "parquet", "task"),
     ]
 
 

@@ -68,6 +68,8 @@ def test_bad_sources_are_refused_at_once(client, folder):
     for missing in ("nothing.txt", "*.csv"):
         with pytest.raises(FileNotFoundError, match=missing.lstrip("*")):
             read(client, folder / missing)
+    with pytest.raises(ValueError, match="list of files is empty"):
+        treadle.lines([])
     os.mkfifo(folder / "pipe")
     with pytest.raises(OSError, match="not a regular file"):
         read(client, folder / "pipe")
@@ -88,10 +90,14 @@ def test_linked_folders_are_followed_but_not_in_a_circle(client, folder):
     (folder / "elsewhere" / "a.txt").write_text("a")
     (folder / "in" / "link").symlink_to(folder / "elsewhere")
     (folder / "in" / "circle").symlink_to(folder / "in")
-    assert read(client, folder / "in") == ["a"]
+    for pattern in ("in", "in/**/*.txt", "in/**", "in/l*", "in/link/../elsewhere/a.txt"):
+        assert read(client, folder / pattern) == ["a"]
+    (folder / "in" / "broken").symlink_to(folder / "gone")
+    with pytest.raises(FileNotFoundError, match="broken"):
+        read(client, folder / "in")
 
 
-@pytest.mark.parametrize("change", ["append", "replace", "rewrite"])
+@pytest.mark.parametrize("change", ["append", "replace", "rewrite", "rewrite longer"])
 def test_a_file_may_grow_under_a_job_but_not_change(start, folder, gate, change):
     path, door = folder / "in.txt", gate.door
     path.write_text("old\n" * 100_000)
@@ -104,7 +110,7 @@ def test_a_file_may_grow_under_a_job_but_not_change(start, folder, gate, change)
         if change == "replace":
             path.rename(folder / "rotated.txt")
         with open(path, "a" if change == "append" else "w") as file:
-            file.write("new\n" * 100_000)
+            file.write("new\n" * (100_000 + change.endswith("longer")))
         visitor.release()
         if change == "append":
             assert job.result()[1:] == ["old"] * 99_999

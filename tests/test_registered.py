@@ -132,7 +132,7 @@ NAMED = {"call": {"name": "echo"}}
             "only JSON",
         ),
         (
-            {"map": {"name": "echo", "source": {"lines": {"files": [{"path": b"/dev/null"}]}}}},
+            {"map": {"name": "echo", "source": {"files": {"files": [{"path": b"/dev/null"}]}}}},
             "reads no file",
         ),
     ],

@@ -27,3 +27,4 @@ dependencies:
   - openssl=3.6
   - xxhash=0.8.3
   - zlib=1.3
+  - zstd=1.5.7

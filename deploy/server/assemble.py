@@ -21,7 +21,7 @@ ENV = Path(sys.prefix)
 STDLIB = Path(sysconfig.get_path("stdlib"))
 PYTHON = Path("bin/python3.14t")
 # What jobs may import besides the standard library. Whatever else the environment has stays out.
-DISTRIBUTIONS = ("numpy", "pip")
+DISTRIBUTIONS = ("numpy", "pip", "pyarrow")
 # Of no use without a screen or a terminal, or of use only to CPython's own tests and build.
 LEFT_OUT = (
     *("__pycache__", "site-packages", "config-*", "*.orig", "*conda*", "test", "_test*", "_xx*"),
@@ -43,7 +43,7 @@ def copy_files(build: Path, target: Path) -> list[Path]:
     shutil.copytree(headers, target / headers.relative_to(ENV))
     for name in DISTRIBUTIONS:
         for file in metadata.files(name) or ():
-            if not {"..", "__pycache__", "tests", "direct_url.json"} & set(file.parts):
+            if not {"..", "__pycache__", "tests", "direct_url.json", "src"} & set(file.parts):
                 copy = target / Path(file.locate()).relative_to(ENV)
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(file.locate(), copy)
@@ -63,10 +63,11 @@ def is_binary(path: Path) -> bool:
 def find_libraries(build: Path, target: Path) -> dict[str, Path]:
     """Those that its binaries need, at any depth, by the names that they ask for."""
     needed: dict[str, Path] = {}
+    variables = {"LD_LIBRARY_PATH": str(ENV / "lib")}  # A wheel expects the system's libstdc++.
     for binary in filter(is_binary, files_in(target)):
         place = binary.relative_to(target)
         original = (build / place if (build / place).exists() else ENV / place).resolve()
-        listing = subprocess.check_output(["/usr/bin/ldd", original], text=True, env={})
+        listing = subprocess.check_output(["/usr/bin/ldd", original], text=True, env=variables)
         for name, found in re.findall(r"(\S+) => (.+?)(?: \(0x\w+\))?$", listing, re.MULTILINE):
             library = Path(found).resolve()
             if GLIBC.fullmatch(Path(name).name) or library.is_relative_to(STDLIB):
@@ -90,7 +91,10 @@ def copy_libraries(needed: dict[str, Path], target: Path) -> list[str]:
 
 def relink(binary: Path, target: Path, renaming: list[str]) -> None:
     tool("strip", "--strip-unneeded", binary)
-    search_path = "$ORIGIN/" + relpath(target / "lib", binary.parent)
+    own = [
+        it for it in tool("patchelf", "--print-rpath", binary).strip().split(":") if it == "$ORIGIN"
+    ]
+    search_path = ":".join([*own, "$ORIGIN/" + relpath(target / "lib", binary.parent)])
     tool("patchelf", "--force-rpath", "--set-rpath", search_path, binary)
     if renaming:
         tool("patchelf", *renaming, binary)

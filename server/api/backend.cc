@@ -4,6 +4,7 @@
 
 #include "absl/status/status_macros.h"
 #include "server/api/feeds.h"
+#include "server/api/server_files.h"
 #include "server/api/validation.h"
 
 namespace treadle::api {
@@ -112,6 +113,11 @@ void Backend::Serve(const v1::SetQueuePausedRequest& request,
   const absl::StatusOr<std::string> queue = CheckQueue(request.queue());
   if (!queue.ok()) return done(queue.status());
   coordinator_.SetPaused(*queue, request.paused(), done);
+}
+
+void Backend::Serve(const v1::FindFilesRequest& request, v1::FindFilesResponse& response,
+                    const Done& done) {
+  done(FindFiles(info_, request, response));
 }
 
 absl::Status Backend::Upload(const v1::UploadBlobRequest& request,

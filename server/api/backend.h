@@ -42,6 +42,8 @@ class Backend {
   void Serve(const v1::NackJobRequest& request, v1::NackJobResponse& response, const Done& done);
   void Serve(const v1::SetQueuePausedRequest& request, v1::SetQueuePausedResponse& response,
              const Done& done);
+  void Serve(const v1::FindFilesRequest& request, v1::FindFilesResponse& response,
+             const Done& done);
   template <typename Request, typename Response>
     requires requires(Insight insight, Request request, Response response) {
       insight.Serve(request, response);

@@ -66,7 +66,7 @@ class ResultFeed final : public JobFeed<v1::ReadResultRequest, v1::ReadResultRes
     reader.ForEachBatch(job, position_, [&](v1::ResultBatch batch) {
       if (batch.position() != position_ && !request_.stored_only()) return false;
       position_ = batch.position() + batch.span();
-      Embed(context_.store.blobs(), batch);
+      if (!request_.leave_blobs()) Embed(context_.store.blobs(), batch);
       bytes += batch.ByteSizeLong();
       *response.add_batches() = std::move(batch);
       return bytes < kResponseTarget;

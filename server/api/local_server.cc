@@ -46,7 +46,8 @@ class Conversation {
         TREADLE_METHOD(Unary, ExplainJob),     TREADLE_METHOD(Unary, GetLoad),
         TREADLE_METHOD(Stream, WatchJobs),     TREADLE_METHOD(Stream, ReadResult),
         TREADLE_METHOD(Stream, ReadErrors),    TREADLE_METHOD(Stream, ReadLog),
-        TREADLE_METHOD(Stream, DownloadBlob),  {"UploadBlob", &Conversation::Upload}};
+        TREADLE_METHOD(Stream, DownloadBlob),  TREADLE_METHOD(Unary, FindFiles),
+        {"UploadBlob", &Conversation::Upload}};
     v1::LocalCall call;
     ABSL_RETURN_IF_ERROR(Receive(call));
     const auto method = kMethods.find(call.method());

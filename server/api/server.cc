@@ -46,6 +46,7 @@ class JobService final : public v1::JobService::CallbackService {
   TREADLE_UNARY(GetActivity)
   TREADLE_UNARY(ExplainJob)
   TREADLE_UNARY(GetLoad)
+  TREADLE_UNARY(FindFiles)
   TREADLE_FEED(WatchJobs)
   TREADLE_FEED(ReadResult)
   TREADLE_FEED(ReadErrors)

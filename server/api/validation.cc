@@ -47,6 +47,8 @@ absl::Status CheckRuntime(const v1::JobSpec& spec, const v1::GetServerInfoRespon
   for (const v1::Environment& environment : server.environments()) {
     if (environment.runtime() == kRegisteredRuntime) continue;
     if (environment.runtime() == runtime) {
+      ABSL_RETURN_IF_ERROR(Require(!wire::SourceOf(spec).has_job_id(),
+                                   "a job in a runtime cannot have another job as its source"));
       return Require(!spec.has_map_reduce(),
                      "a MapReduce needs the engine's threads, so it takes no runtime");
     }
@@ -139,9 +141,15 @@ absl::Status CheckSource(const v1::Source& source, Inputs& inputs, store::NewJob
                        (range.count() == 0 || (last >= INT64_MIN && last <= INT64_MAX)),
                    "the range does not fit in 64 bits");
   }
-  ABSL_RETURN_IF_ERROR(Require(source.has_items() || source.has_lines(), "the job has no source"));
-  for (const v1::File& file : source.lines().files()) ABSL_RETURN_IF_ERROR(inputs.Add(file));
-  if (source.has_lines()) return absl::OkStatus();
+  if (source.has_job_id()) {
+    job.source_id = source.job_id();
+    return Require(!job.source_id.empty(), "the source job has no id");
+  }
+  ABSL_RETURN_IF_ERROR(Require(source.has_items() || source.has_files(), "the job has no source"));
+  for (const v1::File& file : source.files().files()) ABSL_RETURN_IF_ERROR(inputs.Add(file));
+  if (source.has_files()) {
+    return Require(v1::Format_IsValid(source.files().format()), "the files' format is unknown");
+  }
   uint64_t total = 0;
   for (const v1::Items::Block& block : source.items().blocks()) {
     ABSL_RETURN_IF_ERROR(Require(block.count() > 0, "a block of items is empty"));
@@ -203,8 +211,7 @@ absl::StatusOr<store::NewJob> CheckSubmission(const v1::SubmitJobsRequest::Submi
     job.total = 1;
   } else {
     job.kind = spec.has_map() ? v1::JOB_KIND_MAP : v1::JOB_KIND_MAP_REDUCE;
-    ABSL_RETURN_IF_ERROR(CheckSource(
-        spec.has_map() ? spec.map().source() : spec.map_reduce().source(), inputs, job));
+    ABSL_RETURN_IF_ERROR(CheckSource(wire::SourceOf(spec), inputs, job));
   }
   job.blobs = inputs.blob_ids();
   job.bundle = inputs.bundle();

@@ -29,6 +29,7 @@ Coordinator::Coordinator(const Options& options, store::Store& store,
                                   .ledger = ledger_,
                                   .hub = hub_,
                                   .results = results_,
+                                  .retention = retention_,
                                   .supervisor = supervisor,
                                   .stats = stats}) {}
 

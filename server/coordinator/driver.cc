@@ -9,6 +9,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "server/coordinator/translate.h"
+#include "server/wire/blob_refs.h"
 #include "server/wire/frames.h"
 
 namespace treadle::coordinator {
@@ -112,7 +113,10 @@ void Driver::OnReport(scheduler::EngineId engine, internal::Report& report) {
     Handle(scheduler::EngineWorn{engine});
   }
   const scheduler::Attempt attempt{.job = report.job(), .fence = report.fence()};
-  if (!scheduler_.IsCurrent(attempt)) return;
+  if (!scheduler_.IsCurrent(attempt)) {
+    if (report.has_checkpoint()) parts_.retention.Release(wire::BlobIds(report));
+    return;
+  }
   const JobId job = attempt.job;
   const Durability result = DurabilityOf(scheduler_.IsDurable(job));
   switch (report.kind_case()) {
@@ -126,6 +130,11 @@ void Driver::OnReport(scheduler::EngineId engine, internal::Report& report) {
       if (report.kept()) Handle(scheduler::Advanced{attempt});
       return Record(job, result, [job, batch = std::move(*report.mutable_batch())](Writer& writer) {
         writer.AddBatch(job, batch);
+      });
+    case internal::Report::kCheckpoint:
+      Handle(scheduler::Advanced{attempt});
+      return Record(job, result, [job, checkpoint = report.checkpoint()](Writer& writer) {
+        writer.AddCheckpoint(job, checkpoint);
       });
     case internal::Report::kItemFailed:
       return Record(job, result, [job, failure = report.item_failed()](Writer& writer) {
@@ -185,6 +194,7 @@ void Driver::Settle() {
       parts_.stats.Finished(now, StateOf(finish->verdict),
                             activity::ToSeconds(finish->age.count()));
       Record(job, DurabilityOf(finish->durable), [this, it = std::move(*finish)](Writer& writer) {
+        if (it.wide) parts_.retention.Release(writer.DropCheckpoints(it.job));
         parts_.results.Offer(
             writer.Finish(it.job, it.record, StateOf(it.verdict), FailureOf(it.verdict)));
       });

@@ -13,6 +13,7 @@
 #include "server/coordinator/hub.h"
 #include "server/coordinator/ledger.h"
 #include "server/coordinator/result_queues.h"
+#include "server/coordinator/retention.h"
 #include "server/scheduler/scheduler.h"
 #include "server/supervisor/supervisor.h"
 
@@ -28,6 +29,7 @@ class Driver {
     Ledger& ledger;
     Hub& hub;
     ResultQueues& results;
+    Retention& retention;
     supervisor::Supervisor& supervisor;
     activity::JobStats& stats;
   };

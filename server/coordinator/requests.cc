@@ -53,6 +53,14 @@ absl::Status Adopt(Writer& writer, store::NewJob& job) {
   return absl::OkStatus();
 }
 
+// Ties a job to the one whose result is its input.
+absl::Status Chain(Writer& writer, store::NewJob& job) {
+  if (job.source_id.empty()) return absl::OkStatus();
+  job.source = writer.Resolve(job.source_id);
+  if (writer.Status(job.source).kind() != v1::JOB_KIND_CALL) return absl::OkStatus();
+  return absl::InvalidArgumentError("a call has one value, so it cannot be a source of items");
+}
+
 absl::Status RequireFinal(Writer& writer, JobId job) {
   if (store::IsFinal(writer.Status(job).state())) return absl::OkStatus();
   return absl::FailedPreconditionError("the job has not finished, so it is on no result queue");
@@ -95,6 +103,7 @@ absl::StatusOr<Coordinator::Followup> Coordinator::Admit(Writer& writer,
     ABSL_RETURN_IF_ERROR(Adopt(writer, job));
     ABSL_ASSIGN_OR_RETURN(const bool repeat, IsRepeat(writer, job, known));
     if (repeat) continue;
+    ABSL_RETURN_IF_ERROR(Chain(writer, job));
     blobs.insert(job.blobs.begin(), job.blobs.end());
     ++fresh;
     bytes += job.work.size() + job.meta.size();
@@ -120,6 +129,7 @@ absl::StatusOr<Coordinator::Followup> Coordinator::Admit(Writer& writer,
                                      .options = job.options,
                                      .bundle = job.bundle,
                                      .parent = job.parent,
+                                     .source = job.source,
                                      .durable = job.session == 0}));
     }
     ids.push_back(id);
@@ -188,6 +198,10 @@ void Coordinator::Retry(std::string job_id, Done done) {
         if (!store::IsFinal(state)) return Followup();
         if (state == v1::JOB_STATE_SUCCEEDED && writer.FailedItems(job) == 0) {
           return absl::FailedPreconditionError("the job succeeded, so there is nothing to retry");
+        }
+        if (state == v1::JOB_STATE_SUCCEEDED && writer.IsSource(job)) {
+          return absl::FailedPreconditionError(
+              "the job's result is another job's input, so it must stay as it is");
         }
         ABSL_RETURN_IF_ERROR(ReserveQueueSpace(1));
         return [this, admitted = ToAdmitted(writer.Reopen(job))] {

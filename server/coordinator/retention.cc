@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "server/wire/launch.h"
 
@@ -43,7 +44,14 @@ void Retention::Measure(store::Reader& reader) {
   if (Excess() > 0) next_pass_ = std::min(next_pass_, Clock::now() + Seconds(0.1));
 }
 
+void Retention::Release(const std::vector<std::string>& blobs) {
+  postponed_.insert(postponed_.end(), blobs.begin(), blobs.end());
+  if (!blobs.empty()) next_pass_ = concurrent::Deadline::min();
+}
+
 void Retention::Settle() {
+  // The first pass comes before any job is handed out.
+  const absl::Cleanup later = [this] { engines_have_had_jobs_ = true; };
   const concurrent::Deadline now = Clock::now();
   if (now < next_pass_) return;
   // During a backup, removing jobs would free none of their blobs, and so go on too far.
@@ -126,9 +134,8 @@ void Retention::SweepOrphans(absl::Duration grace) {
   const absl::Time now = absl::Now();
   for (const store::Blobs::Info& blob : store_.blobs().Survey()) {
     // A result may be on its way to a commit, unless its engine belonged to an earlier daemon.
-    const absl::Time cutoff = blob.id[0] == wire::kResultBlobPrefix
-                                  ? std::max(started_ - absl::Seconds(1), now - kOrphanGrace)
-                                  : now - grace;
+    const absl::Time results = engines_have_had_jobs_ ? now - kOrphanGrace : absl::InfiniteFuture();
+    const absl::Time cutoff = blob.id[0] == wire::kResultBlobPrefix ? results : now - grace;
     if (blob.written < cutoff) orphans.push_back(blob.id);
   }
   RemoveBlobs(orphans, grace);

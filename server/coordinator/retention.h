@@ -1,5 +1,5 @@
 // Keeps the store within its age and size, and says when it has no room. It never removes a job
-// that is unfinished, or unacknowledged on a named queue.
+// that is unfinished, the source of one that is, or unacknowledged on a named queue.
 #pragma once
 
 #include <atomic>
@@ -39,6 +39,8 @@ class Retention {
   void Measure(store::Reader& reader);
   // Removes those of these blobs that no job uses, and that no upload has just renewed.
   void RemoveBlobs(const std::vector<std::string>& blobs) { RemoveBlobs(blobs, kOrphanGrace); }
+  // The same, once what is now in the ledger has been committed.
+  void Release(const std::vector<std::string>& blobs);
   void Settle();
   concurrent::Deadline NextDeadline() const { return next_pass_; }
 
@@ -55,10 +57,10 @@ class Retention {
   const Options options_;
   store::Store& store_;
   Ledger& ledger_;
-  const absl::Time started_ = absl::Now();
 
   std::atomic<uint64_t> database_bytes_ = 0;
-  std::vector<std::string> postponed_;  // Blobs that were released during a backup.
+  std::vector<std::string> postponed_;  // Blobs to remove in the next pass, if they are unused.
+  bool engines_have_had_jobs_ = false;
   concurrent::Deadline next_pass_ = concurrent::Deadline::min();
   concurrent::Deadline last_sweep_ = concurrent::Deadline::min();
 };

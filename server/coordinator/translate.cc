@@ -20,7 +20,8 @@ scheduler::Admitted ToAdmitted(const store::Unfinished& job) {
       .retry_crashes = !options.has_retry_on() || options.retry_on().crashes(),
       .retry_timeouts = !options.has_retry_on() || options.retry_on().timeouts(),
       .durable = job.durable,
-      .parent = job.parent};
+      .parent = job.parent,
+      .source = job.source};
   if (options.timeout_seconds() > 0)
     policy.timeout = concurrent::Seconds(options.timeout_seconds());
   return {.job = job.job,

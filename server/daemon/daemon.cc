@@ -34,7 +34,10 @@ LaunchMap Launches(const Flags& flags, store::Store& store, const std::string& l
                                     .workers = flags.workers,
                                     .blob_folder = store.blobs().folder(),
                                     .scratch_folder = store.scratch_folder(),
-                                    .local_socket = local_socket};
+                                    .local_socket = local_socket,
+                                    .table_bytes = flags.table_memory,
+                                    .memory_limit = flags.memory_limit,
+                                    .checkpoint_seconds = flags.checkpoint_interval};
   LaunchMap launches;
   for (const auto& [name, python] : flags.runtimes)
     (launches[name] = standard).kind = {"runtime", python};
@@ -103,6 +106,7 @@ v1::GetServerInfoResponse Describe(const Flags& flags,
   info.set_registered_only(flags.registered_only);
   info.set_memory_limit_bytes(flags.memory_limit);
   info.set_max_store_bytes(flags.max_store_size);
+  for (const auto& folder : flags.allow_files) info.add_file_folders(canonical(folder).native());
   return info;
 }
 

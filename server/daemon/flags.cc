@@ -158,10 +158,19 @@ void Declare(Parser& parser, Flags& flags, std::vector<std::string>& runtimes) {
                                   "data. May be repeated.")
                              ->allow_extra_args(false)
                              ->delimiter(',');
+  CLI::Option* folders =
+      parser
+          .Add("--allow-files", flags.allow_files, "DIR",
+               "A folder in which clients elsewhere may name files, with on_server=True. May be "
+               "repeated.")
+          ->check(CLI::Validator(CLI::ExistingDirectory).description(""))
+          ->allow_extra_args(false)
+          ->delimiter(',');
   parser
       .Switch("--registered-only", flags.registered_only,
               "Accept nothing else: no code, pickle or path of this host.")
-      ->needs(modules);
+      ->needs(modules)
+      ->excludes(folders);
   parser.Seconds("--engine-idle", flags.engine_idle, 0,
                  "How long an engine without jobs is kept, with all that it has imported.");
 
@@ -202,6 +211,13 @@ void Declare(Parser& parser, Flags& flags, std::vector<std::string>& runtimes) {
   parser.Size(
       "--recycle-size", flags.recycle_size,
       "An engine past this, or past half the memory limit, finishes its jobs and is replaced.");
+  parser.Size(
+      "--table-memory", flags.table_memory,
+      "What an engine's MapReduce tables may take before they spill to disk. By default two "
+      "fifths of the memory limit, or else a quarter of the machine's memory.");
+  parser.Seconds(
+      "--checkpoint-interval", flags.checkpoint_interval, 0,
+      "How often a MapReduce saves its tables, to resume from. 0 for only when it spills.");
   parser.Count<size_t>("--max-queued-jobs", flags.max_queued_jobs, 1'000'000'000,
                        "Unfinished jobs, of which each takes about 400 bytes of memory.");
   parser.Size("--max-input-size", flags.max_input_size, "What one job may upload.");
@@ -256,6 +272,9 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
   if (flags.tls_cert.empty() && !flags.tls_generate.empty()) {
     flags.tls_cert = flags.data_dir / "cert.pem";
     flags.tls_key = flags.data_dir / "key.pem";
+  }
+  if (flags.table_memory == 0) {
+    flags.table_memory = flags.memory_limit != 0 ? flags.memory_limit / 5 * 2 : MachineMemory() / 4;
   }
   if (flags.memory_limit != 0)
     flags.recycle_size = std::min(flags.recycle_size, flags.memory_limit / 2);

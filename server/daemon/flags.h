@@ -23,6 +23,7 @@ struct Flags {
   std::map<std::string, std::string> runtimes;  // From each name to its Python.
   std::vector<std::string> register_modules;
   bool registered_only = false;
+  std::vector<std::filesystem::path> allow_files;
   size_t max_engines = 8;
   double engine_idle = 600;
   std::string log_level = "info";
@@ -42,6 +43,8 @@ struct Flags {
 
   uint64_t memory_limit = 0;
   uint64_t recycle_size = uint64_t{1} << 30;
+  uint64_t table_memory = 0;
+  double checkpoint_interval = 30;
   size_t max_queued_jobs = 1'000'000;
   uint64_t max_input_size = uint64_t{16} << 30;
   uint64_t max_bundle_size = uint64_t{256} << 20;

@@ -55,8 +55,10 @@ size_t UsableCores() {
   return cores;
 }
 
+uint64_t MachineMemory() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
+
 std::optional<uint64_t> CgroupMemory() {
-  const uint64_t machine = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  const uint64_t machine = MachineMemory();
   uint64_t least = machine;
   for (const fs::path& cgroup : Cgroups("memory")) {
     for (const char* name : {"memory.max", "memory.limit_in_bytes"}) {

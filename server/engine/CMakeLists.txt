@@ -18,6 +18,7 @@ endforeach()
 file(MAKE_DIRECTORY ${packages}/fallback/google)
 file(CREATE_LINK ${Python_SITELIB}/google/protobuf ${packages}/fallback/google/protobuf SYMBOLIC)
 file(GLOB modules CONFIGURE_DEPENDS python/treadle_engine/*.py)
+list(APPEND modules ${CMAKE_CURRENT_SOURCE_DIR}/python/treadle_engine/files)
 foreach(module ${modules})
   cmake_path(GET module FILENAME name)
   file(CREATE_LINK ${module} ${packages}/treadle_engine/${name} SYMBOLIC)
@@ -28,13 +29,16 @@ Python_add_library(treadle_engine MODULE WITH_SOABI
   walk.cc watchdog.cc worker.cc
   activity/trail.cc
   mapreduce/columns.cc mapreduce/combiner.cc mapreduce/fold.cc mapreduce/keys.cc
-  mapreduce/map_reduce.cc mapreduce/shuffle.cc mapreduce/table.cc
-  sources/items.cc sources/lines.cc sources/range.cc sources/source.cc)
+  mapreduce/map_reduce.cc mapreduce/rehash.cc mapreduce/run.cc mapreduce/run_file.cc
+  mapreduce/run_format.cc mapreduce/shuffle.cc mapreduce/spiller.cc mapreduce/table.cc
+  mapreduce/values.cc mapreduce/weight.cc
+  sources/files.cc sources/items.cc sources/range.cc sources/results.cc sources/rows.cc
+  sources/source.cc)
 set_target_properties(treadle_engine PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${packages}/treadle_engine)
 target_link_libraries(treadle_engine PRIVATE
   treadle_concurrent treadle_engine_plain treadle_posix treadle_scheduler treadle_wire
-  absl::cleanup absl::flat_hash_set absl::status_macros pybind11::headers)
+  absl::cleanup absl::flat_hash_set absl::status_macros pybind11::headers zstd::libzstd_shared)
 # Each pair costs several calls into Python, which this spares a jump each.
 target_compile_options(treadle_engine PRIVATE -fno-plt)
 if(TREADLE_SANITIZE)

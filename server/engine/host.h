@@ -23,6 +23,11 @@ struct Settings {
   size_t workers = 1;
   std::filesystem::path blob_folder;
   std::filesystem::path scratch_folder;
+  std::string local_socket;
+  // What MapReduce tables may take; and the daemon's limit for all engines, or zero.
+  uint64_t table_bytes = 0;
+  uint64_t memory_limit = 0;
+  double checkpoint_seconds = 0;  // Zero for no checkpoints by the clock.
   // A treadle.v1.Environment, in JSON: that of the Python which runs the jobs' code.
   std::string environment;
 };

@@ -3,6 +3,8 @@
 #include <pybind11/stl/filesystem.h>
 
 #include "server/engine/engine.h"
+#include "server/engine/sources/lines.h"
+#include "server/engine/sources/rows.h"
 #include "server/engine/worker.h"
 
 namespace treadle::engine {
@@ -67,13 +69,23 @@ PYBIND11_MODULE(_native, module, py::mod_gil_not_used()) {
     return Worker::Current() != nullptr && Worker::Current()->Sleep(seconds);
   });
   module.def("bind_to_daemon", &BindToDaemon);
-  module.def("serve", [](size_t workers, const std::filesystem::path& blobs,
-                         const std::filesystem::path& scratch, const std::string& environment) {
-    Serve({.workers = workers,
-           .blob_folder = blobs,
-           .scratch_folder = scratch,
-           .environment = environment});
+  py::class_<Settings>(module, "Settings")
+      .def(py::init<size_t, std::filesystem::path, std::filesystem::path, std::string, uint64_t,
+                    uint64_t, double, std::string>());
+  module.def("serve", &Serve);
+
+  module.def("count_lines", [](std::string_view text, std::string_view filler) {
+    const LineCount count = CountLines(text, filler);
+    return std::pair(count.all, count.blank);
   });
+  const py::class_<LazyItems> lazy_items(module, "LazyItems");
+  py::class_<Lines, LazyItems>(module, "Lines")
+      .def(py::init<py::bytes, py::object, uint64_t, py::object>())
+      .def("__len__", &Lines::size);
+  py::class_<Rows, LazyItems>(module, "Rows")
+      .def(py::init<size_t, py::object, uint64_t, py::object>())
+      .def("add_values", &Rows::AddValues)
+      .def("add_text", &Rows::AddText);
 }
 
 }  // namespace treadle::engine

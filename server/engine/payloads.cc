@@ -79,8 +79,9 @@ uint64_t SizeOf(const v1::Payload& payload) {
   return size;
 }
 
-void SendBatch(Job& job, uint64_t position, uint64_t span, v1::Payload payload) {
+void SendBatch(Job& job, uint64_t position, uint64_t span, v1::Payload payload, uint64_t pairs) {
   internal::Report report;
+  report.mutable_batch()->set_pairs(pairs);
   report.mutable_batch()->set_position(position);
   report.mutable_batch()->set_span(span);
   *report.mutable_batch()->mutable_payload() = std::move(payload);

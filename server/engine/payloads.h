@@ -21,8 +21,8 @@ py::bytes Encode(py::handle value);
 v1::Payload Store(const Job& job, v1::Codec codec, std::string_view bytes);
 uint64_t SizeOf(const v1::Payload& payload);
 
-// Sends one batch of the job's result.
-void SendBatch(Job& job, uint64_t position, uint64_t span, v1::Payload payload);
+// Sends one batch of the job's result. `pairs` is for a MapReduce's.
+void SendBatch(Job& job, uint64_t position, uint64_t span, v1::Payload payload, uint64_t pairs = 0);
 
 // Raises OSError unless `status` is OK.
 void RaiseIfError(const absl::Status& status);

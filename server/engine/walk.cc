@@ -45,7 +45,10 @@ class Walk::Lane {
       }
       ++items_.first;
       tries_ = 0;
+      const uint64_t ticks = worker.ticks();
       const bool yield = worker.ShouldYield();
+      if (worker.ticks() != ticks || items_.size() == 0)
+        sink_->Reach(items_.first, items_.size() == 0);
       if (yield || worker.ticks() >= flush_at_) {
         // The items have turned out slower than those before them, or the lane is about to wait.
         Shorten(0);
@@ -65,9 +68,10 @@ class Walk::Lane {
     const bool singly = walk_->plan_.chunking == Chunking::kOneByOne;
     if (sink_ != nullptr && !singly) sink_->Flush();
     const std::optional<Chunk> chunk = walk_->Claim(singly ? 1 : wanted);
+    if (!chunk && sink_ != nullptr) sink_->Close();
     if (!chunk) return false;
     if (sink_ == nullptr) sink_ = walk_->plan_.make_sink(*walk_);
-    sink_->BeginChunk(chunk->number);
+    sink_->BeginChunk(chunk->number, chunk->items.first);
     items_ = chunk->items;
     chunk_first_ = items_.first;
     chunk_began_ = now;
@@ -165,10 +169,21 @@ void Walk::Reject(v1::Failure failure) {
 
 std::optional<Walk::Chunk> Walk::Claim(uint64_t wanted) {
   const std::scoped_lock lock(mutex_);
-  if (unclaimed_.empty()) {
-    --lanes_;
-    return std::nullopt;
+  while (!unclaimed_.empty()) {
+    Chunk chunk = Cut(wanted);
+    for (auto it = plan_.finished.find(chunk.items.first);
+         it != plan_.finished.end() && it->first < chunk.items.end &&
+         it->first == chunk.items.first;
+         ++it) {
+      chunk.items.first = it->second;
+    }
+    if (chunk.items.size() > 0) return chunk;
   }
+  --lanes_;
+  return std::nullopt;
+}
+
+Walk::Chunk Walk::Cut(uint64_t wanted) {
   // Either way chunks shrink towards the end, so that the lanes finish together. By input there
   // are about 200: enough for 64 workers, and each may leave a partial fold for every key.
   const uint64_t size = plan_.chunking == Chunking::kByInput

@@ -32,7 +32,7 @@ class Sink {
   virtual ~Sink() = default;
 
   // `number` counts the chunks of the whole walk.
-  virtual void BeginChunk(uint64_t /*number*/) {}
+  virtual void BeginChunk(uint64_t /*number*/, uint64_t /*first*/) {}
   // Runs the user's function. What it throws is the item's failure, and the item must then leave
   // no trace.
   virtual void Process(uint64_t index, py::handle item) = 0;
@@ -41,6 +41,11 @@ class Sink {
   // Hands on what has been accepted, and advances the job's progress by it. It is called before any
   // gap in the items, any end of a turn, and several times a second.
   virtual void Flush() = 0;
+  // The chunk's items before `next` are over. It comes at the chunk's end, and between items about
+  // every 10 ms.
+  virtual void Reach(uint64_t /*next*/, bool /*chunk_ends*/) {}
+  // There are no more chunks.
+  virtual void Close() {}
 };
 
 class Walk : public std::enable_shared_from_this<Walk> {
@@ -58,6 +63,8 @@ class Walk : public std::enable_shared_from_this<Walk> {
     std::function<std::unique_ptr<Sink>(Walk&)> make_sink;
     // Failures are ignored: the items are run only to see whether the engine survives.
     bool rehearsal = false;
+    // For kByInput, items to pass over, from first to end. Each starts a chunk, or follows another.
+    std::map<uint64_t, uint64_t> finished;
   };
 
   Walk(Job& job, Plan plan);
@@ -76,6 +83,7 @@ class Walk : public std::enable_shared_from_this<Walk> {
 
   // Without a chunk, the lane counts as gone.
   std::optional<Chunk> Claim(uint64_t wanted);
+  Chunk Cut(uint64_t wanted);
   void GiveBack(Range items);
   // Spawns lanes until there are enough for the items left, besides those that sleep.
   void Staff(int more_asleep = 0);

@@ -21,6 +21,7 @@ struct Finish {
   Record record;
   Verdict verdict;
   bool durable = true;
+  bool wide = false;
   Duration age{};  // Since it was admitted.
 };
 

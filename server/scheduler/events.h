@@ -44,7 +44,7 @@ struct Started {
   Attempt attempt;
 };
 
-// Part of a map's result was stored, so a rerun has less to do.
+// Part of a map's result, or a checkpoint, was stored, so a rerun has less to do.
 struct Advanced {
   Attempt attempt;
 };

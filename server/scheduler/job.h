@@ -39,6 +39,8 @@ struct Policy {
   bool durable = true;
   // The job that submitted it, and may be waiting for it; which has a lower priority. Or zero.
   JobId parent = 0;
+  // An earlier job that must have ended before this one starts. Or zero.
+  JobId source = 0;
 };
 
 // The part of a job's state that survives a restart.

@@ -102,8 +102,12 @@ void Scheduler::On(Admitted& event) {
   if (options_.only_runtime && options_.only_runtime != event.habitat.runtime) {
     return Conclude(job, {.cause = Cause::kForbidden});
   }
-  if (runtimes_.contains(event.habitat.runtime)) return Enqueue(job);
-  Conclude(job, {.cause = Cause::kNoRuntime, .failure = event.habitat.runtime});
+  if (!runtimes_.contains(event.habitat.runtime)) {
+    return Conclude(job, {.cause = Cause::kNoRuntime, .failure = event.habitat.runtime});
+  }
+  if (!jobs_.contains(job.policy.source)) return Enqueue(job);
+  job.phase = Phase::kAwaitingSource;
+  chained_.emplace(job.policy.source, job.id);
 }
 
 void Scheduler::On(const CancelRequested& event) {
@@ -263,10 +267,16 @@ void Scheduler::Conclude(Job& job, Verdict verdict) {
                                .record = job.record,
                                .verdict = std::move(verdict),
                                .durable = job.policy.durable,
+                               .wide = job.policy.wide,
                                .age = now_ - job.admitted});
   --job.pool->second.jobs;
   changed_.erase(id);
+  chained_.erase({job.policy.source, id});
   jobs_.erase(id);
+  for (auto it = chained_.lower_bound({id, 0}); it != chained_.end() && it->first == id;) {
+    Enqueue(jobs_.at(it->second));
+    it = chained_.erase(it);
+  }
 }
 
 // Its children are cancelled at the next Settle(), where no list of jobs is being walked.

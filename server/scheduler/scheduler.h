@@ -63,7 +63,14 @@ class Scheduler {
   bool stopped() const { return stopping_ && engines_.empty(); }
 
  private:
-  enum class Phase : uint8_t { kWaiting, kBackingOff, kHanded, kRunning, kStopping };
+  enum class Phase : uint8_t {
+    kAwaitingSource,
+    kWaiting,
+    kBackingOff,
+    kHanded,
+    kRunning,
+    kStopping
+  };
 
   enum class Role : uint8_t { kSpare, kShared, kSolo };
 
@@ -167,6 +174,7 @@ class Scheduler {
 
   std::unordered_map<JobId, Job> jobs_;
   std::set<std::pair<JobId, JobId>> children_;  // Each after its parent.
+  std::set<std::pair<JobId, JobId>> chained_;   // Each after the source that it awaits.
   std::vector<JobId> orphans_;
   size_t running_jobs_ = 0;
   Pools pools_;

@@ -122,6 +122,7 @@ class World {
                   .habitat = {.runtime = Below(5) == 0 ? "old" : "", .bundle = Queue()},
                   .nature = Below(4) == 0 ? static_cast<Nature>(Below(4)) : Nature::kSucceeds};
     if (job.nature == Nature::kHangs || Below(10) == 0) job.policy.timeout = milliseconds(5000);
+    if (!jobs_.empty() && Below(8) == 0) job.policy.source = Any(jobs_).first;
     jobs_[++last_job_] = job;
     Feed(Admitted{last_job_, job.policy, {}, job.habitat});
   }
@@ -300,6 +301,7 @@ class World {
     const StoredJob& job = jobs_.at(dispatch.job);
     EXPECT_EQ(job.record.fence, dispatch.fence) << "it would run unrecorded";
     EXPECT_FALSE(paused_.contains(job.policy.queue) || job.cancelling);
+    EXPECT_FALSE(jobs_.contains(job.policy.source)) << "it would run before its source has ended";
     FakeEngine& engine = engines_.at(dispatch.engine);
     if (engine.jobs_ever == 0) engine.habitat.bundle = job.habitat.bundle;
     EXPECT_TRUE(engine.habitat == job.habitat) << "it would run with other code";

@@ -11,8 +11,8 @@ namespace {
 
 #define TREADLE_SELECT_STATUS                                                               \
   "SELECT id, nonce, kind, state, name, meta, coalesce(inbox, queue), priority, attempts, " \
-  "done, total, deliveries, submitted, started, finished, warning, failure FROM jobs JOIN " \
-  "definitions ON job = id "
+  "done, total, deliveries, submitted, started, finished, warning, failure, failed_items "  \
+  "FROM jobs JOIN definitions ON job = id "
 
 void SetTime(int64_t micros, google::protobuf::Timestamp& time) {
   time.set_seconds(micros / 1'000'000);
@@ -41,6 +41,7 @@ v1::Job StatusOf(const Rows& row) {
   if (!row.IsNull(14)) SetTime(row.Int(14), *job.mutable_finish_time());
   job.set_warning(row.Text(15));
   if (!row.IsNull(16)) row.Parse(16, *job.mutable_failure());
+  job.set_failed_items(row.Int(17));
   return job;
 }
 
@@ -143,7 +144,11 @@ internal::Run Reader::LoadRun(JobId job) {
        rows.Next();) {
     rows.Parse(0, *run.add_condemned());
   }
-  if (!run.spec().has_map()) return run;
+  run.set_failed_items(FailedItems(job));
+  if (!run.spec().has_map()) {
+    for (internal::Checkpoint& each : Checkpoints(job)) run.add_checkpoints()->Swap(&each);
+    return run;
+  }
 
   internal::Run::Range* last = nullptr;
   for (Rows rows = db_.Query("SELECT position, span FROM batches WHERE job = ? ORDER BY 1", job);
@@ -155,8 +160,16 @@ internal::Run Reader::LoadRun(JobId job) {
     }
     last->set_end(first + rows.Int(1));
   }
-  run.set_failed_items(FailedItems(job));
   return run;
+}
+
+std::vector<internal::Checkpoint> Reader::Checkpoints(JobId job) {
+  std::vector<internal::Checkpoint> checkpoints;
+  for (Rows rows = db_.Query("SELECT checkpoint FROM checkpoints WHERE job = ?", job);
+       rows.Next();) {
+    rows.Parse(0, checkpoints.emplace_back());
+  }
+  return checkpoints;
 }
 
 v1::JobOptions Reader::Options(JobId job) {
@@ -169,14 +182,14 @@ void Reader::ForEachUnfinished(const std::function<void(Unfinished)>& visit) {
   Rows rows = db_.Query(
       "SELECT id, kind, options, state, fence, attempts, retries_spent, suspect, strikes, "
       "cancelling OR owner NOT NULL OR (SELECT state > 3 FROM jobs AS p WHERE p.id = parent), "
-      "bundle, parent, owner IS NULL FROM jobs CROSS JOIN definitions ON job = id WHERE finished "
-      "IS NULL "
-      "ORDER BY id");
+      "bundle, parent, owner IS NULL, source FROM jobs CROSS JOIN definitions ON job = id "
+      "WHERE finished IS NULL ORDER BY id");
   while (rows.Next()) {
     Unfinished job{.job = static_cast<JobId>(rows.Int(0)),
                    .kind = static_cast<v1::JobKind>(rows.Int(1)),
                    .bundle = std::string(rows.Text(10)),
                    .parent = static_cast<JobId>(rows.Int(11)),
+                   .source = static_cast<JobId>(rows.Int(13)),
                    .durable = rows.Int(12) != 0,
                    .record = {.running = rows.Int(3) == v1::JOB_STATE_RUNNING,
                               .fence = static_cast<uint64_t>(rows.Int(4)),
@@ -201,6 +214,10 @@ std::vector<std::string> Reader::PausedQueues() {
 bool Reader::IsDoomed(JobId job) {
   return db_.Scalar("SELECT cancelling OR state > ? FROM jobs WHERE id = ?",
                     v1::JOB_STATE_SUCCEEDED, job) != 0;
+}
+
+bool Reader::IsSource(JobId job) {
+  return db_.Scalar("SELECT 1 FROM jobs WHERE source = ? LIMIT 1", job) != 0;
 }
 
 uint64_t Reader::Generation(JobId job) {
@@ -245,7 +262,7 @@ void Reader::ForEachItemFailure(JobId job, uint64_t item,
 }
 
 uint64_t Reader::FailedItems(JobId job) {
-  return db_.Scalar("SELECT count(*) FROM item_failures WHERE job = ? AND condemned = 0", job);
+  return db_.Scalar("SELECT failed_items FROM jobs WHERE id = ?", job);
 }
 
 v1::ReadLogResponse Reader::Log(JobId job, uint64_t offset) {
@@ -286,11 +303,14 @@ std::vector<std::pair<JobId, absl::Time>> Reader::HeldJobs() {
   return held;
 }
 
+#define TREADLE_FEEDS_NONE \
+  "NOT EXISTS (SELECT 1 FROM jobs AS next WHERE next.source = jobs.id AND next.finished IS NULL) "
+
 std::vector<JobId> Reader::Expirable(absl::Time finished_before, size_t limit) {
   std::vector<JobId> jobs;
   Rows rows = db_.Query(
       "SELECT id FROM jobs INDEXED BY expirable WHERE finished < ? AND "
-      "(inbox IS NULL OR inbox = 'default') ORDER BY finished LIMIT ?",
+      "(inbox IS NULL OR inbox = 'default') AND " TREADLE_FEEDS_NONE "ORDER BY finished LIMIT ?",
       absl::ToUnixMicros(finished_before), limit);
   while (rows.Next()) jobs.push_back(rows.Int(0));
   return jobs;
@@ -298,8 +318,9 @@ std::vector<JobId> Reader::Expirable(absl::Time finished_before, size_t limit) {
 
 std::vector<JobId> Reader::Disowned(absl::Time finished_before, size_t limit) {
   std::vector<JobId> jobs;
-  Rows rows = db_.Query("SELECT id FROM jobs WHERE owner = 0 AND finished < ? LIMIT ?",
-                        absl::ToUnixMicros(finished_before), limit);
+  Rows rows = db_.Query(
+      "SELECT id FROM jobs WHERE owner = 0 AND finished < ? AND " TREADLE_FEEDS_NONE "LIMIT ?",
+      absl::ToUnixMicros(finished_before), limit);
   while (rows.Next()) jobs.push_back(rows.Int(0));
   return jobs;
 }

@@ -34,6 +34,7 @@ struct Unfinished {
   v1::JobOptions options;
   std::string bundle;
   JobId parent = 0;
+  JobId source = 0;
   bool durable = true;
   scheduler::Record record;
   bool cancelling = false;
@@ -71,6 +72,7 @@ class Reader {
 
   // The definition, and what earlier attempts have left for the next one.
   internal::Run LoadRun(JobId job);
+  std::vector<internal::Checkpoint> Checkpoints(JobId job);
   v1::JobOptions Options(JobId job);
   // After a restart: those that were not durable, or whose parent has failed, count as cancelling.
   void ForEachUnfinished(const std::function<void(Unfinished)>& visit);
@@ -78,6 +80,8 @@ class Reader {
 
   // Whether it has failed, or has been or is being cancelled.
   bool IsDoomed(JobId job);
+  // Whether a job that is still kept has it as its source.
+  bool IsSource(JobId job);
   uint64_t Generation(JobId job);
   // Each of these visits rows in order until `visit` returns false.
   void ForEachBatch(JobId job, uint64_t position,

@@ -106,6 +106,20 @@ constexpr std::array kMigrations{R"sql(
     failure BLOB NOT NULL,  -- Failure, without payloads
     UNIQUE (job, number)
   ) STRICT;
+)sql",
+                                 R"sql(
+  ALTER TABLE jobs ADD COLUMN source INTEGER;  -- The job whose result is its input.
+  CREATE INDEX fed ON jobs (source) WHERE source IS NOT NULL;
+  ALTER TABLE jobs ADD COLUMN failed_items INTEGER NOT NULL DEFAULT 0;
+  UPDATE jobs SET failed_items = counted FROM
+    (SELECT job, count(*) AS counted FROM item_failures WHERE condemned = 0 GROUP BY job)
+    WHERE job = id;
+
+  CREATE TABLE checkpoints (
+    job INTEGER NOT NULL,
+    checkpoint BLOB NOT NULL  -- treadle.internal.Checkpoint
+  ) STRICT;
+  CREATE INDEX checkpointed ON checkpoints (job);
 )sql"};
 
 constexpr auto kFormatVersion = static_cast<int64_t>(kMigrations.size());

@@ -1,5 +1,6 @@
 #include "server/store/writer.h"
 
+#include <map>
 #include <random>
 
 #include "absl/strings/str_cat.h"
@@ -14,14 +15,20 @@ void Writer::UseBlobs(JobId job, const std::vector<std::string>& blobs) {
   }
 }
 
+void Writer::DisuseBlobs(JobId job, const std::vector<std::string>& blobs) {
+  for (const std::string& blob : blobs) {
+    db_.Execute("DELETE FROM blob_uses WHERE job = ? AND blob = ?", job, blob);
+  }
+}
+
 PublicId Writer::Insert(const NewJob& job) {
   thread_local std::mt19937 random(std::random_device{}());
   PublicId id{.nonce = static_cast<uint32_t>(random())};
   db_.Execute(
-      "INSERT INTO jobs (nonce, kind, name, queue, priority, total, submitted, owner) "
-      "VALUES (?, ?, ?, ?, ?, ?, ?, nullif(?, 0))",
+      "INSERT INTO jobs (nonce, kind, name, queue, priority, total, submitted, owner, source) "
+      "VALUES (?, ?, ?, ?, ?, ?, ?, nullif(?, 0), nullif(?, 0))",
       id.nonce, job.kind, job.options.name(), job.options.queue(), job.options.priority(),
-      job.total, now_, job.session);
+      job.total, now_, job.session, job.source);
   id.job = db_.last_inserted_id();
   db_.Execute("INSERT INTO definitions VALUES (?, nullif(?, ''), ?, ?, ?, ?, ?, ?)", id.job,
               job.request_id, Bytes{job.digest}, job.meta, job.options, Bytes{job.work}, job.bundle,
@@ -86,9 +93,10 @@ Unfinished Writer::Reopen(JobId job) {
   db_.Execute("DELETE FROM item_failures WHERE job = ?", job);
   Rows row = db_.Query(
       "UPDATE jobs SET state = 1, cancelling = 0, retries_spent = 0, strikes = 0, finished = NULL, "
-      "inbox = NULL, held_until = NULL, deliveries = 0, failure = NULL, done = 0 WHERE id = ? "
+      "inbox = NULL, held_until = NULL, deliveries = 0, failure = NULL, done = 0, "
+      "failed_items = 0 WHERE id = ? "
       "RETURNING kind, fence, attempts, suspect, (SELECT bundle FROM definitions WHERE job = id), "
-      "(SELECT parent FROM definitions WHERE job = id), owner IS NULL",
+      "(SELECT parent FROM definitions WHERE job = id), owner IS NULL, source",
       job);
   row.Next();
   Unfinished reopened{.job = job,
@@ -96,6 +104,7 @@ Unfinished Writer::Reopen(JobId job) {
                       .options = Options(job),
                       .bundle = std::string(row.Text(4)),
                       .parent = static_cast<JobId>(row.Int(5)),
+                      .source = static_cast<JobId>(row.Int(7)),
                       .durable = row.Int(6) != 0,
                       .record = {.fence = static_cast<uint64_t>(row.Int(1)),
                                  .attempts = static_cast<uint32_t>(row.Int(2)),
@@ -130,13 +139,37 @@ void Writer::BeginAttempt(JobId job) {
     return;
   }
   ForEachBatch(job, 0, [&](const v1::ResultBatch& batch) {
-    for (const std::string& blob : wire::BlobIds(batch)) {
-      db_.Execute("DELETE FROM blob_uses WHERE job = ? AND blob = ?", job, blob);
-    }
+    DisuseBlobs(job, wire::BlobIds(batch));
     return true;
   });
   db_.Execute("DELETE FROM batches WHERE job = ?", job);
-  db_.Execute("DELETE FROM item_failures WHERE job = ? AND condemned = 0", job);
+  std::map<uint64_t, uint64_t> saved{{INT64_MAX, 0}};  // From first to end.
+  for (const internal::Checkpoint& checkpoint : Checkpoints(job)) {
+    for (const internal::Run::Range& items : checkpoint.items()) saved[items.first()] = items.end();
+  }
+  uint64_t gap = 0;
+  for (const auto& [first, end] : saved) {
+    const int64_t dropped = db_.Execute(
+        "DELETE FROM item_failures WHERE job = ? AND condemned = 0 AND item >= ? AND item < ?", job,
+        gap, first);
+    db_.Execute("UPDATE jobs SET failed_items = failed_items - ? WHERE id = ?", dropped, job);
+    gap = std::max(gap, end);
+  }
+}
+
+void Writer::AddCheckpoint(JobId job, const internal::Checkpoint& checkpoint) {
+  db_.Execute("INSERT INTO checkpoints VALUES (?, ?)", job, checkpoint);
+  UseBlobs(job, {checkpoint.blob_ids().begin(), checkpoint.blob_ids().end()});
+}
+
+std::vector<std::string> Writer::DropCheckpoints(JobId job) {
+  std::vector<std::string> blobs;
+  for (const internal::Checkpoint& checkpoint : Checkpoints(job)) {
+    blobs.insert(blobs.end(), checkpoint.blob_ids().begin(), checkpoint.blob_ids().end());
+  }
+  DisuseBlobs(job, blobs);
+  db_.Execute("DELETE FROM checkpoints WHERE job = ?", job);
+  return blobs;
 }
 
 void Writer::AddBatch(JobId job, const v1::ResultBatch& batch) {
@@ -146,8 +179,9 @@ void Writer::AddBatch(JobId job, const v1::ResultBatch& batch) {
 }
 
 void Writer::AddItemFailure(JobId job, const v1::Failure& failure) {
-  db_.Execute("INSERT OR IGNORE INTO item_failures VALUES (?, 0, ?, ?)", job, failure.item_index(),
-              failure);
+  const int64_t added = db_.Execute("INSERT OR IGNORE INTO item_failures VALUES (?, 0, ?, ?)", job,
+                                    failure.item_index(), failure);
+  db_.Execute("UPDATE jobs SET failed_items = failed_items + ? WHERE id = ?", added, job);
   UseBlobs(job, wire::BlobIds(failure));
   if (db_.Scalar("SELECT kind FROM jobs WHERE id = ?", job) != v1::JOB_KIND_MAP) return;
   v1::ResultBatch batch;

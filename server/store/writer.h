@@ -21,6 +21,8 @@ struct NewJob {
   std::string work;
   std::string bundle;
   JobId parent = 0;
+  std::string source_id;  // If another job's result is its input; `source` is found from this.
+  JobId source = 0;
   uint64_t session = 0;  // Zero if it is durable.
   std::optional<uint64_t> total;
   std::vector<std::string> blobs;
@@ -50,8 +52,12 @@ class Writer : public Reader {
   void Disown(JobId job);
   void SetPaused(std::string_view queue, bool paused);
 
-  // Drops what an earlier attempt of a call or MapReduce stored. A map's batches stay.
+  // Drops what an earlier attempt of a call or MapReduce stored. A map's batches stay, and so do
+  // checkpoints, with the failures of their items.
   void BeginAttempt(JobId job);
+  void AddCheckpoint(JobId job, const internal::Checkpoint& checkpoint);
+  // Returns their blobs.
+  std::vector<std::string> DropCheckpoints(JobId job);
   void AddBatch(JobId job, const v1::ResultBatch& batch);
   // For a map, this also adds the batch that takes the item's place.
   void AddItemFailure(JobId job, const v1::Failure& failure);
@@ -74,6 +80,7 @@ class Writer : public Reader {
 
  private:
   void UseBlobs(JobId job, const std::vector<std::string>& blobs);
+  void DisuseBlobs(JobId job, const std::vector<std::string>& blobs);
 
   const int64_t now_ = absl::ToUnixMicros(absl::Now());
 };

@@ -9,13 +9,13 @@
 #include <array>
 #include <csignal>
 #include <cstring>
-#include <fstream>
 #include <map>
 #include <ranges>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "server/posix/memory.h"
 #include "server/wire/blob_refs.h"
 
 namespace treadle::supervisor {
@@ -29,14 +29,6 @@ constexpr int kReadsPerTurn = 256;
 std::string SignalName(int signal) {
   const char* name = sigabbrev_np(signal);
   return name != nullptr ? absl::StrCat("SIG", name) : absl::StrCat("signal ", signal);
-}
-
-uint64_t PrivateBytesOf(int64_t process) {
-  uint64_t mapped = 0;
-  uint64_t resident = 0;
-  uint64_t shared = 0;
-  std::ifstream(absl::StrCat("/proc/", process, "/statm")) >> mapped >> resident >> shared;
-  return (resident - std::min(shared, resident)) * getpagesize();
 }
 
 }  // namespace
@@ -113,9 +105,9 @@ std::vector<scheduler::Overdue> EngineProcess::ItemsDueBefore(concurrent::Deadli
 }
 
 uint64_t EngineProcess::PrivateBytes() const {
-  uint64_t bytes = PrivateBytesOf(process_.pid);
+  uint64_t bytes = posix::PrivateBytes(process_.pid);
   for (const wire::Page::Slot& slot : page_->slots()) {
-    if (const int64_t process = slot.process) bytes += PrivateBytesOf(process);
+    if (const int64_t process = slot.process) bytes += posix::PrivateBytes(process);
   }
   return bytes;
 }

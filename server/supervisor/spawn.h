@@ -21,6 +21,9 @@ struct Launch {
   std::filesystem::path blob_folder;
   std::filesystem::path scratch_folder;
   std::string local_socket;
+  uint64_t table_bytes = 0;
+  uint64_t memory_limit = 0;
+  double checkpoint_seconds = 0;
   std::vector<std::string> kind;
 };
 

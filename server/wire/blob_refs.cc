@@ -18,14 +18,18 @@ std::vector<const v1::Payload*> PayloadsOf(const v1::JobSpec& spec) {
     return payloads;
   }
   payloads.push_back(&FunctionOf(spec));
-  const v1::Source& source = spec.has_map() ? spec.map().source() : spec.map_reduce().source();
-  for (const v1::Items::Block& block : source.items().blocks()) payloads.push_back(&block.list());
+  for (const v1::Items::Block& block : SourceOf(spec).items().blocks())
+    payloads.push_back(&block.list());
   return payloads;
 }
 
 const v1::Payload& FunctionOf(const v1::JobSpec& spec) {
   if (spec.has_call()) return spec.call().function();
   return spec.has_map() ? spec.map().function() : spec.map_reduce().functions();
+}
+
+const v1::Source& SourceOf(const v1::JobSpec& spec) {
+  return spec.has_map() ? spec.map().source() : spec.map_reduce().source();
 }
 
 std::string_view BundleOf(const v1::JobSpec& spec) {
@@ -59,6 +63,8 @@ std::vector<std::string> BlobIds(const v1::ResultBatch& batch) {
 
 std::vector<std::string> BlobIds(const internal::Report& report) {
   if (report.has_batch()) return BlobIds(report.batch());
+  if (const auto& ids = report.checkpoint().blob_ids(); !ids.empty())
+    return {ids.begin(), ids.end()};
   if (report.has_item_failed()) return BlobIds(report.item_failed());
   if (report.has_failing()) return BlobIds(report.failing());
   return BlobIds(report.ended().failure());

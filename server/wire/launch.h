@@ -1,6 +1,7 @@
 // How a daemon starts an engine:
 //
-//   treadle-engine DAEMON_PID WORKERS BLOB_FOLDER SCRATCH_FOLDER LOCAL_SOCKET [KIND...]
+//   treadle-engine DAEMON_PID WORKERS BLOB_FOLDER SCRATCH_FOLDER LOCAL_SOCKET
+//       TABLE_BYTES MEMORY_LIMIT CHECKPOINT_SECONDS [KIND...]
 //
 // in a process group of its own, with these descriptors open. "PYTHON lib/treadle" may stand for
 // treadle-engine. LOCAL_SOCKET is the abstract name on which the daemon takes nested jobs.

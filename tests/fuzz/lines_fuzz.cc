@@ -1,15 +1,12 @@
-// Splitting agrees with a byte-by-byte model, and counting in pieces agrees with splitting.
+// Counting and splitting lines agree with a byte-by-byte model.
 #include <algorithm>
+#include <vector>
 
 #include "absl/log/check.h"
 #include "server/engine/sources/line_breaks.h"
-#include "tests/fuzz/input.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  Input input(data, size);
-  const size_t piece = 1 + input.Below(9);
-  const std::string text = input.Rest();
-
+  const std::string_view text(reinterpret_cast<const char*>(data), size);
   std::vector<std::string> model(1);
   char previous = 0;
   for (const char byte : text) {
@@ -17,13 +14,13 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     if (byte == '\r' || (byte == '\n' && previous != '\r')) model.emplace_back();
     previous = byte;
   }
-  size_t breaks = 0;
-  for (size_t at = 0; at < text.size(); at += piece) {
-    const std::string_view part = std::string_view(text).substr(at, piece);
-    breaks += treadle::engine::CountBreaks(part, text[at + part.size()]).count;
-  }
-  CHECK(breaks == model.size() - 1);
   if (model.back().empty()) model.pop_back();
+  const auto is_blank = [](const std::string& line) {
+    return line.find_first_not_of(" ,") == std::string::npos;
+  };
+  const treadle::engine::LineCount count = treadle::engine::CountLines(text, " ,");
+  CHECK(count.all == model.size());
+  CHECK(std::cmp_equal(count.blank, std::ranges::count_if(model, is_blank)));
   CHECK(std::ranges::equal(treadle::engine::SplitLines(text), model));
   return 0;
 }

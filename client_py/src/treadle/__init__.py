@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from ._local import local
     from ._pickling import Shared
     from ._profile import Diagnosis, Profile
-    from ._sources import Lines, lines
+    from ._sources import Files, csv, jsonl, lines, parquet
     from ._status import JobState, JobStatus
     from ._timeline.timeline import Timeline
 
@@ -37,6 +37,7 @@ __all__ = [
     "Current",
     "Diagnosis",
     "Executor",
+    "Files",
     "ItemError",
     "Job",
     "JobCancelled",
@@ -45,7 +46,6 @@ __all__ = [
     "JobStatus",
     "JobTimedOut",
     "LimitExceeded",
-    "Lines",
     "Profile",
     "RemoteError",
     "SerializationError",
@@ -58,9 +58,12 @@ __all__ = [
     "WorkerCrashed",
     "__version__",
     "connect",
+    "csv",
     "current",
+    "jsonl",
     "lines",
     "local",
+    "parquet",
     "task",
 ]
 
@@ -76,8 +79,11 @@ _MODULE_OF = {
     "ItemError": "_job",
     "Job": "_job",
     "local": "_local",
-    "Lines": "_sources",
+    "Files": "_sources",
+    "csv": "_sources",
+    "jsonl": "_sources",
     "lines": "_sources",
+    "parquet": "_sources",
     "JobState": "_status",
     "JobStatus": "_status",
     "Timeline": "_timeline.timeline",

@@ -15,7 +15,7 @@ from ._options import Options, OptionValues
 from ._pickling import Shared
 from ._pickling.finding import remember_script
 from ._project.bundler import Bundler
-from ._sources import Lines, StrPath
+from ._sources import Files, StrPath
 from ._status import JobState, JobStatus, to_status
 from ._submission import Function, Submission
 from .v1 import job_pb2, service_pb2
@@ -99,16 +99,20 @@ class Client:
             raise
         return self._in_cohorts(ids)
 
-    def map(self, fn: Callable[[Any], Any] | str, items: Iterable[Any] | Lines) -> Job:
-        """One job, whose result is `[fn(item) for item in items]`."""
+    def map(self, fn: Callable[[Any], Any] | str, items: Iterable[Any] | Files) -> Job:
+        """One job, whose result is `[fn(item) for item in items]`.
+
+        Here and below, `items` may be files, as from `treadle.csv`; or another job, whose values or
+        pairs then stay in the server.
+        """
         job = self._new_wide_job(fn)
         job.pack_function(job.spec.map, fn)
         _inputs.fill_source(job, job.spec.map.source, items)
-        return Job(self._connection, job.submit())
+        return Job(self._connection, job.submit(), output=job.output)
 
     def map_reduce(
         self,
-        items: Iterable[Any] | Lines,
+        items: Iterable[Any] | Files,
         mapper: Callable[[Any], Iterable[tuple[Any, Any]]] | str,
         *,
         combine: Callable[[Any, Any], Any] | str | None = None,
@@ -138,7 +142,7 @@ class Client:
                 "the mapper, combine or reduce",
             )
         _inputs.fill_source(job, job.spec.map_reduce.source, items)
-        return Job(self._connection, job.submit())
+        return Job(self._connection, job.submit(), output=job.output)
 
     def put(self, value: Any) -> Shared:
         """Uploads a value once, for many jobs. They get the value wherever they get the handle.
@@ -278,7 +282,7 @@ class Client:
     def _new_wide_job(self, function: object) -> Submission:
         if self._options.max_errors is not None and self._options.on_error == "raise":
             raise ValueError("max_errors needs on_error='skip' or on_error='return'")
-        return Submission(self._connection, self._options, function)
+        return Submission(self._connection, self._options, function, has_rows=True)
 
     def _in_cohorts(self, ids: list[str]) -> list[Job]:
         if self._connection.transport.in_job:  # A cohort waits on a thread of its own.

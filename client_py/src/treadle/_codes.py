@@ -10,6 +10,7 @@ from ._errors import (
 )
 
 _NOT_FOUND = 5
+_PERMISSION_DENIED = 7
 _ERRORS: dict[int, type[Exception]] = {
     1: Unavailable,  # CANCELLED, by a daemon that is stopping.
     4: TimeoutError,
@@ -21,6 +22,8 @@ _ERRORS: dict[int, type[Exception]] = {
 
 
 def to_error(method: str, code: int, details: str) -> Exception:
-    if method == "SubmitJobs" and code == _NOT_FOUND:
+    if method == "SubmitJobs" and code == _NOT_FOUND and "there is no job" not in details:
         return UploadGone(f"the job's upload has gone from the daemon: {details}")
+    if method == "FindFiles" and code in (_NOT_FOUND, _PERMISSION_DENIED):
+        return (FileNotFoundError if code == _NOT_FOUND else PermissionError)(details)
     return _ERRORS.get(code, TreadleError)(details)

@@ -12,22 +12,50 @@ from ._errors import SerializationError
 from .v1 import payload_pb2
 
 
+class Strings(Sequence[str]):
+    """A column that can also be searched as one `text`, with a zero between each two."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.list = text.split("\0")
+
+    def __len__(self) -> int:
+        return len(self.list)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.list)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.list[index]
+
+
 def decode_pairs(data: bytes, python_version: str) -> Iterator[tuple[Any, Any]]:
+    layout, fields, values = decode_columns(data, python_version)
+    keys = zip(*fields, strict=True) if layout == "tuples" else fields[0]
+    return zip(keys, values, strict=True)
+
+
+def decode_columns(
+    data: bytes, python_version: str
+) -> tuple[str | None, list[Sequence[Any]], Sequence[Any]]:
+    """The keys' layout; their column, or for "tuples" one for each field; and the values."""
     try:
         pairs = payload_pb2.Pairs.FromString(data)
-        keys = _decode(pairs.keys, python_version)
+        fields = [
+            _decode(each, python_version) for each in pairs.keys.tuples.fields or [pairs.keys]
+        ]
         values = _decode(pairs.values, python_version)
-        if len(keys) != len(values):
+        if any(len(field) != len(values) for field in fields):
             raise ValueError("its columns differ in length")
     except (DecodeError, ValueError) as error:
         raise SerializationError(f"cannot load the result: {error}") from error
-    return zip(keys, values, strict=True)
+    return pairs.keys.WhichOneof("layout"), fields, values
 
 
 def _decode(column: payload_pb2.Column, python_version: str) -> Sequence[Any]:
     layout = column.WhichOneof("layout")
     if layout == "strings":
-        return column.strings.decode(errors="surrogatepass").split("\0")
+        return Strings(column.strings.decode(errors="surrogatepass"))
     if layout == "integers":
         return _little_endian(array.array("q", column.integers))
     if layout == "floats":

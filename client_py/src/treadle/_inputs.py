@@ -9,9 +9,11 @@ from collections.abc import Iterable, Iterator
 
 from . import _payloads
 from ._connection import Connection
-from ._sources import Lines
+from ._job import Job
+from ._paths import is_table_marker
+from ._sources import Files
 from ._submission import Submission
-from .v1 import job_pb2
+from .v1 import job_pb2, service_pb2
 
 # A block is what a worker loads at once; a blob is what the client holds at once.
 _BLOCK_BYTES = 128 << 10
@@ -20,10 +22,12 @@ _BLOB_BYTES = 8 << 20
 
 
 def fill_source(
-    submission: Submission, source: job_pb2.Source, items: Iterable[object] | Lines
+    submission: Submission, source: job_pb2.Source, items: Iterable[object] | Files
 ) -> None:
-    if isinstance(items, Lines):
-        _fill_lines(submission.connection, source.lines, items)
+    if isinstance(items, Files):
+        _fill_files(submission.connection, source.files, items)
+    elif isinstance(items, Job):
+        source.job_id = items.id
     elif isinstance(items, range) and max(map(abs, (items.start, items.stop, items.step))) < 2**61:
         source.range.CopyFrom(job_pb2.Range(start=items.start, step=items.step, count=len(items)))
     elif isinstance(items, os.PathLike) or (
@@ -34,19 +38,44 @@ def fill_source(
         _fill_items(submission, source.items, items)
 
 
-def _fill_lines(connection: Connection, message: job_pb2.Lines, lines: Lines) -> None:
-    message.encoding = lines.encoding
-    for path in lines.files():
+def _fill_files(connection: Connection, message: job_pb2.Files, files: Files) -> None:
+    message.CopyFrom(
+        job_pb2.Files(
+            format=None if files.format == "lines" else f"FORMAT_{files.format.upper()}",
+            encoding=files.encoding,
+            errors=files.errors,
+            with_source=files.with_source,
+            columns=files.columns,
+            types=[job_pb2.Files.Type(column=column, name=name) for column, name in files.types],
+            delimiter=files.delimiter,
+            skip_rows=files.skip_rows,
+            names=files.names,
+            unquoted=not files.quoted,
+        )
+    )
+    if files.on_server:
+        request = service_pb2.FindFilesRequest(patterns=map(os.fsencode, files.patterns))
+        found = connection.call("FindFiles", lambda: request).files
+        message.files.extend(file for file in found if not _is_marker(files, file.path))
+        return
+    for path in files.files():
+        if _is_marker(files, path):
+            continue
         status = os.stat(path)
         if not os.access(path, os.R_OK):
             raise PermissionError(f"cannot read {path}")
         message.files.add(
             path=os.fsencode(path), size=status.st_size, modified_ns=status.st_mtime_ns
         )
-    if not connection.transport.same_host or connection.server.registered_only:
+    if files.label or not connection.transport.same_host or connection.server.registered_only:
         _payloads.check_input_size(connection, sum(file.size for file in message.files))
         for file in message.files:
             _upload_file(connection, file)
+            file.path = files.label.encode() or file.path
+
+
+def _is_marker(files: Files, path: str | bytes) -> bool:
+    return files.format == "parquet" and is_table_marker(path)
 
 
 def _upload_file(connection: Connection, file: job_pb2.File) -> None:

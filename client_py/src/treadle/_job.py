@@ -1,17 +1,21 @@
 """A handle on one job."""
 
+import heapq
 import warnings
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
 
-from . import _columns, _failures, _payloads
+from . import _columns, _failures, _json, _payloads
 from ._cohort import Cohort
 from ._connection import Connection, deadline_after
 from ._errors import Unavailable
+from ._output import Output
+from ._output.batch import Batch, Rerun
 from ._profile import Profile, to_profile
 from ._progress import progress_bar
 from ._reading import LogReader, WholeResult, advance
+from ._sources import StrPath
 from ._status import JobStatus, is_final, to_status
 from .v1 import job_pb2, payload_pb2, service_pb2
 
@@ -26,10 +30,17 @@ class ItemError(NamedTuple):
 class Job:
     """A stored job. It lives on in the daemon whatever becomes of this object. Thread-safe."""
 
-    def __init__(self, connection: Connection, job_id: str, cohort: Cohort | None = None) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        job_id: str,
+        cohort: Cohort | None = None,
+        output: Output | None = None,
+    ) -> None:
         self._connection = connection
         self._id = job_id
         self._cohort = cohort
+        self._output = output
 
     @property
     def id(self) -> str:
@@ -51,9 +62,12 @@ class Job:
         """Waits for a call's value, a map's list or a MapReduce's dict; or raises the job's error.
 
         Raises TimeoutError if the job has not finished within `timeout` seconds; it goes on
-        running. This does not acknowledge the job.
+        running. This does not acknowledge the job. With the option `output`, it writes that file
+        and returns its path.
         """
         deadline = deadline_after(timeout)
+        if self._output is not None:
+            return self._save(self._output, deadline, progress)
         if self._cohort is not None and not progress:
             self._connection.transport.check_usable()
             if (value := self._cohort.take_value(self._id, deadline)) is not None:
@@ -86,6 +100,28 @@ class Job:
                 for batch in response.batches:
                     yield from self._decode(job, batch)
         self._raise_unless_succeeded(job)
+
+    def save(
+        self, path: StrPath, timeout: float | None = None, *, progress: bool = False
+    ) -> StrPath:
+        """Waits as `result` does, and writes JSON Lines, CSV or Parquet, by the path's ending.
+
+        The file appears whole, or not at all. The result is never all in memory. Returns `path`.
+        """
+        return self._save(Output(path), deadline_after(timeout), progress)
+
+    def top(self, k: int, *, key: Callable[[Any], Any] = lambda value: value) -> list[Any]:
+        """A MapReduce's `k` pairs with the largest values, or a map's values; largest first."""
+        if self._get().kind == job_pb2.JOB_KIND_MAP_REDUCE:
+            return heapq.nlargest(k, self, key=lambda pair: key(pair[1]))
+        return heapq.nlargest(k, self, key=key)
+
+    def to_arrow(self) -> Any:
+        """Waits for the result, and returns it as a pyarrow.Table with the columns of `save`."""
+        from ._output.parquet import to_table
+
+        self._wait()
+        return to_table(self._batches(None, progress=False))
 
     def finished(self) -> Iterator[tuple[int, Any]]:
         """Yields (index, value) for each item of a map that has its value now, in any state."""
@@ -143,6 +179,47 @@ class Job:
         request = service_pb2.NackJobRequest(job_id=self._id, delay_seconds=delay)
         self._connection.call("NackJob", lambda: request)
 
+    def _save(self, output: Output, deadline: float | None, progress: bool) -> StrPath:
+        output.write(lambda: self._batches(deadline, progress))
+        return output.given
+
+    def _batches(self, deadline: float | None, progress: bool) -> Generator[Batch, None, None]:
+        """At least one; and none that is empty, but for that of an empty result."""
+        generation = None  # That of the batches so far.
+        with progress_bar(progress) as show, closing(self._read(deadline)) as responses:
+            for response in responses:
+                show(job := response.job)
+                if job.kind == job_pb2.JOB_KIND_CALL:
+                    raise TypeError("a call has one value, and so no rows; use result()")
+                if is_final(job) and job.state != job_pb2.JOB_STATE_SUCCEEDED:
+                    break
+                if generation not in (None, response.generation):
+                    raise Rerun
+                for batch in response.batches:
+                    if batch.WhichOneof("content"):
+                        generation = response.generation
+                        yield self._tabulate(job, batch)
+        self._raise_unless_succeeded(job)
+        if generation is None:
+            is_map = job.kind == job_pb2.JOB_KIND_MAP
+            yield Batch({"value": []} if is_map else {"key": [], "value": []})
+
+    def _tabulate(self, job: job_pb2.Job, batch: job_pb2.ResultBatch) -> Batch:
+        if job.kind == job_pb2.JOB_KIND_MAP:
+            return Batch.of_values(self._decode(job, batch))
+        if batch.payload.codec != payload_pb2.CODEC_PAIRS:
+            return Batch.of_pairs(self._decode(job, batch))
+        layout, fields, values = _columns.decode_columns(*self._fetch_pairs(batch.payload))
+        if layout == "pickled":
+            return Batch.of_pairs(zip(fields[0], values, strict=True))
+        if layout == "tuples":
+            return Batch.of_fields(fields, values)
+        return Batch({"key": fields[0], "value": values})
+
+    def _fetch_pairs(self, payload: payload_pb2.Payload) -> tuple[bytes, str]:
+        _payloads.check_trust(self._connection, "the result")
+        return _payloads.fetch(self._connection, payload.data), payload.python_version
+
     def _get(self) -> job_pb2.Job:
         request = service_pb2.GetJobRequest(job_id=self._id)
         job: job_pb2.Job = self._connection.call("GetJob", lambda: request).job
@@ -188,12 +265,10 @@ class Job:
         if not batch.HasField("payload"):
             return []
         if batch.payload.codec == payload_pb2.CODEC_PAIRS:
-            _payloads.check_trust(self._connection, "the result")
-            data = _payloads.fetch(self._connection, batch.payload.data)
-            return _columns.decode_pairs(data, batch.payload.python_version)
+            return _columns.decode_pairs(*self._fetch_pairs(batch.payload))
         value = _payloads.unpack(self._connection, batch.payload, "the result")
         if job.kind == job_pb2.JOB_KIND_MAP_REDUCE:
-            return [(_as_key(key), each) for key, each in value]
+            return _json.as_pairs(value)
         return [value] if job.kind == job_pb2.JOB_KIND_CALL else value
 
     def _item_error(self, failure: job_pb2.Failure) -> ItemError:
@@ -207,8 +282,3 @@ class Job:
             warnings.warn(f"job {job.id}: {job.warning}", RuntimeWarning, stacklevel=3)
         if job.state != job_pb2.JOB_STATE_SUCCEEDED:
             raise _failures.to_exception(self._connection, job.failure)
-
-
-def _as_key(value: Any) -> Any:
-    """JSON has turned its tuples into lists."""
-    return tuple(map(_as_key, value)) if isinstance(value, list) else value

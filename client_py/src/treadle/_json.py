@@ -18,3 +18,12 @@ def load(data: bytes, what: str) -> Any:
         return json.loads(data)
     except (ValueError, RecursionError) as error:
         raise SerializationError(f"cannot load {what}: {error}") from None
+
+
+def as_pairs(loaded: list[Any]) -> list[tuple[Any, Any]]:
+    """A MapReduce's batch. JSON has turned its tuples into lists."""
+    return [(_as_key(key), value) for key, value in loaded]
+
+
+def _as_key(value: Any) -> Any:
+    return tuple(map(_as_key, value)) if isinstance(value, list) else value

@@ -3,9 +3,11 @@
 import dataclasses
 import functools
 import json
+import os
 from typing import Any, Literal, TypedDict
 
 from ._errors import JobTimedOut, WorkerCrashed
+from ._sources import StrPath
 from .v1 import job_pb2
 
 Exceptions = type[BaseException] | tuple[type[BaseException], ...]
@@ -33,6 +35,7 @@ class OptionValues(TypedDict, total=False):
     runtime: str | None
     seed: int | str | bytes | None
     durable: bool
+    output: StrPath | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +55,7 @@ class Options:
     runtime: str | None = None
     seed: int | str | bytes | None = None
     durable: bool = True
+    output: StrPath | None = None
     parent_id: str | None = None
 
     def updated(self, values: OptionValues) -> "Options":
@@ -83,6 +87,7 @@ class Options:
         need("on_error", self.on_error in list(_ON_ERROR), "'raise', 'skip' or 'return'")
         for name in ("isolated", "durable"):
             need(name, isinstance(getattr(self, name), bool), "True or False")
+        need("output", isinstance(self.output, str | os.PathLike | None), "a path")
         need("seed", type(self.seed) in (int, str, bytes, type(None)), "an int, str or bytes")
         classes = all(
             isinstance(each, type) and issubclass(each, BaseException)

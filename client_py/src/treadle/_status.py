@@ -35,6 +35,8 @@ class JobStatus:
     """Items finished. A call is one item."""
     total: int | None
     """Items in all; None until a file source has been counted."""
+    failed_items: int
+    """Items that were skipped, or stand as their exception. `errors()` yields them."""
     meta: Any
     deliveries: int
     """How often a result queue has handed it out."""
@@ -64,6 +66,7 @@ def to_status(job: job_pb2.Job) -> JobStatus:
         attempts=job.attempts,
         done=job.done,
         total=job.total if job.HasField("total") else None,
+        failed_items=job.failed_items,
         meta=json.loads(job.meta_json or "null"),
         deliveries=job.deliveries,
         submitted_at=job.submit_time.ToDatetime(timezone.utc),

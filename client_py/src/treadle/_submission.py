@@ -10,6 +10,7 @@ from . import _json, _payloads, _pickling
 from ._connection import Connection
 from ._errors import SerializationError, TreadleError, UploadGone
 from ._options import Options
+from ._output import Output
 from ._project.bundler import Bundle
 from .v1 import job_pb2, payload_pb2, service_pb2
 
@@ -29,7 +30,9 @@ class Submission:
     function is a registered one's name, writes JSON.
     """
 
-    def __init__(self, connection: Connection, options: Options, function: object) -> None:
+    def __init__(
+        self, connection: Connection, options: Options, function: object, *, has_rows: bool = False
+    ) -> None:
         self.by_name = isinstance(function, str)
         if not (callable(function) or (self.by_name and function)):
             raise TypeError(f"a job needs a function, but got {type(function).__name__}")
@@ -37,6 +40,9 @@ class Submission:
             raise TreadleError(
                 "the daemon has --registered-only, so it takes functions only by name"
             )
+        if options.output is not None and not has_rows:
+            raise ValueError("output is for a map or a MapReduce; a call has one value")
+        self.output = None if options.output is None else Output(options.output)
         self.connection = connection
         self.needs = _pickling.Needs()
         self.spec = job_pb2.JobSpec(options=options.to_message(function))

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "server/engine/mapreduce/keys.h"
+#include "server/engine/mapreduce/weight.h"
 #include "server/engine/payloads.h"
 
 namespace treadle::engine {
@@ -93,10 +94,8 @@ void PairsBuilder::AddGeneral(py::object key, Outcome value) {
 void PairsBuilder::AddValue(Outcome value) {
   if (const auto* object = std::get_if<py::object>(&value)) {
     PyObject* it = object->ptr();
-    if (PyList_CheckExact(it)) bytes_ += 16 * PyList_GET_SIZE(it);
-    if (PyBytes_CheckExact(it)) bytes_ += PyBytes_GET_SIZE(it);
-    if (PyUnicode_CheckExact(it)) bytes_ += PyUnicode_GET_LENGTH(it);
-    // An object of unknown size counts for enough that a batch holds only a thousand.
+    if (!PyLong_CheckExact(it) && !PyFloat_CheckExact(it)) bytes_ += static_cast<size_t>(Weigh(it));
+    // That may miss much of any other object, so a batch holds only a thousand.
     if (!PyList_CheckExact(it) && !PyLong_CheckExact(it) && !PyFloat_CheckExact(it)) bytes_ += 4096;
   }
   values_.push_back(std::move(value));

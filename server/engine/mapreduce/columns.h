@@ -17,6 +17,7 @@ class PairsBuilder {
   void AddPlain(std::string_view key, Outcome value);
   void AddGeneral(py::object key, Outcome value);
 
+  size_t size() const { return values_.size(); }
   bool empty() const { return values_.empty(); }
   // Large enough to be worth a blob and a request; small enough that the client starts early.
   bool full() const { return values_.size() >= 32768 || bytes_ >= (size_t{4} << 20); }

@@ -7,17 +7,24 @@ constexpr size_t kBatch = 128;
 
 }  // namespace
 
-Combiner::Combiner(Job& job, py::object mapper, Fold fold, std::shared_ptr<Runs> runs)
+Combiner::Combiner(Job& job, py::object mapper, Fold fold, Shuffle* shuffle,
+                   const Checkpoints& earlier)
     : job_(job),
       mapper_(std::move(mapper)),
       fold_(std::move(fold)),
-      dropping_(runs == nullptr),
+      earlier_stamps_(earlier.stamps),
       atomic_items_(job.options().retries() > 0 ||
                     job.options().on_error() != v1::ON_ERROR_UNSPECIFIED),
-      table_(std::move(runs)) {}
+      table_(shuffle != nullptr ? shuffle->AddLane() : std::make_shared<Runs>()) {
+  table_.runs().collects = fold_.collects();
+  if (shuffle != nullptr)
+    spiller_ = std::make_unique<Spiller>(job, *shuffle, table_, earlier.files_version);
+}
 
-void Combiner::BeginChunk(uint64_t number) {
-  stamp_ = number << kStampChunkShift;
+void Combiner::BeginChunk(uint64_t number, uint64_t first) {
+  const auto earlier = earlier_stamps_.find(number);
+  stamp_ = earlier != earlier_stamps_.end() ? earlier->second + 1 : number << kStampChunkShift;
+  if (spiller_) spiller_->BeginChunk(first);
   last_was_general_ = false;
 }
 
@@ -27,12 +34,16 @@ void Combiner::Process(uint64_t index, py::handle item) {
   if (!PyGen_CheckExact(pairs.ptr())) {
     pairs = PyList_CheckExact(pairs.ptr()) ? py::iter(pairs) : CallPython("iterate_pairs", pairs);
   }
+  size_t emitted = 0;
   while (PyObject* next = PyIter_Next(pairs.ptr())) {
     auto pair = py::reinterpret_steal<py::object>(next);
     if (!PyTuple_CheckExact(next) || PyTuple_GET_SIZE(next) != 2)
       pair = CallPython("as_pair", pair);
     Hold(PyTuple_GET_ITEM(pair.ptr(), 0), PyTuple_GET_ITEM(pair.ptr(), 1), index, item);
-    if (!atomic_items_ && (needs_python_ || pending_.size() >= kBatch)) Commit();
+    if (atomic_items_) continue;
+    const bool many = ++emitted % kBatch == 0;
+    if (many || needs_python_ || pending_.size() >= kBatch) Commit();
+    if (many && spiller_ && spiller_->WithinItem()) ++stamp_;
   }
   if (PyErr_Occurred() != nullptr) throw py::error_already_set();
 }
@@ -70,7 +81,7 @@ void Combiner::Accept(Worker& worker) {
 
 void Combiner::Commit() {
   accepted_pairs_ = {};
-  if (dropping_) return Rewind({});
+  if (!spiller_) return Rewind({});
   for (Pending& pending : pending_) {
     if (pending.plain.size == 0) continue;
     pending.hash = HashKey(KeyOf(pending));
@@ -102,7 +113,16 @@ void Combiner::Rewind(const Held& kept) {
 void Combiner::Flush() {
   Rewind(accepted_pairs_);
   Commit();
-  if (!dropping_) job_.Advance(std::exchange(accepted_, 0));
+  if (spiller_) job_.Advance(std::exchange(accepted_, 0));
+}
+
+void Combiner::Reach(uint64_t next, bool chunk_ends) {
+  Flush();
+  if (spiller_ && spiller_->BetweenItems(next, chunk_ends, stamp_)) ++stamp_;
+}
+
+void Combiner::Close() {
+  if (spiller_) spiller_->Close(stamp_);
 }
 
 }  // namespace treadle::engine

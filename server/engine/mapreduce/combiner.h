@@ -1,11 +1,14 @@
 // The map phase of one lane: runs the mapper, and folds its pairs into the lane's table.
 #pragma once
 
+#include <map>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "server/engine/mapreduce/fold.h"
 #include "server/engine/mapreduce/keys.h"
+#include "server/engine/mapreduce/spiller.h"
 #include "server/engine/mapreduce/table.h"
 #include "server/engine/walk.h"
 
@@ -13,13 +16,15 @@ namespace treadle::engine {
 
 class Combiner final : public Sink {
  public:
-  // Without `runs`, the pairs are checked and dropped.
-  Combiner(Job& job, py::object mapper, Fold fold, std::shared_ptr<Runs> runs);
+  // Without a `shuffle`, the pairs are checked and dropped. `earlier` must outlast this.
+  Combiner(Job& job, py::object mapper, Fold fold, Shuffle* shuffle, const Checkpoints& earlier);
 
-  void BeginChunk(uint64_t number) override;
+  void BeginChunk(uint64_t number, uint64_t first) override;
   void Process(uint64_t index, py::handle item) override;
   void Accept(Worker& worker) override;
   void Flush() override;
+  void Reach(uint64_t next, bool chunk_ends) override;
+  void Close() override;
 
  private:
   // Pairs wait here until their item has succeeded, and until there are enough for the table to
@@ -48,10 +53,11 @@ class Combiner final : public Sink {
   Job& job_;
   const py::object mapper_;
   const Fold fold_;
-  const bool dropping_;
+  const std::map<uint64_t, Stamp>& earlier_stamps_;
   // Whether the job may go on after an item has failed, so that its pairs must be held to its end.
   const bool atomic_items_;
   Table table_;
+  std::unique_ptr<Spiller> spiller_;  // Unless the pairs are dropped.
 
   KeyWriter keys_;
   std::vector<Pending> pending_;

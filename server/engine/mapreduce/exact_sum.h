@@ -18,6 +18,7 @@ class ExactSum {
   void Add(__int128 term);
   void Add(const ExactSum& other);
 
+  const absl::InlinedVector<double, 3>& parts() const { return parts_; }
   bool empty() const { return parts_.empty(); }
   // The nearest double, ties to even. Something must have been added.
   double Rounded() const;

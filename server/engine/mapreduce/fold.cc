@@ -94,19 +94,6 @@ std::optional<Outcome> MergeSums(std::span<const Part> parts) {
   return Own(PyLong_FromNativeBytes(&integers, sizeof(integers), Py_ASNATIVEBYTES_NATIVE_ENDIAN));
 }
 
-std::vector<Run::Value> TakeValues(std::span<const Part> parts) {
-  std::vector<Run::Value> values;
-  for (const auto& [run, group] : parts) {
-    const auto start = std::ssize(values);
-    for (uint32_t at = group->last_value; at != 0; at = values.back().previous) {
-      values.push_back(std::move(run->values[at - 1]));
-    }
-    std::reverse(values.begin() + start, values.end());
-    std::ranges::inplace_merge(values, values.begin() + start, {}, &Run::Value::stamp);
-  }
-  return values;
-}
-
 }  // namespace
 
 py::object ToPython(Outcome outcome) {
@@ -115,8 +102,11 @@ py::object ToPython(Outcome outcome) {
   return std::get<py::object>(std::move(outcome));
 }
 
-Fold::Fold(py::object combine, py::object reduce)
-    : combine_(std::move(combine)), reduce_(std::move(reduce)), kind_([this] {
+Fold::Fold(py::object combine, py::object reduce, uint64_t lazy_bytes)
+    : combine_(std::move(combine)),
+      reduce_(std::move(reduce)),
+      lazy_bytes_(reduce_.is_none() ? UINT64_MAX : lazy_bytes),
+      kind_([this] {
         if (combine_.is_none()) return Kind::kCollect;
         if (combine_.is(py::module_::import("operator").attr("add"))) return Kind::kSum;
         const py::module_ builtins = py::module_::import("builtins");
@@ -153,11 +143,7 @@ void Fold::AddSlowly(Run& run, Group& group, PyObject* value, Stamp stamp) const
       return;
     }
   }
-  if (run.values.size() == std::numeric_limits<uint32_t>::max()) throw std::bad_alloc();
-  run.values.push_back({.object = py::reinterpret_borrow<py::object>(value),
-                        .stamp = stamp,
-                        .previous = group.last_value});
-  group.last_value = run.values.size();
+  run.AddValue(group, {.object = py::reinterpret_borrow<py::object>(value), .stamp = stamp});
 }
 
 std::optional<std::pair<Outcome, Stamp>> Fold::MergeExtremes(std::span<const Part> parts) const {
@@ -193,14 +179,8 @@ Outcome Fold::Merge(std::span<const Part> parts) const {
   }
   if (native && IsNative(parts)) return *std::move(native);
 
+  if (kind_ == Kind::kCollect) return CollectValues(parts, lazy_bytes_);
   std::vector<Run::Value> values = TakeValues(parts);
-  if (kind_ == Kind::kCollect) {
-    py::list list(values.size());
-    for (size_t i = 0; i < values.size(); ++i) {
-      PyList_SET_ITEM(list.ptr(), i, values[i].object.release().ptr());
-    }
-    return list;
-  }
   if (native) {
     values.insert(std::ranges::lower_bound(values, native_stamp, {}, &Run::Value::stamp),
                   {.object = ToPython(*std::move(native))});

@@ -5,15 +5,9 @@
 #include <span>
 #include <variant>
 
-#include "server/engine/mapreduce/run.h"
+#include "server/engine/mapreduce/values.h"
 
 namespace treadle::engine {
-
-// One run's share of a key.
-struct Part {
-  Run* run = nullptr;
-  Group* group = nullptr;
-};
 
 using Outcome = std::variant<int64_t, double, py::object>;
 py::object ToPython(Outcome outcome);
@@ -21,8 +15,10 @@ py::object ToPython(Outcome outcome);
 // For one task at a time. Its methods throw what the user's functions raise.
 class Fold {
  public:
-  // Either may be None.
-  Fold(py::object combine, py::object reduce);
+  // Either may be None. `reduce` gets a lazy sequence if a key has more than `lazy_bytes` on disk.
+  Fold(py::object combine, py::object reduce, uint64_t lazy_bytes);
+
+  bool collects() const { return kind_ == Kind::kCollect; }
 
   // Whether Add() may run the user's code for `value`.
   bool NeedsPython(PyObject* value) const {
@@ -64,6 +60,7 @@ class Fold {
 
   const py::object combine_;
   const py::object reduce_;
+  const uint64_t lazy_bytes_;
   const Kind kind_;
 };
 

@@ -13,47 +13,67 @@ struct Shared {
   std::pair<py::object, Fold> Functions() {
     auto [mapper, combine, reduce] =
         functions.ForTask().cast<std::tuple<py::object, py::object, py::object>>();
-    return {std::move(mapper), Fold(std::move(combine), std::move(reduce))};
+    return {std::move(mapper), Fold(std::move(combine), std::move(reduce), MergerBytes() / 2)};
+  }
+
+  // Tables that stay in memory may have half the budget; the mergers share the rest.
+  uint64_t MergerBytes() const {
+    const Settings& settings = job.host().settings;
+    // With less, there would be a file or a bucket for every few keys.
+    constexpr uint64_t kLeast = uint64_t{1} << 20;
+    return std::max(settings.table_bytes / (4 * settings.workers), kLeast);
   }
 
   Job& job;
   Callable functions;
   Shuffle shuffle;
-  std::atomic<size_t> next_partition = 0;
+  Checkpoints earlier;
   std::atomic<uint64_t> next_batch = 0;
 };
 
-// A task that claims partitions, and streams out their keys' results.
+// A task that claims slices, and streams out their keys' results.
 class Merger {
  public:
-  Merger(std::shared_ptr<Shared> shared, bool general)
-      : shared_(std::move(shared)), general_(general) {}
+  static void Start(const std::shared_ptr<Shared>& shared, bool general,
+                    std::shared_ptr<Slice> slice = nullptr, size_t next_key = 0) {
+    const std::shared_ptr<Merger> merger(new Merger(shared, general, std::move(slice), next_key));
+    shared->job.Spawn([merger](Worker& worker) { return merger->Run(worker); });
+  }
+
+ private:
+  Merger(std::shared_ptr<Shared> shared, bool general, std::shared_ptr<Slice> slice,
+         size_t next_key)
+      : shared_(std::move(shared)),
+        general_(general),
+        slice_(std::move(slice)),
+        next_key_(next_key) {}
 
   Turn Run(Worker& worker) {
     if (!fold_) fold_.emplace(shared_->Functions().second);
     while (!shared_->job.context().Done()) {
-      if (next_key_ < keys_.size()) {
-        Emit(keys_[next_key_++], *fold_, worker);
-      } else if (!NextPartition()) {
-        SendBatch();
+      if (slice_ != nullptr && next_key_ < slice_->keys.size()) {
+        Parts& parts = slice_->keys[next_key_++];
+        // Another task takes over the rest, which would otherwise wait for this key.
+        const bool hot = HasManyValues(parts);
+        if (hot) Start(shared_, general_, slice_, next_key_);
+        Emit(parts, *fold_, worker);
+        if (hot) break;
+      } else if (!NextSlice()) {
         break;
       }
       if (batch_.full()) SendBatch();
       if (worker.ShouldYield()) return Turn::Yield();
     }
+    if (!shared_->job.context().Done()) SendBatch();
     return Turn::Done();
   }
 
- private:
-  bool NextPartition() {
+  bool NextSlice() {
     Trail::SetPhase(v1::PHASE_MERGE);
-    Shuffle& shuffle = shared_->shuffle;
-    if (partition_ < kPartitions && !general_) shuffle.ReleasePlain(partition_);
-    partition_ = shared_->next_partition++;
-    if (partition_ >= kPartitions) return false;
-    keys_ = general_ ? shuffle.TakeGeneral(partition_) : shuffle.GroupPlain(partition_);
+    slice_.reset();
+    slice_ = shared_->shuffle.NextSlice();
     next_key_ = 0;
-    return true;
+    return slice_ != nullptr;
   }
 
   void Emit(Parts& parts, const Fold& fold, Worker& worker) {
@@ -80,29 +100,27 @@ class Merger {
     if (batch_.empty()) return;
     const Trail::Aside encoding(v1::PHASE_ENCODE);
     const Job& job = shared_->job;
+    const size_t pairs = batch_.size();
     v1::Payload payload =
         job.codec() == v1::CODEC_JSON
             ? Store(job, v1::CODEC_JSON,
                     py::bytes(CallRunner("encode_pairs", py::bytes(batch_.Finish()))))
             : Store(job, v1::CODEC_PAIRS, batch_.Finish());
-    engine::SendBatch(shared_->job, shared_->next_batch++, 1, std::move(payload));
+    engine::SendBatch(shared_->job, shared_->next_batch++, 1, std::move(payload), pairs);
   }
 
   const std::shared_ptr<Shared> shared_;
   const bool general_;
   std::optional<Fold> fold_;
-  size_t partition_ = kPartitions;
-  std::vector<Parts> keys_;
-  size_t next_key_ = 0;
+  std::shared_ptr<Slice> slice_;
+  size_t next_key_;
   PairsBuilder batch_;
 };
 
 void StartMergers(const std::shared_ptr<Shared>& shared, bool general) {
-  shared->next_partition = 0;
+  shared->shuffle.PlanBuckets(general ? Side::kGeneral : Side::kPlain, shared->MergerBytes());
   for (size_t i = std::min(shared->job.host().settings.workers, kPartitions); i > 0; --i) {
-    shared->job.Spawn([merger = std::make_shared<Merger>(shared, general)](Worker& worker) {
-      return merger->Run(worker);
-    });
+    Merger::Start(shared, general);
   }
 }
 
@@ -110,9 +128,34 @@ void Merge(const std::shared_ptr<Shared>& shared) {
   Job& job = shared->job;
   job.SetPhase(v1::PHASE_MERGE);
   if (!shared->shuffle.HasGeneralKeys()) return StartMergers(shared, /*general=*/false);
-  job.ForEach(kPartitions, [shared](size_t partition) { shared->shuffle.GroupGeneral(partition); });
+  Shuffle& shuffle = shared->shuffle;
+  if (shuffle.SpilledWeight(Side::kGeneral) > job.host().settings.table_bytes / 2) {
+    job.ForEach(shuffle.files() + shuffle.lanes(), [shared](size_t number) {
+      shared->shuffle.Rehash(shared->job, number, shared->MergerBytes());
+    });
+  } else {
+    job.ForEach(shuffle.files(), [shared](size_t file) { shared->shuffle.LoadGeneral(file); });
+    job.Then([&job, shared] {
+      job.ForEach(kPartitions, [shared](size_t it) { shared->shuffle.GroupGeneral(it); });
+    });
+  }
   job.Then([shared] { StartMergers(shared, /*general=*/false); });
   job.Then([shared] { StartMergers(shared, /*general=*/true); });
+}
+
+void Resume(Shared& shared) {
+  for (const internal::Checkpoint& checkpoint : shared.job.run().checkpoints()) {
+    if (checkpoint.format() != kCheckpointFormat) continue;
+    for (const std::string& blob : checkpoint.blob_ids()) {
+      shared.shuffle.AddFile(RunFile::OpenBlob(shared.job, blob));
+    }
+    for (const internal::Run::Range& items : checkpoint.items()) {
+      shared.earlier.finished[items.first()] = items.end();
+      shared.job.Advance(items.end() - items.first());
+    }
+    Stamp& last = shared.earlier.stamps[checkpoint.stamp() >> kStampChunkShift];
+    last = std::max(last, checkpoint.stamp());
+  }
 }
 
 std::shared_ptr<Walk> MakeWalk(const std::shared_ptr<Shared>& shared,
@@ -120,12 +163,15 @@ std::shared_ptr<Walk> MakeWalk(const std::shared_ptr<Shared>& shared,
   const auto make_sink = [shared, rehearsal](Walk&) {
     auto [mapper, fold] = shared->Functions();
     return std::make_unique<Combiner>(shared->job, std::move(mapper), std::move(fold),
-                                      rehearsal ? nullptr : shared->shuffle.AddLane());
+                                      rehearsal ? nullptr : &shared->shuffle, shared->earlier);
   };
-  return std::make_shared<Walk>(shared->job, Walk::Plan{.source = std::move(source),
-                                                        .chunking = Walk::Chunking::kByInput,
-                                                        .make_sink = make_sink,
-                                                        .rehearsal = rehearsal});
+  return std::make_shared<Walk>(
+      shared->job,
+      Walk::Plan{.source = std::move(source),
+                 .chunking = Walk::Chunking::kByInput,
+                 .make_sink = make_sink,
+                 .rehearsal = rehearsal,
+                 .finished = rehearsal ? Checkpoints().finished : shared->earlier.finished});
 }
 
 }  // namespace
@@ -135,6 +181,8 @@ void PlanMapReduce(Job& job) {
   const std::shared_ptr<Shared> shared(new Shared{
       .job = job, .functions = {job, spec.functions(), "the mapper, combine or reduce"}});
   OpenSource(job, spec.source(), [&job, shared](const std::shared_ptr<Source>& source) {
+    Resume(*shared);
+    shared->earlier.files_version = source->version();
     job.SetTotal(source->total());
     const std::vector<Range> everything{{0, source->total()}};
     // Running a suspect for real, out of its turn, would upset the order of values.

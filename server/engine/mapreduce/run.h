@@ -13,12 +13,13 @@
 
 namespace treadle::engine {
 
-inline constexpr size_t kPartitions = 64;
+inline constexpr int kPartitionBits = 6;
+inline constexpr size_t kPartitions = size_t{1} << kPartitionBits;
 
 // A place in the input's order: the chunk's number, and then how often the lane has switched,
-// within the chunk, between plain and general keys. A plain and a general key may be equal; the
-// switches keep their values in order all the same. Pairs with one stamp are consecutive in the
-// input.
+// within the chunk, between plain and general keys, or emptied its table. A plain and a general key
+// may be equal; the switches keep their values in order all the same. Pairs with one stamp are
+// consecutive in the input.
 using Stamp = uint64_t;
 inline constexpr int kStampChunkShift = 40;
 
@@ -59,6 +60,8 @@ struct Run {
     py::object object;
     Stamp stamp = 0;
     uint32_t previous = 0;  // Of the same group, counted like Group::last_value.
+    // If not zero, `object` is the place in a RunFile of so many values, the first with this stamp.
+    uint32_t stored = 0;
   };
   // What of a sum does not fit its group.
   struct Sum {
@@ -71,6 +74,29 @@ struct Run {
   };
 
   Group& At(size_t word) { return *reinterpret_cast<Group*>(&groups[word]); }
+  template <typename Visit>
+  void ForEachGroup(const Visit& visit) {
+    for (size_t word = 0; word < groups.size(); word += At(word).Words()) visit(At(word));
+  }
+  const GeneralKey& GeneralKeyOf(const Group& group) const;
+
+  void AddValue(Group& group, Value value);
+  // Appends the group's to `listed`, in their order.
+  void ListValues(const Group& group, std::vector<Value*>& listed);
+
+  // These add a group of another run; the first, without its values. `key` replaces its own.
+  Group& CopyBare(const Run& from, const Group& group, const GeneralKey* key = nullptr);
+  void Copy(Run& from, const Group& group, const GeneralKey* key = nullptr);
+
+  // Without what its Python objects take.
+  size_t Bytes() const;
+  // It keeps its memory.
+  void Clear() {
+    groups.clear();
+    values.clear();
+    sums.clear();
+    keys.clear();
+  }
 
   std::vector<uint64_t> groups;
   std::vector<Value> values;

@@ -1,28 +1,51 @@
 #include "server/engine/mapreduce/shuffle.h"
 
 #include <algorithm>
+#include <bit>
+#include <map>
 
 #include "server/engine/mapreduce/keys.h"
+#include "server/engine/mapreduce/rehash.h"
 
 namespace treadle::engine {
 namespace {
 
-template <typename Visit>
-void ForEachGroup(Run& run, const Visit& visit) {
-  for (size_t word = 0; word < run.groups.size(); word += run.At(word).Words()) {
-    visit(Part{.run = &run, .group = &run.At(word)});
-  }
-}
-
-const Run::GeneralKey& GeneralKeyOf(const Part& part) {
-  return part.run->keys[KeyReader(part.group->key().data()).Read<size_t>()];
+// Call it detached.
+std::vector<Parts> GroupPlain(Slice& slice, const Bucket& bucket) {
+  const bool whole = bucket.bits == kPartitionBits;
+  constexpr size_t kLeastWords = (sizeof(Group) / 8) + 1;
+  size_t most = 0;
+  for (const Run& run : *slice.held) most = std::max(most, 2 * run.groups.size() / kLeastWords);
+  most >>= bucket.bits - kPartitionBits;
+  for (const Run& run : slice.loaded) most += run.groups.size() / kLeastWords;
+  std::vector<Parts> keys;
+  KeyIndex index;
+  index.Reserve(most);
+  keys.reserve(most);
+  const auto add = [&](Run& run) {
+    run.ForEachGroup([&](Group& group) {
+      const std::string_view key = group.key();
+      const uint64_t hash = HashKey(key);
+      if (!whole && !bucket.Has(hash)) return;
+      const uint32_t place = index.FindOrAdd(
+          hash, [&](uint32_t entry) { return keys[entry].front().group->key() == key; },
+          [&] {
+            keys.emplace_back();
+            return static_cast<uint32_t>(keys.size() - 1);
+          });
+      keys[place].push_back({.run = &run, .group = &group});
+    });
+  };
+  std::ranges::for_each(*slice.held, add);
+  std::ranges::for_each(slice.loaded, add);
+  return keys;
 }
 
 }  // namespace
 
 py::object FirstKey(const Parts& parts) {
   const Part& first = parts.front();
-  if (!first.run->keys.empty()) return GeneralKeyOf(first).first;
+  if (!first.run->keys.empty()) return first.run->GeneralKeyOf(*first.group).first;
   KeyReader reader(first.group->spelling().data());
   return DecodeKey(reader);
 }
@@ -37,53 +60,113 @@ std::shared_ptr<Runs> Shuffle::AddLane() {
   return lanes_.emplace_back(std::make_shared<Runs>());
 }
 
+void Shuffle::AddFile(std::shared_ptr<RunFile> file) {
+  const std::scoped_lock lock(mutex_);
+  files_.push_back(std::move(file));
+}
+
 bool Shuffle::HasGeneralKeys() const {
-  return std::ranges::any_of(lanes_, [](const std::shared_ptr<Runs>& lane) {
-    return std::ranges::any_of(lane->general, [](const Run& run) { return !run.keys.empty(); });
+  return SpilledWeight(Side::kGeneral) != 0 ||
+         std::ranges::any_of(lanes_, [](const std::shared_ptr<Runs>& lane) {
+           return std::ranges::any_of(lane->general,
+                                      [](const Run& run) { return !run.keys.empty(); });
+         });
+}
+
+uint64_t Shuffle::SpilledWeight(Side side) const {
+  uint64_t weight = 0;
+  for (const std::shared_ptr<RunFile>& file : files_) weight += file->Weight(side);
+  return weight;
+}
+
+void Shuffle::LoadGeneral(size_t file) {
+  const std::shared_ptr<Runs> lane = AddLane();
+  for (size_t partition = 0; partition < kPartitions; ++partition) {
+    for (Run& run : files_[file]->Load({Side::kGeneral, partition})) CopyAsGeneral(run, *lane);
+  }
+}
+
+void Shuffle::General::Add(Run& run) {
+  run.ForEachGroup([&](Group& group) {
+    if (!index) index = py::dict();
+    const auto place =
+        index.attr("setdefault")(run.GeneralKeyOf(group).lookup, keys.size()).cast<size_t>();
+    if (place == keys.size()) keys.emplace_back();
+    keys[place].push_back({.run = &run, .group = &group});
   });
 }
 
 void Shuffle::GroupGeneral(size_t partition) {
   mixed_ = true;
-  General& general = general_.at(partition);
-  for (const std::shared_ptr<Runs>& lane : lanes_) {
-    ForEachGroup(lane->general.at(partition), [&](const Part& part) {
-      if (!general.index) general.index = py::dict();
-      const auto place =
-          general.index.attr("setdefault")(GeneralKeyOf(part).lookup, general.keys.size())
-              .cast<size_t>();
-      if (place == general.keys.size()) general.keys.emplace_back();
-      general.keys[place].push_back(part);
-    });
+  for (const auto& lane : lanes_) general_.at(partition).Add(lane->general.at(partition));
+}
+
+void Shuffle::Rehash(const Job& job, size_t number, uint64_t bytes) {
+  const std::shared_ptr<RunFile> file = number < files() ? files_[number] : nullptr;
+  std::vector<std::shared_ptr<RunFile>> made{file};
+  if (file == nullptr || !file->is_own() || file->Weight(Side::kPlain) != 0) {
+    Rehasher rehasher(job, bytes);
+    for (const Side side : {Side::kPlain, Side::kGeneral}) {
+      for (size_t partition = 0; partition < kPartitions && !job.context().Done(); ++partition) {
+        if (file == nullptr) {
+          rehasher.Add(std::move(lanes_[number - files()]->Of(side).at(partition)));
+        } else {
+          for (Run& run : file->Load({side, partition})) rehasher.Add(std::move(run));
+        }
+      }
+    }
+    made = rehasher.Finish();
+  }
+  const std::scoped_lock lock(mutex_);
+  rehashed_.insert(rehashed_.end(), made.begin(), made.end());
+}
+
+void Shuffle::PlanBuckets(Side side, uint64_t bytes) {
+  constexpr int kMaxBits = 20;
+  to_load_ = rehashed_.empty() ? files_ : rehashed_;
+  if (side == Side::kGeneral && mixed_) to_load_ = {};
+  uint64_t weight = 0;
+  for (const auto& file : to_load_) weight += file->Weight(side);
+  const int bits = std::clamp<int>(std::bit_width(weight / bytes), kPartitionBits, kMaxBits);
+  // A hot key should start first, since nothing can share its work.
+  std::multimap<uint64_t, size_t, std::greater<>> by_values;
+  for (size_t partition = 0; partition < kPartitions; ++partition) {
+    uint64_t values = 0;
+    for (const auto& lane : lanes_) values += lane->Of(side).at(partition).values.size();
+    for (const auto& file : to_load_) values += file->ValuesIn(side, partition);
+    by_values.emplace(values, partition);
+  }
+  buckets_.clear();
+  next_bucket_ = 0;
+  for (const auto& [values, partition] : by_values) {
+    const auto held = std::make_shared<std::vector<Run>>();
+    if (side == Side::kPlain) {
+      for (const auto& lane : lanes_) held->push_back(std::move(lane->plain.at(partition)));
+    }
+    for (uint64_t number = partition; number >> bits == 0; number += kPartitions) {
+      buckets_.push_back({.bucket = {side, number, bits}, .held = held});
+    }
   }
 }
 
-std::vector<Parts> Shuffle::GroupPlain(size_t partition) {
-  std::vector<Parts> keys;
-  {
-    const py::gil_scoped_release detached;
-    size_t most = 0;
-    for (const std::shared_ptr<Runs>& lane : lanes_) {
-      most = std::max(most, lane->plain.at(partition).groups.size() * 8 / (sizeof(Group) + 8));
-    }
-    KeyIndex index;
-    index.Reserve(2 * most);
-    keys.reserve(2 * most);
-    for (const std::shared_ptr<Runs>& lane : lanes_) {
-      ForEachGroup(lane->plain.at(partition), [&](const Part& part) {
-        const std::string_view key = part.group->key();
-        const uint32_t place = index.FindOrAdd(
-            HashKey(key), [&](uint32_t entry) { return keys[entry].front().group->key() == key; },
-            [&] {
-              keys.emplace_back();
-              return static_cast<uint32_t>(keys.size() - 1);
-            });
-        keys[place].push_back(part);
-      });
-    }
+std::shared_ptr<Slice> Shuffle::NextSlice() {
+  const size_t next = next_bucket_++;
+  if (next >= buckets_.size()) return nullptr;
+  const Bucket bucket = buckets_[next].bucket;
+  auto slice = std::make_shared<Slice>();
+  slice->held = std::move(buckets_[next].held);
+  for (const std::shared_ptr<RunFile>& file : to_load_) {
+    std::ranges::move(file->Load(bucket), std::back_inserter(slice->loaded));
   }
-  if (mixed_) std::erase_if(keys, [this](const Parts& parts) { return JoinGeneral(parts); });
-  return keys;
+  if (bucket.side == Side::kGeneral) {
+    General general = mixed_ ? std::move(general_.at(bucket.number)) : General();
+    for (Run& run : slice->loaded) general.Add(run);
+    slice->keys = std::move(general.keys);
+    return slice;
+  }
+  if (const py::gil_scoped_release detached; true) slice->keys = GroupPlain(*slice, bucket);
+  if (mixed_) std::erase_if(slice->keys, [this](const Parts& it) { return JoinGeneral(it); });
+  return slice;
 }
 
 bool Shuffle::JoinGeneral(const Parts& plain) {
@@ -93,13 +176,12 @@ bool Shuffle::JoinGeneral(const Parts& plain) {
   if (place.is_none()) return false;
   Parts& parts = general.keys[place.cast<size_t>()];
   const std::scoped_lock lock(mutex_);
-  parts.insert(parts.end(), plain.begin(), plain.end());
+  for (const auto& [run, group] : plain) {
+    Run& copy = joined_.emplace_back();  // It outlasts the slice.
+    copy.Copy(*run, *group);
+    parts.push_back({.run = &copy, .group = &copy.At(0)});
+  }
   return true;
-}
-
-void Shuffle::ReleasePlain(size_t partition) {
-  if (mixed_) return;
-  for (const std::shared_ptr<Runs>& lane : lanes_) lane->plain.at(partition) = {};
 }
 
 }  // namespace treadle::engine

@@ -1,14 +1,17 @@
-// Brings the runs of all lanes together, partition by partition, as the parts of each key.
+// Brings the runs of all lanes and files together, bucket by bucket, as the parts of each key.
 #pragma once
 
 #include <array>
+#include <atomic>
+#include <deque>
 #include <memory>
 #include <mutex>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
-#include "server/engine/mapreduce/fold.h"
+#include "server/engine/mapreduce/run_file.h"
 #include "server/engine/mapreduce/table.h"
+#include "server/engine/mapreduce/values.h"
 
 namespace treadle::engine {
 
@@ -18,36 +21,62 @@ using Parts = absl::InlinedVector<Part, 2>;
 py::object FirstKey(const Parts& parts);
 void SortParts(Parts& parts);
 
+// Some keys, and the runs that their parts are in.
+struct Slice {
+  std::vector<Parts> keys;
+  std::shared_ptr<std::vector<Run>> held;
+  std::deque<Run> loaded;
+};
+
 // Its methods are listed in the order of the stages in which tasks may call them; within a stage,
-// different partitions may be worked on at once.
+// several tasks may at once.
 class Shuffle {
  public:
   std::shared_ptr<Runs> AddLane();
+  void AddFile(std::shared_ptr<RunFile> file);
 
   bool HasGeneralKeys() const;
+  uint64_t SpilledWeight(Side side) const;
+  size_t files() const { return files_.size(); }
+  size_t lanes() const { return lanes_.size(); }
+
+  // General keys go one of two ways. If they fit in memory, it is these two stages.
+  void LoadGeneral(size_t file);
   void GroupGeneral(size_t partition);
+  // Otherwise this one, for each file and then each lane. See Rehasher.
+  void Rehash(const Job& job, size_t number, uint64_t bytes);
 
-  // Leaves out the keys that equal a general one, as 1 equals Fraction(1), and adds them to that.
-  std::vector<Parts> GroupPlain(size_t partition);
-  // Frees the runs behind what GroupPlain() returned, unless a general key may need them.
-  void ReleasePlain(size_t partition);
-
-  std::vector<Parts> TakeGeneral(size_t partition) {
-    return std::move(general_.at(partition).keys);
-  }
+  // Cuts that side's keys into buckets that take about `bytes` each to load. For one task only, and
+  // for the plain side first.
+  void PlanBuckets(Side side, uint64_t bytes);
+  // Null when there are no more. A plain key that equals a general one, as 1 equals Fraction(1), is
+  // left out, and added to that.
+  std::shared_ptr<Slice> NextSlice();
 
  private:
   struct General {
+    void Add(Run& run);
+
     py::object index;  // A dict from lookup keys to places in `keys`; null if there are none.
     std::vector<Parts> keys;
+  };
+  struct Planned {
+    Bucket bucket;
+    std::shared_ptr<std::vector<Run>> held;  // The lanes' runs of its partition.
   };
 
   bool JoinGeneral(const Parts& plain);
 
   std::mutex mutex_;
   std::vector<std::shared_ptr<Runs>> lanes_;
+  std::vector<std::shared_ptr<RunFile>> files_;
+  std::vector<std::shared_ptr<RunFile>> rehashed_;  // If there are any, they have all the keys.
   std::array<General, kPartitions> general_;
-  std::atomic<bool> mixed_ = false;
+  std::deque<Run> joined_;
+  std::atomic<bool> mixed_ = false;  // Whether `general_` has the general keys.
+  std::span<const std::shared_ptr<RunFile>> to_load_;
+  std::vector<Planned> buckets_;
+  std::atomic<size_t> next_bucket_ = 0;
 };
 
 }  // namespace treadle::engine

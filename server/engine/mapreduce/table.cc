@@ -1,5 +1,6 @@
 #include "server/engine/mapreduce/table.h"
 
+#include <algorithm>
 #include <cstring>
 #include <limits>
 
@@ -15,6 +16,27 @@ uint32_t Table::AddGroup(Run& run, std::string_view key, uint32_t spelling_size,
   Group* placed = new (&run.groups[word]) Group(group);
   std::memcpy(static_cast<void*>(placed + 1), key.data(), key.size() + spelling_size);
   return word;
+}
+
+size_t Table::Bytes() const {
+  size_t bytes = 0;
+  for (size_t i = 0; i < kPartitions; ++i) {
+    bytes += plain_.at(i).Bytes() + runs_->plain.at(i).Bytes() + runs_->general.at(i).Bytes();
+  }
+  return bytes;
+}
+
+bool Table::HasValues() const {
+  const auto has_values = [](const Run& run) { return !run.values.empty(); };
+  return std::ranges::any_of(runs_->plain, has_values) ||
+         std::ranges::any_of(runs_->general, has_values);
+}
+
+void Table::Clear() {
+  runs_->plain = {};
+  runs_->general = {};
+  plain_ = {};
+  general_ = py::dict();
 }
 
 Table::Place Table::FindGeneral(uint64_t hash, const Run::GeneralKey& key, Stamp stamp) {

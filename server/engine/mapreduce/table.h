@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -19,10 +20,34 @@ namespace treadle::engine {
 inline uint64_t HashKey(std::string_view key) { return XXH3_64bits(key.data(), key.size()); }
 inline size_t PartitionOf(uint64_t hash) { return hash % kPartitions; }
 
+// One table's part of the memory that all the engine's tables take.
+class MemoryShare {
+ public:
+  MemoryShare() = default;
+  MemoryShare(const MemoryShare&) = delete;
+  MemoryShare& operator=(const MemoryShare&) = delete;
+  ~MemoryShare() { Set(0); }
+
+  // Returns the new total.
+  uint64_t Set(uint64_t bytes) {
+    static std::atomic<uint64_t> total = 0;
+    return total += bytes - std::exchange(bytes_, bytes);
+  }
+
+ private:
+  uint64_t bytes_ = 0;
+};
+
+enum class Side : uint8_t { kPlain, kGeneral };
+
 // Plain keys are partitioned by HashKey(), general ones by Python's hash.
 struct Runs {
+  std::array<Run, kPartitions>& Of(Side side) { return side == Side::kPlain ? plain : general; }
+
   std::array<Run, kPartitions> plain;
   std::array<Run, kPartitions> general;
+  bool collects = false;  // Its values are kept apart, rather than folded.
+  MemoryShare share;
 };
 
 // Finds numbered entries by their keys. It keeps part of each hash, so it grows without them.
@@ -44,6 +69,7 @@ class KeyIndex {
   }
   void Prefetch(uint64_t hash) const { slots_.prefetch(Slot{.hash = Shorten(hash)}); }
   void Reserve(size_t entries) { slots_.reserve(entries); }
+  size_t Bytes() const { return slots_.capacity() * (sizeof(Slot) + 1); }
 
  private:
   struct Slot {
@@ -84,6 +110,12 @@ class Table {
   };
 
   explicit Table(std::shared_ptr<Runs> runs) : runs_(std::move(runs)) {}
+
+  Runs& runs() { return *runs_; }
+  // Without what its Python objects take.
+  size_t Bytes() const;
+  bool HasValues() const;
+  void Clear();
 
   // Finding a plain key takes three steps, each of which brings into the cache what the next one
   // reads. Take a batch of keys through each step in turn, and none has to wait for memory.

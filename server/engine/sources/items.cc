@@ -13,23 +13,15 @@ class ItemsSource final : public Source {
   }
 
  private:
-  struct List final : Block {
-    py::object Item(size_t offset) const override {
-      return Own(PyList_GetItemRef(list.ptr(), static_cast<Py_ssize_t>(offset)));
-    }
-    py::object list;
-  };
-
   std::shared_ptr<const Block> LoadBlock(size_t number, uint64_t first) override {
     const v1::Items::Block& block = items_.blocks(static_cast<int>(number));
     const std::string what =
         absl::StrCat("the input items ", first, " to ", first + block.count() - 1);
-    auto loaded = std::make_shared<List>();
-    loaded->list = CallRunner("load_items", Fetch(job_, block.list(), what), block.count());
-    if (!PyList_Check(loaded->list.ptr()) || py::len(loaded->list) != block.count()) {
+    py::object list = CallRunner("load_items", Fetch(job_, block.list(), what), block.count());
+    if (!PyList_Check(list.ptr()) || py::len(list) != block.count()) {
       throw std::runtime_error(absl::StrCat(what, " are not a list of ", block.count()));
     }
-    return loaded;
+    return Block::Of(std::move(list));
   }
 
   Job& job_;

@@ -7,16 +7,14 @@
 
 namespace treadle::engine {
 
-struct Breaks {
-  size_t count = 0;
-  size_t last_end = 0;  // Just past the last one.
+struct LineCount {
+  size_t all = 0;
+  size_t blank = 0;
 };
 
-// The line breaks that end inside `text`, a piece of a file. `next` is the byte that follows the
-// piece, or anything but '\n' if none does.
-Breaks CountBreaks(std::string_view text, char next);
-
-// The lines of `text`, without their endings. The last needs none.
+// The last line needs no ending. One is blank if it has no bytes but those of `filler`.
+LineCount CountLines(std::string_view text, std::string_view filler);
+// Without their endings.
 std::vector<std::string_view> SplitLines(std::string_view text);
 
 }  // namespace treadle::engine

@@ -2,7 +2,36 @@
 
 #include <algorithm>
 
+#include "server/engine/sources/lazy_items.h"
+
 namespace treadle::engine {
+namespace {
+
+class ObjectBlock final : public Source::Block {
+ public:
+  explicit ObjectBlock(py::object items)
+      : items_(std::move(items)),
+        lazy_(py::isinstance<LazyItems>(items_) ? items_.cast<const LazyItems*>() : nullptr) {}
+
+  py::object Item(size_t offset) const override {
+    py::object item = lazy_ != nullptr
+                          ? lazy_->Item(offset)
+                          : Own(PyList_GetItemRef(items_.ptr(), static_cast<Py_ssize_t>(offset)));
+    if (py::type::handle_of(item).is(unreadable_)) Raise(item.attr("error"));
+    return item;
+  }
+
+ private:
+  const py::object items_;
+  const LazyItems* lazy_;
+  const py::object unreadable_ = Package().attr("Unreadable");
+};
+
+}  // namespace
+
+std::shared_ptr<const Source::Block> Source::Block::Of(py::object items) {
+  return std::make_shared<ObjectBlock>(std::move(items));
+}
 
 Source::BlockRef Source::BlockOf(uint64_t index) {
   const size_t number = std::ranges::upper_bound(ends_, index) - ends_.begin();
@@ -22,7 +51,8 @@ void Source::AddBlock(uint64_t items) {
 
 void OpenSource(Job& job, const v1::Source& source, const SourceReady& ready) {
   if (source.has_range()) return OpenRange(source.range(), ready);
-  source.has_lines() ? OpenLines(job, source.lines(), ready)
+  if (source.has_job_id()) return OpenResult(job, source.job_id(), ready);
+  source.has_files() ? OpenFiles(job, source.files(), ready)
                      : OpenItems(job, source.items(), ready);
 }
 

@@ -5,6 +5,7 @@
 #include <deque>
 #include <functional>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "server/engine/job.h"
@@ -16,6 +17,9 @@ class Source {
  public:
   class Block {
    public:
+    // Of a LazyItems, or of a list, in which a treadle_engine.Unreadable stands for its error.
+    static std::shared_ptr<const Block> Of(py::object items);
+
     virtual ~Block() = default;
     // What it throws is this item's failure alone.
     virtual py::object Item(size_t offset) const = 0;
@@ -33,6 +37,8 @@ class Source {
   virtual ~Source() = default;
 
   uint64_t total() const { return ends_.empty() ? 0 : ends_.back(); }
+  // For an input that can change between attempts.
+  virtual std::string version() const { return {}; }
   // Loads it, unless somebody still holds it. So memory grows with the lanes, not with the input.
   BlockRef BlockOf(uint64_t index);
 
@@ -58,6 +64,7 @@ void OpenSource(Job& job, const v1::Source& source, const SourceReady& ready);
 
 void OpenItems(Job& job, const v1::Items& items, const SourceReady& ready);
 void OpenRange(const v1::Range& range, const SourceReady& ready);
-void OpenLines(Job& job, const v1::Lines& lines, const SourceReady& ready);
+void OpenFiles(Job& job, const v1::Files& files, const SourceReady& ready);
+void OpenResult(Job& job, const std::string& job_id, const SourceReady& ready);
 
 }  // namespace treadle::engine

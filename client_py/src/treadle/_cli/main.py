@@ -1,9 +1,7 @@
 """The commands and their arguments."""
 
-import contextlib
 import functools
 import itertools
-import runpy
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -13,17 +11,27 @@ import click
 
 import treadle
 
+from .._output import Output
 from .._text import printable
 from .._timeline.viewer import Viewer
 from . import live, output
 from .connecting import connected, daemon_options
 from .exits import Exit, fail, fail_with, reporting_errors
+from .job_file import load_job
+from .sources import open_source, source_options
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 top_option = click.option(
     "--top",
     type=click.IntRange(min=0),
     help="How many rows to print; 0 for all.  [default: 20; with --json, all]",
+)
+output_option = click.option(
+    "-o",
+    "--output",
+    "target",
+    metavar="FILE",
+    help="Write a .jsonl, .csv or .parquet file instead.",
 )
 job_argument = click.argument("job_id", metavar="JOB")
 queue_argument = click.argument("queue", default="default")
@@ -45,7 +53,9 @@ def main() -> None:
     "script", metavar="JOB.py", type=click.Path(exists=True, dir_okay=False, path_type=Path)
 )
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
-@click.option("--encoding", default="utf-8", show_default=True, help="The files' encoding.")
+@source_options
+@click.option("--skip-errors", is_flag=True, help="Leave out the items that fail, and count them.")
+@output_option
 @click.option("--workers", type=click.IntRange(1, 4096), help="For a private daemon.")
 @click.option("--detach", is_flag=True, help="Print the job's id, and do not wait.")
 @top_option
@@ -57,25 +67,30 @@ def mapreduce(
     private: bool,
     script: Path,
     files: tuple[str, ...],
-    encoding: str,
+    skip_errors: bool,
+    target: str | None,
     workers: int | None,
     detach: bool,
     top: int | None,
     as_json: bool,
+    **reading: Any,
 ) -> None:
-    """Runs a MapReduce over the lines of files, globs or folders.
+    """Runs a MapReduce over the lines or rows of files, globs or folders; "-" is standard input.
 
     JOB.py defines `mapper`, and may define `combine` and `reduce`. With no address, a private
     daemon runs the job.
     """
+    if detach and target:
+        fail(Exit.USAGE, "--detach writes nothing; pass --output to `treadle result`")
     if detach and private:
         fail(Exit.USAGE, "--detach needs a daemon that stays: pass --address")
     if workers and not private:
         fail(Exit.USAGE, "--workers is for a private daemon; the one at --address has its own")
-    functions = _load_job(script)
-    source = treadle.lines(files, encoding=encoding)
-    with open_client(workers=workers) as client:
-        job = client.options(name=printable(script.stem)).map_reduce(source, **functions)
+    functions = load_job(script)
+    with open_source(files, **reading) as source, open_client(workers=workers) as client:
+        job = client.options(
+            name=printable(script.stem), on_error="skip" if skip_errors else "raise", output=target
+        ).map_reduce(source, **functions)
         if detach:
             return output.print_json({"id": job.id}) if as_json else click.echo(job.id)
         try:
@@ -83,26 +98,6 @@ def mapreduce(
         except KeyboardInterrupt:
             job.cancel()
             raise
-
-
-def _load_job(script: Path) -> dict[str, Any]:
-    sys.path.insert(0, str(script.absolute().parent))
-    try:
-        # Under a name that cannot be imported, so that its functions travel whole.
-        with contextlib.redirect_stdout(sys.stderr):
-            names = runpy.run_path(str(script.absolute()), run_name="<job>")
-    except (Exception, SystemExit) as error:
-        fail_with(Exit.USAGE, f"cannot load {script}", error)
-    functions = {name: names.get(name) for name in ("mapper", "combine", "reduce")}
-    if functions["reduce"] is functools.reduce:  # Imported for the script's own use.
-        functions["reduce"] = None
-    for meant, written in (("combine", "combiner"), ("reduce", "reducer")):
-        if written in names and functions[meant] is None:
-            fail(Exit.USAGE, f"{script} defines `{written}`, which must be named `{meant}`")
-    for name, function in functions.items():
-        if not callable(function) and (function is not None or name == "mapper"):
-            fail(Exit.USAGE, f"{script} must define `{name}` as a function")
-    return functions
 
 
 def _print_result(job: treadle.Job, timeout: float | None, top: int | None, as_json: bool) -> None:
@@ -115,8 +110,14 @@ def _print_result(job: treadle.Job, timeout: float | None, top: int | None, as_j
         # The job's own code may raise TimeoutError too.
         if isinstance(error, TimeoutError) and state != "failed":
             fail(Exit.NOT_FINISHED, str(error))
+        if job._output is not None and state not in ("failed", "cancelled"):
+            fail(Exit.FAILED, f"cannot write {job._output.given}: {error}")
         fail_with(Exit.FAILED, f"job {job.id} {state}", error)
-    output.print_result(job.status().kind, value, top=top, as_json=as_json)
+    status = job.status()
+    if job._output is None:
+        output.print_result(status.kind, value, top=top, as_json=as_json)
+    if status.failed_items:
+        output.print_skipped(status.failed_items, job.errors())
 
 
 @main.command()
@@ -152,14 +153,22 @@ def status(client: treadle.Client, *, job_id: str, as_json: bool) -> None:
 @click.option(
     "--timeout", type=click.FloatRange(min=0), help="Seconds to wait.  [default: for ever]"
 )
+@output_option
 @top_option
 @json_option
 @connected
 def result(
-    client: treadle.Client, *, job_id: str, timeout: float | None, top: int | None, as_json: bool
+    client: treadle.Client,
+    *,
+    job_id: str,
+    timeout: float | None,
+    target: str | None,
+    top: int | None,
+    as_json: bool,
 ) -> None:
-    """Waits for a job, and prints its result."""
-    _print_result(client.job(job_id), timeout, top, as_json)
+    """Waits for a job, and prints or writes its result."""
+    saved = Output(target) if target else None
+    _print_result(treadle.Job(client._connection, job_id, output=saved), timeout, top, as_json)
 
 
 @main.command()

@@ -1,6 +1,7 @@
 """What the command prints: tables for people, JSON for scripts."""
 
 import dataclasses
+import itertools
 import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,6 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from .._doctor.finding import Finding
+from .._job import ItemError
 from .._status import JobStatus
 from .._text import printable
 from .._timeline.timeline import Timeline
@@ -87,6 +89,7 @@ def print_status(job: JobStatus) -> None:
         "kind": job.kind,
         "state": job.state,
         "done": _done(job),
+        "failed items": job.failed_items or None,
         "queue": job.queue,
         "priority": job.priority,
         "attempts": job.attempts,
@@ -121,6 +124,13 @@ def print_result(kind: str, result: Any, *, top: int | None, as_json: bool) -> N
     if limit is not None and len(rows) > limit:
         click.echo(f"{limit} of {len(rows):,} rows; --top 0 shows all", err=True)
     return None
+
+
+def print_skipped(count: int, errors: Iterable[ItemError]) -> None:
+    click.echo(f"{count:,} failed {'item' if count == 1 else 'items'}, such as:", err=True)
+    for error in itertools.islice(errors, 5):
+        kind = type(error.exception).__name__
+        click.echo(printable(f"  item {error.index}: {kind}: {error.exception}"), err=True)
 
 
 def _ranked(result: dict[Any, Any]) -> list[tuple[Any, Any]]:

@@ -10,7 +10,7 @@ from .._activity import Span
 from .._connection import deadline_after, time_left
 from .._options import OptionValues
 from .._pickling import Shared
-from .._sources import Lines
+from .._sources import Files
 from .._status import JobState, JobStatus
 from .._submission import Function
 from ..v1 import service_pb2
@@ -87,19 +87,21 @@ class Client:
             vars(error)["submitted"] = list(map(self._wrap, vars(error).get("submitted", ())))
             raise
 
-    async def map(self, fn: Callable[[Any], Any] | str, items: Iterable[Any] | Lines) -> Job:
-        return self._wrap(await self._upload(self._twin.map, fn, items))
+    async def map(self, fn: Callable[[Any], Any] | str, items: Iterable[Any] | Files | Job) -> Job:
+        return self._wrap(await self._upload(self._twin.map, fn, _unwrap(items)))
 
     async def map_reduce(
         self,
-        items: Iterable[Any] | Lines,
+        items: Iterable[Any] | Files | Job,
         mapper: Callable[[Any], Iterable[tuple[Any, Any]]] | str,
         *,
         combine: Callable[[Any, Any], Any] | str | None = None,
         reduce: Callable[[Any, list[Any]], Any] | str | None = None,
     ) -> Job:
         return self._wrap(
-            await self._upload(self._twin.map_reduce, items, mapper, combine=combine, reduce=reduce)
+            await self._upload(
+                self._twin.map_reduce, _unwrap(items), mapper, combine=combine, reduce=reduce
+            )
         )
 
     async def put(self, value: Any) -> Shared:
@@ -194,3 +196,7 @@ def _id_of(job: Job | str | None) -> str | None:
 async def _until_none(asks: _Asks) -> AsyncIterator[service_pb2.TakeResultsRequest]:
     while (request := await asks.get()) is not None:
         yield request
+
+
+def _unwrap(items: Iterable[Any] | Files | Job) -> Iterable[Any] | Files:
+    return items._twin if isinstance(items, Job) else items

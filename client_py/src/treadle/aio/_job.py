@@ -2,7 +2,7 @@
 
 import importlib
 import warnings
-from collections.abc import AsyncGenerator, Generator
+from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import aclosing
 from typing import Any
 
@@ -12,6 +12,7 @@ from .._errors import Unavailable
 from .._profile import Profile
 from .._progress import progress_bar
 from .._reading import LogReader, WholeResult, advance
+from .._sources import StrPath
 from .._status import JobStatus, is_final, to_status
 from ..v1 import job_pb2, service_pb2
 from ._connection import AsyncConnection
@@ -58,12 +59,16 @@ class Job:
                 async for response in responses:
                     job = response.job
                     show(job)
+                    if self._twin._output is not None:
+                        continue
                     if response.batches:
                         goes_on = await self._run(whole.add, response)
                     else:
                         goes_on = whole.add(response)
                     if not goes_on:
                         break
+        if self._twin._output is not None:
+            return await self._run(self._twin.result)
         await self._raise_unless_succeeded(job)
         return whole.value(job)
 
@@ -83,6 +88,18 @@ class Job:
                         for value in await self._run(self._decode, job, batch):
                             yield value
         await self._raise_unless_succeeded(job)
+
+    async def save(self, path: StrPath) -> StrPath:
+        await self._wait()
+        return await self._run(self._twin.save, path)
+
+    async def top(self, k: int, *, key: Callable[[Any], Any] = lambda value: value) -> list[Any]:
+        await self._wait()
+        return await self._run(self._twin.top, k, key=key)
+
+    async def to_arrow(self) -> Any:
+        await self._wait()
+        return await self._run(self._twin.to_arrow)
 
     def finished(self) -> AsyncGenerator[tuple[int, Any], None]:
         """Yields (index, value) for each item of a map that has its value now, in any state."""

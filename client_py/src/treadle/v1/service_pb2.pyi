@@ -17,7 +17,7 @@ class GetServerInfoRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class GetServerInfoResponse(_message.Message):
-    __slots__ = ("version", "python_version", "workers", "max_input_bytes", "gil", "max_spans", "environments", "max_bundle_bytes", "functions", "registered_only", "memory_limit_bytes", "store_bytes", "max_store_bytes", "free_disk_bytes")
+    __slots__ = ("version", "python_version", "workers", "max_input_bytes", "gil", "max_spans", "environments", "max_bundle_bytes", "functions", "registered_only", "memory_limit_bytes", "store_bytes", "max_store_bytes", "free_disk_bytes", "file_folders")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     PYTHON_VERSION_FIELD_NUMBER: _ClassVar[int]
     WORKERS_FIELD_NUMBER: _ClassVar[int]
@@ -32,6 +32,7 @@ class GetServerInfoResponse(_message.Message):
     STORE_BYTES_FIELD_NUMBER: _ClassVar[int]
     MAX_STORE_BYTES_FIELD_NUMBER: _ClassVar[int]
     FREE_DISK_BYTES_FIELD_NUMBER: _ClassVar[int]
+    FILE_FOLDERS_FIELD_NUMBER: _ClassVar[int]
     version: str
     python_version: str
     workers: int
@@ -46,7 +47,8 @@ class GetServerInfoResponse(_message.Message):
     store_bytes: int
     max_store_bytes: int
     free_disk_bytes: int
-    def __init__(self, version: _Optional[str] = ..., python_version: _Optional[str] = ..., workers: _Optional[int] = ..., max_input_bytes: _Optional[int] = ..., gil: _Optional[bool] = ..., max_spans: _Optional[int] = ..., environments: _Optional[_Iterable[_Union[Environment, _Mapping]]] = ..., max_bundle_bytes: _Optional[int] = ..., functions: _Optional[_Iterable[str]] = ..., registered_only: _Optional[bool] = ..., memory_limit_bytes: _Optional[int] = ..., store_bytes: _Optional[int] = ..., max_store_bytes: _Optional[int] = ..., free_disk_bytes: _Optional[int] = ...) -> None: ...
+    file_folders: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, version: _Optional[str] = ..., python_version: _Optional[str] = ..., workers: _Optional[int] = ..., max_input_bytes: _Optional[int] = ..., gil: _Optional[bool] = ..., max_spans: _Optional[int] = ..., environments: _Optional[_Iterable[_Union[Environment, _Mapping]]] = ..., max_bundle_bytes: _Optional[int] = ..., functions: _Optional[_Iterable[str]] = ..., registered_only: _Optional[bool] = ..., memory_limit_bytes: _Optional[int] = ..., store_bytes: _Optional[int] = ..., max_store_bytes: _Optional[int] = ..., free_disk_bytes: _Optional[int] = ..., file_folders: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Environment(_message.Message):
     __slots__ = ("runtime", "python_version", "machine", "extension_suffixes", "packages", "functions")
@@ -201,16 +203,18 @@ class RetryJobResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class ReadResultRequest(_message.Message):
-    __slots__ = ("job_id", "position", "generation", "stored_only")
+    __slots__ = ("job_id", "position", "generation", "stored_only", "leave_blobs")
     JOB_ID_FIELD_NUMBER: _ClassVar[int]
     POSITION_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
     STORED_ONLY_FIELD_NUMBER: _ClassVar[int]
+    LEAVE_BLOBS_FIELD_NUMBER: _ClassVar[int]
     job_id: str
     position: int
     generation: int
     stored_only: bool
-    def __init__(self, job_id: _Optional[str] = ..., position: _Optional[int] = ..., generation: _Optional[int] = ..., stored_only: _Optional[bool] = ...) -> None: ...
+    leave_blobs: bool
+    def __init__(self, job_id: _Optional[str] = ..., position: _Optional[int] = ..., generation: _Optional[int] = ..., stored_only: _Optional[bool] = ..., leave_blobs: _Optional[bool] = ...) -> None: ...
 
 class ReadResultResponse(_message.Message):
     __slots__ = ("job", "batches", "generation")
@@ -279,6 +283,18 @@ class DownloadBlobResponse(_message.Message):
     DATA_FIELD_NUMBER: _ClassVar[int]
     data: bytes
     def __init__(self, data: _Optional[bytes] = ...) -> None: ...
+
+class FindFilesRequest(_message.Message):
+    __slots__ = ("patterns",)
+    PATTERNS_FIELD_NUMBER: _ClassVar[int]
+    patterns: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, patterns: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class FindFilesResponse(_message.Message):
+    __slots__ = ("files",)
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    files: _containers.RepeatedCompositeFieldContainer[_job_pb2.File]
+    def __init__(self, files: _Optional[_Iterable[_Union[_job_pb2.File, _Mapping]]] = ...) -> None: ...
 
 class TakeResultsRequest(_message.Message):
     __slots__ = ("queue", "wait_seconds", "lease_seconds")

@@ -14,19 +14,23 @@ from .gil import is_gil_enabled
 from .pairs import NAN_KEY, as_pair, iterate_pairs, note_key, unusable_key
 from .runners import Runner
 from .scope import context_for
-from .text_file import TextFile
+from .spilled import StoredBatch, join_values, load_spilled
+from .unreadable import Unreadable
 
 __all__ = [
     "NAN_KEY",
     "Belongings",
     "Interrupted",
     "Pickled",
-    "TextFile",
+    "StoredBatch",
+    "Unreadable",
     "as_pair",
     "context_for",
     "dump",
     "is_gil_enabled",
     "iterate_pairs",
+    "join_values",
+    "load_spilled",
     "main",
     "note_key",
     "runner",
@@ -39,7 +43,8 @@ runner: Runner
 def main() -> None:
     """Serves the daemon that started this process, as server/wire/launch.h describes."""
     global runner
-    daemon_pid, workers, blobs, scratch, local_socket, *kind = sys.argv[1:]
+    daemon_pid, workers, blobs, scratch, local_socket = sys.argv[1:6]
+    table_bytes, memory_limit, checkpoint_seconds, *kind = sys.argv[6:]
     del sys.argv[1:]
     _native.bind_to_daemon(int(daemon_pid))
     faulthandler.enable(launch.LAST_WORDS_FD, all_threads=False, c_stack=False)
@@ -52,7 +57,10 @@ def main() -> None:
             if kind
             else (Runner(blobs, scratch), environment.describe())
         )
-    _native.serve(int(workers), blobs, scratch, description)
+    limits = int(table_bytes), int(memory_limit), float(checkpoint_seconds)
+    _native.serve(
+        _native.Settings(int(workers), blobs, scratch, local_socket, *limits, description)
+    )
 
 
 def _prepare_for_jobs(blobs: str, local_socket: str) -> None:

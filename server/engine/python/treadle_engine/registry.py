@@ -55,6 +55,11 @@ class Registry(Runner):
     def load_items(self, pickled: Pickled, count: int) -> Any:
         return _json.load(pickled.data, pickled.what)
 
+    def load_result(self, pickled: Pickled, is_json: bool, has_pairs: bool) -> list[Any]:
+        if not is_json:
+            raise SerializationError(f"a registered function takes only JSON, not {pickled.what}")
+        return super().load_result(pickled, is_json, has_pairs)
+
     def encode(self, value: object) -> bytes:
         return _json.dump(value, "the result")
 

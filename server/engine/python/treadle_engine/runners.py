@@ -42,6 +42,19 @@ class Runner:
     def load_items(self, pickled: Pickled, count: int) -> Any:
         return pickled.load()
 
+    def load_result(self, pickled: Pickled, is_json: bool, has_pairs: bool) -> list[Any]:
+        """One batch of another job's."""
+        from treadle import _json
+
+        if is_json:
+            values = _json.load(pickled.data, pickled.what)
+            return _json.as_pairs(values) if has_pairs else list(values)
+        if not has_pairs:
+            return list(pickled.load())
+        from treadle._columns import decode_pairs  # It needs protobuf, which is slow to import.
+
+        return list(decode_pairs(pickled.data, pickled.python_version))
+
     def encode(self, value: object) -> bytes:
         return dump(value, "the result")
 

@@ -1,0 +1,42 @@
+#include "server/engine/mapreduce/rehash.h"
+
+#include "server/engine/mapreduce/keys.h"
+#include "server/engine/mapreduce/weight.h"
+
+namespace treadle::engine {
+
+void CopyAsGeneral(Run& run, Runs& into) {
+  run.ForEachGroup([&](const Group& group) {
+    Run::GeneralKey key;
+    if (run.keys.empty()) {
+      KeyReader reader(group.spelling().data());
+      key.first = DecodeKey(reader);
+      key.lookup = LookupKey(key.first);
+    } else {
+      key = run.GeneralKeyOf(group);
+    }
+    into.general.at(PartitionOf(py::hash(key.lookup))).Copy(run, group, &key);
+  });
+}
+
+void Rehasher::Add(Run run) {
+  CopyAsGeneral(run, held_);
+  Write(/*only_if_full=*/true);
+}
+
+std::vector<std::shared_ptr<RunFile>> Rehasher::Finish() {
+  Write(/*only_if_full=*/false);
+  return std::move(files_);
+}
+
+void Rehasher::Write(bool only_if_full) {
+  const size_t objects = CountObjects(held_);
+  if (objects == 0) return;
+  const double weight = SampleWeight(held_, random_);
+  const double bytes = static_cast<double>(objects) * (weight + sizeof(Group));
+  if (only_if_full && bytes < static_cast<double>(bytes_)) return;
+  if (auto file = RunFile::Write(job_, held_, weight)) files_.push_back(std::move(file));
+  held_.general = {};
+}
+
+}  // namespace treadle::engine

@@ -1,0 +1,254 @@
+#include "server/engine/mapreduce/run_file.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+#include <zstd.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "absl/status/status_macros.h"
+#include "server/engine/mapreduce/run_format.h"
+#include "server/engine/payloads.h"
+#include "server/posix/fd.h"
+#include "server/posix/random.h"
+
+namespace treadle::engine {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr uint64_t kFrameBytes = uint64_t{128} << 10;
+constexpr int kMaxBits = 14;
+// A key's values get batches of their own past the first of these, each of about the second.
+constexpr double kInlineBytes = 32 << 10;
+constexpr double kBatchBytes = 1 << 20;
+constexpr int kCompressionLevel = -1;
+
+std::string ReadRange(const fs::path& path, uint64_t offset, uint64_t size, bool decompress) {
+  std::string bytes(size, '\0');
+  RaiseIfError([&]() -> absl::Status {
+    const py::gil_scoped_release detached;
+    ABSL_ASSIGN_OR_RETURN(const posix::Fd file, posix::Open(path, O_RDONLY));
+    ABSL_RETURN_IF_ERROR(posix::ReadAt(file.get(), offset, bytes));
+    if (!decompress) return absl::OkStatus();
+    thread_local const std::unique_ptr<ZSTD_DCtx, decltype(&ZSTD_freeDCtx)> kContext(
+        ZSTD_createDCtx(), ZSTD_freeDCtx);
+    const uint64_t wanted = ZSTD_getFrameContentSize(bytes.data(), size);
+    std::string plain(wanted < ZSTD_CONTENTSIZE_ERROR ? wanted : 0, '\0');
+    if (ZSTD_decompressDCtx(kContext.get(), plain.data(), plain.size(), bytes.data(), size) !=
+        plain.size()) {
+      return absl::DataLossError("the spill file " + path.native() + " is damaged");
+    }
+    bytes = std::move(plain);
+    return absl::OkStatus();
+  }());
+  return bytes;
+}
+
+uint64_t HashOf(const Run& run, const Group& group) {
+  return run.keys.empty() ? HashKey(group.key()) : py::hash(run.GeneralKeyOf(group).lookup);
+}
+
+}  // namespace
+
+class RunFile::Writer {
+ public:
+  Writer(const fs::path& path, double weight) : weight_(weight + sizeof(Run::Value)) {
+    absl::StatusOr<posix::Fd> file = posix::Open(path, O_WRONLY | O_CREAT | O_EXCL);
+    RaiseIfError(file.status());
+    file_ = *std::move(file);
+    ZSTD_CCtx_setParameter(context_.get(), ZSTD_c_compressionLevel, kCompressionLevel);
+    ZSTD_CCtx_setParameter(context_.get(), ZSTD_c_checksumFlag, 1);
+  }
+
+  uint64_t WeightOf(const Run& run) const {
+    // The merge lists and indexes each group, which takes about as much again.
+    return (2 * run.groups.size() * sizeof(uint64_t)) + (run.sums.size() * sizeof(Run::Sum)) +
+           static_cast<uint64_t>(static_cast<double>(run.values.size() + run.keys.size()) *
+                                 weight_);
+  }
+
+  void Copy(Run& from, const Group& group, bool collects, Run& frame) {
+    Group& copy = frame.CopyBare(from, group);
+    listed_.clear();
+    from.ListValues(group, listed_);
+    if (!collects || static_cast<double>(listed_.size()) * weight_ < kInlineBytes) {
+      for (const Run::Value* value : listed_) frame.AddValue(copy, *value);
+      return;
+    }
+    const auto most = std::max<size_t>(1, static_cast<size_t>(kBatchBytes / weight_));
+    for (std::span rest(listed_); !rest.empty();) {
+      // Other lanes' values come between those of different chunks.
+      const auto same_chunk = [chunk = rest.front()->stamp >> kStampChunkShift](auto* value) {
+        return value->stamp >> kStampChunkShift == chunk;
+      };
+      const size_t count =
+          std::min<size_t>(most, std::ranges::partition_point(rest, same_chunk) - rest.begin());
+      frame.AddValue(copy, WriteBatch(rest.first(count)));
+      rest = rest.subspan(count);
+    }
+  }
+
+  Extent WriteFrame(const Run& frame) {
+    if (frame.groups.empty()) return {};
+    Extent extent = Compress(Serialize(frame));
+    extent.weight = WeightOf(frame);
+    for (const Run::Value& value : frame.values) extent.values += std::max(value.stored, 1U);
+    return extent;
+  }
+
+  void Append(std::string_view bytes) {
+    RaiseIfError([&]() -> absl::Status {
+      const py::gil_scoped_release detached;
+      const absl::Status status = posix::WriteAll(file_.get(), bytes);
+      return status.ok() ? status : posix::LastError("cannot spill to the daemon's disk");
+    }());
+    size_ += bytes.size();
+  }
+
+ private:
+  Run::Value WriteBatch(std::span<Run::Value* const> values) {
+    py::list objects;
+    std::vector<Stamp> stamps;
+    const bool one_stamp = values.front()->stamp == values.back()->stamp;
+    for (const Run::Value* value : values) {
+      objects.append(value->object);
+      if (!one_stamp) stamps.push_back(value->stamp);
+    }
+    const Extent batch = Compress(
+        Pickle(py::make_tuple(objects, py::bytes(BytesOf(stamps))), "a value, to spill it"));
+    const auto weight = static_cast<uint64_t>(static_cast<double>(values.size()) * weight_);
+    return {.object = py::make_tuple(batch.offset, batch.size, values.size(), weight,
+                                     values.back()->stamp),
+            .stamp = values.front()->stamp,
+            .stored = static_cast<uint32_t>(values.size())};
+  }
+
+  Extent Compress(std::string_view bytes) {
+    Extent extent{.offset = size_};
+    {
+      const py::gil_scoped_release detached;
+      buffer_.resize(std::max(buffer_.size(), ZSTD_compressBound(bytes.size())));
+      extent.size = ZSTD_compress2(context_.get(), buffer_.data(), buffer_.size(), bytes.data(),
+                                   bytes.size());
+    }
+    if (ZSTD_isError(extent.size) != 0) throw std::bad_alloc();
+    Append({buffer_.data(), extent.size});
+    return extent;
+  }
+
+  const double weight_;
+  posix::Fd file_;
+  uint64_t size_ = 0;
+  const std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> context_{ZSTD_createCCtx(),
+                                                                      ZSTD_freeCCtx};
+  std::string buffer_;
+  std::vector<Run::Value*> listed_;
+};
+
+std::shared_ptr<RunFile> RunFile::Write(const Job& job, Runs& runs, double weight) {
+  const fs::path& folder = job.host().settings.scratch_folder;
+  fs::create_directories(folder);
+  std::shared_ptr<RunFile> file(
+      new RunFile(folder / (wire::kResultBlobPrefix + posix::RandomHex(16)), /*is_own=*/true));
+  Writer writer(file->path_, weight);
+  uint64_t total = 0;
+  for (const Run& run : runs.plain) total += writer.WeightOf(run);
+  for (const Run& run : runs.general) total += writer.WeightOf(run);
+  file->bits_ =
+      std::clamp<int>(std::bit_width(total / (2 * kFrameBytes)), kPartitionBits, kMaxBits);
+  const size_t each_side = size_t{1} << file->bits_;
+  file->frames_.resize(2 * each_side);
+
+  std::vector<Run> frames(each_side / kPartitions);
+  for (const Side side : {Side::kPlain, Side::kGeneral}) {
+    for (size_t partition = 0; partition < kPartitions; ++partition) {
+      if (job.context().Done()) return nullptr;
+      Run& run = runs.Of(side).at(partition);
+      run.ForEachGroup([&](const Group& group) {
+        const size_t frame = (HashOf(run, group) >> kPartitionBits) & (frames.size() - 1);
+        writer.Copy(run, group, runs.collects, frames[frame]);
+      });
+      size_t number = (side == Side::kPlain ? 0 : each_side) + partition;
+      for (Run& frame : frames) {
+        file->frames_[std::exchange(number, number + kPartitions)] = writer.WriteFrame(frame);
+        frame.Clear();
+      }
+    }
+  }
+  writer.Append(BytesOf(file->frames_));
+  writer.Append(std::string(1, static_cast<char>(file->bits_)));
+  return file;
+}
+
+std::shared_ptr<RunFile> RunFile::OpenBlob(const Job& job, const std::string& blob_id) {
+  std::shared_ptr<RunFile> file(
+      new RunFile(job.host().settings.blob_folder / blob_id, /*is_own=*/false));
+  const uint64_t end = fs::file_size(file->path_) - 1;
+  const auto bits = static_cast<uint8_t>(ReadRange(file->path_, end, 1, /*decompress=*/false)[0]);
+  file->bits_ = std::clamp<int>(bits, kPartitionBits, kMaxBits);
+  const uint64_t size = (2 * sizeof(Extent)) << file->bits_;
+  file->frames_ = ArrayOf<Extent>(ReadRange(file->path_, end - size, size, /*decompress=*/false));
+  return file;
+}
+
+RunFile::~RunFile() {
+  if (temporary_) unlink(path_.c_str());
+}
+
+std::string RunFile::Keep(const Job& job) {
+  const fs::path blob = job.host().settings.blob_folder / path_.filename();
+  fs::rename(path_, blob);
+  path_ = blob;
+  temporary_ = false;
+  return blob.filename();
+}
+
+std::span<const RunFile::Extent> RunFile::FramesOf(Side side) const {
+  const size_t half = frames_.size() / 2;
+  return std::span(frames_).subspan(side == Side::kPlain ? 0 : half, half);
+}
+
+uint64_t RunFile::Weight(Side side) const {
+  uint64_t weight = 0;
+  for (const Extent& frame : FramesOf(side)) weight += frame.weight;
+  return weight;
+}
+
+uint64_t RunFile::ValuesIn(Side side, size_t partition) const {
+  const std::span frames = FramesOf(side);
+  uint64_t values = 0;
+  for (size_t i = partition; i < frames.size(); i += kPartitions) values += frames[i].values;
+  return values;
+}
+
+Run RunFile::Load(const Extent& frame) const {
+  if (frame.size == 0) return {};
+  Run run = Deserialize(ReadRange(path_, frame.offset, frame.size, /*decompress=*/true));
+  for (Run::Value& value : run.values) {
+    // One that has been through a Rehasher names its file already.
+    if (value.stored == 0 || !PyTuple_CheckExact(value.object.ptr())) continue;
+    value.object = CallPython("StoredBatch", py::bytes(path_.native()), *value.object);
+  }
+  return run;
+}
+
+std::vector<Run> RunFile::Load(const Bucket& bucket) const {
+  const std::span frames = FramesOf(bucket.side);
+  std::vector<Run> runs;
+  if (bucket.bits <= bits_) {
+    for (size_t i = bucket.number; i < frames.size(); i += size_t{1} << bucket.bits) {
+      if (frames[i].size != 0) runs.push_back(Load(frames[i]));
+    }
+    return runs;
+  }
+  Run frame = Load(frames[bucket.number % frames.size()]);
+  Run& part = runs.emplace_back();
+  frame.ForEachGroup([&](const Group& group) {
+    if (bucket.Has(HashOf(frame, group))) part.Copy(frame, group);
+  });
+  return runs;
+}
+
+}  // namespace treadle::engine

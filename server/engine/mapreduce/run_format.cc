@@ -1,0 +1,86 @@
+#include "server/engine/mapreduce/run_format.h"
+
+#include "server/engine/mapreduce/keys.h"
+#include "server/engine/payloads.h"
+
+namespace treadle::engine {
+namespace {
+
+// A Run::Value without its object.
+struct BareValue {
+  Stamp stamp = 0;
+  uint32_t previous = 0;
+  uint32_t stored = 0;
+};
+
+// A Run::Sum without its floats.
+struct Carry {
+  __int128 integer = 0;
+  uint64_t floats = 0;
+  uint64_t padding = 0;
+};
+
+void AddSection(std::string_view section, std::string& out) {
+  const uint64_t size = section.size();
+  out.append(reinterpret_cast<const char*>(&size), sizeof(size)).append(section);
+}
+
+std::string_view TakeSection(std::string_view& bytes) {
+  const auto size = KeyReader(bytes.data()).Read<uint64_t>();
+  const std::string_view section = bytes.substr(sizeof(size), size);
+  bytes.remove_prefix(sizeof(size) + section.size());
+  return section;
+}
+
+}  // namespace
+
+std::string Serialize(const Run& run) {
+  std::vector<Carry> carries;
+  std::vector<double> floats;
+  for (const Run::Sum& sum : run.sums) {
+    carries.push_back({.integer = sum.carry, .floats = sum.floats.parts().size()});
+    floats.insert(floats.end(), sum.floats.parts().begin(), sum.floats.parts().end());
+  }
+  std::vector<BareValue> links;
+  py::list objects;  // The values, and then the general keys.
+  for (const Run::Value& value : run.values) {
+    links.push_back({.stamp = value.stamp, .previous = value.previous, .stored = value.stored});
+    objects.append(value.object);
+  }
+  for (const Run::GeneralKey& key : run.keys) objects.append(key.first);
+
+  std::string out;
+  for (const std::string_view section :
+       {BytesOf(carries), BytesOf(floats), BytesOf(links), BytesOf(run.groups)}) {
+    AddSection(section, out);
+  }
+  if (!objects.empty()) out.append(Pickle(objects, "a key or a value, to spill it"));
+  return out;
+}
+
+Run Deserialize(std::string_view bytes) {
+  const auto carries = ArrayOf<Carry>(TakeSection(bytes));
+  const auto floats = ArrayOf<double>(TakeSection(bytes));
+  const auto links = ArrayOf<BareValue>(TakeSection(bytes));
+  Run run{.groups = ArrayOf<uint64_t>(TakeSection(bytes))};
+  auto next_float = floats.begin();
+  for (const Carry& carry : carries) {
+    Run::Sum& sum = run.sums.emplace_back(carry.integer);
+    for (uint64_t i = 0; i < carry.floats; ++i) sum.floats.Add(*next_float++);
+  }
+  if (bytes.empty()) return run;
+
+  run.values.reserve(links.size());
+  for (const py::handle each : CallPython("load_spilled", py::bytes(bytes))) {
+    auto object = py::reinterpret_borrow<py::object>(each);
+    if (run.values.size() < links.size()) {
+      const auto [stamp, previous, stored] = links[run.values.size()];
+      run.values.push_back({std::move(object), stamp, previous, stored});
+    } else {
+      run.keys.push_back({.first = std::move(object), .lookup = LookupKey(each)});
+    }
+  }
+  return run;
+}
+
+}  // namespace treadle::engine

@@ -1,0 +1,139 @@
+#include "server/engine/mapreduce/spiller.h"
+
+#include <malloc.h>
+#include <unistd.h>
+
+#include "server/engine/mapreduce/weight.h"
+#include "server/posix/memory.h"
+
+namespace treadle::engine {
+namespace {
+
+using concurrent::Clock;
+
+// An item that has run for this long gets checks of its own.
+constexpr auto kLongItem = std::chrono::milliseconds(40);
+// A table is saved by the clock only after a second for each so many bytes, which keeps the cost of
+// that to about a twentieth.
+constexpr double kBytesSavedPerSecond = 20e6;
+
+}  // namespace
+
+Spiller::Spiller(Job& job, Shuffle& shuffle, Table& table, std::string files_version)
+    : job_(job),
+      settings_(job.host().settings),
+      shuffle_(shuffle),
+      table_(table),
+      files_version_(std::move(files_version)),
+      random_(job.id()),
+      process_bytes_(settings_.memory_limit != 0 ? posix::PrivateBytes(getpid()) : 0) {}
+
+void Spiller::BeginChunk(uint64_t first) {
+  internal::Run::Range& items = *next_.add_items();
+  items.set_first(first);
+  items.set_end(first);
+}
+
+bool Spiller::BetweenItems(uint64_t next, bool chunk_ends, Stamp stamp) {
+  // A mapper that watches its Context may have left an item unfinished.
+  if (job_.context().Done()) return false;
+  next_.mutable_items()->rbegin()->set_end(next);
+  bool spilled = false;
+  if (IsCrowded(settings_.table_bytes) || !unreported_.empty()) {
+    spilled = Spill();
+  } else if (IsDue(chunk_ends)) {
+    try {
+      spilled = Spill();
+    } catch (const py::error_already_set& error) {
+      can_save_ = false;
+      job_.log().Write("treadle: some of this job's work can have no checkpoint: " +
+                       py::repr(error.value()).cast<std::string>() + "\n");
+    }
+  }
+  if (!spilled) return false;
+  Checkpoint(stamp);
+  BeginChunk(next);
+  return true;
+}
+
+bool Spiller::WithinItem() {
+  return Clock::now() > checked_ + kLongItem && IsCrowded(settings_.table_bytes) && Spill();
+}
+
+void Spiller::Close(Stamp stamp) {
+  // The merge needs the other half.
+  if (IsCrowded(settings_.table_bytes / 2) && Spill()) Checkpoint(stamp);
+}
+
+uint64_t Spiller::Measure() {
+  Runs& runs = table_.runs();
+  const size_t objects = CountObjects(runs);
+  if (objects != 0) {
+    const double sample = SampleWeight(runs, random_);
+    weight_ = weight_ == 0 ? sample : (0.75 * weight_) + (0.25 * sample);
+  }
+  const double weight = std::max(weight_, least_weight_);
+  bytes_ = table_.Bytes() + static_cast<uint64_t>(static_cast<double>(objects) * weight);
+  return runs.share.Set(bytes_);
+}
+
+bool Spiller::IsCrowded(uint64_t budget) {
+  checked_ = Clock::now();
+  // Past the budget, some lane has at least this much, unless there are many jobs.
+  return (Measure() > budget && bytes_ > budget / (4 * settings_.workers)) || IsUnderestimated();
+}
+
+// Samples miss a few very large values, and what objects hold out of Python's sight.
+bool Spiller::IsUnderestimated() {
+  const uint64_t limit = settings_.memory_limit;
+  const size_t objects = limit == 0 ? 0 : CountObjects(table_.runs());
+  if (objects == 0) return false;
+  const uint64_t now = posix::PrivateBytes(getpid());
+  if (now < std::max(limit / 10 * 7, process_bytes_ + (limit / 16))) return false;
+  least_weight_ = 2.0 * static_cast<double>(settings_.table_bytes) /
+                  static_cast<double>(objects * settings_.workers);
+  return true;
+}
+
+bool Spiller::IsDue(bool chunk_ends) {
+  const double seconds =
+      std::max(settings_.checkpoint_seconds, static_cast<double>(bytes_) / kBytesSavedPerSecond);
+  // A cut inside a chunk would make the rounding of a custom fold depend on the clock.
+  return settings_.checkpoint_seconds > 0 && can_save_ &&
+         checked_ >= saved_ + concurrent::Seconds(seconds) &&
+         (chunk_ends || table_.runs().collects || !table_.HasValues());
+}
+
+bool Spiller::Spill() {
+  const Trail::Aside encoding(v1::PHASE_ENCODE);
+  const std::shared_ptr<RunFile> file =
+      RunFile::Write(job_, table_.runs(), std::max(weight_, least_weight_));
+  if (file == nullptr) return false;
+  shuffle_.AddFile(file);
+  unreported_.push_back(file);
+  table_.Clear();
+  table_.runs().share.Set(0);
+  least_weight_ *= 0.9;  // The growth may not have been the table's.
+  if (settings_.memory_limit != 0) {
+    const py::gil_scoped_release detached;
+    malloc_trim(0);
+    process_bytes_ = posix::PrivateBytes(getpid());
+  }
+  checked_ = Clock::now();
+  return true;
+}
+
+void Spiller::Checkpoint(Stamp stamp) {
+  internal::Report report;
+  internal::Checkpoint& checkpoint = *report.mutable_checkpoint() = std::exchange(next_, {});
+  google::protobuf::erase_if(*checkpoint.mutable_items(),
+                             [](const auto& it) { return it.first() == it.end(); });
+  checkpoint.set_format(kCheckpointFormat);
+  checkpoint.set_files_version(files_version_);
+  checkpoint.set_stamp(stamp);
+  for (const auto& file : std::exchange(unreported_, {})) checkpoint.add_blob_ids(file->Keep(job_));
+  job_.Send(std::move(report));
+  saved_ = Clock::now();
+}
+
+}  // namespace treadle::engine

@@ -1,0 +1,78 @@
+#include "server/engine/mapreduce/weight.h"
+
+namespace treadle::engine {
+namespace {
+
+constexpr int kSamples = 8;
+constexpr size_t kMembersSampled = 4;
+constexpr int kMaxDepth = 3;
+
+double Weigh(py::handle object, Py_ssize_t our_references, int depth);
+
+// That of all a container's members, judged by the first few.
+double WeighMembers(const py::object& members, int depth) {
+  double sum = 0;
+  size_t seen = 0;
+  for (const py::handle member : members) {
+    sum += Weigh(member, 1, depth + 1);
+    if (++seen == kMembersSampled) break;
+  }
+  return seen == 0 ? 0 : sum * static_cast<double>(py::len(members)) / static_cast<double>(seen);
+}
+
+double Weigh(py::handle object, Py_ssize_t our_references, int depth) {
+  PyObject* it = object.ptr();
+  if (PyUnstable_IsImmortal(it) != 0 || PyType_Check(it) || PyModule_Check(it)) return 0;
+  const auto owners = static_cast<double>(std::max<Py_ssize_t>(1, Py_REFCNT(it) - our_references));
+  static const py::handle kSizeOf =
+      py::object(py::module_::import("sys").attr("getsizeof")).release();
+  auto bytes = kSizeOf(object).cast<double>();
+  if (depth == kMaxDepth) return bytes / owners;
+  if (PyList_Check(it) || PyTuple_Check(it) || PyAnySet_Check(it) || PyDict_Check(it)) {
+    bytes += WeighMembers(py::reinterpret_borrow<py::object>(object), depth);
+    if (PyDict_Check(it)) bytes += WeighMembers(object.attr("values")(), depth);
+  } else if (Py_TYPE(it)->tp_dictoffset != 0) {
+    bytes += Weigh(Own(PyObject_GenericGetDict(it, nullptr)), 1, depth + 1);
+  }
+  return bytes / owners;
+}
+
+double WeighObject(const Runs& runs, size_t index) {
+  for (const auto* side : {&runs.plain, &runs.general}) {
+    for (const Run& run : *side) {
+      if (index < run.values.size()) return engine::Weigh(run.values[index].object);
+      index -= run.values.size();
+      // Its lookup and the table's dict refer to a key too, and the dict has an entry for it.
+      if (index < run.keys.size()) return engine::Weigh(run.keys[index].first, 2) + 96;
+      index -= run.keys.size();
+    }
+  }
+  return 0;
+}
+
+}  // namespace
+
+double Weigh(py::handle object, Py_ssize_t our_references) try {
+  return Weigh(object, our_references, /*depth=*/0);
+} catch (const py::error_already_set& error) {
+  // Its own __sizeof__ or __iter__ has failed, which is no fault of the job's.
+  if (!error.matches(PyExc_Exception)) throw;
+  return 64;
+}
+
+size_t CountObjects(const Runs& runs) {
+  size_t count = 0;
+  for (const auto* side : {&runs.plain, &runs.general}) {
+    for (const Run& run : *side) count += run.values.size() + run.keys.size();
+  }
+  return count;
+}
+
+double SampleWeight(const Runs& runs, std::minstd_rand& random) {
+  std::uniform_int_distribution<size_t> any(0, CountObjects(runs) - 1);
+  double sum = 0;
+  for (int i = 0; i < kSamples; ++i) sum += WeighObject(runs, any(random));
+  return sum / kSamples;
+}
+
+}  // namespace treadle::engine

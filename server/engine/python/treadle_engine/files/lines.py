@@ -1,0 +1,61 @@
+"""The formats that have an item on each line."""
+
+import functools
+import json
+from typing import Any
+
+from .._native import Lines, count_lines
+from ..unreadable import Unreadable
+from .pieces import Span, TextReader
+
+
+class LinesReader(TextReader):
+    def count(self, data: bytes) -> Span:
+        lines, _ = count_lines(data, b"")
+        return Span(0, len(data), lines, lines)
+
+    def load(self, data: bytes, span: Span, first_line: int) -> Lines:
+        split = functools.cache(data.splitlines)
+        path = self.file.name if self.options.with_source else None
+        return Lines(data, path, first_line, lambda at: self._decode(split()[at], first_line + at))
+
+    def _decode(self, data: bytes, line: int) -> object:
+        try:
+            return self.sourced(self.text.decode(data, line), line)
+        except UnicodeError as error:
+            return Unreadable(error)
+
+
+class JsonReader(TextReader):
+    _BLANK = b" \t"
+
+    def count(self, data: bytes) -> Span:
+        lines, blank = count_lines(data, self._BLANK)
+        return Span(0, len(data), lines - blank, lines)
+
+    def load(self, data: bytes, span: Span, first_line: int) -> list[Any]:
+        decoder = json.JSONDecoder()  # Workers would contend for a shared one.
+        items = []
+        for line, each in enumerate(data.splitlines(), first_line):
+            if each.strip(self._BLANK):
+                try:
+                    items.append(self.sourced(self._parse(decoder, each, line), line))
+                except ValueError as error:
+                    items.append(Unreadable(error))
+        return items
+
+    def _parse(self, decoder: json.JSONDecoder, data: bytes, line: int) -> dict[str, Any]:
+        text = self.text.decode(data, line)
+        try:
+            row = decoder.decode(text)
+        except json.JSONDecodeError as error:
+            fault = f"{error.msg} at column {error.colno}"
+        except (ValueError, RecursionError) as error:
+            fault = str(error)
+        else:
+            if isinstance(row, dict):
+                columns = self.options.columns
+                return {name: row.get(name) for name in columns} if columns else row
+            fault = f"it is of type {type(row).__name__}"
+        hint = "; if the file is UTF-16, pass encoding=" if "\0" in text else ""
+        raise ValueError(f"{self.file.name}, line {line}, is not one JSON object: {fault}{hint}")

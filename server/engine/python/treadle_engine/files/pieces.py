@@ -1,0 +1,103 @@
+"""Cuts a text file into blocks of whole records. Each piece is scanned as if a record began with
+its first line; if one goes on from the piece before, the join scans them again as one."""
+
+import abc
+import functools
+from collections.abc import Iterator, Sized
+from typing import Any, NamedTuple
+
+from .._native import LazyItems, count_lines
+from .reader import Block, Options, Reader
+from .storage import Original, Staging
+from .text import MAX_LINE, Text
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+    items: int
+    lines: int
+    is_simple: bool = True
+    """Whether each record is on one line, and properly quoted."""
+
+
+class _Piece(NamedTuple):
+    whole: Span
+    """Its records but for a last one that has not ended."""
+    end: int
+
+
+class TextReader(Reader):
+    PIECE = 128 << 10
+
+    def __init__(self, file: Original, options: Options, staging: Staging) -> None:
+        super().__init__(file, options, staging)
+        self.text = Text(file, options)
+        self.first_line = 1
+        """That at `text.start`."""
+        self._pieces: dict[int, _Piece | None] = {}  # None for a line that is too long.
+
+    @abc.abstractmethod
+    def count(self, data: bytes) -> Span:
+        """The whole records at the start of `data`."""
+
+    @abc.abstractmethod
+    def load(self, data: bytes, span: Span, first_line: int) -> list[Any] | LazyItems: ...
+
+    def open(self) -> Iterator[None]:
+        return self.text.open(self.staging)
+
+    def scan(self) -> Iterator[Iterator[None]]:
+        step = 8 * self.PIECE
+        for start in range(self.text.start, self.text.end, step):
+            yield map(self._scan, range(start, min(start + step, self.text.end), self.PIECE))
+
+    def _scan(self, offset: int) -> None:
+        text, end = self.text, min(offset + self.PIECE, self.text.end)
+        start = offset if offset == text.start else text.next_line(offset, end)
+        if start is not None and start < end:
+            data = text.whole_lines(start, end)
+            self._pieces[offset] = None if data is None else self._count(start, data)
+
+    def _count(self, start: int, data: bytes) -> _Piece:
+        span = self.count(data)
+        return _Piece(span._replace(start=start, end=start + span.end), start + len(data))
+
+    def join(self) -> Iterator[None]:
+        position, line = self.text.start, self.first_line
+        unended = 0  # The bytes in which the record at `position` is known not to end.
+        for offset, piece in sorted(self._pieces.items()):
+            if piece is None:
+                line += count_lines(self.text.read(position, offset + self.PIECE), b"")[0] - 1
+                raise self.too_long(line)
+            if piece.whole.start != position:
+                if piece.end - position < 2 * unended and piece.end < self.text.end:
+                    continue  # So that a long record is not scanned again for each piece.
+                piece = self._count(position, self.text.read(position, piece.end))
+                yield
+            if piece.whole.items:
+                load = functools.partial(self._load, piece.whole, line)
+                self.blocks.append(Block(piece.whole.items, load))
+            position, line = piece.whole.end, line + piece.whole.lines
+            if (unended := piece.end - position) > MAX_LINE:
+                break
+        if position < self.text.end:
+            raise ValueError(
+                f"{self.file.name}, line {line}: a quote is not closed by the end of the file, "
+                f"or within {MAX_LINE >> 20} MiB"
+            )
+        self._pieces.clear()
+
+    def too_long(self, line: int) -> ValueError:
+        return ValueError(
+            f"{self.file.name}, line {line}, is past the limit of {MAX_LINE >> 20} MiB"
+        )
+
+    def _load(self, span: Span, first_line: int) -> list[Any] | LazyItems:
+        items = self.load(self.text.read(span.start, span.end), span, first_line)
+        if isinstance(items, Sized) and len(items) != span.items:
+            raise self.file.changed()
+        return items
+
+    def sourced(self, item: object, line: int) -> object:
+        return (self.file.name, line, item) if self.options.with_source else item

@@ -1,0 +1,60 @@
+"""What the readers of all formats have in common."""
+
+import abc
+import codecs
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from .._native import LazyItems
+from .storage import Original, Staging
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """As in treadle.v1.Files."""
+
+    encoding: str
+    errors: str
+    with_source: bool
+    columns: list[str]
+    types: dict[str, str]
+    delimiter: str
+    skip_rows: int
+    quoted: bool
+    names: list[str]
+
+    @classmethod
+    def checked(cls, encoding: str, errors: str, **rest: Any) -> Options:
+        codecs.lookup_error(errors or "strict")
+        name = codecs.lookup(encoding or "utf-8").name.removesuffix("-sig")
+        return cls(name, errors or "strict", **rest)
+
+
+class Block(NamedTuple):
+    count: int  # type: ignore[assignment]
+    load: Callable[[], list[Any] | LazyItems]
+
+
+class Reader(abc.ABC):
+    """One file's. Its stages are those of Reading, and leave `blocks` filled in."""
+
+    def __init__(self, file: Original, options: Options, staging: Staging) -> None:
+        self.file = file
+        self.options = options
+        self.staging = staging
+        self.blocks: list[Block] = []
+
+    @abc.abstractmethod
+    def open(self) -> Iterator[None]: ...
+
+    def scan(self) -> Iterator[Iterator[None]]:
+        return iter(())
+
+    def join(self) -> Iterator[None]:
+        return iter(())
+
+    def require_columns(self, present: list[str]) -> None:
+        for name in (*self.options.columns, *self.options.types):
+            if name not in present:
+                raise ValueError(f"{self.file.name} has no column {name!r}; it has {present[:50]}")

@@ -1,0 +1,133 @@
+"""Where a file's bytes are: in the user's file, or in a copy that had to be made from it."""
+
+import contextlib
+import os
+import stat
+import threading
+from collections.abc import Iterator
+
+
+class Original:
+    """It may grow while it is read, as a log does, but not be replaced or rewritten."""
+
+    _ENDS = 2048
+
+    def __init__(self, name: bytes, path: bytes, submitted: tuple[int, int]) -> None:
+        """`submitted` is the size and modification time that the client saw."""
+        self.name = os.fsdecode(name)
+        self.submitted = submitted
+        self._path = os.fsdecode(path)
+        self._is_upload = name != path  # The daemon may change such a file's times.
+        self._status = os.stat(self._path)
+        self.size = self._status.st_size
+        self.state = submitted if self._is_upload else (self.size, self._status.st_mtime_ns)
+        if not stat.S_ISREG(self._status.st_mode):
+            raise OSError(f"{self.name} is not a regular file")
+        self._ends: int | None = None
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[int]:
+        """A descriptor. A change to the file takes the place of any error that it has caused."""
+        with open(self._path, "rb", buffering=0) as file:
+            if self._ends is None:
+                self._ends = self._hash_ends(file.fileno())
+            try:
+                yield file.fileno()
+            finally:
+                if not (self._is_upload or self._is_intact(file.fileno())):
+                    raise self.changed()
+
+    def _is_intact(self, descriptor: int) -> bool:
+        now = os.fstat(descriptor)
+        if not os.path.samestat(now, self._status):
+            return False
+        if now.st_size > self.size:
+            return self._hash_ends(descriptor) == self._ends
+        return (now.st_size, now.st_mtime_ns) == self.state
+
+    def _hash_ends(self, descriptor: int) -> int:
+        """They tell a file that has been added to from one that has been written anew."""
+        size = min(self._ENDS, self.size)
+        return hash((os.pread(descriptor, size, 0), os.pread(descriptor, size, self.size - size)))
+
+    def changed(self) -> OSError:
+        return OSError(f"{self.name} changed while the job was reading it")
+
+    def read(self, start: int, end: int) -> bytes:
+        with self.opened() as descriptor:
+            return os.pread(descriptor, end - start, start)
+
+
+class Staging:
+    """One job's copies, in a file that has no name, and so goes with the job or its engine."""
+
+    # Up to here they are likely to stay in the page cache. The rest is worth compressing.
+    PLAIN_BYTES = 1 << 30
+
+    def __init__(self, folder: bytes) -> None:
+        self._folder = os.fsdecode(folder)
+        self._lock = threading.Lock()
+        self._size = 0
+
+    def put(self, data: bytes) -> tuple[int, int, bool]:
+        if packed := self._size > self.PLAIN_BYTES:
+            from compression import zstd
+
+            data = zstd.compress(data, level=1)
+        with self._lock:
+            if not self._size:
+                import tempfile
+
+                os.makedirs(self._folder, exist_ok=True)
+                self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+            offset, self._size = self._size, self._size + len(data)
+        written = 0
+        while written < len(data):
+            written += os.pwrite(self._file.fileno(), data[written:], offset + written)
+        return offset, len(data), packed
+
+    def close(self) -> None:
+        if self._size:
+            self._file.close()
+
+    def get(self, place: tuple[int, int, bool], start: int, end: int) -> bytes:
+        offset, size, packed = place
+        if not packed:
+            return os.pread(self._file.fileno(), end - start, offset + start)
+        from compression import zstd
+
+        return zstd.decompress(os.pread(self._file.fileno(), size, offset))[start:end]
+
+
+class Copy:
+    """Bytes that one worker appends, and then any reads."""
+
+    FRAME = 128 << 10
+
+    def __init__(self, staging: Staging) -> None:
+        self._staging = staging
+        self._frames: list[tuple[int, int, bool]] = []
+        self._rest = b""
+        self.size = 0
+
+    def append(self, data: bytes) -> None:
+        self.size += len(data)
+        data = self._rest + data
+        whole = len(data) - len(data) % self.FRAME
+        for start in range(0, whole, self.FRAME):
+            self._frames.append(self._staging.put(data[start : start + self.FRAME]))
+        self._rest = data[whole:]
+
+    def close(self) -> None:
+        if self._rest:
+            self._frames.append(self._staging.put(self._rest))
+            self._rest = b""
+
+    def read(self, start: int, end: int) -> bytes:
+        parts = []
+        for base in range(start - start % self.FRAME, end, self.FRAME):
+            frame = self._frames[base // self.FRAME]
+            parts.append(
+                self._staging.get(frame, max(start - base, 0), min(end - base, self.FRAME))
+            )
+        return b"".join(parts)

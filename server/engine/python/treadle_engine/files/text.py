@@ -1,0 +1,138 @@
+"""A text file as UTF-8 that can be read from any place, whatever its compression and encoding."""
+
+import codecs
+import contextlib
+import re
+from collections.abc import Iterator
+from typing import IO, Any
+
+from .reader import Options
+from .storage import Copy, Original, Staging
+
+MAX_LINE = 64 << 20
+
+_BREAK = re.compile(rb"\r\n?|\n")
+# Neither can start UTF-8 text, but for the frame with which pzstd starts.
+_GZIP, _ZSTD = b"\x1f\x8b", (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")
+# What would otherwise pass for text, or for text with a few bad lines.
+_NOT_TEXT = {
+    rb"\xfd7zXZ\0": "xz",
+    rb"BZh[1-9]1AY&SY": "bzip2",
+    rb"PK\x03\x04": "zip",
+    rb"PAR1\x15": "Parquet",
+    rb"(?s).{257}ustar(\x0000|  \0)": "tar",
+}
+
+# Undecodable input becomes bytes that are not UTF-8 either, so it fails as its line is read.
+_MARK_ERRORS = "treadle-mark"
+codecs.register_error(_MARK_ERRORS, lambda error: ("\udfff", error.end))
+
+
+class Text:
+    def __init__(self, file: Original, options: Options) -> None:
+        self._file = file
+        self._encoding = options.encoding
+        self._errors = options.errors
+        self._bytes: Original | Copy = file
+        self.start = self.end = 0
+        # For decoding what `read` gives.
+        transcoded = options.encoding != "utf-8" and options.errors != "strict"
+        self.errors = "surrogatepass" if transcoded else options.errors
+
+    def open(self, staging: Staging) -> Iterator[None]:
+        head = self._file.read(0, 4)
+        if head and not self._file.size:
+            raise OSError(f"{self._file.name} does not tell its size, so it cannot be split")
+        if len(head) < 4 and self._file.name.endswith((".gz", ".zst")):
+            raise self._cut_off()
+        if head.startswith((_GZIP, *_ZSTD)) or self._encoding != "utf-8":
+            self._bytes = copy = Copy(staging)
+            unbroken = 0
+            for data in self._convert(head):
+                copy.append(data)
+                unbroken = 0 if b"\n" in data or b"\r" in data else unbroken + len(data)
+                if unbroken > MAX_LINE + 1:
+                    break  # That line will be refused, and may have no end.
+                yield
+            copy.close()
+        self.end = self._bytes.size
+        head = self.read(0, 265)
+        self.start = 3 if head.startswith(codecs.BOM_UTF8) else 0
+        if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise UnicodeError(f"{self._file.name}, line 1, starts as UTF-16 does; pass encoding=")
+        for pattern, kind in _NOT_TEXT.items():
+            if re.match(pattern, head):
+                raise ValueError(f"{self._file.name} is a {kind} file, not text, gzip or zstd")
+
+    def _cut_off(self) -> OSError:
+        return OSError(f"{self._file.name} is cut off: its compressed data has no end")
+
+    def _convert(self, head: bytes) -> Iterator[bytes]:
+        errors = _MARK_ERRORS if self._errors == "strict" else self._errors
+        decoder = codecs.getincrementaldecoder(self._encoding)(errors)
+        with (
+            self._file.opened() as descriptor,
+            open(descriptor, "rb", closefd=False) as raw,
+            self._decompressing(raw, head) as stream,
+        ):
+            while True:
+                data = stream.read(Copy.FRAME)
+                if self._encoding == "utf-8":
+                    yield data
+                else:
+                    yield self._decode(decoder, data).encode(errors="surrogatepass")
+                if not data:
+                    return
+
+    def _decode(self, decoder: codecs.IncrementalDecoder, data: bytes) -> str:
+        try:
+            return decoder.decode(data, final=not data)
+        except UnicodeError as error:
+            raise UnicodeError(f"{self._file.name}, line 1: {error}") from None
+
+    @contextlib.contextmanager
+    def _decompressing(self, raw: IO[bytes], head: bytes) -> Iterator[Any]:
+        import gzip
+        import zlib
+        from compression import zstd
+
+        try:
+            if head.startswith(_GZIP):
+                yield gzip.GzipFile(fileobj=raw)
+            else:
+                yield zstd.ZstdFile(raw) if head.startswith(_ZSTD) else raw
+        except EOFError:
+            raise self._cut_off() from None
+        except (gzip.BadGzipFile, zlib.error, zstd.ZstdError) as error:
+            raise OSError(f"{self._file.name} is damaged: {error}") from None
+
+    def read(self, start: int, end: int) -> bytes:
+        return self._bytes.read(start, min(end, self.end)) if start < min(end, self.end) else b""
+
+    def next_line(self, at: int, limit: int) -> int | None:
+        """Where the first line starts from `at` on, or the text ends; None if not by `limit`."""
+        position, size = at - 1, 512
+        while position < min(limit, self.end):
+            size = min(size * 4, 4 << 20, limit - position)
+            # One more, to tell CR from CRLF.
+            found = _BREAK.search(self.read(position, position + size + 1))
+            if found and found.start() < size:
+                return position + found.end()
+            position += size
+        return self.end if self.end < limit else None
+
+    def whole_lines(self, start: int, end: int) -> bytes | None:
+        """From a line's start to the end of the line that holds `end` - 1; None if too long."""
+        data = self.read(start, end)
+        last = start + max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+        stop = self.next_line(end, last + MAX_LINE + 1)
+        return None if stop is None else data + self.read(end, stop)
+
+    def decode(self, data: bytes, line: int) -> str:
+        try:
+            return data.decode(errors=self.errors)
+        except UnicodeDecodeError as error:
+            reason = f"{self._file.name}, line {line}, is not {self._encoding}; pass its encoding="
+            # A range of several bytes keeps Python from quoting one of the copy's.
+            end = error.end if self._encoding == "utf-8" else error.start + 2
+            raise UnicodeDecodeError(self._encoding, data, error.start, end, reason) from None

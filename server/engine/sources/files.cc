@@ -1,0 +1,86 @@
+// Runs the stages of treadle_engine.files.Reading, which knows the formats, on all workers.
+#include <pybind11/stl.h>
+
+#include "server/engine/sources/source.h"
+#include "server/engine/worker.h"
+
+namespace treadle::engine {
+namespace {
+
+py::object StartReading(const Job& job, const v1::Files& spec) {
+  const Settings& settings = job.host().settings;
+  py::list files;
+  for (const v1::File& file : spec.files()) {
+    const bool uploaded = !file.blob_id().empty();
+    files.append(py::make_tuple(
+        py::bytes(file.path()),
+        py::bytes(uploaded ? (settings.blob_folder / file.blob_id()).native() : file.path()),
+        py::make_tuple(file.size(), file.modified_ns())));
+  }
+  const auto listed = [](const auto& texts) {
+    return std::vector<std::string>(texts.begin(), texts.end());
+  };
+  py::dict types;
+  for (const v1::Files::Type& type : spec.types()) types[py::str(type.column())] = type.name();
+  using py::arg;
+  return py::module_::import("treadle_engine.files")
+      .attr("Reading")(files, py::bytes(settings.scratch_folder.native()),
+                       v1::Format_Name(spec.format()), arg("encoding") = spec.encoding(),
+                       arg("errors") = spec.errors(), arg("with_source") = spec.with_source(),
+                       arg("columns") = listed(spec.columns()), arg("types") = types,
+                       arg("delimiter") = spec.delimiter(), arg("skip_rows") = spec.skip_rows(),
+                       arg("quoted") = !spec.unquoted(), arg("names") = listed(spec.names()));
+}
+
+class FilesSource final : public Source {
+ public:
+  explicit FilesSource(py::object reading) : reading_(std::move(reading)) {
+    for (const py::handle count : reading_.attr("counts")()) AddBlock(count.cast<uint64_t>());
+  }
+
+  std::string version() const override { return reading_.attr("version").cast<std::string>(); }
+
+ private:
+  std::shared_ptr<const Block> LoadBlock(size_t number, uint64_t /*first*/) override {
+    return Block::Of(reading_.attr("load")(number));
+  }
+
+  const py::object reading_;
+};
+
+// `stage` is an iterable of iterators. Workers share those out, and may yield after any step.
+void StepThrough(Job& job, const py::object& stage) {
+  const py::list chores(stage);
+  const auto next = std::make_shared<std::atomic<size_t>>(0);
+  for (size_t tasks = std::min(chores.size(), job.host().settings.workers); tasks > 0; --tasks) {
+    job.Spawn([&job, chores, next, chore = py::object()](Worker& worker) mutable {
+      while (!job.context().Done()) {
+        if (!chore) {
+          const size_t number = (*next)++;
+          if (number >= chores.size()) break;
+          chore = chores[number];
+        }
+        if (!py::reinterpret_steal<py::object>(PyIter_Next(chore.ptr()))) chore = {};
+        if (PyErr_Occurred() != nullptr) throw py::error_already_set();
+        if (worker.ShouldYield()) return Turn::Yield();
+      }
+      return Turn::Done();
+    });
+  }
+}
+
+}  // namespace
+
+void OpenFiles(Job& job, const v1::Files& files, const SourceReady& ready) {
+  const py::object reading = StartReading(job, files);
+  // Values from two versions of a file must not meet in one result.
+  const auto& checkpoints = job.run().checkpoints();
+  if (!checkpoints.empty()) reading.attr("require_version")(checkpoints[0].files_version());
+  if (!job.run().finished().empty()) reading.attr("require_as_submitted")();
+  StepThrough(job, reading.attr("open")());
+  job.Then([&job, reading] { StepThrough(job, reading.attr("scan")()); });
+  job.Then([&job, reading] { StepThrough(job, reading.attr("join")()); });
+  job.Then([reading, ready] { ready(std::make_shared<FilesSource>(reading)); });
+}
+
+}  // namespace treadle::engine

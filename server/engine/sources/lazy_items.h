@@ -1,0 +1,38 @@
+// A block's items, each of which becomes a Python object only on the worker that runs it.
+#pragma once
+
+#include <cstdint>
+
+#include "server/engine/python.h"
+
+namespace treadle::engine {
+
+// Any thread may call Item().
+class LazyItems {
+ public:
+  // With a `path`, an item comes as (path, its line, item). `explain(offset)` returns or raises for
+  // one that cannot be made here.
+  LazyItems(py::object path, uint64_t first_line, py::object explain)
+      : path_(std::move(path)), first_line_(first_line), explain_(std::move(explain)) {}
+  virtual ~LazyItems() = default;
+
+  py::object Item(size_t offset) const {
+    py::object item = Make(offset);
+    if (!item) {
+      PyErr_Clear();
+      return explain_(offset);
+    }
+    if (path_.is_none()) return item;
+    return py::make_tuple(path_, first_line_ + offset, item);
+  }
+
+ private:
+  // Null if it cannot.
+  virtual py::object Make(size_t offset) const = 0;
+
+  const py::object path_;
+  const uint64_t first_line_;
+  const py::object explain_;
+};
+
+}  // namespace treadle::engine

@@ -1,0 +1,32 @@
+// The lines of a block of UTF-8.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "server/engine/sources/lazy_items.h"
+#include "server/engine/sources/line_breaks.h"
+
+namespace treadle::engine {
+
+class Lines final : public LazyItems {
+ public:
+  Lines(py::bytes text, py::object path, uint64_t first_line, py::object explain)
+      : LazyItems(std::move(path), first_line, std::move(explain)),
+        text_(std::move(text)),
+        lines_(SplitLines(text_)) {}
+
+  size_t size() const { return lines_.size(); }
+
+ private:
+  py::object Make(size_t offset) const override {
+    const std::string_view line = lines_.at(offset);
+    return py::reinterpret_steal<py::object>(
+        PyUnicode_DecodeUTF8(line.data(), std::ssize(line), nullptr));
+  }
+
+  const py::bytes text_;
+  const std::vector<std::string_view> lines_;
+};
+
+}  // namespace treadle::engine

@@ -1,0 +1,95 @@
+#include "server/engine/sources/rows.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "absl/strings/ascii.h"
+
+namespace treadle::engine {
+namespace {
+
+// Only what starts with a digit, on which Python's conversions agree with these.
+template <typename Number>
+bool Parse(std::string_view text, Number& number) {
+  const char* end = std::to_address(text.end());
+  return absl::ascii_isdigit(text.front()) &&
+         std::from_chars(std::to_address(text.begin()), end, number) ==
+             std::from_chars_result{end, std::errc()};
+}
+
+// Cells are short and mostly ASCII, for which the general decoder takes long to set up.
+PyObject* Decode(std::string_view text) {
+  char bits = 0;
+  for (const char byte : text) bits = static_cast<char>(bits | byte);
+  if (text.size() < 2 || !absl::ascii_isascii(bits)) {
+    return PyUnicode_DecodeUTF8(text.data(), std::ssize(text), nullptr);
+  }
+  PyObject* string = PyUnicode_New(std::ssize(text), 127);
+  if (string != nullptr) std::ranges::copy(text, static_cast<char*>(PyUnicode_DATA(string)));
+  return string;
+}
+
+bool Is(const py::object& object, const PyTypeObject& type) {
+  return object.ptr() == &type.ob_base.ob_base;
+}
+
+}  // namespace
+
+Rows::Rows(size_t count, py::object path, uint64_t first_line, py::object explain)
+    : LazyItems(std::move(path), first_line, std::move(explain)), count_(count) {}
+
+Rows::Column& Rows::AddColumn(py::str name) {
+  // It is then immortal, so workers share no count; and is the very key that a mapper asks for.
+  PyObject* interned = name.release().ptr();
+  PyUnicode_InternInPlace(&interned);
+  Column& column = columns_.emplace_back(Own(interned));
+  blank_[column.name] = py::none();
+  return column;
+}
+
+void Rows::AddValues(py::str name, py::list values) {
+  if (values.size() != count_) throw py::value_error("a column has the wrong length");
+  AddColumn(std::move(name)).values = std::move(values);
+}
+
+void Rows::AddText(py::str name, const py::buffer& offsets, const py::buffer& bytes,
+                   py::object convert) {
+  Column& column = AddColumn(std::move(name));
+  column.offsets = offsets.request();
+  column.bytes = bytes.request();
+  column.convert = std::move(convert);
+  if (std::cmp_less(column.offsets.size * column.offsets.itemsize,
+                    (count_ + 1) * sizeof(int32_t))) {
+    throw py::value_error("a column has the wrong length");
+  }
+}
+
+PyObject* Rows::Cell(const Column& column, size_t offset) {
+  if (column.values) return PyList_GetItemRef(column.values.ptr(), static_cast<Py_ssize_t>(offset));
+  const int32_t* bounds = static_cast<const int32_t*>(column.offsets.ptr) + offset;
+  const std::string_view text(static_cast<const char*>(column.bytes.ptr) + bounds[0],
+                              bounds[1] - bounds[0]);
+  if (column.convert.is_none()) return Decode(text);
+  if (text.empty()) return Py_NewRef(Py_None);
+  if (double real = 0; Is(column.convert, PyFloat_Type) && Parse(text, real)) {
+    return PyFloat_FromDouble(real);
+  }
+  if (int64_t integer = 0; Is(column.convert, PyLong_Type) && Parse(text, integer)) {
+    return PyLong_FromInt64(integer);
+  }
+  const auto decoded = py::reinterpret_steal<py::object>(Decode(text));
+  return decoded ? PyObject_CallOneArg(column.convert.ptr(), decoded.ptr()) : nullptr;
+}
+
+py::object Rows::Make(size_t offset) const {
+  py::object row = Own(PyDict_Copy(blank_.ptr()));
+  for (const Column& column : columns_) {
+    const auto cell = py::reinterpret_steal<py::object>(Cell(column, offset));
+    if (!cell) return {};
+    if (PyDict_SetItem(row.ptr(), column.name.ptr(), cell.ptr()) != 0)
+      throw py::error_already_set();
+  }
+  return row;
+}
+
+}  // namespace treadle::engine

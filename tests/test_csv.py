@@ -1,0 +1,229 @@
+"""treadle.csv gives what Python's csv module does, or says why not."""
+
+import csv
+import datetime
+import decimal
+import gzip
+import io
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import treadle
+
+PIECE = 256 << 10
+CLEAN = 'id,city,amount\n007,"Köln, Rhein",1.5\n2,Oslo,\n'
+ROWS = [
+    {"id": "007", "city": "Köln, Rhein", "amount": "1.5"},
+    {"id": "2", "city": "Oslo", "amount": ""},
+]
+
+
+@pytest.fixture
+def read(client, folder):
+    def read(text, job=False, on_error="raise", **options):
+        (folder / "in.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+        source = treadle.csv(folder / "in.csv", **options)
+        started = client.options(on_error=on_error).map(lambda row: row, source)
+        return started if job else started.result()
+
+    return read
+
+
+def written(rows, **dialect):
+    text = io.StringIO(newline="")
+    csv.writer(text, **dialect).writerows(rows)
+    return text.getvalue()
+
+
+def as_python_reads(text, **dialect):
+    """Each row with the line on which it starts."""
+    reader = csv.reader(io.StringIO(text, newline=""), **dialect)
+    names, rows = next(reader), []
+    while (line := reader.line_num + 1) and (fields := next(reader, None)) is not None:
+        if fields:
+            rows.append((line, dict(zip(names, fields, strict=True))))
+    return rows
+
+
+@settings(max_examples=120)
+@given(
+    st.lists(st.tuples(st.text('a"\r\n,; é', max_size=6), st.just("z")), max_size=5),
+    st.integers(0, 30),
+    st.sampled_from([",", ";", "\t"]),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    st.booleans(),
+)
+def test_any_quoting_at_any_cut(read, rows, shift, delimiter, quoting, with_source):
+    dialect = {"delimiter": delimiter, "quoting": quoting}
+    filler = [("x" * (PIECE // 8 - 8), "y")] * 7
+    size = len(written(filler, **dialect))
+    rows = [("a", "b"), *filler, ("x" * (PIECE - size - 8 - shift), "y"), *rows]
+    text = written(rows, **dialect)
+    expected = as_python_reads(text, delimiter=delimiter)
+    if with_source:
+        assert [item[1:] for item in read(text, with_source=True)] == expected
+    else:
+        assert read(text) == [row for _, row in expected]
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_quoted_line_breaks_and_stray_quotes_in_a_large_file(read, pack):
+    rng = random.Random(1)
+    notes = ['"1,2\n3,4\n\n5,6"', '5" disk', '"say ""hi""\r\n"', "plain", '"' + "7,8\n" * 300 + '"']
+    lines = ["n,note", *(f"{n},{rng.choice(notes)}" for n in range(12_000))]
+    lines.insert(5000, '0,"' + "9,9\n" * 400_000 + '"')
+    csv.field_size_limit(1 << 30)
+    text = "\n".join(lines)
+    got = read(pack(text.encode()), with_source=True)
+    assert [item[1:] for item in got] == as_python_reads(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + CLEAN,
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.rstrip(),
+        "\n\n" + CLEAN.replace("\n", "\n\n"),
+        ",,\n" + CLEAN.replace("\n", "\n,,\n \t\n"),
+        CLEAN.replace("\n", ",\n"),
+        "id;city;amount\n007;Köln, Rhein;1.5\n2;Oslo;\n",
+        "sep=;\r\nid;city;amount\r\n007;Köln, Rhein;1.5\r\n2;Oslo;\r\n",
+        "id\tcity\tamount\n007\tKöln, Rhein\t1.5\n2\tOslo\t\n",
+        "id|city|amount\n007|Köln, Rhein|1.5\n2|Oslo|\n",
+        'id, city, amount\n007, "Köln, Rhein", 1.5\n2, Oslo, \n',
+        '"id","city","amount"\n"007","Köln, Rhein","1.5"\n"2","Oslo",""\n',
+    ],
+)
+def test_a_file_as_people_save_it_gives_the_clean_result(read, text):
+    assert read(text) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint", "options"),
+    [
+        ("Sales, 2024\n\n" + CLEAN, "line 1, has 2 fields.*skip_rows=", {"skip_rows": 1}),
+        ("Sales, May, 2024\n" + CLEAN, "line 1, has spaces.*skip_rows=", {"skip_rows": 1}),
+        ("Sales\n" + CLEAN, "line 1, has one column.*skip_rows=", {"skip_rows": 1}),
+        ("Sales,,\n" + CLEAN, "column 2 has no name.*skip_rows=", {"skip_rows": 1}),
+        (
+            CLEAN.replace("amount", "id"),
+            "two columns are named 'id'; pass names= with skip_rows=1",
+            {"skip_rows": 1, "names": ["id", "city", "amount"]},
+        ),
+        (CLEAN.encode("utf-16"), "line 1.*encoding=", {"encoding": "utf-16"}),
+        (CLEAN.encode("utf-16-be"), "line 1.*encoding=", {"encoding": "utf-16-be"}),
+    ],
+)
+def test_what_is_ambiguous_names_the_option_that_settles_it(read, text, complaint, options):
+    for on_error in ("raise", "skip"):
+        with pytest.raises(ValueError, match=rf"in\.csv.*{complaint}"):
+            read(text, on_error=on_error)
+    assert read(text, **options) == ROWS
+
+
+def test_two_likely_delimiters_are_not_guessed_between(read):
+    with pytest.raises(ValueError, match="pass delimiter="):
+        read("a,b;c\n1,2;3\n")
+    assert read("a,b;c\n1,2;3\n", delimiter=";") == [{"a,b": "1,2", "c": "3"}]
+    assert read("price, net;n\n1,5;3\n2;4\n3;5\n")[0] == {"price, net": "1,5", "n": "3"}
+
+
+def test_quotes_can_be_plain_text(read):
+    rows = [{"a": '"Weird" Al', "b": '"1'}, {"a": "2", "b": '3"'}]
+    for ending in ("", "\n\t"):
+        assert read('a\tb\n"Weird" Al\t"1\n2\t3"' + ending, quoted=False) == rows
+
+
+def test_a_bad_row_among_simple_ones(read):
+    for bad, complaint in {'"5" pipe,1': "stray quote", "x,y": "repeats", "1,z": "no int"}.items():
+        with pytest.raises(ValueError, match=f"line 4, .*{complaint}"):
+            read(f'x,y\n"a ""b""",1\n\n{bad}\n', types={"y": int} if "z" in bad else None)
+
+
+def test_small_shapes(read):
+    assert read("") == read("\n\n") == read("a,b\n") == read("a,b") == []
+    assert read('a\n1\n\n""\n') == [{"a": "1"}, {"a": ""}]
+    assert read(",a\n0,x\n") == [{"": "0", "a": "x"}]
+    assert read("1;2\n3;4\n", names=["a", "b"]) == [{"a": "1", "b": "2"}, {"a": "3", "b": "4"}]
+    assert read(CLEAN, columns=["amount", "id"])[0] == {"amount": "1.5", "id": "007"}
+    assert read(CLEAN, columns="id") == [{"id": "007"}, {"id": "2"}]
+
+
+def test_another_encoding_is_named_or_handled_as_open_does(read):
+    with pytest.raises(UnicodeDecodeError, match=r"in\.csv, line 2, is not utf-8; pass its encod"):
+        read(CLEAN.encode("cp1252"))
+    assert read(CLEAN.encode("cp1252"), encoding="cp1252") == ROWS
+    assert read(CLEAN.encode("cp1252"), errors="replace")[0]["city"] == "K\ufffdln, Rhein"
+    assert read(CLEAN.encode("cp1252"), columns=["id"]) == [{"id": "007"}, {"id": "2"}]
+
+
+@pytest.mark.parametrize("ending", ["", "\n,\n"], ids=["by Arrow", "by record"])
+@pytest.mark.parametrize(
+    ("kind", "texts", "values"),
+    [
+        (int, ["007", "-3", " 4", "9" * 30, ""], [7, -3, 4, int("9" * 30), None]),
+        (float, ["0.1", "1e999", "-2", "1e-999", "1_0"], [0.1, float("inf"), -2.0, 0.0, 10.0]),
+        (bool, ["TRUE", "false", "0"], [True, False, False]),
+        (str, ["007", ""], ["007", ""]),
+        (decimal.Decimal, ["1.10"], [decimal.Decimal("1.10")]),
+        (datetime.date, ["2024-02-01"], [datetime.date(2024, 2, 1)]),
+        (datetime.datetime, ["2024-02-01 03:04"], [datetime.datetime(2024, 2, 1, 3, 4)]),
+    ],
+)
+def test_types(read, kind, texts, values, ending):
+    text = "x,y\n" + "\n".join(f"{each},y" for each in texts) + ending
+    assert repr([row["x"] for row in read(text, types={"x": kind})]) == repr(values)
+
+
+@pytest.mark.parametrize(
+    ("bad", "complaint"),
+    [
+        ("1,2,3", "has 3 fields, and there are 2 columns"),
+        ("1", "has 1 fields"),
+        ('1,"1,5"', "has '1,5' in column 'y', which is no float"),
+        ('"5" pipe,1', "has a stray quote; if quotes are plain text here, pass quoted=False"),
+        ('"a,"b,1', "has a stray quote"),
+        ("\ufeffx,y", "repeats the header"),
+        ("1,0x10", "has '0x10' in column 'y'"),
+        ('"stray,1\n2,2\n"3,3', "has a stray quote, which joins it to line 200005"),
+    ],
+)
+def test_a_bad_row_names_its_file_and_line_and_can_be_skipped(read, bad, complaint):
+    text = 'x,y\n"two\nlines",1\n' + "1,2\n" * 199_999 + bad + "\n" + "1,2\n" * 5
+    with pytest.raises(ValueError, match=rf"in\.csv, line 200003, {complaint}"):
+        read(text, types={"y": float})
+    job = read(text, job=True, on_error="skip", types={"y": float})
+    assert len(job.result()) == 200_005
+    assert job.status().failed_items == 1
+    assert "line 200003" in str(next(job.errors()).exception)
+
+
+def test_a_quote_that_never_closes_loses_no_row_in_silence(read):
+    with pytest.raises(ValueError, match="line 3: a quote is not closed"):
+        read('a,b\n1,2\n3,"4\n' + "5,6\n" * 500_000, on_error="skip")
+
+
+def test_bad_options_are_named(read):
+    for options in ({"columns": ["town"]}, {"types": {"town": int}}):
+        with pytest.raises(ValueError, match=r"has no column 'town'; it has \['id', 'city'"):
+            read(CLEAN, **options)
+    for name, value in {"delimiter": "::", "skip_rows": -1, "names": "", "columns": []}.items():
+        with pytest.raises(ValueError, match=name):
+            treadle.csv("x", **{name: ["a", "a"] if name == "names" else value})
+    with pytest.raises(ValueError, match="type of 'a' must be one of"):
+        treadle.csv("x", types={"a": list})
+
+
+def test_each_file_has_its_own_header_and_a_retry_gets_a_fresh_row(client, folder):
+    (folder / "a.csv").write_text("x,y\n1,2\n")
+    (folder / "b.csv.gz").write_bytes(gzip.compress(b"y;x\n3;4\n"))
+
+    def take(row):
+        return row.pop("x") * (1 // (treadle.current().attempt - 1))
+
+    assert client.options(retries=1).map(take, treadle.csv(folder)).result() == ["1", "4"]
