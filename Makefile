@@ -55,6 +55,8 @@ format: envs
 	scripts/lint --fix
 
 bench: build package
+	"$(DEV)/bin/python" -m pip install --quiet --root-user-action=ignore \
+	  -r deploy/environments/bench-requirements.txt
 	scripts/with-env python -m loadtest.bench $(BENCH)
 
 fuzz: build

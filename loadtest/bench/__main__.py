@@ -2,7 +2,7 @@
 
 import sys
 
-from . import calls, dashboard, launch, loads, mapreduce, projects, recording, sdk, soak
+from . import calls, dashboard, data, launch, loads, mapreduce, projects, recording, sdk, soak
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -10,6 +10,10 @@ BENCHMARKS = {
         mapreduce.word_count,
         mapreduce.word_pairs,
         mapreduce.scaling,
+        data.pairs_to_file,
+        data.csv_sum,
+        data.gzipped_logs,
+        data.many_keys,
         calls.tiny_map,
         calls.durable_jobs,
         calls.long_queue,

@@ -2,9 +2,7 @@
 
 import contextlib
 import functools
-import json
 import operator
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -22,28 +20,18 @@ LINES = 300_000
 
 
 @contextlib.contextmanager
-def _corpus_file(lines: int) -> Iterator[str]:
+def corpus_file(lines: int) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "corpus.txt")
         path.write_text("\n".join(workloads.corpus(lines)) + "\n")
         yield str(path)
 
 
-@contextlib.contextmanager
-def _free_threaded(client: treadle.Client) -> Iterator[Callable[..., tuple[float, Any]]]:
+def free_threaded(
+    client: treadle.Client,
+) -> contextlib.AbstractContextManager[Callable[..., tuple[float, Any]]]:
     """Runs the peers on the executable of the engine's own Python."""
-    python = client.submit(lambda: sys.executable).result()
-    command = [python, "-m", "loadtest.bench.peers"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as it:
-
-        def run(*request: str) -> tuple[float, Any]:
-            assert it.stdin is not None
-            assert it.stdout is not None
-            print(json.dumps(request), file=it.stdin, flush=True)
-            seconds, fingerprint = json.loads(it.stdout.readline())
-            return seconds, fingerprint
-
-        yield run
+    return peers.serving(client.submit(lambda: sys.executable).result())
 
 
 def _count(client: treadle.Client, mapper: workloads.Mapper, path: str) -> Any:
@@ -52,10 +40,10 @@ def _count(client: treadle.Client, mapper: workloads.Mapper, path: str) -> Any:
 
 def _against_peers(title: str, mapper: workloads.Mapper, target: float, rounds: int) -> None:
     with (
-        _corpus_file(LINES) as path,
+        corpus_file(LINES) as path,
         treadle.local(WORKERS) as client,
         ProcessPoolExecutor(WORKERS) as pool,
-        _free_threaded(client) as elsewhere,
+        free_threaded(client) as elsewhere,
     ):
 
         def here(run: Callable[..., Any], *first: object) -> Contender:
@@ -88,7 +76,7 @@ def word_pairs() -> None:
 
 
 def scaling() -> None:
-    with _corpus_file(LINES) as small, _corpus_file(10 * LINES) as large:
+    with corpus_file(LINES) as small, corpus_file(10 * LINES) as large:
         sizes = {f"{LINES:,} lines": small, f"{10 * LINES:,} lines": large}
         peaks = []
         for path in sizes.values():

@@ -3,15 +3,19 @@
 As a program, it times its functions on request, so that 3.14t can run beside the client's Python.
 """
 
+import contextlib
+import csv
+import functools
 import gc
 import itertools
 import json
 import os
+import subprocess
 import sys
 import time
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from typing import Any
 
@@ -30,7 +34,7 @@ def fingerprint(counts: Counts | None) -> list[int] | None:
     return [len(counts), sum(zlib.crc32(repr(item).encode()) for item in counts.items())]
 
 
-def _ranges(path: str) -> Iterator[tuple[int, int]]:
+def ranges(path: str) -> Iterator[tuple[int, int]]:
     """One for each worker, since more would only mean more to merge."""
     size, cuts = os.path.getsize(path), [0]
     with open(path, "rb") as file:
@@ -74,34 +78,67 @@ def counter(mapper: Mapper, path: str) -> Counts:
 
 def pooled(pool: Executor, mapper: Mapper, path: str) -> Counts:
     """Each worker reads and folds its own part of the file; the rest merge into the first."""
-    parts = [pool.submit(_fold_range, mapper, path, *each) for each in _ranges(path)]
-    total = parts[0].result()
+    parts = [pool.submit(_fold_range, mapper, path, *each) for each in ranges(path)]
+    return merged(part.result() for part in parts)
+
+
+def merged(parts: Iterator[Counts]) -> Counts:
+    total = next(parts)
     get = total.get
-    for part in parts[1:]:
-        for key, value in part.result().items():
+    for part in parts:
+        for key, value in part.items():
             total[key] = get(key, 0) + value
     return total
 
 
 def floor(pool: Executor, mapper: Mapper, path: str) -> None:
-    for part in [pool.submit(_drain_range, mapper, path, *each) for each in _ranges(path)]:
+    for part in [pool.submit(_drain_range, mapper, path, *each) for each in ranges(path)]:
         part.result()
 
 
+def write_pairs(counts: Counts, path: str) -> None:
+    with open(path, "w", newline="") as file:
+        csv.writer(file).writerows((a, b, count) for (a, b), count in counts.items())
+        file.flush()
+        os.fsync(file.fileno())
+
+
+@contextlib.contextmanager
+def serving(python: str) -> Iterator[Callable[..., tuple[float, Any]]]:
+    """Runs the peers on that Python, as `main` describes."""
+    command = [python, "-m", __name__]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as it:
+
+        def run(*request: str) -> tuple[float, Any]:
+            assert it.stdin is not None
+            assert it.stdout is not None
+            print(json.dumps(request), file=it.stdin, flush=True)
+            seconds, fingerprint = json.loads(it.stdout.readline())
+            return seconds, fingerprint
+
+        yield run
+
+
 def main() -> None:
+    """A request is PEER MAPPER PATH [OUTPUT]: its arguments, or else each line of its input."""
     with ThreadPoolExecutor(WORKERS) as threads, ProcessPoolExecutor(WORKERS) as processes:
-        for request in sys.stdin:
-            peer, mapper_name, path = json.loads(request)
-            mapper = getattr(workloads, mapper_name)
+        peers: dict[str, Callable[[Mapper, str], Counts | None]] = {
+            "sequential": sequential,
+            "threads": functools.partial(pooled, threads),
+            "processes": functools.partial(pooled, processes),
+            "floor": functools.partial(floor, threads),
+        }
+        for peer, mapper, path, *output in (
+            [sys.argv[1:]] if sys.argv[1:] else map(json.loads, sys.stdin)
+        ):
             gc.collect()
             start = time.perf_counter()
-            counts = None
-            if peer == "floor":
-                floor(threads, mapper, path)
-            else:
-                counts = pooled(threads if peer == "threads" else processes, mapper, path)
+            counts = peers[peer](getattr(workloads, mapper), path)
+            if output and counts:
+                write_pairs(counts, *output)
             seconds = time.perf_counter() - start
-            print(json.dumps([seconds, fingerprint(counts)]), flush=True)
+            print(json.dumps([seconds, None if output else fingerprint(counts)]), flush=True)
+            del counts
 
 
 if __name__ == "__main__":

@@ -1,6 +1,9 @@
 """Looks at the daemon that this process has started."""
 
+import contextlib
 import os
+import subprocess
+import time
 
 import psutil
 
@@ -22,3 +25,17 @@ def memory(process: psutil.Process, field: str) -> int:
     """A figure of /proc/PID/status, such as VmHWM, in bytes."""
     with open(f"/proc/{process.pid}/status") as status:
         return next(int(line.split()[1]) << 10 for line in status if line.startswith(field))
+
+
+def peak_of(command: list[str]) -> int:
+    """The most bytes that it and its descendants hold together, with shared pages counted once."""
+    peak = 0
+    with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                family = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(each.memory_full_info().pss for each in family))
+            time.sleep(0.01)
+    if process.returncode != 0:
+        raise SystemExit(f"{command} failed")
+    return peak

@@ -1,0 +1,169 @@
+"""MapReduce from files to files, and past the memory limit."""
+
+import contextlib
+import csv
+import functools
+import operator
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import treadle
+from loadtest import workloads
+
+from . import peers, processes, tables
+from .harness import WORKERS, Contender, judge, race, timed
+from .mapreduce import LINES, corpus_file, free_threaded
+
+_PAIRS_TO_FILE = f"""
+import operator, sys, treadle
+from loadtest import workloads
+with treadle.local({WORKERS}) as client:
+    view, lines = client.options(output=sys.argv[2]), treadle.lines(sys.argv[1])
+    view.map_reduce(lines, workloads.emit_pairs, combine=operator.add).result()
+"""
+
+
+def _sum(client: treadle.Client, source: object, mapper: Callable[[Any], Any]) -> Any:
+    return client.map_reduce(source, mapper, combine=operator.add).result()  # type: ignore[arg-type]
+
+
+def pairs_to_file() -> None:
+    with corpus_file(LINES) as path:
+        out = f"{path}.csv"
+
+        def written(*_: object) -> object:
+            with open(out, newline="") as file:
+                rows = {(a, b): int(n) for a, b, n in csv.reader(file) if n != "value"}
+            os.unlink(out)
+            return peers.fingerprint(rows)
+
+        with (
+            treadle.local(WORKERS) as client,
+            free_threaded(client) as threaded,
+            peers.serving(sys.executable) as ordinary,
+        ):
+            python = client.submit(lambda: sys.executable).result()
+            rivals = {
+                "sequential loop, 3.14": (ordinary, sys.executable, "sequential"),
+                "ProcessPoolExecutor, 3.14": (ordinary, sys.executable, "processes"),
+                "ProcessPoolExecutor, 3.14t": (threaded, python, "processes"),
+                "ThreadPoolExecutor, 3.14t": (threaded, python, "threads"),
+            }
+
+            def rival(name: str) -> Contender:
+                run, _, peer = rivals[name]
+                return lambda: (run(peer, "emit_pairs", path, out)[0], written())
+
+            view, source = client.options(output=out), treadle.lines(path)
+            ours = timed(lambda: _sum(view, source, workloads.emit_pairs), written)
+            contenders = {"Treadle": ours, **{name: rival(name) for name in rivals}}
+            medians = race(f"Word pairs from {LINES:,} lines to a CSV file", contenders, rounds=5)
+        best = min(rivals, key=medians.__getitem__)
+        judge("speed against the best peer", medians[best] / medians["Treadle"], "x", at_least=2.5)
+
+        our_peak = processes.peak_of([sys.executable, "-c", _PAIRS_TO_FILE, path, out])
+        _, python, peer = rivals[best]
+        peak = processes.peak_of([python, "-m", peers.__name__, peer, "emit_pairs", path, out])
+    print(f"  peak memory of all processes: {our_peak / 1e6:.0f} MB; {best}: {peak / 1e6:.0f} MB")
+    judge("memory against that peer", our_peak / peak, "x", at_most=0.5)
+
+
+def csv_sum(rows: int = 5_000_000) -> None:
+    import dask.bag
+    import duckdb
+
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        treadle.local(WORKERS) as client,
+        ProcessPoolExecutor(WORKERS) as pool,
+        duckdb.connect(config={"threads": WORKERS}) as database,
+    ):
+        tables.write_sales(file := Path(folder, "sales.csv"), rows)
+        path, mapper = str(file), tables.quantity_by_product
+
+        def pooled(fold: Callable[[str, int, int], peers.Counts]) -> peers.Counts:
+            parts = [pool.submit(fold, path, *each) for each in peers.ranges(path)]
+            return peers.merged(part.result() for part in parts)
+
+        def bag() -> peers.Counts:
+            pairs = dask.bag.read_text(path, blocksize="16MiB").map_partitions(tables.pairs_in)
+            sums = pairs.foldby(operator.itemgetter(0), tables.add_value, 0, operator.add, 0)
+            return dict(sums.compute(scheduler="processes", pool=pool, chunksize=1))
+
+        query = "SELECT product, sum(quantity) FROM read_csv(?) GROUP BY product"
+        few = treadle.csv(path, columns=["product", "quantity"])
+        runs: dict[str, Callable[[], Any]] = {
+            "Treadle": lambda: _sum(client, treadle.csv(path), mapper),
+            "ProcessPoolExecutor and csv": lambda: pooled(tables.fold_sales),
+            "dask.bag and foldby": bag,
+            "(Treadle, with columns=)": lambda: _sum(client, few, mapper),
+            "(the pool, with no mapper and no dicts)": lambda: pooled(tables.fold_sales_inline),
+            "(DuckDB, with no Python)": lambda: dict(database.execute(query, [path]).fetchall()),
+        }
+        title = f"Group-and-sum of {rows:,} rows, {file.stat().st_size / 1e6:.0f} MB"
+        medians = race(title, {name: timed(run) for name, run in runs.items()}, rounds=5)
+    ours, by_pool, by_dask, *_ = medians.values()
+    judge("speed against the pool", by_pool / ours, "x", at_least=2)
+    judge("speed against dask.bag", by_dask / ours, "x", at_least=3)
+
+
+def gzipped_logs(lines: int = 2_400_000) -> None:
+    for files, target in ((8, 1.0), (1, 1.5)):
+        with (
+            tempfile.TemporaryDirectory() as name,
+            treadle.local(WORKERS) as client,
+            ProcessPoolExecutor(WORKERS) as pool,
+        ):
+            for number in range(files):
+                tables.write_log(Path(name, f"{number}.gz"), lines // files, seed=number)
+            runs = {
+                "Treadle": functools.partial(
+                    _sum, client, treadle.lines(name), tables.bytes_by_page
+                ),
+                "ProcessPoolExecutor, a file each": functools.partial(
+                    tables.logs_in_pool, pool, Path(name)
+                ),
+            }
+            title = f"{lines:,} lines of log in {files} gzipped {'file' if files == 1 else 'files'}"
+            ours, theirs = race(title, {it: timed(run) for it, run in runs.items()}, 5).values()
+        judge("speed against the pool", theirs / ours, "x", at_least=target)
+
+
+def many_keys(keys: int = 30_000_000) -> None:
+    peaks: dict[object, int] = {}
+
+    def run(limit: str | None) -> tuple[float, Any]:
+        with treadle.local(WORKERS, memory_limit=limit) as client:
+            engine = processes.engine(client)
+            began = time.perf_counter()
+            job = client.map_reduce(range(keys // 1000), tables.thousand_keys, combine=operator.add)
+            # An engine that has grown is retired with its job, so it must be read while that runs.
+            while job.status().state in ("queued", "running"):
+                with contextlib.suppress(OSError, StopIteration):
+                    peak = processes.memory(engine, "VmHWM") - processes.memory(engine, "RssFile")
+                    peaks[limit] = max(peak, peaks.get(limit, 0))
+                time.sleep(0.02)
+            seconds = time.perf_counter() - began
+            values = job.to_arrow()["value"].to_numpy()
+            if (len(values), values.sum(), job.status().attempts) != (
+                keys,
+                keys * (keys - 1) // 2,
+                1,
+            ):
+                raise SystemExit("the result is wrong, or the job was restarted")
+            return seconds, None
+
+    contenders = {
+        "--memory-limit 512M": functools.partial(run, "512M"),
+        "no limit": functools.partial(run, None),
+    }
+    limited, free = race(f"{keys:,} distinct keys, until all are stored", contenders, 5).values()
+    judge("time under the limit", limited / free, "x", at_most=2)
+    print(f"  the engine's peak without a limit: {peaks[None] >> 20} MiB")
+    judge("its peak under the limit", peaks["512M"] / 2**20, " MiB", at_most=512)
