@@ -17,6 +17,8 @@ endforeach()
 # For nested jobs, behind any that the user's Python has.
 file(MAKE_DIRECTORY ${packages}/fallback/google)
 file(CREATE_LINK ${Python_SITELIB}/google/protobuf ${packages}/fallback/google/protobuf SYMBOLIC)
+file(GLOB old_links ${packages}/treadle_engine/*.py)
+file(REMOVE ${old_links} ${packages}/treadle_engine/files)
 file(GLOB modules CONFIGURE_DEPENDS python/treadle_engine/*.py)
 list(APPEND modules ${CMAKE_CURRENT_SOURCE_DIR}/python/treadle_engine/files)
 foreach(module ${modules})
