@@ -15,9 +15,9 @@ from tests.harness import ends, python, run
 
 def test_the_public_names():
     assert [name for name in treadle.__all__ if getattr(treadle, name)] == [
-        *("Client", "Context", "Current", "Diagnosis", "Executor", "ItemError", "Job"),
+        *("Client", "Context", "Current", "Diagnosis", "Executor", "Files", "ItemError", "Job"),
         *("JobCancelled", "JobNotFound", "JobState", "JobStatus", "JobTimedOut", "LimitExceeded"),
-        *("Files", "Profile", "RemoteError", "SerializationError", "Shared", "Span", "Timeline"),
+        *("Profile", "RemoteError", "SerializationError", "Shared", "Span", "Timeline"),
         *("TreadleError", "Unauthenticated", "Unavailable", "WorkerCrashed"),
         *("__version__", "connect", "csv", "current", "jsonl", "lines", "local", "parquet", "task"),
     ]
