@@ -46,7 +46,7 @@ void Copy(const fs::path& folder, const fs::path& draft, FileSystem& files) {
 }  // namespace
 
 absl::Status BackUp(const fs::path& folder, const fs::path& target, FileSystem& files) {
-  const absl::Status status = Catching([&] {
+  absl::Status status = Catching([&] {
     if (!fs::exists(folder / kDatabaseName)) Require(absl::NotFoundError("it has no treadle.db"));
     const fs::path place = (fs::absolute(target) / "").lexically_normal().parent_path();
     if (fs::exists(place)) Require(absl::AlreadyExistsError("the target exists already"));
