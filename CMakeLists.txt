@@ -49,8 +49,8 @@ enable_testing()
 include(cmake/targets.cmake)
 
 add_subdirectory(proto)
-foreach(folder concurrent posix text wire scheduler store activity supervisor coordinator api web
-               daemon engine)
+foreach(folder concurrent posix text wire lane scheduler store activity supervisor coordinator api
+               web daemon engine)
   add_subdirectory(server/${folder})
 endforeach()
 add_subdirectory(client_cpp)

@@ -6,6 +6,8 @@ JOBS ?= $(shell nproc)
 PRESET ?= release
 VERSION := $(shell cut -d '"' -f 2 client_py/src/treadle/_version.py)
 PYTEST := scripts/with-env python -m pytest
+# These run over both transports in `test`; the rest do in `test-full`.
+CLIENT_TESTS := $(patsubst %,tests/test_%.py,aio calls client executor result_queues)
 # So that a build in another folder, such as pip's, finds what has been compiled here.
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
@@ -19,7 +21,7 @@ build: envs build/$(PRESET)/build.ninja
 
 # The folder build/server, from which the archive, the wheel and the image are all made.
 server: build/release/build.ninja
-	@$(CMAKE) --build build/release --parallel $(JOBS) --target treadled treadle-engine
+	@$(CMAKE) --build build/release --parallel $(JOBS) --target treadled treadle-engine lane_extensions
 	"$(SERVER)/bin/python" deploy/server/assemble.py build/release build/server
 
 # The server's wheel runs `make server` itself, as it must when pip builds it from a git URL.
@@ -35,15 +37,18 @@ demo: build
 
 test: build package .envs/jobs/.ready .envs/py3.10/.ready .envs/py3.12/.ready
 	@$(MAKE) --no-print-directory build TARGETS=tests
-	@$(MAKE) --no-print-directory build PRESET=tsan TARGETS=concurrent_test
+	@$(MAKE) --no-print-directory build PRESET=tsan TARGETS="concurrent_test lane_test"
 	"$(SERVER)/bin/ctest" --test-dir build/release --output-on-failure
 	build/tsan/tests/concurrent_test --gtest_brief=1
+	build/tsan/tests/lane_test --gtest_brief=1
 	@scripts/ensure-chromium
 	$(PYTEST) -m "not slow"
+	TREADLE_TRANSPORT=grpc $(PYTEST) -m "not slow" $(CLIENT_TESTS)
 
 test-full: test fuzz .envs/py3.11/.ready .envs/py3.13/.ready .envs/deploy/.ready
 	@scripts/ensure-image-tools
 	$(PYTEST) -m slow
+	TREADLE_TRANSPORT=grpc $(PYTEST) -m "not slow" $(CLIENT_TESTS:%=--ignore=%)
 	@$(MAKE) --no-print-directory build PRESET=asan TARGETS="all tests"
 	"$(SERVER)/bin/ctest" --test-dir build/asan --output-on-failure
 	PRESET=asan $(PYTEST) -m "not slow and not unsanitized"

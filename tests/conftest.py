@@ -26,7 +26,8 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 
-for name in [name for name in os.environ if name.startswith("TREADLE_")]:
+# TREADLE_TRANSPORT=grpc runs the same tests over the other transport.
+for name in {name for name in os.environ if name.startswith("TREADLE_")} - {"TREADLE_TRANSPORT"}:
     del os.environ[name]
 
 

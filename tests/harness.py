@@ -208,3 +208,7 @@ def write_files(folder, files):
         (folder / name).write_bytes(
             text if isinstance(text, bytes) else textwrap.dedent(text).encode()
         )
+
+
+IS_LOCAL = os.environ.get("TREADLE_TRANSPORT", "local") == "local"
+needs_lane = pytest.mark.skipif(not IS_LOCAL, reason="gRPC has no lane")

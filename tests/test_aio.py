@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import treadle
-from tests.harness import PATIENCE, ends, run, spin
+from tests.harness import IS_LOCAL, PATIENCE, ends, run, spin
 from treadle import aio
 
 
@@ -126,7 +126,7 @@ async def test_a_wait_that_ends_early_closes_its_stream_and_leaves_the_job(addre
         waiter.cancel()
         with pytest.raises(asyncio.CancelledError):
             await waiter
-        assert call.cancelled()
+        assert not client._connection.transport._calls if IS_LOCAL else call.cancelled()
         assert (await job.status()).state == "running"
         visitor.release()
         assert await job is None

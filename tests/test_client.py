@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import treadle
-from tests.harness import ends, python, run
+from tests.harness import IS_LOCAL, ends, python, run
 
 
 def test_the_public_names():
@@ -154,10 +154,10 @@ with treadle.local(1) as client:
     if (child := os.fork()) == 0:
         for attempt in (lambda: client.submit(abs, 2), lambda: treadle.connect(client.address)):
             try:
-                attempt()
+                print(attempt().submit(abs, -2).result())
             except treadle.TreadleError as error:
                 print("fork" in str(error))
         sys.exit()
     print(os.waitpid(child, 0)[1], client.submit(abs, -3).result())
 """
-    assert run(sys.executable, "-uc", script).stdout == "True\nTrue\n0 3\n"
+    assert run(sys.executable, "-uc", script).stdout == f"True\n{2 if IS_LOCAL else True}\n0 3\n"

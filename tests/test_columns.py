@@ -1,13 +1,15 @@
-"""Fuzzes the client's decoder of result batches."""
+"""Fuzzes the client's decoders of result batches."""
 
 import contextlib
 import pickle
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import treadle
-from treadle._columns import decode_pairs
+from treadle._columns import decode_pairs, load_pairs
+from treadle._lane import native
 from treadle.v1.payload_pb2 import Pairs
 
 pickles = st.sampled_from([[], [1], [1, 2], 5]).map(pickle.dumps)
@@ -26,3 +28,36 @@ batches = st.builds(lambda k, v: Pairs(keys=k, values=v).SerializeToString(), co
 def test_any_batch_gives_pairs_or_a_serialization_error(batch, cut):
     with contextlib.suppress(treadle.SerializationError):
         assert all(len(pair) == 2 for pair in decode_pairs(batch[:cut], "3.14"))
+
+
+@pytest.fixture(scope="module")
+def loader(client):
+    with treadle.connect(client.address, transport="local") as local:
+        return native.find(local._connection).PairLoader()
+
+
+def texts(*fields):
+    return {"strings": "\0".join(fields).encode(errors="surrogatepass")}
+
+
+words = st.sampled_from(["", "a", "é", "\ud800", "a" * 40])
+sound_batches = st.lists(st.tuples(words, words, words), min_size=1).map(
+    lambda rows: Pairs(
+        keys={"tuples": {"fields": [texts(*(row[i] for row in rows)) for i in (0, 1)]}},
+        values=texts(*(row[2] for row in rows)),
+    ).SerializeToString()
+)
+
+
+@settings(max_examples=1000)
+@given(batches | sound_batches, st.none() | st.integers(0, 40))
+def test_the_extension_loads_what_python_does(loader, batch, cut):
+    def outcome(load):
+        try:
+            load(pairs := {})
+        except treadle.SerializationError:
+            return None
+        return repr(pairs)
+
+    natively = outcome(lambda into: load_pairs(loader, into, batch[:cut], "3.14"))
+    assert natively == outcome(lambda into: into.update(decode_pairs(batch[:cut], "3.14")))

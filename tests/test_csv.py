@@ -227,3 +227,35 @@ def test_each_file_has_its_own_header_and_a_retry_gets_a_fresh_row(client, folde
         return row.pop("x") * (1 // (treadle.current().attempt - 1))
 
     assert client.options(retries=1).map(take, treadle.csv(folder)).result() == ["1", "4"]
+
+
+@pytest.fixture(scope="module")
+def one_worker():
+    with treadle.local(1) as client:
+        yield client
+
+
+@pytest.mark.parametrize(
+    "meddle",
+    [
+        lambda row, kept: kept.append(row),
+        lambda row, kept: kept.append(row["a"]),
+        lambda row, kept: kept.append(row.values()),
+        lambda row, kept: kept.append({row["a"]: None}),
+        lambda row, kept: row.update(a=row.pop("a")),
+        lambda row, kept: row.update(a=row["b"], c=1),
+        lambda row, kept: row.update(a=row["b"]),
+        lambda row, kept: row.clear(),
+        lambda row, kept: hash(row["a"]),
+    ],
+)
+def test_a_row_is_its_own_whatever_became_of_the_one_before(one_worker, folder, meddle):
+    rows = [{"a": f"a{n:03}", "b": f"é{n}" if n % 7 == 0 else f"b{n:03}"} for n in range(300)]
+    (folder / "in.csv").write_text("a,b\n" + "".join(f"{it['a']},{it['b']}\n" for it in rows))
+
+    def look(row, kept=[]):  # noqa: B006
+        seen = repr(row), {row["a"].encode().decode(): True}.get(row["a"]), repr(kept[-3:])
+        meddle(row, kept)
+        return seen
+
+    assert one_worker.map(look, treadle.csv(folder / "in.csv")).result() == list(map(look, rows))

@@ -66,11 +66,18 @@ def test_a_bad_variable_is_named(folder):
     assert "TREADLE_WORKERS" in refusal(env=environment)
 
 
-def test_a_missing_engine_is_named(folder):
+@pytest.mark.parametrize(
+    ("flags", "host"),
+    [
+        (["--embedded"], "treadle-engine"),
+        pytest.param([], "python3.14t", marks=pytest.mark.unsanitized),
+    ],
+)
+def test_a_missing_engine_is_named(folder, flags, host):
     shutil.copy(BUILD / "bin" / "treadled", folder)
-    done = run(folder / "treadled", f"--data-dir={folder}/data")
+    done = run(folder / "treadled", f"--data-dir={folder}/data", *flags)
     assert done.returncode == 1
-    assert "treadle-engine" in done.stderr.splitlines()[-1]
+    assert host in done.stderr.splitlines()[-1]
 
 
 def test_the_daemon_links_no_python_and_the_engine_no_grpc():

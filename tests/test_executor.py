@@ -46,7 +46,7 @@ def occupy(pool, gate):
 def test_futures_are_real_and_work_with_wait_as_completed_and_asyncio(pool, gate):
     slow, quick = pool.submit(gate.door.wait), pool.submit(int, "17", base=8)
     visitor = gate.next()
-    assert type(slow) is futures.Future
+    assert isinstance(slow, futures.Future)
     assert futures.wait([slow, quick], return_when=futures.FIRST_COMPLETED) == ({quick}, {slow})
     assert (quick.result(), slow.running(), slow.cancel()) == (15, True, False)
     called = threading.Event()

@@ -6,6 +6,7 @@ import enum
 import math
 import operator
 import random
+import re
 from decimal import Decimal
 from fractions import Fraction
 
@@ -94,6 +95,41 @@ def test_equals_the_loop_for_any_keys_values_chunks_and_workers(
     reduce = (lambda key, values: (repr(key), values)) if reduces else None
     result = clients[at].map_reduce(items, iter, combine=combine, reduce=reduce).result()
     assert spelled(result) == spelled(sequential(items, iter, combine, reduce))
+
+
+def each_of(pairs):
+    yield from pairs
+
+
+@pytest.mark.parametrize("mapper", [iter, each_of])
+@pytest.mark.parametrize("flags", [[], ["--table-memory=32K"]], ids=["in memory", "spilling"])
+def test_sums_under_short_keys_equal_the_loops(start, mapper, flags):
+    texts = [fill * size for fill in "a\0\1" for size in range(18)]
+    pool = [*texts, *(f"b{it}" for it in texts), *(f"{it}b" for it in texts), "é", "aé"]
+    pool += [True, 1, 1.0, 0, -1, 97, 128, 2**30 - 1, 2**30, -(2**30), *range(200, 900)]
+    terms = [1] * 20 + [0, -1, True, 2**30 - 1, 1 - 2**30, 2**63 - 1, -(2**63), 2**70]
+    rng = random.Random(1)
+    items = [[(rng.choice(pool), rng.choice(terms)) for _ in range(30)] for _ in range(3000)]
+    items += [[("half", 1), ("half", 0.5), ("half", 1), ("none", 1), ("none", -1)]] * 100
+    items += [[("truth", True)], [("truths", True), ("truths", 0), ("truths", 0)]]
+    with start(*flags).connect() as client:
+        result = client.map_reduce(items, mapper, combine=operator.add).result()
+    assert spelled(result) == spelled(sequential(items, mapper, operator.add))
+
+
+def test_a_sum_under_more_short_keys_than_are_kept_apart(client):
+    job = client.map_reduce(range(600_000), lambda n: [(n % 200_000, n)], combine=operator.add)
+    assert job.result() == {n: 3 * n + 600_000 for n in range(200_000)}
+
+
+def test_a_generators_traceback_starts_in_its_own_code(client):
+    def mapper(n):
+        yield n, 1
+        raise KeyError(n)
+
+    with pytest.raises(KeyError) as raised:
+        client.map_reduce([1], mapper).result()
+    assert re.findall(r", in (\w+)", str(raised.value.__cause__)) == ["mapper"]
 
 
 def test_equal_keys_far_apart_are_one_group_under_the_first(client):

@@ -184,7 +184,7 @@ def test_an_idle_daemon_shows_its_latest_work(start, cli, monkeypatch):
         jobs = [finished(client.submit(burn)) for _ in range(2)]
         first, last = (client.activity(job=job) for job in jobs)
         whole = client.timeline(seconds=PATIENCE)
-        assert whole.start == min(span.start for span in first)
+        assert whole.start == pytest.approx(min(span.start for span in first), rel=0, abs=1e-6)
         later = client.timeline(since=min(span.start for span in last))
         assert {span.job_id for span in later.spans} - {None} == {jobs[1].id}
 

@@ -38,6 +38,7 @@ def copy_files(build: Path, target: Path) -> list[Path]:
         shutil.copy(build / "bin" / program, target / "bin")
     ignore = shutil.ignore_patterns
     shutil.copytree(build / "lib/treadle", target / "lib/treadle", ignore=ignore("__pycache__"))
+    shutil.copytree(build / "lib/treadle-lane", target / "lib/treadle-lane")
     shutil.copytree(STDLIB, target / STDLIB.relative_to(ENV), ignore=ignore(*LEFT_OUT))
     headers = Path(sysconfig.get_path("include"))
     shutil.copytree(headers, target / headers.relative_to(ENV))

@@ -2,7 +2,7 @@
 
 import sys
 
-from . import calls, dashboard, data, launch, loads, mapreduce, projects, recording, sdk, soak
+from . import calls, dashboard, data, lane, launch, loads, mapreduce, projects, recording, sdk, soak
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -18,7 +18,9 @@ BENCHMARKS = {
         calls.durable_jobs,
         calls.long_queue,
         calls.crashes,
-        sdk.executor,
+        calls.cpu_bound,
+        calls.engine_host,
+        lane.lane,
         sdk.shared_array,
         sdk.vast_map,
         sdk.seeds,

@@ -1,15 +1,22 @@
-"""Small calls: as a map, as durable jobs, in a long queue, and among crashes."""
+"""Calls: as a map, as durable jobs, on each core, in a long queue, and among crashes."""
 
+import contextlib
+import functools
+import json
+import operator
 import os
+import sys
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 
 import treadle
 from loadtest import workloads
 
-from . import processes
-from .harness import WORKERS, judge, race, timed
+from . import peers, processes
+from .harness import WORKERS, Contender, judge, race, timed
+from .mapreduce import LINES, corpus_file
 
 
 def tiny_map() -> None:
@@ -47,6 +54,58 @@ def durable_jobs() -> None:
         treadle_time, pool_time = race("20,000 no-op jobs, to their results", rivals).values()
     print(f"  {len(items) / treadle_time:,.0f} durable jobs a second")
     judge("speed against the pool", pool_time / treadle_time, "x", at_least=1)
+
+
+def cpu_bound() -> None:
+    items = [300_000] * 64
+    with contextlib.ExitStack() as stack:
+        one, two = (stack.enter_context(treadle.Executor(workers)) for workers in (1, WORKERS))
+        python = one.submit(lambda: sys.executable).result()
+        elsewhere = stack.enter_context(peers.serving(python))
+        ordinary = stack.enter_context(peers.serving(sys.executable))
+
+        def ours(pool: treadle.Executor) -> Contender:
+            return timed(lambda: peers.crunch(pool, items), peers.fingerprint)
+
+        alone, together, pooled, _ = race(
+            f"{len(items)} CPU-bound calls",
+            {
+                "Treadle, 1 worker": ours(one),
+                f"Treadle, {WORKERS} workers": ours(two),
+                "ProcessPoolExecutor, 3.14t": lambda: elsewhere(
+                    "crunch", "crunch", json.dumps(items)
+                ),
+                "(ProcessPoolExecutor, 3.14)": lambda: ordinary(
+                    "crunch", "crunch", json.dumps(items)
+                ),
+            },
+            rounds=9,
+        ).values()
+    judge("from 1 worker to 2", alone / together, "x", at_least=1.85)
+    judge("speed against the pool", pooled / together, "x", at_least=1)
+
+
+def engine_host() -> None:
+    with (
+        treadle.local(WORKERS) as hosted,
+        treadle.local(WORKERS, embedded=True) as embedded,
+        corpus_file(LINES) as path,
+    ):
+        works: dict[str, Callable[[treadle.Client], treadle.Job]] = {
+            "64 CPU-bound calls": lambda it: it.map(workloads.crunch, [300_000] * 64),
+            "Word count": lambda it: it.map_reduce(
+                treadle.lines(path), workloads.emit_words, combine=operator.add
+            ),
+        }
+
+        def result(work: Callable[[treadle.Client], treadle.Job], client: treadle.Client) -> object:
+            return work(client).result()
+
+        for title, work in works.items():
+            hosts = {"in python3.14t": hosted, "--embedded": embedded}
+            runs = {name: timed(functools.partial(result, work, it)) for name, it in hosts.items()}
+            ours, theirs = race(f"{title}, by the engine's host", runs, rounds=9).values()
+            print(f"  => the embedded engine takes {theirs / ours - 1:+.0%}")
 
 
 def long_queue() -> None:

@@ -68,11 +68,11 @@ def _against_peers(title: str, mapper: workloads.Mapper, target: float, rounds: 
 
 
 def word_count() -> None:
-    _against_peers(f"Word count, {LINES:,} lines", workloads.emit_words, target=1.3, rounds=7)
+    _against_peers(f"Word count, {LINES:,} lines", workloads.emit_words, target=1.8, rounds=7)
 
 
 def word_pairs() -> None:
-    _against_peers(f"Word pairs, {LINES:,} lines", workloads.emit_pairs, target=1.2, rounds=5)
+    _against_peers(f"Word pairs, {LINES:,} lines", workloads.emit_pairs, target=1.8, rounds=5)
 
 
 def scaling() -> None:

@@ -96,6 +96,10 @@ def floor(pool: Executor, mapper: Mapper, path: str) -> None:
         part.result()
 
 
+def crunch(pool: Executor, sizes: list[int]) -> Counts:
+    return dict(enumerate(pool.map(workloads.crunch, sizes)))
+
+
 def write_pairs(counts: Counts, path: str) -> None:
     with open(path, "w", newline="") as file:
         csv.writer(file).writerows((a, b, count) for (a, b), count in counts.items())
@@ -126,6 +130,7 @@ def main() -> None:
             "sequential": sequential,
             "threads": functools.partial(pooled, threads),
             "processes": functools.partial(pooled, processes),
+            "crunch": lambda _, sizes: crunch(processes, json.loads(sizes)),
             "floor": functools.partial(floor, threads),
         }
         for peer, mapper, path, *output in (

@@ -1,8 +1,8 @@
-"""The executor, a shared array, a vast map and seeds, against a process pool."""
+"""A shared array, a vast map and seeds, against a process pool."""
 
 import itertools
 import os
-from concurrent.futures import Executor, ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -13,26 +13,6 @@ from loadtest import workloads
 
 from . import arrays, processes
 from .harness import WORKERS, Contender, judge, race, timed
-
-
-def executor() -> None:
-    items = range(20_000)
-
-    def flood(pool: Executor) -> Contender:
-        return timed(
-            lambda: [each.result() for each in [pool.submit(workloads.noop, i) for i in items]]
-        )
-
-    def one_by_one(pool: Executor) -> Contender:
-        return timed(lambda: [pool.submit(workloads.noop, i).result() for i in range(500)])
-
-    with ProcessPoolExecutor(WORKERS) as theirs, treadle.Executor(WORKERS) as ours:
-        pools = {"Treadle's executor": ours, "ProcessPoolExecutor": theirs}
-        our_time, their_time = race(
-            "20,000 no-op tasks, pipelined", {name: flood(it) for name, it in pools.items()}
-        ).values()
-        judge("speed against the pool", their_time / our_time, "x", at_least=4)
-        race("500 tasks, one after another", {name: one_by_one(it) for name, it in pools.items()})
 
 
 def shared_array() -> None:

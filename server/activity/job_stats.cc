@@ -14,19 +14,22 @@ void JobStats::Submitted(size_t jobs) {
   totals_.submitted += jobs;
 }
 
-void JobStats::Finished(Nanos now, v1::JobState state, double latency_seconds) {
+void JobStats::Finished(Nanos now, v1::JobState state, double latency_seconds, uint64_t jobs) {
   const std::scoped_lock lock(mutex_);
   AdvanceTo(now);
-  ++totals_.finished.at(state);
-  ++totals_.latencies.at(std::ranges::lower_bound(kLatencyBounds, latency_seconds) -
-                         kLatencyBounds.begin());
-  totals_.latency_sum += latency_seconds;
+  totals_.finished.at(state) += jobs;
+  totals_.latencies.at(std::ranges::lower_bound(kLatencyBounds, latency_seconds) -
+                       kLatencyBounds.begin()) += jobs;
+  totals_.latency_sum += latency_seconds * static_cast<double>(jobs);
 
-  ++current_.finished;
-  if (state == v1::JOB_STATE_FAILED) ++current_.failed;
-  if (latencies_.size() < kLatenciesKept) return latencies_.push_back(latency_seconds);
-  const size_t place = random_() % current_.finished;
-  if (place < kLatenciesKept) latencies_[place] = latency_seconds;
+  current_.finished += jobs;
+  if (state == v1::JOB_STATE_FAILED) current_.failed += jobs;
+  for (; jobs > 0 && latencies_.size() < kLatenciesKept; --jobs)
+    latencies_.push_back(latency_seconds);
+  // They get their share of the sample's places, with its fraction decided by chance.
+  const uint64_t all = std::max(current_.finished, 1U);
+  uint64_t places = std::min(((jobs * kLatenciesKept) + (random_() % all)) / all, kLatenciesKept);
+  for (; places > 0; --places) latencies_[random_() % kLatenciesKept] = latency_seconds;
 }
 
 void JobStats::SetDepth(Nanos now, Depth depth) {

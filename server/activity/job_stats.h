@@ -51,7 +51,7 @@ class JobStats {
   explicit JobStats(Nanos start) : current_{.end = start + kSecond}, random_(start) {}
 
   void Submitted(size_t jobs);
-  void Finished(Nanos now, v1::JobState state, double latency_seconds);
+  void Finished(Nanos now, v1::JobState state, double latency_seconds, uint64_t jobs = 1);
   void SetDepth(Nanos now, Depth depth);
   void EngineStarted();
   void EngineExited(bool crashed);

@@ -18,6 +18,7 @@
 #include "absl/strings/strip.h"
 #include "server/posix/fd.h"
 #include "server/posix/random.h"
+#include "server/posix/socket.h"
 #include "server/store/sha256.h"
 
 namespace treadle::api {
@@ -130,13 +131,8 @@ absl::Status Address::CheckVacant() const {
     const int error = errno;
     return absl::ErrnoToStatus(error, "cannot listen on " + ToString());
   }
-  sockaddr_un target{.sun_family = AF_UNIX};
-  socket.native().copy(target.sun_path, sizeof(target.sun_path) - 1);
-  const posix::Fd probe(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  if (connect(probe.get(), reinterpret_cast<sockaddr*>(&target), sizeof(target)) != 0 &&
-      errno != EAGAIN) {
-    return absl::OkStatus();
-  }
+  const absl::Status probe = posix::Connect(socket, SOCK_NONBLOCK).status();
+  if (!probe.ok() && errno != EAGAIN) return absl::OkStatus();
   return absl::UnavailableError(absl::StrCat("another process is listening on ", ToString()));
 }
 

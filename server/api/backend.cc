@@ -47,6 +47,7 @@ void Backend::Serve(const v1::SubmitJobsRequest& request, v1::SubmitJobsResponse
   for (const auto& submission : request.submissions()) {
     absl::StatusOr<store::NewJob> job = CheckSubmission(submission, info_, store_.blobs());
     if (!job.ok()) return done(job.status());
+    if (job->lane) return done(absl::InvalidArgumentError("a lane goes through OpenSession"));
     job->session = request.session_id();
     jobs.push_back(*std::move(job));
   }

@@ -65,6 +65,9 @@ class Backend {
                       std::unique_ptr<store::Blobs::Upload>& upload,
                       v1::UploadBlobResponse& response);
 
+  // Names one stream that takes from result queues.
+  uint64_t NewConsumer() { return ++consumers_; }
+
   Insight& insight() { return insight_; }
   store::Store& store() { return store_; }
   coordinator::Coordinator& coordinator() { return coordinator_; }
@@ -75,6 +78,7 @@ class Backend {
   coordinator::Coordinator& coordinator_;
   Insight& insight_;
   const v1::GetServerInfoResponse info_;
+  std::atomic<uint64_t> consumers_ = 0;
   concurrent::Channel<std::function<void()>> work_{concurrent::kUnbounded};
   std::vector<std::jthread> threads_;
 };

@@ -17,6 +17,7 @@ struct Step {
     kAskAgain,
     kWait,  // Ask again after the feed has called its Wake.
     kEnd,
+    kStop,  // It would wait, but the daemon is stopping. No feed says this itself.
   };
   bool send = false;
   Then then = Then::kEnd;
@@ -54,5 +55,8 @@ void Embed(const store::Blobs& blobs, v1::ResultBatch& batch);
 
 // Where a response is cut, so that with its last entry it stays under gRPC's default limit.
 inline constexpr size_t kResponseTarget = size_t{1} << 20;
+
+// Clients of gRPC drop a status whose text, once escaped, passes 8 KiB.
+inline constexpr size_t kMaxErrorBytes = 2000;
 
 }  // namespace treadle::api

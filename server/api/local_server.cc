@@ -1,187 +1,109 @@
 #include "server/api/local_server.h"
 
-#include <poll.h>
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
-#include <array>
-#include <map>
+#include <algorithm>
 
 #include "absl/status/status_macros.h"
-#include "absl/strings/str_cat.h"
-#include "server/api/feeds.h"
+#include "server/api/local_peer.h"
 #include "server/posix/random.h"
-#include "server/wire/frames.h"
-#include "treadle/v1/local.pb.h"
+#include "server/posix/socket.h"
 
 namespace treadle::api {
 namespace {
 
-class Conversation {
- public:
-  Conversation(int socket, Backend& backend) : socket_(socket), backend_(backend) {}
-
-  void Run() {
-    const absl::Status status = Dispatch();
-    last_.set_end(true);
-    last_.set_code(status.raw_code());
-    last_.set_error(status.message());
-    wire::WriteFrame(socket_, last_).IgnoreError();
-    shutdown(socket_, SHUT_RDWR);
-  }
-
- private:
-#define TREADLE_METHOD(Kind, Name) \
-  {#Name, &Conversation::Kind<v1::Name##Request, v1::Name##Response>}
-
-  absl::Status Dispatch() {
-    static const std::map<std::string, absl::Status (Conversation::*)()> kMethods{
-        TREADLE_METHOD(Unary, GetServerInfo),  TREADLE_METHOD(Unary, SubmitJobs),
-        TREADLE_METHOD(Unary, GetJob),         TREADLE_METHOD(Unary, ListJobs),
-        TREADLE_METHOD(Unary, CancelJob),      TREADLE_METHOD(Unary, RetryJob),
-        TREADLE_METHOD(Unary, AckJob),         TREADLE_METHOD(Unary, NackJob),
-        TREADLE_METHOD(Unary, SetQueuePaused), TREADLE_METHOD(Unary, GetActivity),
-        TREADLE_METHOD(Unary, ExplainJob),     TREADLE_METHOD(Unary, GetLoad),
-        TREADLE_METHOD(Stream, WatchJobs),     TREADLE_METHOD(Stream, ReadResult),
-        TREADLE_METHOD(Stream, ReadErrors),    TREADLE_METHOD(Stream, ReadLog),
-        TREADLE_METHOD(Stream, DownloadBlob),  TREADLE_METHOD(Unary, FindFiles),
-        {"UploadBlob", &Conversation::Upload}};
-    v1::LocalCall call;
-    ABSL_RETURN_IF_ERROR(Receive(call));
-    const auto method = kMethods.find(call.method());
-    if (method != kMethods.end()) return (this->*method->second)();
-    return absl::UnimplementedError(absl::StrCat("a job cannot use ", call.method()));
-  }
-
-  absl::Status Receive(google::protobuf::MessageLite& message) {
-    while (true) {
-      ABSL_ASSIGN_OR_RETURN(const bool whole, frames_.Next(message));
-      if (whole) return absl::OkStatus();
-      if (!frames_.Receive(socket_, 0)) return absl::CancelledError("the caller has gone");
-    }
-  }
-
-  template <typename Request, typename Response>
-  absl::Status Unary() {
-    Request request;
-    Response response;
-    ABSL_RETURN_IF_ERROR(Receive(request));
-    ABSL_RETURN_IF_ERROR(backend_.ServeNow(request, response));
-    last_.set_response(response.SerializeAsString());
-    return absl::OkStatus();
-  }
-
-  template <typename Request, typename Response>
-  absl::Status Stream() {
-    Request request;
-    ABSL_RETURN_IF_ERROR(Receive(request));
-    const posix::Fd woken(eventfd(0, EFD_CLOEXEC));
-    if (!woken.valid()) return posix::LastError("eventfd");
-    coordinator::Hub& hub = backend_.coordinator().hub();
-    const auto feed = MakeFeed(request, {.store = backend_.store(), .hub = hub, .wake = [&] {
-                                           eventfd_write(woken.get(), 1);
-                                         }});
-    while (true) {
-      const bool last_look = hub.closed();
-      Response response;
-      ABSL_ASSIGN_OR_RETURN(const Step step, feed->Next(response));
-      v1::LocalReply reply;
-      if (step.send)
-        (step.then == Step::Then::kEnd ? last_ : reply).set_response(response.SerializeAsString());
-      if (step.then == Step::Then::kEnd) return absl::OkStatus();
-      if (step.send) {
-        ABSL_RETURN_IF_ERROR(wire::WriteFrame(socket_, reply));
-      }
-      if (step.then != Step::Then::kWait) continue;
-      if (last_look) return coordinator::StoppingError();
-      ABSL_RETURN_IF_ERROR(Await(woken));
-    }
-  }
-
-  absl::Status Await(const posix::Fd& woken) const {
-    std::array<pollfd, 2> watched{
-        {{.fd = socket_, .events = POLLIN}, {.fd = woken.get(), .events = POLLIN}}};
-    TEMP_FAILURE_RETRY(poll(watched.data(), watched.size(), -1));
-    if (watched[0].revents != 0) return absl::CancelledError("the caller has gone");
-    eventfd_t count = 0;
-    eventfd_read(woken.get(), &count);
-    return absl::OkStatus();
-  }
-
-  absl::Status Upload() {
-    std::unique_ptr<store::Blobs::Upload> upload;
-    v1::UploadBlobResponse response;
-    for (v1::UploadBlobRequest request; !request.last();) {
-      ABSL_RETURN_IF_ERROR(Receive(request));
-      ABSL_RETURN_IF_ERROR(backend_.Upload(request, upload, response));
-    }
-    last_.set_response(response.SerializeAsString());
-    return absl::OkStatus();
-  }
-
-  const int socket_;
-  Backend& backend_;
-  wire::FrameDecoder frames_;
-  v1::LocalReply last_;
-};
-
-bool IsOurUser(int socket) {
-  ucred peer{};
-  socklen_t size = sizeof(peer);
-  return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
-}
+constexpr int kThreads = 4;
+constexpr uint64_t kStopTag = UINT64_MAX;
+constexpr uint32_t kOnce = EPOLLIN | EPOLLONESHOT;
 
 }  // namespace
 
 absl::StatusOr<LocalSocket> LocalSocket::Open() {
-  LocalSocket local{.fd = posix::Fd(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)),
-                    .name = "treadle-" + posix::RandomHex(16)};
-  sockaddr_un address{.sun_family = AF_UNIX};
-  const size_t size = offsetof(sockaddr_un, sun_path) + 1 +
-                      local.name.copy(&address.sun_path[1], local.name.size());
-  if (bind(local.fd.get(), reinterpret_cast<sockaddr*>(&address), size) != 0 ||
-      listen(local.fd.get(), SOMAXCONN) != 0) {
-    return posix::LastError("the socket for nested jobs");
-  }
+  LocalSocket local{.name = "treadle-" + posix::RandomHex(16)};
+  ABSL_ASSIGN_OR_RETURN(local.fd, posix::Listen(posix::AbstractName(local.name)));
   return local;
 }
 
-LocalServer::LocalServer(posix::Fd socket, Backend& backend)
-    : socket_(std::move(socket)), backend_(backend), acceptor_([this] { Accept(); }) {}
+LocalServer::LocalServer(Backend& backend, ToGrpc to_grpc)
+    : backend_(backend),
+      to_grpc_(std::move(to_grpc)),
+      poller_(std::make_shared<posix::Fd>(epoll_create1(EPOLL_CLOEXEC))),
+      stop_(eventfd(0, EFD_CLOEXEC)) {}
 
-LocalServer::~LocalServer() {
-  shutdown(socket_.get(), SHUT_RDWR);
-  acceptor_.join();
-  for (const Call& call : calls_) shutdown(call.socket.get(), SHUT_RDWR);
+absl::StatusOr<std::unique_ptr<LocalServer>> LocalServer::Start(
+    posix::Fd for_jobs, const std::vector<std::filesystem::path>& paths, Backend& backend,
+    ToGrpc to_grpc) {
+  std::unique_ptr<LocalServer> server(new LocalServer(backend, std::move(to_grpc)));
+  if (!server->poller_->valid() || !server->stop_.valid()) return posix::LastError("epoll");
+  server->listeners_.push_back(std::move(for_jobs));
+  for (const std::filesystem::path& path : paths) {
+    ABSL_ASSIGN_OR_RETURN(server->listeners_.emplace_back(), posix::Listen(path));
+    server->paths_.push_back(path);
+  }
+  server->Watch(EPOLL_CTL_ADD, server->stop_.get(), kStopTag, EPOLLIN);
+  for (const posix::Fd& listener : server->listeners_) {
+    server->Watch(EPOLL_CTL_ADD, listener.get(), server->next_tag_++, kOnce);
+  }
+  for (int i = 0; i < kThreads; ++i) server->threads_.emplace_back(&LocalServer::Run, server.get());
+  return server;
 }
 
-void LocalServer::Accept() {
-  size_t sweep_at = 0;
-  while (true) {
-    posix::Fd socket(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC));
-    if (!socket.valid() && errno == EINVAL) return;
-    if (!socket.valid() || calls_.size() >= sweep_at) {
-      std::erase_if(calls_, [](const Call& it) {
-        return it.served.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
-      });
-      sweep_at = calls_.size() + (calls_.size() / 4) + 8;
-    }
-    if (!socket.valid()) std::this_thread::sleep_for(std::chrono::milliseconds(10));
-    if (!socket.valid() || !IsOurUser(socket.get())) continue;
-    const auto serve = [this, fd = socket.get()] { Conversation(fd, backend_).Run(); };
-    try {
-      std::future<void> served = std::async(std::launch::async, serve);
-      calls_.push_back({.socket = std::move(socket), .served = std::move(served)});
-    } catch (const std::system_error& error) {
-      v1::LocalReply refusal;
-      refusal.set_end(true);
-      refusal.set_code(static_cast<int>(absl::StatusCode::kResourceExhausted));
-      refusal.set_error(absl::StrCat("the daemon cannot start a thread: ", error.what()));
-      wire::WriteFrame(socket.get(), refusal).IgnoreError();
-    }
+LocalServer::~LocalServer() {
+  for (const std::filesystem::path& path : paths_) unlink(path.c_str());
+  const auto any_active = [this] {
+    const std::scoped_lock lock(mutex_);
+    return std::ranges::any_of(peers_, [](const auto& it) { return it.second->active(); });
+  };
+  for (int waits = 0; waits < 1000 && any_active(); ++waits) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
+  eventfd_write(stop_.get(), 1);
+  threads_.clear();
+  for (const auto& [tag, peer] : peers_) peer->Leave();
+}
+
+void LocalServer::Watch(int operation, int fd, uint64_t tag, uint32_t events) {
+  epoll_event event{.events = events, .data = {.u64 = tag}};
+  epoll_ctl(poller_->get(), operation, fd, &event);
+}
+
+void LocalServer::Run() {
+  while (true) {
+    epoll_event event{};
+    if (epoll_wait(poller_->get(), &event, 1, -1) != 1) continue;
+    const uint64_t tag = event.data.u64;
+    if (tag == kStopTag) return;
+    tag < listeners_.size() ? Accept(tag) : Serve(tag);
+  }
+}
+
+void LocalServer::Accept(uint64_t listener) {
+  const int listening = listeners_[listener].get();
+  posix::Fd socket(accept4(listening, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+  // It is out of descriptors, and the caller is still waiting.
+  if (!socket.valid() && errno != EAGAIN)
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  Watch(EPOLL_CTL_MOD, listening, listener, kOnce);
+  if (!socket.valid() || (listener == 0 && !posix::IsOurUser(socket.get()))) return;
+
+  const int fd = socket.get();
+  const std::scoped_lock lock(mutex_);
+  const uint64_t tag = next_tag_++;
+  peers_[tag] = std::make_shared<LocalPeer>(std::move(socket), poller_, tag, backend_);
+  Watch(EPOLL_CTL_ADD, fd, tag, kOnce);
+}
+
+void LocalServer::Serve(uint64_t tag) {
+  std::shared_ptr<LocalPeer> peer;
+  if (const std::scoped_lock lock(mutex_); peers_.contains(tag)) peer = peers_[tag];
+  const LocalPeer::Fate fate = peer == nullptr ? LocalPeer::Fate::kGoesOn : peer->Serve();
+  if (fate == LocalPeer::Fate::kGoesOn) return;
+  posix::Fd socket = peer->Leave();
+  if (const std::scoped_lock lock(mutex_); true) peers_.erase(tag);
+  if (fate == LocalPeer::Fate::kSpeaksGrpc) to_grpc_(std::move(socket));
 }
 
 }  // namespace treadle::api

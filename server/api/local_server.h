@@ -1,10 +1,16 @@
-// JobService for the daemon's own jobs, which cannot use gRPC. See proto/treadle/v1/local.proto.
+// Accepts on the daemon's unix sockets. It serves those who speak proto/treadle/v1/local.proto, on
+// a few threads however many they are, and passes the others on to gRPC.
 #pragma once
 
-#include <future>
-#include <list>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "server/api/backend.h"
@@ -12,7 +18,10 @@
 
 namespace treadle::api {
 
-// It listens before there is a server, since engines are told its name as they start.
+class LocalPeer;
+
+// The one for nested jobs. It listens before there is a server, since engines are told its name as
+// they start.
 struct LocalSocket {
   static absl::StatusOr<LocalSocket> Open();
 
@@ -20,25 +29,37 @@ struct LocalSocket {
   std::string name;  // In the abstract namespace, so that no folder's path can be too long.
 };
 
-// Serves only the daemon's own user. Each call has a thread, as its caller has.
 class LocalServer {
  public:
-  // `backend` must outlive it.
-  LocalServer(posix::Fd socket, Backend& backend);
+  using ToGrpc = std::function<void(posix::Fd)>;
+
+  // `for_jobs` serves only the daemon's own user. `backend` must outlive the server.
+  static absl::StatusOr<std::unique_ptr<LocalServer>> Start(
+      posix::Fd for_jobs, const std::vector<std::filesystem::path>& paths, Backend& backend,
+      ToGrpc to_grpc);
+  // Ends the calls that are still open, after a moment for them to finish.
   ~LocalServer();
 
  private:
-  struct Call {
-    posix::Fd socket;
-    std::future<void> served;
-  };
+  LocalServer(Backend& backend, ToGrpc to_grpc);
+  void Watch(int operation, int fd, uint64_t tag, uint32_t events);
+  void Run();
+  void Accept(uint64_t listener);
+  void Serve(uint64_t tag);
 
-  void Accept();
-
-  const posix::Fd socket_;
   Backend& backend_;
-  std::list<Call> calls_;
-  std::jthread acceptor_;
+  const ToGrpc to_grpc_;
+  const std::shared_ptr<const posix::Fd> poller_;
+  const posix::Fd stop_;
+  // The poller's tag for each is its place here; the first is for jobs.
+  std::vector<posix::Fd> listeners_;
+  std::vector<std::filesystem::path> paths_;
+
+  std::mutex mutex_;
+  std::map<uint64_t, std::shared_ptr<LocalPeer>> peers_;
+  uint64_t next_tag_ = 0;
+
+  std::vector<std::jthread> threads_;
 };
 
 }  // namespace treadle::api

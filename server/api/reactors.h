@@ -17,9 +17,8 @@
 namespace treadle::api {
 
 inline grpc::Status ToGrpc(const absl::Status& status) {
-  // Clients drop a status whose text, once escaped, passes 8 KiB.
   return {static_cast<grpc::StatusCode>(status.code()),
-          std::string(status.message().substr(0, 2000))};
+          std::string(status.message().substr(0, kMaxErrorBytes))};
 }
 
 // Sends what a feed gives, from Start() on.
@@ -147,9 +146,7 @@ class UploadReactor final : public grpc::ServerReadReactor<v1::UploadBlobRequest
   }
 
   void OnReadDone(bool ok) override {
-    if (!ok) {
-      return Finish({grpc::StatusCode::INVALID_ARGUMENT, "the upload ended before its last part"});
-    }
+    if (!ok) return Finish(ToGrpc(UnfinishedUploadError()));
     backend_.Offload([this] {
       const absl::Status status = backend_.Upload(request_, upload_, response_);
       status.ok() && !request_.last() ? StartRead(&request_) : Finish(ToGrpc(status));
@@ -200,14 +197,7 @@ class TakeReactor final
 
  private:
   absl::StatusOr<coordinator::Take> Parse() {
-    coordinator::Take take{.consumer = consumer_};
-    ABSL_ASSIGN_OR_RETURN(take.queue, CheckQueue(request_.queue()));
-    ABSL_RETURN_IF_ERROR(CheckSeconds("timeout", request_.wait_seconds()));
-    ABSL_RETURN_IF_ERROR(CheckSeconds("lease", request_.lease_seconds()));
-    if (request_.has_wait_seconds()) {
-      take.give_up = concurrent::Clock::now() + concurrent::Seconds(request_.wait_seconds());
-    }
-    if (request_.has_lease_seconds()) take.lease = concurrent::Seconds(request_.lease_seconds());
+    ABSL_ASSIGN_OR_RETURN(coordinator::Take take, CheckTake(request_, consumer_));
     take.reply = [this](const absl::StatusOr<std::optional<v1::Job>>& job) {
       if (!job.ok()) return Finish(ToGrpc(job.status()));
       response_.Clear();

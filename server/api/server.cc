@@ -4,12 +4,14 @@
 #include <grpc/grpc_security.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
-#include <sys/stat.h>
+#include <grpcpp/passive_listener.h>
 
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "grpc/health/v1/health.pb.h"
+#include "server/api/local_server.h"
 #include "server/api/reactors.h"
 #include "treadle/v1/service.grpc.pb.h"
 
@@ -60,7 +62,7 @@ class JobService final : public v1::JobService::CallbackService {
 
   grpc::ServerBidiReactor<v1::TakeResultsRequest, v1::TakeResultsResponse>* TakeResults(
       Call* /*call*/) override {
-    return new TakeReactor(backend_.coordinator(), ++consumers_);
+    return new TakeReactor(backend_.coordinator(), backend_.NewConsumer());
   }
 
   grpc::ServerBidiReactor<v1::OpenSessionRequest, v1::OpenSessionResponse>* OpenSession(
@@ -80,7 +82,6 @@ class JobService final : public v1::JobService::CallbackService {
   }
 
   Backend& backend_;
-  std::atomic<uint64_t> consumers_ = 0;
 };
 
 // A TCP port's credentials, with the token check. gRPC runs that before it routes a call or reads a
@@ -136,23 +137,31 @@ class GrpcServer final : public Server {
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 30'000);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5'000);
     for (Address& address : listeners_.addresses) {
-      if (address.tcp()) {
-        builder.AddListeningPort(address.ToString(), std::make_shared<TcpCredentials>(listeners_),
-                                 &address.port);
-      } else {
-        builder.AddListeningPort(SocketUri(address), grpc::InsecureServerCredentials());
-      }
+      if (!address.tcp()) continue;
+      builder.AddListeningPort(address.ToString(), std::make_shared<TcpCredentials>(listeners_),
+                               &address.port);
     }
-    // The socket is private from its first moment. No engine is started meanwhile.
-    const mode_t mask = umask(0177);
+    builder.experimental().AddPassiveListener(grpc::InsecureServerCredentials(), unix_callers_);
     server_ = builder.BuildAndStart();
-    umask(mask);
     if (started()) {
       server_->GetHealthCheckService()->SetServingStatus(v1::JobService::service_full_name(), true);
     }
   }
 
+  absl::Status ListenLocally(posix::Fd for_jobs, Backend& backend) {
+    std::vector<std::filesystem::path> paths;
+    for (const Address& address : listeners_.addresses) {
+      if (!address.tcp()) paths.push_back(address.socket);
+    }
+    const auto to_grpc = [this](posix::Fd socket) {
+      if (unix_callers_->AcceptConnectedFd(socket.get()).ok()) socket.Release();
+    };
+    ABSL_ASSIGN_OR_RETURN(local_, LocalServer::Start(std::move(for_jobs), paths, backend, to_grpc));
+    return absl::OkStatus();
+  }
+
   ~GrpcServer() override {
+    local_ = nullptr;
     if (started()) server_->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(1));
   }
 
@@ -163,18 +172,24 @@ class GrpcServer final : public Server {
   Listeners listeners_;
   JobService service_;
   std::unique_ptr<grpc::Server> server_;
+  std::unique_ptr<grpc::experimental::PassiveListener> unix_callers_;
+  std::unique_ptr<LocalServer> local_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Server>> Server::Start(Listeners listeners, Backend& backend) {
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(Listeners listeners, posix::Fd for_jobs,
+                                                      Backend& backend) {
   const std::string wanted = absl::StrJoin(
       listeners.addresses, " and ",
       [](std::string* out, const Address& address) { out->append(address.ToString()); });
   auto server = std::make_unique<GrpcServer>(std::move(listeners), backend);
-  if (server->started()) return server;
-  return absl::UnavailableError(
-      absl::StrCat("cannot listen on ", wanted, ": the address is taken or not allowed"));
+  if (!server->started()) {
+    return absl::UnavailableError(
+        absl::StrCat("cannot listen on ", wanted, ": the address is taken or not allowed"));
+  }
+  ABSL_RETURN_IF_ERROR(server->ListenLocally(std::move(for_jobs), backend));
+  return server;
 }
 
 absl::Status CheckHealth(const Address& address) {

@@ -1,4 +1,4 @@
-// The gRPC server: treadle.v1.JobService, health and reflection.
+// The server: treadle.v1.JobService, by gRPC and by the local protocol; health and reflection.
 #pragma once
 
 #include <filesystem>
@@ -39,7 +39,9 @@ struct Listeners {
 
 class Server {
  public:
-  static absl::StatusOr<std::unique_ptr<Server>> Start(Listeners listeners, Backend& backend);
+  // `for_jobs` is a LocalSocket's.
+  static absl::StatusOr<std::unique_ptr<Server>> Start(Listeners listeners, posix::Fd for_jobs,
+                                                       Backend& backend);
   // Ends the calls that are still open, after a moment for them to finish.
   virtual ~Server() = default;
 

@@ -13,11 +13,12 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "server/api/registered.h"
-#include "server/coordinator/result_queues.h"
 #include "server/wire/blob_refs.h"
 
 namespace treadle::api {
 namespace {
+
+constexpr size_t kMaxLaneName = 100;
 
 absl::Status Require(bool condition, std::string_view otherwise) {
   return condition ? absl::OkStatus() : absl::InvalidArgumentError(otherwise);
@@ -33,6 +34,7 @@ absl::Status CheckOptions(const v1::JobSpec& spec) {
         Require(google::protobuf::util::JsonStringToMessage(options.meta_json(), &value).ok(),
                 "meta is not JSON, or is nested too deeply"));
   }
+  ABSL_RETURN_IF_ERROR(CheckLimit("the lane's name", spec.map().lane().size(), kMaxLaneName));
   ABSL_RETURN_IF_ERROR(CheckSeconds("timeout", options.timeout_seconds()));
   ABSL_RETURN_IF_ERROR(CheckSeconds("item_timeout", options.item_timeout_seconds()));
   ABSL_RETURN_IF_ERROR(Require(v1::OnError_IsValid(options.on_error()), "on_error is unknown"));
@@ -183,6 +185,19 @@ absl::StatusOr<std::string> CheckQueue(std::string_view name) {
   return std::string(name.empty() ? store::kDefaultQueue : name);
 }
 
+absl::StatusOr<coordinator::Take> CheckTake(const v1::TakeResultsRequest& request,
+                                            uint64_t consumer) {
+  coordinator::Take take{.consumer = consumer};
+  ABSL_ASSIGN_OR_RETURN(take.queue, CheckQueue(request.queue()));
+  ABSL_RETURN_IF_ERROR(CheckSeconds("timeout", request.wait_seconds()));
+  ABSL_RETURN_IF_ERROR(CheckSeconds("lease", request.lease_seconds()));
+  if (request.has_wait_seconds()) {
+    take.give_up = concurrent::Clock::now() + concurrent::Seconds(request.wait_seconds());
+  }
+  if (request.has_lease_seconds()) take.lease = concurrent::Seconds(request.lease_seconds());
+  return take;
+}
+
 absl::Status CheckRange(const v1::BlobRange& range, const store::Blobs& blobs) {
   ABSL_ASSIGN_OR_RETURN(const store::Blobs::Info blob, blobs.Stat(range.blob_id()));
   return Require(range.offset() <= blob.size && range.size() <= blob.size - range.offset(),
@@ -202,6 +217,10 @@ absl::StatusOr<store::NewJob> CheckSubmission(const v1::SubmitJobsRequest::Submi
 
   store::NewJob job{.request_id = submission.request_id()};
   ABSL_ASSIGN_OR_RETURN(const bool by_name, ResolveNames(spec, server));
+  job.lane = !spec.map().lane().empty();
+  ABSL_RETURN_IF_ERROR(
+      Require(!job.lane || (spec.options().runtime().empty() && !spec.options().isolated()),
+              "a lane is for the engine that jobs share, and carries only pickles"));
   Inputs inputs(server, blobs, by_name);
   for (const v1::Payload* payload : wire::PayloadsOf(spec)) {
     ABSL_RETURN_IF_ERROR(inputs.Add(*payload));

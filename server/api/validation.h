@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "server/coordinator/result_queues.h"
 #include "server/store/blobs.h"
 #include "server/store/writer.h"
 #include "treadle/v1/service.pb.h"
@@ -30,5 +31,13 @@ absl::Status CheckRange(const v1::BlobRange& range, const store::Blobs& blobs);
 absl::StatusOr<store::NewJob> CheckSubmission(const v1::SubmitJobsRequest::Submission& submission,
                                               const v1::GetServerInfoResponse& server,
                                               const store::Blobs& blobs);
+
+// All but its `reply`.
+absl::StatusOr<coordinator::Take> CheckTake(const v1::TakeResultsRequest& request,
+                                            uint64_t consumer);
+
+inline absl::Status UnfinishedUploadError() {
+  return absl::InvalidArgumentError("the upload ended before its last part");
+}
 
 }  // namespace treadle::api

@@ -33,6 +33,15 @@ Durability DurabilityOf(bool durable) {
   return durable ? Durability::kSynced : Durability::kWritten;
 }
 
+void Count(const internal::Tally& tally, activity::JobStats& stats) {
+  for (const internal::Tally::Group& group : tally.finished()) {
+    if (group.count() == 0 || !v1::JobState_IsValid(group.state())) continue;
+    stats.Submitted(group.count());
+    stats.Finished(activity::Now(), group.state(),
+                   group.seconds() / static_cast<double>(group.count()), group.count());
+  }
+}
+
 // Gathers orders into frames, and sends them on destruction.
 class Mailer {
  public:
@@ -103,12 +112,13 @@ void Driver::OnReport(scheduler::EngineId engine, internal::Report& report) {
     return Handle(scheduler::Usage{
         .engine = engine, .grant = it.grant(), .busy = it.busy(), .ready = it.ready()});
   }
+  if (report.has_tally()) return Count(report.tally(), parts_.stats);
   if (report.has_gil_enabled()) {
     spdlog::warn("engine {} gets no more jobs: {}", engine,
                  absl::Utf8SafeCHexEscape(report.gil_enabled()));
     Handle(scheduler::EngineWorn{engine});
   }
-  if (report.ended().threads_left()) {
+  if (report.ended().threads_left() || report.has_stray_threads()) {
     spdlog::info("engine {} gets no more jobs: a stopped job left threads in it", engine);
     Handle(scheduler::EngineWorn{engine});
   }
@@ -156,6 +166,8 @@ void Driver::OnReport(scheduler::EngineId engine, internal::Report& report) {
       });
     case internal::Report::kReady:
     case internal::Report::kUsage:
+    case internal::Report::kTally:
+    case internal::Report::kStrayThreads:
     case internal::Report::KIND_NOT_SET:
       return;
   }
@@ -191,8 +203,10 @@ void Driver::Settle() {
              [it = *persist](Writer& writer) { writer.Update(it.job, it.record); });
     } else if (auto* finish = std::get_if<scheduler::Finish>(&action)) {
       const JobId job = finish->job;
-      parts_.stats.Finished(now, StateOf(finish->verdict),
-                            activity::ToSeconds(finish->age.count()));
+      if (!finish->lane) {
+        parts_.stats.Finished(now, StateOf(finish->verdict),
+                              activity::ToSeconds(finish->age.count()));
+      }
       Record(job, DurabilityOf(finish->durable), [this, it = std::move(*finish)](Writer& writer) {
         if (it.wide) parts_.retention.Release(writer.DropCheckpoints(it.job));
         parts_.results.Offer(

@@ -131,11 +131,12 @@ absl::StatusOr<Coordinator::Followup> Coordinator::Admit(Writer& writer,
                                      .parent = job.parent,
                                      .source = job.source,
                                      .durable = job.session == 0}));
+      admitted.back().policy.lane = job.lane;
     }
     ids.push_back(id);
   }
   return [this, admitted = std::move(admitted)] {
-    stats_.Submitted(admitted.size());
+    stats_.Submitted(std::ranges::count(admitted, false, [](auto& it) { return it.policy.lane; }));
     for (const scheduler::Admitted& job : admitted) driver_.Handle(job);
   };
 }

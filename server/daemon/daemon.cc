@@ -19,6 +19,7 @@
 #include "server/api/server.h"
 #include "server/daemon/announce.h"
 #include "server/daemon/flags.h"
+#include "server/daemon/resources.h"
 #include "server/daemon/stop_signals.h"
 #include "server/store/backup.h"
 #include "server/web/server.h"
@@ -28,22 +29,36 @@ namespace {
 
 using LaunchMap = std::map<std::string, supervisor::Launch>;
 
+std::filesystem::path Prefix() {
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
+}
+
+// Python's own executable has the interpreter linked in, which makes it faster than the library.
+std::vector<std::string> EngineCommand(const Flags& flags) {
+  if (flags.embedded) return {Prefix() / "bin" / "treadle-engine"};
+  std::error_code ignored;  // Starting it will say.
+  return {weakly_canonical(Prefix() / "bin" / "python3.14t", ignored), "-s",
+          Prefix() / "lib" / "treadle"};
+}
+
 LaunchMap Launches(const Flags& flags, store::Store& store, const std::string& local_socket) {
-  const std::filesystem::path bin = std::filesystem::read_symlink("/proc/self/exe").parent_path();
-  const supervisor::Launch standard{.command = {bin / "treadle-engine"},
+  const supervisor::Launch standard{.command = EngineCommand(flags),
                                     .workers = flags.workers,
                                     .blob_folder = store.blobs().folder(),
                                     .scratch_folder = store.scratch_folder(),
                                     .local_socket = local_socket,
                                     .table_bytes = flags.table_memory,
                                     .memory_limit = flags.memory_limit,
-                                    .checkpoint_seconds = flags.checkpoint_interval};
+                                    .checkpoint_seconds = flags.checkpoint_interval,
+                                    .spin_seconds = flags.lane_spin,
+                                    .cores = UsableCores(),
+                                    .max_input_bytes = flags.max_input_size};
   LaunchMap launches;
   for (const auto& [name, python] : flags.runtimes)
     (launches[name] = standard).kind = {"runtime", python};
   supervisor::Launch& own = launches[""] = standard;
   own.gil = flags.gil == "on";
-  if (!flags.python.empty()) own.command = {flags.python, bin.parent_path() / "lib" / "treadle"};
+  if (!flags.python.empty()) own.command = {flags.python, Prefix() / "lib" / "treadle"};
   if (!flags.register_modules.empty()) {
     std::vector<std::string>& kind = (launches[api::kRegisteredRuntime] = own).kind;
     kind = flags.register_modules;
@@ -107,6 +122,7 @@ v1::GetServerInfoResponse Describe(const Flags& flags,
   info.set_memory_limit_bytes(flags.memory_limit);
   info.set_max_store_bytes(flags.max_store_size);
   for (const auto& folder : flags.allow_files) info.add_file_folders(canonical(folder).native());
+  if (!flags.registered_only) info.set_lane_folder((Prefix() / "lib" / "treadle-lane").native());
   return info;
 }
 
@@ -150,12 +166,12 @@ absl::Status Serve(const Flags& flags, store::FileSystem& files) {
   const v1::GetServerInfoResponse info = Describe(flags, coordinator.environments().Latest());
   api::Insight insight(*store, recorder, stats, flags.workers);
   api::Backend backend(*store, coordinator, insight, info);
-  const api::LocalServer local_server(std::move(local_socket.fd), backend);
   std::unique_ptr<web::Server> dashboard;
   if (listeners.http) {
     ABSL_ASSIGN_OR_RETURN(dashboard, web::Server::Start(listeners, backend));
   }
-  ABSL_ASSIGN_OR_RETURN(const auto server, api::Server::Start(std::move(listeners), backend));
+  ABSL_ASSIGN_OR_RETURN(const auto server, api::Server::Start(std::move(listeners),
+                                                              std::move(local_socket.fd), backend));
   spdlog::info("treadled {}: {} workers on Python {}, GIL {}", info.version(), info.workers(),
                info.python_version(), flags.gil);
   if (flags.memory_limit != 0) spdlog::info("engines may take {} MiB", flags.memory_limit >> 20);

@@ -143,6 +143,9 @@ void Declare(Parser& parser, Flags& flags, std::vector<std::string>& runtimes) {
   parser.Group("Where jobs run");
   parser.Add("--python", flags.python, "PATH",
              "A free-threaded Python 3.14 to host the engine, so that jobs see its packages.");
+  parser.Switch("--embedded", flags.embedded,
+                "Host the engine in treadle-engine, which links libpython, rather than in the "
+                "server's own python3.14t. Python code is then slower.");
   parser
       .Add("--runtime", runtimes, "NAME=PYTHON",
            "An ordinary Python, 3.10 or later, whose processes run the jobs that name it. May be "
@@ -218,6 +221,9 @@ void Declare(Parser& parser, Flags& flags, std::vector<std::string>& runtimes) {
   parser.Seconds(
       "--checkpoint-interval", flags.checkpoint_interval, 0,
       "How often a MapReduce saves its tables, to resume from. 0 for only when it spills.");
+  parser.Seconds("--lane-spin", flags.lane_spin, 0,
+                 "How long each end of a lane spins before it sleeps, while there are cores to "
+                 "spare. 0 saves CPU, and costs a wake-up for each task.");
   parser.Count<size_t>("--max-queued-jobs", flags.max_queued_jobs, 1'000'000'000,
                        "Unfinished jobs, of which each takes about 400 bytes of memory.");
   parser.Size("--max-input-size", flags.max_input_size, "What one job may upload.");

@@ -20,6 +20,11 @@ struct Flags {
   size_t workers = 0;
   std::string gil = "off";
   std::string python;
+#ifdef __SANITIZE_ADDRESS__
+  bool embedded = true;  // No other program has the sanitizer's runtime.
+#else
+  bool embedded = false;
+#endif
   std::map<std::string, std::string> runtimes;  // From each name to its Python.
   std::vector<std::string> register_modules;
   bool registered_only = false;
@@ -45,6 +50,7 @@ struct Flags {
   uint64_t recycle_size = uint64_t{1} << 30;
   uint64_t table_memory = 0;
   double checkpoint_interval = 30;
+  double lane_spin = 0.0001;
   size_t max_queued_jobs = 1'000'000;
   uint64_t max_input_size = uint64_t{16} << 30;
   uint64_t max_bundle_size = uint64_t{256} << 20;

@@ -24,7 +24,8 @@ bool DescribesService(std::string_view name, std::string_view value) {
 }  // namespace
 
 absl::Status CheckVariables(std::vector<std::string> known) {
-  known.insert(known.end(), {"TREADLE_ADDRESS", "TREADLE_TOKEN", "TREADLE_CA_FILE"});
+  known.insert(known.end(),
+               {"TREADLE_ADDRESS", "TREADLE_TOKEN", "TREADLE_CA_FILE", "TREADLE_TRANSPORT"});
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const auto [name, value] =
         std::pair<std::string, std::string>(absl::StrSplit(*entry, absl::MaxSplits('=', 1)));

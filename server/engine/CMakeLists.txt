@@ -30,6 +30,7 @@ Python_add_library(treadle_engine MODULE WITH_SOABI
   call.cc crew.cc dispatcher.cc eager_map.cc engine.cc failures.cc job.cc job_log.cc link.cc map.cc module.cc payloads.cc task.cc
   walk.cc watchdog.cc worker.cc
   activity/trail.cc
+  lane/lane.cc lane/porter.cc lane/runner.cc ../lane/python/values.cc
   mapreduce/columns.cc mapreduce/combiner.cc mapreduce/fold.cc mapreduce/keys.cc
   mapreduce/map_reduce.cc mapreduce/rehash.cc mapreduce/run.cc mapreduce/run_file.cc
   mapreduce/run_format.cc mapreduce/shuffle.cc mapreduce/spiller.cc mapreduce/table.cc
@@ -39,8 +40,8 @@ Python_add_library(treadle_engine MODULE WITH_SOABI
 set_target_properties(treadle_engine PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${packages}/treadle_engine)
 target_link_libraries(treadle_engine PRIVATE
-  treadle_concurrent treadle_engine_plain treadle_posix treadle_scheduler treadle_wire
-  absl::cleanup absl::flat_hash_set absl::status_macros pybind11::headers zstd::libzstd_shared)
+  treadle_concurrent treadle_engine_plain treadle_lane treadle_posix treadle_scheduler
+  treadle_wire absl::cleanup absl::flat_hash_set absl::status_macros pybind11::headers zstd::libzstd_shared)
 # Each pair costs several calls into Python, which this spares a jump each.
 target_compile_options(treadle_engine PRIVATE -fno-plt)
 if(TREADLE_SANITIZE)

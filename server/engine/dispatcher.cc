@@ -69,7 +69,17 @@ bool Dispatcher::Reclaim(const concurrent::Context& context) {
 
 bool Dispatcher::Contended() const {
   const std::scoped_lock lock(mutex_);
+  return ContendedLocked();
+}
+
+bool Dispatcher::ContendedLocked() const {
   return !ready_.empty() || !reclaimers_.empty() || busy_ > grant_.slots();
+}
+
+std::optional<size_t> Dispatcher::BusyUnlessContended() const {
+  const std::scoped_lock lock(mutex_);
+  if (ContendedLocked()) return std::nullopt;
+  return busy_ + workers_ - grant_.slots();
 }
 
 bool Dispatcher::Shared() const {

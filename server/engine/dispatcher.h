@@ -41,10 +41,13 @@ class Dispatcher {
   bool Reclaim(const concurrent::Context& context);
   // Whether another task, or another engine, is waiting for a slot.
   bool Contended() const;
+  // How many slots are in use, counting those of other engines as such; none if Contended().
+  std::optional<size_t> BusyUnlessContended() const;
   // Whether other engines have slots too.
   bool Shared() const;
 
  private:
+  bool ContendedLocked() const;
   void AdmitLocked();
   Task PopLocked();
   void NoteChangeLocked();

@@ -10,7 +10,7 @@ using concurrent::Clock;
 
 constexpr auto kLongestHold = std::chrono::milliseconds(1);
 
-// The values of all lanes, so that those of neighbouring items share a batch.
+// The values of all walkers, so that those of neighbouring items share a batch.
 class Outbox {
  public:
   explicit Outbox(Job& job) : job_(job) {}

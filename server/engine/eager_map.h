@@ -1,5 +1,5 @@
-// A map whose items are an executor's tasks. An ordinary map's lane may sit on values and unstarted
-// items while it runs a slow one; but here the slow one may be waiting for those.
+// A map whose items are an executor's tasks. An ordinary map's walker may sit on values and
+// unstarted items while it runs a slow one; but here the slow one may be waiting for those.
 #pragma once
 
 #include <memory>
@@ -9,7 +9,7 @@
 
 namespace treadle::engine {
 
-// Lanes claim items one by one, and each value is sent within a millisecond, or at worst at the
+// Walkers claim items one by one, and each value is sent within a millisecond, or at worst at the
 // watchdog's next visit. A value that cannot be encoded fails the whole job.
 Walk::Plan PlanEagerly(Job& job, std::shared_ptr<Source> source,
                        std::shared_ptr<Callable> function);

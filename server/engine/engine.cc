@@ -49,7 +49,7 @@ void Open(Job& job, Worker& worker) {
   // The daemon gives an engine jobs of only one bundle.
   if (!job.bundle().empty()) CallRunner("enter_bundle", job.bundle());
   if (spec.has_call()) RunCall(job, worker);
-  if (spec.has_map()) PlanMap(job);
+  if (spec.has_map()) job.is_lane() ? OpenLane(job) : PlanMap(job);
   if (spec.has_map_reduce()) PlanMapReduce(job);
 }
 
@@ -65,6 +65,7 @@ void Obey(Host& host, internal::Order& order) {
 
 void BindToDaemon(int daemon) {
   engine_pid = getpid();
+  prctl(PR_SET_NAME, "treadle-engine");  // Whichever program hosts it.
   // By signal, since the end of the socket goes unnoticed if the main thread is held up.
   const int orphaned = SIGRTMIN + 3;
   std::ignore = std::signal(orphaned, Die);

@@ -28,6 +28,10 @@ struct Settings {
   uint64_t table_bytes = 0;
   uint64_t memory_limit = 0;
   double checkpoint_seconds = 0;  // Zero for no checkpoints by the clock.
+  // How long the ends of a lane may spin, while they and the workers fit on the cores.
+  double spin_seconds = 0;
+  size_t cores = 1;
+  uint64_t max_input_bytes = 0;
   // A treadle.v1.Environment, in JSON: that of the Python which runs the jobs' code.
   std::string environment;
 };
@@ -79,6 +83,8 @@ struct Host {
   JobTable jobs;
   Dispatcher tasks{link, settings.workers};
   concurrent::Channel<Sleeper> sleepers{concurrent::kUnbounded};
+  // Those that have runners, and so a client that is likely to be on a core.
+  std::atomic<size_t> active_lanes = 0;
   // Once set, it stays so.
   std::atomic<bool> gil_enabled = false;
 };

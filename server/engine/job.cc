@@ -5,12 +5,6 @@
 #include "server/engine/worker.h"
 
 namespace treadle::engine {
-namespace {
-
-// How long code that watches its Context has before an exception is raised in it.
-constexpr auto kCooperationTime = std::chrono::milliseconds(100);
-
-}  // namespace
 
 Job::Job(Host& host, uint64_t id, internal::Run run)
     : host_(host), id_(id), run_(std::move(run)), log_(host.link, id, run_.fence()) {}
@@ -27,11 +21,16 @@ void Job::Open(Host& host, uint64_t id, internal::Run run, void (*first)(Job&, W
 }
 
 bool Job::Recall() {
-  {
-    const std::scoped_lock lock(mutex_);
-    if (state_ != State::kWaiting) return false;
-    state_ = State::kEnded;
+  std::unique_lock lock(mutex_);
+  if (state_ != State::kWaiting) {
+    recalled_ = true;
+    const std::function<void()> notify = on_recall_;
+    lock.unlock();
+    if (notify) notify();
+    return false;
   }
+  state_ = State::kEnded;
+  lock.unlock();
   internal::Ended ended;
   ended.set_ending(internal::ENDING_STOPPED);
   Forget(std::move(ended));
@@ -40,6 +39,20 @@ bool Job::Recall() {
 
 void Job::Interrupt() {
   if (!Recall()) context().Cancel();
+}
+
+void Job::OnRecall(std::function<void()> notify) {
+  const std::scoped_lock lock(mutex_);
+  on_recall_ = std::move(notify);
+}
+
+std::function<void(Step)> Job::Hold() {
+  group_.Enter();
+  // It gives its reference away, since only a worker may destroy the job.
+  return [job = shared_from_this()](Step step) mutable {
+    Host& host = job->host_;
+    host.tasks.Send({.job = std::move(job), .step = std::move(step)});
+  };
 }
 
 void Job::Spawn(Step step) {
@@ -69,6 +82,11 @@ void Job::ForEach(size_t count, std::function<void(size_t)> work) {
 void Job::Then(std::function<void()> stage) {
   const std::scoped_lock lock(mutex_);
   stages_.push_back(std::move(stage));
+}
+
+bool Job::IsAlone() {
+  const std::scoped_lock lock(mutex_);
+  return turns_running_ == 1;
 }
 
 void Job::OnTend(std::function<void()> chore) {
@@ -113,26 +131,6 @@ void Job::SendProgress() {
   report.mutable_progress()->set_total(*total_);
   Send(std::move(report));
 }
-
-py::object Job::Belongings() {
-  const std::scoped_lock lock(belongings_mutex_);
-  if (released_) return py::none();
-  if (!belongings_) belongings_ = CallPython("Belongings");
-  return belongings_;
-}
-
-template <typename... Args>
-bool Job::CallBelongings(const char* method, const Args&... args) {
-  const std::scoped_lock lock(belongings_mutex_);
-  try {
-    return belongings_ && py::bool_(belongings_.attr(method)(args...));
-  } catch (py::error_already_set& error) {
-    error.discard_as_unraisable("cleaning up after a job");
-    return true;
-  }
-}
-
-void Job::EndProcessesOf(uint64_t item) { CallBelongings("end_processes_of", item); }
 
 void Job::ReportGil(const std::string& explanation) {
   host_.NoteGil();
@@ -207,18 +205,13 @@ bool Job::Tend(concurrent::Deadline now, concurrent::Clock::duration interval) {
   log_.Flush();
   if (cancelled) force_at_ = std::min(force_at_, now + kCooperationTime);
   if (now < force_at_) return false;
-  CallBelongings("end_processes");
+  belongings_.EndProcesses();
   return true;
 }
 
 void Job::End() {
   const bool stopped = context().Done();
-  const bool threads_left = CallBelongings("release");
-  py::object belongings;
-  if (const std::scoped_lock lock(belongings_mutex_); true) {
-    released_ = true;
-    belongings = std::move(belongings_);
-  }
+  const bool threads_left = belongings_.Release();
   if (!host_.gil_enabled && py::bool_(CallPython("is_gil_enabled"))) {
     ReportGil("an extension module that needs the GIL was imported, which turned it on");
   }

@@ -15,6 +15,7 @@
 #include <string>
 
 #include "server/concurrent/err_group.h"
+#include "server/engine/belongings.h"
 #include "server/engine/host.h"
 #include "server/engine/job_log.h"
 #include "server/engine/python.h"
@@ -22,6 +23,9 @@
 #include "treadle/internal/engine.pb.h"
 
 namespace treadle::engine {
+
+// How long code that watches its Context has before an exception is raised in it.
+inline constexpr auto kCooperationTime = std::chrono::milliseconds(100);
 
 // Any thread may call any method; attached to Python, unless it says otherwise.
 class Job : public std::enable_shared_from_this<Job> {
@@ -33,10 +37,17 @@ class Job : public std::enable_shared_from_this<Job> {
   // Ends the job if it has not started, and returns whether it did.
   bool Recall();
   void Interrupt();
+  // Whether Recall() has come too late to end it; and what to call, with no lock held, when it
+  // does.
+  bool recalled() const { return recalled_.load(std::memory_order_relaxed); }
+  void OnRecall(std::function<void()> notify);
+  // Keeps the job from ending until the function is called, once, with a task to spawn.
+  std::function<void(Step)> Hold();
 
   uint64_t id() const { return id_; }
   const internal::Run& run() const { return run_; }
   const v1::JobOptions& options() const { return run_.spec().options(); }
+  bool is_lane() const { return !run_.spec().map().lane().empty(); }
   // Of its result and its failed items.
   v1::Codec codec() const { return wire::FunctionOf(run_.spec()).codec(); }
   std::string_view bundle() const { return bundle_; }
@@ -63,17 +74,15 @@ class Job : public std::enable_shared_from_this<Job> {
   void Send(internal::Report report);
   void SetTotal(uint64_t total);
   void Advance(uint64_t items) { done_ += items; }
+  // Whether no other task of it is on a worker.
+  bool IsAlone();
 
-  // The job's treadle_engine.Belongings, made on first use; None once the job has ended.
-  py::object Belongings();
+  Belongings& belongings() { return belongings_; }
   void ReportGil(const std::string& explanation);
 
   // For workers. A turn that BeginTurn() refuses must not run; either way EndTurn() follows.
   bool BeginTurn();
   void EndTurn(bool began, bool task_done);
-
-  // Kills the subprocesses that one item has started.
-  void EndProcessesOf(uint64_t item);
 
   // For the watchdog, once in each `interval`. Sends progress and logs, and ends a cancelled job
   // that has no task on a worker. Returns whether the job's code has had its chance to heed the
@@ -87,8 +96,6 @@ class Job : public std::enable_shared_from_this<Job> {
   void End();
   void Forget(internal::Ended ended);
   void SendProgress();
-  template <typename... Args>
-  bool CallBelongings(const char* method, const Args&... args);
 
   Host& host_;
   const uint64_t id_;
@@ -104,10 +111,10 @@ class Job : public std::enable_shared_from_this<Job> {
   std::deque<std::function<void()>> stages_;
   std::function<void()> chore_;
   std::optional<internal::Ended> failed_;
+  std::function<void()> on_recall_;
+  std::atomic<bool> recalled_ = false;
 
-  PythonMutex belongings_mutex_;
-  py::object belongings_;
-  bool released_ = false;
+  Belongings belongings_;
 
   PythonMutex progress_mutex_;
   std::atomic<uint64_t> done_ = 0;

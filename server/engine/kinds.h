@@ -8,6 +8,7 @@ namespace treadle::engine {
 
 void RunCall(Job& job, Worker& worker);
 void PlanMap(Job& job);
+void OpenLane(Job& job);
 void PlanMapReduce(Job& job);
 
 }  // namespace treadle::engine

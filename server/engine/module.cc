@@ -6,6 +6,7 @@
 #include "server/engine/sources/lines.h"
 #include "server/engine/sources/rows.h"
 #include "server/engine/worker.h"
+#include "server/lane/python/values.h"
 
 namespace treadle::engine {
 namespace {
@@ -17,6 +18,11 @@ bool WaitFor(const concurrent::Context& context, std::optional<double> seconds) 
   const auto asleep = Trail::Aside::Sleep();
   return context.Wait(seconds ? concurrent::Clock::now() + concurrent::Seconds(*seconds)
                               : concurrent::kNever);
+}
+
+Scope& Use(Scope& scope) {
+  scope.NoteUse();
+  return scope;
 }
 
 std::optional<int64_t> IndexOf(const Scope& scope) {
@@ -49,17 +55,19 @@ PYBIND11_MODULE(_native, module, py::mod_gil_not_used()) {
       .def("wait", &WaitFor, py::arg("timeout") = py::none());
 
   py::class_<Scope>(module, "Scope", py::dynamic_attr())
-      .def_property_readonly("id", [](const Scope& it) { return it.job->run().public_id(); })
+      .def_property_readonly("id", [](Scope& it) { return Use(it).Id(); })
+      .def_property_readonly("_job_id", [](const Scope& it) { return it.job->run().public_id(); })
       .def_property_readonly("attempt", [](const Scope& it) { return it.attempt.load(); })
       .def_property_readonly("index", &IndexOf)
-      .def_property_readonly("context", [](const Scope& it) { return it.job->context(); })
-      .def_property_readonly("_calls", [](const Scope& it) { return it.calls.load(); })
+      .def_property_readonly("context", [](Scope& it) { return Use(it).context; })
+      .def_property_readonly("_calls", [](Scope& it) { return Use(it).calls.load(); })
       .def_property_readonly("_seed", [](const Scope& it) { return it.job->options().seed(); })
       .def_property_readonly("_bundle", [](const Scope& it) { return it.job->bundle(); })
-      .def("_write", [](Scope& it, const py::bytes& text) { return it.job->log().Write(text); })
-      .def("_belongings", [](Scope& it) { return it.job->Belongings(); })
+      .def("_write", [](Scope& it, const py::bytes& text) { return Use(it).Write(text); })
+      .def("_belongings", [](Scope& it) { return Use(it).belongings().Get(); })
       .def("_report_gil", [](Scope& it, const std::string& why) { it.job->ReportGil(why); });
 
+  lane::DefineParcelType(module);
   module.def("init_function", &InitFunction);
   module.def("await_aside", [](int socket, double seconds) {
     return Worker::Current() != nullptr && Worker::Current()->AwaitAside(socket, seconds);
@@ -71,7 +79,7 @@ PYBIND11_MODULE(_native, module, py::mod_gil_not_used()) {
   module.def("bind_to_daemon", &BindToDaemon);
   py::class_<Settings>(module, "Settings")
       .def(py::init<size_t, std::filesystem::path, std::filesystem::path, std::string, uint64_t,
-                    uint64_t, double, std::string>());
+                    uint64_t, double, double, size_t, uint64_t, std::string>());
   module.def("serve", &Serve);
 
   module.def("count_lines", [](std::string_view text, std::string_view filler) {

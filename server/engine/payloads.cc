@@ -53,7 +53,8 @@ v1::Payload Store(const Job& job, v1::Codec codec, std::string_view bytes) {
   payload.set_codec(codec);
   payload.set_bundle(job.bundle());
   payload.set_python_version(absl::StrCat(PY_MAJOR_VERSION, ".", PY_MINOR_VERSION));
-  if (bytes.size() <= wire::kMaxEmbeddedResult) {
+  // The daemon never sees what goes through a lane, and so would not keep its blobs.
+  if (bytes.size() <= wire::kMaxEmbeddedResult || job.is_lane()) {
     v1::Data& data = *payload.mutable_data();
     codec == v1::CODEC_JSON ? data.set_text(bytes) : data.set_embedded(bytes);
     return payload;

@@ -14,20 +14,25 @@ using concurrent::Clock;
 constexpr auto kChunkTime = std::chrono::milliseconds(25);
 constexpr uint64_t kMaxGrowth = 16;
 constexpr uint64_t kTicksBetweenFlushes = 10;
-// Lanes that stand in for those whose item is waiting for its retry.
-constexpr size_t kMaxSpareLanes = 32;
+// Walkers that stand in for those whose item is waiting for its retry.
+constexpr size_t kMaxSpareWalkers = 32;
 
 }  // namespace
 
-class Walk::Lane {
+class Walk::Walker {
  public:
-  explicit Lane(std::shared_ptr<Walk> walk) : walk_(std::move(walk)), job_(walk_->job_) {}
+  explicit Walker(std::shared_ptr<Walk> walk) : walk_(std::move(walk)), job_(walk_->job_) {}
 
   Turn Run(Worker& worker) {
     if (job_.context().Done()) return Turn::Done();
+    // The task that started the walk may still be on its worker, and would share a suspect's blame.
+    if (sink_ == nullptr && walk_->RunsSuspects() && !job_.IsAlone()) {
+      return Turn::SleepUntil(Clock::now() + std::chrono::milliseconds(1));
+    }
     if (std::exchange(asleep_, false)) walk_->Staff(-1);
     flush_at_ = worker.ticks() + kTicksBetweenFlushes;
     const Turn turn = RunItems(worker);
+    item_ = {};
     if (sink_ != nullptr) sink_->Flush();
     return turn;
   }
@@ -50,7 +55,7 @@ class Walk::Lane {
       if (worker.ticks() != ticks || items_.size() == 0)
         sink_->Reach(items_.first, items_.size() == 0);
       if (yield || worker.ticks() >= flush_at_) {
-        // The items have turned out slower than those before them, or the lane is about to wait.
+        // The items have turned out slower than those before them, or the walker is about to wait.
         Shorten(0);
         if (yield) return Turn::Yield();
         sink_->Flush();
@@ -78,7 +83,7 @@ class Walk::Lane {
     return true;
   }
 
-  // Leaves all but the next `keep` items of the chunk to other lanes, where chunks may vary.
+  // Leaves all but the next `keep` items of the chunk to other walkers, where chunks may vary.
   void Shorten(uint64_t keep) {
     if (walk_->plan_.chunking != Chunking::kByTime || items_.size() <= keep) return;
     walk_->GiveBack({items_.first + keep, items_.end});
@@ -90,13 +95,13 @@ class Walk::Lane {
   bool RunItem(Worker& worker) {
     const uint64_t index = items_.first;
     if (!block_.Contains(index)) block_ = walk_->plan_.source->BlockOf(index);
-    py::object item;
+    py::object& item = item_;
     const v1::Failure* condemned = nullptr;
     if (const auto found = walk_->condemned_.find(index); found != walk_->condemned_.end()) {
       condemned = found->second;
     }
     try {
-      item = block_.Item(index);
+      item = block_.Item(index, std::move(item));
       if (condemned == nullptr) {
         const Worker::UserCode running(worker, index, tries_);
         sink_->Process(index, item);
@@ -126,6 +131,7 @@ class Walk::Lane {
   Job& job_;
   std::unique_ptr<Sink> sink_;
   Source::BlockRef block_;
+  py::object item_;  // The latest.
 
   Range items_;  // What is left of the chunk.
   uint64_t chunk_first_ = 0;
@@ -142,11 +148,11 @@ Walk::Walk(Job& job, Plan plan)
   }
 }
 
-void Walk::Start(const std::vector<Range>& ranges, size_t lanes) {
+void Walk::Start(const std::vector<Range>& ranges, size_t walkers) {
   job_.SetPhase(v1::PHASE_MAP);
   {
     const std::scoped_lock lock(mutex_);
-    width_ = lanes;
+    width_ = walkers;
     for (const Range& range : ranges) {
       if (range.size() > 0) unclaimed_[range.first] = range.end;
       unclaimed_items_ += range.size();
@@ -179,12 +185,12 @@ std::optional<Walk::Chunk> Walk::Claim(uint64_t wanted) {
     }
     if (chunk.items.size() > 0) return chunk;
   }
-  --lanes_;
+  --walkers_;
   return std::nullopt;
 }
 
 Walk::Chunk Walk::Cut(uint64_t wanted) {
-  // Either way chunks shrink towards the end, so that the lanes finish together. By input there
+  // Either way chunks shrink towards the end, so that the walkers finish together. By input there
   // are about 200: enough for 64 workers, and each may leave a partial fold for every key.
   const uint64_t size = plan_.chunking == Chunking::kByInput
                             ? std::max(unclaimed_items_ / 64, plan_.source->total() / 512)
@@ -212,15 +218,14 @@ void Walk::Staff(int more_asleep) {
   {
     const std::scoped_lock lock(mutex_);
     asleep_ += more_asleep;
-    // Suspects must run strictly one at a time.
-    const size_t spare = width_ == 1 && !job_.run().suspects().empty() ? 0 : kMaxSpareLanes;
+    const size_t spare = RunsSuspects() ? 0 : kMaxSpareWalkers;
     const size_t wanted = width_ + std::min(asleep_, spare);
-    hires = std::min<uint64_t>(wanted - std::min(wanted, lanes_), unclaimed_items_);
-    lanes_ += hires;
+    hires = std::min<uint64_t>(wanted - std::min(wanted, walkers_), unclaimed_items_);
+    walkers_ += hires;
   }
   for (; hires > 0; --hires) {
-    job_.Spawn([lane = std::make_shared<Lane>(shared_from_this())](Worker& worker) {
-      return lane->Run(worker);
+    job_.Spawn([walker = std::make_shared<Walker>(shared_from_this())](Worker& worker) {
+      return walker->Run(worker);
     });
   }
 }

@@ -1,6 +1,6 @@
-// Takes the items of a map or a MapReduce through the user's function. Lanes, one task each, claim
-// chunks of items from a shared cursor. Retries, timeouts and on_error are applied here, item by
-// item; what becomes of an item's output is its Sink's business.
+// Takes the items of a map or a MapReduce through the user's function. Walkers, one task each,
+// claim chunks of items from a shared cursor. Retries, timeouts and on_error are applied here, item
+// by item; what becomes of an item's output is its Sink's business.
 #pragma once
 
 #include <atomic>
@@ -26,7 +26,7 @@ struct Range {
   uint64_t size() const { return end - first; }
 };
 
-// One lane's output. Its chunks come in input order if chunking is kByInput.
+// One walker's output. Its chunks come in input order if chunking is kByInput.
 class Sink {
  public:
   virtual ~Sink() = default;
@@ -59,7 +59,7 @@ class Walk : public std::enable_shared_from_this<Walk> {
   struct Plan {
     std::shared_ptr<Source> source;
     Chunking chunking = Chunking::kByTime;
-    // Called on the lane's first turn.
+    // Called on the walker's first turn.
     std::function<std::unique_ptr<Sink>(Walk&)> make_sink;
     // Failures are ignored: the items are run only to see whether the engine survives.
     bool rehearsal = false;
@@ -69,23 +69,25 @@ class Walk : public std::enable_shared_from_this<Walk> {
 
   Walk(Job& job, Plan plan);
 
-  // Spawns up to `lanes` lanes for these items. It may be called again in a later stage.
-  void Start(const std::vector<Range>& ranges, size_t lanes);
+  // Spawns up to `walkers` walkers for these items. It may be called again in a later stage.
+  void Start(const std::vector<Range>& ranges, size_t walkers);
   // Applies on_error to an item that has failed for good.
   void Reject(v1::Failure failure);
 
  private:
-  class Lane;
+  class Walker;
   struct Chunk {
     Range items;
     uint64_t number = 0;
   };
 
-  // Without a chunk, the lane counts as gone.
+  // They must run strictly one at a time.
+  bool RunsSuspects() const { return width_ == 1 && !job_.run().suspects().empty(); }
+  // Without a chunk, the walker counts as gone.
   std::optional<Chunk> Claim(uint64_t wanted);
   Chunk Cut(uint64_t wanted);
   void GiveBack(Range items);
-  // Spawns lanes until there are enough for the items left, besides those that sleep.
+  // Spawns walkers until there are enough for the items left, besides those that sleep.
   void Staff(int more_asleep = 0);
 
   Job& job_;
@@ -98,7 +100,7 @@ class Walk : public std::enable_shared_from_this<Walk> {
   uint64_t unclaimed_items_ = 0;
   uint64_t chunks_ = 0;
   size_t width_ = 0;
-  size_t lanes_ = 0;
+  size_t walkers_ = 0;
   size_t asleep_ = 0;
 };
 

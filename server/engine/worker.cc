@@ -6,7 +6,6 @@
 
 #include <ctime>
 
-#include "absl/cleanup/cleanup.h"
 #include "server/engine/crew.h"
 #include "server/engine/failures.h"
 
@@ -95,8 +94,9 @@ void Worker::Stand() {
 }
 
 bool Worker::AwaitAside(int socket, double seconds) {
-  const Job* job = armed_;
-  if (job == nullptr) return false;
+  const Scope* armed = armed_;
+  if (armed == nullptr) return false;
+  const Job* job = armed->job.get();
   const py::gil_scoped_release detached;
   concurrent::ThreadWaiter waiter;
   const concurrent::Waiter::Scope scope(waiter);
@@ -116,7 +116,7 @@ bool Worker::AwaitAside(int socket, double seconds) {
     if (poll(&watched, 1, static_cast<int>(std::clamp<int64_t>(left, 0, 100))) > 0) break;
   }
 
-  if (host_.tasks.Reclaim(job->context().WithDeadline(deadline_))) {
+  if (host_.tasks.Reclaim(armed->context.WithDeadline(deadline_))) {
     Sit();
   } else {
     no_slot_ = std::make_unique<wire::Page::Slot>();
@@ -136,14 +136,10 @@ Turn Worker::RunTurn(Task& task) {
   turn_ends_ns_ = CoarseNowNs() + kTurnNs;
   try {
     if (!task.scope) {
-      task.scope = py::cast(std::make_unique<Scope>(task.job, task.job->run().attempt()));
+      task.scope = py::cast(std::make_unique<Scope>(task.job));
       task.context = CallPython("context_for", task.scope);
     }
-    scope_ = task.scope.cast<Scope*>();
-    if (PyContext_Enter(task.context.ptr()) != 0) throw py::error_already_set();
-    const absl::Cleanup leave = [&] {
-      if (PyContext_Exit(task.context.ptr()) != 0) PyErr_Clear();
-    };
+    const Inside inside(*this, task.scope.cast<Scope&>(), task.context);
     return task.step(*this);
   } catch (const std::exception&) {
     if (!task.job->context().Done()) task.job->Fail(Describe(*task.job, CurrentException()));
@@ -161,6 +157,17 @@ bool Worker::ShouldYield() {
   return host_.tasks.Contended();
 }
 
+Worker::Inside::Inside(Worker& worker, Scope& scope, py::handle context)
+    : worker_(worker), outer_(worker.scope_), context_(context) {
+  if (PyContext_Enter(context.ptr()) != 0) throw py::error_already_set();
+  worker.scope_ = &scope;
+}
+
+Worker::Inside::~Inside() {
+  worker_.scope_ = outer_;
+  if (PyContext_Exit(context_.ptr()) != 0) PyErr_Clear();
+}
+
 Worker::UserCode::UserCode(Worker& worker) : worker_(worker) {
   worker.scope_->calls.fetch_add(1, std::memory_order_relaxed);
   worker.Arm(concurrent::kNever);
@@ -173,7 +180,7 @@ Worker::UserCode::UserCode(Worker& worker, uint64_t item, uint32_t earlier_tries
   const internal::Run& run = scope.job->run();
   worker.slot_->item_plus_one.store(item + 1, std::memory_order_relaxed);
   scope.attempt.store(run.attempt() + earlier_tries, std::memory_order_relaxed);
-  if (!run.spec().has_call()) {
+  if (scope.has_items) {
     scope.index.store(static_cast<int64_t>(item), std::memory_order_relaxed);
   }
   const double timeout = run.spec().options().item_timeout_seconds();
@@ -196,15 +203,15 @@ void Worker::Arm(Deadline deadline) {
   deadline_ = deadline;
   interrupted_.store(false, std::memory_order_relaxed);
   if (deadline != concurrent::kNever) slot_->deadline = deadline.time_since_epoch().count();
-  armed_.store(scope_->job.get(), std::memory_order_release);
+  armed_.store(scope_, std::memory_order_release);
 }
 
 bool Worker::Sleep(double seconds) {
-  const Job* job = armed_;
-  if (job == nullptr) return false;
+  const Scope* armed = armed_;
+  if (armed == nullptr) return false;
   const auto asleep = Trail::Aside::Sleep();
   const Deadline until = Clock::now() + concurrent::Seconds(seconds);
-  if (!job->context().Wait(std::min(until, deadline_)) && until <= deadline_) return true;
+  if (!armed->context.Wait(std::min(until, deadline_)) && until <= deadline_) return true;
   // Clean-up code that sleeps after the one interrupt gets its sleep.
   if (const std::scoped_lock lock(mutex_); !interrupted_.exchange(true)) {
     PyErr_SetNone(InterruptedType().ptr());
@@ -216,13 +223,13 @@ bool Worker::Sleep(double seconds) {
 void Worker::Enforce(Deadline now, const std::function<bool(const Job*)>& doomed) {
   if (armed_ == nullptr) return;
   const std::scoped_lock lock(mutex_);
-  Job* job = armed_;
-  if (job == nullptr || !(now >= deadline_ || doomed(job))) return;
+  Scope* scope = armed_;
+  if (scope == nullptr || !(now >= deadline_ || scope->IsDoomed(now) || doomed(scope->job.get())))
+    return;
   if (!interrupted_.exchange(true)) {
     PyThreadState_SetAsyncExc(thread_id_, InterruptedType().ptr());
   }
-  // The item may be waiting for them, where no exception reaches it.
-  if (now >= deadline_) job->EndProcessesOf(item_);
+  scope->OnInterrupt(item_, /*late=*/now >= deadline_);
 }
 
 }  // namespace treadle::engine

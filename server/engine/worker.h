@@ -9,19 +9,12 @@
 #include "server/engine/host.h"
 #include "server/engine/job.h"
 #include "server/engine/python.h"
+#include "server/engine/scope.h"
 #include "server/wire/page.h"
 
 namespace treadle::engine {
 
 class Crew;
-
-// What a task's code sees as treadle.current().
-struct Scope {
-  const std::shared_ptr<Job> job;
-  std::atomic<uint32_t> attempt = 0;
-  std::atomic<int64_t> index = -1;  // Of the item that is running, if one is.
-  std::atomic<uint64_t> calls = 0;  // Of code that belongs to no item.
-};
 
 // But for Enforce(), only the worker's own thread may call its methods.
 class Worker {
@@ -39,6 +32,20 @@ class Worker {
 
    private:
     Worker& worker_;
+  };
+
+  // While it lives, code on this worker has this scope, and this contextvars.Context.
+  class Inside {
+   public:
+    Inside(Worker& worker, Scope& scope, py::handle context);
+    ~Inside();
+    Inside(const Inside&) = delete;
+    Inside& operator=(const Inside&) = delete;
+
+   private:
+    Worker& worker_;
+    Scope* const outer_;
+    const py::handle context_;
   };
 
   // A stand-in leaves the crew once it is idle and not needed.
@@ -92,7 +99,7 @@ class Worker {
   // The worker sets these and then `armed_`; it takes the mutex to disarm. So the watchdog, holding
   // the mutex and seeing `armed_`, knows whose code it interrupts.
   PythonMutex mutex_;
-  std::atomic<Job*> armed_ = nullptr;
+  std::atomic<Scope*> armed_ = nullptr;
   concurrent::Deadline deadline_ = concurrent::kNever;
   uint64_t item_ = 0;
   std::atomic<bool> interrupted_ = false;

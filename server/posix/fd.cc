@@ -10,10 +10,6 @@
 
 namespace treadle::posix {
 
-Fd::~Fd() {
-  if (valid()) close(fd_);
-}
-
 absl::Status LastError(std::string_view what) { return absl::ErrnoToStatus(errno, what); }
 
 absl::StatusOr<Fd> Open(const std::filesystem::path& path, int flags) {

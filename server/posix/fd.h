@@ -1,4 +1,4 @@
-// File descriptors, and whole reads and writes on them.
+// Whole reads and writes on descriptors.
 #pragma once
 
 #include <sys/types.h>
@@ -12,27 +12,9 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "server/posix/descriptor.h"
 
 namespace treadle::posix {
-
-// Owns a descriptor.
-class Fd {
- public:
-  Fd() = default;
-  explicit Fd(int fd) : fd_(fd) {}
-  Fd(Fd&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
-  Fd& operator=(Fd other) noexcept {
-    std::swap(fd_, other.fd_);
-    return *this;
-  }
-  ~Fd();
-
-  int get() const { return fd_; }
-  bool valid() const { return fd_ >= 0; }
-
- private:
-  int fd_ = -1;
-};
 
 // The status for `errno`, with `what` in front. A full disk or quota is RESOURCE_EXHAUSTED.
 absl::Status LastError(std::string_view what);

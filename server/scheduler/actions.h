@@ -22,6 +22,7 @@ struct Finish {
   Verdict verdict;
   bool durable = true;
   bool wide = false;
+  bool lane = false;
   Duration age{};  // Since it was admitted.
 };
 
@@ -68,7 +69,7 @@ struct Grant {
   bool shared = true;
 };
 
-// Take the job back if it has not started.
+// Take the job back if it has not started; or have a lane take no more tasks.
 struct Recall {
   EngineId engine = 0;
   JobId job = 0;

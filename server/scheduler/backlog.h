@@ -21,7 +21,16 @@ namespace treadle::scheduler {
 class Backlog {
  public:
   // Those before kIsolated share an engine; the others each get their own.
-  enum Kind : uint8_t { kCall, kWide, kNestedCall, kNestedWide, kIsolated, kSuspect, kNestedSolo };
+  enum Kind : uint8_t {
+    kCall,
+    kWide,
+    kNestedCall,
+    kNestedWide,
+    kLane,
+    kIsolated,
+    kSuspect,
+    kNestedSolo
+  };
   static constexpr size_t kKinds = kNestedSolo + 1;
 
   struct Limits {

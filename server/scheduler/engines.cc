@@ -75,7 +75,7 @@ void Scheduler::Retire(EngineId id, Time kill_at) {
   if (std::exchange(engine.retired, true)) return;
   Unlist(id);
   for (const JobId job : engine.jobs) {
-    if (jobs_.at(job).phase == Phase::kHanded) {
+    if (jobs_.at(job).recallable()) {
       actions_.emplace_back(Recall{.engine = id, .job = job});
     }
   }
@@ -175,8 +175,8 @@ void Scheduler::HouseWaitingPools() {
 void Scheduler::FeedPool(Pool& pool) {
   // Oldest first, since the engine keeps the order of arrival among equals.
   std::vector<JobId> taken;
-  for (const Backlog::Kind kind :
-       {Backlog::kCall, Backlog::kWide, Backlog::kNestedCall, Backlog::kNestedWide}) {
+  for (const Backlog::Kind kind : {Backlog::kCall, Backlog::kWide, Backlog::kNestedCall,
+                                   Backlog::kNestedWide, Backlog::kLane}) {
     while (const auto job = pool.backlog.Take(kind)) taken.push_back(*job);
   }
   std::ranges::sort(taken, {}, [this](JobId id) {

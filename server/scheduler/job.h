@@ -37,6 +37,8 @@ struct Policy {
   bool retry_crashes = true;
   bool retry_timeouts = true;
   bool durable = true;
+  // It stands for a client's stream of tasks. It can be recalled while it runs, and runs only once.
+  bool lane = false;
   // The job that submitted it, and may be waiting for it; which has a lower priority. Or zero.
   JobId parent = 0;
   // An earlier job that must have ended before this one starts. Or zero.

@@ -17,12 +17,13 @@ std::array<Backlog::Limits, Backlog::kKinds> LimitsFor(size_t workers) {
   // A crash leaves a suspect for each worker, and the innocent ones may run for long.
   const size_t suspects = 4 * isolated;
   // Nested jobs have no total, which their waiting parents could fill. A window they cannot, since
-  // it counts no job of lower priority.
+  // it counts no job of lower priority. A lane may never end, so none waits for another.
   constexpr size_t kAny = SIZE_MAX;
   return {{{calls, 16 * calls},
            {wide, 16 * wide},
            {wide, kAny},
            {wide, kAny},
+           {kAny, kAny},
            {isolated, isolated},
            {suspects, suspects},
            {isolated, kAny}}};
@@ -127,7 +128,7 @@ void Scheduler::On(const QueuePaused& event) {
   for (const auto& [engine_id, engine] : engines_) {
     for (const JobId id : engine.jobs) {
       const Job& job = jobs_.at(id);
-      if (job.phase == Phase::kHanded && job.policy.queue == event.queue) {
+      if (job.recallable() && job.policy.queue == event.queue) {
         actions_.emplace_back(Recall{.engine = engine_id, .job = id});
       }
     }
@@ -199,9 +200,12 @@ void Scheduler::Explain(Job& job, const Verdict& verdict) {
 // From outside any engine.
 void Scheduler::Enqueue(Job& job) {
   CHECK(job.engine == 0) << "job " << job.id << " is queued while in engine " << job.engine;
+  if (job.policy.lane && job.record.attempts > 0) return Conclude(job, {.cause = Cause::kCrashed});
   Explain(job, {.cause = Cause::kInterrupted});
   job.phase = Phase::kWaiting;
-  if (job.policy.parent != 0) {
+  if (job.policy.lane) {
+    job.kind = Backlog::kLane;
+  } else if (job.policy.parent != 0) {
     const Backlog::Kind shared = job.policy.wide ? Backlog::kNestedWide : Backlog::kNestedCall;
     job.kind = job.policy.isolated || job.record.suspect ? Backlog::kNestedSolo : shared;
   } else if (job.policy.isolated) {
@@ -268,6 +272,7 @@ void Scheduler::Conclude(Job& job, Verdict verdict) {
                                .verdict = std::move(verdict),
                                .durable = job.policy.durable,
                                .wide = job.policy.wide,
+                               .lane = job.policy.lane,
                                .age = now_ - job.admitted});
   --job.pool->second.jobs;
   changed_.erase(id);

@@ -98,6 +98,9 @@ class Scheduler {
     std::vector<uint64_t> suspects;
     std::map<uint64_t, uint32_t> item_retries;  // Spent on crashes and hangs.
 
+    bool recallable() const {
+      return phase == Phase::kHanded || (policy.lane && phase == Phase::kRunning);
+    }
     Backlog::Entry entry() const { return {.job = id, .policy = &policy, .kind = kind}; }
   };
 

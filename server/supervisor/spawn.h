@@ -24,6 +24,9 @@ struct Launch {
   uint64_t table_bytes = 0;
   uint64_t memory_limit = 0;
   double checkpoint_seconds = 0;
+  double spin_seconds = 0;
+  size_t cores = 1;
+  uint64_t max_input_bytes = 0;
   std::vector<std::string> kind;
 };
 

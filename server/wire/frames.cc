@@ -15,13 +15,16 @@ namespace treadle::wire {
 
 static_assert(std::endian::native == std::endian::little);
 
+void AppendFrame(const google::protobuf::MessageLite& message, std::string& bytes) {
+  const auto size = static_cast<uint32_t>(message.ByteSizeLong());
+  bytes.append(reinterpret_cast<const char*>(&size), sizeof(size));
+  std::ignore = message.AppendToString(&bytes);  // It fails only far past kMaxFrame.
+}
+
 absl::Status WriteFrame(int socket, const google::protobuf::MessageLite& message) {
-  std::string frame(sizeof(uint32_t), '\0');
-  if (!message.AppendToString(&frame) || frame.size() > kMaxFrame) {
-    return absl::OutOfRangeError("a frame is too large");
-  }
-  const auto size = static_cast<uint32_t>(frame.size() - sizeof(uint32_t));
-  std::memcpy(frame.data(), &size, sizeof(size));
+  if (message.ByteSizeLong() > kMaxFrame) return absl::OutOfRangeError("a frame is too large");
+  std::string frame;
+  AppendFrame(message, frame);
   for (std::string_view rest = frame; !rest.empty();) {
     const ssize_t sent = TEMP_FAILURE_RETRY(send(socket, rest.data(), rest.size(), MSG_NOSIGNAL));
     if (sent < 0) return posix::LastError("send");

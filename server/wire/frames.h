@@ -16,6 +16,7 @@ namespace treadle::wire {
 inline constexpr size_t kFrameTarget = size_t{1} << 20;
 inline constexpr size_t kMaxFrame = size_t{256} << 20;
 
+void AppendFrame(const google::protobuf::MessageLite& message, std::string& bytes);
 // Blocks until the frame is written. Raises no SIGPIPE.
 absl::Status WriteFrame(int socket, const google::protobuf::MessageLite& message);
 

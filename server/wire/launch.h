@@ -1,10 +1,10 @@
 // How a daemon starts an engine:
 //
-//   treadle-engine DAEMON_PID WORKERS BLOB_FOLDER SCRATCH_FOLDER LOCAL_SOCKET
-//       TABLE_BYTES MEMORY_LIMIT CHECKPOINT_SECONDS [KIND...]
+//   PYTHON lib/treadle DAEMON_PID WORKERS BLOB_FOLDER SCRATCH_FOLDER LOCAL_SOCKET
+//       TABLE_BYTES MEMORY_LIMIT CHECKPOINT_SECONDS SPIN_SECONDS CORES MAX_INPUT_BYTES [KIND...]
 //
-// in a process group of its own, with these descriptors open. "PYTHON lib/treadle" may stand for
-// treadle-engine. LOCAL_SOCKET is the abstract name on which the daemon takes nested jobs.
+// in a process group of its own, with these descriptors open. treadle-engine may stand for the
+// first two words. LOCAL_SOCKET is the abstract name on which the daemon takes nested jobs.
 // KIND is "runtime PYTHON", to have each worker's code run by a process of that Python; or
 // "register MODULE...", to run those modules' functions by name, and nothing else.
 #pragma once

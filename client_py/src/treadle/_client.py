@@ -3,9 +3,10 @@
 import contextlib
 import os
 import queue as queues
+import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from . import _activity, _cohort, _inputs, _payloads
 from ._connection import Connection, deadline_after, time_left
@@ -18,12 +19,14 @@ from ._project.bundler import Bundler
 from ._sources import Files, StrPath
 from ._status import JobState, JobStatus, to_status
 from ._submission import Function, Submission
+from ._transport import Transport
 from .v1 import job_pb2, service_pb2
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from ._executor.executor import Executor
+    from ._lane.front import Front
     from ._timeline.timeline import Timeline
 
 _OUTAGE_LIMIT = 30.0
@@ -39,6 +42,12 @@ class Client:
         self._connection = connection
         self._options = options
         self._resources = resources
+        self._transient: Client | None = None
+        self._front: Front | None = None
+        if not options.durable:
+            from ._lane.jobs import front_for
+
+            self._front = front_for(connection, options)
 
     @property
     def address(self) -> str:
@@ -74,13 +83,24 @@ class Client:
 
     def options(self, **options: "Unpack[OptionValues]") -> "Client":
         """A view of this client whose jobs take these options. Closing it does nothing."""
-        return Client(self._connection, self._options.updated(options), contextlib.ExitStack())
+        # Making a view takes longer than a task in a lane, so this one is kept.
+        is_transient = len(options) == 1 and options.get("durable") is False
+        if is_transient and self._transient is not None:
+            return self._transient
+        view = Client(self._connection, self._options.updated(options), contextlib.ExitStack())
+        if is_transient:
+            self._transient = view
+        return view
 
     def submit(self, fn: Function, /, *args: Any, **kwargs: Any) -> Job:
         """Has `fn(*args, **kwargs)` run. Returns as soon as the job is safely stored.
 
         Here and below, a function may be the name of one that the daemon has registered.
         """
+        if (front := self._front) is not None:
+            task: Job | None = front.quickly(fn, args, kwargs) or front.submit(fn, args, kwargs)
+            if task is not None:
+                return task
         job = Submission(self._connection, self._options, fn)
         job.pack_function(job.spec.call, fn)
         job.pack_arguments(job.spec.call, args, kwargs, "the arguments")
@@ -91,6 +111,8 @@ class Client:
 
         If it raises, the exception's `submitted` holds the jobs that had been stored.
         """
+        if self._front is not None and callable(fn):
+            return self._submit_each(fn, items)
         ids: list[str] = []
         try:
             Submission(self._connection, self._options, fn).submit_calls(fn, items, ids)
@@ -171,7 +193,7 @@ class Client:
 
     def job(self, id: str) -> Job:
         """The job with this id, whoever submitted it. Raises JobNotFound."""
-        job = Job(self._connection, id)
+        job = self._connection.lane_jobs.get(id) or Job(self._connection, id)
         job.status()
         return job
 
@@ -279,6 +301,15 @@ class Client:
         request = service_pb2.SetQueuePausedRequest(queue=queue, paused=paused)
         self._connection.call("SetQueuePaused", lambda: request)
 
+    def _submit_each(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Job]:
+        jobs: list[Job] = []
+        try:
+            jobs.extend(self.submit(function, item) for item in items)
+        except BaseException as error:
+            vars(error)["submitted"] = jobs
+            raise
+        return jobs
+
     def _new_wide_job(self, function: object) -> Submission:
         if self._options.max_errors is not None and self._options.on_error == "raise":
             raise ValueError("max_errors needs on_error='skip' or on_error='return'")
@@ -304,6 +335,7 @@ def connect(
     include: StrPath | Iterable[StrPath] = (),
     exclude: StrPath | Iterable[StrPath] = (),
     unpickle: bool = True,
+    transport: Literal["local", "grpc"] | None = None,
 ) -> Client:
     """Connects to the daemon at "unix:PATH" or "HOST:PORT".
 
@@ -316,9 +348,10 @@ def connect(
     by name, and files or folders by path or glob; `exclude` leaves modules or files out.
 
     Without `unpickle` it reads only JSON results, whatever the daemon says of itself.
-    """
-    from ._grpc_transport import GrpcTransport
 
+    A unix socket needs no gRPC, and has the lane; `transport="grpc"`, or TREADLE_TRANSPORT, does
+    without both.
+    """
     address = address or os.environ.get("TREADLE_ADDRESS")
     if not address:
         raise TreadleError(
@@ -334,13 +367,37 @@ def connect(
     remember_script()
 
     with contextlib.ExitStack() as resources:
-        transport = GrpcTransport(address, token, Path(ca_file).read_bytes() if ca_file else None)
-        resources.callback(transport.close)
+        way = _open_transport(transport, address, token, ca_file)
+        resources.callback(way.close)
         connection = Connection(
-            transport,
+            way,
             bundler,
             first_wait=_FIRST_WAIT if timeout is None else timeout,
             outage_limit=_OUTAGE_LIMIT if timeout is None else timeout,
             unpickles=unpickle,
         )
+        resources.callback(connection.close_lanes)
         return Client(connection, Options(), resources.pop_all())
+
+
+def _open_transport(
+    kind: str | None, address: str, token: str, ca_file: StrPath | None
+) -> Transport:
+    is_unix = address.startswith("unix:")
+    if kind == "local" and not is_unix:
+        raise ValueError(f"the local transport needs a unix socket, not {address}")
+    kind = kind or os.environ.get("TREADLE_TRANSPORT") or "local"
+    if kind not in ("local", "grpc"):
+        raise ValueError(f"the transport must be 'local' or 'grpc', not {kind!r}")
+    authorities = Path(ca_file).read_bytes() if ca_file else None
+    if kind == "local" and is_unix and sys.platform == "linux":
+        from ._local_transport import LocalTransport
+
+        return LocalTransport(address)
+    try:
+        from ._grpc_transport import GrpcTransport
+    except ModuleNotFoundError as error:
+        raise TreadleError(
+            f"this Python cannot use gRPC ({error}), so it can reach only a unix socket"
+        ) from None
+    return GrpcTransport(address, token, authorities)

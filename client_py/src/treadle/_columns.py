@@ -1,9 +1,10 @@
 """Decodes a MapReduce's result batches. Built-ins do all the work that grows with their size."""
 
 import array
+import contextlib
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from google.protobuf.message import DecodeError
 
@@ -29,6 +30,27 @@ class Strings(Sequence[str]):
         return self.list[index]
 
 
+class PairLoader(Protocol):
+    """See server/lane/client/pairs.h."""
+
+    def add(self, into: dict[Any, Any], keys: object, values: object, /) -> None: ...
+
+
+def load_pairs(loader: PairLoader, into: dict[Any, Any], data: bytes, python_version: str) -> None:
+    """The same as `into.update(decode_pairs(data, python_version))`."""
+
+    def opened(column: payload_pb2.Column) -> tuple[str, object]:
+        layout = column.WhichOneof("layout")
+        if layout == "tuples":
+            return layout, list(map(opened, column.tuples.fields))
+        if layout in ("strings", "integers", "floats"):
+            return layout, getattr(column, layout)
+        return "pickled", _decode(column, python_version)
+
+    with _parsed(data) as pairs:
+        loader.add(into, opened(pairs.keys), opened(pairs.values))
+
+
 def decode_pairs(data: bytes, python_version: str) -> Iterator[tuple[Any, Any]]:
     layout, fields, values = decode_columns(data, python_version)
     keys = zip(*fields, strict=True) if layout == "tuples" else fields[0]
@@ -39,17 +61,22 @@ def decode_columns(
     data: bytes, python_version: str
 ) -> tuple[str | None, list[Sequence[Any]], Sequence[Any]]:
     """The keys' layout; their column, or for "tuples" one for each field; and the values."""
-    try:
-        pairs = payload_pb2.Pairs.FromString(data)
+    with _parsed(data) as pairs:
         fields = [
             _decode(each, python_version) for each in pairs.keys.tuples.fields or [pairs.keys]
         ]
         values = _decode(pairs.values, python_version)
         if any(len(field) != len(values) for field in fields):
             raise ValueError("its columns differ in length")
+    return pairs.keys.WhichOneof("layout"), fields, values
+
+
+@contextlib.contextmanager
+def _parsed(data: bytes) -> Iterator[payload_pb2.Pairs]:
+    try:
+        yield payload_pb2.Pairs.FromString(data)
     except (DecodeError, ValueError) as error:
         raise SerializationError(f"cannot load the result: {error}") from error
-    return pairs.keys.WhichOneof("layout"), fields, values
 
 
 def _decode(column: payload_pb2.Column, python_version: str) -> Sequence[Any]:

@@ -3,7 +3,8 @@
 import threading
 import time
 from collections.abc import Callable, Generator
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 from ._errors import TreadleError, Unavailable
 from ._project.bundler import Bundler
@@ -11,6 +12,10 @@ from ._project.versions import VersionCheck
 from ._session import Session
 from ._transport import Request, Transport
 from .v1 import service_pb2
+
+if TYPE_CHECKING:
+    from ._job import Job
+    from ._lane.front import Front
 
 
 def deadline_after(seconds: float | None) -> float | None:
@@ -48,6 +53,10 @@ class Connection:
         self.unpickles = unpickles and not self.server.registered_only
         self._session: Session | None = None
         self._session_lock = threading.Lock()
+        # Of its lanes: the ways in, by options; the threads; and the jobs whose ids are known.
+        self.fronts: WeakValueDictionary[str, Front] = WeakValueDictionary()
+        self.keepers: set[object] = set()
+        self.lane_jobs: WeakValueDictionary[str, Job] = WeakValueDictionary()
 
     def open_session(self) -> Session:
         while True:
@@ -56,12 +65,16 @@ class Connection:
             except Unavailable:
                 self._ride_out(None)
 
-    def session_id(self) -> int:
-        """That of the session which lasts as long as this connection, or its daemon."""
+    def session(self) -> Session:
+        """The one that lasts as long as this connection, or its daemon."""
         with self._session_lock:
             if self._session is None or self._session.has_ended:
                 self._session = self.open_session()
-            return self._session.id
+            return self._session
+
+    def close_lanes(self) -> None:
+        for front in list(self.fronts.values()):
+            front.close()
 
     def environment(self, runtime: str) -> service_pb2.Environment:
         """The Python that runs this runtime's jobs; for "", the engine's."""

@@ -49,7 +49,7 @@ def _bind(channel: Any, method: Any) -> Any:
 
 
 class GrpcTransport:
-    in_job = False
+    is_local = in_job = False
 
     def __init__(self, address: str, token: str | None, ca_certificates: bytes | None) -> None:
         global _owner_pid

@@ -73,7 +73,7 @@ class Job:
             if (value := self._cohort.take_value(self._id, deadline)) is not None:
                 return _payloads.unpack(self._connection, value, "the result")
 
-        whole = WholeResult(self._decode)
+        whole = WholeResult(self)
         with progress_bar(progress) as show, closing(self._read(deadline)) as responses:
             for response in responses:
                 job = response.job

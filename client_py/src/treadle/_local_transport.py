@@ -1,109 +1,215 @@
-"""The Transport of a job to its own daemon, with no gRPC. See proto/treadle/v1/local.proto."""
+"""The Transport over a unix socket, with no gRPC. See proto/treadle/v1/local.proto."""
 
+import contextlib
+import math
+import os
 import select
 import socket
+import threading
 import time
-from collections.abc import Callable, Generator
+import weakref
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 from google.protobuf.message import Message
 
-from ._codes import to_error
+from . import _frames
 from ._errors import TreadleError, Unavailable
 from ._transport import Request
-from .v1 import local_pb2, service_pb2
 
-# The methods that wait for other jobs.
+# The methods that wait for other jobs; and those whose requests go on while responses come.
 _WAITING = ("ReadResult", "WatchJobs", "ReadLog")
+_TWO_WAY = ("TakeResults", "OpenSession")
 _FIRST_REPLY_SECONDS = 0.005
 _LONGEST_WAIT = 3600.0
+_KEPT_LINKS = 4
 
 AwaitAside = Callable[[int, float], bool]
 """Waits for a descriptor, at most so many seconds, having given up the caller's worker slot. It may
 return early; or False, at once, if the caller has no slot."""
 
+_TRANSPORTS: "weakref.WeakSet[LocalTransport]" = weakref.WeakSet()
+
 
 class LocalTransport:
-    same_host = True
-    in_job = True
+    """Each call has a connection to itself, which then serves the next."""
 
-    def __init__(self, name: str, await_aside: AwaitAside) -> None:
-        self.address = f"@{name}"
+    same_host = is_local = True
+
+    def __init__(self, address: str, await_aside: AwaitAside | None = None) -> None:
+        """`address` is "unix:PATH"; or for a job "@NAME", with `await_aside`."""
+        self.address = address
+        self.in_job = await_aside is not None
+        self.path = "\0" + address[1:] if self.in_job else os.path.abspath(address[5:])
         self._await_aside = await_aside
+        self._lock = threading.Lock()
+        self._links: set[socket.socket] = set()
+        self._idle: list[socket.socket] = []
+        self._unusable = ""
+        _TRANSPORTS.add(self)
 
     def call(
         self, method: str, request: Request, *, timeout: float | None = None, patient: bool = False
     ) -> Any:
+        if patient and timeout == 0:
+            raise TimeoutError  # Until then, the caller tries again.
         (response,) = self.stream(method, request, timeout=timeout)
         return response
 
     def stream(
         self, method: str, request: Request, *, timeout: float | None = None
     ) -> Generator[Any, None, None]:
-        if method in ("TakeResults", "OpenSession"):
+        if self.in_job and method in _TWO_WAY:
             raise TreadleError("a job can use no result queue, executor or job that is not durable")
-        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-        parse = getattr(service_pb2, f"{method}Response").FromString
-        with socket.socket(socket.AF_UNIX) as link:
-            link.setblocking(True)  # Whatever default some job has set.
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        link, is_clean = self._take_link(), False
+        try:
             self._send(link, method, request)
             # An answer that is there already should not cost the caller its slot.
-            patience = _FIRST_REPLY_SECONDS
-            while True:
-                self._wait(link, deadline, patience if method in _WAITING else None)
-                size = int.from_bytes(_read(link, 4), "little")
-                reply = local_pb2.LocalReply.FromString(_read(link, size))
-                if reply.code:
-                    raise to_error(method, reply.code, reply.error.decode(errors="replace"))
-                if reply.HasField("response"):
-                    yield parse(reply.response)
-                if reply.end:
-                    return
-                patience = 0
+            patience = _FIRST_REPLY_SECONDS if self.in_job and method in _WAITING else None
+            while not is_clean:
+                self._wait(link, deadline, patience)
+                size = _frames.size_of(self._read(link, _frames.HEADER))
+                reply = _frames.to_reply(self._read(link, size))
+                is_clean = reply.end
+                if (response := _frames.response_in(reply, method)) is not None:
+                    yield response
+                patience = patience and 0
+        finally:
+            self._give_back(link, is_clean and method not in _TWO_WAY)
 
     def check_usable(self) -> None:
-        """Each call has its own connection, so a fork does no harm."""
+        if self._unusable:
+            raise TreadleError(self._unusable)
 
     def close(self) -> None:
-        """The engine's other jobs use it too."""
+        if self.in_job:
+            return  # The engine's other jobs use it too.
+        with self._lock:
+            self._unusable = self._unusable or "the client is closed"
+            for link in self._links.copy():
+                _hang_up(link)
+            idle, self._idle = self._idle, []
+        for link in idle:
+            self._give_back(link, reusable=False)
+
+    def _take_link(self) -> socket.socket:
+        while True:
+            with self._lock:
+                self.check_usable()
+                if not self._idle:
+                    link = socket.socket(socket.AF_UNIX)
+                    self._links.add(link)
+                    break
+                link = self._idle.pop()
+            if not _is_readable(link, 0):  # Otherwise its daemon has gone.
+                return link
+            self._give_back(link, reusable=False)
+        try:
+            link.setblocking(True)  # Whatever default has been set.
+            link.connect(self.path)
+            link.sendall(_frames.GREETING, socket.MSG_NOSIGNAL)
+            self.check_usable()
+        except BaseException as error:
+            self._give_back(link, reusable=False)
+            if isinstance(error, OSError):
+                raise Unavailable(error.strerror or str(error)) from None
+            raise
+        return link
+
+    def _give_back(self, link: socket.socket, reusable: bool) -> None:
+        # It takes no lock, since a collection may close a stream on a thread that has that.
+        if reusable and not self._unusable and len(self._idle) < _KEPT_LINKS:
+            return self._idle.append(link)
+        self._links.discard(link)
+        _hang_up(link)
+        return link.close()
 
     def _send(self, link: socket.socket, method: str, request: Request) -> None:
-        try:
-            link.connect("\0" + self.address[1:])
-        except OSError as error:
-            raise Unavailable(str(error)) from None
-        try:
-            _write(link, local_pb2.LocalCall(method=method))
-            for message in [request] if isinstance(request, Message) else request:
-                _write(link, message)
-        except ConnectionError:
-            pass  # The reply says why.
+        if isinstance(request, Message):
+            _write(link, _frames.frame(method=method, request=request.SerializeToString()))
+            return
+        _write(link, _frames.frame(method=method))
+        if method not in _TWO_WAY:
+            return _write_each(link, request, until_answered=True)
+        # With a descriptor of its own, which cannot be closed, and its number reused, under it.
+        own = link.dup()
+        self._links.add(own)
+
+        def write() -> None:
+            with own:
+                _write_each(own, request, until_answered=False)
+                self._links.discard(own)
+
+        threading.Thread(target=write, name="treadle-requests", daemon=True).start()
 
     def _wait(self, link: socket.socket, deadline: float, patience: float | None) -> None:
         """Keeps the caller's slot for `patience` seconds; if that is None, throughout."""
-        poll = select.poll()
-        poll.register(link, select.POLLIN)
-        while not poll.poll((patience or 0) * 1000):
+        if patience is None and deadline == math.inf:
+            return
+        while not _is_readable(link, patience or 0):
             if (left := min(deadline - time.monotonic(), _LONGEST_WAIT)) <= 0:
                 raise TimeoutError
-            if patience is None or not self._await_aside(link.fileno(), left):
-                poll.poll(left * 1000)
+            aside = patience is not None and self._await_aside
+            if not (aside and aside(link.fileno(), left)):
+                _is_readable(link, left)
             patience = patience and 0
 
+    def _read(self, link: socket.socket, size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            self.check_usable()
+            try:
+                piece = link.recv(size - len(data), socket.MSG_WAITALL)
+            except ConnectionError:
+                piece = b""
+            if not piece:
+                self.check_usable()
+                raise Unavailable("the daemon has closed the connection")
+            data += piece
+        return data
 
-def _write(link: socket.socket, message: Message) -> None:
-    data = message.SerializeToString()
-    link.sendall(len(data).to_bytes(4, "little") + data, socket.MSG_NOSIGNAL)
+    def _forsake(self) -> None:
+        """In the child of a fork, whose copies would keep the parent's calls alive after it."""
+        self._lock, self._idle = threading.Lock(), []
+        while self._links:
+            self._links.pop().close()
+        if not self.in_job:
+            self._unusable = (
+                "this process was forked from the one that opened the client; connect again here"
+            )
 
 
-def _read(link: socket.socket, size: int) -> bytes:
-    data = b""
-    while len(data) < size:
-        try:
-            piece = link.recv(size - len(data), socket.MSG_WAITALL)
-        except ConnectionError:
-            piece = b""
-        if not piece:
-            raise Unavailable("the daemon has closed the connection")
-        data += piece
-    return data
+def _is_readable(link: socket.socket, seconds: float) -> bool:
+    poll = select.poll()
+    poll.register(link, select.POLLIN)
+    return bool(poll.poll(seconds * 1000))
+
+
+def _hang_up(link: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        link.shutdown(socket.SHUT_RDWR)
+
+
+def _write(link: socket.socket, data: bytes) -> bool:
+    try:
+        link.sendall(data, socket.MSG_NOSIGNAL)
+    except ConnectionError:
+        return False  # The reply says why.
+    return True
+
+
+def _write_each(link: socket.socket, requests: Iterator[Message], *, until_answered: bool) -> None:
+    for request in requests:
+        sent = _write(link, _frames.frame(request=request.SerializeToString()))
+        if not sent or (until_answered and _is_readable(link, 0)):
+            return
+    _write(link, _frames.frame(last=True))
+
+
+def _forsake_all() -> None:
+    for transport in list(_TRANSPORTS):
+        transport._forsake()
+
+
+os.register_at_fork(after_in_child=_forsake_all)

@@ -111,7 +111,7 @@ class Options:
     def to_message(self, function: object) -> job_pb2.JobOptions:
         """All but the payload of `retry_on`."""
         message = job_pb2.JobOptions(
-            name=self.name or _name_of(function),
+            name=self.name or name_of(function),
             meta_json=self._meta_json(),
             queue=self.queue,
             priority=self.priority,
@@ -131,7 +131,7 @@ class Options:
         return message
 
 
-def _name_of(function: object) -> str:
+def name_of(function: object) -> str:
     if isinstance(function, str):
         return function[:64]
     while isinstance(function, functools.partial):

@@ -1,11 +1,16 @@
 """Keeps track of a job's streams. It does no waiting, so it serves asyncio's client too."""
 
 import codecs
-from collections.abc import Callable
-from typing import Any
+import functools
+from typing import TYPE_CHECKING, Any
 
+from ._columns import PairLoader, load_pairs
+from ._lane import native
 from ._status import is_final
-from .v1 import job_pb2, service_pb2
+from .v1 import job_pb2, payload_pb2, service_pb2
+
+if TYPE_CHECKING:
+    from ._job import Job
 
 
 def advance(
@@ -21,8 +26,8 @@ def advance(
 class WholeResult:
     """Gathers a call's value, a map's list or a MapReduce's dict."""
 
-    def __init__(self, decode: Callable[[job_pb2.Job, job_pb2.ResultBatch], Any]) -> None:
-        self._decode = decode
+    def __init__(self, job: "Job") -> None:
+        self._job = job
         self._values: list[Any] = []
         self._pairs: dict[Any, Any] = {}
         self._generation = 0
@@ -37,8 +42,16 @@ class WholeResult:
             return False
         add = self._pairs.update if job.kind == job_pb2.JOB_KIND_MAP_REDUCE else self._values.extend
         for batch in response.batches:
-            add(self._decode(job, batch))
+            if batch.payload.codec == payload_pb2.CODEC_PAIRS and self._loader is not None:
+                load_pairs(self._loader, self._pairs, *self._job._fetch_pairs(batch.payload))
+            else:
+                add(self._job._decode(job, batch))
         return True
+
+    @functools.cached_property
+    def _loader(self) -> PairLoader | None:
+        extension = native.find(self._job._connection)
+        return None if extension is None else extension.PairLoader()
 
     def value(self, job: job_pb2.Job) -> Any:
         if job.kind == job_pb2.JOB_KIND_CALL:

@@ -159,10 +159,14 @@ class Submission:
             raise SerializationError("an array has been changed since put(); put it again")
         return True
 
+    def forget_uploads(self) -> None:
+        """For a job that is sent again and again, and whose uploads may go each time."""
+        self._uploads.clear()
+
     def _send(self, request: service_pb2.SubmitJobsRequest) -> list[str]:
         def make_request() -> service_pb2.SubmitJobsRequest:
             if not self._options.durable:
-                request.session_id = self.connection.session_id()
+                request.session_id = self.connection.session().id
             return request
 
         while True:

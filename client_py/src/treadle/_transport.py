@@ -18,6 +18,8 @@ class Transport(Protocol):
     address: str
     same_host: bool
     """Whether the daemon can read this process's files."""
+    is_local: bool
+    """Whether it speaks the local protocol, rather than gRPC."""
     in_job: bool
     """Whether it is a job's, whose waits give up that job's slot only on the job's own thread."""
 

@@ -1,6 +1,7 @@
-// The map phase of one lane: runs the mapper, and folds its pairs into the lane's table.
+// The map phase of one walker: runs the mapper, and folds its pairs into the walker's table.
 #pragma once
 
+#include <exception>
 #include <map>
 #include <memory>
 #include <optional>
@@ -34,6 +35,7 @@ class Combiner final : public Sink {
     KeyWriter::Written plain;  // Its size is zero for a general key.
     uint64_t hash = 0;
     std::optional<uint32_t> guess;
+    std::optional<ShortKey> short_key;
   };
   struct Held {
     size_t pairs = 0;
@@ -41,8 +43,13 @@ class Combiner final : public Sink {
     size_t general_keys = 0;
   };
 
-  void Hold(PyObject* key, PyObject* value, uint64_t index, py::handle item);
-  void HoldGeneral(PyObject* key, uint64_t index, py::handle item);
+  void Drive();
+  static PyObject* Emit(PyObject* self, PyObject* pair);
+  bool TakeShortly(PyObject* pair);
+  void Take(PyObject* pair);
+  void Hold(PyObject* key, PyObject* value);
+  void HoldGeneral(PyObject* key);
+  std::optional<ShortKey> ShortKeyOf(PyObject* key, PyObject* value);
   std::string_view KeyOf(const Pending& pending) const {
     return {keys_.data() + pending.plain.offset, pending.plain.size};
   }
@@ -58,6 +65,16 @@ class Combiner final : public Sink {
   const bool atomic_items_;
   Table table_;
   std::unique_ptr<Spiller> spiller_;  // Unless the pairs are dropped.
+
+  // For a mapper that is a generator function: treadle_engine.drive, and what that calls.
+  py::object drive_;
+  py::object emit_;
+  std::exception_ptr thrown_;
+
+  // The item that is being processed.
+  uint64_t index_ = 0;
+  py::handle item_;
+  size_t emitted_ = 0;
 
   KeyWriter keys_;
   std::vector<Pending> pending_;

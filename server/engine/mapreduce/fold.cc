@@ -56,7 +56,7 @@ Run::Sum& SumOf(Run& run, Group& group) {
 }
 
 // In a sum, the group's own number holds the integers. It stays a bool only while it is one bool.
-bool AddToSum(Run& run, Group& group, const Number& number) {
+bool AddNumber(Run& run, Group& group, const Number& number) {
   if (number.kind == Type::kFloat) {
     if (!ExactSum::Accepts(number.real)) return false;
     SumOf(run, group).floats.Add(number.real);
@@ -102,6 +102,10 @@ py::object ToPython(Outcome outcome) {
   return std::get<py::object>(std::move(outcome));
 }
 
+void Fold::AddToSum(Run& run, Group& group, int64_t integer) {
+  AddNumber(run, group, {.kind = Type::kInteger, .integer = integer});
+}
+
 Fold::Fold(py::object combine, py::object reduce, uint64_t lazy_bytes)
     : combine_(std::move(combine)),
       reduce_(std::move(reduce)),
@@ -123,7 +127,7 @@ bool Fold::Beats(const Number& challenger, const Number& holder) const {
 void Fold::AddSlowly(Run& run, Group& group, PyObject* value, Stamp stamp) const {
   const Number number = kind_ >= Kind::kSum ? ToNumber(value) : Number();
   if (number.kind != Type::kNone && kind_ == Kind::kSum) {
-    if (AddToSum(run, group, number)) return;
+    if (AddNumber(run, group, number)) return;
   } else if (kind_ >= Kind::kMin && PyFloat_Check(value) && std::isnan(PyFloat_AS_DOUBLE(value))) {
     // Python's min and max keep a NaN that comes first, and pass over any other.
     group.starts_with_nan |= group.kind == Type::kNone && group.last_value == 0;

@@ -19,6 +19,7 @@ class Fold {
   Fold(py::object combine, py::object reduce, uint64_t lazy_bytes);
 
   bool collects() const { return kind_ == Kind::kCollect; }
+  bool sums() const { return kind_ == Kind::kSum; }
 
   // Whether Add() may run the user's code for `value`.
   bool NeedsPython(PyObject* value) const {
@@ -37,6 +38,7 @@ class Fold {
       AddSlowly(run, group, value, stamp);
     }
   }
+  static void AddToSum(Run& run, Group& group, int64_t integer);
 
   // Whether Merge() is sure to run none of the user's code.
   static bool IsNative(std::span<const Part> parts);

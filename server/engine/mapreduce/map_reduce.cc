@@ -1,4 +1,4 @@
-// A MapReduce's stages: source, map and combine by lane, then merge and reduce by partition.
+// A MapReduce's stages: source, map and combine by walker, then merge and reduce by partition.
 #include "server/engine/kinds.h"
 #include "server/engine/mapreduce/columns.h"
 #include "server/engine/mapreduce/combiner.h"
@@ -130,7 +130,7 @@ void Merge(const std::shared_ptr<Shared>& shared) {
   if (!shared->shuffle.HasGeneralKeys()) return StartMergers(shared, /*general=*/false);
   Shuffle& shuffle = shared->shuffle;
   if (shuffle.SpilledWeight(Side::kGeneral) > job.host().settings.table_bytes / 2) {
-    job.ForEach(shuffle.files() + shuffle.lanes(), [shared](size_t number) {
+    job.ForEach(shuffle.files() + shuffle.walkers(), [shared](size_t number) {
       shared->shuffle.Rehash(shared->job, number, shared->MergerBytes());
     });
   } else {

@@ -1,4 +1,4 @@
-// What one lane has gathered for one partition: the map phase's product, and all that the merge
+// What one walker has gathered for one partition: the map phase's product, and all that the merge
 // reads. Its parts refer to each other by offset, so it can be written out as it is, with its
 // Python objects pickled.
 #pragma once
@@ -16,7 +16,7 @@ namespace treadle::engine {
 inline constexpr int kPartitionBits = 6;
 inline constexpr size_t kPartitions = size_t{1} << kPartitionBits;
 
-// A place in the input's order: the chunk's number, and then how often the lane has switched,
+// A place in the input's order: the chunk's number, and then how often the walker has switched,
 // within the chunk, between plain and general keys, or emptied its table. A plain and a general key
 // may be equal; the switches keep their values in order all the same. Pairs with one stamp are
 // consecutive in the input.

@@ -79,7 +79,7 @@ class RunFile::Writer {
     }
     const auto most = std::max<size_t>(1, static_cast<size_t>(kBatchBytes / weight_));
     for (std::span rest(listed_); !rest.empty();) {
-      // Other lanes' values come between those of different chunks.
+      // Other walkers' values come between those of different chunks.
       const auto same_chunk = [chunk = rest.front()->stamp >> kStampChunkShift](auto* value) {
         return value->stamp >> kStampChunkShift == chunk;
       };

@@ -1,4 +1,4 @@
-// One lane's runs on disk, in frames that zstd has compressed one by one.
+// One walker's runs on disk, in frames that zstd has compressed one by one.
 //
 //   frames and batches of values, in any order | an Extent for each frame | the number of bits
 //

@@ -55,9 +55,9 @@ void SortParts(Parts& parts) {
     std::ranges::sort(parts, {}, [](const Part& it) { return it.group->first; });
 }
 
-std::shared_ptr<Runs> Shuffle::AddLane() {
+std::shared_ptr<Runs> Shuffle::AddWalker() {
   const std::scoped_lock lock(mutex_);
-  return lanes_.emplace_back(std::make_shared<Runs>());
+  return walkers_.emplace_back(std::make_shared<Runs>());
 }
 
 void Shuffle::AddFile(std::shared_ptr<RunFile> file) {
@@ -67,8 +67,8 @@ void Shuffle::AddFile(std::shared_ptr<RunFile> file) {
 
 bool Shuffle::HasGeneralKeys() const {
   return SpilledWeight(Side::kGeneral) != 0 ||
-         std::ranges::any_of(lanes_, [](const std::shared_ptr<Runs>& lane) {
-           return std::ranges::any_of(lane->general,
+         std::ranges::any_of(walkers_, [](const std::shared_ptr<Runs>& walker) {
+           return std::ranges::any_of(walker->general,
                                       [](const Run& run) { return !run.keys.empty(); });
          });
 }
@@ -80,9 +80,9 @@ uint64_t Shuffle::SpilledWeight(Side side) const {
 }
 
 void Shuffle::LoadGeneral(size_t file) {
-  const std::shared_ptr<Runs> lane = AddLane();
+  const std::shared_ptr<Runs> walker = AddWalker();
   for (size_t partition = 0; partition < kPartitions; ++partition) {
-    for (Run& run : files_[file]->Load({Side::kGeneral, partition})) CopyAsGeneral(run, *lane);
+    for (Run& run : files_[file]->Load({Side::kGeneral, partition})) CopyAsGeneral(run, *walker);
   }
 }
 
@@ -98,7 +98,7 @@ void Shuffle::General::Add(Run& run) {
 
 void Shuffle::GroupGeneral(size_t partition) {
   mixed_ = true;
-  for (const auto& lane : lanes_) general_.at(partition).Add(lane->general.at(partition));
+  for (const auto& walker : walkers_) general_.at(partition).Add(walker->general.at(partition));
 }
 
 void Shuffle::Rehash(const Job& job, size_t number, uint64_t bytes) {
@@ -109,7 +109,7 @@ void Shuffle::Rehash(const Job& job, size_t number, uint64_t bytes) {
     for (const Side side : {Side::kPlain, Side::kGeneral}) {
       for (size_t partition = 0; partition < kPartitions && !job.context().Done(); ++partition) {
         if (file == nullptr) {
-          rehasher.Add(std::move(lanes_[number - files()]->Of(side).at(partition)));
+          rehasher.Add(std::move(walkers_[number - files()]->Of(side).at(partition)));
         } else {
           for (Run& run : file->Load({side, partition})) rehasher.Add(std::move(run));
         }
@@ -132,7 +132,7 @@ void Shuffle::PlanBuckets(Side side, uint64_t bytes) {
   std::multimap<uint64_t, size_t, std::greater<>> by_values;
   for (size_t partition = 0; partition < kPartitions; ++partition) {
     uint64_t values = 0;
-    for (const auto& lane : lanes_) values += lane->Of(side).at(partition).values.size();
+    for (const auto& walker : walkers_) values += walker->Of(side).at(partition).values.size();
     for (const auto& file : to_load_) values += file->ValuesIn(side, partition);
     by_values.emplace(values, partition);
   }
@@ -141,7 +141,7 @@ void Shuffle::PlanBuckets(Side side, uint64_t bytes) {
   for (const auto& [values, partition] : by_values) {
     const auto held = std::make_shared<std::vector<Run>>();
     if (side == Side::kPlain) {
-      for (const auto& lane : lanes_) held->push_back(std::move(lane->plain.at(partition)));
+      for (const auto& walker : walkers_) held->push_back(std::move(walker->plain.at(partition)));
     }
     for (uint64_t number = partition; number >> bits == 0; number += kPartitions) {
       buckets_.push_back({.bucket = {side, number, bits}, .held = held});

@@ -1,4 +1,4 @@
-// Brings the runs of all lanes and files together, bucket by bucket, as the parts of each key.
+// Brings the runs of all walkers and files together, bucket by bucket, as the parts of each key.
 #pragma once
 
 #include <array>
@@ -32,18 +32,18 @@ struct Slice {
 // several tasks may at once.
 class Shuffle {
  public:
-  std::shared_ptr<Runs> AddLane();
+  std::shared_ptr<Runs> AddWalker();
   void AddFile(std::shared_ptr<RunFile> file);
 
   bool HasGeneralKeys() const;
   uint64_t SpilledWeight(Side side) const;
   size_t files() const { return files_.size(); }
-  size_t lanes() const { return lanes_.size(); }
+  size_t walkers() const { return walkers_.size(); }
 
   // General keys go one of two ways. If they fit in memory, it is these two stages.
   void LoadGeneral(size_t file);
   void GroupGeneral(size_t partition);
-  // Otherwise this one, for each file and then each lane. See Rehasher.
+  // Otherwise this one, for each file and then each walker. See Rehasher.
   void Rehash(const Job& job, size_t number, uint64_t bytes);
 
   // Cuts that side's keys into buckets that take about `bytes` each to load. For one task only, and
@@ -62,13 +62,13 @@ class Shuffle {
   };
   struct Planned {
     Bucket bucket;
-    std::shared_ptr<std::vector<Run>> held;  // The lanes' runs of its partition.
+    std::shared_ptr<std::vector<Run>> held;  // The walkers' runs of its partition.
   };
 
   bool JoinGeneral(const Parts& plain);
 
   std::mutex mutex_;
-  std::vector<std::shared_ptr<Runs>> lanes_;
+  std::vector<std::shared_ptr<Runs>> walkers_;
   std::vector<std::shared_ptr<RunFile>> files_;
   std::vector<std::shared_ptr<RunFile>> rehashed_;  // If there are any, they have all the keys.
   std::array<General, kPartitions> general_;

@@ -79,7 +79,7 @@ uint64_t Spiller::Measure() {
 
 bool Spiller::IsCrowded(uint64_t budget) {
   checked_ = Clock::now();
-  // Past the budget, some lane has at least this much, unless there are many jobs.
+  // Past the budget, some walker has at least this much, unless there are many jobs.
   return (Measure() > budget && bytes_ > budget / (4 * settings_.workers)) || IsUnderestimated();
 }
 
@@ -106,6 +106,7 @@ bool Spiller::IsDue(bool chunk_ends) {
 
 bool Spiller::Spill() {
   const Trail::Aside encoding(v1::PHASE_ENCODE);
+  table_.Settle();
   const std::shared_ptr<RunFile> file =
       RunFile::Write(job_, table_.runs(), std::max(weight_, least_weight_));
   if (file == nullptr) return false;

@@ -1,5 +1,5 @@
-// Decides when one lane's table goes to disk: for want of memory, or as a checkpoint. Each file
-// holds what the lane has mapped since the one before. It is a checkpoint once the daemon knows
+// Decides when one walker's table goes to disk: for want of memory, or as a checkpoint. Each file
+// holds what the walker has mapped since the one before. It is a checkpoint once the daemon knows
 // which items those were, which it can be told only between two items.
 #pragma once
 
@@ -33,7 +33,7 @@ class Spiller {
   bool BetweenItems(uint64_t next, bool chunk_ends, Stamp stamp);
   // For an item that emits very many pairs. It is cheap to call.
   bool WithinItem();
-  // The lane has no more items, and so would have no further chance to make room.
+  // The walker has no more items, and so would have no further chance to make room.
   void Close(Stamp stamp);
 
  private:

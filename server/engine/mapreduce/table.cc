@@ -4,6 +4,8 @@
 #include <cstring>
 #include <limits>
 
+#include "server/engine/mapreduce/fold.h"
+
 namespace treadle::engine {
 
 uint32_t Table::AddGroup(Run& run, std::string_view key, uint32_t spelling_size, Stamp stamp) {
@@ -18,8 +20,15 @@ uint32_t Table::AddGroup(Run& run, std::string_view key, uint32_t spelling_size,
   return word;
 }
 
+void Table::Settle() {
+  short_sums_.Drain([this](uint32_t partition, uint32_t word, int64_t sum) {
+    Run& run = runs_->plain.at(partition);
+    Fold::AddToSum(run, run.At(word), sum);
+  });
+}
+
 size_t Table::Bytes() const {
-  size_t bytes = 0;
+  size_t bytes = short_sums_.Bytes();
   for (size_t i = 0; i < kPartitions; ++i) {
     bytes += plain_.at(i).Bytes() + runs_->plain.at(i).Bytes() + runs_->general.at(i).Bytes();
   }
@@ -36,6 +45,7 @@ void Table::Clear() {
   runs_->plain = {};
   runs_->general = {};
   plain_ = {};
+  short_sums_ = {};
   general_ = py::dict();
 }
 

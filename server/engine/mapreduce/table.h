@@ -1,4 +1,4 @@
-// One lane's combine table: a run for each partition, and the indexes that find keys in them.
+// One walker's combine table: a run for each partition, and the indexes that find keys in them.
 #pragma once
 
 #include <array>
@@ -10,6 +10,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "server/engine/mapreduce/run.h"
+#include "server/engine/mapreduce/short_sums.h"
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
@@ -111,7 +112,9 @@ class Table {
 
   explicit Table(std::shared_ptr<Runs> runs) : runs_(std::move(runs)) {}
 
+  // Their sums are whole only after Settle().
   Runs& runs() { return *runs_; }
+  void Settle();
   // Without what its Python objects take.
   size_t Bytes() const;
   bool HasValues() const;
@@ -143,11 +146,19 @@ class Table {
   // `hash` is Python's, of `key.lookup`.
   Place FindGeneral(uint64_t hash, const Run::GeneralKey& key, Stamp stamp);
 
+  // For sums. A key takes the short way once it has been admitted, with an integer in its group.
+  ShortSums& short_sums() { return short_sums_; }
+  void Admit(const ShortKey& key, const Place& place) {
+    short_sums_.Admit(key, &place.run - runs_->plain.data(),
+                      reinterpret_cast<uint64_t*>(&place.group) - place.run.groups.data());
+  }
+
  private:
   static uint32_t AddGroup(Run& run, std::string_view key, uint32_t spelling_size, Stamp stamp);
 
   const std::shared_ptr<Runs> runs_;
   std::array<KeyIndex, kPartitions> plain_;
+  ShortSums short_sums_;
   py::dict general_;  // From lookup keys to words in their runs.
 };
 

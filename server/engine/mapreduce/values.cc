@@ -55,14 +55,11 @@ bool HasManyValues(std::span<const Part> parts) {
 }
 
 std::vector<Run::Value> TakeValues(std::span<const Part> parts) {
+  std::vector<Run::Value*> listed;
+  for (const auto& [run, group] : parts) run->ListValues(*group, listed);
   std::vector<Run::Value> values;
-  for (const auto& [run, group] : parts) {
-    const auto start = std::ssize(values);
-    for (uint32_t at = group->last_value; at != 0; at = values.back().previous) {
-      values.push_back(std::move(run->values[at - 1]));
-    }
-    std::reverse(values.begin() + start, values.end());
-  }
+  values.reserve(listed.size());
+  for (Run::Value* value : listed) values.push_back(std::move(*value));
   SortByStamp(values);
   return values;
 }

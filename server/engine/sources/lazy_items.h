@@ -16,8 +16,9 @@ class LazyItems {
       : path_(std::move(path)), first_line_(first_line), explain_(std::move(explain)) {}
   virtual ~LazyItems() = default;
 
-  py::object Item(size_t offset) const {
-    py::object item = Make(offset);
+  // `spent` is as for Source::Block::Item().
+  py::object Item(size_t offset, py::object spent) const {
+    py::object item = Make(offset, std::move(spent));
     if (!item) {
       PyErr_Clear();
       return explain_(offset);
@@ -28,7 +29,7 @@ class LazyItems {
 
  private:
   // Null if it cannot.
-  virtual py::object Make(size_t offset) const = 0;
+  virtual py::object Make(size_t offset, py::object spent) const = 0;
 
   const py::object path_;
   const uint64_t first_line_;

@@ -19,7 +19,7 @@ class Lines final : public LazyItems {
   size_t size() const { return lines_.size(); }
 
  private:
-  py::object Make(size_t offset) const override {
+  py::object Make(size_t offset, py::object /*spent*/) const override {
     const std::string_view line = lines_.at(offset);
     return py::reinterpret_steal<py::object>(
         PyUnicode_DecodeUTF8(line.data(), std::ssize(line), nullptr));

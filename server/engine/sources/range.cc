@@ -13,7 +13,7 @@ class RangeSource final : public Source {
  private:
   struct Numbers final : Block {
     explicit Numbers(const v1::Range& range) : start(range.start()), step(range.step()) {}
-    py::object Item(size_t offset) const override {
+    py::object Item(size_t offset, py::object /*spent*/) const override {
       return Own(PyLong_FromInt64(static_cast<int64_t>(start + (step * offset))));
     }
     // Unsigned, since the product may overflow where the sum does not.

@@ -1,12 +1,10 @@
 // Another job's result, a batch to a block. The daemon says where the batches are.
-#include <sys/socket.h>
-#include <sys/un.h>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "server/engine/payloads.h"
 #include "server/engine/sources/source.h"
-#include "server/posix/fd.h"
+#include "server/posix/socket.h"
 #include "server/wire/frames.h"
 #include "treadle/v1/local.pb.h"
 
@@ -17,21 +15,16 @@ namespace {
 absl::StatusOr<v1::ReadResultResponse> AskDaemon(const std::string& socket_name,
                                                  const std::string& job_id) {
   const py::gil_scoped_release detached;
-  const posix::Fd daemon(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  sockaddr_un address{.sun_family = AF_UNIX};
-  const size_t size = offsetof(sockaddr_un, sun_path) + 1 +
-                      socket_name.copy(&address.sun_path[1], socket_name.size());
-  if (connect(daemon.get(), reinterpret_cast<sockaddr*>(&address), size) != 0) {
-    return posix::LastError("cannot reach the daemon");
-  }
-  v1::LocalCall call;
-  call.set_method("ReadResult");
+  ABSL_ASSIGN_OR_RETURN(const posix::Fd daemon, posix::Connect(posix::AbstractName(socket_name)));
   v1::ReadResultRequest request;
   request.set_job_id(job_id);
   request.set_stored_only(true);
   request.set_leave_blobs(true);
+  v1::LocalCall call;
+  ABSL_RETURN_IF_ERROR(wire::WriteFrame(daemon.get(), call));  // The greeting.
+  call.set_method("ReadResult");
+  call.set_request(request.SerializeAsString());
   ABSL_RETURN_IF_ERROR(wire::WriteFrame(daemon.get(), call));
-  ABSL_RETURN_IF_ERROR(wire::WriteFrame(daemon.get(), request));
 
   v1::ReadResultResponse all;
   wire::FrameDecoder frames;

@@ -17,11 +17,27 @@ bool Parse(std::string_view text, Number& number) {
              std::from_chars_result{end, std::errc()};
 }
 
-// Cells are short and mostly ASCII, for which the general decoder takes long to set up.
-PyObject* Decode(std::string_view text) {
+bool IsAscii(std::string_view text) {
   char bits = 0;
   for (const char byte : text) bits = static_cast<char>(bits | byte);
-  if (text.size() < 2 || !absl::ascii_isascii(bits)) {
+  return absl::ascii_isascii(bits);
+}
+
+// Nobody can tell a string that only its row has from a new one, so it may take other text.
+bool Overwrite(PyObject* cell, std::string_view text) {
+  if (!PyUnicode_CheckExact(cell) || !PyUnicode_IS_COMPACT_ASCII(cell) ||
+      PyUnicode_GET_LENGTH(cell) != std::ssize(text) || PyUnicode_CHECK_INTERNED(cell) != 0 ||
+      PyUnstable_Object_IsUniquelyReferenced(cell) == 0 || !IsAscii(text)) {
+    return false;
+  }
+  std::ranges::copy(text, static_cast<char*>(PyUnicode_DATA(cell)));
+  reinterpret_cast<PyASCIIObject*>(cell)->hash = -1;
+  return true;
+}
+
+// Cells are short and mostly ASCII, for which the general decoder takes long to set up.
+PyObject* Decode(std::string_view text) {
+  if (text.size() < 2 || !IsAscii(text)) {
     return PyUnicode_DecodeUTF8(text.data(), std::ssize(text), nullptr);
   }
   PyObject* string = PyUnicode_New(std::ssize(text), 127);
@@ -66,9 +82,7 @@ void Rows::AddText(py::str name, const py::buffer& offsets, const py::buffer& by
 
 PyObject* Rows::Cell(const Column& column, size_t offset) {
   if (column.values) return PyList_GetItemRef(column.values.ptr(), static_cast<Py_ssize_t>(offset));
-  const int32_t* bounds = static_cast<const int32_t*>(column.offsets.ptr) + offset;
-  const std::string_view text(static_cast<const char*>(column.bytes.ptr) + bounds[0],
-                              bounds[1] - bounds[0]);
+  const std::string_view text = column.Text(offset);
   if (column.convert.is_none()) return Decode(text);
   if (text.empty()) return Py_NewRef(Py_None);
   if (double real = 0; Is(column.convert, PyFloat_Type) && Parse(text, real)) {
@@ -81,7 +95,29 @@ PyObject* Rows::Cell(const Column& column, size_t offset) {
   return decoded ? PyObject_CallOneArg(column.convert.ptr(), decoded.ptr()) : nullptr;
 }
 
-py::object Rows::Make(size_t offset) const {
+bool Rows::Refill(PyObject* row, size_t offset) const {
+  if (!PyDict_CheckExact(row) || PyUnstable_Object_IsUniquelyReferenced(row) == 0 ||
+      std::cmp_not_equal(PyDict_GET_SIZE(row), columns_.size())) {
+    return false;
+  }
+  Py_ssize_t at = 0;
+  for (const Column& column : columns_) {
+    PyObject* name = nullptr;
+    PyObject* old = nullptr;
+    if (PyDict_Next(row, &at, &name, &old) == 0 || name != column.name.ptr()) return false;
+    if (!column.values && column.convert.is_none() && Overwrite(old, column.Text(offset))) continue;
+    const auto cell = py::reinterpret_steal<py::object>(Cell(column, offset));
+    if (!cell || PyDict_SetItem(row, name, cell.ptr()) != 0) {
+      PyErr_Clear();
+      return false;
+    }
+  }
+  return true;
+}
+
+// Making and freeing a dict and its strings costs more than most mappers do.
+py::object Rows::Make(size_t offset, py::object spent) const {
+  if (spent && Refill(spent.ptr(), offset)) return spent;
   py::object row = Own(PyDict_Copy(blank_.ptr()));
   for (const Column& column : columns_) {
     const auto cell = py::reinterpret_steal<py::object>(Cell(column, offset));

@@ -21,6 +21,12 @@ class Rows final : public LazyItems {
 
  private:
   struct Column {
+    std::string_view Text(size_t offset) const {
+      const int32_t* bounds = static_cast<const int32_t*>(offsets.ptr) + offset;
+      return {static_cast<const char*>(bytes.ptr) + bounds[0],
+              static_cast<size_t>(bounds[1] - bounds[0])};
+    }
+
     py::object name;
     py::object values;  // Null if it has the next three.
     py::buffer_info offsets;
@@ -28,7 +34,9 @@ class Rows final : public LazyItems {
     py::object convert;
   };
 
-  py::object Make(size_t offset) const override;
+  py::object Make(size_t offset, py::object spent) const override;
+  // Returns false if somebody else has `row`, or has changed its keys; or if a cell cannot be made.
+  bool Refill(PyObject* row, size_t offset) const;
   Column& AddColumn(py::str name);
   // A new reference; or null, with an error set.
   static PyObject* Cell(const Column& column, size_t offset);

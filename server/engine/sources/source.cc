@@ -13,9 +13,9 @@ class ObjectBlock final : public Source::Block {
       : items_(std::move(items)),
         lazy_(py::isinstance<LazyItems>(items_) ? items_.cast<const LazyItems*>() : nullptr) {}
 
-  py::object Item(size_t offset) const override {
+  py::object Item(size_t offset, py::object spent) const override {
     py::object item = lazy_ != nullptr
-                          ? lazy_->Item(offset)
+                          ? lazy_->Item(offset, std::move(spent))
                           : Own(PyList_GetItemRef(items_.ptr(), static_cast<Py_ssize_t>(offset)));
     if (py::type::handle_of(item).is(unreadable_)) Raise(item.attr("error"));
     return item;

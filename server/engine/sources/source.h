@@ -21,13 +21,16 @@ class Source {
     static std::shared_ptr<const Block> Of(py::object items);
 
     virtual ~Block() = default;
-    // What it throws is this item's failure alone.
-    virtual py::object Item(size_t offset) const = 0;
+    // What it throws is this item's failure alone. `spent` is null, or an item that the caller is
+    // done with, and from which the new one may be made.
+    virtual py::object Item(size_t offset, py::object spent) const = 0;
   };
 
   struct BlockRef {
     bool Contains(uint64_t index) const { return index >= first && index < end; }
-    py::object Item(uint64_t index) const { return block->Item(index - first); }
+    py::object Item(uint64_t index, py::object spent = {}) const {
+      return block->Item(index - first, std::move(spent));
+    }
 
     std::shared_ptr<const Block> block;
     uint64_t first = 0;
@@ -39,7 +42,7 @@ class Source {
   uint64_t total() const { return ends_.empty() ? 0 : ends_.back(); }
   // For an input that can change between attempts.
   virtual std::string version() const { return {}; }
-  // Loads it, unless somebody still holds it. So memory grows with the lanes, not with the input.
+  // Loads it, unless somebody still holds it. So memory grows with the walkers, not with the input.
   BlockRef BlockOf(uint64_t index);
 
  protected:

@@ -1,6 +1,7 @@
 """Turns an executor's calls into the items of a map."""
 
 import contextlib
+import dataclasses
 import itertools
 import types
 import uuid
@@ -35,7 +36,7 @@ class _Packed(NamedTuple):
     needs: Needs
 
 
-def _is_plain(function: object) -> bool:
+def is_plain(function: object) -> bool:
     return isinstance(function, types.FunctionType) and not function.__closure__
 
 
@@ -47,18 +48,18 @@ class Batcher:
     ) -> None:
         self._connection = connection
         self._options = options
-        self._id = uuid.uuid4().hex
+        self.id = uuid.uuid4().hex
         self._keys = itertools.count()
         self._shares_globals = initializer is not None
         self._target = connection.environment(options.runtime or "").python_version
         self._functions: weakref.WeakKeyDictionary[Any, _Packed] = weakref.WeakKeyDictionary()
-        self._initializer = _Packed(0, None, Needs())
+        self.initializer = _Packed(0, None, Needs())
         if initializer is not None:
-            self._initializer = self._pack((initializer, tuple(initargs)), "the initializer")
+            self.initializer = self._pack((initializer, tuple(initargs)), "the initializer")
 
     def capture(self, function: object) -> None:
         """Fixes a plain function's globals as they are now. If that fails, so will its calls."""
-        if _is_plain(function) and function not in self._functions:
+        if is_plain(function) and function not in self._functions:
             with contextlib.suppress(TreadleError):
                 self._pack_function(function)
 
@@ -66,7 +67,7 @@ class Batcher:
         """The job, and its items' futures. A call that cannot be pickled has failed instead."""
         namesake = next((call.function for call in calls if callable(call.function)), Runner)
         job = Submission(self._connection, self._options, namesake)
-        job.needs.add(self._initializer.needs)
+        job.needs.add(self.initializer.needs)
         keys: dict[int, int] = {}
         functions: dict[int, tuple[object, bool]] = {}
         tasks: list[Task] = []
@@ -85,11 +86,27 @@ class Batcher:
                 futures.append(future)
             except (SerializationError, TypeError) as error:
                 future.set_exception(error)
+        self._fill(job, functions, tasks)
+        return job, futures
+
+    def build_packed(
+        self, calls: Sequence[tuple[tuple[int, bytes, bool], object]], lane: Submission
+    ) -> Submission:
+        """For the calls that `lane` was to run: a function's key, pickle and whether it can be
+        reused; and what pickles as (args, kwargs). Any thread may call it."""
+        options = dataclasses.replace(self._options, name=lane.spec.options.name)
+        job = Submission(self._connection, options, Runner)
+        job.needs.add(lane.needs)
+        functions = {key: (data, reusable) for (key, data, reusable), _ in calls}
+        tasks = [(it[0], self._dump(call, "the arguments", job.needs)) for it, call in calls]
+        self._fill(job, functions, tasks)
+        return job
+
+    def _fill(self, job: Submission, functions: dict[int, Any], tasks: Sequence[Task]) -> None:
         job.spec.map.eager = True
-        runner = Runner(self._id, self._initializer.data, functions)
+        runner = Runner(self.id, self.initializer.data, functions)
         job.pack(job.spec.map.function, runner, "the function")
         _inputs.fill_source(job, job.spec.map.source, tasks)
-        return job, futures
 
     def _arguments(
         self, args: tuple[Any, ...], kwargs: dict[str, Any] | None, needs: Needs
@@ -102,7 +119,7 @@ class Batcher:
 
     def _pack_function(self, function: object) -> _Packed:
         """A plain function is pickled once, as a forked pool sees its globals once."""
-        if not _is_plain(function):
+        if not is_plain(function):
             return self._pack(function, "the function")
         if function not in self._functions:
             self._functions.setdefault(function, self._pack(function, "the function"))

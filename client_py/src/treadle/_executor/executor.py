@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import dataclasses
+import functools
 import itertools
 import os
 import sys
@@ -13,6 +14,7 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._connection import deadline_after, time_left
+from .._lane.futures import front_for
 from .._local import local
 from .._sources import StrPath
 from .batches import Batcher, Call
@@ -90,6 +92,7 @@ class Executor(concurrent.futures.Executor):
         batcher = Batcher(client._connection, options, initializer, initargs)
         self._max_workers = client.workers  # Libraries read it from the standard executors.
         self._pump = Pump(client._connection, batcher, on_end)
+        self._front = front_for(client._connection, options, batcher, self._pump)
         _PUMPS[self._pump] = os.getpid()
         # On a thread, since a collection can come while the pump's lock is held.
         closer = threading.Thread(target=self._pump.close, daemon=True)
@@ -97,9 +100,8 @@ class Executor(concurrent.futures.Executor):
         self._finalizer.atexit = False
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> "Future[T]":
-        future: Future[T] = Future()
-        self._pump.add(Call(future, fn, args, kwargs))
-        return future
+        future = self._front and self._front.future_for(fn, args, kwargs)
+        return future or self._add(fn, args, kwargs)
 
     def map(
         self,
@@ -109,7 +111,7 @@ class Executor(concurrent.futures.Executor):
         chunksize: int = 1,
         buffersize: int | None = None,
     ) -> Iterator[T]:
-        """Tasks travel in batches whatever `chunksize` is, but a larger one saves a Future each."""
+        """`chunksize` saves little, since no task makes a journey of its own."""
         if chunksize < 1:
             raise ValueError("chunksize must be >= 1.")
         if buffersize is not None and not isinstance(buffersize, int):
@@ -123,10 +125,14 @@ class Executor(concurrent.futures.Executor):
         def values() -> Iterator[Any]:
             try:
                 while ahead:
-                    ahead.extend(itertools.islice(futures, 1))
-                    value = ahead[0].result(time_left(deadline))
+                    if buffersize:
+                        ahead.extend(itertools.islice(futures, 1))
+                    value = ahead[0].result(deadline and time_left(deadline))
                     ahead.popleft()
-                    yield from value if chunksize > 1 else (value,)
+                    if chunksize > 1:
+                        yield from value
+                    else:
+                        yield value
             finally:
                 for future in reversed(ahead):
                     future.cancel()
@@ -136,14 +142,19 @@ class Executor(concurrent.futures.Executor):
     def _submit_each(
         self, function: Callable[..., Any], calls: Iterator[tuple[Any, ...]], chunksize: int
     ) -> "Iterator[Future[Any]]":
-        while chunk := tuple(itertools.islice(calls, chunksize)):
-            future: Future[Any] = Future()
-            self._pump.add(
-                Call(future, function, chunk, None)
-                if chunksize > 1
-                else Call(future, function, chunk[0], {})
-            )
-            yield future
+        in_chunks = chunksize > 1
+        items = iter(lambda: tuple(itertools.islice(calls, chunksize)), ()) if in_chunks else calls
+        add = functools.partial(self._add, function, kwargs=None if in_chunks else {})
+        if self._front is None or not callable(function):
+            return map(add, items)
+        return self._front.tasks_for(function, items, add, in_chunks=in_chunks)
+
+    def _add(
+        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any] | None
+    ) -> "Future[Any]":
+        future: Future[Any] = Future()
+        self._pump.add(Call(future, function, args, kwargs))
+        return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._finalizer.detach()

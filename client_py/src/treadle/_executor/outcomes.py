@@ -16,6 +16,10 @@ from ..v1 import job_pb2
 from .tasks import InitializerFailed
 
 
+def as_executor_error(error: Exception, on_broken: Callable[[str], Exception]) -> Exception:
+    return on_broken(str(error)) if isinstance(error, InitializerFailed) else error
+
+
 class Batch:
     def __init__(
         self,
@@ -85,8 +89,7 @@ class Batch:
     def _fail(self, position: int, failure: job_pb2.Failure) -> None:
         failure.ClearField("item_index")  # A task's place in its batch means nothing to the user.
         error = _failures.to_exception(self._job.connection, failure)
-        if isinstance(error, InitializerFailed):
-            error = self._on_broken(str(error))
+        error = as_executor_error(error, self._on_broken)
         notes = vars(error).get("__notes__")
         if notes and notes[-1].startswith("while processing item"):
             notes.pop()

@@ -9,9 +9,13 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future
 from concurrent.futures.process import BrokenProcessPool
+from typing import Any
 
 from .._connection import Connection
+from .._session import Session
+from .._submission import Submission
 from .batches import Batcher, Call
 from .outcomes import Batch
 
@@ -35,6 +39,11 @@ class Pump:
         self._sent = 0
         self._recent, self._recent_at = 0.0, 0.0  # A fading count of settled calls.
         self._closing = False
+        self._holds = 0
+        self._settlers = threading.local()
+        self._session_lock = threading.Lock()
+        self.on_close: Callable[[bool], None] = lambda cancel: None
+        """Comes when no more calls are taken."""
         self._broken = ""
         self._thread = threading.Thread(target=self._run, name="treadle-executor", daemon=True)
         self._thread.start()
@@ -53,6 +62,7 @@ class Pump:
 
     def close(self, *, cancel: bool = False) -> None:
         """It ends once the calls that are left have."""
+        self.on_close(cancel)
         with self._changed:
             self._closing = True
             dropped = [self._pending.popleft() for _ in range(len(self._pending) if cancel else 0)]
@@ -69,8 +79,48 @@ class Pump:
 
     def join(self) -> None:
         """Does not wait in a future's callback, whose thread has the other calls to settle."""
-        if threading.current_thread() not in (self._thread, self._session.thread):
+        is_own = threading.current_thread() in (self._thread, self._session.thread)
+        if not (is_own or vars(self._settlers)):
             self._thread.join()
+
+    # For the calls that go through a lane.
+
+    def note_settler(self) -> None:
+        """The calling thread settles futures too."""
+        self._settlers.is_one = True
+
+    def hold(self) -> None:
+        """It does not end before `release`."""
+        with self._lock:
+            self._holds += 1
+
+    def release(self) -> None:
+        with self._changed:
+            self._holds -= 1
+            self._changed.notify()
+
+    def session(self) -> Session:
+        with self._session_lock:
+            if self._session.has_ended and not self._broken:
+                self._session = self._connection.open_session()
+            if self._broken:
+                raise BrokenProcessPool(self._broken)
+            return self._session
+
+    def send(self, job: Submission, futures: "list[Future[Any]]") -> None:
+        """A batch that has not come through `add`."""
+        with self._lock:
+            self._sent += len(futures)
+        try:
+            self._send_batch(self.session(), job, futures)
+        except BaseException:
+            self._on_settled(len(futures))
+            raise
+
+    def on_broken(self, traceback: str) -> Exception:
+        self._broken = f"the executor's initializer failed:\n\n{traceback}"
+        self.on_close(False)
+        return BrokenProcessPool(self._broken)
 
     def _run(self) -> None:
         while (calls := self._next_calls()) is not None:
@@ -90,27 +140,27 @@ class Pump:
                 if count > 0 and count >= min(len(self._pending), window // 4, _MAX_BATCH):
                     self._sent += count
                     return [self._pending.popleft() for _ in range(count)]
-                if self._closing and not self._pending and not self._sent:
+                if self._closing and not (self._pending or self._sent or self._holds):
                     return None
                 self._changed.wait()
 
     def _send(self, calls: list[Call]) -> int:
         """Returns how many of them `_on_settled` will hear of."""
         try:
-            if self._session.has_ended and not self._broken:
-                self._session = self._connection.open_session()
-            if self._broken:
-                raise BrokenProcessPool(self._broken)
+            session = self.session()
             job, futures = self._batcher.build(calls)
             if futures:
-                job.seal([job.spec])
-                Batch(self._session, job, futures, self._on_settled, self._on_broken).send()
+                self._send_batch(session, job, futures)
             return len(futures)
         except BaseException as error:
             for call in calls:
                 if not call.future.done():
                     call.future.set_exception(error)
             return 0
+
+    def _send_batch(self, session: Session, job: Submission, futures: "list[Future[Any]]") -> None:
+        job.seal([job.spec])
+        Batch(session, job, futures, self._on_settled, self.on_broken).send()
 
     def _fade(self) -> float:
         now = time.monotonic()
@@ -123,7 +173,3 @@ class Pump:
             self._sent -= count
             self._recent = self._fade() + count
             self._changed.notify()
-
-    def _on_broken(self, traceback: str) -> Exception:
-        self._broken = f"the executor's initializer failed:\n\n{traceback}"
-        return BrokenProcessPool(self._broken)

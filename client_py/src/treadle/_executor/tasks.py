@@ -2,7 +2,7 @@
 
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from .._errors import TreadleError
@@ -24,22 +24,35 @@ class InitializerFailed(TreadleError):
     pass
 
 
+def run_chunk(function: Callable[..., Any], calls: Iterable[Any]) -> list[Any]:
+    return [function(*args) for args in calls]
+
+
 class _Seat:
     """What one executor has on one worker."""
 
     def __init__(self, executor: str) -> None:
         self._owner = f"{executor}/{threading.get_ident()}"
         self.namespaces: dict[object, dict[str, Any]] = {}
-        self.functions: dict[int, Callable[..., Any]] = {}
+        self._functions: dict[int, Callable[..., Any]] = {}
         self.failure = ""
 
-    def load(self, data: bytes, what: str) -> Any:
-        namespaces.ACTIVE.set(self.namespaces)
-        owned = identity.OWNER.set(self._owner)
+    def load(self, data: bytes, what: str, buffers: Sequence[Any] = ()) -> Any:
+        active, owned = namespaces.ACTIVE.set(self.namespaces), identity.OWNER.set(self._owner)
         try:
-            return Pickled(data, (), what, PYTHON_VERSION).load()
+            return Pickled(data, buffers, what, PYTHON_VERSION).load()
         finally:
             identity.OWNER.reset(owned)
+            namespaces.ACTIVE.reset(active)
+
+    def function(self, key: int, data: bytes, reusable: bool) -> Any:
+        if (function := self._functions.get(key)) is None:
+            function = self.load(data, "the function")
+            if reusable:
+                if len(self._functions) == _KEPT_FUNCTIONS:
+                    self._functions.clear()
+                self._functions[key] = function
+        return function
 
 
 class _Worker(threading.local):
@@ -63,31 +76,25 @@ class Runner:
 
     def __call__(self, task: Task) -> Any:
         key, arguments = task
-        seats = _WORKER.seats if self._initializer is None else _WORKER.initialized_seats
-        seat = seats.pop(self._executor) if self._executor in seats else self._initialize(seats)
-        seats[self._executor] = seat
-        if seat.failure:
-            raise InitializerFailed(seat.failure)
-        function = seat.functions.get(key)
-        if function is None:
-            function = self._load(seat, key)
+        seat = self.take_seat()
+        function = seat.function(key, *self._functions[key])
         if type(arguments) is tuple:
             value = function(*arguments)
         elif type(arguments) is list:
-            value = [function(*args) for args in seat.load(arguments[0], "the arguments")]
+            value = run_chunk(function, seat.load(arguments[0], "the arguments"))
         else:
             args, kwargs = seat.load(arguments, "the arguments")
             value = function(*args, **kwargs)
         return value if type(value) in PLAIN else (dump(value, "the result"),)
 
-    def _load(self, seat: _Seat, key: int) -> Any:
-        data, reusable = self._functions[key]
-        function = seat.load(data, "the function")
-        if reusable:
-            if len(seat.functions) == _KEPT_FUNCTIONS:
-                seat.functions.clear()
-            seat.functions[key] = function
-        return function
+    def take_seat(self) -> _Seat:
+        """This worker's, for which the initializer has run."""
+        seats = _WORKER.seats if self._initializer is None else _WORKER.initialized_seats
+        seat = seats.pop(self._executor) if self._executor in seats else self._initialize(seats)
+        seats[self._executor] = seat
+        if seat.failure:
+            raise InitializerFailed(seat.failure)
+        return seat
 
     def _initialize(self, seats: dict[str, _Seat]) -> _Seat:
         seat = _Seat(self._executor)

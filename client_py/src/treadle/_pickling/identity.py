@@ -39,7 +39,7 @@ def pin(cls: type) -> None:
 
 def make_class(tracker: str, make: Callable[..., type], arguments: tuple[Any, ...]) -> type:
     job = CURRENT.get()
-    owner = OWNER.get(job.id if job else "")
+    owner = OWNER.get("") or (job.id if job else "")
     key = f"{owner}/{tracker}" if owner and not tracker.startswith(_PINNED) else tracker
     with LOCK:
         for known in (_BY_TRACKER.get(tracker), _BY_TRACKER.get(key)):

@@ -53,6 +53,9 @@ class Needs:
     modules: set[str] = dataclasses.field(default_factory=set)
     shared: dict[str, Shared] = dataclasses.field(default_factory=dict)
 
+    def covers(self, other: "Needs") -> bool:
+        return other.modules <= self.modules and other.shared.keys() <= self.shared.keys()
+
     def add(self, other: "Needs") -> None:
         self.modules |= other.modules
         self.shared |= other.shared

@@ -16,6 +16,7 @@ from .._submission import Function
 from ..v1 import service_pb2
 from ._connection import AsyncConnection
 from ._job import Job
+from ._lane_job import LaneJob
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -77,6 +78,9 @@ class Client:
 
     async def submit(self, fn: Function, /, *args: Any, **kwargs: Any) -> Job:
         """Returns as soon as the job is safely stored. Await that for its result."""
+        self._connection.transport.check_usable()
+        if (front := self._twin._front) and (task := front.quickly(fn, args, kwargs)):
+            return LaneJob(self._connection, task)
         return self._wrap(await self._upload(self._twin.submit, fn, *args, **kwargs))
 
     async def submit_many(self, fn: Callable[[Any], Any] | str, items: Iterable[Any]) -> list[Job]:
@@ -186,7 +190,7 @@ class Client:
         await self._run(self._twin.resume, queue)
 
     def _wrap(self, job: _job.Job) -> Job:
-        return Job(self._connection, job)
+        return (Job if type(job) is _job.Job else LaneJob)(self._connection, job)
 
 
 def _id_of(job: Job | str | None) -> str | None:

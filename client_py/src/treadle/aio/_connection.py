@@ -3,21 +3,19 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._connection import Connection, deadline_after, time_left
 from .._errors import Unavailable
 from ..v1 import service_pb2
 from ._threads import Threads
-
-if TYPE_CHECKING:
-    from ._grpc_transport import AsyncTransport
+from ._transport import AsyncTransport
 
 
 class AsyncConnection:
     """Waits on the loop, and has threads for what the synchronous `twin` does."""
 
-    def __init__(self, twin: Connection, transport: "AsyncTransport") -> None:
+    def __init__(self, twin: Connection, transport: AsyncTransport) -> None:
         self.transport = transport
         self._twin = twin
         # Apart, so that long uploads hold up no result or acknowledgement.

@@ -9,21 +9,19 @@ import grpc
 from .._codes import to_error
 from .._errors import TreadleError, Unavailable
 from .._grpc_transport import GrpcTransport
+from ._transport import AsyncTransport
 
 # gRPC reports the end of a cancelled call from a thread, and offers no way to await that. If the
 # loop has closed by then, the process's next loop logs an error.
 _SETTLING_SECONDS = 0.1
 
 
-class AsyncTransport:
-    """A second channel to the daemon of a GrpcTransport, with the same contract, for one loop."""
-
+class AsyncGrpcTransport(AsyncTransport):
     def __init__(self, twin: GrpcTransport) -> None:
-        self._twin = twin
-        self._loop = asyncio.get_running_loop()
+        super().__init__(twin)
+        self._metadata = twin.metadata
         self._channel, self._methods = twin.open_channel(grpc.aio)
         self._calls: set[Any] = set()
-        self._closed = False
         self._settled_at = 0.0
 
     async def call(
@@ -45,15 +43,6 @@ class AsyncTransport:
         finally:
             self._end(call)
 
-    def check_usable(self) -> None:
-        self._twin.check_usable()
-        if self._closed:
-            raise TreadleError("the client is closed")
-        if asyncio.get_running_loop() is not self._loop:
-            raise TreadleError(
-                "the client belongs to another event loop; connect again in this one"
-            )
-
     async def close(self) -> None:
         self._closed = True
         for call in list(self._calls):
@@ -63,7 +52,7 @@ class AsyncTransport:
 
     def _start(self, method: str, request: object, **options: Any) -> Any:
         self.check_usable()
-        call = self._methods[method](request, metadata=self._twin.metadata, **options)
+        call = self._methods[method](request, metadata=self._metadata, **options)
         self._calls.add(call)
         return call
 

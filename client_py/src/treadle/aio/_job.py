@@ -51,7 +51,7 @@ class Job:
         Raises the built-in TimeoutError if the job has not finished within `timeout` seconds.
         """
         responses = self._read(deadline_after(timeout))
-        whole = WholeResult(self._twin._decode)
+        whole = WholeResult(self._twin)
         if progress:
             await self._run(importlib.import_module, "rich.progress")  # It is slow to import.
         with progress_bar(progress) as show:

@@ -4,15 +4,18 @@ import asyncio
 import functools
 from collections.abc import Callable, Coroutine, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from .. import _client, _local
 from .._sources import StrPath
+from .._transport import Transport
 from ._client import Client
 from ._connection import AsyncConnection
+from ._transport import AsyncTransport
 
 if TYPE_CHECKING:
     from .._grpc_transport import GrpcTransport
+    from .._local_transport import LocalTransport
 
 
 class Opening(Coroutine[Any, Any, Client]):
@@ -50,6 +53,7 @@ def connect(
     include: StrPath | Iterable[StrPath] = (),
     exclude: StrPath | Iterable[StrPath] = (),
     unpickle: bool = True,
+    transport: Literal["local", "grpc"] | None = None,
 ) -> Opening:
     """`treadle.connect()`, for `await` or `async with`."""
     return Opening(
@@ -62,6 +66,7 @@ def connect(
             include=include,
             exclude=exclude,
             unpickle=unpickle,
+            transport=transport,
         )
     )
 
@@ -69,6 +74,16 @@ def connect(
 def local(workers: int | None = None, data_dir: StrPath | None = None, **flags: Any) -> Opening:
     """`treadle.local()`, for `await` or `async with`."""
     return Opening(functools.partial(_local.local, workers, data_dir, **flags))
+
+
+def _second_way(twin: Transport) -> AsyncTransport:
+    if twin.is_local:
+        from ._local_transport import AsyncLocalTransport
+
+        return AsyncLocalTransport(cast("LocalTransport", twin))
+    from ._grpc_transport import AsyncGrpcTransport  # By now a thread has imported grpcio.
+
+    return AsyncGrpcTransport(cast("GrpcTransport", twin))
 
 
 async def _open(open_twin: Callable[[], _client.Client]) -> Client:
@@ -83,9 +98,7 @@ async def _open(open_twin: Callable[[], _client.Client]) -> Client:
 
     try:
         twin = await asyncio.wrap_future(opened)
-        from ._grpc_transport import AsyncTransport  # By now the thread has imported grpcio.
-
-        transport = AsyncTransport(cast("GrpcTransport", twin._connection.transport))
+        transport = _second_way(twin._connection.transport)
     except BaseException:
         close_twin()
         raise

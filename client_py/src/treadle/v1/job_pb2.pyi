@@ -93,16 +93,18 @@ class Call(_message.Message):
     def __init__(self, function: _Optional[_Union[_payload_pb2.Payload, _Mapping]] = ..., arguments: _Optional[_Union[_payload_pb2.Payload, _Mapping]] = ..., name: _Optional[str] = ...) -> None: ...
 
 class Map(_message.Message):
-    __slots__ = ("function", "source", "name", "eager")
+    __slots__ = ("function", "source", "name", "eager", "lane")
     FUNCTION_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     EAGER_FIELD_NUMBER: _ClassVar[int]
+    LANE_FIELD_NUMBER: _ClassVar[int]
     function: _payload_pb2.Payload
     source: Source
     name: str
     eager: bool
-    def __init__(self, function: _Optional[_Union[_payload_pb2.Payload, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ..., name: _Optional[str] = ..., eager: _Optional[bool] = ...) -> None: ...
+    lane: str
+    def __init__(self, function: _Optional[_Union[_payload_pb2.Payload, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ..., name: _Optional[str] = ..., eager: _Optional[bool] = ..., lane: _Optional[str] = ...) -> None: ...
 
 class MapReduce(_message.Message):
     __slots__ = ("functions", "source", "mapper", "combine", "reduce")

@@ -5,19 +5,31 @@ from typing import ClassVar as _ClassVar, Optional as _Optional
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class LocalCall(_message.Message):
-    __slots__ = ("method",)
+    __slots__ = ("method", "id", "request", "last", "cancel", "credit")
     METHOD_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
+    LAST_FIELD_NUMBER: _ClassVar[int]
+    CANCEL_FIELD_NUMBER: _ClassVar[int]
+    CREDIT_FIELD_NUMBER: _ClassVar[int]
     method: str
-    def __init__(self, method: _Optional[str] = ...) -> None: ...
+    id: int
+    request: bytes
+    last: bool
+    cancel: bool
+    credit: int
+    def __init__(self, method: _Optional[str] = ..., id: _Optional[int] = ..., request: _Optional[bytes] = ..., last: _Optional[bool] = ..., cancel: _Optional[bool] = ..., credit: _Optional[int] = ...) -> None: ...
 
 class LocalReply(_message.Message):
-    __slots__ = ("response", "end", "code", "error")
+    __slots__ = ("response", "end", "code", "error", "id")
     RESPONSE_FIELD_NUMBER: _ClassVar[int]
     END_FIELD_NUMBER: _ClassVar[int]
     CODE_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
     response: bytes
     end: bool
     code: int
     error: bytes
-    def __init__(self, response: _Optional[bytes] = ..., end: _Optional[bool] = ..., code: _Optional[int] = ..., error: _Optional[bytes] = ...) -> None: ...
+    id: int
+    def __init__(self, response: _Optional[bytes] = ..., end: _Optional[bool] = ..., code: _Optional[int] = ..., error: _Optional[bytes] = ..., id: _Optional[int] = ...) -> None: ...

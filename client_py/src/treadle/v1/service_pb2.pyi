@@ -17,7 +17,7 @@ class GetServerInfoRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class GetServerInfoResponse(_message.Message):
-    __slots__ = ("version", "python_version", "workers", "max_input_bytes", "gil", "max_spans", "environments", "max_bundle_bytes", "functions", "registered_only", "memory_limit_bytes", "store_bytes", "max_store_bytes", "free_disk_bytes", "file_folders")
+    __slots__ = ("version", "python_version", "workers", "max_input_bytes", "gil", "max_spans", "environments", "max_bundle_bytes", "functions", "registered_only", "memory_limit_bytes", "store_bytes", "max_store_bytes", "free_disk_bytes", "file_folders", "lane_folder")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     PYTHON_VERSION_FIELD_NUMBER: _ClassVar[int]
     WORKERS_FIELD_NUMBER: _ClassVar[int]
@@ -33,6 +33,7 @@ class GetServerInfoResponse(_message.Message):
     MAX_STORE_BYTES_FIELD_NUMBER: _ClassVar[int]
     FREE_DISK_BYTES_FIELD_NUMBER: _ClassVar[int]
     FILE_FOLDERS_FIELD_NUMBER: _ClassVar[int]
+    LANE_FOLDER_FIELD_NUMBER: _ClassVar[int]
     version: str
     python_version: str
     workers: int
@@ -48,7 +49,8 @@ class GetServerInfoResponse(_message.Message):
     max_store_bytes: int
     free_disk_bytes: int
     file_folders: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, version: _Optional[str] = ..., python_version: _Optional[str] = ..., workers: _Optional[int] = ..., max_input_bytes: _Optional[int] = ..., gil: _Optional[bool] = ..., max_spans: _Optional[int] = ..., environments: _Optional[_Iterable[_Union[Environment, _Mapping]]] = ..., max_bundle_bytes: _Optional[int] = ..., functions: _Optional[_Iterable[str]] = ..., registered_only: _Optional[bool] = ..., memory_limit_bytes: _Optional[int] = ..., store_bytes: _Optional[int] = ..., max_store_bytes: _Optional[int] = ..., free_disk_bytes: _Optional[int] = ..., file_folders: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    lane_folder: bytes
+    def __init__(self, version: _Optional[str] = ..., python_version: _Optional[str] = ..., workers: _Optional[int] = ..., max_input_bytes: _Optional[int] = ..., gil: _Optional[bool] = ..., max_spans: _Optional[int] = ..., environments: _Optional[_Iterable[_Union[Environment, _Mapping]]] = ..., max_bundle_bytes: _Optional[int] = ..., functions: _Optional[_Iterable[str]] = ..., registered_only: _Optional[bool] = ..., memory_limit_bytes: _Optional[int] = ..., store_bytes: _Optional[int] = ..., max_store_bytes: _Optional[int] = ..., free_disk_bytes: _Optional[int] = ..., file_folders: _Optional[_Iterable[bytes]] = ..., lane_folder: _Optional[bytes] = ...) -> None: ...
 
 class Environment(_message.Message):
     __slots__ = ("runtime", "python_version", "machine", "extension_suffixes", "packages", "functions")

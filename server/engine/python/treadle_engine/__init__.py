@@ -11,7 +11,7 @@ from treadle_host.failures import Interrupted
 from . import _native
 from .belongings import Belongings
 from .gil import is_gil_enabled
-from .pairs import NAN_KEY, as_pair, iterate_pairs, note_key, unusable_key
+from .pairs import NAN_KEY, as_pair, drive, iterate_pairs, note_key, unusable_key
 from .runners import Runner
 from .scope import context_for
 from .spilled import StoredBatch, join_values, load_spilled
@@ -26,6 +26,7 @@ __all__ = [
     "Unreadable",
     "as_pair",
     "context_for",
+    "drive",
     "dump",
     "is_gil_enabled",
     "iterate_pairs",
@@ -44,7 +45,7 @@ def main() -> None:
     """Serves the daemon that started this process, as server/wire/launch.h describes."""
     global runner
     daemon_pid, workers, blobs, scratch, local_socket = sys.argv[1:6]
-    table_bytes, memory_limit, checkpoint_seconds, *kind = sys.argv[6:]
+    table_bytes, memory_limit, checkpoint_seconds, spin, cores, max_input, *kind = sys.argv[6:]
     del sys.argv[1:]
     _native.bind_to_daemon(int(daemon_pid))
     faulthandler.enable(launch.LAST_WORDS_FD, all_threads=False, c_stack=False)
@@ -58,8 +59,9 @@ def main() -> None:
             else (Runner(blobs, scratch), environment.describe())
         )
     limits = int(table_bytes), int(memory_limit), float(checkpoint_seconds)
+    lanes = float(spin), int(cores), int(max_input)
     _native.serve(
-        _native.Settings(int(workers), blobs, scratch, local_socket, *limits, description)
+        _native.Settings(int(workers), blobs, scratch, local_socket, *limits, *lanes, description)
     )
 
 

@@ -17,6 +17,8 @@ class Scope:
     @property
     def context(self) -> Context: ...
     @property
+    def _job_id(self) -> str: ...
+    @property
     def _calls(self) -> int: ...
     @property
     def _seed(self) -> str: ...
@@ -36,6 +38,9 @@ class Settings:
         table_bytes: int,
         memory_limit: int,
         checkpoint_seconds: float,
+        spin_seconds: float,
+        cores: int,
+        max_input_bytes: int,
         environment: str,
         /,
     ) -> None: ...

@@ -37,7 +37,7 @@ def client_for(scope: _native.Scope, socket_name: str) -> Client:
     global _connection
     with _LOCK:
         if _connection is None:
-            transport = LocalTransport(socket_name, _native.await_aside)
+            transport = LocalTransport(f"@{socket_name}", _native.await_aside)
             bundler = _OwnBundle(scope._bundle)
             _connection = Connection(transport, bundler, first_wait=60, outage_limit=60)
-    return Client(_connection, Options(parent_id=scope.id), contextlib.ExitStack())
+    return Client(_connection, Options(parent_id=scope._job_id), contextlib.ExitStack())

@@ -1,6 +1,6 @@
-"""What a MapReduce does off its fast path: unusual pairs and keys, and the errors about them."""
+"""A mapper's pairs: the loop over them, unusual ones, and the errors about those."""
 
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 
 from treadle_host.failures import add_note, brief
 
@@ -8,6 +8,14 @@ NAN_KEY = object()
 """Stands for every NaN in the lookups of general keys."""
 
 _CONTRACT = "a mapper must return or yield (key, value) pairs"
+
+
+def drive(
+    mapper: Callable[[object], Iterator[object]], item: object, emit: Callable[[object], None]
+) -> None:
+    """The interpreter resumes a generator in place, where C must enter it anew for each pair."""
+    for pair in mapper(item):
+        emit(pair)
 
 
 def iterate_pairs(returned: object) -> Iterator[object]:

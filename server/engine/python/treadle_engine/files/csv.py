@@ -4,7 +4,6 @@ import codecs
 import datetime
 import decimal
 import functools
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -49,7 +48,7 @@ class CsvReader(TextReader):
         self.first_line += header.lines
         self.require_columns(header.names)
         self._columns = [
-            (sys.intern(name), header.names.index(name), _CONVERSIONS[types.get(name, "str")])
+            (name, header.names.index(name), _CONVERSIONS[types.get(name, "str")])
             for name in self.options.columns or header.names
         ]
 
@@ -92,6 +91,7 @@ class CsvReader(TextReader):
         if header.dialect.spaced or data.startswith(codecs.BOM_UTF8):
             return None
         wanted = {str(index): pa.string() for index in indexes}
+        quote = header.dialect.quoted and b'"' in data and '"'
         try:
             return pyarrow.csv.read_csv(
                 pa.BufferReader(data),
@@ -100,9 +100,7 @@ class CsvReader(TextReader):
                     block_size=len(data) + 1,
                     use_threads=False,
                 ),
-                pyarrow.csv.ParseOptions(
-                    delimiter=header.dialect.delimiter, quote_char=header.dialect.quoted and '"'
-                ),
+                pyarrow.csv.ParseOptions(delimiter=header.dialect.delimiter, quote_char=quote),
                 pyarrow.csv.ConvertOptions(
                     column_types=wanted, include_columns=list(wanted), check_utf8=False
                 ),

@@ -29,7 +29,7 @@ class Original:
     def opened(self) -> Iterator[int]:
         """A descriptor. A change to the file takes the place of any error that it has caused."""
         with open(self._path, "rb", buffering=0) as file:
-            if self._ends is None:
+            if self._ends is None and not self._is_upload:
                 self._ends = self._hash_ends(file.fileno())
             try:
                 yield file.fileno()

@@ -1,0 +1,87 @@
+"""When a function would pickle as it did before, so that it need not be pickled again."""
+
+import dis
+import functools
+import types
+from collections.abc import Iterable
+from typing import Any
+
+from cloudpickle.cloudpickle import _extract_code_globals, _should_pickle_by_reference
+
+from .._executor.tasks import PLAIN
+from .._pickling import Shared
+
+Guard = tuple[object, str, object]
+"""A dict and a key, or an object and an attribute; and the very value that it must still have."""
+
+_MAX_GUARDS = 64
+_MAX_MEMBERS = 64
+_WRITES = frozenset(["STORE_GLOBAL", "DELETE_GLOBAL"])
+
+
+def guards_for(function: object, missing: object) -> list[Guard] | None:
+    """None if it holds anything that could change unseen, or that it could change itself.
+
+    `missing` stands for the value of a name that has none.
+    """
+    finder = _Finder(missing)
+    return finder.guards if finder.is_fixed(function) else None
+
+
+class _Finder:
+    def __init__(self, missing: object) -> None:
+        self.guards: list[Guard] = []
+        self._missing = missing
+        self._seen: set[types.FunctionType] = set()
+
+    def is_fixed(self, value: Any) -> bool:
+        kind = type(value)
+        if kind in PLAIN or kind in (complex, range, Shared) or value is self._missing:
+            return True
+        if kind in (tuple, frozenset):
+            return len(value) <= _MAX_MEMBERS and all(map(self.is_fixed, value))
+        if kind is types.BuiltinFunctionType:
+            return isinstance(value.__self__, types.ModuleType)
+        if kind not in (types.FunctionType, types.ModuleType) and not isinstance(value, type):
+            return False
+        if _should_pickle_by_reference(value):
+            return True
+        return kind is types.FunctionType and self._is_fixed_function(value)
+
+    def _is_fixed_function(self, function: types.FunctionType) -> bool:
+        if function in self._seen:
+            return True
+        self._seen.add(function)
+        code, keywords = function.__code__, function.__kwdefaults__
+        if vars(function) or _writes(code, frozenset(code.co_freevars)):
+            return False
+        self.guards += [(function, "__code__", code), (function, "__kwdefaults__", keywords)]
+        return (
+            self._guard(function, ["__defaults__"])
+            and self._guard(keywords, keywords or ())
+            and self._guard(function.__globals__, _extract_code_globals(code))
+            and all(self._guard_cell(cell) for cell in function.__closure__ or ())
+        )
+
+    def _guard_cell(self, cell: types.CellType) -> bool:
+        try:
+            return self._guard(cell, ["cell_contents"])
+        except ValueError:
+            return False  # It is still empty.
+
+    def _guard(self, holder: Any, names: Iterable[str]) -> bool:
+        for name in names:
+            is_dict = isinstance(holder, dict)
+            value = holder.get(name, self._missing) if is_dict else getattr(holder, name)
+            self.guards.append((holder, name, value))
+            if len(self.guards) > _MAX_GUARDS or not self.is_fixed(value):
+                return False
+        return True
+
+
+@functools.lru_cache(maxsize=1024)
+def _writes(code: types.CodeType, captured: frozenset[str]) -> bool:
+    return any(
+        step.opname in _WRITES or (step.opname.endswith("E_DEREF") and step.argval in captured)
+        for step in dis.get_instructions(code)
+    ) or any(_writes(it, captured) for it in code.co_consts if isinstance(it, types.CodeType))

@@ -1,0 +1,97 @@
+"""One stream of tasks, all with the same options, bundle and shared values."""
+
+import contextlib
+import os
+import sys
+import threading
+import uuid
+import weakref
+from typing import TYPE_CHECKING, Any
+
+from .. import _failures
+from .._errors import JobCancelled, JobTimedOut
+from .._pickling import PYTHON_VERSION, Pickled
+from .._submission import Submission
+from ..v1 import job_pb2
+from .keeper import Keeper
+from .native import Fate, Task, derive
+from .runner import LaneRunner, Parts
+
+if TYPE_CHECKING:
+    from .front import Front
+
+_ROUTES: "weakref.WeakSet[Route]" = weakref.WeakSet()
+
+
+class Route:
+    """Thread-safe."""
+
+    def __init__(self, front: "Front", job: Submission) -> None:
+        """`job` has the needs, and is made the one that stands for the lane in the daemon."""
+        self.front = front
+        self.native = front.native
+        self.job = job
+        self.runner = LaneRunner(front.owner, front.initializer, uuid.uuid4().hex[:16])
+        job.pack(job.spec.map.function, self.runner, "the initializer")
+        job.spec.map.source.range.SetInParent()
+        job.seal([job.spec])
+        self.caller = self.native.Caller(front.is_executor, job.connection.server.max_input_bytes)
+        self.task_type = derive(self.native.Task, front.task_methods)
+        self.cache: dict[Any, Any] = {}
+        self.submit = self.caller.make_submit(self, self.task_type, self.cache)
+        self.watchers: dict[int, Any] = {}
+        """By task number, for the one listener to the caller's news."""
+        self.keeper: Keeper | None = None
+        _ROUTES.add(self)
+
+    def start_keeper(self) -> None:
+        """The extension calls it for the task that finds none."""
+        keeper = self.keeper = Keeper(self)
+        self.front.connection.keepers.add(keeper)
+        self.front.hold()
+        try:
+            threading.Thread(target=keeper.run, name="treadle-lane", daemon=True).start()
+        except RuntimeError as error:
+            keeper.give_up(error)
+
+    def value_of(self, fate: Fate, content: Any) -> Any:
+        """From a task's outcome, unless that is elsewhere. Raises its error."""
+        if fate == "value":
+            return content
+        if fate == "pickle":
+            return Pickled(content[0], content[1:], "the result", PYTHON_VERSION).load()
+        if fate == "cancelled":
+            raise JobCancelled("the job was cancelled")
+        if fate == "elsewhere":
+            raise content
+        failure = job_pb2.Failure.FromString(content)
+        if failure.kind == job_pb2.FAILURE_KIND_TIMED_OUT:
+            raise self.timed_out(failure.traceback)
+        raise _failures.to_exception(self.job.connection, failure)
+
+    def elsewhere(self, task: Task) -> object:
+        """What it was diverted to, if it was."""
+        return self.native.outcome(task)[1] if self.native.fate(task) == "elsewhere" else None
+
+    def timed_out(self, traceback: str = "") -> Exception:
+        return JobTimedOut(f"the task ran past its timeout\n\n{traceback}".rstrip())
+
+    def arguments_of(self, task: Task) -> object:
+        """What pickles as its (args, kwargs)."""
+        content, is_pickle = self.native.arguments(task)
+        if is_pickle:
+            return Parts(content)
+        return (content, {}) if isinstance(content, tuple) else tuple(content)
+
+
+def _forsake_all() -> None:
+    """The child of a fork must not keep its parent's lanes open."""
+    for route in list(_ROUTES):
+        route.caller.forsake()
+        for link in route.keeper.sockets if route.keeper else ():
+            with contextlib.suppress(OSError):
+                link.close()
+
+
+if sys.platform == "linux":
+    os.register_at_fork(after_in_child=_forsake_all)

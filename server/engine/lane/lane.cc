@@ -1,0 +1,127 @@
+// How runners come by their tasks, and how many runners there are.
+#include "server/engine/lane/lane.h"
+
+#include <sys/eventfd.h>
+
+#include "server/engine/kinds.h"
+#include "server/engine/lane/task_scope.h"
+#include "server/engine/payloads.h"
+
+namespace treadle::engine {
+namespace {
+
+// Shorter tasks than this go fastest on one worker.
+constexpr double kWorthSharing = 1.5e-6;
+// For longer ones than this, the client's ringing for another worker costs little.
+constexpr double kWorthRinging = 20e-6;
+
+}  // namespace
+
+void OpenLane(Job& job) {
+  const v1::Payload& helper = job.run().spec().map().function();
+  std::make_shared<Lane>(job, CallRunner("load_function", Fetch(job, helper, "the function")))
+      ->Open();
+}
+
+Lane::Lane(Job& job, py::object helper)
+    : job_(job.shared_from_this()),
+      helper_(std::move(helper)),
+      nudge_(std::make_shared<posix::Fd>(
+          lane::Check(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd"))) {}
+
+bool Lane::Take(Post& post, TaskScope& scope, lane::Work& work) {
+  std::unique_lock lock(mutex_);
+  if (TryTakeLocked(post, scope, work)) return true;
+  if (closed_ || spinning_ || callee_->held_up()) return false;
+  lane::Spinner spinner(SpinBudgetLocked());
+  spinning_ = true;
+  if (callee_->dozing()) callee_->StopDozing();
+  bool taken = false;
+  while (!taken && !closed_) {
+    lock.unlock();
+    const bool goes_on = spinner.Spin();
+    lock.lock();
+    if (!goes_on) break;
+    taken = TryTakeLocked(post, scope, work);
+  }
+  spinning_ = false;
+  return taken;
+}
+
+bool Lane::TryTakeLocked(Post& post, TaskScope& scope, lane::Work& work) {
+  closed_ = closed_ || job_->context().Done() || job_->recalled();
+  if (closed_ || !callee_->TryTake(work)) return false;
+  if (!std::exchange(post.listed, true)) posts_.insert(&post);
+  post.scope = &scope;
+  post.task = work.envelope.task;
+  scope.Begin(post.task);
+  ++busy_;
+  ++taken_;
+  StaffLocked(/*urgent=*/mean_seconds_ > kWorthRinging);
+  return true;
+}
+
+// It tells the client too.
+int64_t Lane::SpinBudgetLocked() {
+  Host& host = job_->host();
+  const std::optional<size_t> workers = host.tasks.BusyUnlessContended();
+  const bool fits =
+      workers && *workers + host.active_lanes <= host.settings.cores && !host.gil_enabled;
+  const auto budget = static_cast<int64_t>(fits ? host.settings.spin_seconds * 1e9 : 0);
+  callee_->SetSpin(budget);
+  return budget;
+}
+
+void Lane::Finish(Post& post, const lane::Work& work, lane::Envelope ending, lane::Body reply) {
+  const std::scoped_lock lock(mutex_);
+  --busy_;
+  post.scope = nullptr;
+  if (std::exchange(post.give_up, concurrent::kNever) != concurrent::kNever) {
+    ending.kind = lane::Kind::kCancelled;
+    reply = {};
+  } else if (job_->context().Done()) {
+    return;  // What it made of being interrupted is no outcome. The client has it run again.
+  }
+  callee_->Reply(ending, std::move(reply));
+  mean_seconds_ += (ending.seconds - mean_seconds_) / 2;
+  tally_.Add(ending.kind, static_cast<uint64_t>(ending.time_ns) - work.envelope.time_ns);
+}
+
+void Lane::Print(uint64_t task, std::string_view text) {
+  const std::scoped_lock lock(mutex_);
+  for (size_t at = 0; callee_ && at < text.size(); at += lane::Ring::kMaxBody) {
+    callee_->Reply({.task = task, .kind = lane::Kind::kOutput},
+                   lane::Body(std::string(text.substr(at, lane::Ring::kMaxBody))));
+  }
+}
+
+void Lane::Drop(Post& post) {
+  const std::scoped_lock lock(mutex_);
+  posts_.erase(&post);
+  if (post.scope != nullptr) --busy_;
+}
+
+void Lane::Leave() {
+  const std::scoped_lock lock(mutex_);
+  if (--runners_ == 0) --job_->host().active_lanes;
+  closed_ = closed_ || job_->context().Done();
+  StaffLocked(/*urgent=*/true);
+  if (closed_) eventfd_write(nudge_->get(), 1);
+}
+
+void Lane::StaffLocked(bool urgent) {
+  // A runner without a task is about to look for one.
+  if (closed_ || busy_ < runners_ || runners_ == job_->host().settings.workers) return;
+  if (urgent ? callee_->Doze() : mean_seconds_ < kWorthSharing || !callee_->HasWork()) return;
+  if (runners_++ == 0) ++job_->host().active_lanes;
+  job_->Spawn(MakeRunner(shared_from_this()));
+  SpinBudgetLocked();
+}
+
+void Lane::NoteStrayThreads() {
+  internal::Report report;
+  report.mutable_stray_threads();
+  job_->Send(std::move(report));
+}
+
+}  // namespace treadle::engine

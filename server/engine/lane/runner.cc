@@ -1,0 +1,131 @@
+// Runs a lane's tasks on a worker.
+#include <optional>
+
+#include "absl/strings/str_cat.h"
+#include "server/engine/failures.h"
+#include "server/engine/lane/lane.h"
+#include "server/engine/lane/task_scope.h"
+#include "server/lane/python/values.h"
+
+namespace treadle::engine {
+namespace {
+
+// What a runner has for one turn, since its next may be on another worker.
+class Shift {
+ public:
+  Shift(Lane& lane, Worker& worker) : lane_(lane), worker_(worker) {}
+
+  // Returns false if there is no task.
+  bool RunNext() {
+    if (!inside_) EnterScope();
+    if (!lane_.Take(post_, *scope_, work_)) return false;
+    const int64_t start = lane::NowNs();
+    lane::Envelope ending{.task = work_.envelope.task, .kind = lane::Kind::kValue};
+    lane::Body reply;
+    try {
+      const Worker::UserCode running(worker_, ending.task, /*earlier_tries=*/0);
+      reply = Encode(Call());
+    } catch (const lane::Rubbish&) {
+      throw;
+    } catch (const std::exception&) {
+      const Mishap mishap{.exception = CurrentException(), .timed_out = worker_.interrupted()};
+      ending.kind = lane::Kind::kFailure;
+      reply = lane::Body(mishap.Describe(lane_.job()).SerializeAsString());
+    }
+    if (work_.arguments.parcel() != nullptr) work_.arguments = {};
+    // Before the client hears, so that its next task finds the process as it should be.
+    if (scope_->used() && scope_->End() && (worker_.interrupted() || scope_->context.Done())) {
+      lane_.NoteStrayThreads();
+    }
+    ending.time_ns = lane::NowNs();
+    ending.seconds = static_cast<float>(ending.time_ns - start) / 1e9F;
+    lane_.Finish(post_, work_, ending, std::move(reply));
+    // The one variable is treadle's own.
+    if (scope_->used() || PyObject_Size(context_.ptr()) != 1) inside_.reset();
+    return true;
+  }
+
+  // The lane must not be left with a scope that is gone.
+  ~Shift() { lane_.Drop(post_); }
+
+ private:
+  void EnterScope() {
+    auto scope = std::make_unique<TaskScope>(lane_);
+    scope_ = scope.get();
+    scope_object_ = py::cast(std::unique_ptr<Scope>(std::move(scope)));
+    context_ = CallPython("context_for", scope_object_);
+    inside_.emplace(worker_, *scope_, context_);
+  }
+
+  py::object Call() {
+    const uint64_t limit = lane_.job().host().settings.max_input_bytes;
+    if (work_.arguments.bytes().size() > limit || work_.function->bytes().size() > limit) {
+      Raise(py::module_::import("treadle").attr("LimitExceeded")(
+          absl::StrCat("the job's input is past the limit of ", limit,
+                       " bytes (the daemon's --max-input-size)")));
+    }
+    if (work_.function != reusable_) LoadFunction();
+    py::object arguments = lane::Decode(work_.arguments);
+    if (lane::IsPickle(work_.arguments)) {
+      arguments = lane_.helper().attr("load_arguments")(arguments);
+    } else if (PyTuple_CheckExact(arguments.ptr())) {
+      return Own(PyObject_Call(function_.ptr(), arguments.ptr(), nullptr));
+    }
+    const auto [args, kwargs] = arguments.cast<std::pair<py::tuple, py::dict>>();
+    return Own(PyObject_Call(function_.ptr(), args.ptr(), kwargs.ptr()));
+  }
+
+  void LoadFunction() {
+    reusable_ = nullptr;
+    const py::tuple loaded = lane_.helper().attr("load_function")(lane::Decode(*work_.function));
+    function_ = loaded[0];
+    if (py::bool_(loaded[1])) reusable_ = work_.function;
+  }
+
+  lane::Body Encode(const py::object& value) const {
+    std::optional<lane::Body> plain = lane::EncodePlain(value);
+    return plain ? *std::move(plain)
+                 : lane::EncodePickle(lane_.helper().attr("dump_result")(value));
+  }
+
+  Lane& lane_;
+  Worker& worker_;
+  Lane::Post post_;
+  lane::Work work_;
+  py::object function_;
+  std::shared_ptr<const lane::Body> reusable_;  // Where that came from, if it can serve again.
+  TaskScope* scope_ = nullptr;
+  py::object scope_object_;
+  py::object context_;
+  std::optional<Worker::Inside> inside_;
+};
+
+class Runner {
+ public:
+  explicit Runner(std::shared_ptr<Lane> lane) : lane_(std::move(lane)) {}
+  ~Runner() { lane_->Leave(); }
+  Runner(const Runner&) = delete;
+  Runner& operator=(const Runner&) = delete;
+
+  Turn Run(Worker& worker) {
+    Trail::SetPhase(v1::PHASE_MAP);
+    Shift shift(*lane_, worker);
+    while (shift.RunNext()) {
+      if (worker.ShouldYield()) return Turn::Yield();
+    }
+    return Turn::Done();
+  }
+
+ private:
+  const std::shared_ptr<Lane> lane_;
+};
+
+}  // namespace
+
+Step MakeRunner(std::shared_ptr<Lane> lane) {
+  return [runner = std::make_shared<Runner>(std::move(lane))](Worker& worker) {
+    return runner->Run(worker);
+  };
+}
+
+}  // namespace treadle::engine

@@ -1,0 +1,59 @@
+// The scope of a lane's task, which has its own id, context, output and belongings. Making one
+// costs more than a small task does, so it serves task after task until one makes use of it.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <string>
+
+#include "server/engine/lane/lane.h"
+#include "server/engine/scope.h"
+
+namespace treadle::engine {
+
+class TaskScope final : public Scope {
+ public:
+  explicit TaskScope(Lane& lane)
+      : Scope(lane.job().shared_from_this(), lane.job().context().WithCancel(),
+              /*has_items=*/false),
+        lane_(lane.weak_from_this()) {}
+
+  void Begin(uint64_t task) { task_.store(task, std::memory_order_relaxed); }
+  // It needs no interpreter.
+  void Cancel(concurrent::Deadline now) {
+    NoteUse();
+    force_at_ = now + kCooperationTime;
+    context.Cancel();
+  }
+  bool used() const { return used_.load(std::memory_order_relaxed); }
+  // Returns whether threads are left running.
+  bool End() {
+    over_ = true;
+    return belongings_.Release();
+  }
+
+  void NoteUse() override { used_ = true; }
+  std::string Id() override {
+    const std::shared_ptr<Lane> lane = lane_.lock();
+    return lane == nullptr ? Scope::Id()
+                           : lane->helper().attr("id_of")(task_.load()).cast<std::string>();
+  }
+  bool Write(std::string_view text) override {
+    const std::shared_ptr<Lane> lane = over_ ? nullptr : lane_.lock();
+    if (lane != nullptr) lane->Print(task_, text);
+    return lane != nullptr;
+  }
+  Belongings& belongings() override { return belongings_; }
+  bool IsDoomed(concurrent::Deadline now) override { return now >= force_at_.load(); }
+  void OnInterrupt(uint64_t /*item*/, bool /*late*/) override { belongings_.EndProcesses(); }
+
+ private:
+  const std::weak_ptr<Lane> lane_;
+  std::atomic<uint64_t> task_ = 0;
+  std::atomic<bool> used_ = false;
+  std::atomic<bool> over_ = false;
+  std::atomic<concurrent::Deadline> force_at_ = concurrent::kNever;
+  Belongings belongings_;
+};
+
+}  // namespace treadle::engine

@@ -1,0 +1,47 @@
+// What a task's code sees as treadle.current(), and where what it prints and starts belongs.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "server/engine/job.h"
+
+namespace treadle::engine {
+
+// Any thread that is attached to Python may call any method. As it stands, all is the job's.
+class Scope {
+ public:
+  explicit Scope(std::shared_ptr<Job> job)
+      : Scope(job, job->context(), !job->run().spec().has_call()) {}
+  virtual ~Scope() = default;
+
+  // Code has asked for something by which it can tell this scope from another.
+  virtual void NoteUse() {}
+  virtual std::string Id() { return job->run().public_id(); }
+  // Returns false, having done nothing, once it is over.
+  virtual bool Write(std::string_view text) { return job->log().Write(text); }
+  virtual Belongings& belongings() { return job->belongings(); }
+
+  // For the watchdog. Whether its code must be interrupted, though the job goes on.
+  virtual bool IsDoomed(concurrent::Deadline /*now*/) { return false; }
+  // Its code may be waiting for subprocesses, where no exception reaches it.
+  virtual void OnInterrupt(uint64_t item, bool late) {
+    if (late) belongings().EndProcessesOf(item);
+  }
+
+  const std::shared_ptr<Job> job;
+  const concurrent::Context context;
+  const bool has_items;
+  std::atomic<uint32_t> attempt = job->run().attempt();
+  std::atomic<int64_t> index = -1;  // Of the item that is running, if one is.
+  std::atomic<uint64_t> calls = 0;  // Of code that belongs to no item.
+
+ protected:
+  Scope(std::shared_ptr<Job> job, concurrent::Context context, bool has_items)
+      : job(std::move(job)), context(std::move(context)), has_items(has_items) {}
+};
+
+}  // namespace treadle::engine

@@ -1,0 +1,61 @@
+// The engine's end of a lane. It trusts nothing that the client writes, and never waits for it. Not
+// thread-safe. Any method may throw Rubbish, or a system_error, after which the lane is of no use.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "server/lane/layout.h"
+#include "server/lane/pipe.h"
+
+namespace treadle::lane {
+
+struct Work {
+  Envelope envelope;
+  Body arguments;
+  std::shared_ptr<const Body> function;
+};
+
+class Callee {
+ public:
+  explicit Callee(Ends ends);
+
+  // There is none while replies are held up, so a client that does not read gets no more done.
+  bool HasWork() { return held_up_.empty() && tasks_.ring().HasMessage(); }
+  bool TryTake(Work& work);
+  // Has the client ring at its next task. Returns false if there is work already.
+  bool Doze();
+  void StopDozing() { Lower(layout_.engine_asleep); }
+  bool dozing() const { return layout_.engine_asleep != 0; }
+
+  // Output is dropped once a few megabytes are held up.
+  void Reply(const Envelope& envelope, Body body);
+  bool held_up() const { return !held_up_.empty(); }
+  void SetSpin(int64_t nanoseconds);
+
+  // Call Listen() when this is readable. It appends the tasks to cancel, and returns false once the
+  // client has hung up.
+  int descriptor() const { return ends_.control.get(); }
+  bool Listen(std::vector<uint64_t>& cancelled);
+  void HangUp();
+
+ private:
+  void AskForMore();
+  void SendHeldUp();
+  void WakeClient();
+
+  Ends ends_;
+  const Mapping memory_;
+  Layout& layout_;
+  Receiver tasks_;
+  Sender replies_;
+  std::array<std::shared_ptr<const Body>, kFunctionPlaces> functions_;
+  std::deque<std::pair<Envelope, Body>> held_up_;
+  size_t held_up_bytes_ = 0;
+};
+
+}  // namespace treadle::lane

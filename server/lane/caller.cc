@@ -1,0 +1,255 @@
+// A task's life at the client's end. For the keeper's part, see keeping.cc.
+#include "server/lane/caller.h"
+
+#include <sys/eventfd.h>
+
+#include <algorithm>
+
+namespace treadle::lane {
+namespace {
+
+constexpr size_t kKeptOutput = size_t{1} << 20;
+constexpr size_t kMaxPooledOutput = size_t{16} << 20;
+// With more tasks out, a sleeper takes their replies in batches.
+constexpr size_t kFewTasks = 16;
+constexpr int64_t kPatienceNs = 500'000;
+
+std::atomic<uint64_t> last_function = 0;
+
+}  // namespace
+
+Function::Function(Body body) : serial(++last_function), body(std::move(body)) {
+  this->body.ReleaseDescriptor();
+}
+
+Caller::Caller(bool pools_output)
+    : pools_output_(pools_output),
+      bell_(Check(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")) {}
+
+Caller::Admission Caller::Submit(const TicketPtr& ticket) {
+  ticket->submitted_ns = NowNs();
+  const std::scoped_lock lock(mutex_);
+  if (shut_) return Admission::kRefused;
+  ticket->number = ++last_number_;
+  ++pending_;
+  if (queued_.empty() && TrySendLocked(ticket)) {
+    if (Lower(link_->layout.engine_asleep) != 0) SendWord(link_->control, kRing);
+    return Admission::kSent;
+  }
+  queued_.push_back(ticket);
+  // The first may yet go as it is, with the link's opening.
+  if (queued_.size() > 1) ticket->arguments.ReleaseDescriptor();
+  if (queued_.size() == 1) SendQueuedLocked();
+  return std::exchange(has_keeper_, true) ? Admission::kSent : Admission::kNeedsKeeper;
+}
+
+bool Caller::TrySendLocked(const TicketPtr& ticket) try {
+  if (link_ == nullptr || !link_->usable) return false;
+  Function& function = *ticket->function;
+  const auto place = static_cast<uint8_t>(function.serial % kFunctionPlaces);
+  if (link_->functions[place] != function.serial) {
+    if (!link_->tasks.TrySend({.kind = Kind::kFunction, .function = place}, function.body))
+      return false;
+    link_->functions[place] = function.serial;
+  }
+  ticket->position = link_->tasks.TrySend({.task = ticket->number,
+                                           .time_ns = ticket->submitted_ns,
+                                           .kind = Kind::kTask,
+                                           .function = place},
+                                          ticket->arguments);
+  if (ticket->position) sent_.emplace(ticket->number, ticket);
+  return ticket->position.has_value();
+} catch (const std::exception&) {
+  BreakLocked();
+  return false;
+}
+
+// They are published as one batch: the engine is rung only after the last.
+void Caller::SendQueuedLocked() {
+  if (queued_.empty() || link_ == nullptr || !link_->usable) return;
+  for (const bool first_try : {true, false}) {
+    while (!queued_.empty() &&
+           (queued_.front()->fate != Fate::kPending || TrySendLocked(queued_.front()))) {
+      queued_.pop_front();
+    }
+    if (first_try && !queued_.empty()) link_->layout.tasks_held_up = 1;
+  }
+  if (Lower(link_->layout.engine_asleep) != 0) SendWord(link_->control, kRing);
+}
+
+void Caller::CollectLocked() try {
+  if (link_ == nullptr || !link_->usable) return;
+  Envelope envelope;
+  Body body;
+  // A bound, since the engine may write as fast as this reads.
+  constexpr size_t kRingful = Ring::kBytes / 64;
+  size_t replies = 0;
+  for (; replies < kRingful && link_->replies.TryReceive(envelope, body); ++replies) {
+    TakeReplyLocked(envelope, std::move(body));
+    body = {};
+  }
+  if (link_->layout.replies_held_up != 0 && Lower(link_->layout.replies_held_up) != 0) {
+    link_->replies.ring().Free();
+    SendWord(link_->control, kRing);
+  }
+  if (replies > 0) SendQueuedLocked();
+} catch (const std::exception&) {
+  BreakLocked();
+}
+
+void Caller::TakeReplyLocked(const Envelope& envelope, Body body) {
+  const auto found = sent_.find(envelope.task);
+  if (found == sent_.end()) return;
+  Ticket& ticket = *found->second;
+  if (envelope.kind == Kind::kOutput) {
+    ticket.has_printed = true;
+    std::string& output = pools_output_ ? pooled_output_ : ticket.output;
+    const size_t kept = pools_output_ ? kMaxPooledOutput : kKeptOutput;
+    if (output.append(body.bytes()).size() > 2 * kept) {
+      ticket.output_offset += output.size() - kept;
+      output.erase(0, output.size() - kept);
+    }
+    return;
+  }
+  ticket.ending = envelope;
+  ticket.reply = std::move(body);
+  if (envelope.kind == Kind::kValue) ticket.arguments = {};
+  SettleLocked(ticket, envelope.kind == Kind::kValue     ? Fate::kValue
+                       : envelope.kind == Kind::kFailure ? Fate::kFailure
+                                                         : Fate::kCancelled);
+  sent_.erase(found);
+  if (finishing_ && pending_ == 0) BreakLocked();
+}
+
+void Caller::SettleLocked(Ticket& ticket, Fate fate) {
+  if (ticket.watched) {
+    --watched_;
+    news_.push_back(ticket.number);
+  }
+  --pending_;
+  finished_.store(finished_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  ticket.fate.store(fate, std::memory_order_release);
+}
+
+// For what the engine has not told the sleepers.
+void Caller::AnnounceLocked() {
+  WakeAll(link_ == nullptr ? openings_ : link_->layout.wakings);
+  if (!news_.empty()) eventfd_write(bell_.get(), 1);
+}
+
+bool Caller::Await(const Ticket& ticket, int64_t timeout_ns, uint64_t output_seen) {
+  const auto settled = [&] {
+    return ticket.fate.load(std::memory_order_acquire) != Fate::kPending;
+  };
+  const auto look = [&] {
+    CollectLocked();
+    return settled() || ticket.output_offset + ticket.output.size() > output_seen;
+  };
+  std::unique_lock lock(mutex_);
+  waited_ = true;
+  if (look() || timeout_ns <= 0) return settled();
+  Spinner spinner(link_ == nullptr ? 0 : std::min(timeout_ns, link_->layout.spin_ns.load()));
+  for (lock.unlock(); spinner.Spin();) {
+    if (!lock.try_lock()) continue;
+    if (look()) return settled();
+    lock.unlock();
+  }
+
+  lock.lock();
+  const std::shared_ptr<Link> link = link_;
+  std::atomic<uint32_t>& word = link == nullptr ? openings_ : link->layout.wakings;
+  for (bool patient = pending_ > kFewTasks;; patient = false) {
+    const uint32_t seen = word;
+    if (link != nullptr)
+      link->layout.sleepers |= patient ? Layout::kPatientThread : Layout::kThread;
+    if (look() || link != link_) return settled();
+    const uint64_t finished = finished_;
+    lock.unlock();
+    SleepOn(word, seen, patient ? std::min(timeout_ns, kPatienceNs) : timeout_ns);
+    lock.lock();
+    if (look() || !patient || finished != finished_) return settled();
+  }
+}
+
+bool Caller::HasStarted(const Ticket& ticket) {
+  const std::scoped_lock lock(mutex_);
+  if (ticket.fate != Fate::kPending) return ticket.ending.time_ns != 0 || ticket.orphaned;
+  return ticket.orphaned || (ticket.position && !link_->tasks.ring().IsUnread(*ticket.position));
+}
+
+bool Caller::WithdrawLocked(Ticket& ticket) {
+  if (ticket.fate != Fate::kPending || ticket.orphaned) return false;
+  if (ticket.position && !link_->tasks.ring().Withdraw(*ticket.position)) return false;
+  SettleLocked(ticket, Fate::kCancelled);
+  return true;
+}
+
+bool Caller::Withdraw(Ticket& ticket) {
+  const std::scoped_lock lock(mutex_);
+  if (!WithdrawLocked(ticket)) return false;
+  sent_.erase(ticket.number);
+  if (finishing_ && pending_ == 0) BreakLocked();
+  AnnounceLocked();
+  return true;
+}
+
+void Caller::Cancel(Ticket& ticket) {
+  if (Withdraw(ticket)) return;
+  const std::scoped_lock lock(mutex_);
+  if (ticket.fate != Fate::kPending || std::exchange(ticket.cancelling, true)) return;
+  if (!ticket.orphaned && !SendWord(link_->control, ticket.number)) BreakLocked();
+}
+
+void Caller::Finish(bool withdraw) {
+  const std::scoped_lock lock(mutex_);
+  finishing_ = true;
+  if (withdraw) {
+    for (const TicketPtr& ticket : queued_) WithdrawLocked(*ticket);
+    std::erase_if(sent_, [this](const auto& it) { return WithdrawLocked(*it.second); });
+  }
+  if (pending_ == 0) BreakLocked();
+  AnnounceLocked();
+  eventfd_write(bell_.get(), 1);
+}
+
+void Caller::Shut() {
+  const std::scoped_lock lock(mutex_);
+  shut_ = true;
+}
+
+std::pair<uint64_t, std::string> Caller::Output(const Ticket& ticket) {
+  const std::scoped_lock lock(mutex_);
+  CollectLocked();
+  const size_t surplus = ticket.output.size() - std::min(ticket.output.size(), kKeptOutput);
+  return {ticket.output_offset + surplus, ticket.output.substr(surplus)};
+}
+
+bool Caller::Watch(Ticket& ticket) {
+  const std::scoped_lock lock(mutex_);
+  if (ticket.fate != Fate::kPending) return false;
+  if (!std::exchange(ticket.watched, true)) ++watched_;
+  return true;
+}
+
+Caller::News Caller::TakeNews(bool eager) {
+  eventfd_t rings = 0;
+  eventfd_read(bell_.get(), &rings);
+  const std::scoped_lock lock(mutex_);
+  CollectLocked();
+  const bool waited = std::exchange(waited_, false);
+  const bool progressed = std::exchange(finished_seen_, finished_) != finished_;
+  const bool armed = eager || !(progressed && (waited || watched_ == 0));
+  if (armed && link_ != nullptr) {
+    link_->layout.sleepers |= Layout::kBell;
+    CollectLocked();
+  }
+  return {
+      .finished = std::exchange(news_, {}), .has_output = !pooled_output_.empty(), .armed = armed};
+}
+
+std::string Caller::TakeOutput() {
+  const std::scoped_lock lock(mutex_);
+  return std::exchange(pooled_output_, {});
+}
+
+}  // namespace treadle::lane

@@ -1,0 +1,160 @@
+// The client's end of a lane. It outlasts any one link to an engine, and keeps each task until that
+// has an outcome, so that it can be sent again. Any thread may call any method.
+//
+// Whichever thread is there collects the replies. One, the keeper, also sees to the links:
+//
+//   Submit() says that a keeper is needed -> Open() -> Tend() until false -> Close() -> Rest()
+//                                               ^------------------ tasks are left -------+
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "server/lane/layout.h"
+#include "server/lane/pipe.h"
+
+namespace treadle::lane {
+
+// It crosses a link once, unless another has taken its place in the engine's table.
+struct Function {
+  explicit Function(Body body);
+
+  const uint64_t serial;
+  Body body;
+};
+
+enum class Fate : uint8_t { kPending, kValue, kFailure, kCancelled, kElsewhere };
+
+struct Ticket {
+  std::shared_ptr<Function> function;
+  Body arguments;  // Dropped once it has a value.
+  uint64_t number = 0;
+  int64_t submitted_ns = 0;
+
+  // Once `fate` is set, anybody may read these.
+  std::atomic<Fate> fate = Fate::kPending;
+  Envelope ending;
+  Body reply;
+  bool has_printed = false;
+  std::shared_ptr<void> elsewhere;  // Whatever Divert() was given.
+
+  // The caller's own.
+  std::optional<uint64_t> position;  // In the ring; none while it is queued.
+  bool orphaned = false;             // It was running when its link ended.
+  bool watched = false;
+  bool cancelling = false;
+  std::string output;  // Its end, from `output_offset` on.
+  uint64_t output_offset = 0;
+};
+
+class Caller {
+ public:
+  using TicketPtr = std::shared_ptr<Ticket>;
+  enum class Admission : uint8_t { kRefused, kSent, kNeedsKeeper };
+
+  struct News {
+    std::vector<uint64_t> finished;  // Of the tickets that are watched.
+    bool has_output = false;         // For TakeOutput().
+    bool armed = false;              // If not, ask again in a millisecond.
+  };
+
+  // With `pools_output`, what tasks print is news, and is not kept with each.
+  explicit Caller(bool pools_output);
+
+  Admission Submit(const TicketPtr& ticket);
+  // Spins, and then sleeps, for at most `timeout_ns`. It also returns on a signal, and for output
+  // past `output_seen`. Returns whether the ticket has its fate.
+  bool Await(const Ticket& ticket, int64_t timeout_ns, uint64_t output_seen = UINT64_MAX);
+  bool HasStarted(const Ticket& ticket);
+  // Cancels it, unless it has started. Returns whether it did.
+  bool Withdraw(Ticket& ticket);
+  // The same; or else asks the engine to stop it.
+  void Cancel(Ticket& ticket);
+  // The offset of what is kept of its output, and that.
+  std::pair<uint64_t, std::string> Output(const Ticket& ticket);
+
+  // For the one listener, which waits for `bell` to be readable. Watch() returns false, and there
+  // will be no news, if the ticket has its fate already.
+  int bell() const { return bell_.get(); }
+  bool Watch(Ticket& ticket);
+  // Unless `eager`, it is not armed while threads that wait for their own tasks collect the
+  // replies.
+  News TakeNews(bool eager);
+  std::string TakeOutput();
+
+  // The link is to end as soon as it has no tasks. With `withdraw`, so do those that can.
+  void Finish(bool withdraw);
+  // Refuses all tasks from now on.
+  void Shut();
+  // Closes the descriptors, in the child of a fork, where no other method may be called.
+  void Forsake();
+
+  // For the keeper.
+
+  // Returns the engine's ends.
+  Ends Open();
+  // Call Tend() when this is readable. That returns false once the link is of no more use.
+  int control() const { return link_->control.get(); }
+  bool Tend();
+  // Returns the tasks that had started, for Divert(). The others are queued for the next link.
+  std::vector<TicketPtr> Close();
+  // Takes those too, for Divert().
+  std::vector<TicketPtr> TakeQueued();
+  void Divert(Ticket& ticket, std::shared_ptr<void> elsewhere);
+  // Returns false if there are tasks. Otherwise the keeper is done.
+  bool Rest();
+  uint64_t finished() const { return finished_; }
+
+ private:
+  struct Link {
+    Link(const Fd& file, Fd control, Fd parcels);
+
+    const Mapping memory;
+    Layout& layout;
+    Fd control;
+    Fd parcels;
+    Sender tasks{layout.tasks, parcels};
+    Receiver replies{layout.replies, parcels};
+    std::array<uint64_t, kFunctionPlaces> functions{};
+    bool usable = true;
+  };
+
+  bool TrySendLocked(const TicketPtr& ticket);
+  void SendQueuedLocked();
+  void CollectLocked();
+  void TakeReplyLocked(const Envelope& envelope, Body body);
+  bool WithdrawLocked(Ticket& ticket);
+  void SettleLocked(Ticket& ticket, Fate fate);
+  void AnnounceLocked();
+  void BreakLocked();
+
+  const bool pools_output_;
+  Fd bell_;
+  std::atomic<uint64_t> finished_ = 0;
+
+  std::mutex mutex_;
+  std::shared_ptr<Link> link_;  // Null only while there is no keeper, or before its first Open().
+  std::atomic<uint32_t> openings_ = 0;  // Threads sleep on it meanwhile.
+  bool has_keeper_ = false;
+  bool finishing_ = false;
+  bool shut_ = false;
+  uint64_t last_number_ = 0;
+  std::deque<TicketPtr> queued_;  // Some may have been withdrawn.
+  std::unordered_map<uint64_t, TicketPtr> sent_;
+  size_t pending_ = 0;
+  size_t watched_ = 0;
+  std::vector<uint64_t> news_;
+  std::string pooled_output_;
+  bool waited_ = false;  // Since the last news.
+  uint64_t finished_seen_ = 0;
+};
+
+}  // namespace treadle::lane

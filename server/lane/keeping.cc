@@ -1,0 +1,128 @@
+// A link's life at the client's end.
+#include <fcntl.h>
+#include <sys/eventfd.h>
+#include <sys/random.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+
+#include "server/lane/caller.h"
+
+namespace treadle::lane {
+namespace {
+
+Layout& Salted(const Mapping& memory) {
+  auto& layout = *reinterpret_cast<Layout*>(memory.bytes().data());
+  for (Ring* ring : {&layout.tasks, &layout.replies}) {
+    Check(getrandom(&ring->salt, sizeof(ring->salt), 0), "getrandom");
+  }
+  return layout;
+}
+
+}  // namespace
+
+Caller::Link::Link(const Fd& file, Fd control, Fd parcels)
+    : memory(file, /*shared=*/true),
+      layout(Salted(memory)),
+      control(std::move(control)),
+      parcels(std::move(parcels)) {}
+
+Ends Caller::Open() {
+  auto [control, far_control] = SocketPair();
+  auto [parcels, far_parcels] = SocketPair();
+  Ends far{.memory = Mapping::NewFile(sizeof(Layout)),
+           .control = std::move(far_control),
+           .parcels = std::move(far_parcels),
+           .bell = Fd(Check(fcntl(bell_.get(), F_DUPFD_CLOEXEC, 0), "dup"))};
+  auto link = std::make_shared<Link>(far.memory, std::move(control), std::move(parcels));
+  link->layout.sleepers = Layout::kBell;  // The listener may have armed the last.
+  const std::scoped_lock lock(mutex_);
+  AnnounceLocked();
+  link_ = std::move(link);
+  SendQueuedLocked();
+  if (finishing_ && pending_ == 0) BreakLocked();
+  return far;
+}
+
+// The keeper then finds that it has ended, and so does the engine.
+void Caller::BreakLocked() {
+  if (link_ == nullptr) return;
+  link_->usable = false;
+  shutdown(link_->control.get(), SHUT_RDWR);
+}
+
+bool Caller::Tend() {
+  std::vector<uint64_t> rings;
+  const bool there = ReceiveWords(link_->control, rings);
+  const std::scoped_lock lock(mutex_);
+  CollectLocked();
+  SendQueuedLocked();
+  return there;
+}
+
+std::vector<Caller::TicketPtr> Caller::Close() {
+  const std::scoped_lock lock(mutex_);
+  std::vector<TicketPtr> started;
+  std::vector<TicketPtr> unstarted;
+  if (link_ == nullptr) return started;
+  // First, since an engine that has been given up on may still be taking them.
+  std::erase_if(sent_, [&](const auto& it) {
+    const bool withdrawn = link_->tasks.ring().Withdraw(*it.second->position);
+    if (withdrawn) unstarted.push_back(it.second);
+    return withdrawn;
+  });
+  std::deque<TicketPtr> queued = std::exchange(queued_, {});
+  CollectLocked();
+  BreakLocked();
+  queued_ = std::move(queued);
+
+  for (const auto& [number, ticket] : std::exchange(sent_, {})) {
+    ticket->orphaned = true;
+    ticket->cancelling ? SettleLocked(*ticket, Fate::kCancelled) : started.push_back(ticket);
+  }
+  std::ranges::sort(started, {}, &Ticket::number);
+  std::ranges::sort(unstarted, std::greater(), &Ticket::number);
+  for (TicketPtr& ticket : unstarted) {
+    ticket->position.reset();
+    queued_.push_front(std::move(ticket));
+  }
+  AnnounceLocked();
+  return started;
+}
+
+std::vector<Caller::TicketPtr> Caller::TakeQueued() {
+  const std::scoped_lock lock(mutex_);
+  std::vector<TicketPtr> taken;
+  for (TicketPtr& ticket : std::exchange(queued_, {})) {
+    if (ticket->fate != Fate::kPending) continue;
+    ticket->orphaned = true;
+    taken.push_back(std::move(ticket));
+  }
+  return taken;
+}
+
+void Caller::Divert(Ticket& ticket, std::shared_ptr<void> elsewhere) {
+  const std::scoped_lock lock(mutex_);
+  if (ticket.fate != Fate::kPending) return;
+  ticket.elsewhere = std::move(elsewhere);
+  SettleLocked(ticket, Fate::kElsewhere);
+  AnnounceLocked();
+}
+
+bool Caller::Rest() {
+  const std::scoped_lock lock(mutex_);
+  if (pending_ > 0) return false;
+  queued_.clear();
+  link_ = nullptr;
+  has_keeper_ = false;
+  return true;
+}
+
+void Caller::Forsake() {
+  bell_ = Fd();
+  if (link_ == nullptr) return;
+  link_->control = Fd();
+  link_->parcels = Fd();
+}
+
+}  // namespace treadle::lane

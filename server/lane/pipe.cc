@@ -1,0 +1,71 @@
+#include "server/lane/pipe.h"
+
+#include <unistd.h>
+
+namespace treadle::lane {
+namespace {
+
+// By system call, which spares the writer a fault for each page.
+Fd Wrap(size_t size, std::string_view head, std::span<const std::string_view> pieces = {}) {
+  Fd file = Mapping::NewFile(size);
+  size_t at = 0;
+  const auto append = [&](std::string_view rest) {
+    for (at = Body::Align(at); !rest.empty();) {
+      const size_t written =
+          Check(TEMP_FAILURE_RETRY(pwrite(file.get(), rest.data(), rest.size(), at)),
+                "cannot write to shared memory");
+      rest.remove_prefix(written);
+      at += written;
+    }
+  };
+  append(head);
+  for (const std::string_view piece : pieces) append(piece);
+  return file;
+}
+
+}  // namespace
+
+Body::Body(std::string head, std::span<const std::string_view> pieces) {
+  size_t size = head.size();
+  for (const std::string_view piece : pieces) size = Align(size) + piece.size();
+  if (size > Ring::kMaxBody) {
+    file_ = Wrap(size, head, pieces);
+    parcel_ = std::make_shared<Mapping>(file_, /*shared=*/false);
+    return;
+  }
+  small_ = std::move(head);
+  small_.reserve(size);
+  for (const std::string_view piece : pieces) {
+    small_.resize(Align(small_.size()));
+    small_.append(piece);
+  }
+}
+
+std::optional<uint64_t> Sender::TrySend(Envelope envelope, Body& body) {
+  if (!ring_.HasRoom(body.small_.size())) return std::nullopt;
+  if (body.parcel_ != nullptr) {
+    if (!HasRoom(parcels_)) return std::nullopt;
+    if (!body.file_.valid()) body.file_ = Wrap(body.bytes().size(), body.bytes());
+    if (!SendFile(parcels_, std::exchange(body.file_, Fd()))) return std::nullopt;
+    envelope.in_parcel = 1;
+  }
+  return ring_.Write(envelope, body.small_);
+}
+
+bool Receiver::TryReceive(Envelope& envelope, Body& body) {
+  constexpr int kMostPassedOver = 4096;
+  for (int passed = 0; passed < kMostPassedOver; ++passed) {
+    const RingReader::Found found = ring_.Read(envelope, body.small_);
+    if (found == RingReader::Found::kNothing) break;
+    body.parcel_ = nullptr;
+    if (envelope.in_parcel != 0) {
+      const std::vector<Fd> files = ReceiveFiles(parcels_);
+      if (files.size() != 1) throw Rubbish("a parcel is missing, or there is no descriptor for it");
+      body.parcel_ = std::make_shared<Mapping>(files[0], /*shared=*/false);
+    }
+    if (found == RingReader::Found::kMessage) return true;
+  }
+  return false;
+}
+
+}  // namespace treadle::lane

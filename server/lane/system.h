@@ -1,0 +1,76 @@
+// What a lane needs of the kernel. This folder runs in the user's own process too, so it uses no
+// library but the standard one, and its errors are exceptions.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <stdexcept>
+#include <utility>
+#include <vector>
+
+#include "server/posix/descriptor.h"
+
+namespace treadle::lane {
+
+using posix::Fd;
+
+// The other end has broken the rules.
+class Rubbish : public std::runtime_error {
+ public:
+  using runtime_error::runtime_error;
+};
+
+// Throws the system_error for `errno` if `result` is negative.
+int64_t Check(int64_t result, const char* what);
+
+// Of the monotonic clock, which all processes share.
+int64_t NowNs();
+
+// A file in memory, mapped. Its size is sealed, so that neither end can make the other fault.
+class Mapping {
+ public:
+  static Fd NewFile(size_t size);
+  // Without `shared`, what is written stays in this process.
+  Mapping(const Fd& file, bool shared);
+  ~Mapping();
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+
+  std::span<char> bytes() const { return bytes_; }
+
+ private:
+  std::span<char> bytes_;
+};
+
+// Sockets that keep their messages apart.
+std::pair<Fd, Fd> SocketPair();
+// None of these waits.
+bool SendWord(const Fd& socket, uint64_t word);
+// Appends the words that have come. Returns false once the other end has hung up.
+bool ReceiveWords(const Fd& socket, std::vector<uint64_t>& words);
+bool HasRoom(const Fd& socket);
+bool SendFile(const Fd& socket, const Fd& file);
+// Those of one message; none if there is none.
+std::vector<Fd> ReceiveFiles(const Fd& socket);
+
+// Returns when it is woken or interrupted, after `timeout_ns`, or at once unless `word` is `seen`.
+void SleepOn(std::atomic<uint32_t>& word, uint32_t seen, int64_t timeout_ns);
+// Changes `word`, and wakes all who sleep on it, in any process.
+void WakeAll(std::atomic<uint32_t>& word);
+
+// Paces a loop that polls.
+class Spinner {
+ public:
+  explicit Spinner(int64_t budget_ns) : budget_ns_(budget_ns) {}
+  // Returns false once the budget is spent.
+  bool Spin();
+
+ private:
+  const int64_t budget_ns_;
+  int64_t started_ns_ = 0;
+  uint32_t spins_ = 0;
+};
+
+}  // namespace treadle::lane

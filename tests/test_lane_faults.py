@@ -1,0 +1,312 @@
+"""What becomes of a lane, and of everybody else, when one of its ends dies or misbehaves."""
+
+import gc
+import os
+import random
+import signal
+import threading
+import time
+import urllib.request
+
+import psutil
+import pytest
+
+import treadle
+from tests.harness import PATIENCE, ROOT, ends, needs_lane, python, workers_are_free
+from treadle.v1 import job_pb2, service_pb2
+
+pytestmark = needs_lane
+
+
+def soon(condition):
+    """For what no event tells of."""
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def lane_mappings(process):
+    return [
+        each
+        for each in process.memory_maps(grouped=False)
+        if "treadle-lane (" in each.path or each.path.endswith("memfd:treadle-lane")
+    ]
+
+
+def engine_of(client):
+    return psutil.Process(client.submit(os.getpid).result())
+
+
+@pytest.mark.parametrize("way", ["jobs", "executor"])
+def test_a_task_that_crashes_fails_alone_and_the_rest_run(start, way):
+    with start().connect() as client, client.executor() as pool:
+        submit = pool.submit if way == "executor" else client.options(durable=False).submit
+        tasks = [submit(os.abort) if n == 500 else submit(lambda it: it, [n]) for n in range(1000)]
+        with pytest.raises(treadle.WorkerCrashed, match="SIGABRT"):
+            tasks.pop(500).result()
+        assert [task.result() for task in tasks] == [[n] for n in range(1000) if n != 500]
+
+
+@pytest.mark.parametrize("how", ["cancel", "timeout"])
+def test_a_task_that_will_not_stop_costs_its_engine_and_no_other_task(start, gate, how):
+    with start("--stop-grace=0.2", "--bystander-grace=0.2").connect() as client:
+        lane = client.options(durable=False, timeout=0.2 if how == "timeout" else None)
+        stuck = lane.submit(gate.door.wait)
+        engine = gate.next().pid
+        others = lane.submit_many(lambda n: time.sleep(0.02) or n, range(100))
+        assert how == "timeout" or stuck.cancel()
+        with pytest.raises(treadle.JobTimedOut if how == "timeout" else treadle.JobCancelled):
+            stuck.result()
+        assert [job.result() for job in others] == list(range(100))
+        assert ends(engine)
+        assert gate.is_empty()
+
+
+def test_the_daemons_death_fails_the_tasks_and_the_next_daemon_gets_new_ones(start, gate):
+    daemon = start("--workers=1")
+    with daemon.connect() as client:
+        lane = client.options(durable=False)
+        jobs = [lane.submit(gate.door.wait), lane.submit(abs, 1)]
+        gate.next()
+        daemon.kill()
+        for job in jobs:
+            with pytest.raises(treadle.Unavailable):
+                job.result()
+        daemon.start()
+        assert lane.submit(abs, -1).result() == 1
+
+
+def test_closing_the_client_ends_its_waits_and_its_tasks(client, gate):
+    other = treadle.connect(client.address)
+    lane = other.options(durable=False)
+    job = lane.submit(lambda door: (door.ring(), time.sleep(3600)), gate.door)
+    gate.next()
+    other.close()
+    for attempt in (job.result, lambda: lane.submit(abs, 1)):
+        with pytest.raises(treadle.TreadleError, match="closed"):
+            attempt()
+    assert workers_are_free(client, gate)
+
+
+def test_an_idle_lane_leaves_nothing_at_either_end_and_comes_back(start):
+    with start().connect() as client:
+        lane, engine, here = client.options(durable=False), engine_of(client), psutil.Process()
+        gc.collect()
+
+        def holdings():
+            return engine.num_fds(), engine.num_threads(), len(lane_mappings(engine))
+
+        before = holdings()
+        for _ in range(2):
+            assert len(lane.submit(bytes, bytes(1 << 20)).result()) == 1 << 20
+            assert lane_mappings(engine)
+            soon(lambda: not client._connection.keepers and holdings() == before)
+            soon(lambda: not lane_mappings(here))
+
+
+CLIENT = """
+import os, sys, time, treadle
+lane = treadle.connect(sys.argv[1]).options(durable=False)
+lane.submit(abs, 1).result()
+"""
+
+
+def test_a_killed_client_leaves_nothing_though_its_forked_child_lives(start, gate):
+    daemon = start()
+    source = (
+        CLIENT
+        + """
+jobs = [lane.submit(lambda _: time.sleep(3600), bytes(200_000)) for _ in range(200)]
+while jobs[1].status().state != "running": pass
+if os.fork() == 0:
+    sys.stdin.read()
+    os._exit(0)
+print("ready")
+time.sleep(3600)
+"""
+    )
+    with daemon.connect() as client:
+        engine = engine_of(client)
+        before = engine.num_fds()
+        with python(source, daemon.address, stdin=-1) as owner:
+            assert owner.stdout.readline() == "ready\n"
+            owner.kill()
+            assert workers_are_free(client, gate)
+            soon(lambda: (engine.num_fds(), lane_mappings(engine)) == (before, []))
+
+
+def test_a_client_that_stops_reading_holds_no_worker_and_later_gets_everything(start, gate):
+    daemon = start()
+    source = (
+        CLIENT
+        + """
+jobs = [lane.submit(lambda n: bytes(50_000 if n % 2 else 200_000), n) for n in range(5000)]
+print("stopping")
+os.kill(os.getpid(), 19)
+print(sum(len(jobs.pop().result()) for _ in range(5000)), flush=True)
+"""
+    )
+    with daemon.connect() as client, python(source, daemon.address) as owner:
+        assert owner.stdout.readline() == "stopping\n"
+        os.waitid(os.P_PID, owner.pid, os.WSTOPPED)
+        assert workers_are_free(client, gate)
+        assert len(lane_mappings(engine_of(client))) < 10
+        owner.send_signal(signal.SIGCONT)
+        assert owner.stdout.read() == f"{2500 * 250_000}\n"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_rubbish_in_a_ring_harms_nobody_else(start, gate, seed):
+    daemon = start()
+    source = (
+        CLIENT
+        + """
+import ctypes, random, threading
+rng = random.Random(int(sys.argv[2]))
+for round in range(30):
+    lane.pause("held")
+    view = lane.options(queue="held", name=str(round))
+    known = {line for line in open("/proc/self/maps") if "rw-s" in line and "treadle-lane" in line}
+    jobs = [view.submit(abs, -n) for n in range(200)]
+    def is_lane(line): return "rw-s" in line and "treadle-lane" in line
+    while not (new := set(filter(is_lane, open("/proc/self/maps"))) - known): pass
+    start = int(new.pop().split("-")[0], 16)
+    memory = (ctypes.c_ubyte * 16_000).from_address(start)
+    while not any(memory[12_000:]): pass
+    for _ in range(200):
+        at = rng.randrange(2000, len(memory))
+        if at % 64 >= 8:  # A spoilt stamp would only hide the rest.
+            memory[at] = rng.choice([0, 1, 2, 5, 9, 255, rng.randrange(256)])
+    lane.resume("held")
+    try:
+        jobs[-1].result(0.2)
+    except Exception:
+        pass
+    view._front.close()
+    if len(lane._connection.keepers) > 12: break
+print("done", flush=True)
+os._exit(0)
+"""
+    )
+    with daemon.connect() as client:
+        bystander = client.options(durable=False).submit(gate.door.wait)
+        visitor = gate.next()
+        with python(source, daemon.address, seed) as owner:
+            assert owner.stdout.read() == "done\n"
+        visitor.release()
+        assert (bystander.result(), bystander._ordinary()) == (None, None)
+        assert engine_of(client).pid == visitor.pid
+        assert workers_are_free(client, gate)
+
+
+@pytest.mark.parametrize(
+    "work", [{"function": {"codec": 1, "data": {"embedded": b"N."}}}, {"name": "square"}]
+)
+def test_registered_only_has_no_lane(start, work):
+    daemon = start("--register=examples.tasks", "--registered-only", env={"PYTHONPATH": str(ROOT)})
+    with daemon.connect() as client:
+        assert not client._connection.server.lane_folder
+        name = client._connection.server.functions[0]
+        spec = job_pb2.JobSpec(
+            map={
+                "lane": "mine",
+                "source": {"range": {}},
+                **({"name": name} if "name" in work else work),
+            }
+        )
+        updates = []
+        heard = threading.Event()
+        client._connection.session().run(spec, lambda it: (updates.append(it), heard.set()))
+        assert heard.wait(PATIENCE)
+        assert (b"only pickles" if "name" in work else b"--registered-only") in updates[0].refusal
+
+
+def test_a_lane_cannot_be_durable(client):
+    spec = job_pb2.JobSpec(
+        map={
+            "lane": "mine",
+            "source": {"range": {}},
+            "function": {"codec": 1, "data": {"embedded": b"N."}},
+        }
+    )
+    request = service_pb2.SubmitJobsRequest(submissions=[{"spec": spec}])
+    with pytest.raises(treadle.TreadleError, match="OpenSession"):
+        client._connection.transport.call("SubmitJobs", request)
+
+
+def test_a_busy_lane_lets_its_engine_retire_and_its_daemon_drain(start):
+    daemon = start("--recycle-size=200M", "--drain-grace=3600")
+    with daemon.connect() as client:
+        lane = client.options(durable=False)
+        flood = lane.submit_many(time.sleep, [0.005] * 100_000)
+        old = lane.options(name="pid").submit(os.getpid).result()
+        client.submit(lambda: vars(os).update(kept=b"x" * (400 << 20))).result()
+        assert ends(old)
+        assert all(job._ordinary() is None for job in flood)
+        assert daemon.stop() == 0
+        with pytest.raises(treadle.Unavailable):
+            flood[-1].result()
+
+
+def test_metrics_count_its_tasks_and_not_the_lane(start):
+    daemon = start("--http=127.0.0.1:0")
+    address = daemon.dashboard.partition("#")[0]
+    request = urllib.request.Request(
+        f"{address.rstrip('/')}/metrics",
+        headers={"Authorization": f"Bearer {(daemon.folder / 'token').read_text().strip()}"},
+    )
+
+    def counts():
+        with urllib.request.urlopen(request) as page:
+            lines = dict(line.rsplit(" ", 1) for line in page.read().decode().splitlines())
+        return [
+            float(lines[f'treadle_jobs_finished_total{{state="{it}"}}'])
+            for it in ("succeeded", "failed")
+        ]
+
+    with daemon.connect() as client:
+        jobs = client.options(durable=False).submit_many(lambda n: 1 / (n % 100), range(1000))
+        jobs[-1].result()
+        soon(lambda: not client._connection.keepers)
+        soon(lambda: counts() == [990, 10])
+        assert "<lambda>" in {span.job_name for span in client.activity()}
+
+
+@pytest.mark.parametrize("kills", [6, pytest.param(100, marks=pytest.mark.slow)])
+@pytest.mark.timeout(600)
+def test_every_task_has_its_value_whenever_engines_are_killed(start, kills):
+    daemon, rng, stop, counts = start(), random.Random(1), threading.Event(), []
+
+    def produce(submit):
+        def work(n, padding):
+            return n, len(padding)
+
+        sent = 0
+        while not stop.is_set():
+            sizes = [200_000 if n % 50 == 0 else n for n in range(300)]
+            tasks = [submit(work, sent + n, bytes(size)) for n, size in enumerate(sizes)]
+            assert [task.result() for task in tasks] == list(enumerate(sizes, sent))
+            sent += len(tasks)
+            progress.release()
+        counts.append(sent)
+
+    with daemon.connect() as client, client.executor() as pool:
+        progress = threading.Semaphore(0)
+        ways = pool.submit, client.options(durable=False).submit
+        threads = [threading.Thread(target=produce, args=(it,)) for it in ways]
+        [thread.start() for thread in threads]
+        try:
+            for _ in range(kills):
+                engine = client.options(durable=False, name="pid").submit(os.getpid).result()
+                while progress.acquire(blocking=False):
+                    pass
+                for _ in range(rng.randrange(3, 12)):
+                    assert progress.acquire(timeout=PATIENCE)
+                os.kill(engine, signal.SIGKILL)
+                assert ends(engine)
+        finally:
+            stop.set()
+            [thread.join() for thread in threads]
+    assert len(counts) == 2
+    print(f"{kills} kills, {sum(counts):,} tasks")
