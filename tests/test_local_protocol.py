@@ -43,6 +43,7 @@ def result_of(job):
         ({"method": "Nothing", "request": b""}, grpc.StatusCode.UNIMPLEMENTED),
         ({"method": "GetJob", "request": b"\xff"}, grpc.StatusCode.INVALID_ARGUMENT),
         ({"method": "GetJob", "last": True}, grpc.StatusCode.INVALID_ARGUMENT),
+        ({"method": "ReadLog", "last": True}, grpc.StatusCode.INVALID_ARGUMENT),
     ],
 )
 def test_a_bad_call_fails_alone(link, call, code):

@@ -6,7 +6,7 @@ import enum
 import math
 import operator
 import random
-import re
+import traceback
 from decimal import Decimal
 from fractions import Fraction
 
@@ -129,7 +129,9 @@ def test_a_generators_traceback_starts_in_its_own_code(client):
 
     with pytest.raises(KeyError) as raised:
         client.map_reduce([1], mapper).result()
-    assert re.findall(r", in (\w+)", str(raised.value.__cause__)) == ["mapper"]
+    frames = [frame.name for frame in traceback.extract_tb(raised.tb)]
+    assert frames[-1] == "mapper"
+    assert "drive" not in frames
 
 
 def test_equal_keys_far_apart_are_one_group_under_the_first(client):

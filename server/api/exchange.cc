@@ -24,6 +24,8 @@ absl::Status Parse(std::string_view bytes, google::protobuf::MessageLite& messag
                                         : absl::InvalidArgumentError("the request is malformed");
 }
 
+absl::Status Unasked() { return absl::InvalidArgumentError("the call ended without a request"); }
+
 absl::Status TooEager() {
   return absl::FailedPreconditionError("the call takes no other request now");
 }
@@ -69,6 +71,10 @@ class Unary final : public Exchange {
     return absl::OkStatus();
   }
 
+  void Close() override {
+    if (!asked_) answer_->Give(Unasked());
+  }
+
   absl::StatusOr<Step> Next(std::string& response) override {
     return answer_->Take(response, Then::kEnd);
   }
@@ -106,14 +112,18 @@ class Stream final : public Exchange {
     return absl::OkStatus();
   }
 
+  void Close() override { closed_ = true; }
+
   absl::StatusOr<Step> Next(std::string& response) override {
-    return feed_ == nullptr ? kNothingYet : Pull(*feed_, context_.hub, response);
+    if (feed_ != nullptr) return Pull(*feed_, context_.hub, response);
+    return closed_ ? absl::StatusOr<Step>(Unasked()) : kNothingYet;
   }
 
  private:
   const FeedContext context_;
   Request request_;
   std::unique_ptr<Feed<Response>> feed_;
+  bool closed_ = false;
 };
 
 class SessionExchange final : public Exchange {

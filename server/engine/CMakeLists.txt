@@ -14,8 +14,9 @@ file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/python/__main__.py ${packages}/__ma
 foreach(dependency cloudpickle tblib)
   file(CREATE_LINK ${Python_SITELIB}/${dependency} ${packages}/${dependency} SYMBOLIC)
 endforeach()
-# For nested jobs, behind any that the user's Python has.
+# For nested jobs and for gzip, behind any that the user's Python has.
 file(MAKE_DIRECTORY ${packages}/fallback/google)
+file(CREATE_LINK ${Python_SITELIB}/isal ${packages}/fallback/isal SYMBOLIC)
 file(CREATE_LINK ${Python_SITELIB}/google/protobuf ${packages}/fallback/google/protobuf SYMBOLIC)
 file(GLOB old_links ${packages}/treadle_engine/*.py)
 file(REMOVE ${old_links} ${packages}/treadle_engine/files)

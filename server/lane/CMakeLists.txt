@@ -1,14 +1,14 @@
 set(sources callee.cc caller.cc keeping.cc pipe.cc ring.cc system.cc)
 treadle_library(lane SOURCES ${sources})
-treadle_test(lane SOURCES lane_test.cc ring_test.cc)
+treadle_test(lane SOURCES lane_test.cc ring_test.cc sent_test.cc)
 
 # The client's extension, for free-threaded and for ordinary Python. It is loaded into the user's
 # process, so it brings its own C++ runtime, and has no sanitizer's.
-add_library(lane_for_clients STATIC ${sources})
+add_library(lane_for_clients OBJECT ${sources})
 target_include_directories(lane_for_clients PUBLIC ${PROJECT_SOURCE_DIR})
-target_compile_options(lane_for_clients PUBLIC -fno-sanitize=all -fno-plt)
+target_compile_options(lane_for_clients PUBLIC -fno-sanitize=all -fno-plt -flto)
 target_link_options(lane_for_clients PUBLIC
-  -fno-sanitize=all -static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL)
+  -fno-sanitize=all -flto=auto -static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL)
 
 string(REPLACE "t-" "-" ordinary_abi ${Python_SOABI})
 foreach(abi ${Python_SOABI} ${ordinary_abi})

@@ -57,7 +57,7 @@ bool Caller::TrySendLocked(const TicketPtr& ticket) try {
                                            .kind = Kind::kTask,
                                            .function = place},
                                           ticket->arguments);
-  if (ticket->position) sent_.emplace(ticket->number, ticket);
+  if (ticket->position) sent_.Add(ticket->number, ticket);
   return ticket->position.has_value();
 } catch (const std::exception&) {
   BreakLocked();
@@ -98,9 +98,9 @@ void Caller::CollectLocked() try {
 }
 
 void Caller::TakeReplyLocked(const Envelope& envelope, Body body) {
-  const auto found = sent_.find(envelope.task);
-  if (found == sent_.end()) return;
-  Ticket& ticket = *found->second;
+  Ticket* found = sent_.Find(envelope.task);
+  if (found == nullptr) return;
+  Ticket& ticket = *found;
   if (envelope.kind == Kind::kOutput) {
     ticket.has_printed = true;
     std::string& output = pools_output_ ? pooled_output_ : ticket.output;
@@ -117,7 +117,7 @@ void Caller::TakeReplyLocked(const Envelope& envelope, Body body) {
   SettleLocked(ticket, envelope.kind == Kind::kValue     ? Fate::kValue
                        : envelope.kind == Kind::kFailure ? Fate::kFailure
                                                          : Fate::kCancelled);
-  sent_.erase(found);
+  sent_.Remove(envelope.task);
   if (finishing_ && pending_ == 0) BreakLocked();
 }
 
@@ -181,13 +181,13 @@ bool Caller::WithdrawLocked(Ticket& ticket) {
   if (ticket.fate != Fate::kPending || ticket.orphaned) return false;
   if (ticket.position && !link_->tasks.ring().Withdraw(*ticket.position)) return false;
   SettleLocked(ticket, Fate::kCancelled);
+  sent_.Remove(ticket.number);
   return true;
 }
 
 bool Caller::Withdraw(Ticket& ticket) {
   const std::scoped_lock lock(mutex_);
   if (!WithdrawLocked(ticket)) return false;
-  sent_.erase(ticket.number);
   if (finishing_ && pending_ == 0) BreakLocked();
   AnnounceLocked();
   return true;
@@ -205,7 +205,7 @@ void Caller::Finish(bool withdraw) {
   finishing_ = true;
   if (withdraw) {
     for (const TicketPtr& ticket : queued_) WithdrawLocked(*ticket);
-    std::erase_if(sent_, [this](const auto& it) { return WithdrawLocked(*it.second); });
+    for (const TicketPtr& ticket : sent_.List()) WithdrawLocked(*ticket);
   }
   if (pending_ == 0) BreakLocked();
   AnnounceLocked();

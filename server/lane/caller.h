@@ -15,11 +15,11 @@
 #include <mutex>
 #include <optional>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
 #include "server/lane/layout.h"
 #include "server/lane/pipe.h"
+#include "server/lane/sent.h"
 
 namespace treadle::lane {
 
@@ -148,7 +148,7 @@ class Caller {
   bool shut_ = false;
   uint64_t last_number_ = 0;
   std::deque<TicketPtr> queued_;  // Some may have been withdrawn.
-  std::unordered_map<uint64_t, TicketPtr> sent_;
+  Sent<Ticket> sent_;
   size_t pending_ = 0;
   size_t watched_ = 0;
   std::vector<uint64_t> news_;

@@ -4,7 +4,7 @@
 #include <sys/random.h>
 #include <sys/socket.h>
 
-#include <algorithm>
+#include <ranges>
 
 #include "server/lane/caller.h"
 
@@ -66,23 +66,21 @@ std::vector<Caller::TicketPtr> Caller::Close() {
   std::vector<TicketPtr> unstarted;
   if (link_ == nullptr) return started;
   // First, since an engine that has been given up on may still be taking them.
-  std::erase_if(sent_, [&](const auto& it) {
-    const bool withdrawn = link_->tasks.ring().Withdraw(*it.second->position);
-    if (withdrawn) unstarted.push_back(it.second);
-    return withdrawn;
-  });
+  for (TicketPtr& ticket : sent_.List()) {
+    if (!link_->tasks.ring().Withdraw(*ticket->position)) continue;
+    sent_.Remove(ticket->number);
+    unstarted.push_back(std::move(ticket));
+  }
   std::deque<TicketPtr> queued = std::exchange(queued_, {});
   CollectLocked();
   BreakLocked();
   queued_ = std::move(queued);
 
-  for (const auto& [number, ticket] : std::exchange(sent_, {})) {
+  for (const TicketPtr& ticket : std::exchange(sent_, {}).List()) {
     ticket->orphaned = true;
     ticket->cancelling ? SettleLocked(*ticket, Fate::kCancelled) : started.push_back(ticket);
   }
-  std::ranges::sort(started, {}, &Ticket::number);
-  std::ranges::sort(unstarted, std::greater(), &Ticket::number);
-  for (TicketPtr& ticket : unstarted) {
+  for (TicketPtr& ticket : std::views::reverse(unstarted)) {
     ticket->position.reset();
     queued_.push_front(std::move(ticket));
   }

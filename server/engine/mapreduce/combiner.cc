@@ -101,25 +101,38 @@ PyObject* Combiner::Emit(PyObject* self, PyObject* pair) {
   }
 }
 
-inline std::optional<ShortKey> Combiner::ShortKeyOf(PyObject* key, PyObject* value) {
-  const bool fits =
-      fold_.sums() && !atomic_items_ && table_.short_sums().pays() && ShortKey::SmallInteger(value);
+[[gnu::always_inline]] inline std::optional<ShortKey> Combiner::ShortKeyOf(PyObject* key, PyObject* value) {
+  const bool fits = fold_.sums() && !atomic_items_ && table_.short_sums().pays() && ShortKey::SmallInteger(value);
   return fits ? ShortKey::Of(key) : std::nullopt;
+}
+
+inline bool Combiner::SettleTerm() {
+  const TermQueue::Term& term = terms_.Pop();
+  if (table_.short_sums().TryAdd(term.key, term.value)) return false;
+  Hold(term.key.ToObject().ptr(), py::int_(term.value).ptr());
+  return true;
 }
 
 inline bool Combiner::TakeShortly(PyObject* pair) {
   if (!IsPair(pair)) return false;
   PyObject* value = PyTuple_GET_ITEM(pair, 1);
   const std::optional<ShortKey> key = ShortKeyOf(PyTuple_GET_ITEM(pair, 0), value);
-  return key && table_.short_sums().TryAdd(
-                    *key, PyUnstable_Long_CompactValue(reinterpret_cast<PyLongObject*>(value)));
+  if (!key) return false;
+  table_.short_sums().Prefetch(*key);
+  terms_.Push({{key->low, key->high}, *ShortKey::SmallInteger(value)});
+  if (terms_.full() && SettleTerm()) CommitIfDue();
+  return true;
 }
 
 void Combiner::Take(PyObject* pair) {
   py::object unpacked;
   if (!IsPair(pair)) pair = (unpacked = CallPython("as_pair", py::handle(pair))).ptr();
+  while (!terms_.empty()) SettleTerm();
   Hold(PyTuple_GET_ITEM(pair, 0), PyTuple_GET_ITEM(pair, 1));
-  if (atomic_items_) return;
+  if (!atomic_items_) CommitIfDue();
+}
+
+inline void Combiner::CommitIfDue() {
   const bool many = ++emitted_ % kBatch == 0;
   if (many || needs_python_ || pending_.size() >= kBatch) Commit();
   if (many && spiller_ && spiller_->WithinItem()) ++stamp_;
@@ -191,6 +204,7 @@ void Combiner::Rewind(const Held& kept) {
 
 void Combiner::Flush() {
   Rewind(accepted_pairs_);
+  while (!terms_.empty()) SettleTerm();
   Commit();
   if (spiller_) job_.Advance(std::exchange(accepted_, 0));
 }

@@ -46,7 +46,10 @@ class Combiner final : public Sink {
   void Drive();
   static PyObject* Emit(PyObject* self, PyObject* pair);
   bool TakeShortly(PyObject* pair);
+  // Returns whether the oldest of `terms_` had to be held, as any other pair is.
+  bool SettleTerm();
   void Take(PyObject* pair);
+  void CommitIfDue();
   void Hold(PyObject* key, PyObject* value);
   void HoldGeneral(PyObject* key);
   std::optional<ShortKey> ShortKeyOf(PyObject* key, PyObject* value);
@@ -76,6 +79,7 @@ class Combiner final : public Sink {
   py::handle item_;
   size_t emitted_ = 0;
 
+  TermQueue terms_;  // They come after all of `pending_`.
   KeyWriter keys_;
   std::vector<Pending> pending_;
   std::vector<Run::GeneralKey> general_keys_;

@@ -15,7 +15,6 @@ namespace treadle::engine {
 // A small int, or a str of up to 15 ASCII characters. It is never all zeros.
 struct ShortKey {
   static std::optional<ShortKey> Of(PyObject* key) {
-    constexpr uint64_t kInteger = 0x80;
     if (const auto number = SmallInteger(key))
       return ShortKey{kInteger, static_cast<uint64_t>(*number)};
     if (!PyUnicode_CheckExact(key) || !PyUnicode_IS_COMPACT_ASCII(key)) return std::nullopt;
@@ -38,10 +37,39 @@ struct ShortKey {
     return PyUnstable_Long_CompactValue(number);
   }
 
+  // One that is equal to the key.
+  py::object ToObject() const {
+    if (low == kInteger) return Own(PyLong_FromInt64(static_cast<int64_t>(high)));
+    const auto length = static_cast<Py_ssize_t>(low & 0xff) - 1;
+    return Own(PyUnicode_FromStringAndSize(reinterpret_cast<const char*>(this + 1) - length, length));
+  }
+
   bool operator==(const ShortKey&) const = default;
+
+  static constexpr uint64_t kInteger = 0x80;
 
   uint64_t low;
   uint64_t high;
+};
+
+// Additions that wait a few turns, while their entries come into the cache.
+class TermQueue {
+ public:
+  struct Term {
+    ShortKey key;
+    int64_t value;
+  };
+
+  bool empty() const { return first_ == end_; }
+  bool full() const { return end_ - first_ == terms_.size(); }
+  void Push(const Term& term) { terms_[end_++ % terms_.size()] = term; }
+  // Good until the next Push().
+  const Term& Pop() { return terms_[first_++ % terms_.size()]; }
+
+ private:
+  std::array<Term, 8> terms_{};
+  size_t first_ = 0;
+  size_t end_ = 0;
 };
 
 // It keeps the keys that come first, which the frequent ones tend to.
@@ -57,6 +85,8 @@ class ShortSums {
 
   // False once it is full and has mostly missed.
   bool pays() const { return credit_ > 0; }
+
+  void Prefetch(const ShortKey& key) const { __builtin_prefetch(&entries_[Hash(key) & mask_]); }
 
   bool TryAdd(const ShortKey& key, int64_t value) {
     Entry& entry = Find(key);
@@ -92,11 +122,14 @@ class ShortSums {
  private:
   static constexpr size_t kMaxKeys = size_t{1} << 16;
 
-  Entry& Find(const ShortKey& key) {
+  static uint64_t Hash(const ShortKey& key) {
     // The fractions of the golden ratio and of the square root of 3.
-    const auto product = static_cast<unsigned __int128>(key.low ^ 0x9e3779b97f4a7c15) *
-                         (key.high ^ 0xbb67ae8584caa73b);
-    uint64_t place = static_cast<uint64_t>(product ^ (product >> 64)) * 0x9e3779b97f4a7c15 >> 40;
+    const auto product = static_cast<unsigned __int128>(key.low ^ 0x9e3779b97f4a7c15) * (key.high ^ 0xbb67ae8584caa73b);
+    return static_cast<uint64_t>(product ^ (product >> 64)) * 0x9e3779b97f4a7c15 >> 40;
+  }
+
+  Entry& Find(const ShortKey& key) {
+    uint64_t place = Hash(key);
     while (true) {
       Entry& entry = entries_[place++ & mask_];
       if (entry.key == key || entry.key.low == 0) return entry;

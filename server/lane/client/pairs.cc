@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "server/lane/client/dict_hints.h"
 #include "server/lane/python/values.h"
 
 #define XXH_INLINE_ALL
@@ -11,7 +12,9 @@
 namespace treadle::lane {
 namespace {
 
-constexpr size_t kRecent = size_t{1} << 16;
+constexpr size_t kRecent = size_t{1} << 17;
+// Most of the work is waiting for memory, so each loop asks for what it needs this many rows on.
+constexpr size_t kAhead = 8;
 
 py::object Text(std::string_view text) {
   return Own(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogatepass"));
@@ -29,15 +32,40 @@ std::vector<py::object> Numbers(std::string_view bytes, PyObject* (*make)(Number
   return numbers;
 }
 
+std::vector<std::string_view> Split(std::string_view bytes) {
+  std::vector<std::string_view> texts;
+  for (size_t start = 0; start <= bytes.size(); start += texts.back().size() + 1) {
+    texts.push_back(bytes.substr(start, bytes.find('\0', start) - start));
+  }
+  return texts;
+}
+
+std::vector<uint64_t> Hashes(const std::vector<py::object>& keys) {
+  std::vector<uint64_t> hashes(keys.size() + (2 * kAhead));
+  for (size_t i = 0; i < keys.size(); ++i) {
+    PyObject* later = keys[std::min(i + kAhead, keys.size() - 1)].ptr();
+    for (Py_ssize_t at = 0; PyTuple_CheckExact(later) && at < PyTuple_GET_SIZE(later); ++at) {
+      __builtin_prefetch(&reinterpret_cast<PyASCIIObject*>(PyTuple_GET_ITEM(later, at))->hash);
+    }
+    hashes[i] = py::hash(keys[i]);
+  }
+  return hashes;
+}
+
 }  // namespace
 
 void PairLoader::Add(const py::dict& into, const py::tuple& keys, const py::tuple& values) {
-  const Objects left = Decode(keys, /*is_field=*/false);
+  Objects left = Decode(keys, /*is_field=*/false);
   const Objects right = Decode(values, /*is_field=*/false);
   if (left.size() != right.size()) throw py::value_error("its columns differ in length");
+  const std::vector<uint64_t> hashes = Hashes(left);
   for (size_t i = 0; i < left.size(); ++i) {
-    if (PyDict_SetItem(into.ptr(), left[i].ptr(), right[i].ptr()) != 0)
+    const DictHints hints(into.ptr());
+    hints.PrefetchIndex(hashes[i + (2 * kAhead)]);
+    hints.PrefetchCollision(hashes[i + kAhead]);
+    if (PyDict_SetItem(into.ptr(), std::exchange(left[i], {}).ptr(), right[i].ptr()) != 0) {
       throw py::error_already_set();
+    }
   }
 }
 
@@ -54,17 +82,17 @@ PairLoader::Objects PairLoader::Decode(const py::tuple& column, bool is_field) {
   const auto bytes = contents.cast<std::string_view>();
   if (layout == "integers") return Numbers(bytes, PyLong_FromInt64);
   if (layout == "floats") return Numbers(bytes, PyFloat_FromDouble);
-  for (size_t start = 0; start <= bytes.size();) {
-    const std::string_view text = bytes.substr(start, bytes.find('\0', start) - start);
-    objects.push_back(is_field ? Field(text) : Text(text));
-    start += text.size() + 1;
-  }
+  if (is_field) return DecodeFields(Split(bytes));
+  for (const std::string_view text : Split(bytes)) objects.push_back(Text(text));
   return objects;
 }
 
 PairLoader::Objects PairLoader::DecodeTuples(const py::list& fields) {
   std::vector<Objects> columns;
+  bool is_atomic = true;
   for (const py::handle field : fields) {
+    const auto layout = field[py::int_(0)].cast<std::string>();
+    is_atomic = is_atomic && layout != "pickled" && layout != "tuples";
     columns.push_back(Decode(field.cast<py::tuple>(), /*is_field=*/true));
     if (columns.back().size() != columns[0].size())
       throw py::value_error("its columns differ in length");
@@ -72,11 +100,8 @@ PairLoader::Objects PairLoader::DecodeTuples(const py::list& fields) {
   Objects tuples(columns.empty() ? 0 : columns[0].size());
   for (size_t row = 0; row < tuples.size(); ++row) {
     PyObject* tuple = (tuples[row] = Own(PyTuple_New(std::ssize(columns)))).ptr();
-    bool is_atomic = true;
     for (size_t i = 0; i < columns.size(); ++i) {
-      PyObject* field = columns[i][row].release().ptr();
-      is_atomic = is_atomic && !PyType_IS_GC(Py_TYPE(field));
-      PyTuple_SET_ITEM(tuple, i, field);
+      PyTuple_SET_ITEM(tuple, i, columns[i][row].release().ptr());
     }
     // The collector would do so too, but only after a visit to each.
     if (is_atomic) PyObject_GC_UnTrack(tuple);
@@ -84,17 +109,26 @@ PairLoader::Objects PairLoader::DecodeTuples(const py::list& fields) {
   return tuples;
 }
 
-py::object PairLoader::Field(std::string_view text) {
-  if (recent_.empty()) recent_.resize(kRecent);
-  const uint64_t hash = XXH3_64bits(text.data(), text.size());
-  Recent& recent = recent_[hash % kRecent];
-  PyObject* old = recent.text.ptr();
-  if (recent.hash != hash || old == nullptr || !PyUnicode_IS_ASCII(old) ||
-      text != std::string_view(static_cast<const char*>(PyUnicode_DATA(old)),
-                               PyUnicode_GET_LENGTH(old))) {
-    recent = {.hash = hash, .text = Text(text)};
+PairLoader::Objects PairLoader::DecodeFields(const std::vector<std::string_view>& texts) {
+  recent_.resize(kRecent);
+  std::vector<uint64_t> hashes(texts.size() + (2 * kAhead));
+  std::ranges::transform(texts, hashes.begin(), [](std::string_view text) { return XXH3_64bits(text.data(), text.size()); });
+  Objects fields(texts.size());
+  for (size_t i = 0; i < texts.size(); ++i) {
+    __builtin_prefetch(&recent_[hashes[i + (2 * kAhead)] % kRecent]);
+    if (PyObject* later = recent_[hashes[i + kAhead] % kRecent].text.ptr()) {
+      __builtin_prefetch(later);
+      __builtin_prefetch(reinterpret_cast<PyASCIIObject*>(later) + 1);
+    }
+    Recent& recent = recent_[hashes[i] % kRecent];
+    PyObject* old = recent.text.ptr();
+    if (recent.hash != hashes[i] || old == nullptr || !PyUnicode_IS_ASCII(old) ||
+        texts[i] != std::string_view(static_cast<const char*>(PyUnicode_DATA(old)), PyUnicode_GET_LENGTH(old))) {
+      recent = {.hash = hashes[i], .text = Text(texts[i])};
+    }
+    fields[i] = recent.text;
   }
-  return recent.text;
+  return fields;
 }
 
 }  // namespace treadle::lane

@@ -23,7 +23,7 @@ class PairLoader {
 
   Objects Decode(const py::tuple& column, bool is_field);
   Objects DecodeTuples(const py::list& fields);
-  py::object Field(std::string_view text);
+  Objects DecodeFields(const std::vector<std::string_view>& texts);
 
   struct Recent {
     uint64_t hash = 0;

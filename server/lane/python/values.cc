@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 #include <vector>
 
 namespace treadle::lane {
@@ -15,6 +16,7 @@ enum class Tag : uint8_t {
   kNone,
   kFalse,
   kTrue,
+  kSmallInt,
   kInt,
   kFloat,
   kText,
@@ -48,7 +50,10 @@ class Encoder {
     if (type == &PyLong_Type) {
       int overflow = 0;
       const int64_t number = PyLong_AsLongLongAndOverflow(value, &overflow);
-      return Put(Tag::kInt, number) && overflow == 0;
+      if (overflow != 0) return false;
+      // With one of these as its argument, a task's body needs no allocation.
+      if (std::in_range<int32_t>(number)) return Put(Tag::kSmallInt, static_cast<int32_t>(number));
+      return Put(Tag::kInt, number);
     }
     if (value == Py_None) return Put(Tag::kNone);
     if (type == &PyBool_Type) return Put(value == Py_True ? Tag::kTrue : Tag::kFalse);
@@ -174,6 +179,8 @@ class Decoder {
       case Tag::kFalse:
       case Tag::kTrue:
         return py::bool_(tag == Tag::kTrue);
+      case Tag::kSmallInt:
+        return Own(PyLong_FromLong(Get<int32_t>()));
       case Tag::kInt:
         return Own(PyLong_FromLongLong(Get<int64_t>()));
       case Tag::kFloat:

@@ -64,8 +64,10 @@ class AsyncLocalTransport(AsyncTransport):
                     yield response
         finally:
             del self._calls[number]
-            for chore in filter(None, (asking, timer)):
-                chore.cancel()
+            if asking is not None:
+                asking.cancel()
+            if timer is not None:
+                timer.cancel()
             if not has_ended:
                 _write(writer, id=number, cancel=True)
 

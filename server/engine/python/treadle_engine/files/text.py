@@ -92,18 +92,18 @@ class Text:
 
     @contextlib.contextmanager
     def _decompressing(self, raw: IO[bytes], head: bytes) -> Iterator[Any]:
-        import gzip
-        import zlib
         from compression import zstd
+
+        from isal import igzip, isal_zlib
 
         try:
             if head.startswith(_GZIP):
-                yield gzip.GzipFile(fileobj=raw)
+                yield igzip.GzipFile(fileobj=raw)
             else:
                 yield zstd.ZstdFile(raw) if head.startswith(_ZSTD) else raw
         except EOFError:
             raise self._cut_off() from None
-        except (gzip.BadGzipFile, zlib.error, zstd.ZstdError) as error:
+        except (igzip.BadGzipFile, isal_zlib.error, zstd.ZstdError) as error:
             raise OSError(f"{self._file.name} is damaged: {error}") from None
 
     def read(self, start: int, end: int) -> bytes:
