@@ -142,3 +142,14 @@ def test_blas_has_one_thread_unless_told_otherwise(start, monkeypatch, setting, 
     with start(env=setting).connect() as client:
         expected = pooled and len(os.sched_getaffinity(0)) > 1
         assert bool(client.submit(threads_started).result()) is expected
+
+
+def test_workers_do_not_count_references_to_a_table_that_the_function_names(script, folder):
+    (folder / "lookup.py").write_text(
+        "import sys\n"
+        "NAMED, OTHER = {'a'}, {'b'}\n"
+        "def counts(_):\n"
+        "    return [sys.getrefcount(it) > 2**40 for it in (NAMED, globals()['OTHER'])]\n"
+    )
+    printed = script("\nimport lookup\nprint(client.map(lookup.counts, [0]).result())")
+    assert printed == "[[True, False]]\n"

@@ -48,6 +48,9 @@ def copy_files(build: Path, target: Path) -> list[Path]:
                 copy = target / Path(file.locate()).relative_to(ENV)
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(file.locate(), copy)
+    (licence,) = (it for it in metadata.files("isal") or () if it.parent.name == "licenses")
+    (target / "share/licenses/isal").mkdir(parents=True)
+    shutil.copy(licence.locate(), target / "share/licenses/isal")
     packages = (*DISTRIBUTIONS, "cloudpickle", "tblib")
     return [ENV / PYTHON, *(STDLIB / "site-packages" / name / "__init__.py" for name in packages)]
 

@@ -2,7 +2,20 @@
 
 import sys
 
-from . import calls, dashboard, data, lane, launch, loads, mapreduce, projects, recording, sdk, soak
+from . import (
+    calls,
+    dashboard,
+    data,
+    lane,
+    launch,
+    loads,
+    mapreduce,
+    projects,
+    recording,
+    sdk,
+    sharing,
+    soak,
+)
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -10,6 +23,8 @@ BENCHMARKS = {
         mapreduce.word_count,
         mapreduce.word_pairs,
         mapreduce.scaling,
+        sharing.shared_reads,
+        sharing.collections,
         data.pairs_to_file,
         data.csv_sum,
         data.gzipped_logs,

@@ -68,6 +68,8 @@ PYBIND11_MODULE(_native, module, py::mod_gil_not_used()) {
       .def("_report_gil", [](Scope& it, const std::string& why) { it.job->ReportGil(why); });
 
   lane::DefineParcelType(module);
+  module.def("defer_counting",
+             [](py::handle it) { PyUnstable_Object_EnableDeferredRefcount(it.ptr()); });
   module.def("init_function", &InitFunction);
   module.def("await_aside", [](int socket, double seconds) {
     return Worker::Current() != nullptr && Worker::Current()->AwaitAside(socket, seconds);

@@ -101,8 +101,10 @@ PyObject* Combiner::Emit(PyObject* self, PyObject* pair) {
   }
 }
 
-[[gnu::always_inline]] inline std::optional<ShortKey> Combiner::ShortKeyOf(PyObject* key, PyObject* value) {
-  const bool fits = fold_.sums() && !atomic_items_ && table_.short_sums().pays() && ShortKey::SmallInteger(value);
+[[gnu::always_inline]] inline std::optional<ShortKey> Combiner::ShortKeyOf(PyObject* key,
+                                                                           PyObject* value) {
+  const bool fits =
+      fold_.sums() && !atomic_items_ && table_.short_sums().pays() && IsSmallInteger(value);
   return fits ? ShortKey::Of(key) : std::nullopt;
 }
 
@@ -119,7 +121,7 @@ inline bool Combiner::TakeShortly(PyObject* pair) {
   const std::optional<ShortKey> key = ShortKeyOf(PyTuple_GET_ITEM(pair, 0), value);
   if (!key) return false;
   table_.short_sums().Prefetch(*key);
-  terms_.Push({{key->low, key->high}, *ShortKey::SmallInteger(value)});
+  terms_.Push({{key->low, key->high}, SmallInteger(value)});
   if (terms_.full() && SettleTerm()) CommitIfDue();
   return true;
 }

@@ -12,11 +12,18 @@
 
 namespace treadle::engine {
 
+inline bool IsSmallInteger(PyObject* it) {
+  return PyLong_CheckExact(it) &&
+         PyUnstable_Long_IsCompact(reinterpret_cast<PyLongObject*>(it)) != 0;
+}
+inline int64_t SmallInteger(PyObject* it) {
+  return PyUnstable_Long_CompactValue(reinterpret_cast<PyLongObject*>(it));
+}
+
 // A small int, or a str of up to 15 ASCII characters. It is never all zeros.
 struct ShortKey {
   static std::optional<ShortKey> Of(PyObject* key) {
-    if (const auto number = SmallInteger(key))
-      return ShortKey{kInteger, static_cast<uint64_t>(*number)};
+    if (IsSmallInteger(key)) return ShortKey{kInteger, static_cast<uint64_t>(SmallInteger(key))};
     if (!PyUnicode_CheckExact(key) || !PyUnicode_IS_COMPACT_ASCII(key)) return std::nullopt;
     const auto length = static_cast<size_t>(PyUnicode_GET_LENGTH(key));
     if (length >= sizeof(ShortKey)) return std::nullopt;
@@ -31,17 +38,12 @@ struct ShortKey {
     return ShortKey{(text.low & mask.low) | (length + 1), text.high & mask.high};
   }
 
-  static std::optional<int64_t> SmallInteger(PyObject* object) {
-    auto* number = reinterpret_cast<PyLongObject*>(object);
-    if (!PyLong_CheckExact(object) || PyUnstable_Long_IsCompact(number) == 0) return std::nullopt;
-    return PyUnstable_Long_CompactValue(number);
-  }
-
   // One that is equal to the key.
   py::object ToObject() const {
     if (low == kInteger) return Own(PyLong_FromInt64(static_cast<int64_t>(high)));
     const auto length = static_cast<Py_ssize_t>(low & 0xff) - 1;
-    return Own(PyUnicode_FromStringAndSize(reinterpret_cast<const char*>(this + 1) - length, length));
+    return Own(
+        PyUnicode_FromStringAndSize(reinterpret_cast<const char*>(this + 1) - length, length));
   }
 
   bool operator==(const ShortKey&) const = default;
@@ -124,7 +126,8 @@ class ShortSums {
 
   static uint64_t Hash(const ShortKey& key) {
     // The fractions of the golden ratio and of the square root of 3.
-    const auto product = static_cast<unsigned __int128>(key.low ^ 0x9e3779b97f4a7c15) * (key.high ^ 0xbb67ae8584caa73b);
+    const auto product = static_cast<unsigned __int128>(key.low ^ 0x9e3779b97f4a7c15) *
+                         (key.high ^ 0xbb67ae8584caa73b);
     return static_cast<uint64_t>(product ^ (product >> 64)) * 0x9e3779b97f4a7c15 >> 40;
   }
 

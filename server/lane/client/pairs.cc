@@ -112,7 +112,9 @@ PairLoader::Objects PairLoader::DecodeTuples(const py::list& fields) {
 PairLoader::Objects PairLoader::DecodeFields(const std::vector<std::string_view>& texts) {
   recent_.resize(kRecent);
   std::vector<uint64_t> hashes(texts.size() + (2 * kAhead));
-  std::ranges::transform(texts, hashes.begin(), [](std::string_view text) { return XXH3_64bits(text.data(), text.size()); });
+  std::ranges::transform(texts, hashes.begin(), [](std::string_view text) {
+    return XXH3_64bits(text.data(), text.size());
+  });
   Objects fields(texts.size());
   for (size_t i = 0; i < texts.size(); ++i) {
     __builtin_prefetch(&recent_[hashes[i + (2 * kAhead)] % kRecent]);
@@ -123,7 +125,8 @@ PairLoader::Objects PairLoader::DecodeFields(const std::vector<std::string_view>
     Recent& recent = recent_[hashes[i] % kRecent];
     PyObject* old = recent.text.ptr();
     if (recent.hash != hashes[i] || old == nullptr || !PyUnicode_IS_ASCII(old) ||
-        texts[i] != std::string_view(static_cast<const char*>(PyUnicode_DATA(old)), PyUnicode_GET_LENGTH(old))) {
+        texts[i] != std::string_view(static_cast<const char*>(PyUnicode_DATA(old)),
+                                     PyUnicode_GET_LENGTH(old))) {
       recent = {.hash = hashes[i], .text = Text(texts[i])};
     }
     fields[i] = recent.text;

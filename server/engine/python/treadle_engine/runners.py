@@ -8,6 +8,7 @@ from treadle._pickling import Pickled, dump
 from treadle_host import bundles, failures
 
 from .belongings import Belongings
+from .contention import share_globals
 
 
 class Runner:
@@ -34,7 +35,11 @@ class Runner:
         Belongings.home = os.getcwd()
 
     def load_function(self, pickled: Pickled) -> Any:
-        return pickled.load()
+        """For a MapReduce, its three functions."""
+        loaded = pickled.load()
+        for function in loaded if isinstance(loaded, tuple) else (loaded,):
+            share_globals(function)
+        return loaded
 
     def load_arguments(self, pickled: Pickled) -> Any:
         return pickled.load()

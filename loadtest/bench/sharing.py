@@ -1,0 +1,53 @@
+"""What workers pay for reading the same objects, and for the collector."""
+
+import functools
+import gc
+import operator
+import time
+from typing import Any
+
+import treadle
+from loadtest import workloads
+
+from .harness import WORKERS, race, timed
+from .mapreduce import LINES, corpus_file
+from .stop_words import STOP_WORDS, closing_over, listed, without_stop_words
+
+
+def _count(client: treadle.Client, path: str, mapper: workloads.Mapper) -> Any:
+    return client.map_reduce(treadle.lines(path), mapper, combine=operator.add).result()
+
+
+def shared_reads() -> None:
+    ballast = frozenset(["unused" * 50_000])
+    mappers = {
+        "a closure, of which each worker has a copy": closing_over(STOP_WORDS),
+        "a closure that is too large for that": closing_over(STOP_WORDS | ballast),
+        "a global of an imported module": without_stop_words,
+    }
+    with corpus_file(LINES) as path, treadle.local(WORKERS) as client:
+        runs = {
+            name: timed(functools.partial(_count, client, path, it)) for name, it in mappers.items()
+        }
+        medians = race("Word count without stop words, which are in", runs, rounds=9)
+    own, *_ = medians.values()
+    for name, seconds in list(medians.items())[1:]:
+        print(f"  => {name}: {seconds / own - 1:+.0%}")
+
+
+def collections() -> None:
+    def run(collects: bool) -> tuple[float, Any]:
+        client.submit(gc.enable if collects else gc.disable).result()
+        began = time.perf_counter()
+        counts = client.map_reduce(
+            treadle.lines(path), listed, reduce=lambda _, it: len(it)
+        ).result()
+        return time.perf_counter() - began, counts
+
+    with corpus_file(2 * LINES) as path, treadle.local(WORKERS) as client:
+        runs = {
+            "as it is": functools.partial(run, True),
+            "with no collector": functools.partial(run, False),
+        }
+        usual, without = race(f"Grouping {2 * LINES:,} lists of words", runs, rounds=5).values()
+    print(f"  => the collector adds {usual / without - 1:+.0%}")
