@@ -149,10 +149,16 @@ def test_what_is_no_text_is_named_whatever_is_skipped(client, folder):
             items(client.options(on_error="skip"), treadle.lines(path))
     for name, data, complaint in [
         ("a.gz", b"", "cut off"),
+        ("a.gz", bytes(600), "damaged, or else not compressed"),
+        ("a.zst", b"<html>Not found</html>", "damaged, or else not compressed"),
+        ("a.gz", gzip.compress(gzip.compress(DATA)), "twice compressed"),
+        ("a", b"\x04\x22\x4d\x18\x64\x40", "lz4"),
+        ("a", b"\x5d\0\0\x80\0", "lzma"),
+        ("a.gz", b"\x1f\x8b\x08\x08\0\0\0\0\0\0" + b"n" * 2**20, "a.gz is damaged"),
         ("a", "a\nb".encode("utf-16"), "UTF-16"),
     ]:
         (folder / name).write_bytes(data)
-        with pytest.raises((OSError, UnicodeError), match=complaint):
+        with pytest.raises((OSError, ValueError), match=complaint):
             items(client.options(on_error="skip"), treadle.lines(folder / name))
 
 

@@ -434,3 +434,91 @@ except treadle.TreadleError as error:
     path = os.path.dirname(os.path.dirname(treadle.__file__))
     done = run(python, "-c", source, env={**os.environ, "PYTHONPATH": path})
     assert (done.stdout, done.stderr) == ("1 2 3 4\nNone False 1\nTrue\n", "")
+
+
+def watch_context():
+    while not treadle.current().context.done():
+        pass
+
+
+def outstay():
+    try:
+        spin()
+    except BaseException:
+        return "late"
+
+
+@pytest.mark.parametrize(
+    "work", [watch_context, lambda: treadle.current().context.wait(3600), outstay]
+)
+def test_a_timeout_reaches_the_context_and_no_late_value_counts(start, work):
+    with start("--stop-grace=3600").connect() as client:
+        lane = client.options(durable=False, timeout=0.1)
+        with pytest.raises(treadle.JobTimedOut):
+            lane.submit(work).result()
+        assert lane.submit(lambda: treadle.current().context.done()).result() is False
+
+
+def test_a_cancelled_task_has_the_daemons_grace_to_clean_up(start, gate, folder):
+    def tidy(door):
+        try:
+            door.ring()
+            spin()
+        finally:
+            time.sleep(1.3)
+            (folder / "tidied").touch()
+
+    with start("--stop-grace=3600").connect() as client:
+        job = client.options(durable=False).submit(tidy, gate.door)
+        gate.next()
+        assert job.cancel()
+        assert (folder / "tidied").exists()
+
+
+def test_no_task_that_follows_a_pause_starts(lane, queue):
+    view = lane.options(queue=queue)
+    for _ in range(20):
+        view.submit(abs, 1).result()
+        lane.pause(queue)
+        held = view.submit(time.monotonic)
+        resumed = time.monotonic()
+        lane.resume(queue)
+        assert held.result() > resumed
+
+
+def test_cancelling_the_lanes_own_job_cancels_its_tasks(start, gate):
+    with start("--workers=1").connect() as client:
+        jobs = client.options(durable=False).submit_many(
+            lambda door: (door.ring(), spin()), [gate.door] * 3
+        )
+        gate.next()
+        while not (ids := {span.job_id for span in client.activity() if span.job_id}):
+            assert not jobs[0].status().finished_at
+        assert client.job(ids.pop()).cancel()
+        for job in jobs:
+            with pytest.raises(treadle.JobCancelled):
+                job.result()
+        assert gate.is_empty()
+
+
+def test_a_functions_attributes_are_as_they_were_when_submitted(lane):
+    def scale():
+        return getattr(scale, "by", 1)
+
+    def count():
+        count.calls = getattr(count, "calls", 0) + 1
+        return count.calls
+
+    def count_globally():
+        globals()["calls"] = globals().get("calls", 0) + 1
+        return globals()["calls"]
+
+    assert lane.submit(scale).result() == 1
+    scale.by = 10
+    assert lane.submit(scale).result() == 10
+    for counter in (count, count_globally):
+        assert [lane.submit(counter).result() for _ in range(5)] == [1] * 5
+
+
+def test_a_large_value_that_comes_twice_crosses_once(lane):
+    assert lane.submit(lambda it: it[0] is it[1], [bytes(10_000)] * 2).result()

@@ -13,6 +13,7 @@ import pytest
 
 import treadle
 from tests.harness import PATIENCE, ROOT, ends, needs_lane, python, workers_are_free
+from treadle._lane.route import Route
 from treadle.v1 import job_pb2, service_pb2
 
 pytestmark = needs_lane
@@ -310,3 +311,82 @@ def test_every_task_has_its_value_whenever_engines_are_killed(start, kills):
             [thread.join() for thread in threads]
     assert len(counts) == 2
     print(f"{kills} kills, {sum(counts):,} tasks")
+
+
+def test_a_stopped_client_is_left_few_large_results(start, folder):
+    daemon = start("--workers=1")
+    source = (
+        CLIENT
+        + f"""
+def work(n, parent=os.getpid()):
+    os.kill(parent, 19) if n == 0 else open("{folder}/done%d" % n, "w").close()
+    return bytes(20 << 20)
+jobs = lane.options(queue="held").submit_many(work, range(20))
+print("submitted", flush=True)
+print(sum(len(jobs.pop().result()) for _ in range(20)) >> 20, flush=True)
+"""
+    )
+    with daemon.connect() as client:
+        client.pause("held")
+        with python(source, daemon.address) as owner:
+            assert owner.stdout.readline() == "submitted\n"
+            client.resume("held")
+            os.waitid(os.P_PID, owner.pid, os.WSTOPPED)
+            for _ in range(30):  # Each takes its turn with the lane, on the one worker.
+                client.submit(abs, 1).result()
+            done = len(list(folder.glob("done*")))
+            owner.send_signal(signal.SIGCONT)
+            assert owner.stdout.read() == "400\n"
+    assert done <= 5
+
+
+def test_finished_tasks_hold_no_descriptor(client):
+    with treadle.connect(client.address) as own:
+        own.submit(abs, 1).result()
+        before = psutil.Process().num_fds()
+        jobs = [own.options(durable=False, meta=n).submit(abs, n) for n in range(12)]
+        assert [job.result() for job in jobs] == list(range(12))
+        soon(lambda: psutil.Process().num_fds() < before + 6)
+
+
+def test_ctrl_c_while_a_result_is_loaded_leaves_its_future_whole(script):
+    source = """
+    import os, threading, time
+
+    def interrupt():
+        if threading.current_thread() is threading.main_thread():
+            raise KeyboardInterrupt
+        return "whole"
+
+    class Interrupting:
+        def __reduce__(self):
+            return interrupt, ()
+
+    with client.executor() as pool:
+        interrupts = 0
+        for _ in range(200):
+            future = pool.submit(Interrupting)
+            while True:
+                try:
+                    assert future.result(60) == "whole"
+                    break
+                except KeyboardInterrupt:
+                    interrupts += 1
+                    assert interrupts < 100_000
+    print(interrupts > 0)
+    """
+    assert script(source) == "True\n"
+
+
+def test_a_lane_is_not_opened_where_ctrl_c_could_cut_that_short(client, monkeypatch):
+    start_keeper, threads = Route.start_keeper, []
+
+    def noting(route):
+        threads.append(threading.get_ident())
+        start_keeper(route)
+
+    monkeypatch.setattr(Route, "start_keeper", noting)
+    with client.executor() as pool:
+        assert pool.submit(abs, -1).result() == 1
+    assert len(threads) == 1
+    assert threads != [threading.get_ident()]

@@ -215,17 +215,18 @@ class TakeExchange final : public Exchange {
 };
 
 template <typename Kind>
-std::unique_ptr<Exchange> Make(Backend& backend, Wake wake) {
+std::unique_ptr<Exchange> Make(Backend& backend, Wake&& wake) {
   return std::make_unique<Kind>(backend, std::move(wake));
 }
 
 }  // namespace
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `Kind` is a template.
 #define TREADLE_METHOD(Kind, Name) {#Name, Make<Kind<v1::Name##Request, v1::Name##Response>>}
 
 absl::StatusOr<std::unique_ptr<Exchange>> Exchange::Start(const std::string& method,
                                                           Backend& backend, Wake wake) {
-  static const std::map<std::string, std::unique_ptr<Exchange> (*)(Backend&, Wake)> kMethods{
+  static const std::map<std::string, std::unique_ptr<Exchange> (*)(Backend&, Wake&&)> kMethods{
       TREADLE_METHOD(Unary, GetServerInfo),  TREADLE_METHOD(Unary, SubmitJobs),
       TREADLE_METHOD(Unary, GetJob),         TREADLE_METHOD(Unary, ListJobs),
       TREADLE_METHOD(Unary, CancelJob),      TREADLE_METHOD(Unary, RetryJob),

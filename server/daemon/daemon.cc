@@ -52,7 +52,8 @@ LaunchMap Launches(const Flags& flags, store::Store& store, const std::string& l
                                     .checkpoint_seconds = flags.checkpoint_interval,
                                     .spin_seconds = flags.lane_spin,
                                     .cores = UsableCores(),
-                                    .max_input_bytes = flags.max_input_size};
+                                    .max_input_bytes = flags.max_input_size,
+                                    .stop_grace_seconds = flags.stop_grace};
   LaunchMap launches;
   for (const auto& [name, python] : flags.runtimes)
     (launches[name] = standard).kind = {"runtime", python};

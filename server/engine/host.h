@@ -32,6 +32,7 @@ struct Settings {
   double spin_seconds = 0;
   size_t cores = 1;
   uint64_t max_input_bytes = 0;
+  double stop_grace_seconds = 0;
   // A treadle.v1.Environment, in JSON: that of the Python which runs the jobs' code.
   std::string environment;
 };

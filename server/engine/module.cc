@@ -81,7 +81,7 @@ PYBIND11_MODULE(_native, module, py::mod_gil_not_used()) {
   module.def("bind_to_daemon", &BindToDaemon);
   py::class_<Settings>(module, "Settings")
       .def(py::init<size_t, std::filesystem::path, std::filesystem::path, std::string, uint64_t,
-                    uint64_t, double, double, size_t, uint64_t, std::string>());
+                    uint64_t, double, double, size_t, uint64_t, double, std::string>());
   module.def("serve", &Serve);
 
   module.def("count_lines", [](std::string_view text, std::string_view filler) {

@@ -14,7 +14,7 @@ namespace treadle::engine {
 // Any thread that is attached to Python may call any method. As it stands, all is the job's.
 class Scope {
  public:
-  explicit Scope(std::shared_ptr<Job> job)
+  explicit Scope(const std::shared_ptr<Job>& job)
       : Scope(job, job->context(), !job->run().spec().has_call()) {}
   virtual ~Scope() = default;
 
@@ -25,8 +25,9 @@ class Scope {
   virtual bool Write(std::string_view text) { return job->log().Write(text); }
   virtual Belongings& belongings() { return job->belongings(); }
 
-  // For the watchdog. Whether its code must be interrupted, though the job goes on.
-  virtual bool IsDoomed(concurrent::Deadline /*now*/) { return false; }
+  // For the watchdog. Whether its code, which may be `late`, must be interrupted now, though the
+  // job goes on.
+  virtual bool IsDoomed(concurrent::Deadline /*now*/, bool late) { return late; }
   // Its code may be waiting for subprocesses, where no exception reaches it.
   virtual void OnInterrupt(uint64_t item, bool late) {
     if (late) belongings().EndProcessesOf(item);

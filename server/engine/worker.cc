@@ -224,7 +224,7 @@ void Worker::Enforce(Deadline now, const std::function<bool(const Job*)>& doomed
   if (armed_ == nullptr) return;
   const std::scoped_lock lock(mutex_);
   Scope* scope = armed_;
-  if (scope == nullptr || !(now >= deadline_ || scope->IsDoomed(now) || doomed(scope->job.get())))
+  if (scope == nullptr || !(scope->IsDoomed(now, now >= deadline_) || doomed(scope->job.get())))
     return;
   if (!interrupted_.exchange(true)) {
     PyThreadState_SetAsyncExc(thread_id_, InterruptedType().ptr());

@@ -10,6 +10,7 @@ namespace treadle::lane {
 namespace {
 
 constexpr size_t kMaxHeldUpOutput = size_t{8} << 20;
+constexpr size_t kMaxUnreadParcels = size_t{64} << 20;
 
 Layout& LayoutIn(const Mapping& memory) {
   if (memory.bytes().size() != sizeof(Layout)) throw Rubbish("its memory has another layout");
@@ -25,7 +26,7 @@ Callee::Callee(Ends ends)
       memory_(std::exchange(ends_.memory, Fd()), /*shared=*/true),
       layout_(LayoutIn(memory_)),
       tasks_(layout_.tasks, ends_.parcels),
-      replies_(layout_.replies, ends_.parcels) {
+      replies_(layout_.replies, ends_.parcels, kMaxUnreadParcels) {
   Check(fcntl(ends_.bell.get(), F_SETFL, O_NONBLOCK), "fcntl");
 }
 

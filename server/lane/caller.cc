@@ -22,10 +22,6 @@ Function::Function(Body body) : serial(++last_function), body(std::move(body)) {
   this->body.ReleaseDescriptor();
 }
 
-Caller::Caller(bool pools_output)
-    : pools_output_(pools_output),
-      bell_(Check(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")) {}
-
 Caller::Admission Caller::Submit(const TicketPtr& ticket) {
   ticket->submitted_ns = NowNs();
   const std::scoped_lock lock(mutex_);
@@ -224,6 +220,18 @@ std::pair<uint64_t, std::string> Caller::Output(const Ticket& ticket) {
   return {ticket.output_offset + surplus, ticket.output.substr(surplus)};
 }
 
+int Caller::Listen() {
+  const std::scoped_lock lock(mutex_);
+  if (!bell_.valid()) bell_ = Fd(Check(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd"));
+  ++listeners_;
+  return bell_.get();
+}
+
+void Caller::StopListening() {
+  const std::scoped_lock lock(mutex_);
+  if (--listeners_ == 0 && !has_keeper_) bell_ = Fd();
+}
+
 bool Caller::Watch(Ticket& ticket) {
   const std::scoped_lock lock(mutex_);
   if (ticket.fate != Fate::kPending) return false;
@@ -232,9 +240,9 @@ bool Caller::Watch(Ticket& ticket) {
 }
 
 Caller::News Caller::TakeNews(bool eager) {
+  const std::scoped_lock lock(mutex_);
   eventfd_t rings = 0;
   eventfd_read(bell_.get(), &rings);
-  const std::scoped_lock lock(mutex_);
   CollectLocked();
   const bool waited = std::exchange(waited_, false);
   const bool progressed = std::exchange(finished_seen_, finished_) != finished_;

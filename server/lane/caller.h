@@ -67,7 +67,7 @@ class Caller {
   };
 
   // With `pools_output`, what tasks print is news, and is not kept with each.
-  explicit Caller(bool pools_output);
+  explicit Caller(bool pools_output) : pools_output_(pools_output) {}
 
   Admission Submit(const TicketPtr& ticket);
   // Spins, and then sleeps, for at most `timeout_ns`. It also returns on a signal, and for output
@@ -81,9 +81,11 @@ class Caller {
   // The offset of what is kept of its output, and that.
   std::pair<uint64_t, std::string> Output(const Ticket& ticket);
 
-  // For the one listener, which waits for `bell` to be readable. Watch() returns false, and there
-  // will be no news, if the ticket has its fate already.
-  int bell() const { return bell_.get(); }
+  // Gives the bell, which is readable when there may be news. It stays open while there is a
+  // keeper, or a Listen() without its StopListening().
+  int Listen();
+  void StopListening();
+  // Returns false, and there will be no news, if the ticket has its fate already.
   bool Watch(Ticket& ticket);
   // Unless `eager`, it is not armed while threads that wait for their own tasks collect the
   // replies.
@@ -137,12 +139,13 @@ class Caller {
   void BreakLocked();
 
   const bool pools_output_;
-  Fd bell_;
   std::atomic<uint64_t> finished_ = 0;
 
   std::mutex mutex_;
   std::shared_ptr<Link> link_;  // Null only while there is no keeper, or before its first Open().
   std::atomic<uint32_t> openings_ = 0;  // Threads sleep on it meanwhile.
+  Fd bell_;
+  int listeners_ = 0;
   bool has_keeper_ = false;
   bool finishing_ = false;
   bool shut_ = false;

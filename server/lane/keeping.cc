@@ -28,12 +28,14 @@ Caller::Link::Link(const Fd& file, Fd control, Fd parcels)
       parcels(std::move(parcels)) {}
 
 Ends Caller::Open() {
+  const int bell = Listen();
+  StopListening();  // It stays open for the keeper.
   auto [control, far_control] = SocketPair();
   auto [parcels, far_parcels] = SocketPair();
   Ends far{.memory = Mapping::NewFile(sizeof(Layout)),
            .control = std::move(far_control),
            .parcels = std::move(far_parcels),
-           .bell = Fd(Check(fcntl(bell_.get(), F_DUPFD_CLOEXEC, 0), "dup"))};
+           .bell = Fd(Check(fcntl(bell, F_DUPFD_CLOEXEC, 0), "dup"))};
   auto link = std::make_shared<Link>(far.memory, std::move(control), std::move(parcels));
   link->layout.sleepers = Layout::kBell;  // The listener may have armed the last.
   const std::scoped_lock lock(mutex_);
@@ -113,6 +115,7 @@ bool Caller::Rest() {
   queued_.clear();
   link_ = nullptr;
   has_keeper_ = false;
+  if (listeners_ == 0) bell_ = Fd();
   return true;
 }
 

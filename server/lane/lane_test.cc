@@ -108,7 +108,8 @@ TEST_P(LaneTest, TasksPastBothRingsFinishThoughNobodyWaitsForThem) {
   caller.Finish(/*withdraw=*/false);
   // Only the keeper has been collecting up to here; the bell tells of the few that are left.
   while (caller.Watch(*last) && caller.TakeNews(/*eager=*/true).finished.empty())
-    AwaitReadable(caller.bell());
+    AwaitReadable(caller.Listen());
+  caller.StopListening();
   EXPECT_EQ(last->fate, Fate::kValue);
   EXPECT_EQ(caller.finished(), 50'000);
 }

@@ -44,10 +44,12 @@ Body::Body(std::string head, std::span<const std::string_view> pieces) {
 std::optional<uint64_t> Sender::TrySend(Envelope envelope, Body& body) {
   if (!ring_.HasRoom(body.small_.size())) return std::nullopt;
   if (body.parcel_ != nullptr) {
-    if (!HasRoom(parcels_)) return std::nullopt;
+    if (unconfirmed_ > 0 && AllReceived(parcels_)) unconfirmed_ = 0;
+    if (unconfirmed_ >= window_ || !HasRoom(parcels_)) return std::nullopt;
     if (!body.file_.valid()) body.file_ = Wrap(body.bytes().size(), body.bytes());
     if (!SendFile(parcels_, std::exchange(body.file_, Fd()))) return std::nullopt;
     envelope.in_parcel = 1;
+    unconfirmed_ += body.bytes().size();
   }
   return ring_.Write(envelope, body.small_);
 }

@@ -43,7 +43,9 @@ class Body {
 
 class Sender {
  public:
-  Sender(Ring& ring, const Fd& parcels) : ring_(ring), parcels_(parcels) {}
+  // Once it has sent `window` bytes of parcels, there is no room until all have been received.
+  Sender(Ring& ring, const Fd& parcels, size_t window = SIZE_MAX)
+      : ring_(ring), parcels_(parcels), window_(window) {}
 
   // Returns its position, unless there is no room.
   std::optional<uint64_t> TrySend(Envelope envelope, Body& body);
@@ -52,6 +54,8 @@ class Sender {
  private:
   RingWriter ring_;
   const Fd& parcels_;
+  const size_t window_;
+  size_t unconfirmed_ = 0;
 };
 
 class Receiver {

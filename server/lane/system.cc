@@ -4,6 +4,7 @@
 #include <linux/futex.h>
 #include <poll.h>
 #include <sched.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -89,6 +90,11 @@ bool ReceiveWords(const Fd& socket, std::vector<uint64_t>& words) {
 bool HasRoom(const Fd& socket) {
   pollfd watched{.fd = socket.get(), .events = POLLOUT};
   return poll(&watched, 1, 0) == 1 && watched.revents == POLLOUT;
+}
+
+bool AllReceived(const Fd& socket) {
+  int bytes = 0;
+  return ioctl(socket.get(), TIOCOUTQ, &bytes) == 0 && bytes == 0;
 }
 
 bool SendFile(const Fd& socket, const Fd& file) {

@@ -51,6 +51,7 @@ bool SendWord(const Fd& socket, uint64_t word);
 // Appends the words that have come. Returns false once the other end has hung up.
 bool ReceiveWords(const Fd& socket, std::vector<uint64_t>& words);
 bool HasRoom(const Fd& socket);
+bool AllReceived(const Fd& socket);
 bool SendFile(const Fd& socket, const Fd& file);
 // Those of one message; none if there is none.
 std::vector<Fd> ReceiveFiles(const Fd& socket);

@@ -100,7 +100,7 @@ absl::StatusOr<Spawned> Spawn(const Launch& launch) {
                     launch.scratch_folder, launch.local_socket, absl::StrCat(launch.table_bytes),
                     absl::StrCat(launch.memory_limit), absl::StrCat(launch.checkpoint_seconds),
                     absl::StrCat(launch.spin_seconds), absl::StrCat(launch.cores),
-                    absl::StrCat(launch.max_input_bytes)});
+                    absl::StrCat(launch.max_input_bytes), absl::StrCat(launch.stop_grace_seconds)});
   arguments.insert(arguments.end(), launch.kind.begin(), launch.kind.end());
   std::vector<std::string> environment = Environment(launch.gil);
   if (const int error = posix_spawnp(&spawned.pid, arguments[0].c_str(), &actions, &attributes,

@@ -27,6 +27,7 @@ struct Launch {
   double spin_seconds = 0;
   size_t cores = 1;
   uint64_t max_input_bytes = 0;
+  double stop_grace_seconds = 0;
   std::vector<std::string> kind;
 };
 

@@ -1,7 +1,8 @@
 // How a daemon starts an engine:
 //
 //   PYTHON lib/treadle DAEMON_PID WORKERS BLOB_FOLDER SCRATCH_FOLDER LOCAL_SOCKET
-//       TABLE_BYTES MEMORY_LIMIT CHECKPOINT_SECONDS SPIN_SECONDS CORES MAX_INPUT_BYTES [KIND...]
+//       TABLE_BYTES MEMORY_LIMIT CHECKPOINT_SECONDS SPIN_SECONDS CORES MAX_INPUT_BYTES
+//       STOP_GRACE_SECONDS [KIND...]
 //
 // in a process group of its own, with these descriptors open. treadle-engine may stand for the
 // first two words. LOCAL_SOCKET is the abstract name on which the daemon takes nested jobs.

@@ -293,6 +293,8 @@ class Client:
     def pause(self, queue: str = "default") -> None:
         """Starts no more of the queue's jobs until `resume`, even after a restart."""
         self._set_paused(queue, paused=True)
+        for keeper in list(self._connection.keepers):
+            keeper.leave_if_in(queue)
 
     def resume(self, queue: str = "default") -> None:
         self._set_paused(queue, paused=False)

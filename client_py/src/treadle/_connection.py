@@ -55,7 +55,7 @@ class Connection:
         self._session_lock = threading.Lock()
         # Of its lanes: the ways in, by options; the threads; and the jobs whose ids are known.
         self.fronts: WeakValueDictionary[str, Front] = WeakValueDictionary()
-        self.keepers: set[object] = set()
+        self.keepers: set[Any] = set()
         self.lane_jobs: WeakValueDictionary[str, Job] = WeakValueDictionary()
 
     def open_session(self) -> Session:

@@ -63,6 +63,7 @@ class Lane : public std::enable_shared_from_this<Lane> {
   void Join();
   // Each of its rounds. Returns how long it may then sleep, or none at the end.
   std::optional<concurrent::Clock::duration> Attend(concurrent::Deadline now);
+  std::optional<concurrent::Clock::duration> IdleLocked(concurrent::Deadline now, bool was_active);
   void CancelLocked(uint64_t task, concurrent::Deadline now);
   void Abort(v1::FailureKind kind, const std::string& message, std::optional<uint64_t> task = {});
   void SendTally();

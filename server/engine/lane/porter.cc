@@ -24,9 +24,6 @@ constexpr milliseconds kIdleLife(1000);
 // The longest that a task waits, while a worker is free, behind one that was taken to be short.
 constexpr milliseconds kShortRound(1);
 constexpr milliseconds kLongRound(50);
-// A cancelled task that runs on for longer takes its lane along, which the daemon can stop by
-// force.
-constexpr milliseconds kCancelPatience(1000);
 
 void AwaitEither(int socket, const posix::Fd& nudge, Clock::duration timeout) {
   std::array<pollfd, 2> watched{
@@ -94,12 +91,7 @@ std::optional<Clock::duration> Lane::Attend(Deadline now) {
   const uint64_t taken = taken_ - std::exchange(taken_seen_, taken_);
   StaffLocked(/*urgent=*/taken == 0 || runners_ == 0);
   if (runners_ > 0 || taken > 0 || (callee_->held_up() && !closed_)) last_active_ = now;
-  if (runners_ == 0) {
-    const bool owes_replies = callee_->held_up() && !hung_up_;
-    closed_ = closed_ || now >= last_active_ + kIdleLife;
-    if (closed_ && (!owes_replies || now >= last_active_ + kIdleLife)) return std::nullopt;
-    return taken > 0 || !tally_.empty() ? kLongRound : last_active_ + kIdleLife - now;
-  }
+  if (runners_ == 0) return IdleLocked(now, /*was_active=*/taken > 0);
 
   const bool short_staffed =
       !closed_ && runners_ < job_->host().settings.workers && (taken > 0 || !callee_->dozing());
@@ -116,12 +108,21 @@ std::optional<Clock::duration> Lane::Attend(Deadline now) {
   return short_staffed ? kShortRound : kLongRound;
 }
 
+std::optional<Clock::duration> Lane::IdleLocked(Deadline now, bool was_active) {
+  const bool owes_replies = callee_->held_up() && !hung_up_;
+  closed_ = closed_ || now >= last_active_ + kIdleLife;
+  if (closed_ && (!owes_replies || now >= last_active_ + kIdleLife)) return std::nullopt;
+  return was_active || !tally_.empty() ? kLongRound : last_active_ + kIdleLife - now;
+}
+
 void Lane::CancelLocked(uint64_t task, Deadline now) {
   for (Post* post : posts_) {
     if (post->scope == nullptr || post->task != task || post->give_up != concurrent::kNever)
       continue;
     post->scope->Cancel(now);
-    post->give_up = now + kCancelPatience;
+    // One that runs on for longer takes its lane along, which the daemon can stop by force.
+    post->give_up = now + (2 * kCooperationTime) +
+                    concurrent::Seconds(job_->host().settings.stop_grace_seconds);
   }
 }
 

@@ -24,17 +24,19 @@ class Shift {
     lane::Body reply;
     try {
       const Worker::UserCode running(worker_, ending.task, /*earlier_tries=*/0);
-      reply = Encode(Call());
+      const py::object value = Call();
+      if (WasStopped()) Raise(Package().attr("Interrupted")());
+      reply = Encode(value);
     } catch (const lane::Rubbish&) {
       throw;
     } catch (const std::exception&) {
-      const Mishap mishap{.exception = CurrentException(), .timed_out = worker_.interrupted()};
+      const Mishap mishap{.exception = CurrentException(), .timed_out = WasStopped()};
       ending.kind = lane::Kind::kFailure;
       reply = lane::Body(mishap.Describe(lane_.job()).SerializeAsString());
     }
     if (work_.arguments.parcel() != nullptr) work_.arguments = {};
     // Before the client hears, so that its next task finds the process as it should be.
-    if (scope_->used() && scope_->End() && (worker_.interrupted() || scope_->context.Done())) {
+    if (scope_->used() && scope_->End() && WasStopped()) {
       lane_.NoteStrayThreads();
     }
     ending.time_ns = lane::NowNs();
@@ -49,6 +51,11 @@ class Shift {
   ~Shift() { lane_.Drop(post_); }
 
  private:
+  // By its timeout, unless the lane knows of another cause.
+  bool WasStopped() const {
+    return worker_.interrupted() || (scope_->used() && scope_->context.Done());
+  }
+
   void EnterScope() {
     auto scope = std::make_unique<TaskScope>(lane_);
     scope_ = scope.get();

@@ -44,7 +44,10 @@ class TaskScope final : public Scope {
     return lane != nullptr;
   }
   Belongings& belongings() override { return belongings_; }
-  bool IsDoomed(concurrent::Deadline now) override { return now >= force_at_.load(); }
+  bool IsDoomed(concurrent::Deadline now, bool late) override {
+    if (late && !context.Done()) Cancel(now);
+    return now >= force_at_.load();
+  }
   void OnInterrupt(uint64_t /*item*/, bool /*late*/) override { belongings_.EndProcesses(); }
 
  private:

@@ -26,7 +26,7 @@ class DictHints {
     if (!IsLarge()) return;
     const uint64_t place = hash & mask();
     if (indices()[place] < 0) return;
-    const auto* entries = reinterpret_cast<void* const*>(indices() + mask() + 1);
+    const auto* entries = reinterpret_cast<const uint64_t*>(indices() + mask() + 1);
     __builtin_prefetch(&entries[indices()[place] * (keys_.kind == 0 ? size_t{3} : size_t{2})]);
     __builtin_prefetch(&indices()[((place * 5) + (hash >> 5) + 1) & mask()]);
   }

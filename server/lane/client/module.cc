@@ -72,7 +72,8 @@ void DefineCaller(py::module_& module) {
              const auto [offset, text] = it.get().Output(TicketOf(task));
              return py::make_tuple(offset, py::bytes(text));
            })
-      .def("bell", [](const CallerHandle& it) { return it.get().bell(); })
+      .def("listen", [](const CallerHandle& it) { return it.get().Listen(); })
+      .def("stop_listening", [](const CallerHandle& it) { it.get().StopListening(); })
       .def("take_news",
            [](const CallerHandle& it, bool eager) {
              const Caller::News news = it.get().TakeNews(eager);

@@ -81,6 +81,7 @@ PyObject* Result(PyObject* self, PyObject* const* args, Py_ssize_t count, PyObje
 bool Holds(PyObject* guard, py::handle missing) {
   PyObject* holder = PyTuple_GET_ITEM(guard, 0);
   PyObject* name = PyTuple_GET_ITEM(guard, 1);
+  if (name == Py_None) return PyDict_GET_SIZE(holder) == 0;
   PyObject* found = nullptr;
   if ((PyDict_Check(holder) ? PyDict_GetItemRef : PyObject_GetOptionalAttr)(holder, name, &found) <
       0) {
@@ -95,6 +96,19 @@ std::optional<Body> EncodeArguments(py::handle args, py::handle kwargs) {
   if (PyList_Check(args.ptr())) return EncodePickle(py::reinterpret_borrow<py::list>(args));
   if (kwargs.is_none() || py::len(kwargs) == 0) return EncodePlain(args);
   return EncodePlain(py::list(py::make_tuple(args, kwargs)));
+}
+
+// On a thread of its own, where Ctrl-C cannot leave it half done.
+void StartKeeper(py::handle route) {
+  const py::object start = route.attr("start_keeper");
+  py::object thread;
+  try {
+    thread = route.attr("start_thread")(start);
+  } catch (const py::error_already_set&) {
+    start();  // It will have no thread either, and tells the tasks so.
+    return;
+  }
+  thread.attr("join")();
 }
 
 PyObject* Submit(PyObject* self, PyObject* const* args, Py_ssize_t count) {
@@ -118,7 +132,7 @@ PyObject* Submit(PyObject* self, PyObject* const* args, Py_ssize_t count) {
     ticket->arguments = *std::move(arguments);
     const Caller::Admission admission = caller->get().Submit(ticket);
     if (admission == Caller::Admission::kRefused) return py::none();
-    if (admission == Caller::Admission::kNeedsKeeper) route.attr("start_keeper")();
+    if (admission == Caller::Admission::kNeedsKeeper) StartKeeper(route);
     return WrapTicket(PyTuple_GET_ITEM(self, 2), route, caller, std::move(ticket));
   });
 }

@@ -112,7 +112,7 @@ class Encoder {
 
   bool AddBytes(Tag tag, PyObject* owner, const char* data, size_t size) {
     if (!Put(tag, uint64_t{size})) return false;
-    if (size >= kSmallestPiece) return AddPiece(owner, data, size);
+    if (size >= kSmallestPiece) return IsNew(owner) && AddPiece(owner, data, size);
     head_.append(data, size);
     return true;
   }
@@ -248,7 +248,7 @@ class Decoder {
   }
 
   py::object NextDict(int depth) {
-    const py::dict dict;
+    py::dict dict;
     for (uint32_t count = GetCount(); count > 0; --count) {
       const py::object key = Next(depth + 1);
       dict[key] = Next(depth + 1);

@@ -1,7 +1,8 @@
 // Between Python's values and the bodies of a lane's messages. All of these throw Python's errors.
 //
 // Plain values need no pickle: None, bool, int of 64 bits, float, str, bytes, NumPy's ordinary
-// arrays of numbers, and tuples, lists and dicts of these in which nothing mutable comes twice.
+// arrays of numbers, and tuples, lists and dicts of these in which nothing mutable or large comes
+// twice.
 #pragma once
 
 #include <pybind11/pybind11.h>

@@ -78,6 +78,10 @@ class Front(abc.ABC):
         route = self._route_for(needs, packed.name)
         return route and route.submit(packed.function, parts, None)
 
+    def leave_lane(self) -> None:
+        with self._lock:
+            self._replace_route(None)
+
     def avoid_lane(self) -> None:
         with self._lock:
             self._avoided_until = max(self._avoided_until, time.monotonic() + _AVOIDED_SECONDS)

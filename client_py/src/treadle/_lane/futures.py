@@ -8,7 +8,7 @@ import threading
 import types
 import weakref
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import CancelledError, Future, InvalidStateError
 from typing import Any
 
 from .._connection import Connection, deadline_after, time_left
@@ -60,6 +60,7 @@ class TaskFuture(Future[Any]):
     def __init__(self, task: Task) -> None:
         super().__init__()
         self._task = task
+        self._taking = threading.Lock()
 
     def result(self, timeout: float | None = None) -> Any:
         if timeout is None:
@@ -90,28 +91,42 @@ class TaskFuture(Future[Any]):
         return time_left(deadline)
 
     def _settle(self) -> None:
-        task = self._task
+        if (task := self._task) is None:
+            return None
         if isinstance(elsewhere := task._route.elsewhere(task), Future):
             return elsewhere.add_done_callback(lambda _: self._take(task))
         return self._take(task)
 
     def _take(self, task: Task) -> None:
+        """Any number of threads may try. What Ctrl-C cuts short, the keeper does again."""
+        with self._taking:
+            if self._task is None:
+                return
+            with contextlib.suppress(InvalidStateError):
+                self._set_outcome(task)
+            self._task = None
+
+    def _set_outcome(self, task: Task) -> None:
         try:
             value = task.result()
         except BaseException as error:
-            if task._route.native.fate(task) == "cancelled":
+            fate = task._route.native.fate(task)
+            is_main = threading.current_thread() is threading.main_thread()
+            if is_main and fate != "failure" and not isinstance(error, Exception):
+                raise
+            if fate == "cancelled":
                 super().cancel()
                 self.set_running_or_notify_cancel()
             else:
                 self.set_exception(error)
         else:
             self.set_result(value)
-        self._task = None
 
 
 def _deliver(route: Route, number: int) -> None:
-    if (future := route.watchers.pop(number, None)) is not None:
+    if (future := route.watchers.get(number)) is not None:
         future._settle()
+        route.watchers.pop(number, None)
 
 
 class ExecutorFront(Front):

@@ -2,6 +2,7 @@
 
 import dis
 import functools
+import itertools
 import types
 from collections.abc import Iterable
 from typing import Any
@@ -11,12 +12,14 @@ from cloudpickle.cloudpickle import _extract_code_globals, _should_pickle_by_ref
 from .._executor.tasks import PLAIN
 from .._pickling import Shared
 
-Guard = tuple[object, str, object]
-"""A dict and a key, or an object and an attribute; and the very value that it must still have."""
+Guard = tuple[object, str | None, object]
+"""A dict and a key, or an object and an attribute; and the very value that it must still have.
+Without a key, the dict must still be empty."""
 
-_MAX_GUARDS = 64
+_MAX_GUARDS = 96
 _MAX_MEMBERS = 64
 _WRITES = frozenset(["STORE_GLOBAL", "DELETE_GLOBAL"])
+_REFLECTIVE = frozenset(["globals", "vars", "setattr", "exec", "eval", "__dict__", "__globals__"])
 
 
 def guards_for(function: object, missing: object) -> list[Guard] | None:
@@ -56,6 +59,7 @@ class _Finder:
         if vars(function) or _writes(code, frozenset(code.co_freevars)):
             return False
         self.guards += [(function, "__code__", code), (function, "__kwdefaults__", keywords)]
+        self.guards += [(function, "__dict__", vars(function)), (vars(function), None, None)]
         return (
             self._guard(function, ["__defaults__"])
             and self._guard(keywords, keywords or ())
@@ -81,7 +85,17 @@ class _Finder:
 
 @functools.lru_cache(maxsize=1024)
 def _writes(code: types.CodeType, captured: frozenset[str]) -> bool:
-    return any(
-        step.opname in _WRITES or (step.opname.endswith("E_DEREF") and step.argval in captured)
-        for step in dis.get_instructions(code)
-    ) or any(_writes(it, captured) for it in code.co_consts if isinstance(it, types.CodeType))
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    return (
+        not _REFLECTIVE.isdisjoint(code.co_names)
+        or any(_is_write(before, step, captured) for before, step in itertools.pairwise(steps))
+        or any(_writes(it, captured) for it in code.co_consts if isinstance(it, types.CodeType))
+    )
+
+
+def _is_write(before: dis.Instruction, step: dis.Instruction, captured: frozenset[str]) -> bool:
+    if step.opname == "STORE_ATTR":  # It may be one of a function.
+        return before.opname == "LOAD_GLOBAL" or (
+            before.opname == "LOAD_DEREF" and before.argval in captured
+        )
+    return step.opname in _WRITES or (step.opname.endswith("E_DEREF") and step.argval in captured)

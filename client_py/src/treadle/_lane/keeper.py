@@ -15,7 +15,7 @@ import warnings
 from typing import TYPE_CHECKING
 
 from .._codes import to_error
-from .._errors import UploadGone
+from .._errors import JobCancelled, UploadGone
 from .._session import Session, Update
 from ..v1 import job_pb2
 from .native import Task
@@ -107,6 +107,11 @@ class Keeper:
         while not self._rest():
             self._fail_all(error)
 
+    def leave_if_in(self, queue: str) -> None:
+        """Later tasks take a new lane, since this one may not have heard of a pause yet."""
+        if self._front.options.queue == queue:
+            self._front.leave_lane()
+
     def _fail_all(self, error: Exception) -> None:
         for task in self._started + self._caller.take_queued(self._route, self._route.task_type):
             self._caller.divert(task, error)
@@ -162,12 +167,11 @@ class Keeper:
     ) -> bool:
         """Returns whether the engine has joined."""
         poll, door, is_joined = select.poll(), waiting[0].fileno(), False
-        for descriptor in (
-            door,
-            control.fileno(),
-            *[self._caller.bell()][: self._front.is_executor],
-        ):
-            poll.register(descriptor, select.POLLIN)
+        poll.register(door, select.POLLIN)
+        poll.register(control, select.POLLIN)
+        if self._front.is_executor:
+            poll.register(self._caller.listen(), select.POLLIN)
+            self._caller.stop_listening()  # It stays open for the keeper.
         while True:
             is_armed = self._front.deliver_news(self._route)
             ready = dict(poll.poll(None if is_armed else _TICK_MS))
@@ -179,6 +183,8 @@ class Keeper:
 
     def _judge(self, job: job_pb2.Job, is_joined: bool) -> bool:
         failure, route = job.failure, self._route
+        if job.state == job_pb2.JOB_STATE_CANCELLED:
+            raise JobCancelled("the job of the task's lane was cancelled")
         for task in list(self._started):
             is_late = failure.kind == job_pb2.FAILURE_KIND_TIMED_OUT
             if is_late and failure.item_index == route.native.number(task):

@@ -1,5 +1,6 @@
 """One stream of tasks, all with the same options, bundle and shared values."""
 
+import _thread
 import contextlib
 import os
 import sys
@@ -42,6 +43,8 @@ class Route:
         self.watchers: dict[int, Any] = {}
         """By task number, for the one listener to the caller's news."""
         self.keeper: Keeper | None = None
+        self.start_thread = vars(_thread)["start_joinable_thread"]
+        """For the extension, which must run no Python on the way."""
         _ROUTES.add(self)
 
     def start_keeper(self) -> None:

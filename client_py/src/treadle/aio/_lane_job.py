@@ -65,8 +65,9 @@ class LaneJob(Job):
         if route.caller.wait(self._twin, 0, None) or not route.caller.watch(self._twin):
             return True
         loop, number = asyncio.get_running_loop(), route.native.number(self._twin)
+        bell = route.caller.listen()
         if not route.watchers:
-            loop.add_reader(route.caller.bell(), _hear, route)
+            loop.add_reader(bell, _hear, route)
         woken: asyncio.Future[bool] = loop.create_future()
         route.watchers.setdefault(number, set()).add(woken)
         timer = timeout is not None and loop.call_later(timeout, _wake, woken, False)
@@ -80,7 +81,8 @@ class LaneJob(Job):
             if not route.watchers[number]:
                 del route.watchers[number]
             if not route.watchers:
-                loop.remove_reader(route.caller.bell())
+                loop.remove_reader(bell)
+            route.caller.stop_listening()
 
 
 def _hear(route: "Route") -> None:

@@ -45,7 +45,8 @@ def main() -> None:
     """Serves the daemon that started this process, as server/wire/launch.h describes."""
     global runner
     daemon_pid, workers, blobs, scratch, local_socket = sys.argv[1:6]
-    table_bytes, memory_limit, checkpoint_seconds, spin, cores, max_input, *kind = sys.argv[6:]
+    table_bytes, memory_limit, checkpoint_seconds = sys.argv[6:9]
+    spin, cores, max_input, stop_grace, *kind = sys.argv[9:]
     del sys.argv[1:]
     _native.bind_to_daemon(int(daemon_pid))
     faulthandler.enable(launch.LAST_WORDS_FD, all_threads=False, c_stack=False)
@@ -59,7 +60,7 @@ def main() -> None:
             else (Runner(blobs, scratch), environment.describe())
         )
     limits = int(table_bytes), int(memory_limit), float(checkpoint_seconds)
-    lanes = float(spin), int(cores), int(max_input)
+    lanes = float(spin), int(cores), int(max_input), float(stop_grace)
     _native.serve(
         _native.Settings(int(workers), blobs, scratch, local_socket, *limits, *lanes, description)
     )

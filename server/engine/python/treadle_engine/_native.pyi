@@ -41,6 +41,7 @@ class Settings:
         spin_seconds: float,
         cores: int,
         max_input_bytes: int,
+        stop_grace_seconds: float,
         environment: str,
         /,
     ) -> None: ...

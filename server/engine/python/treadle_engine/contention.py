@@ -1,5 +1,6 @@
 """Spares workers from contending for the reference counts of a module's lookup tables."""
 
+import dis
 import gc
 import re
 import sys
@@ -7,13 +8,15 @@ import types
 
 from ._native import defer_counting
 
-# Only the collector frees what is deferred, which matters little for these: they have no finalizer.
 _TABLES = (dict, list, set, frozenset, re.Pattern)
 
 
 def share_globals(function: object) -> None:
     """Those that an imported function names. One that travels has its own copy of them."""
     if not isinstance(function, types.FunctionType):
+        return
+    # Only the collector frees what is deferred, so it is not for what will be replaced.
+    if dis.opmap["STORE_GLOBAL"] in function.__code__.co_code[::2]:
         return
     names = function.__globals__
     if getattr(sys.modules.get(function.__module__), "__dict__", None) is not names:

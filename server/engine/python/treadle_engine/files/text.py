@@ -12,12 +12,16 @@ from .storage import Copy, Original, Staging
 MAX_LINE = 64 << 20
 
 _BREAK = re.compile(rb"\r\n?|\n")
-# Neither can start UTF-8 text, but for the frame with which pzstd starts.
-_GZIP, _ZSTD = b"\x1f\x8b", (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")
+# Neither can start UTF-8 text, but for the frames that zstd skips, with which pzstd starts.
+_GZIP = b"\x1f\x8b"
+_ZSTD = (b"\x28\xb5\x2f\xfd", *(b"%c\x2a\x4d\x18" % first for first in range(0x50, 0x60)))
 # What would otherwise pass for text, or for text with a few bad lines.
 _NOT_TEXT = {
     rb"\xfd7zXZ\0": "xz",
     rb"BZh[1-9]1AY&SY": "bzip2",
+    rb"\x04\x22\x4d\x18": "lz4",
+    rb"\x5d\0\0": "lzma",
+    rb"\x1f\x8b\x08|\x28\xb5\x2f\xfd": "twice compressed",
     rb"PK\x03\x04": "zip",
     rb"PAR1\x15": "Parquet",
     rb"(?s).{257}ustar(\x0000|  \0)": "tar",
@@ -43,9 +47,16 @@ class Text:
         head = self._file.read(0, 4)
         if head and not self._file.size:
             raise OSError(f"{self._file.name} does not tell its size, so it cannot be split")
-        if len(head) < 4 and self._file.name.endswith((".gz", ".zst")):
-            raise self._cut_off()
-        if head.startswith((_GZIP, *_ZSTD)) or self._encoding != "utf-8":
+        is_packed = head.startswith((_GZIP, *_ZSTD))
+        if self._file.name.endswith((".gz", ".zst")):
+            if len(head) < 4:
+                raise self._cut_off()
+            if not is_packed:
+                raise OSError(
+                    f"{self._file.name} is damaged, or else not compressed as its name says: "
+                    "if it is plain text, rename it"
+                )
+        if is_packed or self._encoding != "utf-8":
             self._bytes = copy = Copy(staging)
             unbroken = 0
             for data in self._convert(head):
@@ -103,7 +114,7 @@ class Text:
                 yield zstd.ZstdFile(raw) if head.startswith(_ZSTD) else raw
         except EOFError:
             raise self._cut_off() from None
-        except (igzip.BadGzipFile, isal_zlib.error, zstd.ZstdError) as error:
+        except (igzip.BadGzipFile, isal_zlib.error, zstd.ZstdError, OverflowError) as error:
             raise OSError(f"{self._file.name} is damaged: {error}") from None
 
     def read(self, start: int, end: int) -> bytes:
