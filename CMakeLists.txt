@@ -49,9 +49,15 @@ enable_testing()
 include(cmake/targets.cmake)
 
 add_subdirectory(proto)
+# Most of a file's time goes on the libraries' headers, so each folder's are compiled in batches.
+# Their private names must therefore differ.
+set(CMAKE_UNITY_BUILD ON)
+set(CMAKE_UNITY_BUILD_RELOCATABLE ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 9)
 foreach(folder concurrent posix text wire lane scheduler store activity supervisor coordinator api
                web daemon engine)
   add_subdirectory(server/${folder})
 endforeach()
+set(CMAKE_UNITY_BUILD OFF)
 add_subdirectory(client_cpp)
 add_subdirectory(tests)

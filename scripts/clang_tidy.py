@@ -53,10 +53,15 @@ def check(entry: dict[str, str]) -> bool:
     return True
 
 
+def is_ours(source: Path) -> bool:
+    """Of what the build makes, only its batches of sources are."""
+    return source.parent.name == "Unity" or not source.is_relative_to(BUILD)
+
+
 def main() -> int:
     (BUILD / "tidy").mkdir(exist_ok=True)
     entries = json.loads((BUILD / "compile_commands.json").read_text())
-    ours = [entry for entry in entries if not Path(entry["file"]).is_relative_to(BUILD)]
+    ours = [entry for entry in entries if is_ours(Path(entry["file"]))]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         passed = sum(pool.map(check, ours))
     print(f"clang-tidy: {passed} of {len(ours)} files are clean")

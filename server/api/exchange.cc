@@ -215,8 +215,8 @@ class TakeExchange final : public Exchange {
 };
 
 template <typename Kind>
-std::unique_ptr<Exchange> Make(Backend& backend, Wake&& wake) {
-  return std::make_unique<Kind>(backend, std::move(wake));
+std::unique_ptr<Exchange> Make(Backend& backend, const Wake& wake) {
+  return std::make_unique<Kind>(backend, wake);
 }
 
 }  // namespace
@@ -225,8 +225,8 @@ std::unique_ptr<Exchange> Make(Backend& backend, Wake&& wake) {
 #define TREADLE_METHOD(Kind, Name) {#Name, Make<Kind<v1::Name##Request, v1::Name##Response>>}
 
 absl::StatusOr<std::unique_ptr<Exchange>> Exchange::Start(const std::string& method,
-                                                          Backend& backend, Wake wake) {
-  static const std::map<std::string, std::unique_ptr<Exchange> (*)(Backend&, Wake&&)> kMethods{
+                                                          Backend& backend, const Wake& wake) {
+  static const std::map<std::string, std::unique_ptr<Exchange> (*)(Backend&, const Wake&)> kMethods{
       TREADLE_METHOD(Unary, GetServerInfo),  TREADLE_METHOD(Unary, SubmitJobs),
       TREADLE_METHOD(Unary, GetJob),         TREADLE_METHOD(Unary, ListJobs),
       TREADLE_METHOD(Unary, CancelJob),      TREADLE_METHOD(Unary, RetryJob),
@@ -239,7 +239,7 @@ absl::StatusOr<std::unique_ptr<Exchange>> Exchange::Start(const std::string& met
       {"UploadBlob", Make<UploadExchange>},  {"OpenSession", Make<SessionExchange>},
       {"TakeResults", Make<TakeExchange>}};
   const auto found = kMethods.find(method);
-  if (found != kMethods.end()) return found->second(backend, std::move(wake));
+  if (found != kMethods.end()) return found->second(backend, wake);
   return absl::UnimplementedError(
       absl::StrCat("there is no method '", absl::CHexEscape(method.substr(0, kMaxNameBytes)), "'"));
 }

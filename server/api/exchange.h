@@ -19,7 +19,7 @@ class Exchange : public Feed<std::string> {
   // `wake` is called from any thread, also after the exchange has gone.
   static absl::StatusOr<std::unique_ptr<Exchange>> Start(const std::string& method,
                                                          Backend& backend,
-                                                         std::function<void()> wake);
+                                                         const std::function<void()>& wake);
 
   virtual absl::Status Take(std::string_view request) = 0;
   // No request will follow.

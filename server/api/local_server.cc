@@ -15,7 +15,7 @@
 namespace treadle::api {
 namespace {
 
-constexpr int kThreads = 4;
+constexpr int kPollingThreads = 4;
 constexpr uint64_t kStopTag = UINT64_MAX;
 constexpr uint32_t kOnce = EPOLLIN | EPOLLONESHOT;
 
@@ -47,7 +47,8 @@ absl::StatusOr<std::unique_ptr<LocalServer>> LocalServer::Start(
   for (const posix::Fd& listener : server->listeners_) {
     server->Watch(EPOLL_CTL_ADD, listener.get(), server->next_tag_++, kOnce);
   }
-  for (int i = 0; i < kThreads; ++i) server->threads_.emplace_back(&LocalServer::Run, server.get());
+  for (int i = 0; i < kPollingThreads; ++i)
+    server->threads_.emplace_back(&LocalServer::Run, server.get());
   return server;
 }
 

@@ -50,8 +50,6 @@ if(TREADLE_SANITIZE)
   target_compile_options(treadle_engine PRIVATE
     -fno-sanitize=null,nonnull-attribute,returns-nonnull-attribute)
 endif()
-target_precompile_headers(treadle_engine PRIVATE
-  <pybind11/pybind11.h> <treadle/internal/engine.pb.h> <filesystem> <thread>)
 
 add_executable(treadle-engine main.cc)
 target_link_libraries(treadle-engine PRIVATE pybind11::embed)

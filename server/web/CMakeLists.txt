@@ -13,6 +13,7 @@ treadle_library(web
   SOURCES ${CMAKE_CURRENT_BINARY_DIR}/assets.cc json_api.cc metrics.cc server.cc trace.cc
   LINKS treadle_api
         PRIVATE httplib::httplib nlohmann_json::nlohmann_json prometheus-cpp::core)
+set_target_properties(treadle_web PROPERTIES UNITY_BUILD OFF)
 # Its own is 5, fewer than one browser opens at once.
 target_compile_definitions(treadle_web PRIVATE CPPHTTPLIB_LISTEN_BACKLOG=256)
 

@@ -14,7 +14,7 @@ namespace {
 // No thread leaves its core and gets it back in less.
 constexpr int64_t kShortestNapNs = 2000;
 
-thread_local Trail* current = nullptr;
+thread_local Trail* current_trail = nullptr;
 
 int64_t ReadClock(clockid_t clock) {
   timespec now{};
@@ -24,9 +24,11 @@ int64_t ReadClock(clockid_t clock) {
 
 }  // namespace
 
-Trail::Trail(wire::Page::Header& header) : header_(header), thread_(gettid()) { current = this; }
+Trail::Trail(wire::Page::Header& header) : header_(header), thread_(gettid()) {
+  current_trail = this;
+}
 
-Trail::~Trail() { current = nullptr; }
+Trail::~Trail() { current_trail = nullptr; }
 
 void Trail::Sit(wire::Page::Slot& slot) {
   slot_ = &slot;
@@ -59,31 +61,31 @@ void Trail::Write() {
 }
 
 void Trail::SetPhase(v1::Phase phase) {
-  if (current != nullptr) current->Begin(current->doing_.job, phase);
+  if (current_trail != nullptr) current_trail->Begin(current_trail->doing_.job, phase);
 }
 
 void Trail::SetCollecting(bool collecting) {
-  if (current == nullptr) return;
-  Doing doing = current->doing_;
+  if (current_trail == nullptr) return;
+  Doing doing = current_trail->doing_;
   doing.cause = collecting ? v1::CAUSE_COLLECTION : v1::CAUSE_UNSPECIFIED;
-  current->Mark(doing);
+  current_trail->Mark(doing);
 }
 
 void Trail::Follow(int process) {
-  if (current == nullptr) return;
-  current->Write();
-  clock_getcpuclockid(process, &current->cpu_clock_);
-  current->slot_->process = current->process_ = process;
-  current->Write();
+  if (current_trail == nullptr) return;
+  current_trail->Write();
+  clock_getcpuclockid(process, &current_trail->cpu_clock_);
+  current_trail->slot_->process = current_trail->process_ = process;
+  current_trail->Write();
 }
 
 Trail::Aside::Aside(v1::Phase phase) {
-  if (current == nullptr) return;
-  before_ = current->doing_.phase;
+  if (current_trail == nullptr) return;
+  before_ = current_trail->doing_.phase;
   const bool sleeping = phase == v1::PHASE_UNSPECIFIED;
-  current->Mark({.job = current->doing_.job,
-                 .phase = sleeping ? before_ : phase,
-                 .cause = sleeping ? v1::CAUSE_SLEEP : v1::CAUSE_UNSPECIFIED});
+  current_trail->Mark({.job = current_trail->doing_.job,
+                       .phase = sleeping ? before_ : phase,
+                       .cause = sleeping ? v1::CAUSE_SLEEP : v1::CAUSE_UNSPECIFIED});
 }
 
 Trail::Aside::~Aside() { SetPhase(before_); }
