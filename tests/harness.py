@@ -178,10 +178,17 @@ def inside_mount(*mount):
     return ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh"]
 
 
+class Script(subprocess.Popen):
+    def __exit__(self, kind, *rest):
+        if kind is not None:  # Or a failed test would wait for it.
+            self.kill()
+        super().__exit__(kind, *rest)
+
+
 def python(source, *arguments, **options):
     """Starts a script whose output the test reads."""
     command = [sys.executable, "-u", "-c", source, *map(str, arguments)]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options)
+    return Script(command, stdout=subprocess.PIPE, text=True, **options)
 
 
 def spin():

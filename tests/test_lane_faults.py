@@ -165,16 +165,26 @@ def test_rubbish_in_a_ring_harms_nobody_else(start, gate, seed):
         + """
 import ctypes, random, threading
 rng = random.Random(int(sys.argv[2]))
+own = os.open("/proc/self/mem", os.O_RDONLY)
+
+def ring_with(mark):
+    for _ in range(6000):
+        for line in open("/proc/self/maps"):
+            start = int(line.split("-")[0], 16)
+            try:
+                is_lane = "rw-s" in line and "treadle-lane" in line
+                if is_lane and mark in os.pread(own, 40_000, start):
+                    return start
+            except OSError:
+                pass  # An earlier round's, which has just closed.
+        time.sleep(0.01)
+
 for round in range(30):
     lane.pause("held")
     view = lane.options(queue="held", name=str(round))
-    known = {line for line in open("/proc/self/maps") if "rw-s" in line and "treadle-lane" in line}
     jobs = [view.submit(abs, -n) for n in range(200)]
-    def is_lane(line): return "rw-s" in line and "treadle-lane" in line
-    while not (new := set(filter(is_lane, open("/proc/self/maps"))) - known): pass
-    start = int(new.pop().split("-")[0], 16)
-    memory = (ctypes.c_ubyte * 16_000).from_address(start)
-    while not any(memory[12_000:]): pass
+    jobs.append(view.submit(len, mark := b"round %d ends" % round))
+    memory = (ctypes.c_ubyte * 16_000).from_address(ring_with(mark))
     for _ in range(200):
         at = rng.randrange(2000, len(memory))
         if at % 64 >= 8:  # A spoilt stamp would only hide the rest.
