@@ -36,6 +36,7 @@ class Callee {
   void Reply(const Envelope& envelope, Body body);
   bool held_up() const { return !held_up_.empty(); }
   void SetSpin(int64_t nanoseconds);
+  int client_core() const { return layout_.client_core; }
 
   // Call Listen() when this is readable. It appends the tasks to cancel, and returns false once the
   // client has hung up.

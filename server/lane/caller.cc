@@ -1,6 +1,7 @@
 // A task's life at the client's end. For the keeper's part, see keeping.cc.
 #include "server/lane/caller.h"
 
+#include <sched.h>
 #include <sys/eventfd.h>
 
 #include <algorithm>
@@ -16,6 +17,11 @@ constexpr int64_t kPatienceNs = 500'000;
 
 std::atomic<uint64_t> last_function = 0;
 
+void NoteCore(Layout& layout) {
+  const int core = sched_getcpu();
+  if (layout.client_core.load(std::memory_order_relaxed) != core) layout.client_core = core;
+}
+
 }  // namespace
 
 Function::Function(Body body) : serial(++last_function), body(std::move(body)) {
@@ -29,6 +35,7 @@ Caller::Admission Caller::Submit(const TicketPtr& ticket) {
   ticket->number = ++last_number_;
   ++pending_;
   if (queued_.empty() && TrySendLocked(ticket)) {
+    NoteCore(link_->layout);
     if (Lower(link_->layout.engine_asleep) != 0) SendWord(link_->control, kRing);
     return Admission::kSent;
   }
@@ -145,6 +152,7 @@ bool Caller::Await(const Ticket& ticket, int64_t timeout_ns, uint64_t output_see
   waited_ = true;
   if (look() || timeout_ns <= 0) return settled();
   Spinner spinner(link_ == nullptr ? 0 : std::min(timeout_ns, link_->layout.spin_ns.load()));
+  if (link_ != nullptr) NoteCore(link_->layout);
   for (lock.unlock(); spinner.Spin();) {
     if (!lock.try_lock()) continue;
     if (look()) return settled();

@@ -37,6 +37,7 @@ Ends Caller::Open() {
            .parcels = std::move(far_parcels),
            .bell = Fd(Check(fcntl(bell, F_DUPFD_CLOEXEC, 0), "dup"))};
   auto link = std::make_shared<Link>(far.memory, std::move(control), std::move(parcels));
+  link->layout.client_core = -1;
   link->layout.sleepers = Layout::kBell;  // The listener may have armed the last.
   const std::scoped_lock lock(mutex_);
   AnnounceLocked();

@@ -31,6 +31,8 @@ struct Layout {
 
   // How long either end may spin now. The engine sets it.
   alignas(64) std::atomic<int64_t> spin_ns;
+  // The core on which the client last sent or waited.
+  std::atomic<int32_t> client_core;
   // Nobody in the engine is looking for tasks.
   alignas(64) std::atomic<uint32_t> engine_asleep;
   // Each end has messages for which its ring has no room.

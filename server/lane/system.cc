@@ -134,6 +134,16 @@ void WakeAll(std::atomic<uint32_t>& word) {
   syscall(SYS_futex, &word, FUTEX_WAKE, INT_MAX);
 }
 
+void LeaveCore(int core) {
+  cpu_set_t allowed;
+  if (core < 0 || core != sched_getcpu() || sched_getaffinity(0, sizeof(allowed), &allowed) != 0)
+    return;
+  cpu_set_t others = allowed;
+  CPU_CLR(core, &others);
+  if (sched_setaffinity(0, sizeof(others), &others) == 0)
+    sched_setaffinity(0, sizeof(allowed), &allowed);
+}
+
 bool Spinner::Spin() {
   // Past this, the other end may well be waiting for this very core.
   constexpr int64_t kYieldAfterNs = 8000;

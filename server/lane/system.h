@@ -61,6 +61,10 @@ void SleepOn(std::atomic<uint32_t>& word, uint32_t seen, int64_t timeout_ns);
 // Changes `word`, and wakes all who sleep on it, in any process.
 void WakeAll(std::atomic<uint32_t>& word);
 
+// Moves this thread off `core`, if it is there and may be elsewhere. The kernel tends to wake a
+// thread on its waker's core, and takes milliseconds to part two that spin there.
+void LeaveCore(int core);
+
 // Paces a loop that polls.
 class Spinner {
  public:

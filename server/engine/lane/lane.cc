@@ -33,12 +33,15 @@ bool Lane::Take(Post& post, TaskScope& scope, lane::Work& work) {
   std::unique_lock lock(mutex_);
   if (TryTakeLocked(post, scope, work)) return true;
   if (closed_ || spinning_ || callee_->held_up()) return false;
-  lane::Spinner spinner(SpinBudgetLocked());
+  const int64_t budget = SpinBudgetLocked();
+  int client_core = budget > 0 ? callee_->client_core() : -1;
+  lane::Spinner spinner(budget);
   spinning_ = true;
   if (callee_->dozing()) callee_->StopDozing();
   bool taken = false;
   while (!taken && !closed_) {
     lock.unlock();
+    lane::LeaveCore(std::exchange(client_core, -1));
     const bool goes_on = spinner.Spin();
     lock.lock();
     if (!goes_on) break;
