@@ -64,6 +64,22 @@ def test_a_task_that_will_not_stop_costs_its_engine_and_no_other_task(start, gat
         assert gate.is_empty()
 
 
+def test_a_task_beside_one_that_will_not_stop_runs_again(start, gate, folder):
+    def bystander(door):
+        if (folder / "again").exists():
+            return "again"
+        (folder / "again").touch()
+        door.ring()
+        time.sleep(3600)
+
+    with start("--stop-grace=0.2", "--bystander-grace=0.2").connect() as client:
+        lane = client.options(durable=False)
+        jobs = [lane.submit(gate.door.wait), lane.submit(bystander, gate.door)]
+        _visitors = gate.next(), gate.next()
+        assert jobs[0].cancel()
+        assert jobs[1].result() == "again"
+
+
 def test_the_daemons_death_fails_the_tasks_and_the_next_daemon_gets_new_ones(start, gate):
     daemon = start("--workers=1")
     with daemon.connect() as client:
