@@ -59,10 +59,10 @@ def main() -> None:
             if kind
             else (Runner(blobs, scratch), environment.describe())
         )
-    limits = int(table_bytes), int(memory_limit), float(checkpoint_seconds)
-    lanes = float(spin), int(cores), int(max_input), float(stop_grace)
+    memory = int(table_bytes), int(memory_limit), float(checkpoint_seconds)
+    limits = *memory, float(spin), int(cores), int(max_input), float(stop_grace)
     _native.serve(
-        _native.Settings(int(workers), blobs, scratch, local_socket, *limits, *lanes, description)
+        _native.Settings(int(workers), blobs, scratch, local_socket, *limits, description)
     )
 
 
