@@ -16,6 +16,7 @@ from .v1 import service_pb2
 if TYPE_CHECKING:
     from ._job import Job
     from ._lane.front import Front
+    from ._lane.keeper import Keeper
 
 
 def deadline_after(seconds: float | None) -> float | None:
@@ -55,7 +56,7 @@ class Connection:
         self._session_lock = threading.Lock()
         # Of its lanes: the ways in, by options; the threads; and the jobs whose ids are known.
         self.fronts: WeakValueDictionary[str, Front] = WeakValueDictionary()
-        self.keepers: set[Any] = set()
+        self.keepers: set[Keeper] = set()
         self.lane_jobs: WeakValueDictionary[str, Job] = WeakValueDictionary()
 
     def open_session(self) -> Session:
