@@ -82,6 +82,26 @@ class Channel {
     receivers_.ClaimAll();
   }
 
+  // Values that are buffered stay, even if there are more of them than that.
+  void SetCapacity(size_t capacity) {
+    const std::scoped_lock lock(mutex_);
+    capacity_ = capacity;
+    while (buffer_.size() < capacity_ && AdmitSenderLocked()) {
+    }
+  }
+
+  // Returns what `read` makes of the buffer. It must not use the channel.
+  template <typename Read>
+  auto Inspect(Read read) const {
+    const std::scoped_lock lock(mutex_);
+    return read(buffer_);
+  }
+
+  bool closed() const {
+    const std::scoped_lock lock(mutex_);
+    return closed_;
+  }
+
   // How many values are buffered.
   size_t size() const {
     const std::scoped_lock lock(mutex_);
@@ -106,17 +126,22 @@ class Channel {
     return true;
   }
 
+  bool AdmitSenderLocked() {
+    auto* sender = static_cast<Sending*>(senders_.Claim());
+    if (sender != nullptr) buffer_.push(Take(sender->unsent));
+    return sender != nullptr;
+  }
+
   bool TryReceiveLocked(std::optional<T>& value) {
-    if (auto* sender = static_cast<Sending*>(senders_.Claim())) buffer_.push(Take(sender->unsent));
+    if (buffer_.size() <= capacity_) AdmitSenderLocked();
     if (buffer_.empty()) return closed_;
     value.emplace(std::move(buffer_.front()));
     buffer_.pop();
     return true;
   }
 
-  const size_t capacity_;
-
   mutable std::mutex mutex_;
+  size_t capacity_;
   Buffer buffer_;
   WaitList senders_;
   WaitList receivers_;

@@ -48,9 +48,11 @@ struct Context::Node {
 };
 
 Context::Ending::Ending(std::shared_ptr<Node> node)
-    : Case(node->mutex, node->waiting, node->deadline), node_(std::move(node)) {}
+    : Case(node->mutex, node->waiting), node_(std::move(node)) {}
 
 bool Context::Ending::TryLocked() { return node_->cancelled || node_->Expired(); }
+
+Deadline Context::Ending::ReadyAtLocked() const { return node_->deadline; }
 
 Context::Context() : node_(std::make_shared<Node>(nullptr, kNever)) {}
 

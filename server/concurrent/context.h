@@ -26,6 +26,7 @@ class Context {
     friend Context;
     explicit Ending(std::shared_ptr<Node> node);
     bool TryLocked() override;
+    Deadline ReadyAtLocked() const override;
     std::shared_ptr<Node> node_;
   };
 

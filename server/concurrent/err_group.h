@@ -38,11 +38,20 @@ class ErrGroup {
   // Counts a task in. Enter() waits for room; TryEnter() returns false if there is none.
   void Enter();
   bool TryEnter();
+  // Enter() for Select: if the case is chosen, call Entered().
+  Channel<std::monostate>::Sending RoomCase() { return slots_.SendCase({}); }
+  void Entered() { tasks_.Add(); }
   // Counts a task out. Returns whether it was the last.
   bool Leave(const absl::Status& outcome);
 
   // Waits for the tasks, and returns the first error.
   absl::Status Wait();
+  // A case for Select, ready when no task is unfinished.
+  WaitGroup::Emptying EmptyCase() { return tasks_.EmptyCase(); }
+
+  // Tasks that are in stay, even if there are more of them than that.
+  void SetLimit(size_t limit) { slots_.SetCapacity(limit); }
+  size_t unfinished() const { return slots_.size(); }
 
  private:
   const Context context_;

@@ -6,6 +6,18 @@
 #include "absl/container/inlined_vector.h"
 
 namespace treadle::concurrent {
+namespace {
+
+// These mutexes are held for nanoseconds, and a sleep in the kernel takes microseconds.
+void LockSoon(std::mutex& mutex) {
+  for (int pauses = 1; pauses <= 256; pauses *= 2) {
+    if (mutex.try_lock()) return;
+    for (int i = 0; i < pauses; ++i) Relax();
+  }
+  mutex.lock();
+}
+
+}  // namespace
 
 // One call of Select. It holds the mutexes of all its cases, taken in address order, whenever it
 // is not parked; so it sees them at one instant, and cannot pair with itself.
@@ -29,27 +41,27 @@ class Selection {
   Selection(const Selection&) = delete;
   Selection& operator=(const Selection&) = delete;
 
-  Case* Run(Deadline deadline) {
+  Case* Run(Deadline deadline, Waiter& waiter) {
     while (true) {
       for (Case* option : cases_) {
         if (option->TryLocked()) return option;
       }
       if (deadline == Deadline::min()) return nullptr;
       if (deadline != kNever && Clock::now() >= deadline) return nullptr;
-      if (Case* claimed = Park(deadline)) return claimed;
+      if (waiter.GivesUp()) return nullptr;
+      if (Case* claimed = Park(deadline, waiter)) return claimed;
     }
   }
 
  private:
   // Returns the case that another task completed meanwhile, if any.
-  Case* Park(Deadline deadline) {
+  Case* Park(Deadline deadline, Waiter& waiter) {
     std::atomic<Case*> winner = nullptr;
-    Waiter& waiter = Waiter::Current();
     for (Case* option : cases_) {
       option->winner_ = &winner;
       option->waiter_ = &waiter;
       option->list_.Add(*option);
-      deadline = std::min(deadline, option->ready_at_);
+      deadline = std::min(deadline, option->ReadyAtLocked());
     }
     Unlock();
     waiter.Park(deadline);
@@ -59,7 +71,7 @@ class Selection {
   }
 
   void Lock() {
-    for (std::mutex* mutex : mutexes_) mutex->lock();
+    for (std::mutex* mutex : mutexes_) LockSoon(*mutex);
   }
   void Unlock() {
     for (std::mutex* mutex : mutexes_) mutex->unlock();
@@ -69,8 +81,8 @@ class Selection {
   absl::InlinedVector<std::mutex*, 8> mutexes_;
 };
 
-int Select(std::span<Case* const> cases, Deadline deadline) {
-  Case* chosen = Selection(cases).Run(deadline);
+int Select(std::span<Case* const> cases, Deadline deadline, Waiter& waiter) {
+  Case* chosen = Selection(cases).Run(deadline, waiter);
   if (chosen == nullptr) return kNoCase;
   return static_cast<int>(std::ranges::find(cases, chosen) - cases.begin());
 }
@@ -104,6 +116,12 @@ Case* WaitList::Claim() {
 
 void WaitList::ClaimAll() {
   while (first_ != nullptr) Claim();
+}
+
+void WaitList::WakeAll() {
+  for (Case* waiting = first_; waiting != nullptr; waiting = waiting->next_) {
+    waiting->waiter_->Wake();
+  }
 }
 
 }  // namespace treadle::concurrent

@@ -26,7 +26,8 @@ class Case;
 
 // Performs one of `cases` and returns its index, or returns kNoCase once `deadline` has passed.
 // A null case is never ready. A case that is ready wins even over a deadline in the past.
-int Select(std::span<Case* const> cases, Deadline deadline = kNever);
+int Select(std::span<Case* const> cases, Deadline deadline = kNever,
+           Waiter& waiter = Waiter::Current());
 
 inline int Select(std::initializer_list<Case*> cases, Deadline deadline = kNever) {
   return Select(std::span(cases.begin(), cases.size()), deadline);
@@ -46,6 +47,9 @@ class WaitList {
   // cannot return until the mutex is released, so the caller may still fill the case in.
   Case* Claim();
   void ClaimAll();
+  // Has each case tried again, and asked again when it will be ready.
+  void WakeAll();
+  bool empty() const { return first_ == nullptr; }
 
  private:
   Case* first_ = nullptr;
@@ -59,14 +63,14 @@ class Case {
   Case& operator=(const Case&) = delete;
 
  protected:
-  // `mutex` guards both `list` and whatever TryLocked() touches. From `ready_at` on, TryLocked()
-  // must succeed though nobody has claimed the case.
-  Case(std::mutex& mutex, WaitList& list, Deadline ready_at = kNever)
-      : mutex_(mutex), list_(list), ready_at_(ready_at) {}
+  // `mutex` guards both `list` and whatever the methods below touch.
+  Case(std::mutex& mutex, WaitList& list) : mutex_(mutex), list_(list) {}
   ~Case() = default;
 
   // Performs the operation if that needs no waiting.
   virtual bool TryLocked() = 0;
+  // From when on TryLocked() will succeed, though nobody has claimed the case.
+  virtual Deadline ReadyAtLocked() const { return kNever; }
 
  private:
   friend class WaitList;
@@ -74,7 +78,6 @@ class Case {
 
   std::mutex& mutex_;
   WaitList& list_;
-  const Deadline ready_at_;
 
   // Set while the case is in `list_`.
   std::atomic<Case*>* winner_ = nullptr;

@@ -17,6 +17,13 @@ bool WaitGroup::Done() {
   return true;
 }
 
+bool WaitGroup::TryDone() {
+  const std::scoped_lock lock(mutex_);
+  if (count_ == 0) return false;
+  if (--count_ == 0) waiting_.ClaimAll();
+  return true;
+}
+
 bool WaitGroup::Wait(Deadline deadline) {
   Emptying empty = EmptyCase();
   return Select({&empty}, deadline) != kNoCase;

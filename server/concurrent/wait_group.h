@@ -26,6 +26,8 @@ class WaitGroup {
   void Add(size_t count = 1);
   // Returns whether this brought the count to zero. Calling it at zero aborts the process.
   bool Done();
+  // Returns false, having done nothing, if the count is zero.
+  bool TryDone();
 
   // Waits until the count is zero, or until `deadline`. Returns whether it was zero.
   bool Wait(Deadline deadline = kNever);

@@ -45,7 +45,20 @@ class Waiter {
 
   // Any thread may call it, also with locks held. It never blocks for long.
   virtual void Wake() = 0;
+
+  // Whether the task's wait is to end as if its deadline had passed. It is asked, with locks held,
+  // before each Park(); so whoever makes it true calls Wake() next.
+  virtual bool GivesUp() { return false; }
 };
+
+// Tells the core that this thread is spinning.
+inline void Relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
 
 // Blocks the operating system's thread.
 class ThreadWaiter : public Waiter {
