@@ -30,6 +30,7 @@ if(TREADLE_SANITIZE)
 endif()
 
 find_package(Threads REQUIRED)
+find_package(Boost CONFIG REQUIRED COMPONENTS context)
 find_package(absl CONFIG REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)
 find_package(gRPC CONFIG REQUIRED)

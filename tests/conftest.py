@@ -13,6 +13,7 @@ import pytest
 import tests
 import treadle
 from tests.harness import Daemon, Gate, older_python, run
+from tests.inside import each_width  # noqa: F401
 
 # The engine has no pytest, so it cannot import these modules.
 cloudpickle.register_pickle_by_value(tests)

@@ -15,7 +15,8 @@ from tests.harness import IS_LOCAL, ends, python, run
 
 def test_the_public_names():
     assert [name for name in treadle.__all__ if getattr(treadle, name)] == [
-        *("Client", "Context", "Current", "Diagnosis", "Executor", "Files", "ItemError", "Job"),
+        *("ChanClosed", "Client", "Context", "ContextCancelled", "Current", "Deadlock"),
+        *("Diagnosis", "Executor", "Files", "ItemError", "Job"),
         *("JobCancelled", "JobNotFound", "JobState", "JobStatus", "JobTimedOut", "LimitExceeded"),
         *("Profile", "RemoteError", "SerializationError", "Shared", "Span", "Timeline"),
         *("TreadleError", "Unauthenticated", "Unavailable", "WorkerCrashed"),

@@ -13,6 +13,7 @@ dependencies:
   - ninja=1.13
   - ccache=4.14
   - patchelf=0.19
+  - libboost-devel=1.91.0
   - libgrpc=1.83.1
   - libprotobuf=7.35.1
   - libabseil=20260526

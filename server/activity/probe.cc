@@ -63,7 +63,9 @@ std::optional<Sample> Probe::Look() {
   Line line{};
   if (!Read(system_call_, line)) return std::nullopt;
   Sample sample{.time = Now(), .item_plus_one = slot_.item_plus_one};
-  if (line[0] != 'r') {
+  if (line[0] != 'r' && slot_.stalled != 0) {
+    sample.asleep = v1::CAUSE_STALL;
+  } else if (line[0] != 'r') {
     char* rest = nullptr;
     const int64_t call = std::strtoll(line.data(), &rest, 10);
     sample.asleep = CauseOf(call, std::strtoull(rest, nullptr, 16), last.cause == v1::CAUSE_SLEEP);

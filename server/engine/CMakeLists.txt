@@ -19,17 +19,20 @@ file(MAKE_DIRECTORY ${packages}/fallback/google)
 file(CREATE_LINK ${Python_SITELIB}/isal ${packages}/fallback/isal SYMBOLIC)
 file(CREATE_LINK ${Python_SITELIB}/google/protobuf ${packages}/fallback/google/protobuf SYMBOLIC)
 file(GLOB old_links ${packages}/treadle_engine/*.py)
-file(REMOVE ${old_links} ${packages}/treadle_engine/files)
 file(GLOB modules CONFIGURE_DEPENDS python/treadle_engine/*.py)
-list(APPEND modules ${CMAKE_CURRENT_SOURCE_DIR}/python/treadle_engine/files)
+foreach(folder cooperation files)
+  list(APPEND old_links ${packages}/treadle_engine/${folder})
+  list(APPEND modules ${CMAKE_CURRENT_SOURCE_DIR}/python/treadle_engine/${folder})
+endforeach()
+file(REMOVE ${old_links})
 foreach(module ${modules})
   cmake_path(GET module FILENAME name)
   file(CREATE_LINK ${module} ${packages}/treadle_engine/${name} SYMBOLIC)
 endforeach()
 
 Python_add_library(treadle_engine MODULE WITH_SOABI
-  call.cc crew.cc dispatcher.cc eager_map.cc engine.cc failures.cc job.cc job_log.cc link.cc map.cc module.cc payloads.cc task.cc
-  walk.cc watchdog.cc worker.cc
+  belongings.cc call.cc crew.cc dispatcher.cc eager_map.cc engine.cc failures.cc job.cc job_log.cc
+  link.cc map.cc module.cc payloads.cc task.cc walk.cc watchdog.cc worker.cc
   activity/trail.cc
   lane/lane.cc lane/porter.cc lane/runner.cc ../lane/python/values.cc
   mapreduce/columns.cc mapreduce/combiner.cc mapreduce/fold.cc mapreduce/keys.cc
@@ -37,12 +40,18 @@ Python_add_library(treadle_engine MODULE WITH_SOABI
   mapreduce/run_format.cc mapreduce/shuffle.cc mapreduce/spiller.cc mapreduce/table.cc
   mapreduce/values.cc mapreduce/weight.cc
   sources/files.cc sources/items.cc sources/range.cc sources/results.cc sources/rows.cc
-  sources/source.cc)
+  sources/source.cc
+  routines/await.cc routines/binding.cc routines/carrier.cc routines/family.cc routines/fiber.cc
+  routines/fleet.cc routines/interception.cc routines/internals.cc routines/locks.cc
+  routines/native_frames.cc routines/poller.cc routines/primitives.cc routines/routine.cc routines/select.cc
+  routines/stack.cc routines/waits.cc routines/watch.cc)
+set_source_files_properties(routines/internals.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_target_properties(treadle_engine PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${packages}/treadle_engine)
 target_link_libraries(treadle_engine PRIVATE
   treadle_concurrent treadle_engine_plain treadle_lane treadle_posix treadle_scheduler
-  treadle_wire absl::cleanup absl::flat_hash_set absl::status_macros pybind11::headers zstd::libzstd_shared)
+  treadle_wire absl::cleanup absl::flat_hash_set absl::status_macros Boost::context
+  pybind11::headers zstd::libzstd_shared)
 # Each pair costs several calls into Python, which this spares a jump each.
 target_compile_options(treadle_engine PRIVATE -fno-plt)
 if(TREADLE_SANITIZE)

@@ -1,21 +1,40 @@
-// The threads, subprocesses and change of folder that some code has to its name.
+// The routines, threads, subprocesses and change of folder that some code has to its name.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
+#include <memory>
+#include <mutex>
+#include <string_view>
 
+#include "absl/functional/function_ref.h"
 #include "server/engine/python.h"
 
 namespace treadle::engine {
+
+class Job;
+namespace routines {
+class Family;
+}
 
 // Any thread that is attached to Python may call any method.
 class Belongings {
  public:
   // A treadle_engine.Belongings, made on first use; None after Release().
   py::object Get();
+  // Made on first use.
+  std::shared_ptr<routines::Family> FamilyFor(const Job& job);
+  bool HasRoutines() const;
+  bool HasThreads() { return Call("has_threads"); }
+
+  // Runs what the code has left to do when its function returns, and throws what that raises.
+  void Finish();
+  void InterruptRoutines();
   void EndProcessesOf(uint64_t item) { Call("end_processes_of", item); }
   void EndProcesses() { Call("end_processes"); }
-  // Undoes what can be undone. Returns whether threads are left running.
-  bool Release();
+  // Undoes what can be undone, which means waiting for routines to stop. Returns whether any of
+  // those, or threads, are left running; and tells `log` of the former.
+  bool Release(absl::FunctionRef<void(std::string_view)> log);
 
  private:
   template <typename... Args>
@@ -32,22 +51,11 @@ class Belongings {
   PythonMutex mutex_;
   py::object held_;
   bool released_ = false;
+
+  std::mutex family_mutex_;
+  std::shared_ptr<routines::Family> owned_family_;
+  std::atomic<routines::Family*> family_ = nullptr;
+  bool ending_ = false;
 };
-
-inline py::object Belongings::Get() {
-  const std::scoped_lock lock(mutex_);
-  if (released_) return py::none();
-  if (!held_) held_ = CallPython("Belongings");
-  return held_;
-}
-
-inline bool Belongings::Release() {
-  const bool threads_left = Call("release");
-  py::object held;  // Let go outside the lock.
-  const std::scoped_lock lock(mutex_);
-  released_ = true;
-  held = std::move(held_);
-  return threads_left;
-}
 
 }  // namespace treadle::engine

@@ -29,8 +29,8 @@ void Dispatcher::ReportAfresh() {
 
 std::optional<Task> Dispatcher::Continue() {
   const std::scoped_lock lock(mutex_);
-  if (busy_ > grant_.slots() || ready_.empty() || !reclaimers_.empty()) return std::nullopt;
-  --busy_;
+  if (BusyLocked() > grant_.slots() || ready_.empty() || !reclaimers_.empty()) return std::nullopt;
+  --working_;
   Task next = PopLocked();
   NoteChangeLocked();
   return next;
@@ -45,24 +45,47 @@ size_t Dispatcher::TakeSeat(size_t preferred) {
   return seat;
 }
 
-void Dispatcher::Release(size_t seat) {
+void Dispatcher::Release(size_t seat, Holder holder) {
   const std::scoped_lock lock(mutex_);
   seats_taken_[seat] = false;
-  --busy_;
+  CountLocked(holder, -1);
   AdmitLocked();
 }
 
-bool Dispatcher::Reclaim(const concurrent::Context& context) {
+void Dispatcher::ReleaseCarrier() {
+  const std::scoped_lock lock(mutex_);
+  --carrying_;
+  AdmitLocked();
+}
+
+void Dispatcher::SetLending(bool lending) {
+  const std::scoped_lock lock(mutex_);
+  lending_ += lending ? 1 : -1;
+  AdmitLocked();
+}
+
+void Dispatcher::CountLocked(Holder holder, int change) {
+  (holder == Holder::kCarrier ? carrying_ : working_) += change;
+  if (holder == Holder::kLender) lending_ += change;
+}
+
+bool Dispatcher::HasRoomLocked(Holder holder) const {
+  return BusyLocked() < grant_.slots() || (holder == Holder::kCarrier && carrying_ < lending_) ||
+         (holder == Holder::kLender && lending_ < carrying_ && working_ < workers_);
+}
+
+bool Dispatcher::Reclaim(const concurrent::Context& context, Holder holder) {
   concurrent::Channel<std::monostate> admitted(1);
   if (const std::scoped_lock lock(mutex_); true) {
-    reclaimers_.push_back(&admitted);
+    reclaimers_.push_back({.admitted = &admitted, .holder = holder});
     AdmitLocked();
   }
   auto slot = admitted.ReceiveCase();
   auto ended = context.DoneCase();
   concurrent::Select({&slot, &ended});
   const std::scoped_lock lock(mutex_);
-  const bool gave_up = std::erase(reclaimers_, &admitted) > 0;
+  const bool gave_up =
+      std::erase_if(reclaimers_, [&](const Reclaimer& it) { return it.admitted == &admitted; }) > 0;
   NoteChangeLocked();
   return !gave_up;
 }
@@ -73,13 +96,22 @@ bool Dispatcher::Contended() const {
 }
 
 bool Dispatcher::ContendedLocked() const {
-  return !ready_.empty() || !reclaimers_.empty() || busy_ > grant_.slots();
+  return !ready_.empty() || !reclaimers_.empty() || BusyLocked() > grant_.slots();
+}
+
+bool Dispatcher::CarrierContended(int priority) const {
+  const std::scoped_lock lock(mutex_);
+  if (carrying_ <= lending_) {
+    return std::ranges::find(reclaimers_, Holder::kCarrier, &Reclaimer::holder) !=
+           reclaimers_.end();
+  }
+  return !reclaimers_.empty() || BusyLocked() > grant_.slots() || ready_.HasAtLeast(priority);
 }
 
 std::optional<size_t> Dispatcher::BusyUnlessContended() const {
   const std::scoped_lock lock(mutex_);
   if (ContendedLocked()) return std::nullopt;
-  return busy_ + workers_ - grant_.slots();
+  return BusyLocked() + workers_ - grant_.slots();
 }
 
 bool Dispatcher::Shared() const {
@@ -88,24 +120,31 @@ bool Dispatcher::Shared() const {
 }
 
 void Dispatcher::AdmitLocked() {
-  for (; busy_ < grant_.slots() && !reclaimers_.empty(); reclaimers_.pop_front()) {
-    ++busy_;
-    reclaimers_.front()->TrySend({});
+  for (auto it = reclaimers_.begin(); it != reclaimers_.end();) {
+    if (!HasRoomLocked(it->holder)) {
+      ++it;
+      continue;
+    }
+    CountLocked(it->holder, +1);
+    it->admitted->TrySend({});
+    reclaimers_.erase(it);
+    it = reclaimers_.begin();  // A lender makes room for a carrier.
   }
-  while (busy_ < grant_.slots() && !ready_.empty()) admitted_.Send(PopLocked());
+  while (HasRoomLocked(Holder::kWorker) && !ready_.empty()) admitted_.Send(PopLocked());
   NoteChangeLocked();
 }
 
 Task Dispatcher::PopLocked() {
   Task task = std::move(ready_.front());
   ready_.pop();
-  ++busy_;
+  ++working_;
   return task;
 }
 
 void Dispatcher::NoteChangeLocked() {
   if (!grant_.shared() && grant_.number() != 0) return;
-  const std::pair usage(busy_, std::min(ready_.size() + reclaimers_.size(), workers_ - busy_));
+  const size_t busy = std::min(BusyLocked(), workers_);
+  const std::pair usage(busy, std::min(ready_.size() + reclaimers_.size(), workers_ - busy));
   if (std::exchange(reported_, usage) != usage) changed_.TrySend({});
 }
 
@@ -118,7 +157,7 @@ void Dispatcher::ReportUsage() {
     {
       const std::scoped_lock lock(mutex_);
       report.mutable_usage()->set_grant(grant_.number());
-      report.mutable_usage()->set_busy(busy_);
+      report.mutable_usage()->set_busy(std::min(BusyLocked(), workers_));
       report.mutable_usage()->set_ready(ready_.size() + reclaimers_.size());
     }
     link_.Send(std::move(report));

@@ -2,6 +2,7 @@
 // this engine slots. Any thread may call any method, attached to Python or not.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
@@ -20,6 +21,10 @@ namespace treadle::engine {
 
 class Dispatcher {
  public:
+  // Who holds a slot. A worker whose job has routines lends its slot, which one of the threads that
+  // carry routines may then use as well: so they never wait for the function that started them.
+  enum class Holder : uint8_t { kWorker, kLender, kCarrier };
+
   Dispatcher(Link& link, size_t workers);
 
   void Send(Task task);
@@ -36,9 +41,11 @@ class Dispatcher {
   std::optional<Task> Continue();
   // Picks which slot of the page is the worker's: `preferred`, if that is free.
   size_t TakeSeat(size_t preferred);
-  void Release(size_t seat);
+  void Release(size_t seat, Holder holder);
+  // Turns a kWorker into a kLender, or back.
+  void SetLending(bool lending);
   // Waits for a slot for a turn that is under way, ahead of all tasks. Gives up if `context` ends.
-  bool Reclaim(const concurrent::Context& context);
+  bool Reclaim(const concurrent::Context& context, Holder holder);
   // Whether another task, or another engine, is waiting for a slot.
   bool Contended() const;
   // How many slots are in use, counting those of other engines as such; none if Contended().
@@ -46,7 +53,21 @@ class Dispatcher {
   // Whether other engines have slots too.
   bool Shared() const;
 
+  // For carriers, which get their slots from Reclaim() and have seats of their own.
+
+  void ReleaseCarrier();
+  // Whether a carrier's slot is wanted by more than tasks below `priority`.
+  bool CarrierContended(int priority) const;
+
  private:
+  struct Reclaimer {
+    concurrent::Channel<std::monostate>* admitted;
+    Holder holder;
+  };
+
+  size_t BusyLocked() const { return working_ + carrying_ - std::min(carrying_, lending_); }
+  void CountLocked(Holder holder, int change);
+  bool HasRoomLocked(Holder holder) const;
   bool ContendedLocked() const;
   void AdmitLocked();
   Task PopLocked();
@@ -61,10 +82,13 @@ class Dispatcher {
   mutable std::mutex mutex_;
   TurnOrder ready_;
   internal::Grant grant_;
-  size_t busy_ = 0;
+  size_t working_ = 0;  // Lenders too.
+  size_t lending_ = 0;
+  size_t carrying_ = 0;
   std::vector<bool> seats_taken_;
-  std::deque<concurrent::Channel<std::monostate>*> reclaimers_;
-  // What the daemon has been told, or is about to be: `busy_`, and how many more it could use.
+  std::deque<Reclaimer> reclaimers_;
+  // What the daemon has been told, or is about to be: the slots in use, and how many more it could
+  // use.
   std::optional<std::pair<size_t, size_t>> reported_;
 
   std::jthread reporter_;

@@ -186,7 +186,7 @@ bool Job::Tend(concurrent::Deadline now, concurrent::Clock::duration interval) {
     const std::scoped_lock lock(mutex_);
     if (state_ != State::kStarted) return false;
     // Its tasks may be queued behind long ones of other jobs; they will find it ended.
-    waiting = turns_running_ == 0;
+    waiting = turns_running_ == 0 && !belongings_.HasRoutines();
     chore = chore_;
     ends = cancelled && waiting;
     if (ends) state_ = State::kEnded;
@@ -205,13 +205,14 @@ bool Job::Tend(concurrent::Deadline now, concurrent::Clock::duration interval) {
   log_.Flush();
   if (cancelled) force_at_ = std::min(force_at_, now + kCooperationTime);
   if (now < force_at_) return false;
+  if (!std::exchange(forced_, true)) belongings_.InterruptRoutines();
   belongings_.EndProcesses();
   return true;
 }
 
 void Job::End() {
   const bool stopped = context().Done();
-  const bool threads_left = belongings_.Release();
+  const bool threads_left = belongings_.Release([this](std::string_view it) { log_.Write(it); });
   if (!host_.gil_enabled && py::bool_(CallPython("is_gil_enabled"))) {
     ReportGil("an extension module that needs the GIL was imported, which turned it on");
   }

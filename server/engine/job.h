@@ -76,6 +76,8 @@ class Job : public std::enable_shared_from_this<Job> {
   void Advance(uint64_t items) { done_ += items; }
   // Whether no other task of it is on a worker.
   bool IsAlone();
+  // How many are unfinished.
+  size_t tasks() const { return group_.unfinished(); }
 
   Belongings& belongings() { return belongings_; }
   void ReportGil(const std::string& explanation);
@@ -123,6 +125,7 @@ class Job : public std::enable_shared_from_this<Job> {
 
   // The watchdog's.
   concurrent::Deadline force_at_ = concurrent::kNever;
+  bool forced_ = false;
 };
 
 }  // namespace treadle::engine

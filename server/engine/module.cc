@@ -1,4 +1,6 @@
 // treadle_engine._native. It does not link libpython, so any matching interpreter can host it.
+#include "server/engine/routines/module.h"
+
 #include <pybind11/stl.h>
 #include <pybind11/stl/filesystem.h>
 
@@ -10,15 +12,6 @@
 
 namespace treadle::engine {
 namespace {
-
-bool WaitFor(const concurrent::Context& context, std::optional<double> seconds) {
-  // The caller may be a thread that the job started, whose Waiter would not detach.
-  DetachingWaiter waiter;
-  const concurrent::Waiter::Scope scope(waiter);
-  const auto asleep = Trail::Aside::Sleep();
-  return context.Wait(seconds ? concurrent::Clock::now() + concurrent::Seconds(*seconds)
-                              : concurrent::kNever);
-}
 
 Scope& Use(Scope& scope) {
   scope.NoteUse();
@@ -50,16 +43,15 @@ void InitFunction(const py::function& fresh, const py::dict& attributes) {
 }  // namespace
 
 PYBIND11_MODULE(_native, module, py::mod_gil_not_used()) {
-  py::class_<concurrent::Context>(module, "Context")
-      .def("done", &concurrent::Context::Done)
-      .def("wait", &WaitFor, py::arg("timeout") = py::none());
+  routines::DefineModule(module.def_submodule("routines"));
 
   py::class_<Scope>(module, "Scope", py::dynamic_attr())
       .def_property_readonly("id", [](Scope& it) { return Use(it).Id(); })
       .def_property_readonly("_job_id", [](const Scope& it) { return it.job->run().public_id(); })
       .def_property_readonly("attempt", [](const Scope& it) { return it.attempt.load(); })
       .def_property_readonly("index", &IndexOf)
-      .def_property_readonly("context", [](Scope& it) { return Use(it).context; })
+      .def_property_readonly("context",
+                             [](Scope& it) { return routines::WrapRootContext(Use(it).context); })
       .def_property_readonly("_calls", [](Scope& it) { return Use(it).calls.load(); })
       .def_property_readonly("_seed", [](const Scope& it) { return it.job->options().seed(); })
       .def_property_readonly("_bundle", [](const Scope& it) { return it.job->bundle(); })

@@ -48,6 +48,7 @@ class TurnOrder {
   void pop();
   size_t size() const { return size_; }
   bool empty() const { return size_ == 0; }
+  bool HasAtLeast(int priority) const { return !empty() && levels_.begin()->first >= priority; }
 
  private:
   using Lines = std::map<std::pair<std::string, bool>, std::deque<Task>>;

@@ -58,6 +58,7 @@ void Worker::Run() {
     // Its row of the timeline must be free by the time that another engine can get its slot.
     if (host_.tasks.Shared()) trail_->Rest();
     job->EndTurn(began, turn.done);
+    SetLending(false);
     task = no_slot_ == nullptr ? host_.tasks.Continue() : std::nullopt;
     if (!task) Stand();
   }
@@ -90,10 +91,31 @@ void Worker::Sit() {
 void Worker::Stand() {
   trail_->Rest();
   slot_ = nullptr;
-  if (std::exchange(no_slot_, nullptr) == nullptr) host_.tasks.Release(seat_);
+  if (std::exchange(no_slot_, nullptr) == nullptr) host_.tasks.Release(seat_, holder());
+}
+
+void Worker::Lend() { SetLending(true); }
+
+void Worker::SetLending(bool lending) {
+  if (std::exchange(lending_, lending) != lending && no_slot_ == nullptr) {
+    host_.tasks.SetLending(lending);
+  }
 }
 
 bool Worker::AwaitAside(int socket, double seconds) {
+  return StepAside([&] {
+    // An interrupt reaches no system call, so this looks for one now and then.
+    const Deadline until = Clock::now() + concurrent::Seconds(seconds);
+    const bool was_interrupted = interrupted_;
+    pollfd watched{.fd = socket, .events = POLLIN};
+    while (interrupted_ == was_interrupted && Clock::now() < until) {
+      const auto left = std::chrono::ceil<std::chrono::milliseconds>(until - Clock::now()).count();
+      if (poll(&watched, 1, static_cast<int>(std::clamp<int64_t>(left, 0, 100))) > 0) break;
+    }
+  });
+}
+
+bool Worker::StepAside(absl::FunctionRef<void()> wait) {
   const Scope* armed = armed_;
   if (armed == nullptr) return false;
   const Job* job = armed->job.get();
@@ -107,16 +129,9 @@ bool Worker::AwaitAside(int socket, double seconds) {
   crew_.Excuse();
   Stand();
 
-  // An interrupt reaches no system call, so this looks for one now and then.
-  const Deadline until = Clock::now() + concurrent::Seconds(seconds);
-  const bool was_interrupted = interrupted_;
-  pollfd watched{.fd = socket, .events = POLLIN};
-  while (interrupted_ == was_interrupted && Clock::now() < until) {
-    const auto left = std::chrono::ceil<std::chrono::milliseconds>(until - Clock::now()).count();
-    if (poll(&watched, 1, static_cast<int>(std::clamp<int64_t>(left, 0, 100))) > 0) break;
-  }
+  wait();
 
-  if (host_.tasks.Reclaim(armed->context.WithDeadline(deadline_))) {
+  if (host_.tasks.Reclaim(armed->context.WithDeadline(deadline_), holder())) {
     Sit();
   } else {
     no_slot_ = std::make_unique<wire::Page::Slot>();

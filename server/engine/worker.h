@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 
+#include "absl/functional/function_ref.h"
 #include "server/engine/host.h"
 #include "server/engine/job.h"
 #include "server/engine/python.h"
@@ -68,10 +69,16 @@ class Worker {
   // time.sleep(), but prompt to be interrupted. Returns false, at once, outside UserCode.
   bool Sleep(double seconds);
 
-  // Waits until `socket` can be read, the code is interrupted, or `seconds` pass. Meanwhile its
-  // slot goes to other work, such as the job that it is waiting for. Returns false, at once,
-  // outside UserCode.
+  // Calls `wait`, detached. Meanwhile its slot goes to other work, such as the job that it is
+  // waiting for. Returns false, at once, outside UserCode.
+  bool StepAside(absl::FunctionRef<void()> wait);
+  // Steps aside until `socket` can be read, the code is interrupted, or `seconds` pass.
   bool AwaitAside(int socket, double seconds);
+
+  // Lets routines share its slot until the turn is over.
+  void Lend();
+  // That of the code which it is running, if any.
+  Scope* scope() const { return scope_; }
 
   // For the watchdog: interrupts the running code, if it is late or `doomed` accepts its job.
   void Enforce(concurrent::Deadline now, const std::function<bool(const Job*)>& doomed);
@@ -80,6 +87,10 @@ class Worker {
   std::optional<Task> AwaitTask();
   void Sit();
   void Stand();
+  void SetLending(bool lending);
+  Dispatcher::Holder holder() const {
+    return lending_ ? Dispatcher::Holder::kLender : Dispatcher::Holder::kWorker;
+  }
   Turn RunTurn(Task& task);
   void Arm(concurrent::Deadline deadline);
 
@@ -95,6 +106,7 @@ class Worker {
   Scope* scope_ = nullptr;
   int64_t turn_ends_ns_ = 0;
   uint64_t ticks_ = 0;
+  bool lending_ = false;
 
   // The worker sets these and then `armed_`; it takes the mutex to disarm. So the watchdog, holding
   // the mutex and seeing `armed_`, knows whose code it interrupts.

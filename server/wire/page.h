@@ -49,29 +49,35 @@ class Page {
     std::atomic<int64_t> thread;  // The kernel's id.
     // If not zero, the process that runs the worker's code, and whose clock its marks read.
     std::atomic<int64_t> process;
+    // Not zero while a routine is in a call that blocks its thread.
+    std::atomic<uint64_t> stalled;
     // Mark number N is at N % kMarks, and is whole once this count has passed N. The worker never
     // waits for its reader.
     std::atomic<uint64_t> marks_written;
     alignas(64) std::array<Mark, kMarks> marks;
   };
 
-  // Sizes and maps the file behind `fd`, which may be closed afterwards.
+  // How many of the threads that carry routines may be stalled, and have others stand in for them.
+  static constexpr size_t kSpareCarriers = 16;
+
+  // Sizes and maps the file behind `fd`, which may be closed afterwards. It has a slot for each
+  // worker, and behind those one for each carrier.
   static absl::StatusOr<std::unique_ptr<Page>> Map(int fd, size_t workers);
   ~Page();
   Page(const Page&) = delete;
   Page& operator=(const Page&) = delete;
 
   Header& header() { return *header_; }
-  std::span<Slot> slots() { return {reinterpret_cast<Slot*>(header_ + 1), workers_}; }
+  std::span<Slot> slots() { return {reinterpret_cast<Slot*>(header_ + 1), slots_}; }
 
   // Swaps in private memory, so that a forked child's writes reach nobody. Async-signal-safe.
   void Disconnect();
 
  private:
-  Page(Header* header, size_t workers) : header_(header), workers_(workers) {}
+  Page(Header* header, size_t slots) : header_(header), slots_(slots) {}
 
   Header* const header_;
-  const size_t workers_;
+  const size_t slots_;
 };
 
 }  // namespace treadle::wire

@@ -4,6 +4,9 @@ import importlib
 
 from ._current import Context, Current, current
 from ._errors import (
+    ChanClosed,
+    ContextCancelled,
+    Deadlock,
     JobCancelled,
     JobNotFound,
     JobTimedOut,
@@ -32,9 +35,12 @@ if TYPE_CHECKING:
     from ._timeline.timeline import Timeline
 
 __all__ = [
+    "ChanClosed",
     "Client",
     "Context",
+    "ContextCancelled",
     "Current",
+    "Deadlock",
     "Diagnosis",
     "Executor",
     "Files",
@@ -92,8 +98,8 @@ _MODULE_OF = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name == "aio":
-            return importlib.import_module(".aio", __name__)
+        if name in ("aio", "routines"):
+            return importlib.import_module(f".{name}", __name__)
         if name not in _MODULE_OF:
             raise AttributeError(f"module 'treadle' has no attribute {name!r}")
         return getattr(importlib.import_module(f".{_MODULE_OF[name]}", __name__), name)

@@ -23,7 +23,7 @@ class Span(NamedTuple):
     phase: str | None
     """"load", "map", "merge", "reduce" or "encode"; None while waiting."""
     cause: str | None
-    """"lock", "gil" or "collection" if blocked; "sleep" or "io" in an I/O wait."""
+    """"lock", "gil", "collection" or "stall" if blocked; "sleep" or "io" in an I/O wait."""
     cpu: float
     """Seconds on a core. Less than a running span's length if it had to share one."""
     open: bool

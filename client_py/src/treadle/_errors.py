@@ -46,6 +46,21 @@ class SerializationError(TreadleError):
     """A function, an argument or a result could not be pickled or loaded."""
 
 
+class ChanClosed(TreadleError):
+    """The channel is closed, and holds no more values."""
+
+    index: int | None = None
+    """That of the case, if a select has raised it."""
+
+
+class ContextCancelled(TreadleError):
+    """The context, or one that it was derived from, was cancelled."""
+
+
+class Deadlock(TreadleError):
+    """A job's function and all its routines wait for each other. It gives each one's stack."""
+
+
 class RemoteError(TreadleError):
     """Stands in for an exception that cannot be rebuilt, and for SystemExit and the like."""
 

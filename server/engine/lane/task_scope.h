@@ -28,8 +28,9 @@ class TaskScope final : public Scope {
   bool used() const { return used_.load(std::memory_order_relaxed); }
   // Returns whether threads are left running.
   bool End() {
+    const bool threads_left = belongings_.Release([this](std::string_view text) { Write(text); });
     over_ = true;
-    return belongings_.Release();
+    return threads_left;
   }
 
   void NoteUse() override { used_ = true; }
@@ -44,11 +45,15 @@ class TaskScope final : public Scope {
     return lane != nullptr;
   }
   Belongings& belongings() override { return belongings_; }
+  size_t Tasks() override { return 1; }
   bool IsDoomed(concurrent::Deadline now, bool late) override {
     if (late && !context.Done()) Cancel(now);
     return now >= force_at_.load();
   }
-  void OnInterrupt(uint64_t /*item*/, bool /*late*/) override { belongings_.EndProcesses(); }
+  void OnInterrupt(uint64_t /*item*/, bool /*late*/) override {
+    if (!std::exchange(forced_, true)) belongings_.InterruptRoutines();
+    belongings_.EndProcesses();
+  }
 
  private:
   const std::weak_ptr<Lane> lane_;
@@ -56,6 +61,7 @@ class TaskScope final : public Scope {
   std::atomic<bool> used_ = false;
   std::atomic<bool> over_ = false;
   std::atomic<concurrent::Deadline> force_at_ = concurrent::kNever;
+  bool forced_ = false;  // The watchdog's.
   Belongings belongings_;
 };
 

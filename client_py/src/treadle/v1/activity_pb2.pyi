@@ -26,6 +26,7 @@ class Cause(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     CAUSE_COLLECTION: _ClassVar[Cause]
     CAUSE_SLEEP: _ClassVar[Cause]
     CAUSE_IO: _ClassVar[Cause]
+    CAUSE_STALL: _ClassVar[Cause]
 
 class Phase(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -46,6 +47,7 @@ CAUSE_GIL: Cause
 CAUSE_COLLECTION: Cause
 CAUSE_SLEEP: Cause
 CAUSE_IO: Cause
+CAUSE_STALL: Cause
 PHASE_UNSPECIFIED: Phase
 PHASE_LOAD: Phase
 PHASE_MAP: Phase

@@ -4,6 +4,7 @@ import faulthandler
 import os
 import sys
 
+from treadle._errors import ChanClosed, LimitExceeded, TreadleError
 from treadle._pickling import Pickled, code, dump, shared
 from treadle_host import current, environment, launch
 from treadle_host.failures import Interrupted
@@ -12,20 +13,27 @@ from . import _native
 from .belongings import Belongings
 from .gil import is_gil_enabled
 from .pairs import NAN_KEY, as_pair, drive, iterate_pairs, note_key, unusable_key
+from .routine_reports import FailedRoutine, deadlock, stack_here
 from .runners import Runner
-from .scope import context_for
+from .scope import context_for, current_scope
 from .spilled import StoredBatch, join_values, load_spilled
 from .unreadable import Unreadable
 
 __all__ = [
     "NAN_KEY",
     "Belongings",
+    "ChanClosed",
+    "FailedRoutine",
     "Interrupted",
+    "LimitExceeded",
     "Pickled",
     "StoredBatch",
+    "TreadleError",
     "Unreadable",
     "as_pair",
     "context_for",
+    "current_scope",
+    "deadlock",
     "drive",
     "dump",
     "is_gil_enabled",
@@ -35,6 +43,7 @@ __all__ = [
     "main",
     "note_key",
     "runner",
+    "stack_here",
     "unusable_key",
 ]
 

@@ -1,11 +1,9 @@
 from collections.abc import Buffer, Callable
 from typing import Any, NoReturn
 
-from .belongings import Belongings
+from treadle.routines import Context
 
-class Context:
-    def done(self) -> bool: ...
-    def wait(self, timeout: float | None = None) -> bool: ...
+from .belongings import Belongings
 
 class Scope:
     @property

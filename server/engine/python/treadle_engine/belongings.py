@@ -4,11 +4,15 @@ import contextlib
 import os
 import threading
 import weakref
-from typing import ClassVar
+from collections.abc import Callable
+from typing import TYPE_CHECKING, ClassVar
 
 import treadle
 
 from . import processes
+
+if TYPE_CHECKING:
+    from .routine_reports import FailedRoutine
 
 _chdir = os.chdir
 
@@ -22,6 +26,10 @@ class Belongings:
     def __init__(self) -> None:
         self.changed_directory = False
         self.threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+        self.failed_routines: weakref.WeakSet[FailedRoutine] = weakref.WeakSet()
+        self.at_end: list[Callable[[], object]] = []
+        self.shared: dict[str, object] = {}
+        """What all copies of the job's functions have in common."""
         self._processes: dict[int, list[processes.Process]] = {}  # By item.
         self._killed: list[int] = []
 
@@ -44,12 +52,22 @@ class Belongings:
         roots = [root for each in self._processes.copy().values() for root in each]
         self._killed += processes.kill_trees(roots, orphans_too=not self._with_processes)
 
+    def has_threads(self) -> bool:
+        return any(thread.is_alive() for thread in self.threads)
+
+    def finish(self) -> None:
+        with contextlib.ExitStack() as callbacks:
+            for callback in self.at_end:
+                callbacks.callback(callback)
+
     def release(self) -> bool:
         """Undoes what can be undone. Returns whether threads are left running."""
+        for failed in list(self.failed_routines):
+            failed.report()
         self.end_processes()
         for pid in self._killed:
             with contextlib.suppress(ChildProcessError):
                 os.waitpid(pid, 0)
         if self.changed_directory:
             _chdir(self.home)
-        return any(thread.is_alive() for thread in self.threads)
+        return self.has_threads()

@@ -1,0 +1,38 @@
+"""What routines need of the job that they run in."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from .._current import CURRENT, Current
+from . import _native
+
+T = TypeVar("T")
+
+
+def free_threading() -> bool:
+    """Whether routines compute in parallel, which they do unless the engine's GIL is on."""
+    this_job()
+    return not sys._is_gil_enabled()
+
+
+def this_job() -> Current:
+    job = CURRENT.get()
+    if job is None or not _native.IN_ENGINE:
+        _native.refuse()
+    return job
+
+
+def at_end(callback: Callable[[], object]) -> None:
+    """Has it called when the job's function is over, and before its routines are stopped."""
+    _belongings().at_end.append(callback)
+
+
+def shared(name: str, make: Callable[[], T]) -> T:
+    """The job's one object of that name."""
+    objects: dict[str, T] = _belongings().shared
+    return objects[name] if name in objects else objects.setdefault(name, make())
+
+
+def _belongings() -> Any:
+    return cast("Any", this_job())._belongings() or _native.refuse()

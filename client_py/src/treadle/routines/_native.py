@@ -1,0 +1,30 @@
+"""The engine's binding of server/concurrent/; or, in any other Python, names that refuse."""
+
+import sys
+from types import GenericAlias
+from typing import NoReturn
+
+from .._errors import TreadleError
+
+_engine = sys.modules.get("treadle_engine._native")
+IN_ENGINE = _engine is not None
+
+
+def refuse(*_args: object, **_kwargs: object) -> NoReturn:
+    raise TreadleError(
+        "treadle.routines belongs in a job: use it in a function that you submit with no "
+        "runtime=, or in a script that you start with `treadle run`"
+    )
+
+
+class _Absent:
+    __slots__ = ()
+    __new__ = refuse
+    __class_getitem__ = classmethod(GenericAlias)
+
+
+if _engine is not None:
+    vars().update({k: v for k, v in vars(_engine.routines).items() if not k.startswith("_")})
+else:
+    Chan = Context = ErrGroup = Handle = Mutex = Timer = WaitGroup = _Absent
+    select = spawn = refuse

@@ -1,0 +1,75 @@
+"""What a job is told of routines that have failed, or can never go on."""
+
+import collections
+import sys
+import traceback
+
+from treadle._errors import Deadlock
+from treadle_host.failures import Interrupted
+
+from .scope import current_scope
+
+type Stack = tuple[tuple[str, int, str], ...]
+
+_MAX_STACKS = 20
+_MAX_FRAMES = 12
+
+
+class FailedRoutine:
+    """Goes to the job's log unless it is collected: when its handle is dropped, or the job ends."""
+
+    _settled = True
+
+    def __init__(self, function: object, error: BaseException) -> None:
+        self._error = error
+        self._traceback = error.__traceback__
+        self._name = getattr(function, "__qualname__", type(function).__name__)
+        self._scope = current_scope()
+        if isinstance(error, Interrupted) or self._scope is None:
+            return
+        self._settled = False
+        if belongings := self._scope._belongings():
+            belongings.failed_routines.add(self)
+
+    def collect(self) -> BaseException:
+        self._settled = True
+        return self._error.with_traceback(self._traceback)
+
+    def report(self) -> None:
+        if self._settled or self._scope is None:
+            return
+        text = "".join(traceback.format_exception(self.collect()))
+        text = f"treadle: the routine {self._name} failed, and nobody asked why:\n{text}"
+        self._scope._write(text.encode(errors="backslashreplace"))
+
+    __del__ = report
+
+
+def stack_here(depth: int = 1) -> Stack:
+    """The calling code's, outermost frame first, without the frames of treadle.routines."""
+    try:
+        innermost = sys._getframe(depth)
+    except ValueError:  # As in go(chan.recv).
+        return ()
+    frames = [
+        (frame.f_code.co_filename, line, frame.f_code.co_name)
+        for frame, line in traceback.walk_stack(innermost)
+        if not str(frame.f_globals.get("__name__")).startswith("treadle.routines.")
+    ]
+    return tuple(reversed(frames[:_MAX_FRAMES]))
+
+
+def deadlock(stacks: list[Stack]) -> Deadlock:
+    kinds = collections.Counter(stacks).most_common()
+    parts = [f"the job's function waits at\n{_format(stack_here(2))}"]
+    for stack, count in kinds[:_MAX_STACKS]:
+        who = "1 routine waits" if count == 1 else f"{count} routines wait"
+        parts.append(f"{who} at\n{_format(stack)}")
+    if rest := sum(count for _, count in kinds[_MAX_STACKS:]):
+        parts.append(f"{rest} more wait elsewhere\n")
+    return Deadlock("all of the job's routines are blocked for good:\n" + "".join(parts).rstrip())
+
+
+def _format(stack: Stack) -> str:
+    frames = [traceback.FrameSummary(*frame) for frame in stack]
+    return "".join(traceback.format_list(frames)) or "  a built-in function\n"

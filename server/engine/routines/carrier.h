@@ -1,0 +1,103 @@
+// A thread that runs fibers, of any jobs. It holds one of the engine's slots while it has any to
+// run, as a worker does for a task.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "absl/container/btree_set.h"
+#include "server/engine/host.h"
+#include "server/engine/routines/fiber.h"
+#include "server/engine/routines/poller.h"
+
+namespace treadle::engine::routines {
+
+class Fleet;
+
+class Carrier {
+ public:
+  // Starts the thread, which never ends.
+  Carrier(Host& host, Fleet& fleet, size_t number);
+
+  // Any thread may call these.
+
+  size_t number() const { return number_; }
+  bool stalled() const { return seat_ == Seat::kStalled; }
+  // Takes a fiber that has not started, and owns it from then on.
+  void Post(Fiber& fiber);
+  // Gives up to `share` of those back, from 0 to 1.
+  std::vector<Fiber*> TakeUnstarted(double share);
+  void MakeReady(Fiber& fiber);
+  // Returns whether it was asleep.
+  bool Rouse();
+
+  // For its own thread.
+
+  Loom& loom() { return *loom_; }
+  Poller& poller() { return poller_; }
+  StackPool& stacks() { return stacks_; }
+  void Requeue(Fiber& fiber) { yielded_.push_back(&fiber); }
+  void SetAlarm(concurrent::Deadline when, Fiber& fiber) { alarms_.emplace(when, &fiber); }
+  void ClearAlarm(concurrent::Deadline when, Fiber& fiber) { alarms_.erase({when, &fiber}); }
+
+  // For the overseer, once in each tick. Has a fiber yield that has run since the last, and gives
+  // up the slot if that is blocked.
+  enum class Finding : uint8_t { kIdle, kMoving, kHeldUp, kStalled };
+  Finding Inspect();
+
+ private:
+  enum class Seat : uint8_t { kNone, kHeld, kStalled };
+
+  [[noreturn]] void Run();
+  void Gather(bool thorough);
+  void RunRound();
+  void Step(Fiber& fiber);
+  void AwaitWork();
+  bool HasWork() const { return !ready_.empty() || has_mail_ || unstarted_count_ > 0; }
+  bool Spin();
+  void Sit();
+  void Stand();
+  bool IsBlocked();
+  static void Preempt(void* carrier);
+
+  Host& host_;
+  Fleet& fleet_;
+  const size_t number_;
+  wire::Page::Slot& slot_;
+  Poller poller_;
+
+  // Its own thread's.
+  std::optional<Loom> loom_;
+  std::optional<Trail> trail_;
+  StackPool stacks_;
+  std::deque<Fiber*> ready_;
+  std::vector<Fiber*> yielded_;
+  absl::btree_set<std::pair<concurrent::Deadline, Fiber*>> alarms_;
+  uint64_t job_ = 0;
+  int priority_ = 0;
+  std::vector<uint64_t> others_switches_;
+  clockid_t cpu_clock_ = 0;
+
+  // Odd while it is in a fiber.
+  alignas(64) std::atomic<uint64_t> switches_ = 0;
+  std::atomic<Seat> seat_ = Seat::kNone;
+  std::atomic<uint64_t> ticks_ = 0;
+  std::atomic<bool> visit_pending_ = false;
+
+  alignas(64) std::mutex mutex_;
+  std::vector<Fiber*> mail_;
+  std::deque<Fiber*> unstarted_;
+  std::atomic<bool> has_mail_ = false;
+  std::atomic<size_t> unstarted_count_ = 0;
+  std::atomic<bool> asleep_ = false;
+
+  // The overseer's.
+  alignas(64) uint64_t switches_seen_ = 0;
+  int64_t cpu_seen_ns_ = 0;
+};
+
+}  // namespace treadle::engine::routines

@@ -1,0 +1,146 @@
+#include "server/engine/routines/fiber.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include "server/engine/routines/binding.h"
+#include "server/engine/routines/carrier.h"
+#include "server/engine/routines/family.h"
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
+
+namespace treadle::engine::routines {
+namespace {
+
+thread_local Fiber* running_fiber = nullptr;
+
+// The pool has the stacks back.
+struct NoAllocator {
+  void deallocate(boost::context::stack_context& /*stack*/) {}
+};
+
+// Tells AddressSanitizer of each jump between stacks.
+#ifdef __SANITIZE_ADDRESS__
+thread_local const void* carrier_stack = nullptr;
+thread_local size_t carrier_stack_size = 0;
+
+struct Jump {
+  void ToFiber(const Stack& to) {
+    __sanitizer_start_switch_fiber(&fake_stack, to.native().data(), to.native().size());
+  }
+  void ToCarrier(bool for_good) {
+    __sanitizer_start_switch_fiber(for_good ? nullptr : &fake_stack, carrier_stack,
+                                   carrier_stack_size);
+  }
+  void OnFiber() {
+    __sanitizer_finish_switch_fiber(fake_stack, &carrier_stack, &carrier_stack_size);
+  }
+  void OnCarrier() { __sanitizer_finish_switch_fiber(fake_stack, nullptr, nullptr); }
+  static void Reuse(const Stack& stack) {
+    __asan_unpoison_memory_region(stack.native().last(4096).data(), 4096);
+  }
+
+  void* fake_stack = nullptr;
+};
+#else
+struct Jump {
+  void ToFiber(const Stack& /*to*/) {}
+  void ToCarrier(bool /*for_good*/) {}
+  void OnFiber() {}
+  void OnCarrier() {}
+  static void Reuse(const Stack& /*stack*/) {}
+};
+#endif
+
+}  // namespace
+
+Fiber* Fiber::Current() { return running_fiber; }
+
+bool Fiber::Resume(Carrier& carrier) {
+  if (carrier_ == nullptr) {
+    carrier_ = &carrier;
+    const std::optional<Stack> stack = carrier.stacks().Take();
+    if (!stack) {
+      SetError("LimitExceeded", "too many routines: there is no memory for another stack");
+      Run();
+      return true;
+    }
+    stack_ = *stack;
+    Start();
+  }
+  carrier.loom().Enter(strand_);
+  running_fiber = this;
+  Jump jump;
+  jump.ToFiber(stack_);
+  other_side_ = std::move(other_side_).resume();
+  jump.OnCarrier();
+  running_fiber = nullptr;
+  const bool finished = !other_side_;
+  carrier.loom().Leave(strand_, finished);
+  if (finished) carrier.stacks().Give(stack_);
+  return finished;
+}
+
+void Fiber::Start() {
+  // A forked child has this thread alone, which must not go on to other fibers.
+  [[maybe_unused]] static const int kOnce =
+      pthread_atfork(nullptr, nullptr, [] { running_fiber = nullptr; });
+  strand_.Prepare(stack_);
+  Jump::Reuse(stack_);
+  boost::context::stack_context where;
+  where.size = stack_.native().size();
+  where.sp = stack_.frames().data();
+  other_side_ = boost::context::fiber(std::allocator_arg,
+                                      boost::context::preallocated(where.sp, where.size, where),
+                                      NoAllocator{}, [this](boost::context::fiber&& carrier) {
+                                        Jump().OnFiber();
+                                        other_side_ = std::move(carrier);
+                                        if (GivesUp()) {
+                                          Heed();
+                                          SetError("Interrupted");
+                                        }
+                                        Run();
+                                        if (running_fiber == nullptr) _exit(0);
+                                        Strand::Clear();
+                                        Jump().ToCarrier(/*for_good=*/true);
+                                        return std::move(other_side_);
+                                      });
+}
+
+void Fiber::Suspend() {
+  carrier_->loom().LetGoOfLocks();
+  Jump jump;
+  jump.ToCarrier(/*for_good=*/false);
+  other_side_ = std::move(other_side_).resume();
+  jump.OnFiber();
+  carrier_->loom().RetakeLocks();
+}
+
+void Fiber::Park(concurrent::Deadline deadline) {
+  if (deadline != concurrent::kNever) SetWaitsOnKin(false);
+  parks_.store(parks_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  if (State running = State::kRunning; state_.compare_exchange_strong(running, State::kParked)) {
+    if (deadline != concurrent::kNever) carrier_->SetAlarm(deadline, *this);
+    Suspend();
+    if (deadline != concurrent::kNever) carrier_->ClearAlarm(deadline, *this);
+  }
+  state_ = State::kRunning;
+  if (must_answer_ && must_answer_.exchange(false)) family_->AnswerRollCall();
+}
+
+void Fiber::Yield() {
+  carrier_->Requeue(*this);
+  Suspend();
+}
+
+void Fiber::Wake() {
+  if (state_.exchange(State::kWoken) == State::kParked) carrier_->MakeReady(*this);
+}
+
+bool Fiber::GivesUp() { return heeded_ != family_->interrupts(); }
+
+void Fiber::Heed() { heeded_ = family_->interrupts(); }
+
+}  // namespace treadle::engine::routines

@@ -1,0 +1,79 @@
+// Code with a stack of its own, whose waits leave its thread free. It may start on any carrier, and
+// then stays there: Python's frames and native code's thread-locals cannot move.
+#pragma once
+
+#include <atomic>
+#include <boost/context/fiber.hpp>
+#include <cstdint>
+#include <memory>
+
+#include "server/concurrent/waiter.h"
+#include "server/engine/routines/internals.h"
+#include "server/engine/routines/stack.h"
+
+namespace treadle::engine::routines {
+
+class Carrier;
+class Family;
+
+// But for Wake(), only its carrier's thread may call its methods.
+class Fiber : public concurrent::Waiter {
+ public:
+  Fiber() = default;
+  Fiber(const Fiber&) = delete;
+  Fiber& operator=(const Fiber&) = delete;
+
+  // Null outside a fiber, and in the child of a fork.
+  static Fiber* Current();
+
+  Family& family() const { return *family_; }
+  Carrier& carrier() const { return *carrier_; }
+
+  // For the fiber itself. Never call these from a catch block, or from under a function that
+  // pybind11 has bound: both keep their state by thread.
+
+  void Park(concurrent::Deadline deadline) override;
+  // Lets the others that are ready go first.
+  void Yield();
+  // Whether its family has been interrupted since it last called Heed().
+  bool GivesUp() override;
+  void Heed();
+  // Says of its next Park() that only its own job's code can end it.
+  void SetWaitsOnKin(bool on_kin) { waits_on_kin_.store(on_kin, std::memory_order_relaxed); }
+
+  void Wake() override;
+
+  // For its carrier. Runs it until it waits or ends, and returns whether it has ended.
+  bool Resume(Carrier& carrier);
+
+ protected:
+  // Its work, which must leave it with no Python objects. If an exception is set when it is called,
+  // that is why the work cannot be done.
+  virtual void Run() noexcept = 0;
+
+ private:
+  friend class Family;
+  enum class State : uint8_t { kRunning, kWoken, kParked };
+
+  void Start();
+  void Suspend();
+
+  std::atomic<State> state_ = State::kRunning;
+  std::atomic<bool> waits_on_kin_ = false;
+  std::atomic<bool> must_answer_ = false;
+  std::atomic<uint32_t> parks_ = 0;
+  Carrier* carrier_ = nullptr;
+  // Where to jump to: the carrier while the fiber runs, and otherwise the fiber.
+  boost::context::fiber other_side_;
+  Stack stack_;
+  Strand strand_;
+
+  // Its family's.
+  std::shared_ptr<Family> family_;
+  uint32_t heeded_ = 0;
+  uint32_t counted_on_ = 0;
+  Fiber* older_ = nullptr;
+  Fiber* younger_ = nullptr;
+};
+
+}  // namespace treadle::engine::routines

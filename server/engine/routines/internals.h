@@ -1,0 +1,70 @@
+// All that fibers need of CPython beyond its documented API. It holds for 3.14t alone: for another
+// version, compare internals.cc with PyThreadState, and with the collector's walk of threads'
+// stacks. Everything here needs an attached thread, unless it says otherwise.
+#pragma once
+
+#include <Python.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "server/engine/routines/stack.h"
+
+namespace treadle::engine::routines {
+
+// The part of a thread's state that belongs to the code it is running: frames, exceptions, context
+// variables, threading.local, the running event loop, and the limits of recursion.
+class Strand {
+ public:
+  Strand() = default;
+  Strand(const Strand&) = delete;
+  Strand& operator=(const Strand&) = delete;
+
+  // Makes it that of code which has yet to begin, on `stack`.
+  void Prepare(const Stack& stack);
+  // Drops what the running code has left in the thread's state, which may run finalizers.
+  static void Clear();
+
+ private:
+  friend class Loom;
+  struct Saved;
+  Saved& saved();
+
+  alignas(void*) std::array<std::byte, 320> storage_;
+};
+
+// Runs strands on the thread that made it, and shows the collector the frames of those that wait.
+class Loom {
+ public:
+  Loom();
+
+  // Trades the thread's state for the strand's, and back.
+  void Enter(Strand& strand);
+  void Leave(Strand& strand, bool finished);
+  // A strand calls these just before it is left, and first when it is entered again.
+  void LetGoOfLocks();
+  void RetakeLocks();
+
+  // Has the loom's thread call `visit` between two of its next bytecodes. Any thread may ask. If a
+  // collection comes first, the thread that collects makes the call.
+  void RequestVisit(void (*visit)(void*), void* argument) const;
+
+ private:
+  void Swap(Strand::Saved& saved);
+
+  PyThreadState* const thread_;
+  const uintptr_t thread_id_;
+  // It belongs to no thread. Its stack is those of all waiting strands, one on top of another.
+  PyThreadState* const shelf_;
+  Strand::Saved* uppermost_ = nullptr;
+};
+
+// Whether PyThreadState_SetAsyncExc() has left an exception for `thread`. It needs no interpreter.
+bool HasAsyncException(const PyThreadState* thread);
+// Raises that exception now.
+void RaiseAsyncException();
+// The masks that a select.poll object has, by descriptor. The reference is borrowed.
+PyObject* MasksOfPoll(PyObject* poll);
+
+}  // namespace treadle::engine::routines

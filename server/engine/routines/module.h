@@ -1,0 +1,26 @@
+// The parts of treadle_engine._native.routines.
+#pragma once
+
+#include "server/concurrent/context.h"
+#include "server/engine/python.h"
+
+namespace treadle::engine::routines {
+
+void DefinePrimitives(py::module_& module);
+void DefineSelect(py::module_& module);
+void DefineSpawn(py::module_& module);
+void DefineInterception(py::module_& module);
+void DefineWaits(py::module_& module);
+void DefineLocks(py::module_& module);
+
+inline void DefineModule(py::module_ module) {
+  for (const auto define : {DefinePrimitives, DefineSelect, DefineSpawn, DefineInterception,
+                            DefineWaits, DefineLocks}) {
+    define(module);
+  }
+}
+
+// A job's own context as a treadle.routines.Context.
+py::object WrapRootContext(const concurrent::Context& context);
+
+}  // namespace treadle::engine::routines

@@ -1,0 +1,67 @@
+#include "server/engine/routines/stack.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <atomic>
+
+namespace treadle::engine::routines {
+namespace {
+
+constexpr size_t kStacksPerMapping = 64;
+constexpr size_t kWarmStacks = 1024;
+constexpr size_t kFrameBytes = (16 << 10) + 768;
+// MADV_GUARD_INSTALL, of Linux 6.13: a guard page that needs no mapping of its own.
+constexpr int kInstallGuard = 102;
+// Otherwise each guard costs two of the 65,530 mappings that a process may have by default.
+constexpr int kMaxMappedGuards = 8192;
+
+size_t PageBytes() {
+  static const size_t kPageBytes = sysconf(_SC_PAGESIZE);
+  return kPageBytes;
+}
+
+void Guard(std::byte* page) {
+  static std::atomic<int> mapped_guards = 0;
+  if (madvise(page, PageBytes(), kInstallGuard) == 0) return;
+  if (mapped_guards++ < kMaxMappedGuards) mprotect(page, PageBytes(), PROT_NONE);
+}
+
+Stack Pop(std::vector<Stack>& stacks) {
+  const Stack stack = stacks.back();
+  stacks.pop_back();
+  return stack;
+}
+
+}  // namespace
+
+std::span<std::byte> Stack::native() const {
+  return {start + PageBytes(), start + kBytes - kFrameBytes};
+}
+
+std::span<std::byte> Stack::frames() const { return {start + kBytes - kFrameBytes, kFrameBytes}; }
+
+std::optional<Stack> StackPool::Take() {
+  if (!warm_.empty()) return Pop(warm_);
+  if (!cold_.empty()) return Pop(cold_);
+  if (unused_.empty()) {
+    constexpr size_t kSize = kStacksPerMapping * Stack::kBytes;
+    void* memory = mmap(nullptr, kSize, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
+    if (memory == MAP_FAILED) return std::nullopt;
+    madvise(memory, kSize, MADV_NOHUGEPAGE);
+    unused_ = {static_cast<std::byte*>(memory), kSize};
+  }
+  const Stack stack{.start = unused_.data()};
+  unused_ = unused_.subspan(Stack::kBytes);
+  Guard(stack.start);
+  return stack;
+}
+
+void StackPool::Give(Stack stack) {
+  if (warm_.size() < kWarmStacks) return warm_.push_back(stack);
+  madvise(stack.native().data(), Stack::kBytes - PageBytes(), MADV_DONTNEED);
+  cold_.push_back(stack);
+}
+
+}  // namespace treadle::engine::routines
