@@ -9,6 +9,7 @@
 
 #include "absl/status/status.h"
 #include "server/api/insight.h"
+#include "server/api/stream_relay.h"
 #include "server/concurrent/channel.h"
 #include "server/coordinator/coordinator.h"
 #include "server/store/store.h"
@@ -69,6 +70,7 @@ class Backend {
   uint64_t NewConsumer() { return ++consumers_; }
 
   Insight& insight() { return insight_; }
+  StreamRelays& relays() { return relays_; }
   store::Store& store() { return store_; }
   coordinator::Coordinator& coordinator() { return coordinator_; }
   const v1::GetServerInfoResponse& info() const { return info_; }
@@ -79,6 +81,7 @@ class Backend {
   Insight& insight_;
   const v1::GetServerInfoResponse info_;
   std::atomic<uint64_t> consumers_ = 0;
+  StreamRelays relays_;
   concurrent::Channel<std::function<void()>> work_{concurrent::kUnbounded};
   std::vector<std::jthread> threads_;
 };

@@ -8,6 +8,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "server/api/session.h"
+#include "server/api/stream_end.h"
 #include "server/api/validation.h"
 
 namespace treadle::api {
@@ -126,25 +127,25 @@ class Stream final : public Exchange {
   bool closed_ = false;
 };
 
-class SessionExchange final : public Exchange {
+// `Kind` is a feed that has Take() and Close().
+template <typename Kind, typename Request>
+class TwoWay final : public Exchange {
  public:
-  SessionExchange(Backend& backend, Wake wake)
-      : hub_(backend.coordinator().hub()), session_(backend, ContextOf(backend, std::move(wake))) {}
+  TwoWay(Backend& backend, Wake wake)
+      : hub_(backend.coordinator().hub()), feed_(backend, ContextOf(backend, std::move(wake))) {}
 
   absl::Status Take(std::string_view bytes) override {
-    v1::OpenSessionRequest request;
+    Request request;
     ABSL_RETURN_IF_ERROR(Parse(bytes, request));
-    session_.Take(std::move(request));
+    feed_.Take(std::move(request));
     return absl::OkStatus();
   }
-  void Close() override { session_.Close(); }
-  absl::StatusOr<Step> Next(std::string& response) override {
-    return Pull(session_, hub_, response);
-  }
+  void Close() override { feed_.Close(); }
+  absl::StatusOr<Step> Next(std::string& response) override { return Pull(feed_, hub_, response); }
 
  private:
   const coordinator::Hub& hub_;
-  Session session_;
+  Kind feed_;
 };
 
 class UploadExchange final : public Exchange {
@@ -227,16 +228,27 @@ std::unique_ptr<Exchange> Make(Backend& backend, const Wake& wake) {
 absl::StatusOr<std::unique_ptr<Exchange>> Exchange::Start(const std::string& method,
                                                           Backend& backend, const Wake& wake) {
   static const std::map<std::string, std::unique_ptr<Exchange> (*)(Backend&, const Wake&)> kMethods{
-      TREADLE_METHOD(Unary, GetServerInfo),  TREADLE_METHOD(Unary, SubmitJobs),
-      TREADLE_METHOD(Unary, GetJob),         TREADLE_METHOD(Unary, ListJobs),
-      TREADLE_METHOD(Unary, CancelJob),      TREADLE_METHOD(Unary, RetryJob),
-      TREADLE_METHOD(Unary, AckJob),         TREADLE_METHOD(Unary, NackJob),
-      TREADLE_METHOD(Unary, SetQueuePaused), TREADLE_METHOD(Unary, GetActivity),
-      TREADLE_METHOD(Unary, ExplainJob),     TREADLE_METHOD(Unary, GetLoad),
-      TREADLE_METHOD(Stream, WatchJobs),     TREADLE_METHOD(Stream, ReadResult),
-      TREADLE_METHOD(Stream, ReadErrors),    TREADLE_METHOD(Stream, ReadLog),
-      TREADLE_METHOD(Stream, DownloadBlob),  TREADLE_METHOD(Unary, FindFiles),
-      {"UploadBlob", Make<UploadExchange>},  {"OpenSession", Make<SessionExchange>},
+      TREADLE_METHOD(Unary, GetServerInfo),
+      TREADLE_METHOD(Unary, SubmitJobs),
+      TREADLE_METHOD(Unary, GetJob),
+      TREADLE_METHOD(Unary, ListJobs),
+      TREADLE_METHOD(Unary, CancelJob),
+      TREADLE_METHOD(Unary, RetryJob),
+      TREADLE_METHOD(Unary, AckJob),
+      TREADLE_METHOD(Unary, NackJob),
+      TREADLE_METHOD(Unary, SetQueuePaused),
+      TREADLE_METHOD(Unary, GetActivity),
+      TREADLE_METHOD(Unary, ExplainJob),
+      TREADLE_METHOD(Unary, GetLoad),
+      TREADLE_METHOD(Stream, WatchJobs),
+      TREADLE_METHOD(Stream, ReadResult),
+      TREADLE_METHOD(Stream, ReadErrors),
+      TREADLE_METHOD(Stream, ReadLog),
+      TREADLE_METHOD(Stream, DownloadBlob),
+      TREADLE_METHOD(Unary, FindFiles),
+      {"UploadBlob", Make<UploadExchange>},
+      {"OpenSession", Make<TwoWay<Session, v1::OpenSessionRequest>>},
+      {"OpenStream", Make<TwoWay<StreamEnd, v1::OpenStreamRequest>>},
       {"TakeResults", Make<TakeExchange>}};
   const auto found = kMethods.find(method);
   if (found != kMethods.end()) return found->second(backend, wake);

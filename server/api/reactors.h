@@ -11,7 +11,6 @@
 #include "absl/status/status_macros.h"
 #include "server/api/backend.h"
 #include "server/api/feeds.h"
-#include "server/api/session.h"
 #include "server/api/validation.h"
 
 namespace treadle::api {
@@ -107,23 +106,22 @@ class FeedReactor final : public Feeding<Response, grpc::ServerWriteReactor<Resp
   }
 };
 
-// Unlike the others, it reads while it writes.
-class SessionReactor final
-    : public Feeding<v1::OpenSessionResponse,
-                     grpc::ServerBidiReactor<v1::OpenSessionRequest, v1::OpenSessionResponse>> {
+// Unlike the others, it reads while it writes. `Kind` is a feed that has Take() and Close().
+template <typename Kind, typename Request, typename Response>
+class TwoWayReactor final : public Feeding<Response, grpc::ServerBidiReactor<Request, Response>> {
  public:
-  explicit SessionReactor(Backend& backend) : Feeding(backend) {
-    auto session = std::make_unique<Session>(backend, Context());
-    session_ = session.get();
-    StartRead(&request_);
-    Start(std::move(session));
+  explicit TwoWayReactor(Backend& backend) : TwoWayReactor::Feeding(backend) {
+    auto feed = std::make_unique<Kind>(backend, this->Context());
+    taker_ = feed.get();
+    this->StartRead(&request_);
+    this->Start(std::move(feed));
   }
 
   void OnReadDone(bool ok) override {
-    if (!ok) return session_->Close();
-    session_->Take(std::exchange(request_, {}));
+    if (!ok) return taker_->Close();
+    taker_->Take(std::exchange(request_, {}));
     const std::scoped_lock lock(reading_);
-    if (!ending_) StartRead(&request_);
+    if (!ending_) this->StartRead(&request_);
   }
 
  private:
@@ -132,8 +130,8 @@ class SessionReactor final
     ending_ = true;
   }
 
-  Session* session_ = nullptr;
-  v1::OpenSessionRequest request_;
+  Kind* taker_ = nullptr;
+  Request request_;
   std::recursive_mutex reading_;  // gRPC may finish a read before StartRead() returns.
   bool ending_ = false;
 };

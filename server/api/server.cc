@@ -13,6 +13,8 @@
 #include "grpc/health/v1/health.pb.h"
 #include "server/api/local_server.h"
 #include "server/api/reactors.h"
+#include "server/api/session.h"
+#include "server/api/stream_end.h"
 #include "treadle/v1/service.grpc.pb.h"
 
 namespace treadle::api {
@@ -67,7 +69,12 @@ class JobService final : public v1::JobService::CallbackService {
 
   grpc::ServerBidiReactor<v1::OpenSessionRequest, v1::OpenSessionResponse>* OpenSession(
       Call* /*call*/) override {
-    return new SessionReactor(backend_);
+    return new TwoWayReactor<Session, v1::OpenSessionRequest, v1::OpenSessionResponse>(backend_);
+  }
+
+  grpc::ServerBidiReactor<v1::OpenStreamRequest, v1::OpenStreamResponse>* OpenStream(
+      Call* /*call*/) override {
+    return new TwoWayReactor<StreamEnd, v1::OpenStreamRequest, v1::OpenStreamResponse>(backend_);
   }
 
  private:

@@ -121,6 +121,38 @@ class OpenSessionResponse(_message.Message):
     updates: _containers.RepeatedCompositeFieldContainer[OpenSessionResponse.Update]
     def __init__(self, session_id: _Optional[int] = ..., updates: _Optional[_Iterable[_Union[OpenSessionResponse.Update, _Mapping]]] = ...) -> None: ...
 
+class StreamNews(_message.Message):
+    __slots__ = ("values", "taken", "closed", "error")
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    TAKEN_FIELD_NUMBER: _ClassVar[int]
+    CLOSED_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    values: _containers.RepeatedScalarFieldContainer[bytes]
+    taken: int
+    closed: bool
+    error: str
+    def __init__(self, values: _Optional[_Iterable[bytes]] = ..., taken: _Optional[int] = ..., closed: _Optional[bool] = ..., error: _Optional[str] = ...) -> None: ...
+
+class OpenStreamRequest(_message.Message):
+    __slots__ = ("stream_id", "news")
+    STREAM_ID_FIELD_NUMBER: _ClassVar[int]
+    NEWS_FIELD_NUMBER: _ClassVar[int]
+    stream_id: str
+    news: StreamNews
+    def __init__(self, stream_id: _Optional[str] = ..., news: _Optional[_Union[StreamNews, _Mapping]] = ...) -> None: ...
+
+class OpenStreamResponse(_message.Message):
+    __slots__ = ("stream_id", "news", "joined", "left")
+    STREAM_ID_FIELD_NUMBER: _ClassVar[int]
+    NEWS_FIELD_NUMBER: _ClassVar[int]
+    JOINED_FIELD_NUMBER: _ClassVar[int]
+    LEFT_FIELD_NUMBER: _ClassVar[int]
+    stream_id: str
+    news: StreamNews
+    joined: bool
+    left: bool
+    def __init__(self, stream_id: _Optional[str] = ..., news: _Optional[_Union[StreamNews, _Mapping]] = ..., joined: _Optional[bool] = ..., left: _Optional[bool] = ...) -> None: ...
+
 class SubmitJobsResponse(_message.Message):
     __slots__ = ("job_ids",)
     JOB_IDS_FIELD_NUMBER: _ClassVar[int]
