@@ -32,7 +32,8 @@ void Tracker::OnMark(const wire::Mark& mark, bool gil_on, std::vector<Span>& set
 void Tracker::OnSample(const Sample& sample, std::vector<Span>& settled) {
   if (!busy() || sample.time <= (streak_ ? streak_->last.time : anchor_.time)) return;
   if (sample.asleep != kAwake) {
-    if (!sleeping_ && sample.asleep != v1::CAUSE_GIL && sample.asleep != v1::CAUSE_COLLECTION) {
+    if (!sleeping_ && sample.asleep != v1::CAUSE_GIL && sample.asleep != v1::CAUSE_COLLECTION &&
+        sample.asleep != v1::CAUSE_STALL) {
       last_cause_ = sample.asleep;
     }
     return Settle(sample, settled);

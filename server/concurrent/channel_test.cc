@@ -43,6 +43,30 @@ TEST(Channel, RendezvousNeedsAWaitingPartner) {
   EXPECT_TRUE(channel.TrySend(std::make_unique<int>(2)));
 }
 
+TEST(Channel, MoreCapacityAdmitsWaitingSendersAndLessDropsNothing) {
+  Channel<int> channel(1);
+  channel.Send(1);
+  std::jthread sender = StartAndAwaitParking([&] { EXPECT_TRUE(channel.Send(2)); });
+  channel.SetCapacity(2);
+  sender.join();
+  channel.SetCapacity(1);
+  EXPECT_EQ(channel.Receive(), 1);
+  EXPECT_FALSE(channel.TrySend(3));
+  EXPECT_EQ(channel.Receive(), 2);
+}
+
+TEST(Channel, AWaiterThatGivesUpStillTakesWhatIsReady) {
+  struct Quitter : ThreadWaiter {
+    bool GivesUp() override { return true; }
+  } quitter;
+  const Waiter::Scope scope(quitter);
+  Channel<int> channel(1);
+  EXPECT_TRUE(channel.Send(1));
+  EXPECT_FALSE(channel.Send(2));
+  EXPECT_EQ(channel.Receive(), 1);
+  EXPECT_EQ(channel.Receive(), std::nullopt);
+}
+
 TEST(Channel, AWaitingSenderQueuesBehindTheBuffer) {
   Channel<int> channel(1);
   channel.Send(1);

@@ -222,7 +222,8 @@ void Job::End() {
   internal::Ended ended;
   ended.set_ending(stopped ? internal::ENDING_STOPPED : internal::ENDING_SUCCEEDED);
   if (const std::scoped_lock lock(mutex_); failed_) ended = *failed_;
-  ended.set_threads_left(stopped && threads_left);
+  // A routine that is left may hold a thread which other jobs' routines need.
+  ended.set_threads_left((stopped && threads_left) || belongings_.HasRoutines());
   Forget(std::move(ended));
 }
 
