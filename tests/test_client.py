@@ -18,8 +18,9 @@ def test_the_public_names():
         *("ChanClosed", "Client", "Context", "ContextCancelled", "Current", "Deadlock"),
         *("Diagnosis", "Executor", "Files", "ItemError", "Job"),
         *("JobCancelled", "JobNotFound", "JobState", "JobStatus", "JobTimedOut", "LimitExceeded"),
-        *("Profile", "RemoteError", "SerializationError", "Shared", "Span", "Timeline"),
-        *("TreadleError", "Unauthenticated", "Unavailable", "WorkerCrashed"),
+        *("Profile", "RemoteError", "SerializationError", "Shared", "Span", "Stream"),
+        *("StreamBroken", "Timeline", "TreadleError", "Unauthenticated", "Unavailable"),
+        "WorkerCrashed",
         *("__version__", "connect", "csv", "current", "jsonl", "lines", "local", "parquet", "task"),
     ]
 

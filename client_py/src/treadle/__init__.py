@@ -13,6 +13,7 @@ from ._errors import (
     LimitExceeded,
     RemoteError,
     SerializationError,
+    StreamBroken,
     TreadleError,
     Unauthenticated,
     Unavailable,
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from ._profile import Diagnosis, Profile
     from ._sources import Files, csv, jsonl, lines, parquet
     from ._status import JobState, JobStatus
+    from ._streams.stream import Stream
     from ._timeline.timeline import Timeline
 
 __all__ = [
@@ -57,6 +59,8 @@ __all__ = [
     "SerializationError",
     "Shared",
     "Span",
+    "Stream",
+    "StreamBroken",
     "Timeline",
     "TreadleError",
     "Unauthenticated",
@@ -92,6 +96,7 @@ _MODULE_OF = {
     "parquet": "_sources",
     "JobState": "_status",
     "JobStatus": "_status",
+    "Stream": "_streams.stream",
     "Timeline": "_timeline.timeline",
 }
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from . import _activity, _cohort, _inputs, _payloads
 from ._connection import Connection, deadline_after, time_left
-from ._errors import TreadleError
+from ._errors import SerializationError, TreadleError
 from ._job import Job
 from ._options import Options, OptionValues
 from ._pickling import Shared
@@ -18,6 +18,9 @@ from ._pickling.finding import remember_script
 from ._project.bundler import Bundler
 from ._sources import Files, StrPath
 from ._status import JobState, JobStatus, to_status
+from ._streams import ends
+from ._streams.line import Line
+from ._streams.stream import Stream
 from ._submission import Function, Submission
 from ._transport import Transport
 from .v1 import job_pb2, service_pb2
@@ -98,13 +101,15 @@ class Client:
         Here and below, a function may be the name of one that the daemon has registered.
         """
         if (front := self._front) is not None:
-            task: Job | None = front.quickly(fn, args, kwargs) or front.submit(fn, args, kwargs)
-            if task is not None:
-                return task
-        job = Submission(self._connection, self._options, fn)
-        job.pack_function(job.spec.call, fn)
-        job.pack_arguments(job.spec.call, args, kwargs, "the arguments")
-        return Job(self._connection, job.submit())
+            try:
+                task: Job | None = front.quickly(fn, args, kwargs) or front.submit(fn, args, kwargs)
+                if task is not None:
+                    return task
+            except SerializationError as error:
+                # A lane may reuse a pickle, so a stream's end goes the ordinary way.
+                if not isinstance(error.__cause__, ends.MisplacedEnd):
+                    raise
+        return self._store_call(fn, args, kwargs)
 
     def submit_many(self, fn: Callable[[Any], Any] | str, items: Iterable[Any]) -> list[Job]:
         """A job for `fn(item)` for each item, sent in batches.
@@ -112,7 +117,7 @@ class Client:
         If it raises, the exception's `submitted` holds the jobs that had been stored.
         """
         if self._front is not None and callable(fn):
-            return self._submit_each(fn, items)
+            return self._submit_each(self._front, fn, items)
         ids: list[str] = []
         try:
             Submission(self._connection, self._options, fn).submit_calls(fn, items, ids)
@@ -175,6 +180,13 @@ class Client:
         if self._connection.server.registered_only:
             raise TreadleError("the daemon has --registered-only, so it takes no pickle")
         return _payloads.put(self._connection, value)
+
+    def stream(self, capacity: int = 64) -> Stream:
+        """A channel between this client and one call that is not durable.
+
+        The sender waits while `capacity` values are on their way.
+        """
+        return Stream(Line(self._connection, capacity))
 
     def executor(
         self,
@@ -303,10 +315,29 @@ class Client:
         request = service_pb2.SetQueuePausedRequest(queue=queue, paused=paused)
         self._connection.call("SetQueuePaused", lambda: request)
 
-    def _submit_each(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Job]:
+    def _store_call(
+        self,
+        fn: Function,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        imports: Iterable[str] = (),
+    ) -> Job:
+        """`imports` are modules that it needs, beyond those that its pickles name."""
+        job = Submission(self._connection, self._options, fn)
+        job.needs.modules.update(imports)
+        with ends.Handover(self._connection, self._options) as handover:
+            job.pack_function(job.spec.call, fn)
+            job.pack_arguments(job.spec.call, args, kwargs, "the arguments")
+            return handover.complete(lambda: Job(self._connection, job.submit()))
+
+    def _submit_each(
+        self, front: "Front", function: Callable[[Any], Any], items: Iterable[Any]
+    ) -> list[Job]:
         jobs: list[Job] = []
         try:
-            jobs.extend(self.submit(function, item) for item in items)
+            for args in zip(items):
+                task = front.quickly(function, args, {}) or front.submit(function, args, {})
+                jobs.append(task or self._store_call(function, args, {}))
         except BaseException as error:
             vars(error)["submitted"] = jobs
             raise

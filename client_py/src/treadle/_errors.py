@@ -61,6 +61,10 @@ class Deadlock(TreadleError):
     """A job's function and all its routines wait for each other. It gives each one's stack."""
 
 
+class StreamBroken(TreadleError):
+    """A stream has ended without being closed, as when its job fails."""
+
+
 class RemoteError(TreadleError):
     """Stands in for an exception that cannot be rebuilt, and for SystemExit and the like."""
 

@@ -19,7 +19,7 @@ from ._transport import Request
 
 # The methods that wait for other jobs; and those whose requests go on while responses come.
 _WAITING = ("ReadResult", "WatchJobs", "ReadLog")
-_TWO_WAY = ("TakeResults", "OpenSession")
+_TWO_WAY = ("TakeResults", "OpenSession", "OpenStream")
 _FIRST_REPLY_SECONDS = 0.005
 _LONGEST_WAIT = 3600.0
 _KEPT_LINKS = 4
@@ -60,7 +60,10 @@ class LocalTransport:
         self, method: str, request: Request, *, timeout: float | None = None
     ) -> Generator[Any, None, None]:
         if self.in_job and method in _TWO_WAY:
-            raise TreadleError("a job can use no result queue, executor or job that is not durable")
+            raise TreadleError(
+                "a job can use no result queue, executor or job that is not durable, "
+                "and open no stream"
+            )
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         link, is_clean = self._take_link(), False
         try:

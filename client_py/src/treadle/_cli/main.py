@@ -33,6 +33,10 @@ output_option = click.option(
     metavar="FILE",
     help="Write a .jsonl, .csv or .parquet file instead.",
 )
+workers_option = click.option(
+    "--workers", type=click.IntRange(1, 4096), help="For a private daemon."
+)
+script_type = click.Path(exists=True, dir_okay=False, path_type=Path)
 job_argument = click.argument("job_id", metavar="JOB")
 queue_argument = click.argument("queue", default="default")
 
@@ -49,14 +53,12 @@ def main() -> None:
 
 
 @main.command()
-@click.argument(
-    "script", metavar="JOB.py", type=click.Path(exists=True, dir_okay=False, path_type=Path)
-)
+@click.argument("script", metavar="JOB.py", type=script_type)
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @source_options
 @click.option("--skip-errors", is_flag=True, help="Leave out the items that fail, and count them.")
 @output_option
-@click.option("--workers", type=click.IntRange(1, 4096), help="For a private daemon.")
+@workers_option
 @click.option("--detach", is_flag=True, help="Print the job's id, and do not wait.")
 @top_option
 @json_option
@@ -84,8 +86,7 @@ def mapreduce(
         fail(Exit.USAGE, "--detach writes nothing; pass --output to `treadle result`")
     if detach and private:
         fail(Exit.USAGE, "--detach needs a daemon that stays: pass --address")
-    if workers and not private:
-        fail(Exit.USAGE, "--workers is for a private daemon; the one at --address has its own")
+    _check_workers(workers, private)
     functions = load_job(script)
     with open_source(files, **reading) as source, open_client(workers=workers) as client:
         job = client.options(
@@ -98,6 +99,35 @@ def mapreduce(
         except KeyboardInterrupt:
             job.cancel()
             raise
+
+
+@main.command(context_settings={"allow_interspersed_args": False})
+@click.argument("script", metavar="SCRIPT.py", type=script_type)
+@click.argument("arguments", metavar="[ARG]...", nargs=-1)
+@workers_option
+@functools.partial(connected, or_local=True)
+def run(
+    open_client: Callable[..., treadle.Client],
+    *,
+    private: bool,
+    script: Path,
+    arguments: tuple[str, ...],
+    workers: int | None,
+) -> None:
+    """Runs a whole script as a job, prints what it writes, and exits with its status.
+
+    All that follows SCRIPT.py is the script's. With no address, a private daemon runs the job.
+    """
+    from . import running
+
+    _check_workers(workers, private)
+    with open_client(workers=workers) as client:
+        sys.exit(running.run(client, script, arguments))
+
+
+def _check_workers(workers: int | None, private: bool) -> None:
+    if workers and not private:
+        fail(Exit.USAGE, "--workers is for a private daemon; the one at --address has its own")
 
 
 def _print_result(job: treadle.Job, timeout: float | None, top: int | None, as_json: bool) -> None:

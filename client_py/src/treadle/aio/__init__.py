@@ -3,5 +3,6 @@
 from ._client import Client
 from ._job import Job
 from ._opening import connect, local
+from ._stream import Stream
 
-__all__ = ["Client", "Job", "connect", "local"]
+__all__ = ["Client", "Job", "Stream", "connect", "local"]

@@ -17,6 +17,7 @@ from ..v1 import service_pb2
 from ._connection import AsyncConnection
 from ._job import Job
 from ._lane_job import LaneJob
+from ._stream import Stream
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -110,6 +111,9 @@ class Client:
 
     async def put(self, value: Any) -> Shared:
         return await self._upload(self._twin.put, value)
+
+    async def stream(self, capacity: int = 64) -> Stream:
+        return Stream(await self._run(self._twin.stream, capacity))
 
     async def job(self, id: str) -> Job:
         return self._wrap(await self._run(self._twin.job, id))

@@ -1,0 +1,101 @@
+"""`treadle run`: ships a script, which never runs here, and prints what it writes."""
+
+import codecs
+import contextlib
+import itertools
+import operator
+import os
+import sys
+import threading
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+from typing import TextIO
+
+import treadle
+
+from .._errors import ChanClosed, StreamBroken
+from .._project.files import File
+from .._script.main import Script, run_script
+from .._script.output import Output
+from .._streams.ends import JobEnd
+from .._streams.line import Line
+from .._text import printable
+from ..v1 import service_pb2
+from .exits import Exit, fail, fail_with
+
+_WRITES_AHEAD = 1024
+
+
+class _Printer:
+    """Bytes pass as they are, but for a terminal, which gets only text."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+        decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+        self._decoder = decoder if file.isatty() else None
+
+    def write(self, data: bytes, *, is_last: bool = False) -> None:
+        if self._decoder is not None:
+            text = printable(self._decoder.decode(data, is_last), keep="\n\r\t")
+            data = text.encode(self._file.encoding, "backslashreplace")
+        self._file.buffer.write(data)
+        self._file.buffer.flush()
+
+
+def run(client: treadle.Client, path: Path, arguments: Sequence[str]) -> int:
+    """Returns the script's exit status."""
+    line = Line(client._connection, _WRITES_AHEAD)
+    job = _submit(client, path, arguments, JobEnd(line, Output))
+    printers = {1: _Printer(sys.stdout), 2: _Printer(sys.stderr)}
+    # The log has what the engine says of the job, and what is written after the script's end.
+    log = threading.Thread(target=_print_log, args=(job, _Printer(sys.stderr)), daemon=True)
+    log.start()
+    try:
+        broken = _print_output(line, printers)
+    except KeyboardInterrupt:
+        # Without waiting, since the script may have more to write as it unwinds.
+        client._connection.call("CancelJob", lambda: service_pb2.CancelJobRequest(job_id=job.id))
+        _print_output(line, printers)
+        raise
+    if broken is not None and isinstance(broken.__cause__, treadle.Unavailable):
+        fail(Exit.NO_DAEMON, f"the script is cut short, for the daemon is lost: {broken.__cause__}")
+    log.join()
+    if broken is not None:
+        fail_with(Exit.FAILED, f"job {job.id} {job.status().state}", broken.__cause__ or broken)
+    return int(job.result())
+
+
+def _submit(
+    client: treadle.Client, path: Path, arguments: Sequence[str], end: JobEnd
+) -> treadle.Job:
+    file, connection = File(path.absolute(), PurePosixPath("__main__.py")), client._connection
+    # Only for as long as it takes to find its siblings, which this process must never import.
+    sys.path.insert(0, folder := str(path.resolve().parent))
+    try:
+        environment, limit = connection.environment(""), connection.server.max_bundle_bytes
+        connection.bundler.bundle_for(file.imports, environment, limit, exact=False)
+    finally:
+        sys.path.remove(folder)
+    directory = os.getcwd() if connection.transport.same_host else None
+    script = Script(str(file.path), file.data, [str(path), *arguments], directory)
+    view = client.options(name=printable(path.stem)[:64], durable=False, isolated=True)
+    return view._store_call(run_script, (script, end), {}, file.imports)
+
+
+def _print_output(line: Line, printers: dict[int, _Printer]) -> StreamBroken | None:
+    """Until the job has ended. Returns why, unless it succeeded."""
+    try:
+        while True:
+            values = line.wait(lambda: line.take_up_to(_WRITES_AHEAD), None)
+            for descriptor, writes in itertools.groupby(values, operator.itemgetter(0)):
+                printers[descriptor].write(b"".join(each[1:] for each in writes))
+    except (ChanClosed, StreamBroken) as ending:
+        for printer in printers.values():
+            printer.write(b"", is_last=True)
+        return ending if isinstance(ending, StreamBroken) else None
+
+
+def _print_log(job: treadle.Job, printer: _Printer) -> None:
+    with contextlib.suppress(treadle.TreadleError, BrokenPipeError):  # The output tells of both.
+        for text in job.stream_logs():
+            printer.write(text.encode())

@@ -1,0 +1,83 @@
+"""Runs a script as the interpreter would, from `__main__` to its exit status."""
+
+import atexit
+import builtins
+import contextlib
+import ctypes
+import gc
+import importlib.util
+import io
+import linecache
+import os
+import sys
+import threading
+import types
+from typing import NamedTuple
+
+from .._current import current
+from .output import Output
+
+
+class Script(NamedTuple):
+    path: str
+    """On the client's host."""
+    source: bytes
+    argv: list[str]
+    directory: str | None
+    """The client's, if the daemon is on its host."""
+
+
+def run_script(script: Script, output: Output) -> int:
+    """Returns its exit status."""
+    sys.argv[:] = script.argv
+    if script.directory is not None:
+        with contextlib.suppress(OSError):  # The daemon may be in a container, or another user's.
+            os.chdir(script.directory)
+    # Threads inherit this, and a worker counts as a daemon.
+    vars(threading.current_thread())["_daemonic"] = False
+    with output.capturing():
+        try:
+            status = _execute(script)
+            vars(threading)["_shutdown"]()  # Waits for its threads and executors.
+            atexit._run_exitfuncs()
+        finally:
+            _flush_files()
+    return status
+
+
+def _execute(script: Script) -> int:
+    module = sys.modules["__main__"] = types.ModuleType("__main__")
+    vars(module).update(__file__=script.path, __builtins__=builtins, __cached__=None)
+    try:
+        code = compile(script.source, script.path, "exec", dont_inherit=True)
+        _remember_lines(script)
+        exec(code, vars(module))
+    except SystemExit as request:
+        if request.code is None or isinstance(request.code, int):
+            return (request.code or 0) & 0xFF
+        print(request.code, file=sys.stderr)
+    except BaseException as error:
+        if current().context.done():
+            raise
+        frames = error.__traceback__ and error.__traceback__.tb_next
+        sys.excepthook(type(error), error.with_traceback(frames), frames)
+    else:
+        return 0
+    return 1
+
+
+def _remember_lines(script: Script) -> None:
+    """Whatever has that name on this host may be another version, or another file."""
+    with contextlib.suppress(ValueError, SyntaxError):  # A comment may hold any bytes.
+        lines = io.StringIO(importlib.util.decode_source(script.source)).readlines()
+        linecache.cache[script.path] = (len(script.source), None, lines, script.path)
+
+
+def _flush_files() -> None:
+    """An engine ends without finalizing, which is where Python flushes what is left open."""
+    kinds = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+    for each in gc.get_objects():
+        if type(each) in kinds:
+            with contextlib.suppress(OSError, ValueError):
+                each.flush()
+    ctypes.CDLL(None).fflush(None)

@@ -1,0 +1,1 @@
+"""Channels between a client and a job, which the daemon relays."""

@@ -1,0 +1,92 @@
+"""The client's end of a stream, for asyncio."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from .._connection import deadline_after, time_left
+from .._errors import ChanClosed
+from .._streams import stream
+from .._streams.ends import JobEnd
+from .._streams.line import timed_out
+
+T = TypeVar("T")
+
+
+class Stream:
+    """A `treadle.Stream` that waits on the event loop. A cancelled wait sends or takes nothing."""
+
+    def __init__(self, twin: stream.Stream) -> None:
+        self._twin = twin
+        self._line = twin._line
+
+    def receiver(self) -> JobEnd:
+        return self._twin.receiver()
+
+    def sender(self) -> JobEnd:
+        return self._twin.sender()
+
+    async def send(self, value: Any, timeout: float | None = None) -> None:
+        data = self._twin._encode(value)
+        await self._wait(lambda: self._line.offer(data), timeout)
+
+    def try_send(self, value: Any) -> bool:
+        return self._twin.try_send(value)
+
+    async def recv(self, timeout: float | None = None) -> Any:
+        self._twin._prepare_to_receive()
+        return self._twin._decode(await self._wait(self._line.take, timeout))
+
+    def try_recv(self) -> tuple[Any, bool]:
+        return self._twin.try_recv()
+
+    async def close(self) -> None:
+        self._twin.close()
+
+    def __aiter__(self) -> "Stream":
+        return self
+
+    async def __anext__(self) -> Any:
+        try:
+            return await self.recv()
+        except ChanClosed:
+            raise StopAsyncIteration from None
+
+    async def __aenter__(self) -> "Stream":
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    def __repr__(self) -> str:
+        return f"<treadle.aio.Stream of capacity {self._line.capacity}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._twin.__reduce__()
+
+    async def _wait(self, attempt: Callable[[], T | None], timeout: float | None) -> T:
+        if outcome := attempt():
+            return outcome
+        loop, changed = asyncio.get_running_loop(), asyncio.Event()
+
+        def wake() -> None:
+            with contextlib.suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(changed.set)
+
+        deadline = deadline_after(timeout)
+        self._line.listeners.add(wake)
+        try:
+            while not (outcome := attempt()):
+                if (left := time_left(deadline)) == 0:
+                    raise timed_out(timeout)
+                timer = None if left is None else loop.call_later(left, changed.set)
+                try:
+                    await changed.wait()
+                finally:
+                    if timer is not None:
+                        timer.cancel()
+                changed.clear()
+            return outcome
+        finally:
+            self._line.listeners.discard(wake)
