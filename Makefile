@@ -59,7 +59,7 @@ lint: build
 format: envs
 	scripts/lint --fix
 
-bench: build package
+bench: build package .envs/peers/.ready
 	"$(DEV)/bin/python" -m pip install --quiet --root-user-action=ignore \
 	  -r deploy/environments/bench-requirements.txt
 	scripts/with-env python -m loadtest.bench $(BENCH)
@@ -95,6 +95,12 @@ envs: .envs/server/.ready .envs/dev/.ready
 .envs/jobs/.ready: deploy/environments/jobs-requirements.txt .envs/server/.ready
 	"$(SERVER)/bin/python3.14t" -m venv --clear --system-site-packages $(@D)
 	$(@D)/bin/python -m pip install --quiet --only-binary=:all: -r $<
+	touch $@
+
+# runloom has no wheel for this Python, and is built with the server's compiler.
+.envs/peers/.ready: deploy/environments/peers-requirements.txt .envs/server/.ready
+	"$(SERVER)/bin/python3.14t" -m venv --clear $(@D)
+	PATH="$(SERVER)/bin:$$PATH" $(@D)/bin/python -m pip install --quiet -r $<
 	touch $@
 
 .envs/deploy/.ready: deploy/environments/deploy.yaml

@@ -16,6 +16,7 @@ from . import (
     sharing,
     soak,
 )
+from .routines.compare import routines
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -36,6 +37,7 @@ BENCHMARKS = {
         calls.cpu_bound,
         calls.engine_host,
         lane.lane,
+        routines,
         sdk.shared_array,
         sdk.vast_map,
         sdk.seeds,

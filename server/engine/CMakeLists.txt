@@ -44,7 +44,7 @@ Python_add_library(treadle_engine MODULE WITH_SOABI
   routines/await.cc routines/binding.cc routines/carrier.cc routines/family.cc routines/fiber.cc
   routines/fleet.cc routines/interception.cc routines/internals.cc routines/locks.cc
   routines/native_frames.cc routines/poller.cc routines/primitives.cc routines/routine.cc routines/select.cc
-  routines/stack.cc routines/waits.cc routines/watch.cc)
+  routines/stack.cc routines/transfers.cc routines/waits.cc routines/watch.cc)
 set_source_files_properties(routines/internals.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_target_properties(treadle_engine PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${packages}/treadle_engine)

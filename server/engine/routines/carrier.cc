@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "absl/strings/str_cat.h"
@@ -21,6 +22,7 @@ using concurrent::Clock;
 using concurrent::Deadline;
 
 constexpr uint64_t kRoundsBetweenPolls = 32;
+constexpr int kPausesForMail = 128;
 
 thread_local Carrier* this_carrier = nullptr;
 
@@ -56,11 +58,12 @@ void Carrier::Run() {
 }
 
 void Carrier::Gather(bool thorough) {
-  if (has_mail_) {
-    const std::scoped_lock lock(mutex_);
-    ready_.insert(ready_.end(), mail_.begin(), mail_.end());
-    mail_.clear();
-    has_mail_ = false;
+  if (mail_ != nullptr) {
+    const auto before = std::ssize(ready_);
+    for (Fiber* it = mail_.exchange(nullptr); it != nullptr; it = it->earlier_mail_) {
+      ready_.push_back(it);
+    }
+    std::reverse(ready_.begin() + before, ready_.end());
   }
   if (!alarms_.empty()) {
     const Deadline now = Clock::now();
@@ -131,6 +134,12 @@ void Carrier::Stand() {
 }
 
 void Carrier::AwaitWork() {
+  // An answer from another carrier comes sooner than all that follows would take. Routines that are
+  // being started are left to pile up meanwhile: taking each as it comes slows their starter.
+  for (int i = 0; i < kPausesForMail; ++i) {
+    if (mail_ != nullptr) return;
+    concurrent::Relax();
+  }
   const py::gil_scoped_release detached;
   others_switches_.clear();
   for (const auto& other : fleet_.carriers()) others_switches_.push_back(other->switches_);
@@ -177,9 +186,8 @@ std::vector<Fiber*> Carrier::TakeUnstarted(double share) {
 
 void Carrier::MakeReady(Fiber& fiber) {
   if (this_carrier == this) return ready_.push_back(&fiber);
-  if (const std::scoped_lock lock(mutex_); true) {
-    mail_.push_back(&fiber);
-    has_mail_ = true;
+  fiber.earlier_mail_ = nullptr;
+  while (!mail_.compare_exchange_weak(fiber.earlier_mail_, &fiber)) {
   }
   Rouse();
 }

@@ -57,7 +57,7 @@ class Carrier {
   void RunRound();
   void Step(Fiber& fiber);
   void AwaitWork();
-  bool HasWork() const { return !ready_.empty() || has_mail_ || unstarted_count_ > 0; }
+  bool HasWork() const { return !ready_.empty() || mail_ != nullptr || unstarted_count_ > 0; }
   bool Spin();
   void Sit();
   void Stand();
@@ -89,10 +89,11 @@ class Carrier {
   std::atomic<bool> visit_pending_ = false;
 
   alignas(64) std::mutex mutex_;
-  std::vector<Fiber*> mail_;
   std::deque<Fiber*> unstarted_;
-  std::atomic<bool> has_mail_ = false;
   std::atomic<size_t> unstarted_count_ = 0;
+
+  // The last of the fibers that other threads have woken. With no lock, that moves one cache line.
+  alignas(64) std::atomic<Fiber*> mail_ = nullptr;
   std::atomic<bool> asleep_ = false;
 
   // The overseer's.

@@ -52,6 +52,7 @@ class Fiber : public concurrent::Waiter {
   virtual void Run() noexcept = 0;
 
  private:
+  friend class Carrier;
   friend class Family;
   enum class State : uint8_t { kRunning, kWoken, kParked };
 
@@ -63,6 +64,7 @@ class Fiber : public concurrent::Waiter {
   std::atomic<bool> must_answer_ = false;
   std::atomic<uint32_t> parks_ = 0;
   Carrier* carrier_ = nullptr;
+  Fiber* earlier_mail_ = nullptr;
   // Where to jump to: the carrier while the fiber runs, and otherwise the fiber.
   boost::context::fiber other_side_;
   Stack stack_;

@@ -12,10 +12,11 @@ void DefineSpawn(py::module_& module);
 void DefineInterception(py::module_& module);
 void DefineWaits(py::module_& module);
 void DefineLocks(py::module_& module);
+void DefineTransfers(py::module_& module);
 
 inline void DefineModule(py::module_ module) {
   for (const auto define : {DefinePrimitives, DefineSelect, DefineSpawn, DefineInterception,
-                            DefineWaits, DefineLocks}) {
+                            DefineWaits, DefineLocks, DefineTransfers}) {
     define(module);
   }
 }

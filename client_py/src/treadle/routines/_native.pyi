@@ -108,3 +108,8 @@ release_rlock: Callable[..., None]
 ask_rlock: Callable[..., int]
 save_rlock: Callable[..., object]
 restore_rlock: Callable[..., None]
+
+socket_recv: Callable[..., bytes]
+socket_recv_into: Callable[..., int]
+socket_send: Callable[..., int]
+socket_sendall: Callable[..., None]

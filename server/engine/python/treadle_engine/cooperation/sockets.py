@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from treadle.routines import _native
 from treadle.routines._native import await_descriptor, is_ready
 
 from .names import resolved
@@ -58,15 +59,22 @@ def _transfer(
         await_descriptor(sock.fileno(), writing, None)
 
 
-@replaces(Socket.recv, Socket.recvfrom)
-def _recv(original: Original, sock: Socket, size: int, flags: int = 0, /) -> Any:
+# These are native, for speed.
+replaces(Socket.recv)(_native.socket_recv)
+replaces(Socket.recv_into)(_native.socket_recv_into)
+replaces(Socket.send)(_native.socket_send)
+replaces(Socket.sendall)(_native.socket_sendall)
+
+
+@replaces(Socket.recvfrom)
+def _recvfrom(original: Original, sock: Socket, size: int, flags: int = 0, /) -> Any:
     if size == 0:
         return original(sock, size, flags)
     return _transfer(original, sock, False, flags, lambda flags: (size, flags))
 
 
-@replaces(Socket.recv_into, Socket.recvfrom_into)
-def _recv_into(
+@replaces(Socket.recvfrom_into)
+def _recvfrom_into(
     original: Original, sock: Socket, /, buffer: Any, nbytes: int = 0, flags: int = 0
 ) -> Any:
     return _transfer(original, sock, False, flags, lambda flags: (buffer, nbytes, flags))
@@ -93,38 +101,6 @@ def _sendmsg(
 ) -> Any:
     data, extra, to = list(data), list(extra), resolved(sock.family, to)
     return _transfer(original, sock, True, flags, lambda flags: (data, extra, flags, to))
-
-
-@replaces(Socket.send)
-def _send(original: Original, sock: Socket, data: Any, flags: int = 0, /) -> Any:
-    sent = _transfer(original, sock, True, flags, lambda flags: (data, flags))
-    if sock.timeout is not None or flags & _DONTWAIT:
-        return sent
-    # Linux sends it all, and programs have come to count on that.
-    size = len(data) if type(data) is bytes else memoryview(data).nbytes
-    while sent < size:
-        with memoryview(data).cast("B")[sent:] as rest:
-            sent += _transfer(original, sock, True, flags, lambda flags, rest=rest: (rest, flags))  # type: ignore[misc]
-    return sent
-
-
-@replaces(Socket.sendall)
-def _sendall(original: Original, sock: Socket, data: Any, flags: int = 0, /) -> None:
-    timeout = sock.timeout
-    if timeout == 0 or flags & _DONTWAIT:
-        original(sock, data, flags)
-    elif timeout is None:
-        Socket.send(sock, data, flags)
-    else:
-        deadline, sent = deadline_in(timeout), 0
-        with memoryview(data) as whole:
-            while sent < whole.nbytes:
-                sent += _when_ready(
-                    sock,
-                    True,
-                    deadline,
-                    lambda: Socket.send(sock, whole.cast("B")[sent:], flags),  # noqa: B023
-                )
 
 
 @replaces(Socket._accept)  # type: ignore[attr-defined]
