@@ -88,6 +88,7 @@ absl::Status Submission::SetOptions(const JobOptions& options) {
   if (options.max_errors) message.set_max_errors(*options.max_errors);
   message.set_seed(options.seed);
   message.set_isolated(options.isolated);
+  message.set_concurrency(options.concurrency);
   return absl::OkStatus();
 }
 

@@ -16,6 +16,7 @@ from . import (
     sharing,
     soak,
 )
+from .coroutines.compare import coroutines
 from .routines.compare import routines
 
 BENCHMARKS = {
@@ -38,6 +39,7 @@ BENCHMARKS = {
         calls.engine_host,
         lane.lane,
         routines,
+        coroutines,
         sdk.shared_array,
         sdk.vast_map,
         sdk.seeds,

@@ -37,6 +37,8 @@ absl::Status CheckOptions(const v1::JobSpec& spec) {
   ABSL_RETURN_IF_ERROR(CheckLimit("the lane's name", spec.map().lane().size(), kMaxLaneName));
   ABSL_RETURN_IF_ERROR(CheckSeconds("timeout", options.timeout_seconds()));
   ABSL_RETURN_IF_ERROR(CheckSeconds("item_timeout", options.item_timeout_seconds()));
+  ABSL_RETURN_IF_ERROR(
+      Require(options.concurrency() <= 100'000, "concurrency must be at most 100,000"));
   ABSL_RETURN_IF_ERROR(Require(v1::OnError_IsValid(options.on_error()), "on_error is unknown"));
   return Require(options.on_error() != v1::ON_ERROR_RETURN || !spec.has_map_reduce(),
                  "on_error='return' is for maps: a MapReduce has no place for the exception");

@@ -6,9 +6,7 @@
 #include "absl/container/inlined_vector.h"
 
 namespace treadle::concurrent {
-namespace {
 
-// These mutexes are held for nanoseconds, and a sleep in the kernel takes microseconds.
 void LockSoon(std::mutex& mutex) {
   for (int pauses = 1; pauses <= 256; pauses *= 2) {
     if (mutex.try_lock()) return;
@@ -16,8 +14,6 @@ void LockSoon(std::mutex& mutex) {
   }
   mutex.lock();
 }
-
-}  // namespace
 
 // One call of Select. It holds the mutexes of all its cases, taken in address order, whenever it
 // is not parked; so it sees them at one instant, and cannot pair with itself.

@@ -24,6 +24,9 @@ inline constexpr int kNoCase = -1;
 
 class Case;
 
+// For a mutex that is held for nanoseconds, where a sleep in the kernel takes microseconds.
+void LockSoon(std::mutex& mutex);
+
 // Performs one of `cases` and returns its index, or returns kNoCase once `deadline` has passed.
 // A null case is never ready. A case that is ready wins even over a deadline in the past.
 int Select(std::span<Case* const> cases, Deadline deadline = kNever,

@@ -152,6 +152,8 @@ void Driver::OnReport(scheduler::EngineId engine, internal::Report& report) {
       });
     case internal::Report::kWaitedSeconds:
       return Handle(scheduler::Waited{attempt, concurrent::Seconds(report.waited_seconds())});
+    case internal::Report::kAwaiting:
+      return Handle(scheduler::Awaiting{attempt});
     case internal::Report::kFailing:
       return Handle(scheduler::Failing{attempt, report.failing().SerializeAsString()});
     case internal::Report::kEnded:

@@ -20,7 +20,7 @@ file(CREATE_LINK ${Python_SITELIB}/isal ${packages}/fallback/isal SYMBOLIC)
 file(CREATE_LINK ${Python_SITELIB}/google/protobuf ${packages}/fallback/google/protobuf SYMBOLIC)
 file(GLOB old_links ${packages}/treadle_engine/*.py)
 file(GLOB modules CONFIGURE_DEPENDS python/treadle_engine/*.py)
-foreach(folder cooperation files)
+foreach(folder cooperation coroutines files parallel)
   list(APPEND old_links ${packages}/treadle_engine/${folder})
   list(APPEND modules ${CMAKE_CURRENT_SOURCE_DIR}/python/treadle_engine/${folder})
 endforeach()
@@ -31,7 +31,7 @@ foreach(module ${modules})
 endforeach()
 
 Python_add_library(treadle_engine MODULE WITH_SOABI
-  belongings.cc call.cc crew.cc dispatcher.cc eager_map.cc engine.cc failures.cc job.cc job_log.cc
+  belongings.cc call.cc coroutine.cc crew.cc dispatcher.cc eager_map.cc engine.cc failures.cc job.cc job_log.cc
   link.cc map.cc module.cc payloads.cc task.cc walk.cc watchdog.cc worker.cc
   activity/trail.cc
   lane/lane.cc lane/porter.cc lane/runner.cc ../lane/python/values.cc
@@ -41,6 +41,7 @@ Python_add_library(treadle_engine MODULE WITH_SOABI
   mapreduce/values.cc mapreduce/weight.cc
   sources/files.cc sources/items.cc sources/range.cc sources/results.cc sources/rows.cc
   sources/source.cc
+  parallel/future.cc parallel/loop.cc parallel/pool.cc parallel/stepper.cc parallel/task.cc
   routines/await.cc routines/binding.cc routines/carrier.cc routines/family.cc routines/fiber.cc
   routines/fleet.cc routines/interception.cc routines/internals.cc routines/locks.cc
   routines/native_frames.cc routines/poller.cc routines/primitives.cc routines/routine.cc routines/select.cc

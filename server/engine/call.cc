@@ -1,3 +1,4 @@
+#include "server/engine/coroutine.h"
 #include "server/engine/failures.h"
 #include "server/engine/kinds.h"
 #include "server/engine/payloads.h"
@@ -5,17 +6,30 @@
 namespace treadle::engine {
 namespace {
 
-py::object CallAndFinish(Job& job, py::handle function, py::handle args, py::handle kwargs) {
-  auto value =
-      py::reinterpret_steal<py::object>(PyObject_Call(function.ptr(), args.ptr(), kwargs.ptr()));
-  const auto error = py::reinterpret_steal<py::object>(PyErr_GetRaisedException());
+// Runs what the code has left for its end. That may turn a value into a failure.
+void Finish(Job& job, const Worker& worker, Awaited& outcome) {
   try {
     if (!job.context().Done()) job.belongings().Finish();
-  } catch (const py::error_already_set&) {
-    if (!error) throw;
+  } catch (const py::error_already_set& error) {
+    if (!outcome.mishap) outcome.mishap = {error.value(), /*timed_out=*/worker.interrupted()};
   }
-  if (error) Raise(error);
-  return value;
+}
+
+void Report(Job& job, const Awaited& outcome) {
+  if (outcome.mishap) {
+    if (job.context().Done()) return;
+    return job.Fail(outcome.mishap->Describe(job), outcome.mishap->IsRetryable(job));
+  }
+  Trail::SetPhase(v1::PHASE_ENCODE);
+  SendBatch(job, 0, 1, Store(job, job.codec(), Encode(outcome.value)));
+}
+
+Step ReportLater(Job& job, Awaited awaited) {
+  return [&job, outcome = std::move(awaited)](Worker& worker) mutable {
+    if (const Worker::UserCode running(worker); true) Finish(job, worker, outcome);
+    Report(job, outcome);
+    return Turn::Done();
+  };
 }
 
 }  // namespace
@@ -28,17 +42,20 @@ void RunCall(Job& job, Worker& worker) {
       CallRunner("load_arguments", Fetch(job, call.arguments(), "the arguments"))
           .cast<std::pair<py::tuple, py::dict>>();
   Trail::SetPhase(v1::PHASE_MAP);
-  py::object value;
-  try {
+  Awaited outcome;
+  {
     const Worker::UserCode running(worker, /*item=*/0, /*earlier_tries=*/0);
-    value = CallAndFinish(job, function, args, kwargs);
-  } catch (const py::error_already_set& error) {
-    if (job.context().Done()) return;
-    const Mishap mishap{.exception = error.value(), .timed_out = worker.interrupted()};
-    return job.Fail(mishap.Describe(job), mishap.IsRetryable(job));
+    try {
+      outcome.value = Own(PyObject_Call(function.ptr(), args.ptr(), kwargs.ptr()));
+    } catch (const py::error_already_set& error) {
+      if (Worker::InForkedChild()) throw;
+      outcome.mishap = {error.value(), /*timed_out=*/worker.interrupted()};
+    }
+    if (outcome.mishap || !IsCoroutine(outcome.value)) Finish(job, worker, outcome);
   }
-  Trail::SetPhase(v1::PHASE_ENCODE);
-  SendBatch(job, 0, 1, Store(job, job.codec(), Encode(value)));
+  if (outcome.mishap || !IsCoroutine(outcome.value)) return Report(job, outcome);
+  AwaitCoroutine(worker, std::move(outcome.value), /*item=*/0,
+                 [&job](Awaited awaited) { return ReportLater(job, std::move(awaited)); });
 }
 
 }  // namespace treadle::engine

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "server/engine/coroutine.h"
+
 namespace treadle::engine {
 namespace {
 
@@ -60,7 +62,7 @@ class EagerSink final : public Sink {
       : job_(job), outbox_(std::move(outbox)), function_(std::move(function)) {}
 
   void Process(uint64_t index, py::handle item) override {
-    py::object value = Own(PyObject_CallOneArg(function_.ptr(), item.ptr()));
+    py::object value = AwaitHere(Own(PyObject_CallOneArg(function_.ptr(), item.ptr())));
     if (!job_.context().Done()) outbox_->Add(index, std::move(value));
   }
   void Accept(Worker& /*worker*/) override { outbox_->FlushIfDue(); }

@@ -117,6 +117,13 @@ void Job::Send(internal::Report report) {
   host_.link.Send(std::move(report));
 }
 
+void Job::NoteAwaiting() {
+  if (awaiting_ || awaiting_.exchange(true)) return;
+  internal::Report report;
+  report.set_awaiting(true);
+  Send(std::move(report));
+}
+
 void Job::SetTotal(uint64_t total) {
   const std::scoped_lock lock(progress_mutex_);
   total_ = total;

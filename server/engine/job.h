@@ -72,6 +72,8 @@ class Job : public std::enable_shared_from_this<Job> {
   // Only the first failure counts, and none once the job has been interrupted.
   void Fail(v1::Failure failure, bool retryable = false);
   void Send(internal::Report report);
+  // Some of its work waits without a worker, so the daemon may send other jobs in its place.
+  void NoteAwaiting();
   void SetTotal(uint64_t total);
   void Advance(uint64_t items) { done_ += items; }
   // Whether no other task of it is on a worker.
@@ -115,6 +117,7 @@ class Job : public std::enable_shared_from_this<Job> {
   std::optional<internal::Ended> failed_;
   std::function<void()> on_recall_;
   std::atomic<bool> recalled_ = false;
+  std::atomic<bool> awaiting_ = false;
 
   Belongings belongings_;
 

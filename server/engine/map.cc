@@ -1,3 +1,4 @@
+#include "server/engine/coroutine.h"
 #include "server/engine/eager_map.h"
 #include "server/engine/kinds.h"
 #include "server/engine/payloads.h"
@@ -13,7 +14,14 @@ class MapSink final : public Sink {
       : job_(job), walk_(walk), source_(std::move(source)), function_(std::move(function)) {}
 
   void Process(uint64_t index, py::handle item) override {
-    const py::object value = Own(PyObject_CallOneArg(function_.ptr(), item.ptr()));
+    py::object value = Own(PyObject_CallOneArg(function_.ptr(), item.ptr()));
+    if (!IsCoroutine(value)) return Complete(index, value);
+    coroutine_ = std::move(value);
+  }
+
+  py::object TakeCoroutine() override { return std::move(coroutine_); }
+
+  void Complete(uint64_t index, py::handle value) override {
     // A function that watches its Context returns early, with what must not pass for its value.
     if (job_.context().Done()) return;
     if (values_.empty()) first_ = index;
@@ -50,6 +58,7 @@ class MapSink final : public Sink {
   Walk& walk_;
   const std::shared_ptr<Source> source_;
   const py::object function_;
+  py::object coroutine_;
   uint64_t first_ = 0;
   py::list values_;
 };
@@ -83,7 +92,7 @@ void PlanMap(Job& job) {
     const size_t workers = job.host().settings.workers;
     const std::vector<Range> suspects = ExtractSuspects(job, ranges);
     if (suspects.empty()) return walk->Start(ranges, workers);
-    walk->Start(suspects, 1);
+    walk->StartOnSuspects(suspects);
     job.Then([walk, ranges, workers] { walk->Start(ranges, workers); });
   });
 }

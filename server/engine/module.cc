@@ -7,6 +7,7 @@
 #include "server/engine/engine.h"
 #include "server/engine/sources/lines.h"
 #include "server/engine/sources/rows.h"
+#include "server/engine/parallel/objects.h"
 #include "server/engine/worker.h"
 #include "server/lane/python/values.h"
 
@@ -44,6 +45,7 @@ void InitFunction(const py::function& fresh, const py::dict& attributes) {
 
 PYBIND11_MODULE(_native, module, py::mod_gil_not_used()) {
   routines::DefineModule(module.def_submodule("routines"));
+  parallel::DefineModule(module.def_submodule("parallel"));
 
   py::class_<Scope>(module, "Scope", py::dynamic_attr())
       .def_property_readonly("id", [](Scope& it) { return Use(it).Id(); })
@@ -54,6 +56,7 @@ PYBIND11_MODULE(_native, module, py::mod_gil_not_used()) {
                              [](Scope& it) { return routines::WrapRootContext(Use(it).context); })
       .def_property_readonly("_calls", [](Scope& it) { return Use(it).calls.load(); })
       .def_property_readonly("_seed", [](const Scope& it) { return it.job->options().seed(); })
+      .def_property_readonly("_isolated", [](Scope& it) { return it.job->options().isolated(); })
       .def_property_readonly("_bundle", [](const Scope& it) { return it.job->bundle(); })
       .def("_write", [](Scope& it, const py::bytes& text) { return Use(it).Write(text); })
       .def("_belongings", [](Scope& it) { return Use(it).belongings().Get(); })

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <random>
 
+#include "server/engine/coroutine.h"
 #include "server/scheduler/backoff.h"
 
 namespace treadle::engine {
@@ -16,10 +17,11 @@ constexpr uint64_t kMaxGrowth = 16;
 constexpr uint64_t kTicksBetweenFlushes = 10;
 // Walkers that stand in for those whose item is waiting for its retry.
 constexpr size_t kMaxSpareWalkers = 32;
+constexpr size_t kDefaultConcurrency = 100;
 
 }  // namespace
 
-class Walk::Walker {
+class Walk::Walker : public std::enable_shared_from_this<Walker> {
  public:
   explicit Walker(std::shared_ptr<Walk> walk) : walk_(std::move(walk)), job_(walk_->job_) {}
 
@@ -32,16 +34,30 @@ class Walk::Walker {
     if (std::exchange(asleep_, false)) walk_->Staff(-1);
     flush_at_ = worker.ticks() + kTicksBetweenFlushes;
     const Turn turn = RunItems(worker);
-    item_ = {};
+    if (!coroutine_) item_ = {};
     if (sink_ != nullptr) sink_->Flush();
+    if (coroutine_) Suspend(worker);
     return turn;
   }
 
  private:
+  // Another task may be running it before this has returned.
+  void Suspend(Worker& worker) {
+    Shorten(1);
+    walk_->Widen();
+    AwaitCoroutine(worker, std::move(coroutine_), items_.first,
+                   [self = shared_from_this()](Awaited awaited) -> Step {
+                     self->awaited_ = std::move(awaited);
+                     return [self](Worker& next) { return self->Run(next); };
+                   });
+  }
+
   Turn RunItems(Worker& worker) {
     while (!job_.context().Done()) {
       if (items_.size() == 0 && !NextChunk()) break;
-      if (!RunItem(worker)) {
+      const bool over = awaited_ ? FinishItem(worker) : RunItem(worker);
+      if (coroutine_) break;
+      if (!over) {
         thread_local std::minstd_rand random(std::random_device{}());
         asleep_ = true;
         Shorten(1);
@@ -107,18 +123,31 @@ class Walk::Walker {
         sink_->Process(index, item);
       }
     } catch (const py::error_already_set& error) {
-      if (job_.context().Done()) return true;
-      const Mishap mishap{.exception = error.value(), .timed_out = item && worker.interrupted()};
-      if (walk_->plan_.rehearsal) return true;
-      if (item && tries_ < job_.options().retries() && mishap.IsRetryable(job_)) return false;
-      Reject(mishap.Describe(job_, Culprit{.index = index, .item = item}));
-      return true;
+      return Fail({.exception = error.value(), .timed_out = item && worker.interrupted()});
     }
     if (condemned == nullptr) {
-      sink_->Accept(worker);
+      coroutine_ = sink_->TakeCoroutine();
+      if (!coroutine_) sink_->Accept(worker);
     } else if (!walk_->plan_.rehearsal) {
       Reject(WithItem(job_, *condemned, item));
     }
+    return true;
+  }
+
+  // These return what RunItem() does.
+
+  bool FinishItem(Worker& worker) {
+    const Awaited awaited = *std::exchange(awaited_, std::nullopt);
+    if (awaited.mishap) return Fail(*awaited.mishap);
+    sink_->Complete(items_.first, awaited.value);
+    sink_->Accept(worker);
+    return true;
+  }
+
+  bool Fail(const Mishap& mishap) {
+    if (job_.context().Done() || walk_->plan_.rehearsal) return true;
+    if (item_ && tries_ < job_.options().retries() && mishap.IsRetryable(job_)) return false;
+    Reject(mishap.Describe(job_, Culprit{.index = items_.first, .item = item_}));
     return true;
   }
 
@@ -132,6 +161,8 @@ class Walk::Walker {
   std::unique_ptr<Sink> sink_;
   Source::BlockRef block_;
   py::object item_;  // The latest.
+  py::object coroutine_;
+  std::optional<Awaited> awaited_;
 
   Range items_;  // What is left of the chunk.
   uint64_t chunk_first_ = 0;
@@ -149,10 +180,26 @@ Walk::Walk(Job& job, Plan plan)
 }
 
 void Walk::Start(const std::vector<Range>& ranges, size_t walkers) {
+  const size_t limit = job_.options().concurrency();
+  Open(ranges, limit == 0 ? walkers : std::min(walkers, limit), /*suspects=*/false);
+}
+
+void Walk::StartOnSuspects(const std::vector<Range>& suspects) { Open(suspects, 1, true); }
+
+void Walk::Widen() {
+  if (const std::scoped_lock lock(mutex_); !runs_suspects_ && !std::exchange(widened_, true)) {
+    const size_t limit = job_.options().concurrency();
+    width_ = limit == 0 ? kDefaultConcurrency : limit;
+  }
+  Staff();
+}
+
+void Walk::Open(const std::vector<Range>& ranges, size_t walkers, bool suspects) {
   job_.SetPhase(v1::PHASE_MAP);
   {
     const std::scoped_lock lock(mutex_);
     width_ = walkers;
+    runs_suspects_ = suspects;
     for (const Range& range : ranges) {
       if (range.size() > 0) unclaimed_[range.first] = range.end;
       unclaimed_items_ += range.size();
@@ -218,7 +265,8 @@ void Walk::Staff(int more_asleep) {
   {
     const std::scoped_lock lock(mutex_);
     asleep_ += more_asleep;
-    const size_t spare = RunsSuspects() ? 0 : kMaxSpareWalkers;
+    const bool strict = RunsSuspects() || widened_ || job_.options().concurrency() != 0;
+    const size_t spare = strict ? 0 : kMaxSpareWalkers;
     const size_t wanted = width_ + std::min(asleep_, spare);
     hires = std::min<uint64_t>(wanted - std::min(wanted, walkers_), unclaimed_items_);
     walkers_ += hires;

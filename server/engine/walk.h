@@ -36,6 +36,9 @@ class Sink {
   // Runs the user's function. What it throws is the item's failure, and the item must then leave
   // no trace.
   virtual void Process(uint64_t index, py::handle item) = 0;
+  // If Process() has only made a coroutine, gives that up. Its value then comes to Complete().
+  virtual py::object TakeCoroutine() { return {}; }
+  virtual void Complete(uint64_t /*index*/, py::handle /*value*/) {}
   // Follows each Process() that succeeds. What it throws fails the job.
   virtual void Accept(Worker& /*worker*/) {}
   // Hands on what has been accepted, and advances the job's progress by it. It is called before any
@@ -71,6 +74,8 @@ class Walk : public std::enable_shared_from_this<Walk> {
 
   // Spawns up to `walkers` walkers for these items. It may be called again in a later stage.
   void Start(const std::vector<Range>& ranges, size_t walkers);
+  // The same, strictly one item at a time.
+  void StartOnSuspects(const std::vector<Range>& suspects);
   // Applies on_error to an item that has failed for good.
   void Reject(v1::Failure failure);
 
@@ -81,14 +86,16 @@ class Walk : public std::enable_shared_from_this<Walk> {
     uint64_t number = 0;
   };
 
-  // They must run strictly one at a time.
-  bool RunsSuspects() const { return width_ == 1 && !job_.run().suspects().empty(); }
+  void Open(const std::vector<Range>& ranges, size_t walkers, bool suspects);
+  bool RunsSuspects() const { return runs_suspects_; }
   // Without a chunk, the walker counts as gone.
   std::optional<Chunk> Claim(uint64_t wanted);
   Chunk Cut(uint64_t wanted);
   void GiveBack(Range items);
   // Spawns walkers until there are enough for the items left, besides those that sleep.
   void Staff(int more_asleep = 0);
+  // The items are coroutines, so there may be more walkers than workers.
+  void Widen();
 
   Job& job_;
   const Plan plan_;
@@ -99,7 +106,9 @@ class Walk : public std::enable_shared_from_this<Walk> {
   std::map<uint64_t, uint64_t> unclaimed_;  // From first to end.
   uint64_t unclaimed_items_ = 0;
   uint64_t chunks_ = 0;
-  size_t width_ = 0;
+  std::atomic<size_t> width_ = 0;
+  bool runs_suspects_ = false;
+  bool widened_ = false;
   size_t walkers_ = 0;
   size_t asleep_ = 0;
 };

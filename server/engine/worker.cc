@@ -34,6 +34,8 @@ py::object InterruptedType() { return Package().attr("Interrupted"); }
 
 Worker* Worker::Current() { return current; }
 
+bool Worker::InForkedChild() { return forked; }
+
 void Worker::Run() {
   current = this;
   [[maybe_unused]] static const int kOnce = pthread_atfork(nullptr, nullptr, [] { forked = true; });

@@ -58,6 +58,9 @@ class Worker {
   // Null on other threads.
   static Worker* Current();
 
+  // Such a child must not return into the engine; leaving UserCode ends it.
+  static bool InForkedChild();
+
   // Whether the task should end its turn, because its time is up and others are waiting. It also
   // lets a pending garbage collection through, so call it often: it costs a few nanoseconds.
   bool ShouldYield();
@@ -79,6 +82,7 @@ class Worker {
   void Lend();
   // That of the code which it is running, if any.
   Scope* scope() const { return scope_; }
+  uint64_t item_plus_one() const { return slot_ != nullptr ? slot_->item_plus_one.load() : 0; }
 
   // For the watchdog: interrupts the running code, if it is late or `doomed` accepts its job.
   void Enforce(concurrent::Deadline now, const std::function<bool(const Job*)>& doomed);

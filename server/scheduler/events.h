@@ -55,6 +55,11 @@ struct Waited {
   Duration time{};
 };
 
+// The job waits without a worker, so it need not keep other jobs from its engine.
+struct Awaiting {
+  Attempt attempt;
+};
+
 // The job has failed, and its other tasks are being stopped.
 struct Failing {
   Attempt attempt;
@@ -116,6 +121,6 @@ struct EngineDied {
 
 using Event =
     std::variant<Admitted, CancelRequested, QueuePaused, ShutdownRequested, Started, Advanced,
-                 Waited, Failing, Ended, Overdue, Usage, EngineReady, EngineWorn, EngineDied>;
+                 Waited, Awaiting, Failing, Ended, Overdue, Usage, EngineReady, EngineWorn, EngineDied>;
 
 }  // namespace treadle::scheduler

@@ -10,6 +10,9 @@ namespace {
 
 using Cause = Verdict::Cause;
 
+// Each has an event loop and a stack.
+constexpr size_t kMaxAwaitingJobs = 20'000;
+
 std::array<Backlog::Limits, Backlog::kKinds> LimitsFor(size_t workers) {
   const size_t calls = std::max<size_t>(256, 8 * workers);
   const size_t wide = std::max<size_t>(8, 2 * workers);
@@ -158,6 +161,15 @@ void Scheduler::On(const Waited& event) {
   SetDeadline(*job, job->deadline + event.time);
 }
 
+void Scheduler::On(const Awaiting& event) {
+  Job* job = Find(event.attempt);
+  if (job == nullptr || job->awaiting || job->kind >= Backlog::kLane) return;
+  if (awaiting_jobs_ >= kMaxAwaitingJobs) return;
+  job->awaiting = true;
+  ++awaiting_jobs_;
+  BacklogOf(*job).Release(job->entry());
+}
+
 void Scheduler::On(Failing& event) {
   if (Job* job = Find(event.attempt)) {
     Stop(*job, {.cause = Cause::kFailed, .failure = std::move(event.failure)});
@@ -249,7 +261,11 @@ void Scheduler::TakeBack(Job& job) {
   Engine& engine = engines_.at(std::exchange(job.engine, 0));
   engine.jobs.erase(job.id);
   engine.last_used = now_;
-  BacklogOf(job).Release(job.entry());
+  if (std::exchange(job.awaiting, false)) {
+    --awaiting_jobs_;
+  } else {
+    BacklogOf(job).Release(job.entry());
+  }
   SetDeadline(job, Time::max());
   if (std::exchange(job.record.running, false)) --running_jobs_;
   changed_.insert(job.id);

@@ -92,6 +92,7 @@ class Scheduler {
     uint32_t attempts_explained = 0;  // By a Setback, or by an earlier outcome.
     Phase phase = Phase::kWaiting;
     Backlog::Kind kind = Backlog::kCall;
+    bool awaiting = false;        // The backlog no longer counts it as out.
     EngineId engine = 0;          // From kHanded on.
     Time deadline = Time::max();  // Of the backoff, the timeout or the grace to stop.
     Verdict verdict;              // In kStopping: what applies once it has stopped.
@@ -129,6 +130,7 @@ class Scheduler {
   void On(const Started& event);
   void On(const Advanced& event);
   void On(const Waited& event);
+  void On(const Awaiting& event);
   void On(Failing& event);
   void On(Ended& event);
   Backlog& BacklogOf(const Job& job);
@@ -180,6 +182,7 @@ class Scheduler {
   std::set<std::pair<JobId, JobId>> chained_;   // Each after the source that it awaits.
   std::vector<JobId> orphans_;
   size_t running_jobs_ = 0;
+  size_t awaiting_jobs_ = 0;
   Pools pools_;
   uint64_t last_ticket_ = 0;
   Backlog solo_backlog_;

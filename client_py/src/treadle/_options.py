@@ -30,6 +30,7 @@ class OptionValues(TypedDict, total=False):
     retry_on: Exceptions | None
     on_error: Literal["raise", "skip", "return"]
     max_errors: int | None
+    concurrency: int | None
     request_id: str | None
     isolated: bool
     runtime: str | None
@@ -50,6 +51,7 @@ class Options:
     retry_on: Exceptions | None = None
     on_error: str = "raise"
     max_errors: int | None = None
+    concurrency: int | None = None
     request_id: str | None = None
     isolated: bool = False
     runtime: str | None = None
@@ -84,6 +86,8 @@ class Options:
             need(name, seconds is None or positive, "a positive number of seconds")
         need("retries", within(self.retries, 0, 2**31), "a count")
         need("max_errors", self.max_errors is None or within(self.max_errors, 0, 2**63), "a count")
+        limited = self.concurrency is None or within(self.concurrency, 1, 100_001)
+        need("concurrency", limited, "from 1 to 100,000")
         need("on_error", self.on_error in list(_ON_ERROR), "'raise', 'skip' or 'return'")
         for name in ("isolated", "durable"):
             need(name, isinstance(getattr(self, name), bool), "True or False")
@@ -120,6 +124,7 @@ class Options:
             retries=self.retries,
             on_error=_ON_ERROR[self.on_error],
             max_errors=self.max_errors,
+            concurrency=self.concurrency,
             isolated=self.isolated,
             runtime=self.runtime,
             seed=None if self.seed is None else ascii(self.seed),

@@ -2,6 +2,7 @@
 #include <optional>
 
 #include "absl/strings/str_cat.h"
+#include "server/engine/coroutine.h"
 #include "server/engine/failures.h"
 #include "server/engine/lane/lane.h"
 #include "server/engine/lane/task_scope.h"
@@ -24,7 +25,7 @@ class Shift {
     lane::Body reply;
     try {
       const Worker::UserCode running(worker_, ending.task, /*earlier_tries=*/0);
-      const py::object value = Call();
+      const py::object value = AwaitHere(Call());
       if (WasStopped()) Raise(Package().attr("Interrupted")());
       reply = Encode(value);
     } catch (const lane::Rubbish&) {

@@ -187,7 +187,7 @@ void PlanMapReduce(Job& job) {
     const std::vector<Range> everything{{0, source->total()}};
     // Running a suspect for real, out of its turn, would upset the order of values.
     std::vector<Range> rest = everything;
-    MakeWalk(shared, source, /*rehearsal=*/true)->Start(ExtractSuspects(job, rest), 1);
+    MakeWalk(shared, source, /*rehearsal=*/true)->StartOnSuspects(ExtractSuspects(job, rest));
     job.Then([&job, shared, source, everything] {
       MakeWalk(shared, source, /*rehearsal=*/false)->Start(everything, job.host().settings.workers);
     });

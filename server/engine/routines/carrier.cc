@@ -107,11 +107,20 @@ void Carrier::Step(Fiber& fiber) {
     trail_->Begin(job_, v1::PHASE_MAP);
     slot_.job = job_;
   }
+  slot_.item_plus_one.store(fiber.item_plus_one(), std::memory_order_relaxed);
+  slot_.deadline.store(fiber.deadline_ns(), std::memory_order_release);
   const uint64_t switches = switches_.load(std::memory_order_relaxed);
   switches_.store(switches + 1, std::memory_order_release);
   const bool finished = fiber.Resume(*this);
   switches_.store(switches + 2, std::memory_order_release);
+  slot_.deadline.store(0, std::memory_order_release);
+  slot_.item_plus_one.store(0, std::memory_order_release);
   if (finished) Family::Bury(fiber);
+}
+
+void Carrier::Attend(Fiber* fiber) {
+  const std::scoped_lock lock(attention_);
+  attended_ = fiber;
 }
 
 void Carrier::Sit() {
@@ -211,6 +220,7 @@ Carrier::Finding Carrier::Inspect() {
     slot_.stalled = 1;
     host_.tasks.ReleaseCarrier();
   }
+  if (const std::scoped_lock lock(attention_); attended_ != nullptr) attended_->OnHeldUp();
   if (stalled()) return Finding::kStalled;
   return unstarted_count_ > 0 ? Finding::kHeldUp : Finding::kMoving;
 }

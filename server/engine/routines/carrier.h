@@ -40,6 +40,8 @@ class Carrier {
   Loom& loom() { return *loom_; }
   Poller& poller() { return poller_; }
   StackPool& stacks() { return stacks_; }
+  // Has the overseer tell `fiber`, which is running, when it is held up. Null ends that.
+  void Attend(Fiber* fiber);
   void Requeue(Fiber& fiber) { yielded_.push_back(&fiber); }
   void SetAlarm(concurrent::Deadline when, Fiber& fiber) { alarms_.emplace(when, &fiber); }
   void ClearAlarm(concurrent::Deadline when, Fiber& fiber) { alarms_.erase({when, &fiber}); }
@@ -95,6 +97,9 @@ class Carrier {
   // The last of the fibers that other threads have woken. With no lock, that moves one cache line.
   alignas(64) std::atomic<Fiber*> mail_ = nullptr;
   std::atomic<bool> asleep_ = false;
+
+  std::mutex attention_;
+  Fiber* attended_ = nullptr;
 
   // The overseer's.
   alignas(64) uint64_t switches_seen_ = 0;

@@ -12,42 +12,38 @@ namespace treadle::engine::routines {
 using concurrent::Clock;
 
 void Family::Start(std::unique_ptr<Fiber>& fiber) {
+  if (TryStart(fiber, nullptr)) return;
+  if (ended_) Throw("Interrupted", "the job has ended");
+  Throw("LimitExceeded", absl::StrCat("too many routines: a job may have ", kMaxFibers,
+                                      " at once; bound them with ErrGroup(limit=...)"));
+}
+
+bool Family::TryStart(std::unique_ptr<Fiber>& fiber, Carrier* wanted) {
   Fleet& fleet = Fleet::Of(host_);
   std::unique_lock lock(mutex_);
-  if (ended_ || size_ >= kMaxFibers) {
-    const bool ended = ended_;
-    lock.unlock();
-    if (ended) Throw("Interrupted", "the job has ended");
-    Throw("LimitExceeded", absl::StrCat("too many routines: a job may have ", kMaxFibers,
-                                        " at once; bound them with ErrGroup(limit=...)"));
-  }
+  if (ended_ || size_ >= kMaxFibers) return false;
   if (fleet_ == nullptr) by_carrier_.resize(host_.slots.size());
   fleet_ = &fleet;
   fiber->family_ = shared_from_this();
   fiber->heeded_ = interrupts_;
   LinkLocked(*fiber);
   size_.store(size_ + 1, std::memory_order_relaxed);
-  Carrier& carrier = ChooseLocked();
+  ++arrivals_;
+  Carrier& carrier = wanted != nullptr ? *wanted : ChooseLocked();
   ++by_carrier_[fiber->counted_on_ = carrier.number()];
   lock.unlock();
   carrier.Post(*fiber.release());
+  return true;
 }
 
 // A fiber stays where it starts, and nothing says which will compute: so each job's are spread.
 Carrier& Family::ChooseLocked() {
-  const auto carriers = fleet_->carriers();
-  const size_t width = fleet_->width();
-  const size_t turn = job_ + arrivals_++;
+  const size_t turn = job_ + arrivals_;
   Carrier* best = nullptr;
-  for (size_t i = 0, seen = 0; i < carriers.size() && seen < width; ++i) {
-    Carrier& carrier = *carriers[i < width ? (turn + i) % width : i];
-    if (carrier.stalled()) continue;
-    ++seen;
-    if (best == nullptr || by_carrier_[carrier.number()] < by_carrier_[best->number()]) {
-      best = &carrier;
-    }
-  }
-  return best != nullptr ? *best : *carriers[turn % width];
+  fleet_->ForEachInUse(turn, [&](Carrier& it) {
+    if (best == nullptr || by_carrier_[it.number()] < by_carrier_[best->number()]) best = &it;
+  });
+  return best != nullptr ? *best : *fleet_->carriers()[turn % fleet_->width()];
 }
 
 void Family::Place(Fiber& fiber) {

@@ -26,6 +26,8 @@ class Family : public std::enable_shared_from_this<Family> {
   Family(Host& host, uint64_t job, int priority, const void* owner)
       : host_(host), job_(job), priority_(priority), owner_(owner) {}
 
+  Host& host() const { return host_; }
+  bool ended() const { return ended_; }
   uint64_t job() const { return job_; }
   int priority() const { return priority_; }
   const void* owner() const { return owner_; }
@@ -35,6 +37,8 @@ class Family : public std::enable_shared_from_this<Family> {
   // Throws LimitExceeded if it has too many fibers, and Interrupted if it has ended; `fiber` is
   // then still the caller's. It needs the interpreter.
   void Start(std::unique_ptr<Fiber>& fiber);
+  // The same, but it returns false instead, and runs no Python once any fiber has been started.
+  bool TryStart(std::unique_ptr<Fiber>& fiber, Carrier* wanted);
   // Hands an unstarted fiber to the carrier that has the fewest of this family's, or to this one.
   void Place(Fiber& fiber);
   void Place(Fiber& fiber, Carrier& carrier);
@@ -83,6 +87,7 @@ class Family : public std::enable_shared_from_this<Family> {
   const int priority_;
   const void* const owner_;
   std::atomic<uint32_t> interrupts_ = 0;
+  std::atomic<bool> ended_ = false;  // Set under the mutex.
 
   alignas(64) std::mutex mutex_;
   Fleet* fleet_ = nullptr;
@@ -90,7 +95,6 @@ class Family : public std::enable_shared_from_this<Family> {
   std::atomic<size_t> size_ = 0;
   std::vector<uint32_t> by_carrier_;
   uint64_t arrivals_ = 0;  // Of fibers, and of stuck workers.
-  bool ended_ = false;
   concurrent::Channel<std::monostate> emptied_{1};
   std::vector<const std::atomic<bool>*> stuck_;
   std::weak_ptr<RollCall> roll_call_;

@@ -6,6 +6,7 @@
 #include "server/engine/routines/binding.h"
 #include "server/engine/routines/carrier.h"
 #include "server/engine/routines/family.h"
+#include "server/engine/worker.h"
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
@@ -55,6 +56,14 @@ struct Jump {
 #endif
 
 }  // namespace
+
+Fiber::Fiber() {
+  if (running_fiber != nullptr) {
+    item_plus_one_ = running_fiber->item_plus_one_;
+  } else if (const Worker* worker = Worker::Current()) {
+    item_plus_one_ = worker->item_plus_one();
+  }
+}
 
 Fiber* Fiber::Current() { return running_fiber; }
 
@@ -109,21 +118,24 @@ void Fiber::Start() {
                                       });
 }
 
-void Fiber::Suspend() {
+void Fiber::Suspend(bool parks) {
+  OnSuspend(parks);
   carrier_->loom().LetGoOfLocks();
   Jump jump;
   jump.ToCarrier(/*for_good=*/false);
   other_side_ = std::move(other_side_).resume();
   jump.OnFiber();
   carrier_->loom().RetakeLocks();
+  OnResume();
 }
 
 void Fiber::Park(concurrent::Deadline deadline) {
+  deadline = std::min(deadline, interrupt_at_.load());
   if (deadline != concurrent::kNever) SetWaitsOnKin(false);
   parks_.store(parks_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
   if (State running = State::kRunning; state_.compare_exchange_strong(running, State::kParked)) {
     if (deadline != concurrent::kNever) carrier_->SetAlarm(deadline, *this);
-    Suspend();
+    Suspend(/*parks=*/true);
     if (deadline != concurrent::kNever) carrier_->ClearAlarm(deadline, *this);
   }
   state_ = State::kRunning;
@@ -132,15 +144,34 @@ void Fiber::Park(concurrent::Deadline deadline) {
 
 void Fiber::Yield() {
   carrier_->Requeue(*this);
-  Suspend();
+  Suspend(/*parks=*/false);
 }
 
 void Fiber::Wake() {
   if (state_.exchange(State::kWoken) == State::kParked) carrier_->MakeReady(*this);
 }
 
-bool Fiber::GivesUp() { return heeded_ != family_->interrupts(); }
+bool Fiber::GivesUp() {
+  const concurrent::Deadline due = interrupt_at_;
+  return heeded_ != family_->interrupts() ||
+         (due != concurrent::kNever && concurrent::Clock::now() >= due);
+}
 
-void Fiber::Heed() { heeded_ = family_->interrupts(); }
+void Fiber::Heed() {
+  if (!GivesUp()) return;
+  heeded_ = family_->interrupts();
+  if (concurrent::Clock::now() >= interrupt_at_.load()) interrupt_at_ = concurrent::kNever;
+}
+
+void Fiber::SetDeadline(concurrent::Deadline deadline) {
+  interrupt_at_ = deadline + kCooperationTime;
+  deadline_ns_ = deadline.time_since_epoch().count();
+  Yield();  // For its carrier to publish that.
+}
+
+void Fiber::InterruptSoon() {
+  interrupt_at_ = concurrent::Clock::now() + kCooperationTime;
+  Wake();
+}
 
 }  // namespace treadle::engine::routines

@@ -19,7 +19,7 @@ class Family;
 // But for Wake(), only its carrier's thread may call its methods.
 class Fiber : public concurrent::Waiter {
  public:
-  Fiber() = default;
+  Fiber();
   Fiber(const Fiber&) = delete;
   Fiber& operator=(const Fiber&) = delete;
 
@@ -35,13 +35,29 @@ class Fiber : public concurrent::Waiter {
   void Park(concurrent::Deadline deadline) override;
   // Lets the others that are ready go first.
   void Yield();
-  // Whether its family has been interrupted since it last called Heed().
+  // Whether it, or its family, has been interrupted since it last called Heed().
   bool GivesUp() override;
   void Heed();
   // Says of its next Park() that only its own job's code can end it.
   void SetWaitsOnKin(bool on_kin) { waits_on_kin_.store(on_kin, std::memory_order_relaxed); }
 
+  // It is interrupted a moment after that, and the daemon holds it to it.
+  void SetDeadline(concurrent::Deadline deadline);
+
+  // Any thread may call these.
   void Wake() override;
+  // Interrupts this fiber alone, unless it is about to end.
+  void InterruptSoon();
+
+  // What a crash is blamed on: as in wire::Page::Slot. It is set before the fiber starts, by default
+  // to that of the code which makes it.
+  uint64_t item_plus_one() const { return item_plus_one_; }
+  void SetItem(uint64_t item_plus_one) { item_plus_one_ = item_plus_one; }
+  // Zero if it has none.
+  int64_t deadline_ns() const { return deadline_ns_; }
+
+  // For the overseer, if its carrier attends to it: it has not paused for a whole tick.
+  virtual void OnHeldUp() {}
 
   // For its carrier. Runs it until it waits or ends, and returns whether it has ended.
   bool Resume(Carrier& carrier);
@@ -50,6 +66,9 @@ class Fiber : public concurrent::Waiter {
   // Its work, which must leave it with no Python objects. If an exception is set when it is called,
   // that is why the work cannot be done.
   virtual void Run() noexcept = 0;
+  // Around each pause. They must not wait, or run Python.
+  virtual void OnSuspend(bool /*parks*/) {}
+  virtual void OnResume() {}
 
  private:
   friend class Carrier;
@@ -57,12 +76,15 @@ class Fiber : public concurrent::Waiter {
   enum class State : uint8_t { kRunning, kWoken, kParked };
 
   void Start();
-  void Suspend();
+  void Suspend(bool parks);
 
   std::atomic<State> state_ = State::kRunning;
   std::atomic<bool> waits_on_kin_ = false;
   std::atomic<bool> must_answer_ = false;
   std::atomic<uint32_t> parks_ = 0;
+  std::atomic<concurrent::Deadline> interrupt_at_ = concurrent::kNever;
+  uint64_t item_plus_one_ = 0;
+  int64_t deadline_ns_ = 0;
   Carrier* carrier_ = nullptr;
   Fiber* earlier_mail_ = nullptr;
   // Where to jump to: the carrier while the fiber runs, and otherwise the fiber.

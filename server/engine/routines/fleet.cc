@@ -36,6 +36,12 @@ void Fleet::Hire() {
   ++size_;
 }
 
+bool Fleet::IsInUse(const Carrier& carrier) const {
+  bool found = carrier.number() < width();
+  if (!found) ForEachInUse(0, [&](const Carrier& it) { found |= &it == &carrier; });
+  return found;
+}
+
 void Fleet::RouseOverseer() {
   if (dozing_ && dozing_.exchange(false)) roused_.TrySend({});
 }

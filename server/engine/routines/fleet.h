@@ -22,6 +22,18 @@ class Fleet {
   // One for each worker, and behind them those that have been needed as spares.
   std::span<const std::unique_ptr<Carrier>> carriers() const { return {carriers_.data(), size_}; }
   size_t width() const { return host_.settings.workers; }
+  // Visits as many as there are workers, with spares in the place of those that are stalled. `turn`
+  // picks which comes first.
+  template <typename Visit>
+  void ForEachInUse(size_t turn, Visit visit) const {
+    for (size_t i = 0, seen = 0, size = size_; i < size && seen < width(); ++i) {
+      Carrier& carrier = *carriers_[i < width() ? (turn + i) % width() : i];
+      if (carrier.stalled()) continue;
+      ++seen;
+      visit(carrier);
+    }
+  }
+  bool IsInUse(const Carrier& carrier) const;
   void RouseOverseer();
 
  private:

@@ -180,6 +180,12 @@ void RaiseAsyncException() {
   Py_XDECREF(type);
 }
 
+PyObject* RunningTask() { return Whole(PyThreadState_Get()).asyncio_running_task; }
+
+PyObject* SwapRunningTask(PyObject* task) {
+  return std::exchange(Whole(PyThreadState_Get()).asyncio_running_task, task);
+}
+
 PyObject* MasksOfPoll(PyObject* poll) { return *reinterpret_cast<PyObject**>(poll + 1); }
 
 }  // namespace treadle::engine::routines

@@ -64,6 +64,9 @@ class Loom {
 bool HasAsyncException(const PyThreadState* thread);
 // Raises that exception now.
 void RaiseAsyncException();
+// What asyncio.current_task() gives, or null. The first is borrowed; the second trades references.
+PyObject* RunningTask();
+PyObject* SwapRunningTask(PyObject* task);
 // The masks that a select.poll object has, by descriptor. The reference is borrowed.
 PyObject* MasksOfPoll(PyObject* poll);
 

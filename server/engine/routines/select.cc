@@ -2,6 +2,7 @@
 #include <memory>
 
 #include "absl/container/fixed_array.h"
+#include "server/engine/routines/carrier.h"
 #include "server/engine/routines/module.h"
 #include "server/engine/routines/primitives.h"
 
@@ -34,6 +35,11 @@ class Option {
     if (Chan* chan = Boxed<Chan>::If(source_)) {
       on_kin &= chan->privacy.Use();
       return Make([&] { return chan->channel.ReceiveCase(); });
+    }
+    if (const Fiber* fiber = Fiber::Current(); fiber != nullptr && PyLong_CheckExact(source_)) {
+      on_kin = false;
+      const int fd = py::handle(source_).cast<int>();
+      return Make([&] { return Poller::Readiness(fiber->carrier().poller(), fd, false); });
     }
     if (Handle* handle = Boxed<Handle>::If(source_)) {
       on_kin &= handle->privacy.Use();
@@ -79,7 +85,7 @@ class Option {
   PyObject* source_ = nullptr;
   std::variant<std::monostate, Chan::Channel::Receiving, Chan::Channel::Sending,
                concurrent::WaitGroup::Emptying, concurrent::Context::Ending,
-               concurrent::Timer::Firing>
+               concurrent::Timer::Firing, Poller::Readiness>
       case_;
 };
 

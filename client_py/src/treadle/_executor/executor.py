@@ -86,6 +86,7 @@ class Executor(concurrent.futures.Executor):
             given,
             on_error="return",
             max_errors=None,
+            concurrency=None,
             timeout=None,
             item_timeout=given.item_timeout or given.timeout,
         )

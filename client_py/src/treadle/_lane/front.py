@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import inspect
 import math
 import threading
 import time
@@ -126,6 +127,8 @@ class Front(abc.ABC):
         return self._functions.pack(function, reusable=guards is not None), guards
 
     def _learn(self, function: Any) -> Packed | None:
+        if not self.is_executor and inspect.iscoroutinefunction(function):
+            return None  # A lane runs only as many at once as there are workers.
         missing = object()
         packed, guards = self._pack(function, missing)
         imports = IMPORTS.total
@@ -172,6 +175,7 @@ class Front(abc.ABC):
             item_timeout=min(limits, default=None),
             on_error="raise",
             max_errors=None,
+            concurrency=None,
             retry_on=None,
         )
         job = Submission(self.connection, options, LaneRunner)

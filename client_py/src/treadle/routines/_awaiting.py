@@ -20,28 +20,35 @@ async def perform(cases: Cases, timeout: float | None) -> tuple[int, Any] | None
 
     import asyncio
 
-    loop, ended = asyncio.get_running_loop(), asyncio.Event()
+    loop = asyncio.get_running_loop()
     stop: _native.Chan[None] = _native.Chan()
     errors: list[BaseException] = []
+    ended = False
 
     def wait() -> None:
-        nonlocal chosen
+        nonlocal chosen, ended
         try:
             chosen = _native.select((*cases, (stop,)), timeout)
         except BaseException as error:
             errors.append(error)
+        ended = True
         with contextlib.suppress(RuntimeError):  # The loop has been closed.
-            loop.call_soon_threadsafe(ended.set)
+            loop.call_soon_threadsafe(wake)
 
+    def wake() -> None:
+        with contextlib.suppress(asyncio.InvalidStateError):
+            waiter.set_result(None)
+
+    waiter = loop.create_future()
     _native.spawn(_native.Handle, wait, (), {})
     cancellation = None
-    while not ended.is_set():
+    while not ended:
         try:
-            await ended.wait()
+            await waiter
         except asyncio.CancelledError as error:
-            cancellation = error
+            cancellation, waiter = error, loop.create_future()
         finally:
-            if not ended.is_set():
+            if not ended:
                 stop.close()
     if cancellation is not None:
         if chosen is None and (not errors or isinstance(errors[0], ChanClosed)):
@@ -64,4 +71,5 @@ def _put_off(cancellation: "CancelledError") -> None:
             task.uncancel()
             task.cancel(*cancellation.args[:1])
 
-    task.get_loop().call_soon(cancel_again)
+    # On a parallel loop, a callback could run while the task still does.
+    getattr(task, "_between_steps", task.get_loop().call_soon)(cancel_again)

@@ -69,7 +69,10 @@ class Handle(Generic[_T_co]):
 def select(
     cases: tuple[tuple[Any, ...] | None, ...], timeout: float | None
 ) -> tuple[int, Any] | None:
-    """A case is (chan, value) to send, or (source,) for a Chan, Timer, Context, Handle or group."""
+    """A case is (chan, value) to send, or (source,) for a Chan, Timer, Context, Handle or group.
+
+    In a routine a source may also be a descriptor, which is ready when it can be read.
+    """
 
 def spawn(
     kind: type[_Handle],

@@ -1,6 +1,7 @@
-"""The engine's Python half. Its C++ calls the names that are listed here."""
+"""The engine's Python half. Its C++ calls the names that are listed here, or in `coroutines`."""
 
 import faulthandler
+import importlib
 import os
 import sys
 
@@ -48,14 +49,23 @@ __all__ = [
 ]
 
 runner: Runner
+stop_grace: float
+
+
+def __getattr__(name: str) -> object:
+    """Importing asyncio would double an engine's start."""
+    if name not in ("await_here", "run_coroutine"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(".coroutines", __name__), name)
 
 
 def main() -> None:
     """Serves the daemon that started this process, as server/wire/launch.h describes."""
-    global runner
+    global runner, stop_grace
     daemon_pid, workers, blobs, scratch, local_socket = sys.argv[1:6]
     table_bytes, memory_limit, checkpoint_seconds = sys.argv[6:9]
-    spin, cores, max_input, stop_grace, *kind = sys.argv[9:]
+    spin, cores, max_input, grace, *kind = sys.argv[9:]
+    stop_grace = float(grace)
     del sys.argv[1:]
     _native.bind_to_daemon(int(daemon_pid))
     faulthandler.enable(launch.LAST_WORDS_FD, all_threads=False, c_stack=False)
@@ -69,7 +79,7 @@ def main() -> None:
             else (Runner(blobs, scratch), environment.describe())
         )
     memory = int(table_bytes), int(memory_limit), float(checkpoint_seconds)
-    limits = *memory, float(spin), int(cores), int(max_input), float(stop_grace)
+    limits = *memory, float(spin), int(cores), int(max_input), stop_grace
     _native.serve(
         _native.Settings(int(workers), blobs, scratch, local_socket, *limits, description)
     )

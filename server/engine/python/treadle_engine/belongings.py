@@ -2,10 +2,9 @@
 
 import contextlib
 import os
-import threading
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Protocol
 
 import treadle
 
@@ -17,6 +16,10 @@ if TYPE_CHECKING:
 _chdir = os.chdir
 
 
+class Thread(Protocol):
+    def is_alive(self) -> bool: ...
+
+
 class Belongings:
     home: ClassVar[str] = "/"
     """The engine's working directory."""
@@ -25,7 +28,7 @@ class Belongings:
 
     def __init__(self) -> None:
         self.changed_directory = False
-        self.threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+        self.threads: weakref.WeakSet[Thread] = weakref.WeakSet()
         self.failed_routines: weakref.WeakSet[FailedRoutine] = weakref.WeakSet()
         self.at_end: list[Callable[[], object]] = []
         self.shared: dict[str, object] = {}

@@ -11,7 +11,8 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Sequence
+import types
+from collections.abc import Callable, Coroutine, Sequence
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn, cast
 
@@ -31,6 +32,7 @@ INTERRUPT_SIGNAL = signal.SIGRTMIN + 2
 
 class _Context:
     is_done = False
+    on_done: Callable[[], object] | None = None
 
     def done(self) -> bool:
         return self.is_done
@@ -65,7 +67,7 @@ class Worker:
         self._last_error: BaseException | None = None
 
     def serve(self) -> None:
-        signal.signal(CANCEL_SIGNAL, lambda *_: setattr(self._job.context, "is_done", True))
+        signal.signal(CANCEL_SIGNAL, self._cancel)
         signal.signal(INTERRUPT_SIGNAL, self._interrupt)
         sys.stdout, sys.stderr = (
             JobText(1, "<stdout>", self._log),
@@ -105,6 +107,12 @@ class Worker:
                 self._connection.send((LOG, text))
             return self._serving
 
+    def _cancel(self, *_: object) -> None:
+        context = self._job.context
+        was_done, context.is_done = context.is_done, True
+        if context.on_done is not None and not was_done:
+            context.on_done()
+
     def _interrupt(self, *_: object) -> None:
         self._job.context.is_done = True
         if self._interruptible:
@@ -142,9 +150,30 @@ class Worker:
         try:
             self._interruptible = True
             value = function(*args, **kwargs)
+            if isinstance(value, types.CoroutineType):
+                value = _await(value, self._job.context)
         finally:
             self._interruptible = False
         return dump(value, "the result")
+
+
+def _await(coroutine: Coroutine[Any, Any, Any], context: _Context) -> Any:
+    import asyncio
+
+    async def main() -> tuple[Any, BaseException | None]:
+        task: Any = asyncio.current_task()
+        context.on_done = lambda: task.get_loop().call_soon_threadsafe(task.cancel)
+        try:
+            return await coroutine, None
+        except BaseException as error:
+            return None, error  # So that no frame of asyncio's is in its traceback.
+        finally:
+            context.on_done = None
+
+    value, error = asyncio.run(main())
+    if error is not None:
+        raise error
+    return value
 
 
 def _from_the_job(error: BaseException) -> BaseException:

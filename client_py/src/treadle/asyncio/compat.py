@@ -1,0 +1,14 @@
+"""For libraries that import `asyncio` themselves."""
+
+import importlib
+import sys
+
+from ..routines._native import IN_ENGINE
+from ._names import refuse
+
+
+def install() -> None:
+    """Makes the package `asyncio` parallel, until the job ends. It needs `isolated=True`."""
+    if not IN_ENGINE:
+        refuse()
+    importlib.import_module("treadle_engine.parallel.compat").install(sys._getframe(1).f_globals)

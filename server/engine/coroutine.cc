@@ -1,0 +1,90 @@
+#include "server/engine/coroutine.h"
+
+#include "server/engine/routines/await.h"
+#include "server/engine/routines/binding.h"
+#include "server/engine/routines/family.h"
+#include "server/engine/routines/module.h"
+
+namespace treadle::engine {
+namespace {
+
+using concurrent::Clock;
+
+// Python gives a value and an exception, so that no frame of the engine's is in the traceback.
+py::object ValueOrRaise(const py::tuple& outcome) {
+  if (!outcome[1].is_none()) Raise(outcome[1]);
+  return outcome[0];
+}
+
+class CoroutineFiber final : public routines::Fiber {
+ public:
+  CoroutineFiber(Job& job, py::object coroutine, std::function<Step(Awaited)> then)
+      : job_(job), coroutine_(std::move(coroutine)), then_(std::move(then)) {}
+
+  void Deliver(py::object value, const py::object& error) {
+    Awaited awaited{.value = std::move(value)};
+    if (error) awaited.mishap = {.exception = error, .timed_out = Clock::now() >= deadline_};
+    // Or Python would warn of one that has never been awaited.
+    Py_XDECREF(PyObject_CallMethod(coroutine_.ptr(), "close", nullptr));
+    PyErr_Clear();
+    coroutine_ = variables_ = {};
+    resume_(std::exchange(then_, nullptr)(std::move(awaited)));
+  }
+
+ private:
+  void Run() noexcept override {
+    const py::object variables = variables_;
+    py::object value;
+    if (PyErr_Occurred() == nullptr && PyContext_Enter(variables.ptr()) == 0) {
+      value = py::reinterpret_steal<py::object>(routines::Guarded([this] { return Drive(); }));
+      if (Current() == nullptr) _exit(value ? 0 : 1);  // It has forked.
+      PyContext_Exit(variables.ptr());
+    }
+    Deliver(std::move(value), py::reinterpret_steal<py::object>(PyErr_GetRaisedException()));
+  }
+
+  py::object Drive() {
+    if (const double seconds = job_.options().item_timeout_seconds(); seconds > 0) {
+      deadline_ = Clock::now() + concurrent::Seconds(seconds);
+      SetDeadline(deadline_);
+    }
+    const py::object context = routines::WrapRootContext(job_.context().WithDeadline(deadline_));
+    return ValueOrRaise(CallPython("run_coroutine", coroutine_, context));
+  }
+
+  // From the time that it is delivered, the job may be gone.
+  void OnSuspend(bool parks) override {
+    if (parks && then_ != nullptr) job_.NoteAwaiting();
+  }
+
+  Job& job_;
+  py::object coroutine_;
+  std::function<Step(Awaited)> then_;
+  py::object variables_ = Own(PyContext_CopyCurrent());
+  std::function<void(Step)> resume_ = job_.Hold();
+  concurrent::Deadline deadline_ = concurrent::kNever;
+};
+
+}  // namespace
+
+py::object AwaitHere(py::object value) {
+  return IsCoroutine(value) ? ValueOrRaise(CallPython("await_here", value)) : std::move(value);
+}
+
+void AwaitCoroutine(Worker& worker, py::object coroutine, uint64_t item,
+                    std::function<Step(Awaited)> then) {
+  Scope& scope = *worker.scope();
+  if (scope.has_items) scope.index = static_cast<int64_t>(item);
+  const std::shared_ptr<routines::Family> family = routines::CurrentFamily();
+  auto owned = std::make_unique<CoroutineFiber>(*scope.job, std::move(coroutine), std::move(then));
+  CoroutineFiber& fiber = *owned;
+  fiber.SetItem(item + 1);
+  std::unique_ptr<routines::Fiber> unstarted = std::move(owned);
+  try {
+    family->Start(unstarted);
+  } catch (const std::exception&) {
+    fiber.Deliver({}, CurrentException());
+  }
+}
+
+}  // namespace treadle::engine
