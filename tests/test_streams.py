@@ -310,6 +310,16 @@ def test_an_end_goes_once_even_in_a_function_that_a_lane_would_keep(quick):
     assert list(stream) == [1]
 
 
+def test_a_timeout_of_nan_is_refused(client, quick):
+    stream = client.stream()
+    job = quick.submit(list, stream.receiver())
+    for wait in (client.stream().recv, job.result, lambda timeout: stream.send(1, timeout)):
+        with pytest.raises(ValueError, match="NaN"):
+            wait(timeout=float("nan"))
+    stream.close()
+    assert job.result() == []
+
+
 def test_misuse_is_named_and_leaves_the_end_usable(client, quick):
     stream = client.stream()
     end = stream.receiver()

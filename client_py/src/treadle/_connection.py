@@ -1,5 +1,6 @@
 """A transport that rides out the daemon's restarts."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Generator
@@ -21,7 +22,11 @@ if TYPE_CHECKING:
 
 def deadline_after(seconds: float | None) -> float | None:
     # gRPC takes a time too far ahead for one in the past.
-    return None if seconds is None or seconds > 1e8 else time.monotonic() + seconds
+    if seconds is None or seconds > 1e8:
+        return None
+    if math.isnan(seconds):
+        raise ValueError("a timeout must be a number of seconds, not NaN")
+    return time.monotonic() + seconds
 
 
 def time_left(deadline: float | None) -> float | None:
