@@ -53,7 +53,11 @@ class Context(_native.Context):
 
 
 def or_the_jobs(context: Context | None) -> Context:
-    return cast("Context", this_job().context) if context is None else context
+    if context is None:
+        return cast("Context", this_job().context)
+    if not isinstance(context, Context):
+        raise TypeError(f"the parent must be a Context, not {type(context).__name__}")
+    return context
 
 
 def with_cancel(parent: Context | None = None) -> Context:

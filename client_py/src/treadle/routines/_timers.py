@@ -18,9 +18,11 @@ class Timer(_native.Timer, AsyncReceiving[float]):
 
     def reset(self, seconds: float) -> bool:
         """Starts it afresh, with no value waiting. Returns whether it had one still to give."""
+        if seconds is None:
+            raise TypeError("a timer needs a number of seconds, not None")
         if self._repeat and seconds <= 0:
             raise ValueError(f"a period must be more than 0 seconds, not {seconds}")
-        return self._set(+seconds, self._repeat)
+        return self._set(seconds, self._repeat)
 
     def stop(self) -> bool:
         """Returns whether it had a value still to give."""
