@@ -167,6 +167,25 @@ def test_routines_print_and_their_deadlock_ends_the_script(run_script):
     assert (done.returncode, done.stdout) == (1, "waiting\n")
     assert "blocked for good" in done.stderr
     assert "Chan().recv()  # Here." in done.stderr
+    assert "run_script" not in done.stderr
+
+
+def test_the_lines_that_routines_print_stay_whole(run_script):
+    done = run_script("""
+        import io, pickle
+        from treadle.routines import ErrGroup
+        def count(name):
+            for number in range(200):
+                print(name, number, sep=":")
+        with ErrGroup() as group:
+            for name in "abcd":
+                group.go(count, name)
+        print("elsewhere", file=(other := io.StringIO()), flush=True)
+        assert other.getvalue() == "elsewhere\\n"
+        assert pickle.loads(pickle.dumps(print)) is print
+        """)
+    assert done.returncode == 0, done.stderr
+    assert sorted(done.stdout.split()) == sorted(f"{x}:{n}" for x in "abcd" for n in range(200))
 
 
 def test_a_terminal_gets_only_text(launch):

@@ -3,14 +3,16 @@
 A value is the descriptor's number, as one byte, and then what was written.
 """
 
+import builtins
 import contextlib
 import contextvars
+import functools
 import io
 import os
 import select
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from .._streams.ends import Ticket
@@ -50,6 +52,7 @@ class Output:
         vars(sys).update(
             zip(("stdout", "stderr", "__stdout__", "__stderr__"), ours * 2, strict=True)
         )
+        builtins.print = _printing_whole(print, ours)
         watcher = threading.Thread(target=self._watch_pipes, name="treadle-output", daemon=True)
         # Outside the job, since one that has a thread is never found to be deadlocked.
         contextvars.Context().run(watcher.start)
@@ -141,6 +144,21 @@ class _Raw(io.RawIOBase):
 
     def fileno(self) -> int:
         return self._descriptor
+
+
+def _printing_whole(original: Callable[..., None], files: Sequence[object]) -> Callable[..., None]:
+    """The built-in print writes each part by itself. On these files a write may park its routine,
+    which would mix the lines of any two that print."""
+
+    @functools.wraps(original)
+    def print_whole(*values: object, file: Any = None, **options: Any) -> None:
+        target = sys.stdout if file is None else file
+        if not any(target is each for each in files):
+            return original(*values, file=file, **options)
+        original(*values, file=(text := io.StringIO()), **options)
+        target.write(text.getvalue())
+
+    return print_whole
 
 
 def _write_whole(descriptor: int, data: bytes) -> bool:

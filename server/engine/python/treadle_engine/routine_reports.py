@@ -13,6 +13,7 @@ type Stack = tuple[tuple[str, int, str], ...]
 
 _MAX_STACKS = 20
 _MAX_FRAMES = 12
+_OUR_MODULES = ("treadle.routines.", "treadle._script.")
 
 
 class FailedRoutine:
@@ -46,7 +47,7 @@ class FailedRoutine:
 
 
 def stack_here(depth: int = 1) -> Stack:
-    """The calling code's, outermost frame first, without the frames of treadle.routines."""
+    """The calling code's, outermost frame first, without those of our own modules."""
     try:
         innermost = sys._getframe(depth)
     except ValueError:  # As in go(chan.recv).
@@ -54,7 +55,7 @@ def stack_here(depth: int = 1) -> Stack:
     frames = [
         (frame.f_code.co_filename, line, frame.f_code.co_name)
         for frame, line in traceback.walk_stack(innermost)
-        if not str(frame.f_globals.get("__name__")).startswith("treadle.routines.")
+        if not str(frame.f_globals.get("__name__")).startswith(_OUR_MODULES)
     ]
     return tuple(reversed(frames[:_MAX_FRAMES]))
 
