@@ -59,7 +59,8 @@ def _go(folder: str) -> dict[str, Runtime]:
 
 
 def _in_job(client: treadle.Client, case: str, count: int) -> tuple[float, int]:
-    return client.submit(on_treadle.run, case, count).result()
+    figure, result = client.submit(on_treadle.run, case, count).result()
+    return figure, result
 
 
 def _in_fresh_engine(case: str, count: int) -> tuple[float, int]:

@@ -6,6 +6,7 @@
 #include <internal/pycore_interpframe.h>
 #include <internal/pycore_pystate.h>
 
+#include <atomic>
 #include <new>
 #include <utility>
 
@@ -170,12 +171,11 @@ void Loom::RequestVisit(void (*visit)(void*), void* argument) const {
 }
 
 bool HasAsyncException(const PyThreadState* thread) {
-  return _Py_atomic_load_ptr(&thread->async_exc) != nullptr;
+  return _Py_atomic_load_ptr(static_cast<const void*>(&thread->async_exc)) != nullptr;
 }
 
 void RaiseAsyncException() {
-  auto* type =
-      static_cast<PyObject*>(_Py_atomic_exchange_ptr(&PyThreadState_Get()->async_exc, nullptr));
+  PyObject* type = std::atomic_ref(PyThreadState_Get()->async_exc).exchange(nullptr);
   PyErr_SetNone(type != nullptr ? type : PyExc_SystemError);
   Py_XDECREF(type);
 }

@@ -1,6 +1,6 @@
 // What a socket's recv, recv_into, send and sendall become in a fiber. Each function is given the
-// method that it replaces, and then that method's arguments. It leaves to that method the calls that
-// are not to wait, and those that are wrong.
+// method that it replaces, and then that method's arguments. It leaves to that method the calls
+// that are not to wait, and those that are wrong.
 #include <sys/socket.h>
 
 #include <cerrno>
@@ -138,10 +138,10 @@ py::object SocketSend(const Arguments& arguments) {
 void DefineTransfers(py::module_& module) {
   fileno_name = Own(PyUnicode_InternFromString("fileno")).release().ptr();
   timeout_name = Own(PyUnicode_InternFromString("timeout")).release().ptr();
-  DefineFunctions(module,
-                  {Method<&SocketRecv>("socket_recv"), Method<&SocketRecvInto>("socket_recv_into"),
-                   Method<&SocketSend<false>>("socket_send"),
-                   Method<&SocketSend<true>>("socket_sendall")});
+  DefineFunctions(
+      module,
+      {Method<&SocketRecv>("socket_recv"), Method<&SocketRecvInto>("socket_recv_into"),
+       Method<&SocketSend<false>>("socket_send"), Method<&SocketSend<true>>("socket_sendall")});
 }
 
 }  // namespace treadle::engine::routines
