@@ -210,6 +210,41 @@ def test_sockets_park(timeout):
         assert all_wait_at_once(make) == [True] * MANY
 
 
+@pytest.mark.parametrize("timeout", [None, 0, 0.01])
+@in_job
+def test_transfers_give_and_refuse_what_they_do_outside(timeout):
+    calls = [
+        lambda near, far: [near.recv(0), near.recv(2, socket.MSG_PEEK), near.recv(9)],
+        lambda near, far: near.recv(-1),
+        lambda near, far: near.recv(1.5),
+        lambda near, far: near.recv(2**70),
+        lambda near, far: (near.recv_into(buffer=(room := bytearray(4)), nbytes=2), room),
+        lambda near, far: near.recv_into(bytearray(2), 5),
+        lambda near, far: near.recv_into(b"read only"),
+        lambda near, far: [near.send(b""), near.send(memoryview(bytes(8)).cast("i")), far.recv(9)],
+        lambda near, far: near.send("text"),
+        lambda near, far: near.send(memoryview(b"abcd")[::2]),
+        lambda near, far: [far.close(), near.recv(9), near.recv(9)],
+        lambda near, far: [far.close(), near.send(b"x")],
+        lambda near, far: [near.close(), near.recv(1)],
+        lambda near, far: timeout is None or [near.recv(9), near.recv(9)],
+        lambda near, far: timeout is None or near.sendall(bytes(16 << 20)),
+    ]
+
+    def outcome(call):
+        near, far = socket.socketpair()
+        with near, far:
+            far.send(b"abc")
+            near.settimeout(timeout)
+            try:
+                return call(near, far)
+            except Exception as error:
+                return type(error), getattr(error, "errno", None)
+
+    for number, call in enumerate(calls):
+        assert go(outcome, call).result() == outcome(call), number
+
+
 @in_job
 def test_names_resolve_as_outside():
     for function, *args in [
