@@ -19,6 +19,8 @@ namespace treadle::api {
 namespace {
 
 constexpr size_t kMaxLaneName = 100;
+constexpr uint32_t kMaxShares = 1 << 24;
+constexpr uint32_t kMaxPartitions = 1 << 16;
 
 absl::Status Require(bool condition, std::string_view otherwise) {
   return condition ? absl::OkStatus() : absl::InvalidArgumentError(otherwise);
@@ -51,7 +53,8 @@ absl::Status CheckRuntime(const v1::JobSpec& spec, const v1::GetServerInfoRespon
   for (const v1::Environment& environment : server.environments()) {
     if (environment.runtime() == kRegisteredRuntime) continue;
     if (environment.runtime() == runtime) {
-      ABSL_RETURN_IF_ERROR(Require(!wire::SourceOf(spec).has_job_id(),
+      const v1::Source& source = wire::SourceOf(spec);
+      ABSL_RETURN_IF_ERROR(Require(!source.has_job_id() && !source.has_batches(),
                                    "a job in a runtime cannot have another job as its source"));
       return Require(!spec.has_map_reduce(),
                      "a MapReduce needs the engine's threads, so it takes no runtime");
@@ -61,6 +64,22 @@ absl::Status CheckRuntime(const v1::JobSpec& spec, const v1::GetServerInfoRespon
   return absl::InvalidArgumentError(
       absl::StrCat("the daemon has no runtime '", absl::Utf8SafeCHexEscape(runtime), "'; it has ",
                    known.empty() ? "none" : known, " (see --runtime)"));
+}
+
+absl::Status CheckShare(const v1::JobSpec& spec, bool by_name) {
+  const v1::Source& source = wire::SourceOf(spec);
+  const v1::Share& share = spec.share();
+  // What passes between hosts holds pickles.
+  ABSL_RETURN_IF_ERROR(
+      Require(!by_name || !(spec.has_share() || source.has_batches() || source.has_pieces()),
+              "a registered function's job cannot be a share of another"));
+  ABSL_RETURN_IF_ERROR(
+      Require(spec.has_map_reduce() || (share.partitions() == 0 && !source.has_pieces()),
+              "only a MapReduce has partitions"));
+  ABSL_RETURN_IF_ERROR(Require(!spec.has_call() || !spec.has_share(), "a call has no shares"));
+  return Require(share.first_item() < uint64_t{1} << 62 && share.number() < kMaxShares &&
+                     share.partitions() <= kMaxPartitions,
+                 "the share's first item, number or partitions are out of range");
 }
 
 // Adds up what one job brings with it.
@@ -104,6 +123,17 @@ class Inputs {
     return Add(data);
   }
 
+  absl::Status Add(const v1::Data& data) {
+    const size_t embedded = data.embedded().size() + data.text().size();
+    ABSL_RETURN_IF_ERROR(CheckLimit("an embedded payload", embedded, kMaxEmbeddedBytes));
+    if (data.has_blob()) {
+      ABSL_RETURN_IF_ERROR(CheckRange(data.blob(), blobs_));
+      blob_ids_.insert(data.blob().blob_id());
+    }
+    bytes_ += embedded + data.blob().size();
+    return CheckLimit("the job's input", bytes_, server_.max_input_bytes());
+  }
+
   std::vector<std::string> blob_ids() const { return {blob_ids_.begin(), blob_ids_.end()}; }
   const std::string& bundle() const { return bundle_; }
 
@@ -115,17 +145,6 @@ class Inputs {
     bundle_ = id;
     blob_ids_.insert(id);
     return CheckLimit("the bundle", blob.size, server_.max_bundle_bytes());
-  }
-
-  absl::Status Add(const v1::Data& data) {
-    const size_t embedded = data.embedded().size() + data.text().size();
-    ABSL_RETURN_IF_ERROR(CheckLimit("an embedded payload", embedded, kMaxEmbeddedBytes));
-    if (data.has_blob()) {
-      ABSL_RETURN_IF_ERROR(CheckRange(data.blob(), blobs_));
-      blob_ids_.insert(data.blob().blob_id());
-    }
-    bytes_ += embedded + data.blob().size();
-    return CheckLimit("the job's input", bytes_, server_.max_input_bytes());
   }
 
   const v1::GetServerInfoResponse& server_;
@@ -148,6 +167,14 @@ absl::Status CheckSource(const v1::Source& source, Inputs& inputs, store::NewJob
   if (source.has_job_id()) {
     job.source_id = source.job_id();
     return Require(!job.source_id.empty(), "the source job has no id");
+  }
+  if (source.has_batches() || source.has_pieces()) {
+    for (const v1::Data& block : source.pieces().blocks()) ABSL_RETURN_IF_ERROR(inputs.Add(block));
+    for (const v1::ResultBatch& batch : source.batches().batches()) {
+      ABSL_RETURN_IF_ERROR(Require(batch.payload().buffers().empty(), "a batch has buffers"));
+      ABSL_RETURN_IF_ERROR(inputs.Add(batch.payload().data()));
+    }
+    return absl::OkStatus();
   }
   ABSL_RETURN_IF_ERROR(Require(source.has_items() || source.has_files(), "the job has no source"));
   for (const v1::File& file : source.files().files()) ABSL_RETURN_IF_ERROR(inputs.Add(file));
@@ -219,6 +246,7 @@ absl::StatusOr<store::NewJob> CheckSubmission(const v1::SubmitJobsRequest::Submi
 
   store::NewJob job{.request_id = submission.request_id()};
   ABSL_ASSIGN_OR_RETURN(const bool by_name, ResolveNames(spec, server));
+  ABSL_RETURN_IF_ERROR(CheckShare(spec, by_name));
   job.lane = !spec.map().lane().empty();
   ABSL_RETURN_IF_ERROR(
       Require(!job.lane || (spec.options().runtime().empty() && !spec.options().isolated()),

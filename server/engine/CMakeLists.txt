@@ -38,7 +38,7 @@ Python_add_library(treadle_engine MODULE WITH_SOABI
   mapreduce/columns.cc mapreduce/combiner.cc mapreduce/fold.cc mapreduce/keys.cc
   mapreduce/map_reduce.cc mapreduce/rehash.cc mapreduce/run.cc mapreduce/run_file.cc
   mapreduce/run_format.cc mapreduce/shuffle.cc mapreduce/spiller.cc mapreduce/table.cc
-  mapreduce/values.cc mapreduce/weight.cc
+  mapreduce/values.cc mapreduce/weight.cc mapreduce/importer.cc mapreduce/partitioner.cc
   sources/files.cc sources/items.cc sources/range.cc sources/results.cc sources/rows.cc
   sources/source.cc
   parallel/future.cc parallel/loop.cc parallel/pool.cc parallel/stepper.cc parallel/task.cc

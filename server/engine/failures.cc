@@ -25,7 +25,7 @@ v1::Failure Describe(const Job& job, py::handle exception, const std::optional<C
   if (culprit) failure.set_item_index(culprit->index);
   try {
     py::dict about;
-    if (culprit) about["index"] = culprit->index;
+    if (culprit) about["index"] = job.PublicIndex(culprit->index);
     if (culprit && culprit->item) about["item"] = culprit->item;
     const py::object it = CallRunner("describe", exception, about);
     if (py::bool_(it.attr("crashed"))) failure.set_kind(v1::FAILURE_KIND_CRASHED);

@@ -48,6 +48,8 @@ class Job : public std::enable_shared_from_this<Job> {
   const internal::Run& run() const { return run_; }
   const v1::JobOptions& options() const { return run_.spec().options(); }
   bool is_lane() const { return !run_.spec().map().lane().empty(); }
+  // The index by which users know an item. It differs if the job is a share of a larger one.
+  uint64_t PublicIndex(uint64_t item) const { return run_.spec().share().first_item() + item; }
   // Of its result and its failed items.
   v1::Codec codec() const { return wire::FunctionOf(run_.spec()).codec(); }
   std::string_view bundle() const { return bundle_; }

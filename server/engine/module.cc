@@ -19,9 +19,9 @@ Scope& Use(Scope& scope) {
   return scope;
 }
 
-std::optional<int64_t> IndexOf(const Scope& scope) {
+std::optional<uint64_t> IndexOf(const Scope& scope) {
   const int64_t index = scope.index;
-  return index < 0 ? std::nullopt : std::optional(index);
+  return index < 0 ? std::nullopt : std::optional(scope.job->PublicIndex(index));
 }
 
 // Python's own setters stop every thread, since one might be calling the function. None can be

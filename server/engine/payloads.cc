@@ -13,19 +13,6 @@ namespace {
 
 constexpr uint64_t kMaxCopiedCallable = uint64_t{256} << 10;
 
-py::object Read(const Job& job, const v1::Data& data) {
-  if (!data.has_blob()) return py::bytes(data.has_text() ? data.text() : data.embedded());
-  const v1::BlobRange& range = data.blob();
-  py::object bytes = Own(PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(range.size())));
-  RaiseIfError([&, buffer = PyBytes_AS_STRING(bytes.ptr())]() -> absl::Status {
-    const py::gil_scoped_release detached;
-    ABSL_ASSIGN_OR_RETURN(const posix::Fd file,
-                          posix::Open(job.host().settings.blob_folder / range.blob_id(), O_RDONLY));
-    return posix::ReadAt(file.get(), range.offset(), {buffer, range.size()});
-  }());
-  return bytes;
-}
-
 absl::Status WriteBlob(const std::filesystem::path& path, std::string_view bytes) {
   const py::gil_scoped_release detached;
   ABSL_ASSIGN_OR_RETURN(const posix::Fd file, posix::Open(path, O_WRONLY | O_CREAT | O_EXCL));
@@ -35,6 +22,19 @@ absl::Status WriteBlob(const std::filesystem::path& path, std::string_view bytes
 }
 
 }  // namespace
+
+py::bytes Read(const Job& job, const v1::Data& data) {
+  if (!data.has_blob()) return {data.has_text() ? data.text() : data.embedded()};
+  const v1::BlobRange& range = data.blob();
+  py::bytes bytes = Own(PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(range.size())));
+  RaiseIfError([&, buffer = PyBytes_AS_STRING(bytes.ptr())]() -> absl::Status {
+    const py::gil_scoped_release detached;
+    ABSL_ASSIGN_OR_RETURN(const posix::Fd file,
+                          posix::Open(job.host().settings.blob_folder / range.blob_id(), O_RDONLY));
+    return posix::ReadAt(file.get(), range.offset(), {buffer, range.size()});
+  }());
+  return bytes;
+}
 
 py::object Fetch(const Job& job, const v1::Payload& payload, std::string_view what) {
   const py::list buffers;

@@ -10,6 +10,7 @@
 
 namespace treadle::engine {
 
+py::bytes Read(const Job& job, const v1::Data& data);
 // `what` completes "cannot load ..." or "cannot pickle ..." in a SerializationError.
 // It gives a treadle._pickling.Pickled, for the runner to load.
 py::object Fetch(const Job& job, const v1::Payload& payload, std::string_view what);

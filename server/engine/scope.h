@@ -32,7 +32,7 @@ class Scope {
   virtual bool IsDoomed(concurrent::Deadline /*now*/, bool late) { return late; }
   // Its code may be waiting for subprocesses, where no exception reaches it.
   virtual void OnInterrupt(uint64_t item, bool late) {
-    if (late) belongings().EndProcessesOf(item);
+    if (late) belongings().EndProcessesOf(job->PublicIndex(item));
   }
 
   const std::shared_ptr<Job> job;

@@ -153,7 +153,8 @@ void Combiner::HoldGeneral(PyObject* key) {
   needs_python_ = true;
   if (PyObject_Hash(key) == -1) {
     const py::error_already_set error;
-    Raise(CallPython("unusable_key", py::handle(key), index_, item_, error.value()));
+    Raise(CallPython("unusable_key", py::handle(key), job_.PublicIndex(index_), item_,
+                     error.value()));
   }
   general_keys_.push_back(
       {.first = py::reinterpret_borrow<py::object>(key), .lookup = LookupKey(key)});

@@ -150,10 +150,7 @@ void Fold::AddSlowly(Run& run, Group& group, PyObject* value, Stamp stamp) const
   run.AddValue(group, {.object = py::reinterpret_borrow<py::object>(value), .stamp = stamp});
 }
 
-std::optional<std::pair<Outcome, Stamp>> Fold::MergeExtremes(std::span<const Part> parts) const {
-  if (parts.front().group->starts_with_nan) {
-    return std::pair(Outcome(std::numeric_limits<double>::quiet_NaN()), Stamp{0});
-  }
+Fold::Native Fold::MergeExtremes(std::span<const Part> parts) const {
   Number best;
   Stamp stamp = 0;
   for (const auto& [run, group] : parts) {
@@ -174,20 +171,43 @@ bool Fold::IsNative(std::span<const Part> parts) {
 }
 
 Outcome Fold::Merge(std::span<const Part> parts) const {
-  std::optional<Outcome> native;
-  Stamp native_stamp = 0;
-  if (kind_ == Kind::kSum) {
-    native = MergeSums(parts);
-  } else if (kind_ >= Kind::kMin) {
-    if (auto extreme = MergeExtremes(parts)) std::tie(native, native_stamp) = *std::move(extreme);
-  }
-  if (native && IsNative(parts)) return *std::move(native);
-
   if (kind_ == Kind::kCollect) return CollectValues(parts, lazy_bytes_);
+  Native native;
+  if (kind_ == Kind::kSum) {
+    if (std::optional<Outcome> sum = MergeSums(parts)) native.emplace(*std::move(sum), 0);
+  } else if (parts.front().group->starts_with_nan) {
+    native.emplace(std::numeric_limits<double>::quiet_NaN(), 0);
+  } else if (kind_ >= Kind::kMin) {
+    native = MergeExtremes(parts);
+  }
+  if (native && IsNative(parts)) return std::move(native->first);
+  return FoldValues(parts, std::move(native));
+}
+
+void Fold::Condense(std::span<const Part> parts, Run& run, Group& group) const {
+  if (kind_ >= Kind::kMin) {
+    // Should an earlier share have the key too, it is the rest that counts.
+    group.starts_with_nan = parts.front().group->starts_with_nan;
+    Native best = MergeExtremes(parts);
+    if (!best && IsNative(parts)) return;
+    return AddSlowly(run, group, FoldValues(parts, std::move(best)).ptr(), group.first);
+  }
+  for (const auto& [from, part] : parts) {
+    if (part->kind != Type::kNone) AddNumber(run, group, NumberOf(*part));
+    if (part->detail == 0) continue;
+    Run::Sum& sum = SumOf(run, group);
+    sum.carry += from->sums[part->detail - 1].carry;
+    sum.floats.Add(from->sums[part->detail - 1].floats);
+  }
+  if (IsNative(parts)) return;
+  run.AddValue(group, {.object = FoldValues(parts, std::nullopt), .stamp = group.first});
+}
+
+py::object Fold::FoldValues(std::span<const Part> parts, Native native) const {
   std::vector<Run::Value> values = TakeValues(parts);
   if (native) {
-    values.insert(std::ranges::lower_bound(values, native_stamp, {}, &Run::Value::stamp),
-                  {.object = ToPython(*std::move(native))});
+    values.insert(std::ranges::lower_bound(values, native->second, {}, &Run::Value::stamp),
+                  {.object = ToPython(std::move(native->first))});
   }
   py::object folded = std::move(values.at(0).object);
   for (const Run::Value& value : std::span(values).subspan(1))

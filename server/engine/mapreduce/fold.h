@@ -45,6 +45,10 @@ class Fold {
   // The key's folded value, or its list. `parts` are sorted by their first stamps, and are used up.
   Outcome Merge(std::span<const Part> parts) const;
 
+  // The same for a key that has more parts on other hosts, unless the fold collects. It leaves in
+  // `group`, which is new, one part that stands for all of these.
+  void Condense(std::span<const Part> parts, Run& run, Group& group) const;
+
   bool reduces() const { return !reduce_.is_none(); }
   py::object Reduce(py::handle key, Outcome merged) const;
 
@@ -57,7 +61,10 @@ class Fold {
   void AddSlowly(Run& run, Group& group, PyObject* value, Stamp stamp) const;
   bool Beats(const Number& challenger, const Number& holder) const;
   // The parts' native fold, if they have one, and where it belongs among their other values.
-  std::optional<std::pair<Outcome, Stamp>> MergeExtremes(std::span<const Part> parts) const;
+  using Native = std::optional<std::pair<Outcome, Stamp>>;
+  // It passes over a NaN that comes first.
+  Native MergeExtremes(std::span<const Part> parts) const;
+  py::object FoldValues(std::span<const Part> parts, Native native) const;
   py::object Combine(py::handle a, py::handle b) const;
 
   const py::object combine_;

@@ -1,7 +1,10 @@
 // A MapReduce's stages: source, map and combine by walker, then merge and reduce by partition.
+// Across hosts, a share's merge ends in a Partitioner, and another job merges what it imports.
 #include "server/engine/kinds.h"
 #include "server/engine/mapreduce/columns.h"
 #include "server/engine/mapreduce/combiner.h"
+#include "server/engine/mapreduce/importer.h"
+#include "server/engine/mapreduce/partitioner.h"
 #include "server/engine/mapreduce/shuffle.h"
 #include "server/engine/payloads.h"
 
@@ -46,7 +49,10 @@ class Merger {
       : shared_(std::move(shared)),
         general_(general),
         slice_(std::move(slice)),
-        next_key_(next_key) {}
+        next_key_(next_key) {
+    if (shared_->job.run().spec().share().partitions() == 0) return;
+    partitioner_.emplace(shared_->job, shared_->next_batch, shared_->MergerBytes());
+  }
 
   Turn Run(Worker& worker) {
     if (!fold_) fold_.emplace(shared_->Functions().second);
@@ -64,7 +70,7 @@ class Merger {
       if (batch_.full()) SendBatch();
       if (worker.ShouldYield()) return Turn::Yield();
     }
-    if (!shared_->job.context().Done()) SendBatch();
+    if (!shared_->job.context().Done()) partitioner_ ? partitioner_->Send() : SendBatch();
     return Turn::Done();
   }
 
@@ -78,6 +84,7 @@ class Merger {
 
   void Emit(Parts& parts, const Fold& fold, Worker& worker) {
     SortParts(parts);
+    if (partitioner_) return partitioner_->Add(parts, general_, fold, worker);
     Outcome value;
     if (!fold.reduces() && Fold::IsNative(parts)) {
       value = fold.Merge(parts);
@@ -115,6 +122,7 @@ class Merger {
   std::shared_ptr<Slice> slice_;
   size_t next_key_;
   PairsBuilder batch_;
+  std::optional<Partitioner> partitioner_;  // It takes the place of `batch_`.
 };
 
 void StartMergers(const std::shared_ptr<Shared>& shared, bool general) {
@@ -180,6 +188,11 @@ void PlanMapReduce(Job& job) {
   const v1::MapReduce& spec = job.run().spec().map_reduce();
   const std::shared_ptr<Shared> shared(new Shared{
       .job = job, .functions = {job, spec.functions(), "the mapper, combine or reduce"}});
+  if (spec.source().has_pieces()) {
+    ImportPieces(job, spec.source().pieces(), {shared, &shared->shuffle},
+                 shared->Functions().second.collects());
+    return job.Then([shared] { Merge(shared); });
+  }
   OpenSource(job, spec.source(), [&job, shared](const std::shared_ptr<Source>& source) {
     Resume(*shared);
     shared->earlier.files_version = source->version();

@@ -27,19 +27,26 @@ void Run::ListValues(const Group& group, std::vector<Value*>& listed) {
   std::reverse(listed.begin() + start, listed.end());
 }
 
-Group& Run::CopyBare(const Run& from, const Group& group, const GeneralKey* key) {
+Group& Run::CopyKey(const Run& from, const Group& group, const GeneralKey* key) {
   if (key == nullptr && !from.keys.empty()) key = &from.GeneralKeyOf(group);
   const size_t word = groups.size();
   const auto* words = reinterpret_cast<const uint64_t*>(&group);
   groups.insert(groups.end(), words, words + (key != nullptr ? sizeof(Group) / 8 : group.Words()));
   if (key != nullptr) groups.push_back(keys.size());
-  Group& copy = At(word);
-  copy.last_value = 0;
-  if (key != nullptr) {
-    keys.push_back(*key);
-    copy.key_size = sizeof(uint64_t);
-    copy.spelling_size = 0;
+  if (key == nullptr) {
+    return At(word) = {.key_size = group.key_size, .spelling_size = group.spelling_size};
   }
+  keys.push_back(*key);
+  return At(word) = {.key_size = sizeof(uint64_t)};
+}
+
+Group& Run::CopyBare(const Run& from, const Group& group, const GeneralKey* key) {
+  Group& copy = CopyKey(from, group, key);
+  copy.first = group.first;
+  copy.number_bits = group.number_bits;
+  copy.detail = group.detail;
+  copy.kind = group.kind;
+  copy.starts_with_nan = group.starts_with_nan;
   if (!from.sums.empty() && group.detail != 0) {
     sums.push_back(from.sums[group.detail - 1]);
     copy.detail = sums.size();

@@ -84,7 +84,8 @@ struct Run {
   // Appends the group's to `listed`, in their order.
   void ListValues(const Group& group, std::vector<Value*>& listed);
 
-  // These add a group of another run; the first, without its values. `key` replaces its own.
+  // These add a group of another run: empty; without its values; and whole. `key` replaces its own.
+  Group& CopyKey(const Run& from, const Group& group, const GeneralKey* key);
   Group& CopyBare(const Run& from, const Group& group, const GeneralKey* key = nullptr);
   void Copy(Run& from, const Group& group, const GeneralKey* key = nullptr);
 

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <unistd.h>
-#include <zstd.h>
 
 #include <algorithm>
 #include <bit>
@@ -23,7 +22,6 @@ constexpr int kMaxBits = 14;
 // A key's values get batches of their own past the first of these, each of about the second.
 constexpr double kInlineBytes = 32 << 10;
 constexpr double kBatchBytes = 1 << 20;
-constexpr int kCompressionLevel = -1;
 
 std::string ReadRange(const fs::path& path, uint64_t offset, uint64_t size, bool decompress) {
   std::string bytes(size, '\0');
@@ -32,15 +30,10 @@ std::string ReadRange(const fs::path& path, uint64_t offset, uint64_t size, bool
     ABSL_ASSIGN_OR_RETURN(const posix::Fd file, posix::Open(path, O_RDONLY));
     ABSL_RETURN_IF_ERROR(posix::ReadAt(file.get(), offset, bytes));
     if (!decompress) return absl::OkStatus();
-    thread_local const std::unique_ptr<ZSTD_DCtx, decltype(&ZSTD_freeDCtx)> kContext(
-        ZSTD_createDCtx(), ZSTD_freeDCtx);
-    const uint64_t wanted = ZSTD_getFrameContentSize(bytes.data(), size);
-    std::string plain(wanted < ZSTD_CONTENTSIZE_ERROR ? wanted : 0, '\0');
-    if (ZSTD_decompressDCtx(kContext.get(), plain.data(), plain.size(), bytes.data(), size) !=
-        plain.size()) {
-      return absl::DataLossError("the spill file " + path.native() + " is damaged");
-    }
-    bytes = std::move(plain);
+    std::string_view frame = bytes;
+    std::optional<std::string> plain = TakeFrame(frame);
+    if (!plain) return absl::DataLossError("the spill file " + path.native() + " is damaged");
+    bytes = *std::move(plain);
     return absl::OkStatus();
   }());
   return bytes;
@@ -58,8 +51,6 @@ class RunFile::Writer {
     absl::StatusOr<posix::Fd> file = posix::Open(path, O_WRONLY | O_CREAT | O_EXCL);
     RaiseIfError(file.status());
     file_ = *std::move(file);
-    ZSTD_CCtx_setParameter(context_.get(), ZSTD_c_compressionLevel, kCompressionLevel);
-    ZSTD_CCtx_setParameter(context_.get(), ZSTD_c_checksumFlag, 1);
   }
 
   uint64_t WeightOf(const Run& run) const {
@@ -92,7 +83,7 @@ class RunFile::Writer {
 
   Extent WriteFrame(const Run& frame) {
     if (frame.groups.empty()) return {};
-    Extent extent = Compress(Serialize(frame));
+    Extent extent = Compress(Serialize(frame, "a key or a value, to spill it"));
     extent.weight = WeightOf(frame);
     for (const Run::Value& value : frame.values) extent.values += std::max(value.stored, 1U);
     return extent;
@@ -126,23 +117,16 @@ class RunFile::Writer {
   }
 
   Extent Compress(std::string_view bytes) {
-    Extent extent{.offset = size_};
-    {
-      const py::gil_scoped_release detached;
-      buffer_.resize(std::max(buffer_.size(), ZSTD_compressBound(bytes.size())));
-      extent.size = ZSTD_compress2(context_.get(), buffer_.data(), buffer_.size(), bytes.data(),
-                                   bytes.size());
-    }
-    if (ZSTD_isError(extent.size) != 0) throw std::bad_alloc();
-    Append({buffer_.data(), extent.size});
+    buffer_.clear();
+    if (const py::gil_scoped_release detached; true) AppendFrame(bytes, buffer_);
+    const Extent extent{.offset = size_, .size = buffer_.size()};
+    Append(buffer_);
     return extent;
   }
 
   const double weight_;
   posix::Fd file_;
   uint64_t size_ = 0;
-  const std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> context_{ZSTD_createCCtx(),
-                                                                      ZSTD_freeCCtx};
   std::string buffer_;
   std::vector<Run::Value*> listed_;
 };

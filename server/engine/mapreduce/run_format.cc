@@ -1,10 +1,16 @@
 #include "server/engine/mapreduce/run_format.h"
 
+#include <zstd.h>
+
+#include <memory>
+
 #include "server/engine/mapreduce/keys.h"
 #include "server/engine/payloads.h"
 
 namespace treadle::engine {
 namespace {
+
+constexpr int kCompressionLevel = -1;
 
 // A Run::Value without its object.
 struct BareValue {
@@ -34,7 +40,7 @@ std::string_view TakeSection(std::string_view& bytes) {
 
 }  // namespace
 
-std::string Serialize(const Run& run) {
+std::string Serialize(const Run& run, std::string_view what) {
   std::vector<Carry> carries;
   std::vector<double> floats;
   for (const Run::Sum& sum : run.sums) {
@@ -54,7 +60,7 @@ std::string Serialize(const Run& run) {
        {BytesOf(carries), BytesOf(floats), BytesOf(links), BytesOf(run.groups)}) {
     AddSection(section, out);
   }
-  if (!objects.empty()) out.append(Pickle(objects, "a key or a value, to spill it"));
+  if (!objects.empty()) out.append(Pickle(objects, what));
   return out;
 }
 
@@ -81,6 +87,32 @@ Run Deserialize(std::string_view bytes) {
     }
   }
   return run;
+}
+
+void AppendFrame(std::string_view bytes, std::string& out) {
+  thread_local const std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> kContext(
+      ZSTD_createCCtx(), ZSTD_freeCCtx);
+  ZSTD_CCtx_setParameter(kContext.get(), ZSTD_c_compressionLevel, kCompressionLevel);
+  ZSTD_CCtx_setParameter(kContext.get(), ZSTD_c_checksumFlag, 1);
+  const size_t room = ZSTD_compressBound(bytes.size());
+  const auto frame = std::make_unique_for_overwrite<char[]>(room);
+  const size_t size = ZSTD_compress2(kContext.get(), frame.get(), room, bytes.data(), bytes.size());
+  if (ZSTD_isError(size) != 0) throw std::bad_alloc();
+  out.append(frame.get(), size);
+}
+
+std::optional<std::string> TakeFrame(std::string_view& frames) {
+  thread_local const std::unique_ptr<ZSTD_DCtx, decltype(&ZSTD_freeDCtx)> kContext(
+      ZSTD_createDCtx(), ZSTD_freeDCtx);
+  const size_t size = ZSTD_findFrameCompressedSize(frames.data(), frames.size());
+  const uint64_t wanted = ZSTD_getFrameContentSize(frames.data(), frames.size());
+  if (ZSTD_isError(size) != 0 || wanted >= ZSTD_CONTENTSIZE_ERROR) return std::nullopt;
+  std::string plain(wanted, '\0');
+  if (ZSTD_decompressDCtx(kContext.get(), plain.data(), wanted, frames.data(), size) != wanted) {
+    return std::nullopt;
+  }
+  frames.remove_prefix(size);
+  return plain;
 }
 
 }  // namespace treadle::engine

@@ -2,6 +2,7 @@
 // read on the machine that wrote them, or one like it. Both directions throw Python's errors.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,8 +11,14 @@
 
 namespace treadle::engine {
 
-std::string Serialize(const Run& run);
+// `what` completes "cannot pickle ...".
+std::string Serialize(const Run& run, std::string_view what);
 Run Deserialize(std::string_view bytes);
+
+// Call these two detached. The first appends one zstd frame to `out`. The second takes one off
+// `frames`, and gives nothing if it is damaged.
+void AppendFrame(std::string_view bytes, std::string& out);
+std::optional<std::string> TakeFrame(std::string_view& frames);
 
 template <typename T>
 std::string_view BytesOf(const std::vector<T>& array) {

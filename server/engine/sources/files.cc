@@ -12,10 +12,14 @@ py::object StartReading(const Job& job, const v1::Files& spec) {
   py::list files;
   for (const v1::File& file : spec.files()) {
     const bool uploaded = !file.blob_id().empty();
+    const v1::File::Extent& it = file.extent();
+    const py::object extent = file.has_extent()
+                                  ? py::make_tuple(it.start(), it.end(), it.first_line())
+                                  : py::object(py::none());
     files.append(py::make_tuple(
         py::bytes(file.path()),
         py::bytes(uploaded ? (settings.blob_folder / file.blob_id()).native() : file.path()),
-        py::make_tuple(file.size(), file.modified_ns())));
+        py::make_tuple(file.size(), file.modified_ns()), extent));
   }
   const auto listed = [](const auto& texts) {
     return std::vector<std::string>(texts.begin(), texts.end());
@@ -29,7 +33,8 @@ py::object StartReading(const Job& job, const v1::Files& spec) {
                        arg("errors") = spec.errors(), arg("with_source") = spec.with_source(),
                        arg("columns") = listed(spec.columns()), arg("types") = types,
                        arg("delimiter") = spec.delimiter(), arg("skip_rows") = spec.skip_rows(),
-                       arg("quoted") = !spec.unquoted(), arg("names") = listed(spec.names()));
+                       arg("quoted") = !spec.unquoted(), arg("names") = listed(spec.names()),
+                       arg("survey") = spec.survey());
 }
 
 class FilesSource final : public Source {

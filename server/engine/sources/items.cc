@@ -15,11 +15,16 @@ class ItemsSource final : public Source {
  private:
   std::shared_ptr<const Block> LoadBlock(size_t number, uint64_t first) override {
     const v1::Items::Block& block = items_.blocks(static_cast<int>(number));
-    const std::string what =
-        absl::StrCat("the input items ", first, " to ", first + block.count() - 1);
-    py::object list = CallRunner("load_items", Fetch(job_, block.list(), what), block.count());
-    if (!PyList_Check(list.ptr()) || py::len(list) != block.count()) {
-      throw std::runtime_error(absl::StrCat(what, " are not a list of ", block.count()));
+    const uint64_t length = uint64_t{block.before()} + block.count() + block.after();
+    const uint64_t start = job_.PublicIndex(first) - block.before();
+    const std::string what = absl::StrCat("the input items ", start, " to ", start + length - 1);
+    py::object list = CallRunner("load_items", Fetch(job_, block.list(), what), length);
+    if (!PyList_Check(list.ptr()) || py::len(list) != length) {
+      throw std::runtime_error(absl::StrCat(what, " are not a list of ", length));
+    }
+    if (length != block.count()) {
+      list = Own(PyList_GetSlice(list.ptr(), block.before(),
+                                 static_cast<Py_ssize_t>(length - block.after())));
     }
     return Block::Of(std::move(list));
   }

@@ -91,4 +91,12 @@ void OpenResult(Job& job, const std::string& job_id, const SourceReady& ready) {
   ready(std::make_shared<ResultSource>(job, *std::move(result)));
 }
 
+void OpenBatches(Job& job, const v1::Batches& batches, const SourceReady& ready) {
+  v1::ReadResultResponse result;
+  result.mutable_job()->set_id(batches.job_id());
+  result.mutable_job()->set_kind(batches.kind());
+  *result.mutable_batches() = batches.batches();
+  ready(std::make_shared<ResultSource>(job, std::move(result)));
+}
+
 }  // namespace treadle::engine

@@ -52,6 +52,7 @@ void Source::AddBlock(uint64_t items) {
 void OpenSource(Job& job, const v1::Source& source, const SourceReady& ready) {
   if (source.has_range()) return OpenRange(source.range(), ready);
   if (source.has_job_id()) return OpenResult(job, source.job_id(), ready);
+  if (source.has_batches()) return OpenBatches(job, source.batches(), ready);
   source.has_files() ? OpenFiles(job, source.files(), ready)
                      : OpenItems(job, source.items(), ready);
 }

@@ -69,5 +69,6 @@ void OpenItems(Job& job, const v1::Items& items, const SourceReady& ready);
 void OpenRange(const v1::Range& range, const SourceReady& ready);
 void OpenFiles(Job& job, const v1::Files& files, const SourceReady& ready);
 void OpenResult(Job& job, const std::string& job_id, const SourceReady& ready);
+void OpenBatches(Job& job, const v1::Batches& batches, const SourceReady& ready);
 
 }  // namespace treadle::engine

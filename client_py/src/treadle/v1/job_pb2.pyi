@@ -71,16 +71,28 @@ FAILURE_KIND_TIMED_OUT: FailureKind
 FAILURE_KIND_CRASHED: FailureKind
 
 class JobSpec(_message.Message):
-    __slots__ = ("options", "call", "map", "map_reduce")
+    __slots__ = ("options", "call", "map", "map_reduce", "share")
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
     CALL_FIELD_NUMBER: _ClassVar[int]
     MAP_FIELD_NUMBER: _ClassVar[int]
     MAP_REDUCE_FIELD_NUMBER: _ClassVar[int]
+    SHARE_FIELD_NUMBER: _ClassVar[int]
     options: JobOptions
     call: Call
     map: Map
     map_reduce: MapReduce
-    def __init__(self, options: _Optional[_Union[JobOptions, _Mapping]] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., map: _Optional[_Union[Map, _Mapping]] = ..., map_reduce: _Optional[_Union[MapReduce, _Mapping]] = ...) -> None: ...
+    share: Share
+    def __init__(self, options: _Optional[_Union[JobOptions, _Mapping]] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., map: _Optional[_Union[Map, _Mapping]] = ..., map_reduce: _Optional[_Union[MapReduce, _Mapping]] = ..., share: _Optional[_Union[Share, _Mapping]] = ...) -> None: ...
+
+class Share(_message.Message):
+    __slots__ = ("first_item", "number", "partitions")
+    FIRST_ITEM_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    PARTITIONS_FIELD_NUMBER: _ClassVar[int]
+    first_item: int
+    number: int
+    partitions: int
+    def __init__(self, first_item: _Optional[int] = ..., number: _Optional[int] = ..., partitions: _Optional[int] = ...) -> None: ...
 
 class Call(_message.Message):
     __slots__ = ("function", "arguments", "name")
@@ -121,16 +133,36 @@ class MapReduce(_message.Message):
     def __init__(self, functions: _Optional[_Union[_payload_pb2.Payload, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ..., mapper: _Optional[str] = ..., combine: _Optional[str] = ..., reduce: _Optional[str] = ...) -> None: ...
 
 class Source(_message.Message):
-    __slots__ = ("items", "files", "range", "job_id")
+    __slots__ = ("items", "files", "range", "job_id", "batches", "pieces")
     ITEMS_FIELD_NUMBER: _ClassVar[int]
     FILES_FIELD_NUMBER: _ClassVar[int]
     RANGE_FIELD_NUMBER: _ClassVar[int]
     JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    BATCHES_FIELD_NUMBER: _ClassVar[int]
+    PIECES_FIELD_NUMBER: _ClassVar[int]
     items: Items
     files: Files
     range: Range
     job_id: str
-    def __init__(self, items: _Optional[_Union[Items, _Mapping]] = ..., files: _Optional[_Union[Files, _Mapping]] = ..., range: _Optional[_Union[Range, _Mapping]] = ..., job_id: _Optional[str] = ...) -> None: ...
+    batches: Batches
+    pieces: Pieces
+    def __init__(self, items: _Optional[_Union[Items, _Mapping]] = ..., files: _Optional[_Union[Files, _Mapping]] = ..., range: _Optional[_Union[Range, _Mapping]] = ..., job_id: _Optional[str] = ..., batches: _Optional[_Union[Batches, _Mapping]] = ..., pieces: _Optional[_Union[Pieces, _Mapping]] = ...) -> None: ...
+
+class Batches(_message.Message):
+    __slots__ = ("job_id", "kind", "batches")
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    BATCHES_FIELD_NUMBER: _ClassVar[int]
+    job_id: str
+    kind: JobKind
+    batches: _containers.RepeatedCompositeFieldContainer[ResultBatch]
+    def __init__(self, job_id: _Optional[str] = ..., kind: _Optional[_Union[JobKind, str]] = ..., batches: _Optional[_Iterable[_Union[ResultBatch, _Mapping]]] = ...) -> None: ...
+
+class Pieces(_message.Message):
+    __slots__ = ("blocks",)
+    BLOCKS_FIELD_NUMBER: _ClassVar[int]
+    blocks: _containers.RepeatedCompositeFieldContainer[_payload_pb2.Data]
+    def __init__(self, blocks: _Optional[_Iterable[_Union[_payload_pb2.Data, _Mapping]]] = ...) -> None: ...
 
 class Range(_message.Message):
     __slots__ = ("start", "step", "count")
@@ -145,18 +177,22 @@ class Range(_message.Message):
 class Items(_message.Message):
     __slots__ = ("blocks",)
     class Block(_message.Message):
-        __slots__ = ("list", "count")
+        __slots__ = ("list", "count", "before", "after")
         LIST_FIELD_NUMBER: _ClassVar[int]
         COUNT_FIELD_NUMBER: _ClassVar[int]
+        BEFORE_FIELD_NUMBER: _ClassVar[int]
+        AFTER_FIELD_NUMBER: _ClassVar[int]
         list: _payload_pb2.Payload
         count: int
-        def __init__(self, list: _Optional[_Union[_payload_pb2.Payload, _Mapping]] = ..., count: _Optional[int] = ...) -> None: ...
+        before: int
+        after: int
+        def __init__(self, list: _Optional[_Union[_payload_pb2.Payload, _Mapping]] = ..., count: _Optional[int] = ..., before: _Optional[int] = ..., after: _Optional[int] = ...) -> None: ...
     BLOCKS_FIELD_NUMBER: _ClassVar[int]
     blocks: _containers.RepeatedCompositeFieldContainer[Items.Block]
     def __init__(self, blocks: _Optional[_Iterable[_Union[Items.Block, _Mapping]]] = ...) -> None: ...
 
 class Files(_message.Message):
-    __slots__ = ("files", "encoding", "format", "errors", "with_source", "columns", "types", "delimiter", "skip_rows", "names", "unquoted")
+    __slots__ = ("files", "encoding", "format", "errors", "with_source", "columns", "types", "delimiter", "skip_rows", "names", "unquoted", "survey")
     class Type(_message.Message):
         __slots__ = ("column", "name")
         COLUMN_FIELD_NUMBER: _ClassVar[int]
@@ -175,6 +211,7 @@ class Files(_message.Message):
     SKIP_ROWS_FIELD_NUMBER: _ClassVar[int]
     NAMES_FIELD_NUMBER: _ClassVar[int]
     UNQUOTED_FIELD_NUMBER: _ClassVar[int]
+    SURVEY_FIELD_NUMBER: _ClassVar[int]
     files: _containers.RepeatedCompositeFieldContainer[File]
     encoding: str
     format: Format
@@ -186,19 +223,31 @@ class Files(_message.Message):
     skip_rows: int
     names: _containers.RepeatedScalarFieldContainer[str]
     unquoted: bool
-    def __init__(self, files: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., encoding: _Optional[str] = ..., format: _Optional[_Union[Format, str]] = ..., errors: _Optional[str] = ..., with_source: _Optional[bool] = ..., columns: _Optional[_Iterable[str]] = ..., types: _Optional[_Iterable[_Union[Files.Type, _Mapping]]] = ..., delimiter: _Optional[str] = ..., skip_rows: _Optional[int] = ..., names: _Optional[_Iterable[str]] = ..., unquoted: _Optional[bool] = ...) -> None: ...
+    survey: bool
+    def __init__(self, files: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., encoding: _Optional[str] = ..., format: _Optional[_Union[Format, str]] = ..., errors: _Optional[str] = ..., with_source: _Optional[bool] = ..., columns: _Optional[_Iterable[str]] = ..., types: _Optional[_Iterable[_Union[Files.Type, _Mapping]]] = ..., delimiter: _Optional[str] = ..., skip_rows: _Optional[int] = ..., names: _Optional[_Iterable[str]] = ..., unquoted: _Optional[bool] = ..., survey: _Optional[bool] = ...) -> None: ...
 
 class File(_message.Message):
-    __slots__ = ("path", "blob_id", "size", "modified_ns")
+    __slots__ = ("path", "blob_id", "size", "modified_ns", "extent")
+    class Extent(_message.Message):
+        __slots__ = ("start", "end", "first_line")
+        START_FIELD_NUMBER: _ClassVar[int]
+        END_FIELD_NUMBER: _ClassVar[int]
+        FIRST_LINE_FIELD_NUMBER: _ClassVar[int]
+        start: int
+        end: int
+        first_line: int
+        def __init__(self, start: _Optional[int] = ..., end: _Optional[int] = ..., first_line: _Optional[int] = ...) -> None: ...
     PATH_FIELD_NUMBER: _ClassVar[int]
     BLOB_ID_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
     MODIFIED_NS_FIELD_NUMBER: _ClassVar[int]
+    EXTENT_FIELD_NUMBER: _ClassVar[int]
     path: bytes
     blob_id: str
     size: int
     modified_ns: int
-    def __init__(self, path: _Optional[bytes] = ..., blob_id: _Optional[str] = ..., size: _Optional[int] = ..., modified_ns: _Optional[int] = ...) -> None: ...
+    extent: File.Extent
+    def __init__(self, path: _Optional[bytes] = ..., blob_id: _Optional[str] = ..., size: _Optional[int] = ..., modified_ns: _Optional[int] = ..., extent: _Optional[_Union[File.Extent, _Mapping]] = ...) -> None: ...
 
 class JobOptions(_message.Message):
     __slots__ = ("name", "meta_json", "queue", "priority", "timeout_seconds", "item_timeout_seconds", "retries", "retry_on", "on_error", "max_errors", "isolated", "runtime", "seed", "parent_id", "concurrency")

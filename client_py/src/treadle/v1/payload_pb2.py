@@ -24,15 +24,17 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18treadle/v1/payload.proto\x12\ntreadle.v1\":\n\tBlobRange\x12\x0f\n\x07\x62lob_id\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x0c\n\x04size\x18\x03 \x01(\x04\"]\n\x04\x44\x61ta\x12\x12\n\x08\x65mbedded\x18\x01 \x01(\x0cH\x00\x12%\n\x04\x62lob\x18\x02 \x01(\x0b\x32\x15.treadle.v1.BlobRangeH\x00\x12\x0e\n\x04text\x18\x03 \x01(\tH\x00\x42\n\n\x08location\"\xaf\x01\n\x07Payload\x12 \n\x05\x63odec\x18\x01 \x01(\x0e\x32\x11.treadle.v1.Codec\x12\x16\n\x0epython_version\x18\x02 \x01(\t\x12\x0e\n\x06\x62undle\x18\x03 \x01(\t\x12\x1e\n\x04\x64\x61ta\x18\x04 \x01(\x0b\x32\x10.treadle.v1.Data\x12!\n\x07\x62uffers\x18\x05 \x03(\x0b\x32\x10.treadle.v1.Data\x12\x17\n\x0fshared_blob_ids\x18\x06 \x03(\t\"M\n\x05Pairs\x12 \n\x04keys\x18\x01 \x01(\x0b\x32\x12.treadle.v1.Column\x12\"\n\x06values\x18\x02 \x01(\x0b\x32\x12.treadle.v1.Column\"\xb9\x01\n\x06\x43olumn\x12\x11\n\x07strings\x18\x01 \x01(\x0cH\x00\x12\x12\n\x08integers\x18\x02 \x01(\x0cH\x00\x12\x10\n\x06\x66loats\x18\x03 \x01(\x0cH\x00\x12+\n\x06tuples\x18\x04 \x01(\x0b\x32\x19.treadle.v1.Column.TuplesH\x00\x12\x11\n\x07pickled\x18\x05 \x01(\x0cH\x00\x1a,\n\x06Tuples\x12\"\n\x06\x66ields\x18\x01 \x03(\x0b\x32\x12.treadle.v1.ColumnB\x08\n\x06layout*Q\n\x05\x43odec\x12\x15\n\x11\x43ODEC_UNSPECIFIED\x10\x00\x12\x10\n\x0c\x43ODEC_PICKLE\x10\x01\x12\x0f\n\x0b\x43ODEC_PAIRS\x10\x02\x12\x0e\n\nCODEC_JSON\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18treadle/v1/payload.proto\x12\ntreadle.v1\":\n\tBlobRange\x12\x0f\n\x07\x62lob_id\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x0c\n\x04size\x18\x03 \x01(\x04\"]\n\x04\x44\x61ta\x12\x12\n\x08\x65mbedded\x18\x01 \x01(\x0cH\x00\x12%\n\x04\x62lob\x18\x02 \x01(\x0b\x32\x15.treadle.v1.BlobRangeH\x00\x12\x0e\n\x04text\x18\x03 \x01(\tH\x00\x42\n\n\x08location\"\xaf\x01\n\x07Payload\x12 \n\x05\x63odec\x18\x01 \x01(\x0e\x32\x11.treadle.v1.Codec\x12\x16\n\x0epython_version\x18\x02 \x01(\t\x12\x0e\n\x06\x62undle\x18\x03 \x01(\t\x12\x1e\n\x04\x64\x61ta\x18\x04 \x01(\x0b\x32\x10.treadle.v1.Data\x12!\n\x07\x62uffers\x18\x05 \x03(\x0b\x32\x10.treadle.v1.Data\x12\x17\n\x0fshared_blob_ids\x18\x06 \x03(\t\"M\n\x05Pairs\x12 \n\x04keys\x18\x01 \x01(\x0b\x32\x12.treadle.v1.Column\x12\"\n\x06values\x18\x02 \x01(\x0b\x32\x12.treadle.v1.Column\"\x86\x01\n\nPartitions\x12\x32\n\x06pieces\x18\x01 \x03(\x0b\x32\".treadle.v1.Partitions.PiecesEntry\x12\x15\n\runplaced_type\x18\x02 \x01(\t\x1a-\n\x0bPiecesEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\xb9\x01\n\x06\x43olumn\x12\x11\n\x07strings\x18\x01 \x01(\x0cH\x00\x12\x12\n\x08integers\x18\x02 \x01(\x0cH\x00\x12\x10\n\x06\x66loats\x18\x03 \x01(\x0cH\x00\x12+\n\x06tuples\x18\x04 \x01(\x0b\x32\x19.treadle.v1.Column.TuplesH\x00\x12\x11\n\x07pickled\x18\x05 \x01(\x0cH\x00\x1a,\n\x06Tuples\x12\"\n\x06\x66ields\x18\x01 \x03(\x0b\x32\x12.treadle.v1.ColumnB\x08\n\x06layout*g\n\x05\x43odec\x12\x15\n\x11\x43ODEC_UNSPECIFIED\x10\x00\x12\x10\n\x0c\x43ODEC_PICKLE\x10\x01\x12\x0f\n\x0b\x43ODEC_PAIRS\x10\x02\x12\x0e\n\nCODEC_JSON\x10\x03\x12\x14\n\x10\x43ODEC_PARTITIONS\x10\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'treadle.v1.payload_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_CODEC']._serialized_start=640
-  _globals['_CODEC']._serialized_end=721
+  _globals['_PARTITIONS_PIECESENTRY']._loaded_options = None
+  _globals['_PARTITIONS_PIECESENTRY']._serialized_options = b'8\001'
+  _globals['_CODEC']._serialized_start=777
+  _globals['_CODEC']._serialized_end=880
   _globals['_BLOBRANGE']._serialized_start=40
   _globals['_BLOBRANGE']._serialized_end=98
   _globals['_DATA']._serialized_start=100
@@ -41,8 +43,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PAYLOAD']._serialized_end=371
   _globals['_PAIRS']._serialized_start=373
   _globals['_PAIRS']._serialized_end=450
-  _globals['_COLUMN']._serialized_start=453
-  _globals['_COLUMN']._serialized_end=638
-  _globals['_COLUMN_TUPLES']._serialized_start=584
-  _globals['_COLUMN_TUPLES']._serialized_end=628
+  _globals['_PARTITIONS']._serialized_start=453
+  _globals['_PARTITIONS']._serialized_end=587
+  _globals['_PARTITIONS_PIECESENTRY']._serialized_start=542
+  _globals['_PARTITIONS_PIECESENTRY']._serialized_end=587
+  _globals['_COLUMN']._serialized_start=590
+  _globals['_COLUMN']._serialized_end=775
+  _globals['_COLUMN_TUPLES']._serialized_start=721
+  _globals['_COLUMN_TUPLES']._serialized_end=765
 # @@protoc_insertion_point(module_scope)

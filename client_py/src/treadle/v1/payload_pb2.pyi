@@ -13,10 +13,12 @@ class Codec(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     CODEC_PICKLE: _ClassVar[Codec]
     CODEC_PAIRS: _ClassVar[Codec]
     CODEC_JSON: _ClassVar[Codec]
+    CODEC_PARTITIONS: _ClassVar[Codec]
 CODEC_UNSPECIFIED: Codec
 CODEC_PICKLE: Codec
 CODEC_PAIRS: Codec
 CODEC_JSON: Codec
+CODEC_PARTITIONS: Codec
 
 class BlobRange(_message.Message):
     __slots__ = ("blob_id", "offset", "size")
@@ -61,6 +63,21 @@ class Pairs(_message.Message):
     keys: Column
     values: Column
     def __init__(self, keys: _Optional[_Union[Column, _Mapping]] = ..., values: _Optional[_Union[Column, _Mapping]] = ...) -> None: ...
+
+class Partitions(_message.Message):
+    __slots__ = ("pieces", "unplaced_type")
+    class PiecesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: bytes
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[bytes] = ...) -> None: ...
+    PIECES_FIELD_NUMBER: _ClassVar[int]
+    UNPLACED_TYPE_FIELD_NUMBER: _ClassVar[int]
+    pieces: _containers.ScalarMap[int, bytes]
+    unplaced_type: str
+    def __init__(self, pieces: _Optional[_Mapping[int, bytes]] = ..., unplaced_type: _Optional[str] = ...) -> None: ...
 
 class Column(_message.Message):
     __slots__ = ("strings", "integers", "floats", "tuples", "pickled")

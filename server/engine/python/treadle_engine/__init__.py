@@ -14,6 +14,7 @@ from . import _native
 from .belongings import Belongings
 from .gil import is_gil_enabled
 from .pairs import NAN_KEY, as_pair, drive, iterate_pairs, note_key, unusable_key
+from .placement import stable_hash
 from .routine_reports import FailedRoutine, deadlock, stack_here
 from .runners import Runner
 from .scope import context_for, current_scope
@@ -44,6 +45,7 @@ __all__ = [
     "main",
     "note_key",
     "runner",
+    "stable_hash",
     "stack_here",
     "unusable_key",
 ]

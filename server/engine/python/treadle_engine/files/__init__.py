@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from .reader import Block, Options, Reader
+from .reader import Block, Extent, Options, Reader
 from .storage import Original, Staging
 
 _READERS = {
@@ -25,9 +25,10 @@ class Reading:
 
     def __init__(
         self,
-        files: list[tuple[bytes, bytes, tuple[int, int]]],
+        files: list[tuple[bytes, bytes, tuple[int, int], tuple[int, int, int] | None]],
         scratch: bytes,
         format: str,
+        survey: bool,
         **options: Any,
     ) -> None:
         module, name = _READERS[format]
@@ -35,7 +36,11 @@ class Reading:
         kind: type[Reader] = getattr(importlib.import_module(f".{module}", __name__), name)
         checked, staging = Options.checked(**options), Staging(scratch)
         weakref.finalize(self, staging.close)  # The readers may last until a collection.
-        self._readers = [kind(Original(*file), checked, staging) for file in files]
+        self._readers = [
+            kind(Original(name, path, state), checked, staging, extent and Extent(*extent))
+            for name, path, state, extent in files
+        ]
+        self._is_survey = survey
         self._blocks: list[Block] = []
 
     @property
@@ -67,7 +72,11 @@ class Reading:
         return (reader.join() for reader in self._readers)
 
     def counts(self) -> list[int]:
-        self._blocks = [block for reader in self._readers for block in reader.blocks]
+        if self._is_survey:
+            surveys = [reader.survey()._asdict() for reader in self._readers]
+            self._blocks = [Block(len(surveys), lambda: surveys)]
+        else:
+            self._blocks = [block for reader in self._readers for block in reader.blocks]
         return [block.count for block in self._blocks]
 
     def load(self, number: int) -> object:

@@ -52,7 +52,9 @@ class ParquetReader(Reader):
         rows_before = 0
         for number in range(self._metadata.num_row_groups):
             group, rows = _Group(number), self._metadata.row_group(number).num_rows
-            for start in range(0, rows, _BLOCK_ROWS):
+            place = self.file.size * number // self._metadata.num_row_groups
+            is_ours = self.extent is None or self.extent.start <= place < self.extent.end
+            for start in range(0, rows if is_ours else 0, _BLOCK_ROWS):
                 count = min(_BLOCK_ROWS, rows - start)
                 load = functools.partial(self._load, group, start, count, rows_before + start + 1)
                 self.blocks.append(Block(count, load))

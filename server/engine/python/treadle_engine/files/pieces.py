@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sized
 from typing import Any, NamedTuple
 
 from .._native import LazyItems, count_lines
-from .reader import Block, Options, Reader
+from .reader import Block, Extent, Options, Reader, Survey
 from .storage import Original, Staging
 from .text import MAX_LINE, Text
 
@@ -30,12 +30,16 @@ class _Piece(NamedTuple):
 class TextReader(Reader):
     PIECE = 128 << 10
 
-    def __init__(self, file: Original, options: Options, staging: Staging) -> None:
-        super().__init__(file, options, staging)
+    def __init__(
+        self, file: Original, options: Options, staging: Staging, extent: Extent | None
+    ) -> None:
+        super().__init__(file, options, staging, extent)
         self.text = Text(file, options)
         self.first_line = 1
         """That at `text.start`."""
         self._pieces: dict[int, _Piece | None] = {}  # None for a line that is too long.
+        self._is_cut = False  # Whether the text ends before the file does.
+        self._reached = (0, 0)  # The place and the line at which its whole records end.
 
     @abc.abstractmethod
     def count(self, data: bytes) -> Span:
@@ -45,9 +49,27 @@ class TextReader(Reader):
     def load(self, data: bytes, span: Span, first_line: int) -> list[Any] | LazyItems: ...
 
     def open(self) -> Iterator[None]:
-        return self.text.open(self.staging)
+        return self.text.open(self.staging, converts=not (self.extent and self.extent.start))
+
+    def _narrow(self, extent: Extent) -> None:
+        text = self.text
+
+        def line_at(offset: int) -> int:
+            if not text.start < offset < text.end:
+                return min(max(offset, text.start), text.end)
+            # If the line is too long, the scan of the extent in which it starts will say so.
+            limit = offset + MAX_LINE + 2
+            return text.next_line(offset, limit) or min(limit, text.end)
+
+        start, end = line_at(extent.start), line_at(extent.end)
+        if start > text.start:
+            self.first_line = extent.first_line
+        self._is_cut = end < text.end
+        text.start, text.end = start, max(start, end)
 
     def scan(self) -> Iterator[Iterator[None]]:
+        if self.extent is not None and not self.text.is_converted:
+            self._narrow(self.extent)
         step = 8 * self.PIECE
         for start in range(self.text.start, self.text.end, step):
             yield map(self._scan, range(start, min(start + step, self.text.end), self.PIECE))
@@ -81,12 +103,19 @@ class TextReader(Reader):
             position, line = piece.whole.end, line + piece.whole.lines
             if (unended := piece.end - position) > MAX_LINE:
                 break
-        if position < self.text.end:
+        # A record that goes on past a cut is left to the next extent.
+        if position < self.text.end and (not self._is_cut or unended > MAX_LINE):
             raise ValueError(
                 f"{self.file.name}, line {line}: a quote is not closed by the end of the file, "
                 f"or within {MAX_LINE >> 20} MiB"
             )
         self._pieces.clear()
+        self._reached = position, line
+
+    def survey(self) -> Survey:
+        end, line = self._reached
+        items, lines = super().survey().items, line - self.first_line
+        return Survey(self.text.start, end, items, self.first_line, lines, self.text.is_converted)
 
     def too_long(self, line: int) -> ValueError:
         return ValueError(

@@ -36,11 +36,40 @@ class Block(NamedTuple):
     load: Callable[[], list[Any] | LazyItems]
 
 
+class Extent(NamedTuple):
+    """As in treadle.v1.File."""
+
+    start: int
+    end: int
+    first_line: int
+
+
+class Survey(NamedTuple):
+    """What an extent turns out to hold. The next one follows on only if it starts at this one's
+    end, which it does not if the cut between them is inside a record."""
+
+    start: int
+    end: int
+    items: int
+    first_line: int = 0
+    lines: int = 0
+    is_whole: bool = False
+    """The file cannot be split."""
+
+
 class Reader(abc.ABC):
     """One file's. Its stages are those of Reading, and leave `blocks` filled in."""
 
-    def __init__(self, file: Original, options: Options, staging: Staging) -> None:
+    def __init__(
+        self, file: Original, options: Options, staging: Staging, extent: Extent | None
+    ) -> None:
+        # Other hosts read the rest, and all must see one version.
+        if extent is not None and file.state != file.submitted:
+            raise OSError(
+                f"{file.name} has changed since the job was submitted, or is another file here"
+            )
         self.file = file
+        self.extent = extent
         self.options = options
         self.staging = staging
         self.blocks: list[Block] = []
@@ -53,6 +82,10 @@ class Reader(abc.ABC):
 
     def join(self) -> Iterator[None]:
         return iter(())
+
+    def survey(self) -> Survey:
+        start, end, _ = self.extent or (0, self.file.size, 0)
+        return Survey(start, end, sum(block.count for block in self.blocks))
 
     def require_columns(self, present: list[str]) -> None:
         for name in (*self.options.columns, *self.options.types):

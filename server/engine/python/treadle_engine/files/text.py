@@ -39,11 +39,13 @@ class Text:
         self._errors = options.errors
         self._bytes: Original | Copy = file
         self.start = self.end = 0
+        self.is_converted = False
         # For decoding what `read` gives.
         transcoded = options.encoding != "utf-8" and options.errors != "strict"
         self.errors = "surrogatepass" if transcoded else options.errors
 
-    def open(self, staging: Staging) -> Iterator[None]:
+    def open(self, staging: Staging, *, converts: bool) -> Iterator[None]:
+        """Unless it `converts`, a file that needs that stays empty."""
         head = self._file.read(0, 4)
         if head and not self._file.size:
             raise OSError(f"{self._file.name} does not tell its size, so it cannot be split")
@@ -56,7 +58,10 @@ class Text:
                     f"{self._file.name} is damaged, or else not compressed as its name says: "
                     "if it is plain text, rename it"
                 )
-        if is_packed or self._encoding != "utf-8":
+        self.is_converted = is_packed or self._encoding != "utf-8"
+        if self.is_converted:
+            if not converts:
+                return
             self._bytes = copy = Copy(staging)
             unbroken = 0
             for data in self._convert(head):
