@@ -30,7 +30,7 @@ def books(folder):
         pytest.param(page, language, program, id=f"{page.name}-{language}")
         for page in PAGES
         for language, program in (("python", [sys.executable]), ("bash", ["bash", "-eu"]))
-        if blocks(page, language)
+        if blocks(page, language) and page.name != "dask.md"  # test_dask.py has its cluster.
     ],
 )
 def test_a_pages_code_runs_from_top_to_bottom(books, page, language, program):

@@ -103,7 +103,7 @@ _MODULE_OF = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name in ("aio", "asyncio", "routines"):
+        if name in ("aio", "asyncio", "dask", "routines"):
             return importlib.import_module(f".{name}", __name__)
         if name not in _MODULE_OF:
             raise AttributeError(f"module 'treadle' has no attribute {name!r}")

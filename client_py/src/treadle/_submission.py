@@ -136,7 +136,7 @@ class Submission:
         if bundle is not None:
             self._bundles[bundle.id] = bundle
             packages |= bundle.installed
-        for function in map(_function_of, specs if bundle or self.needs.shared else ()):
+        for function in map(function_of, specs if bundle or self.needs.shared else ()):
             function.bundle = bundle.id if bundle else ""
             function.shared_blob_ids.extend(self.needs.shared)
         installed = (name for name in packages if not connection.bundler.ships(name))
@@ -177,7 +177,11 @@ class Submission:
                     raise
 
 
-def _function_of(spec: job_pb2.JobSpec) -> payload_pb2.Payload:
+def function_of(spec: job_pb2.JobSpec) -> payload_pb2.Payload:
     if spec.HasField("map_reduce"):
         return spec.map_reduce.functions
     return spec.map.function if spec.HasField("map") else spec.call.function
+
+
+def source_of(spec: job_pb2.JobSpec) -> job_pb2.Source:
+    return spec.map.source if spec.HasField("map") else spec.map_reduce.source

@@ -1,0 +1,192 @@
+"""A client whose jobs run on the workers of a Dask cluster."""
+
+import asyncio
+import contextlib
+import json
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .._activity import Span
+from .._client import Client
+from .._connection import Connection
+from .._errors import TreadleError, Unavailable
+from .._job import Job
+from .._options import Options, OptionValues
+from .._pickling import Shared
+from .._pickling.finding import remember_script
+from .._project.bundler import Bundler
+from .._sources import Files, StrPath
+from .._version import __version__
+from ..v1 import service_pb2
+from ._driver import Driver
+from ._envoy import ENVOY, PLUGIN
+from ._shares import MAX_SHARES
+from ._trace import to_trace
+from ._transport import ClusterTransport
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+# Each option that a cluster refuses: the one value that it takes, and why it takes no other.
+_REFUSED = {
+    "durable": (False, "its jobs end with their client"),
+    "queue": ("default", "it has no result queues"),
+    "request_id": (None, "nothing there remembers a job beyond its client"),
+}
+
+
+class ClusterJob(Job):
+    """Once the job has ended, its result stays on the workers for as long as this is held."""
+
+    def __init__(self, job: Job, driver: Driver) -> None:
+        super().__init__(job._connection, job.id, output=job._output)
+        self._driver = driver
+
+
+class Cluster:
+    """From `treadle.dask.connect()`. Its methods are those of `treadle.Client`. Thread-safe."""
+
+    def __init__(
+        self, dask: Any, transport: ClusterTransport, client: Client, shares: int | None = None
+    ) -> None:
+        self._dask = dask
+        self._transport = transport
+        self._client = client
+        self._shares = shares
+
+    def __repr__(self) -> str:
+        return f"<treadle.dask.Cluster {self._transport.address}>"
+
+    def __enter__(self) -> "Cluster":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Cancels its jobs and drops their results. The Dask client and the daemons stay."""
+        self._client.close()
+
+    def options(self, *, shares: int | None = None, **options: "Unpack[OptionValues]") -> "Cluster":
+        """A view whose jobs take these options. `shares` is how many parts their input is cut in."""
+        for name, value in options.items():
+            if name in _REFUSED and value != _REFUSED[name][0]:
+                raise ValueError(f"a Dask cluster refuses {name}={value!r}: {_REFUSED[name][1]}")
+        if shares is not None and not (isinstance(shares, int) and 0 < shares <= MAX_SHARES):
+            raise ValueError(f"shares must be from 1 to {MAX_SHARES}, not {shares!r}")
+        options.pop("durable", None)  # To a Client it would mean a session, or a lane.
+        view = self._client.options(**options)
+        return Cluster(self._dask, self._transport, view, shares or self._shares)
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Job:
+        _refuse_name(fn)
+        return self._start(self._client.submit(fn, *args, **kwargs))
+
+    def map(self, fn: Callable[[Any], Any], items: Iterable[Any] | Files) -> Job:
+        self._check_wide(fn)
+        return self._start(self._client.map(fn, items))
+
+    def map_reduce(
+        self,
+        items: Iterable[Any] | Files,
+        mapper: Callable[[Any], Iterable[tuple[Any, Any]]],
+        *,
+        combine: Callable[[Any, Any], Any] | None = None,
+        reduce: Callable[[Any, list[Any]], Any] | None = None,
+    ) -> Job:
+        self._check_wide(mapper)
+        return self._start(self._client.map_reduce(items, mapper, combine=combine, reduce=reduce))
+
+    def put(self, value: Any) -> Shared:
+        """It goes to each host once, with the first job that uses it, and stays until `close`."""
+        return self._client.put(value)
+
+    def activity(self, seconds: float | None = None) -> dict[str, list[Span]]:
+        """Each host's spans, by its Dask worker's address, and by the scheduler's clock."""
+        answers = _ask_all(self._dask, "activity", seconds)
+        return {host: [Span(*each) for each in spans] for host, spans in sorted(answers.items())}
+
+    def trace(self, path: StrPath, seconds: float | None = None) -> StrPath:
+        """Writes the same for Perfetto, with a process for each host. Returns `path`."""
+        Path(path).expanduser().write_text(json.dumps(to_trace(self.activity(seconds))))
+        return path
+
+    def _check_wide(self, function: object) -> None:
+        _refuse_name(function)
+        if self._client._options.timeout is not None:
+            raise ValueError(
+                "a Dask cluster refuses timeout for a map or a MapReduce, which has no one "
+                "running time there; use item_timeout, or result(timeout=) and cancel()"
+            )
+
+    def _start(self, job: Job) -> Job:
+        return ClusterJob(job, self._transport.start(job.id, self._shares))
+
+
+def connect(
+    dask_client: Any,
+    *,
+    address: str | None = None,
+    timeout: float | None = 60,
+    include: StrPath | Iterable[StrPath] = (),
+    exclude: StrPath | Iterable[StrPath] = (),
+    **flags: object,
+) -> Cluster:
+    """Has a daemon run beside each worker of that `distributed.Client`, later ones included.
+
+    A worker joins the daemon at `address` on its own host, or at its TREADLE_ADDRESS. Otherwise it
+    starts one with `flags`, as `treadle.local` does, and with a worker for each of its threads.
+    This waits up to `timeout` seconds for a first worker. The rest is as for `treadle.connect`.
+    """
+    if not hasattr(dask_client, "register_plugin"):
+        raise TypeError(f"this needs a distributed.Client, not {type(dask_client).__name__}")
+    if dask_client.asynchronous:
+        raise TypeError("this needs a Dask client that is not asynchronous")
+    if address and flags:
+        raise ValueError(f"a daemon that is joined by its address takes no {min(flags)}=")
+    bundler = Bundler(include, exclude)
+    remember_script()
+
+    settings = {"address": address, "flags": flags}
+    present = dask_client.run(ENVOY.settings).values()
+    if not present or any(each != settings for each in present):
+        dask_client.register_plugin(ENVOY.plugin(settings), name=PLUGIN)
+    server = next(iter(_ask_all(dask_client, "describe").values()), None)
+    if server is None:
+        server = _await_worker(dask_client, timeout)
+    transport = ClusterTransport(dask_client, service_pb2.GetServerInfoResponse.FromString(server))
+    resources = contextlib.ExitStack()
+    resources.callback(transport.close)
+    connection = Connection(transport, bundler, first_wait=1, outage_limit=0)
+    return Cluster(dask_client, transport, Client(connection, Options(), resources))
+
+
+def _ask_all(dask: Any, method: str, *args: object) -> dict[str, Any]:
+    answers: dict[str, Any] = dask.run(ENVOY.ask, __version__, method, *args, on_error="return")
+    faults = [it for _, it in sorted(answers.items()) if isinstance(it, Exception)]
+    for fault in faults:
+        if not isinstance(fault, ImportError | TreadleError | OSError):
+            raise fault
+    # An OSError is Dask's, for a worker that has just gone.
+    if named := [str(it) for it in faults if not isinstance(it, OSError)]:
+        raise TreadleError("\n".join(named))
+    return {host: it for host, it in answers.items() if not isinstance(it, Exception)}
+
+
+def _await_worker(dask: Any, timeout: float | None) -> bytes:
+    """With a task, which makes an adaptive cluster start one."""
+    try:
+        server: bytes = dask.submit(ENVOY.perform, __version__, "describe", pure=False).result(
+            timeout
+        )
+    except asyncio.TimeoutError:
+        raise Unavailable(f"no worker has joined the Dask cluster within {timeout} s") from None
+    except ImportError as error:
+        raise TreadleError(str(error)) from None
+    return server
+
+
+def _refuse_name(function: object) -> None:
+    if isinstance(function, str):
+        raise TypeError(f"a Dask cluster refuses the registered name {function!r}; pass a function")

@@ -1,0 +1,83 @@
+"""The only code of ours that Dask itself has to load.
+
+It is defined inside a function so that it travels by value, and it names nothing of Treadle's. So
+the scheduler needs no Treadle, and a worker that lacks it, or has another, can say so.
+"""
+
+import asyncio
+import importlib
+import logging
+from typing import Any, NamedTuple
+
+import distributed
+
+PLUGIN = "treadle"
+
+
+class Envoy(NamedTuple):
+    plugin: Any
+    """Takes the daemon's settings. It keeps a `Host` on each worker."""
+    parcel: Any
+    """Takes bytes. Dask hands a plugin to each worker once, those that come later included."""
+    perform: Any
+    """A task: takes Treadle's version, the name of a method of `Host`, and its arguments."""
+    ask: Any
+    """The same, for `Client.run`."""
+    settings: Any
+    """For `Client.run`: those that the worker's plugin has, if it has one."""
+
+
+def _define() -> Envoy:
+    class Plugin(distributed.WorkerPlugin):  # type: ignore[misc]
+        def __init__(self, settings: dict[str, Any]) -> None:
+            self.settings = settings
+            self.host: Any = None
+            self.version = self.fault = ""
+
+        async def setup(self, worker: Any) -> None:
+            """It does not raise, which would keep a new worker from its other work."""
+            self.worker = worker
+            try:
+                self.version = importlib.import_module("treadle").__version__
+                self.host = importlib.import_module("treadle.dask._host").Host(
+                    worker, self.settings
+                )
+                await asyncio.to_thread(self.host.describe)
+            except Exception as error:
+                self.fault = f"{type(error).__name__}: {error}"
+                logging.getLogger("distributed.worker").warning("Treadle: %s", self.fault)
+
+        async def teardown(self, worker: Any) -> None:
+            if self.host is not None:
+                await asyncio.to_thread(self.host.close)
+
+        def transition(self, key: object, start: str, finish: str, **rest: object) -> None:
+            if finish in ("released", "cancelled") and self.host is not None:
+                self.host.abandon(key)
+
+        def find(self, version: str, method: str) -> Any:
+            where = f"the Dask worker {self.worker.address}"
+            if self.version not in ("", version):
+                raise ImportError(f"{where} has Treadle {self.version}, and this client {version}")
+            if self.host is None:
+                raise ImportError(f"{where} has no Treadle that it can import ({self.fault})")
+            return getattr(self.host, method)
+
+    class Parcel(distributed.WorkerPlugin):  # type: ignore[misc]
+        def __init__(self, data: bytes) -> None:
+            self.data = data
+
+    def perform(version: str, method: str, *args: Any) -> Any:
+        return distributed.get_worker().plugins[PLUGIN].find(version, method)(*args)
+
+    async def ask(version: str, method: str, *args: Any, dask_worker: Any) -> Any:
+        return await asyncio.to_thread(dask_worker.plugins[PLUGIN].find(version, method), *args)
+
+    def settings(dask_worker: Any) -> Any:
+        plugin = dask_worker.plugins.get(PLUGIN)
+        return plugin and plugin.settings
+
+    return Envoy(Plugin, Parcel, perform, ask, settings)
+
+
+ENVOY = _define()
