@@ -4,6 +4,7 @@ import sys
 
 from . import (
     calls,
+    cluster,
     dashboard,
     data,
     lane,
@@ -25,6 +26,10 @@ BENCHMARKS = {
         mapreduce.word_count,
         mapreduce.word_pairs,
         mapreduce.scaling,
+        cluster.cluster_count,
+        cluster.cluster_pairs,
+        cluster.cluster_scaling,
+        cluster.cluster_costs,
         sharing.shared_reads,
         sharing.collections,
         data.pairs_to_file,
