@@ -29,6 +29,21 @@ RUN python3 -m venv /opt/loadtest && /opt/loadtest/bin/pip install --no-cache-di
 USER 10001:10001
 ENTRYPOINT ["tini", "-s", "--", "/opt/loadtest/bin/treadle-loadtest"]
 
+FROM tools AS dask-environment
+COPY client_py /src/client_py
+RUN python3 -m venv /opt/dask && /opt/dask/bin/pip install --no-cache-dir "/src/client_py[dask]"
+
+# A scheduler, a worker or a client; see docs/dask.md.
+FROM base AS dask
+RUN apt-get update \
+ && apt-get install --yes --no-install-recommends python3 \
+ && rm -rf /var/lib/apt/lists/*
+COPY --from=build /opt/treadle /opt/treadle
+COPY --from=dask-environment /opt/dask /opt/dask
+ENV PATH=/opt/dask/bin:/opt/treadle/bin:$PATH
+USER 10001:10001
+WORKDIR /tmp
+
 FROM base AS server
 COPY --from=build /opt/treadle /opt/treadle
 # The drain ends within the ten seconds that `docker stop` allows.

@@ -5,6 +5,22 @@ x-confined: &confined
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
 
+# Dask has no passwords, so none of its ports is published.
+x-dask: &dask
+  <<: *confined
+  profiles: [dask]
+  build:
+    context: ..
+    target: dask
+    args:
+      PACKAGES: ${PACKAGES:-}
+  environment:
+    DASK_SCHEDULER_ADDRESS: tcp://dask-scheduler:8786
+  networks: [dask]
+  volumes:
+    - ${DASK_FILES:-..}:/work:ro
+  working_dir: /work
+
 services:
   treadle:
     <<: *confined
@@ -80,6 +96,25 @@ services:
       - ./grafana-dashboard.json:/etc/grafana/dashboards/treadle.json:ro
     depends_on: [prometheus]
     restart: unless-stopped
+
+  dask-scheduler:
+    <<: *dask
+    command: [dask, scheduler, --host=dask-scheduler, --no-dashboard]
+
+  dask-worker:
+    <<: *dask
+    command: [dask, worker, --no-dashboard]
+    deploy:
+      replicas: ${DASK_WORKERS:-2}
+    depends_on: [dask-scheduler]
+
+  dask-client:
+    <<: *dask
+    profiles: [dask-client]
+    command: [python]
+
+networks:
+  dask:
 
 volumes:
   data:

@@ -84,6 +84,7 @@ class Project:
         return [
             *(*self.network, *self.buildah, "run", "--isolation=chroot", "--cap-drop=ALL"),
             *(f"--env={name}={value}" for name, value in definition.get("environment", {}).items()),
+            f"--workingdir={definition.get('working_dir', '/tmp')}",
             *(self._mount(volume, root) for volume in definition["volumes"]),
             *(*options, container, "--"),
         ]

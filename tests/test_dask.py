@@ -636,6 +636,17 @@ def test_a_host_without_this_treadle_is_named(hosts, cluster, folder, source, co
         hosts.kill(odd.address)
 
 
+def test_a_host_with_another_python_is_named(hosts, folder):
+    pretence = "import distributed.versions as it; it.required_packages[0] = 'python', lambda _: '3.9.1'"
+    write_files(folder, {"sitecustomize.py": pretence})
+    (odd,) = hosts.add(env={"PYTHONPATH": str(folder)})
+    try:
+        with pytest.raises(treadle.TreadleError, match=f"{odd.address} runs on Python 3.9, and"):
+            treadle.dask.connect(hosts.client, workers=2)
+    finally:
+        hosts.kill(odd.address)
+
+
 @pytest.mark.slow
 def test_a_host_without_the_server_is_named(hosts, cluster):
     (odd,) = hosts.add(env={"PATH": "/usr/bin:/bin"})

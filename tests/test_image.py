@@ -18,7 +18,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 
 
 def test_the_compose_file_is_valid_and_publishes_only_on_loopback():
-    services = compose_services(GRPC_PORT="1234")
+    services = compose_services(GRPC_PORT="1234", DASK_WORKERS="5")
+    assert services["dask-worker"]["deploy"]["replicas"] == 5
     assert [name for name, each in services.items() if "profiles" not in each] == ["treadle"]
     ports = [port for each in services.values() for port in each.get("ports", ())]
     assert {port["host_ip"] for port in ports} == {"127.0.0.1"}
@@ -26,14 +27,16 @@ def test_the_compose_file_is_valid_and_publishes_only_on_loopback():
     volumes = [volume for each in services.values() for volume in each["volumes"]]
     files = [volume["source"] for volume in volumes if volume["type"] == "bind"]
     assert files
-    assert all(map(os.path.isfile, files))
+    assert all(map(os.path.exists, files))
 
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     if os.geteuid() != 0 or not all(map(shutil.which, ("buildah", "debootstrap"))):
         pytest.skip("this needs root, buildah and debootstrap")
-    project = Project(tmp_path_factory.mktemp("project"), PACKAGES="xxhash>=3 six")
+    folder = tmp_path_factory.mktemp("project")
+    shutil.copytree(ROOT / "examples", folder / "files/examples")
+    project = Project(folder, PACKAGES="xxhash>=3 six", DASK_FILES=str(folder / "files"))
     try:
         project.make_base()
         project.build("treadle")
@@ -112,6 +115,18 @@ def test_the_load_test_profile_gets_right_answers(project, daemon):
     project.build("loadtest")
     report = output_of(*project.runner("loadtest"), *project.command("loadtest"))
     assert ["right", "20"] in [line.split() for line in report.splitlines()]
+
+
+def test_the_dask_profile_counts_words(project):
+    project.build("dask-worker")
+    (project.folder / "files/book.txt").write_text("a b\nb\n" * 500)
+    entrypoint = project.image_config("dask-worker")["Entrypoint"]
+    for service in "dask-scheduler", "dask-worker", "dask-worker":
+        command = [*entrypoint, *project.services[service]["command"]]
+        project.start(*project.runner(service, image="dask-worker"), *command)
+    client = project.runner("dask-client", image="dask-worker")
+    report = output_of(*client, *entrypoint, "python", "examples/on_dask.py", "book.txt")
+    assert report.split() == ["1,000", "'b'", "500", "'a'"]
 
 
 def test_prometheus_scrapes_it_and_answers_grafanas_queries(project, daemon):

@@ -87,6 +87,26 @@ TEST_F(SchedulerTest, AFullWindowHoldsBackOnlyItsEquals) {
   EXPECT_FALSE(handed_.contains(259) || handed_.contains(304));
 }
 
+TEST_F(SchedulerTest, AJobThatAwaitsLeavesTheWindowOnce) {
+  for (JobId job = 1; job <= 300; ++job) Submit(job);
+  Feed(Started{AttemptOf(1)});
+  Feed(Awaiting{AttemptOf(1)});
+  EXPECT_EQ(handed_.size(), 257);
+  Feed(Awaiting{AttemptOf(1)});
+  Feed(Ended{AttemptOf(1), How::kSucceeded});
+  EXPECT_EQ(handed_.size(), 257);
+}
+
+TEST_F(SchedulerTest, OnlySoManyJobsAwait) {
+  for (JobId job = 1; job <= 20'300; ++job) {
+    Submit(job);
+    if (!handed_.contains(job)) continue;
+    Feed(Started{AttemptOf(job)});
+    Feed(Awaiting{AttemptOf(job)});
+  }
+  EXPECT_EQ(handed_.size(), 20'000 + 256);
+}
+
 TEST_F(SchedulerTest, QueuesTakeTurnsAtTheIsolatedEngines) {
   for (JobId job = 1; job <= 5; ++job) Submit(job, {.queue = "busy", .isolated = true});
   Submit(6, {.queue = "quiet", .isolated = true});

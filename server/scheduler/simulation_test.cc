@@ -168,6 +168,7 @@ class World {
       if (Below(4) == 0) end(How::kSucceeded);  // Abandoned, and late: it must count for nothing.
       return;
     }
+    if (Below(5) == 0) return Feed(Awaiting{attempt});
     StoredJob& job = jobs_.at(attempt.job);
     const Nature nature = job.condemned ? Nature::kSucceeds : job.nature;
     if (nature == Nature::kHangs) {

@@ -1,6 +1,5 @@
 """Has each runtime time the cases itself, in turn."""
 
-import os
 import shutil
 import statistics
 import subprocess
@@ -12,11 +11,10 @@ from pathlib import Path
 import treadle
 
 from ..harness import WORKERS, Contender, judge, race
+from ..programs import figures_of, on_peers_python
 from . import on_treadle
 from .cases import CAPACITY, CONNECTIONS, SOURCES
 
-_ROOT = Path(__file__).parents[3]
-_PYTHON = _ROOT / ".envs/peers/bin/python"
 _ROUNDS = 5
 _GO = "(the limit: Go)"
 # Each of runloom's stacks takes two of the 65,530 mappings that a process may have by default.
@@ -26,23 +24,9 @@ Runtime = Callable[[str, int], tuple[float, int]]
 """Runs the case of that name with that count. Returns its figure and its result."""
 
 
-def _program(*command: str | Path) -> Runtime:
-    """A process for each run, so that none has threads about while another is timed."""
-
-    def run(case: str, count: int) -> tuple[float, int]:
-        whole = [*command, case, str(count)]
-        env = {**os.environ, "GOMAXPROCS": str(WORKERS)}
-        ran = subprocess.run(whole, cwd=_ROOT, env=env, capture_output=True, text=True, timeout=60)
-        if ran.returncode != 0 or not ran.stdout:
-            raise SystemExit(f"{whole} failed: {ran.stderr[:2000]}")
-        figure, result = ran.stdout.split()
-        return float(figure), int(result)
-
-    return run
-
-
 def _peer(name: str, *options: str) -> Runtime:
-    return _program(_PYTHON, "-m", f"{__package__}.on_{name}", *options)
+    module = f"{__package__}.on_{name}"
+    return lambda case, count: on_peers_python(module, *options, case, str(count))
 
 
 def _runloom(*goals: str) -> dict[str, Runtime]:
@@ -55,7 +39,7 @@ def _go(folder: str) -> dict[str, Runtime]:
         return {}
     program = Path(folder, "on_go")
     subprocess.run(["go", "build", "-o", program, Path(__file__).with_name("on_go.go")], check=True)
-    return {_GO: _program(program)}
+    return {_GO: lambda case, count: figures_of(program, case, str(count))}
 
 
 def _in_job(client: treadle.Client, case: str, count: int) -> tuple[float, int]:
@@ -133,8 +117,6 @@ def _memory(go: dict[str, Runtime]) -> None:
 
 
 def routines() -> None:
-    if not _PYTHON.exists():
-        raise SystemExit("the peers are not installed; run `make bench BENCH=routines`")
     with tempfile.TemporaryDirectory() as folder:
         go = _go(folder)
         with treadle.local(WORKERS) as client, treadle.local(1) as lone:

@@ -148,6 +148,7 @@ def connect(
     bundler = Bundler(include, exclude)
     remember_script()
 
+    _require_one_python(dask_client)
     settings = {"address": address, "flags": flags}
     present = dask_client.run(ENVOY.settings).values()
     if not present or any(each != settings for each in present):
@@ -160,6 +161,21 @@ def connect(
     resources.callback(transport.close)
     connection = Connection(transport, bundler, first_wait=1, outage_limit=0)
     return Cluster(dask_client, transport, Client(connection, Options(), resources))
+
+
+def _require_one_python(dask: Any) -> None:
+    """The envoy travels as bytecode, which would crash another minor version."""
+
+    def python_of(versions: dict[str, Any]) -> str:
+        return ".".join(versions["packages"]["python"].split(".")[:2])
+
+    found = dask.get_versions()
+    ours = python_of(found["client"])
+    hosts = {f"the Dask scheduler {dask.scheduler.address}": found["scheduler"]}
+    hosts |= {f"the Dask worker {name}": each for name, each in found["workers"].items()}
+    for host, versions in hosts.items():
+        if (theirs := python_of(versions)) != ours:
+            raise TreadleError(f"{host} runs on Python {theirs}, and this client on {ours}")
 
 
 def _ask_all(dask: Any, method: str, *args: object) -> dict[str, Any]:
