@@ -1,6 +1,7 @@
 """Coroutine functions as jobs, on the standard asyncio. PYTEST_DONT_REWRITE"""
 
 import asyncio
+import contextlib
 import functools
 import http.server
 import os
@@ -217,10 +218,8 @@ def test_one_that_will_not_stop_is_stopped_with_no_harm_to_its_engine(start, gat
     async def stubborn(door):
         door.ring()
         while True:
-            try:
+            with contextlib.suppress(asyncio.CancelledError):
                 spin() if resists == "by computing" else await asyncio.Future()
-            except asyncio.CancelledError:
-                pass
 
     with start("--stop-grace=2").connect() as client:
         job = client.submit(stubborn, gate.door)

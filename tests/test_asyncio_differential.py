@@ -1,4 +1,4 @@
-"""Each scenario runs in a job on the standard asyncio and on treadle.asyncio. PYTEST_DONT_REWRITE"""
+"""Each scenario runs in a job, on asyncio and on treadle.asyncio. PYTEST_DONT_REWRITE"""
 
 import asyncio
 import gc

@@ -637,7 +637,10 @@ def test_a_host_without_this_treadle_is_named(hosts, cluster, folder, source, co
 
 
 def test_a_host_with_another_python_is_named(hosts, folder):
-    pretence = "import distributed.versions as it; it.required_packages[0] = 'python', lambda _: '3.9.1'"
+    pretence = (
+        "import distributed.versions as it; real = it.get_package_info\n"
+        "it.get_package_info = lambda names: real(names) | {'python': '3.9.1'}"
+    )
     write_files(folder, {"sitecustomize.py": pretence})
     (odd,) = hosts.add(env={"PYTHONPATH": str(folder)})
     try:

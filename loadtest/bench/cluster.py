@@ -19,7 +19,7 @@ HOSTS = 3
 
 
 @contextlib.contextmanager
-def _connected() -> Iterator[tuple[Any, "treadle.dask.Cluster"]]:
+def _connected() -> Iterator[tuple[Any, treadle.dask.Cluster]]:
     import treadle.dask
 
     from . import hosts
@@ -103,12 +103,25 @@ def cluster_scaling() -> None:
     judge("time", tenfold / once, "x", at_most=11)
 
 
+def _tasks_for(hosts: int) -> int:
+    """Of a MapReduce over files, with two shares and one merge for each host."""
+    from treadle.dask import _shuffle
+
+    shares, routing = 2 * hosts, []
+    merges = _shuffle.balance([1] * hosts, hosts)
+    _shuffle.route(range(shares), merges, lambda *task: routing.append(task))
+    return 3 * shares + len(routing) + 2 * hosts
+
+
 def cluster_costs() -> None:
     """What the model in docs/dask.md is made from."""
 
     def scheduler_work(dask_scheduler: Any) -> tuple[float, int]:
         kinds = dask_scheduler.task_prefixes.values()
         return time.process_time(), sum(each.state_counts["memory"] for each in kinds)
+
+    def sent(dask_worker: Any) -> int:
+        return int(dask_worker.transfer_outgoing_bytes_total)
 
     def spread(item: int) -> list[tuple[int, int]]:
         return [(key, 1) for key in range(100)]
@@ -122,15 +135,16 @@ def cluster_costs() -> None:
         runs = {f"{it} shares": timed(functools.partial(in_shares, it)) for it in (6, 206)}
         before = dask.run_on_scheduler(scheduler_work)
         few, many = race("A MapReduce with next to no work", runs, rounds=5).values()
-        seconds, tasks = map(operator.sub, dask.run_on_scheduler(scheduler_work), before)
-        print(
-            f"  => a share, with its tasks: {(many - few) / 200 * WORKERS * 1000:.1f} ms of a core"
-        )
+        after = dask.run_on_scheduler(scheduler_work)
+        seconds, tasks = after[0] - before[0], after[1] - before[1]
+        print(f"  => a share and its tasks: {(many - few) / 200 * WORKERS * 1000:.1f} ms of a core")
         print(f"  => a task: {seconds / tasks * 1000:.2f} ms of the scheduler's thread")
 
-        def received(dask_worker: Any) -> int:
-            return int(dask_worker.transfer_outgoing_bytes_total)
-
+        earlier = sum(dask.run(sent).values())
         job = cluster.map_reduce(treadle.lines(path), workloads.emit_pairs, combine=operator.add)
-        keys = len(job.result())
-        print(keys)
+        keys = sum(1 for _ in job)
+        moved = sum(dask.run(sent).values()) - earlier
+        print(f"  => word pairs: the workers send {moved / keys:.0f} bytes for each distinct key")
+    for hosts in 10, 100, 1000:
+        count = _tasks_for(hosts)
+        print(f"  => model of {hosts:,} hosts: {count:,} tasks, {count * seconds / tasks:.1f} s")

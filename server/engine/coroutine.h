@@ -1,4 +1,5 @@
-// Runs the coroutine that a call or an item has given, on a fiber, so that its waits hold no worker.
+// Runs the coroutine that a call or an item has given, on a fiber, so that its waits hold no
+// worker.
 #pragma once
 
 #include <cstdint>

@@ -5,9 +5,9 @@
 #include <pybind11/stl/filesystem.h>
 
 #include "server/engine/engine.h"
+#include "server/engine/parallel/objects.h"
 #include "server/engine/sources/lines.h"
 #include "server/engine/sources/rows.h"
-#include "server/engine/parallel/objects.h"
 #include "server/engine/worker.h"
 #include "server/lane/python/values.h"
 

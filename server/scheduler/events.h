@@ -119,8 +119,8 @@ struct EngineDied {
   std::string failure;
 };
 
-using Event =
-    std::variant<Admitted, CancelRequested, QueuePaused, ShutdownRequested, Started, Advanced,
-                 Waited, Awaiting, Failing, Ended, Overdue, Usage, EngineReady, EngineWorn, EngineDied>;
+using Event = std::variant<Admitted, CancelRequested, QueuePaused, ShutdownRequested, Started,
+                           Advanced, Waited, Awaiting, Failing, Ended, Overdue, Usage, EngineReady,
+                           EngineWorn, EngineDied>;
 
 }  // namespace treadle::scheduler

@@ -53,7 +53,7 @@ async def streams(aio, certificate, folder):
         async with await aio.start_server(_echo, HOST, 0, ssl=ours) as server:
             sizes = [256, 2048, 65536, 1 << 20]
             opening = [aio.open_connection(*_address(server), ssl=theirs) for _ in sizes]
-            seen += await aio.gather(*map(_converse, [aio] * 4, opening, sizes))
+            seen += await aio.gather(*map(_converse, [aio] * 4, opening, sizes, strict=True))
         seen.append(server.is_serving())
     path = folder / uuid.uuid4().hex
     async with await aio.start_unix_server(_echo, path):

@@ -334,7 +334,10 @@ async def threads(aio):
         return aio.run_coroutine_threadsafe(coroutine, loop).result()
 
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
-        seen = [await loop.run_in_executor(pool, pow, 2, 3), await aio.wrap_future(pool.submit(int))]
+        seen = [
+            await loop.run_in_executor(pool, pow, 2, 3),
+            await aio.wrap_future(pool.submit(int)),
+        ]
     seen += [await outcome(aio.to_thread(int, "x")), await aio.to_thread(call_back, give(1))]
     seen.append(await outcome(aio.to_thread(call_back, fail(KeyError(2)))))
     return seen, sorted(await aio.gather(*(aio.to_thread(meeting.wait) for _ in range(4))))

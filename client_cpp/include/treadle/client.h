@@ -81,8 +81,8 @@ struct JobOptions {
   std::string seed{};
   // Run in an engine with no other job, at the cost of starting one.
   bool isolated = false;
-  // How many items may be under way at once. Zero means one for each worker; or 100, if the function
-  // is a coroutine function.
+  // How many items may be under way at once. Zero means one for each worker; or 100, if the
+  // function is a coroutine function.
   uint32_t concurrency = 0;
 };
 

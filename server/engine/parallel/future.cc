@@ -171,7 +171,8 @@ void Future::Finalize(PyObject* self) {
 
 int Future::Traverse(visitproc visit, void* arg) const {
   for (const Work& work : callbacks) {
-    if (const int stop = routines::VisitAll({work.target, work.callback, work.context}, visit, arg)) {
+    if (const int stop =
+            routines::VisitAll({work.target, work.callback, work.context}, visit, arg)) {
       return stop;
     }
   }
@@ -191,8 +192,8 @@ void DefineFuture(py::module_& module) {
       module, "treadle_engine.parallel.native.Future",
       {Method<&Future::Attach>("_attach"), Method<&Future::GetLoop>("get_loop"),
        Method<&Future::AskDone>("done"), Method<&Future::AskCancelled>("cancelled"),
-       Method<&Future::LostRace>("_lost_race"),
-       Method<&Future::Result>("result"), Method<&Future::Exception>("exception"),
+       Method<&Future::LostRace>("_lost_race"), Method<&Future::Result>("result"),
+       Method<&Future::Exception>("exception"),
        Method<&Future::CancelledError>("_make_cancelled_error"),
        Method<&Future::CancelMessage>("_get_cancel_message"),
        Method<&Future::TrySetResult>("_try_set_result"),

@@ -11,15 +11,15 @@ using routines::Method;
 using routines::Throw;
 
 void Ring(Work& work) {
-  routines::Unraisable(
-      [&] { Boxed<Future>::Of(work.target).Settle(Future::State::kSucceeded, py::none(), /*ringing=*/true); });
+  routines::Unraisable([&] {
+    Boxed<Future>::Of(work.target).Settle(Future::State::kSucceeded, py::none(), /*ringing=*/true);
+  });
 }
 
 void SetKinds(const Arguments& arguments) {
   const auto [future, handle, cancelled, invalid] =
       arguments.Bind({"future", "handle", "cancelled_error", "invalid_state_error"});
-  kinds = {future.inc_ref(), handle.inc_ref(), cancelled.inc_ref(),
-           invalid.inc_ref()};
+  kinds = {future.inc_ref(), handle.inc_ref(), cancelled.inc_ref(), invalid.inc_ref()};
 }
 
 }  // namespace

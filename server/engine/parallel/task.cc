@@ -240,7 +240,8 @@ bool Task::CancelPending() {
 }
 
 int Task::Traverse(visitproc visit, void* arg) const {
-  const int stop = routines::VisitAll({coroutine, context, waiter, cancel_message, passed_message}, visit, arg);
+  const int stop =
+      routines::VisitAll({coroutine, context, waiter, cancel_message, passed_message}, visit, arg);
   return stop != 0 ? stop : Future::Traverse(visit, arg);
 }
 
@@ -254,9 +255,9 @@ void DefineTask(py::module_& module) {
       module, "treadle_engine.parallel.native.Task",
       {Method<&Task::Start>("_start"), Method<&Task::Cancel>("cancel"),
        Method<&Task::Cancelling>("cancelling"), Method<&Task::Uncancel>("uncancel"),
-       Method<&Task::CancelPending>("_is_cancel_pending"),
-       Method<&Task::Coro>("get_coro"), Method<&Task::Context>("get_context"),
-       Method<&Task::BetweenSteps>("_between_steps"), Method<&Task::EndStep>("_end_step")},
+       Method<&Task::CancelPending>("_is_cancel_pending"), Method<&Task::Coro>("get_coro"),
+       Method<&Task::Context>("get_context"), Method<&Task::BetweenSteps>("_between_steps"),
+       Method<&Task::EndStep>("_end_step")},
       {{Py_tp_base, Boxed<Future>::type}});
 }
 

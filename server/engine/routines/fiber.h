@@ -49,8 +49,8 @@ class Fiber : public concurrent::Waiter {
   // Interrupts this fiber alone, unless it is about to end.
   void InterruptSoon();
 
-  // What a crash is blamed on: as in wire::Page::Slot. It is set before the fiber starts, by default
-  // to that of the code which makes it.
+  // What a crash is blamed on: as in wire::Page::Slot. It is set before the fiber starts, by
+  // default to that of the code which makes it.
   uint64_t item_plus_one() const { return item_plus_one_; }
   void SetItem(uint64_t item_plus_one) { item_plus_one_ = item_plus_one; }
   // Zero if it has none.

@@ -69,7 +69,7 @@ class Cluster:
         self._client.close()
 
     def options(self, *, shares: int | None = None, **options: "Unpack[OptionValues]") -> "Cluster":
-        """A view whose jobs take these options. `shares` is how many parts their input is cut in."""
+        """A view whose jobs take these options. Their input is cut in `shares` parts."""
         for name, value in options.items():
             if name in _REFUSED and value != _REFUSED[name][0]:
                 raise ValueError(f"a Dask cluster refuses {name}={value!r}: {_REFUSED[name][1]}")

@@ -145,7 +145,9 @@ class Driver:
         is_map = self._spec.HasField("map")
         partitions = min(_PARTITIONS_PER_SHARE * max(len(shares), cutter.hosts), _MAX_PARTITIONS)
 
-        keys, summaries, firsts, unsent = [], [], [0], 0
+        keys: list[Hashable] = []
+        summaries: list[Hashable] = []
+        firsts, unsent = [0], 0
         for number, share in enumerate(shares):
             spec = self._spec_with(share.source)
             spec.share.first_item, spec.share.number = firsts[-1], number
@@ -336,7 +338,8 @@ class Driver:
             yield number, summary
 
     async def _one(self, awaitable: Awaitable[Any]) -> Any:
-        return [value async for _, value in self._each([awaitable])][0]
+        (only,) = [value async for _, value in self._each([awaitable])]
+        return only
 
     async def _each(self, awaitables: list[Awaitable[Any]]) -> AsyncIterator[tuple[int, Any]]:
         """Their values as they come, unless the job is cancelled.

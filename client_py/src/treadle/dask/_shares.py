@@ -81,7 +81,7 @@ def _evenly(total: int, count: int) -> Iterator[tuple[int, int]]:
 
 
 def _stretches(sizes: Sequence[int], count: int) -> Iterator[list[tuple[int, int, int]]]:
-    """Cuts things that lie end to end. Each piece is a thing's number, and a start and end in it."""
+    """Cuts things that lie end to end. A piece is a thing's number, and a start and end in it."""
     number = base = 0
     for position, end in _evenly(sum(sizes), count):
         stretch = []

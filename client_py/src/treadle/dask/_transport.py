@@ -88,7 +88,8 @@ class ClusterTransport:
             case "GetJob":
                 yield service_pb2.GetJobResponse(job=self._find(request.job_id).record.status())
             case "CancelJob":
-                yield self._find(request.job_id).cancel()
+                self._find(request.job_id).cancel()
+                yield service_pb2.CancelJobResponse()
             case "WatchJobs":
                 for job in self._find(*request.job_ids).record.watch():
                     yield service_pb2.WatchJobsResponse(updates=[{"job": job}])

@@ -50,7 +50,7 @@ def _stand_in(key: Any, hash_plain: Hash, depth: int) -> object:
         return digest(tuple(getattr(key, name) for name in fields))
     if convert := _CONVERSIONS.get((owner.__module__.partition(".")[0], owner.__name__)):
         return convert(key)
-    numpy = sys.modules.get("numpy")
+    numpy: Any = sys.modules.get("numpy")
     is_scalar = numpy and owner.__module__ == "numpy" and isinstance(key, numpy.generic)
     if is_scalar and key.dtype.kind in "biufcSU" and not isinstance(key.item(), numpy.generic):
         return _stand_in(key.item(), hash_plain, depth)

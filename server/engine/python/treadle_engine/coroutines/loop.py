@@ -63,7 +63,7 @@ class JobLoop(asyncio.SelectorEventLoop):
         self._made.add(task)
         return task
 
-    def add_signal_handler(self, *_: object) -> NoReturn:  # type: ignore[override]
+    def add_signal_handler(self, *_: object) -> NoReturn:
         raise RuntimeError("a job cannot handle signals: its process runs other jobs too")
 
     def has_prospects(self) -> bool:
@@ -72,8 +72,8 @@ class JobLoop(asyncio.SelectorEventLoop):
         return bool(self._selector.get_map()) or not all(it.cancelled() for it in handles)
 
     def unfinished_tasks(self) -> set[asyncio.Task[Any]]:
-        # all_tasks() stops every thread, and visits every loop's tasks; but only it finds those that
-        # were not made by create_task().
+        # all_tasks() stops every thread, and visits every loop's tasks; but only it finds those
+        # that were not made by create_task().
         if self.has_prospects():
             return asyncio.all_tasks(self)
         return {task for task in self._made if not task.done()}

@@ -83,7 +83,7 @@ class _MainLoop(JobLoop):
             except GeneratorExit:
                 raise
             except BaseException as thrown:
-                resume, given = self._body.throw, thrown.with_traceback(None)  # type: ignore[assignment]
+                resume, given = self._body.throw, thrown.with_traceback(None)
 
 
 def run_coroutine(body: Body, context: Context) -> tuple[Any, BaseException | None]:

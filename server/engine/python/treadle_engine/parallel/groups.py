@@ -20,7 +20,7 @@ class _WithTickets:
     def create_future(self) -> Ticket:
         return Ticket()
 
-    def __getattr__(self, name: str) -> object:
+    def __getattr__(self, name: str) -> Any:
         return getattr(self._loop, name)
 
 

@@ -203,7 +203,7 @@ def run(main: Any, *, debug: bool | None = None) -> Any:
     loop = Loop()
     try:
         loop.set_debug(bool(debug))
-        task = Task(main, loop=loop)
+        task: Task[Any] = Task(main, loop=loop)
     except BaseException:
         loop._end()
         raise

@@ -1,4 +1,4 @@
-"""What server/engine/parallel/ defines. Public methods are as in asyncio; any thread may call any."""
+"""What server/engine/parallel/ defines. Public methods are as in asyncio, and thread-safe."""
 
 from asyncio import CancelledError
 from collections.abc import Callable, Generator

@@ -39,7 +39,7 @@ class NetworkLoop(SocketMethods, _Standard):  # type: ignore[misc]
         self, sock: socket.socket, factory: Callable[[], object], *args: Any, **kwargs: Any
     ) -> Any:
         protocol = factory()
-        return await Connection.of(self, protocol).open(sock, protocol, *args, **kwargs)  # type: ignore[arg-type]
+        return await Connection.of(self, protocol).open(sock, protocol, *args, **kwargs)
 
     def _create_server_getaddrinfo(self, host: Any, port: Any, family: int, flags: int) -> object:
         """Done already, since the standard gather() takes it. Only the calling task waits."""

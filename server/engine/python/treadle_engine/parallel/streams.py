@@ -66,7 +66,12 @@ async def open_unix_connection(path: Any = None, *, limit: int = _LIMIT, **kwds:
 
 
 async def start_server(
-    client_connected_cb: Any, host: Any = None, port: Any = None, *, limit: int = _LIMIT, **kwds: Any
+    client_connected_cb: Any,
+    host: Any = None,
+    port: Any = None,
+    *,
+    limit: int = _LIMIT,
+    **kwds: Any,
 ) -> Any:
     listen = get_running_loop().create_server
     return await _serve(listen, client_connected_cb, limit, host, port, **kwds)

@@ -64,7 +64,7 @@ class Task[T](Future[T], native.Task):
     def _stand_in_for(self, yielded: Any) -> Future[None]:
         if not asyncio.isfuture(yielded):
             raise RuntimeError(f"Task got bad yield: {yielded!r}")
-        if yielded is self:  # type: ignore[comparison-overlap]
+        if yielded is self:
             raise RuntimeError(f"Task cannot await on itself: {self!r}")
         if yielded.get_loop() is not self.get_loop():
             raise RuntimeError(f"Task {self!r} got Future {yielded!r} attached to a different loop")

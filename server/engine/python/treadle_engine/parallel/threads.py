@@ -31,7 +31,9 @@ class ElasticPool(concurrent.futures.Executor):
             if not future.set_running_or_notify_cancel():
                 return
             try:
-                settle = functools.partial(future.set_result, context.run(function, *args, **kwargs))
+                settle = functools.partial(
+                    future.set_result, context.run(function, *args, **kwargs)
+                )
             except BaseException as error:
                 settle = functools.partial(future.set_exception, error)
             self.unfinished.discard(future)

@@ -120,7 +120,7 @@ class _Listener(Strand):
 class Server(_Server):  # type: ignore[misc]
     def __init__(self, plain: Any) -> None:
         """Takes over the sockets of one that the standard library has made, and not started."""
-        vars(self).update(vars(plain))
+        self.__dict__ = vars(plain).copy()
         self._loop = self._guard = _Listener(plain._loop)
 
     def get_loop(self) -> Loop:

@@ -136,7 +136,7 @@ def shield(arg: Any) -> Future[Any]:
     return outer
 
 
-class as_completed:  # noqa: N801
+class as_completed:
     """Iterating gives coroutines for the outcomes; `async for` gives the futures themselves."""
 
     def __init__(self, fs: Iterable[Any], *, timeout: float | None = None) -> None:
