@@ -119,6 +119,18 @@ def outcome(job):
     return job.status().state, result, errors
 
 
+def until(condition):
+    """Dask tells nobody when it forgets something."""
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+
+
+def parcels(hosts):
+    plugins = hosts.client.run(lambda dask_worker: [*dask_worker.plugins]).values()
+    return [name for each in plugins for name in each if name.startswith("treadle-")]
+
+
 def host_of_engine(hosts, pid):
     family = {it.pid for it in psutil.Process(pid).parents()}
     return next(it for it in hosts.workers.values() if it.process.pid in family)
@@ -146,6 +158,7 @@ def test_a_call_has_its_value_error_log_and_status(cluster):
     assert (status.kind, status.done, status.total, status.attempts) == ("call", 1, 1, 1)
     assert status.submitted_at <= status.started_at <= status.finished_at
     assert not job.cancel()
+    assert [each.result() for each in cluster.submit_many(abs, [-1, -2])] == [1, 2]
     with pytest.raises(ZeroDivisionError):
         cluster.submit(divmod, 1, 0).result()
     with pytest.raises(treadle.JobTimedOut):
@@ -235,7 +248,11 @@ def test_general_keys_group_across_hosts_and_are_spread_over_them(cluster):
     keys = [each[turn % len(each)] for turn in range(12) for each in alike]
     pairs = list(zip(keys, range(len(keys)), strict=True))
     job = cluster.options(shares=12).map_reduce(pairs, emit)
-    assert exactly(job.result()) == exactly(sequential(pairs))
+    ours, theirs = (
+        {key: (type(key), values) for key, values in each.items()}
+        for each in (job.result(), sequential(pairs))
+    )
+    assert ours == theirs
     assert job.status().warning is None
 
     nans = [math.nan, Decimal("nan"), numpy.float32("nan")]
@@ -503,9 +520,48 @@ def test_a_result_is_freed_with_its_job(hosts, cluster):
     assert not hosts.client.run_on_scheduler(is_freed)
     del job
     gc.collect()
-    deadline = time.monotonic() + PATIENCE
-    while not hosts.client.run_on_scheduler(is_freed):  # Dask tells nobody when it forgets.
-        assert time.monotonic() < deadline
+    until(lambda: hosts.client.run_on_scheduler(is_freed))
+
+
+def test_a_large_closure_travels_once_and_goes_with_its_job(hosts, cluster):
+    table = os.urandom(1 << 20)
+    workers = list(hosts.workers.values()) if hosts.has_namespaces else []
+    before = [each.received_bytes() for each in workers]
+    job = cluster.options(shares=24).map(lambda it: table[it], range(240))
+    assert bytes(job.result()) == table[:240]
+    for worker, earlier in zip(workers, before, strict=True):
+        assert worker.received_bytes() - earlier < 2 * len(table)
+    assert parcels(hosts)
+    del job
+    gc.collect()
+    until(lambda: not parcels(hosts))
+
+
+def test_a_client_that_is_never_closed_leaves_nothing(hosts):
+    with distributed.Client(hosts.address, set_as_default=False) as dask:
+        cluster = treadle.dask.connect(dask, workers=2)
+        assert cluster.submit(len, cluster.put(b"ab")).result() == 2
+        assert parcels(hosts)
+    until(lambda: not parcels(hosts))
+
+
+def test_shares_start_in_input_order(cluster, gate):
+    job = cluster.options(shares=24).map(gate.door.wait, range(24))
+    assert max(gate.next().note for _ in range(3)) < 12
+    job.cancel()
+    assert job.status().done == len(list(job.finished()))
+
+
+def test_a_job_outlasts_other_clients_good_and_bad_settings(hosts, cluster, folder, gate):
+    door, marker = gate.door, folder / "replaced"
+    job = cluster.options(shares=3).map(lambda it: marker.exists() or door.wait(), range(3))
+    pids = [gate.next().pid for _ in range(3)]
+    with pytest.raises(treadle.TreadleError, match="--memory-limt"):
+        treadle.dask.connect(hosts.client, memory_limt="1G")
+    assert all(map(psutil.pid_exists, pids))
+    marker.touch()
+    treadle.dask.connect(hosts.client, workers=1).close()
+    assert job.result() == [True] * 3
 
 
 def test_the_bundle_and_shared_values_reach_each_host_once(hosts, folder, monkeypatch):
@@ -523,8 +579,7 @@ def test_the_bundle_and_shared_values_reach_each_host_once(hosts, folder, monkey
             assert job.result() == [2 * it + size for it in range(200)]
     for worker, earlier in zip(workers, before, strict=True):
         assert 2 * size < worker.received_bytes() - earlier < 3 * size
-    plugins = hosts.client.run(lambda dask_worker: [*dask_worker.plugins]).values()
-    assert not [name for each in plugins for name in each if name.startswith("treadle-")]
+    assert not parcels(hosts)
 
 
 def test_one_trace_shows_all_hosts_workers(hosts, cluster, folder):
@@ -544,6 +599,14 @@ def test_an_option_that_cannot_hold_is_refused_by_name(cluster, option):
 def test_other_refusals_name_their_cause(hosts, cluster, client):
     with pytest.raises(ValueError, match="refuses timeout for a map"):
         cluster.options(timeout=1).map(abs, [1])
+    with pytest.raises(ValueError, match="a call has one value"):
+        cluster.map(abs, cluster.submit(list, [1, 2]))
+    with pytest.raises(ValueError, match="is for maps"):
+        cluster.options(on_error="return").map_reduce([], emit)
+    with pytest.raises(AttributeError, match="refuses executor"):
+        cluster.executor()
+    with pytest.raises(ValueError, match="refuses data_dir"):
+        treadle.dask.connect(hosts.client, data_dir="kept")
     with pytest.raises(TypeError, match="registered name 'double'"):
         cluster.submit("double", 1)
     with pytest.raises(treadle.JobNotFound, match="not submitted to this cluster"):

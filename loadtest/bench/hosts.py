@@ -115,7 +115,8 @@ class Hosts:
 def cluster(workers: int, scheduler_env: Mapping[str, str] = {}) -> Iterator[Hosts]:
     with contextlib.ExitStack() as resources:
         hosts = Hosts(resources, scheduler_env)
-        hosts.add(workers)
+        if workers:
+            hosts.add(workers)
         yield hosts
 
 

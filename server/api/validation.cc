@@ -77,6 +77,8 @@ absl::Status CheckShare(const v1::JobSpec& spec, bool by_name) {
       Require(spec.has_map_reduce() || (share.partitions() == 0 && !source.has_pieces()),
               "only a MapReduce has partitions"));
   ABSL_RETURN_IF_ERROR(Require(!spec.has_call() || !spec.has_share(), "a call has no shares"));
+  ABSL_RETURN_IF_ERROR(Require(source.batches().kind() != v1::JOB_KIND_CALL,
+                               "a call has one value, so it cannot be a source of items"));
   return Require(share.first_item() < uint64_t{1} << 62 && share.number() < kMaxShares &&
                      share.partitions() <= kMaxPartitions,
                  "the share's first item, number or partitions are out of range");

@@ -168,7 +168,7 @@ class World {
       if (Below(4) == 0) end(How::kSucceeded);  // Abandoned, and late: it must count for nothing.
       return;
     }
-    if (Below(5) == 0) return Feed(Awaiting{attempt});
+    if (Below(10) == 0) return Feed(Awaiting{attempt});
     StoredJob& job = jobs_.at(attempt.job);
     const Nature nature = job.condemned ? Nature::kSucceeds : job.nature;
     if (nature == Nature::kHangs) {
@@ -326,7 +326,7 @@ class Simulation : public testing::TestWithParam<uint32_t> {};
 
 TEST_P(Simulation, KeepsEveryPromiseAndFinishesEveryJob) {
   World world(GetParam());
-  while (world.events < 400'000 && !HasFailure()) world.Step(/*calm=*/false);
+  while (world.events < 500'000 && !HasFailure()) world.Step(/*calm=*/false);
   world.ResumeAll();
   for (int step = 0; step < 1'000'000 && world.unfinished() > 0 && !HasFailure(); ++step) {
     world.Step(/*calm=*/true);

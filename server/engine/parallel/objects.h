@@ -109,6 +109,7 @@ struct Future {
   Pool::Alarm alarm;  // That which will give it its value, if any.
 };
 
+// NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): Python's classes do the dispatch.
 struct Task : Future {
   void Start(const Arguments& arguments);
   bool Cancel(const Arguments& arguments);
@@ -146,6 +147,7 @@ struct Task : Future {
   void Conclude(State end, py::object value);
   void Fail(py::object error);
 };
+// NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
 // The future that the running step or callback last found pending.
 inline thread_local const Future* seen_pending = nullptr;

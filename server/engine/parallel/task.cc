@@ -228,9 +228,8 @@ bool Task::Cancel(const Arguments& arguments) {
 size_t Task::Uncancel() {
   std::array<py::object, 2> messages;  // Let go outside the lock.
   const std::scoped_lock lock(mutex);
-  if (cancels > 0 && --cancels == 0) {
-    messages = {std::move(cancel_message), std::move(passed_message)};
-  }
+  if (cancels == 0) return 0;
+  if (--cancels == 0) messages = {std::move(cancel_message), std::move(passed_message)};
   return cancels;
 }
 

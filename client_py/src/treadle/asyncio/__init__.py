@@ -10,5 +10,5 @@ else:
     from . import _names
 
     vars().update(_names.all_names())
-    __all__ = _names.PARALLEL + _names.SHARED
+    __all__ = list(_names.PARALLEL + _names.SHARED)
     __getattr__ = _names.refuse_name

@@ -5,7 +5,7 @@ import contextlib
 import json
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from .._activity import Span
 from .._client import Client
@@ -45,7 +45,7 @@ class ClusterJob(Job):
 
 
 class Cluster:
-    """From `treadle.dask.connect()`. Its methods are those of `treadle.Client`. Thread-safe."""
+    """From `treadle.dask.connect()`. Its methods are as in `treadle.Client`. Thread-safe."""
 
     def __init__(
         self, dask: Any, transport: ClusterTransport, client: Client, shares: int | None = None
@@ -57,6 +57,13 @@ class Cluster:
 
     def __repr__(self) -> str:
         return f"<treadle.dask.Cluster {self._transport.address}>"
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> NoReturn:
+            if name.startswith("_") or not hasattr(Client, name):
+                raise AttributeError(f"'Cluster' object has no attribute {name!r}")
+            raise AttributeError(f"a Dask cluster refuses {name}, which needs one daemon")
 
     def __enter__(self) -> "Cluster":
         return self
@@ -83,6 +90,9 @@ class Cluster:
         _refuse_name(fn)
         return self._start(self._client.submit(fn, *args, **kwargs))
 
+    def submit_many(self, fn: Callable[[Any], Any], items: Iterable[Any]) -> list[Job]:
+        return [self.submit(fn, item) for item in items]
+
     def map(self, fn: Callable[[Any], Any], items: Iterable[Any] | Files) -> Job:
         self._check_wide(fn)
         return self._start(self._client.map(fn, items))
@@ -96,6 +106,8 @@ class Cluster:
         reduce: Callable[[Any, list[Any]], Any] | None = None,
     ) -> Job:
         self._check_wide(mapper)
+        if self._client._options.on_error == "return":
+            raise ValueError("on_error='return' is for maps, not for a MapReduce")
         return self._start(self._client.map_reduce(items, mapper, combine=combine, reduce=reduce))
 
     def put(self, value: Any) -> Shared:
@@ -145,13 +157,18 @@ def connect(
         raise TypeError("this needs a Dask client that is not asynchronous")
     if address and flags:
         raise ValueError(f"a daemon that is joined by its address takes no {min(flags)}=")
+    if "data_dir" in flags:
+        raise ValueError("a Dask cluster refuses data_dir: it keeps nothing; join by address=")
     bundler = Bundler(include, exclude)
     remember_script()
 
     _require_one_python(dask_client)
     settings = {"address": address, "flags": flags}
-    present = dask_client.run(ENVOY.settings).values()
+    present = list(dask_client.run(ENVOY.settings).values())
+    dask_client.register_plugin(ENVOY.sweeper())
     if not present or any(each != settings for each in present):
+        if present and None not in present:
+            _ask_all(dask_client, "try_settings", settings)
         dask_client.register_plugin(ENVOY.plugin(settings), name=PLUGIN)
     server = next(iter(_ask_all(dask_client, "describe").values()), None)
     if server is None:

@@ -15,6 +15,7 @@ from collections.abc import AsyncIterator, Awaitable, Hashable, Iterable, Sequen
 from typing import Any
 
 import distributed
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import Task, TaskRef
 
 from .. import _pickling
@@ -26,6 +27,7 @@ from ..v1 import job_pb2, payload_pb2
 from . import _shuffle
 from ._envoy import ENVOY
 from ._messages import Order, Summary
+from ._parcels import Parcels
 from ._record import Errors, Part, Record
 from ._shares import MAX_ITEM_BYTES, Cutter, Share
 
@@ -70,6 +72,8 @@ class Driver:
     def __init__(self, dask: Any, client: str, spec: job_pb2.JobSpec) -> None:
         self.record = Record(spec, lambda: dask.status != "closed")
         self.ended: concurrent.futures.Future[None] = concurrent.futures.Future()
+        # Its own, and its sources': any part may have to be made again.
+        self.parcels: list[Parcels] = []
         self._dask = dask
         self._client = client
         self._spec = spec
@@ -78,6 +82,7 @@ class Driver:
         self._tasks = 0
         self._futures: dict[Hashable, Any] = {}  # Those that must not outlast the job.
         self._done: dict[int, int] = {}  # By share.
+        self._done_in_ended_shares = 0
 
     def start(self, workers: int, shares: int | None, source: "Driver | None") -> None:
         self._dask.loop.add_callback(self._drive, workers, shares, source)
@@ -117,6 +122,7 @@ class Driver:
             job.state = job_pb2.JOB_STATE_SUCCEEDED
             if failure is not None:
                 job.failure.CopyFrom(failure)
+                job.done = self._done_in_ended_shares
                 job.state = (
                     job_pb2.JOB_STATE_CANCELLED if is_cancelled else job_pb2.JOB_STATE_FAILED
                 )
@@ -258,6 +264,7 @@ class Driver:
     def _accept(self, summary: Summary, share: int | None) -> job_pb2.Job:
         status = job_pb2.Job.FromString(summary["job"])
         self.note_progress(share, status.done)
+        self._done_in_ended_shares += 0 if share is None else status.done
         with self.record as job:
             self.record.write_log(summary["log"])
             job.attempts = max(job.attempts, status.attempts)
@@ -324,8 +331,12 @@ class Driver:
     def _submit(self, keys: Sequence[Hashable]) -> list[Any]:
         """Hands Dask the tasks that have been added. Returns the futures of those keys."""
         if new := [key for key in keys if key not in self._futures]:
-            graph, self._graph = self._graph, {}
-            futures = self._dask.get(graph, new, sync=False, priority=self._spec.options.priority)
+            # Left to Dask's order, a map's first share would run last, and nothing would stream.
+            base = self._spec.options.priority
+            in_order = {"priority": lambda key: base - key[1] / 2**32}
+            layer, self._graph = MaterializedLayer(self._graph, annotations=in_order), {}
+            graph = HighLevelGraph({"treadle": layer}, {"treadle": set()})
+            futures = self._dask.get(graph, new, sync=False)
             self._futures.update(zip(new, futures, strict=True))
         return [self._futures[key] for key in keys]
 

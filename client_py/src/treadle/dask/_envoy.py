@@ -7,11 +7,13 @@ the scheduler needs no Treadle, and a worker that lacks it, or has another, can 
 import asyncio
 import importlib
 import logging
+import time
 from typing import Any, NamedTuple
 
 import distributed
 
 PLUGIN = "treadle"
+_REPLACEMENT_SECONDS = 30
 
 
 class Envoy(NamedTuple):
@@ -19,6 +21,8 @@ class Envoy(NamedTuple):
     """Takes the daemon's settings. It keeps a `Host` on each worker."""
     parcel: Any
     """Takes bytes. Dask hands a plugin to each worker once, those that come later included."""
+    sweeper: Any
+    """The scheduler's plugin, which withdraws the parcels of a client that has gone."""
     perform: Any
     """A task: takes Treadle's version, the name of a method of `Host`, and its arguments."""
     ask: Any
@@ -67,17 +71,34 @@ def _define() -> Envoy:
         def __init__(self, data: bytes) -> None:
             self.data = data
 
+    class Sweeper(distributed.SchedulerPlugin):  # type: ignore[misc]
+        name, idempotent = PLUGIN, True
+
+        def remove_client(self, scheduler: Any, client: str) -> None:
+            for name in scheduler.worker_plugins:
+                if name.startswith(f"treadle-{client}-"):
+                    scheduler.loop.add_callback(scheduler.unregister_worker_plugin, None, name)
+
+    def call(worker: Any, version: str, method: str, *args: Any) -> Any:
+        # While the settings are being replaced there is no plugin, and Dask tells nobody when.
+        deadline = time.monotonic() + _REPLACEMENT_SECONDS
+        while (plugin := worker.plugins.get(PLUGIN)) is None:
+            if time.monotonic() > deadline:
+                raise ImportError(f"the Dask worker {worker.address} has lost Treadle's plugin")
+            time.sleep(0.02)
+        return plugin.find(version, method)(*args)
+
     def perform(version: str, method: str, *args: Any) -> Any:
-        return distributed.get_worker().plugins[PLUGIN].find(version, method)(*args)
+        return call(distributed.get_worker(), version, method, *args)
 
     async def ask(version: str, method: str, *args: Any, dask_worker: Any) -> Any:
-        return await asyncio.to_thread(dask_worker.plugins[PLUGIN].find(version, method), *args)
+        return await asyncio.to_thread(call, dask_worker, version, method, *args)
 
     def settings(dask_worker: Any) -> Any:
         plugin = dask_worker.plugins.get(PLUGIN)
         return plugin and plugin.settings
 
-    return Envoy(Plugin, Parcel, perform, ask, settings)
+    return Envoy(Plugin, Parcel, Sweeper, perform, ask, settings)
 
 
 ENVOY = _define()

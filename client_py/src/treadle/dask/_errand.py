@@ -65,22 +65,25 @@ class Errand:
     def _submit(self, connection: Connection, session: Session) -> str:
         request = service_pb2.SubmitJobsRequest(session_id=session.id)
         spec = request.submissions.add(spec=self._spec).spec
-        held = [(data, data.embedded) for data in data_in(spec)]
+        client, function = self.order["client"], function_of(spec)
+        unsent = {it: client for it in (function.bundle, *function.shared_blob_ids) if it}
+        for data in data_in(function):
+            if data.HasField("blob"):
+                unsent[data.blob.blob_id] = f"{client}-{self.order['job_id']}"
+        held = [(data, data.embedded) for data in data_in(spec) if not data.HasField("blob")]
         if sum(len(content) for _, content in held) > _MAX_EMBEDDED:
             blob_id = _payloads.upload_bytes(connection, b"".join(content for _, content in held))
             offset = 0
             for data, content in held:
                 data.blob.blob_id, data.blob.offset, data.blob.size = blob_id, offset, len(content)
                 offset += len(content)
-        unsent = {function_of(spec).bundle, *function_of(spec).shared_blob_ids} - {""}
         while True:
             try:
                 return str(connection.call("SubmitJobs", lambda: request).job_ids[0])
             except UploadGone as error:
                 if (missing := next((it for it in unsent if it in str(error)), None)) is None:
                     raise
-                unsent.remove(missing)
-                parcel = self._worker.plugins[parcel_name(self.order["client"], missing)]
+                parcel = self._worker.plugins[parcel_name(unsent.pop(missing), missing)]
                 _payloads.upload_bytes(connection, parcel.data)
 
     def _watch(self, connection: Connection, job_id: str) -> job_pb2.Job:

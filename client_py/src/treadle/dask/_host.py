@@ -44,6 +44,11 @@ class Host:
     def describe(self) -> bytes:
         return self._connect()._connection.server.SerializeToString()
 
+    def try_settings(self, settings: dict[str, Any]) -> None:
+        """Before they replace those under which other clients' jobs are running."""
+        with contextlib.closing(Host(self._worker, settings)) as trial:
+            trial.describe()
+
     def find_files(self, request: bytes) -> bytes:
         message = service_pb2.FindFilesRequest.FromString(request)
         found: bytes = (

@@ -16,7 +16,7 @@ class Order(TypedDict):
     job_id: str
     """The cluster's."""
     spec: bytes
-    """A JobSpec, with all its data embedded."""
+    """A JobSpec, whose data is embedded, or else in parcels."""
 
 
 class Summary(TypedDict):
@@ -43,8 +43,9 @@ class Outcome(TypedDict):
     pieces: Pieces
 
 
-def parcel_name(client: str, blob_id: str) -> str:
-    return f"{client}-{blob_id}"
+def parcel_name(owner: str, blob_id: str) -> str:
+    """Its owner is a client, or a client and one of its jobs."""
+    return f"{owner}-{blob_id}"
 
 
 def data_in(message: Message) -> Iterator[payload_pb2.Data]:

@@ -20,10 +20,13 @@ from .._version import __version__
 from ..v1 import job_pb2, service_pb2
 from ._driver import Driver, failure_of
 from ._envoy import ENVOY
-from ._messages import data_in, parcel_name
+from ._messages import data_in
+from ._parcels import Parcels
 from ._record import Part, Record
 from ._shuffle import require_success
 
+# Of a function and what it captures, into the task of each share.
+_MAX_COPIED_BYTES = 64 << 10
 _REFUSED = {
     "AckJob": "ack(): it is in no result queue",
     "NackJob": "nack(): it is in no result queue",
@@ -43,12 +46,12 @@ class ClusterTransport:
         self.address: str = dask.scheduler.address
         self._dask = dask
         self._server = server
-        self._name = f"treadle-{uuid.uuid4().hex}"
+        self._name = f"treadle-{dask.id}-{uuid.uuid4().hex}"  # See the envoy's Sweeper.
         self._lock = threading.Lock()
         self._is_closed = False
         self._uploads: dict[str, bytes] = {}
         self._claims: Counter[str] = Counter()  # Two threads may upload the same bytes.
-        self._parcels: set[str] = set()
+        self._parcels = Parcels(dask, self._name)
         self._unstarted: dict[str, tuple[Driver, Driver | None]] = {}
         self._drivers: weakref.WeakValueDictionary[str, Driver] = weakref.WeakValueDictionary()
         self._running: set[Driver] = set()
@@ -119,9 +122,9 @@ class ClusterTransport:
                 list(driver.record.watch())
         for driver in list(self._drivers.values()):
             driver.record.parts, driver.record.errors = {}, {}
+            driver.parcels[0].close()
         self._dask.unsubscribe_topic(self._name)
-        for blob_id in self._parcels:
-            self._dask.unregister_worker_plugin(parcel_name(self._name, blob_id))
+        self._parcels.close()
 
     def _on_progress(self, event: tuple[float, tuple[str, int | None, int]]) -> None:
         job_id, share, done = event[1]
@@ -134,7 +137,7 @@ class ClusterTransport:
         return driver
 
     def _upload(self, data: bytes) -> service_pb2.UploadBlobResponse:
-        blob_id = hashlib.sha256(data).hexdigest()
+        blob_id = _id_of(data)
         with self._lock:
             self._uploads[blob_id] = data
             self._claims[blob_id] += 1
@@ -157,6 +160,8 @@ class ClusterTransport:
         spec = job_pb2.JobSpec()
         spec.CopyFrom(submitted)
         source = self._find(source_id) if (source_id := source_of(spec).job_id) else None
+        if source is not None and source.record.job.kind == job_pb2.JOB_KIND_CALL:
+            raise ValueError("a call has one value, so it cannot be a source of items")
         with self._lock:
             for blob_id in {function_of(spec).bundle, *function_of(spec).shared_blob_ids} - {""}:
                 self._send_parcel(blob_id)
@@ -170,6 +175,12 @@ class ClusterTransport:
             for blob_id in used:
                 self._release(blob_id)
         driver = Driver(self._dask, self._name, spec)
+        driver.parcels.append(own := Parcels(self._dask, f"{self._name}-{driver.record.id}"))
+        driver.parcels += source.parcels if source else []
+        for data in () if spec.HasField("call") else data_in(function_of(spec)):
+            if len(content := data.embedded) > _MAX_COPIED_BYTES:
+                data.blob.blob_id, data.blob.size = _id_of(content), len(content)
+                own.send(data.blob.blob_id, content)
         self._drivers[driver.record.id] = driver
         self._unstarted[driver.record.id] = driver, source
         return driver.record.id
@@ -179,10 +190,12 @@ class ClusterTransport:
             return
         if blob_id not in self._uploads:
             raise UploadGone(f"there is no blob '{blob_id}'")
-        parcel = ENVOY.parcel(self._uploads[blob_id])
-        self._dask.register_plugin(parcel, name=parcel_name(self._name, blob_id))
-        self._parcels.add(blob_id)
+        self._parcels.send(blob_id, self._uploads[blob_id])
         self._release(blob_id)
+
+
+def _id_of(blob: bytes) -> str:
+    return hashlib.sha256(blob).hexdigest()
 
 
 def _read_result(
