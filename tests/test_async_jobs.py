@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 import threading
+import time
 import traceback
 
 import pytest
@@ -156,7 +157,7 @@ def test_concurrency_limits_a_plain_function_too(client):
     assert set(client.options(concurrency=1).map(item, range(100)).result()) == {1}
 
 
-@pytest.mark.parametrize("limit", [0, -1, 100_001, 1.5, "2"])
+@pytest.mark.parametrize("limit", [0, -1, 100_001, 1.5, "2", True])
 def test_a_bad_concurrency_is_refused(client, limit):
     with pytest.raises(ValueError, match=r"concurrency.*from 1 to 100,000"):
         client.options(concurrency=limit)
@@ -278,6 +279,7 @@ def test_aiohttp_and_httpx_work_unchanged(start, site):
         import httpx
 
         async with httpx.AsyncClient(trust_env=False) as session:
+            await session.get(site)
             responses = await asyncio.gather(*(session.get(site + page) for page in pages))
         return [response.text for response in responses]
 
@@ -285,3 +287,56 @@ def test_aiohttp_and_httpx_work_unchanged(start, site):
     with start(JOBS_PYTHON).connect() as client:
         jobs = client.map(with_aiohttp, pages), client.submit(with_httpx, pages)
         assert [(job.result(timeout=PATIENCE), job.logs()) for job in jobs] == [(pages, "")] * 2
+        in_parallel = client.submit(lambda: treadle.asyncio.run(with_httpx(pages[:1])))
+        with pytest.raises(AttributeError, match="does not support anyio, or httpx"):
+            in_parallel.result(timeout=PATIENCE)
+
+
+@pytest.mark.parametrize("tasks", ["gathered", "loose"])
+def test_many_tasks_that_compute_are_stopped_with_no_harm_to_the_engine(start, gate, tasks):
+    async def compute(door):
+        door.ring()
+        spin()
+
+    async def main(door):
+        started = [asyncio.create_task(compute(door)) for _ in range(3)]
+        await (asyncio.gather(*started) if tasks == "gathered" else asyncio.Future())
+
+    with start().connect() as client:
+        job = client.submit(main, gate.door)
+        pid = gate.next().pid
+        assert job.cancel()
+        assert client.submit(os.getpid).result() == pid
+
+
+def test_cleaning_up_may_await_without_ever_waiting(start, gate):
+    async def main(door):
+        try:
+            door.ring()
+            await asyncio.Future()
+        finally:
+            until = time.monotonic() + 0.4
+            while time.monotonic() < until:
+                await asyncio.sleep(0)
+            print("clean")
+
+    with start("--stop-grace=20").connect() as client:
+        job = client.submit(main, gate.door)
+        gate.next()
+        assert job.cancel()
+        assert job.logs() == "clean\n"
+
+
+def test_it_recurses_as_deep_as_a_plain_function(client):
+    def descend(depth):
+        return depth and sorted([depth - 1], key=descend)[0] + 1
+
+    async def main():
+        return descend(300)
+
+    assert client.submit(main).result() == client.submit(descend, 300).result() == 300
+
+
+def test_a_mapper_cannot_be_async(client):
+    with pytest.raises(TypeError, match="cannot be async"):
+        client.map_reduce([1], double).result()

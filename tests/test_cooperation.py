@@ -5,6 +5,7 @@ Most tests have more routines wait at once than an engine has threads, spares in
 
 import asyncio
 import concurrent.futures
+import contextlib
 import http.server
 import logging
 import os
@@ -319,3 +320,24 @@ def test_threads_processes_and_event_loops_park():
 
     for make in thread, process, loop:
         assert all_wait_at_once(make) == [True] * MANY
+
+
+@pytest.mark.parametrize("closer", ["worker", "routine"])
+@in_job
+def test_closing_a_socket_wakes_those_who_wait_on_it(closer):
+    def stop(sock):
+        sock.shutdown(socket.SHUT_RDWR)
+        sock.close()
+
+    for _ in range(10):
+        near, far = socket.socketpair()
+        listener = socket.create_server(("127.0.0.1", 0))
+        waiters = [go(near.recv, 1), go(listener.accept)]
+        assert not waiters[1].join(0.005)
+        for sock in near, listener:
+            stop(sock) if closer == "worker" else go(stop, sock).result()
+        for waiter in waiters:
+            assert waiter.join(30)
+            with contextlib.suppress(OSError):
+                assert waiter.result() == b""
+        far.close()

@@ -1,5 +1,6 @@
 """How routines run, belong to their job, and end. PYTEST_DONT_REWRITE"""
 
+import asyncio
 import contextlib
 import ctypes
 import gc
@@ -9,6 +10,8 @@ import random
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from select import select as select_descriptors
 
 import psutil
 import pytest
@@ -140,6 +143,13 @@ def test_endless_recursion_is_an_error():
     class ThroughC:
         def __repr__(self):
             return repr([self.__class__()])
+
+    class ThroughALargeFrame:
+        def fileno(self):
+            return select_descriptors([self], [], [], 0)
+
+    with raises(RecursionError):
+        go(ThroughALargeFrame().fileno).result()
 
     nested = []
     for _ in range(100_000):
@@ -420,3 +430,35 @@ def test_no_message_is_lost_or_doubled_under_stress(each_width, rounds):
         assert sent == received
         assert job.status().attempts == 1
     assert each_width.submit(os.getpid).result() == engine
+
+
+def test_a_thread_starts_routines_while_every_worker_waits_for_one(client):
+    def through_a_thread(number):
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(lambda: go(abs, -number).result()).result()
+
+    assert client.map(through_a_thread, range(40)).result(timeout=PATIENCE) == list(range(40))
+
+
+@pytest.mark.parametrize("kind", ["routines", "coroutine"])
+def test_stopping_does_not_wait_for_other_jobs_long_calls(start, gate, kind):
+    def with_routines(door):
+        chan = park(2)
+        door.ring()
+        chan.recv(PATIENCE)
+
+    async def awaiting(door):
+        door.ring()
+        await asyncio.Future()
+
+    with start("--workers=2").connect() as client:
+        job = client.submit(with_routines if kind == "routines" else awaiting, gate.door)
+        pid = gate.next().pid
+        for _ in range(2):
+            client.submit(gate.door.wait)
+        visitors = [gate.next() for _ in range(2)]
+        assert job.cancel()
+        assert job.logs() == ""
+        for visitor in visitors:
+            visitor.release()
+        assert client.submit(os.getpid).result() == pid

@@ -3,6 +3,7 @@
 import asyncio as standard
 import contextlib
 import os
+import socket
 import sys
 import threading
 import time
@@ -113,8 +114,10 @@ async def test_other_threads_may_use_its_objects():
 
 @in_job
 async def test_setting_a_future_that_was_just_pending_is_no_error():
-    future = asyncio.Future()
+    future, other = asyncio.Future(), asyncio.Future()
+    await asyncio.sleep(0)
     assert not future.done()
+    assert not other.done()
     rival = threading.Thread(target=future.cancel)
     rival.start()
     while not rival._os_thread_handle.is_done():
@@ -276,3 +279,48 @@ def test_a_scripts_subclass_arrives_with_the_real_base(script, each_python):
         print(client.submit(main).result())
     """
     assert script(source, python=each_python) == "42\n"
+
+
+def test_what_callbacks_print_and_raise_reaches_the_log(client):
+    class Printing(asyncio.Protocol):
+        def data_received(self, data):
+            print(data.decode())
+            self.heard.set()
+
+    async def fail():
+        raise KeyError("of a task")
+
+    async def main():
+        loop = asyncio.get_running_loop()
+        loop.call_soon({}.pop, "of a callback")
+        loop.call_soon(lambda: asyncio.create_task(fail()) and None)
+        near, far = socket.socketpair()
+        Printing.heard = asyncio.Event()
+        transport, _ = await loop.create_connection(Printing, sock=near)
+        far.send(b"of a protocol")
+        await Printing.heard.wait()
+        transport.close(), far.close()
+        while len(asyncio.all_tasks()) > 1:
+            await asyncio.sleep(0.001)
+
+    job = client.submit(main)
+    job.result()
+    assert all(f"of a {it}" in job.logs() for it in ("task", "callback", "protocol")), job.logs()
+
+
+@in_job
+def test_callbacks_that_came_before_the_end_run_to_theirs():
+    async def main():
+        task = asyncio.create_task(asyncio.sleep(0))
+        task.add_done_callback(lambda _: saved.append(time.sleep(0.2)))
+        await task
+
+    saved = []
+    asyncio.run(main())
+    assert saved == [None]
+
+
+@in_job
+async def test_it_may_be_used_after_a_standard_call_in_a_thread():
+    await standard.to_thread(int)
+    assert await gather(asyncio.sleep(0, 1)) == [1]

@@ -510,3 +510,38 @@ def test_free_threading_says_whether_the_gil_is_off(client, start):
     assert client.submit(pipeline).result() is True
     with start("--gil=on").connect() as other:
         assert other.submit(pipeline).result() is False
+
+
+@pytest.mark.parametrize("consumer", ["block", "sibling"])
+@in_job
+def test_a_groups_error_is_the_cause_and_not_the_closed_channel(consumer):
+    def produce(chan, group):
+        try:
+            with chan:
+                raise ValueError("the cause")
+        finally:
+            group.context.wait()  # So the consumer has failed first.
+
+    with raises(ValueError, "the cause"), ErrGroup() as group:
+        group.go(produce, chan := Chan(), group)
+        chan.recv() if consumer == "block" else group.go(chan.recv)
+
+
+@in_job
+def test_only_a_writer_that_holds_the_mutex_releases_it():
+    mutex = RWMutex()
+    with mutex.read():
+        writer = go(mutex.acquire)
+        while mutex.acquire_read(0):
+            mutex.release_read()
+            time.sleep(0)
+        with raises(RuntimeError, "not locked for writing"):
+            mutex.release()
+    assert writer.result()
+
+
+@pytest.mark.parametrize("decorator", [once, synchronized])
+def test_a_function_whose_body_runs_later_is_not_decorated(decorator):
+    for function in asyncio.sleep, lambda: (yield):
+        with pytest.raises(TypeError, match="no coroutine or generator"):
+            decorator(function)

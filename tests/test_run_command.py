@@ -241,3 +241,22 @@ def test_losing_the_daemon_is_not_the_scripts_failure(start, folder):
         _, errors = process.communicate(timeout=PATIENCE)
     assert process.returncode == 3
     assert b"the daemon is lost" in errors
+
+
+def test_a_forked_child_exits_by_itself(run_script):
+    done = run_script("""
+        import os, sys
+        if (child := os.fork()) == 0:
+            sys.exit(3)
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+        """)
+    assert (done.returncode, done.stdout) == (0, "3\n")
+
+
+def test_a_routines_thread_is_waited_for(run_script):
+    done = run_script("""
+        import threading
+        from treadle.routines import go
+        go(lambda: threading.Timer(0.2, print, ["late"]).start()).result()
+        """)
+    assert (done.returncode, done.stdout) == (0, "late\n")

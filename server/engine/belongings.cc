@@ -30,6 +30,11 @@ bool Belongings::HasRoutines() const {
   return family != nullptr && family->size() > 0;
 }
 
+void Belongings::NoteThread() {
+  threaded_ = true;
+  if (Worker* worker = Worker::Current()) worker->Lend();
+}
+
 void Belongings::Finish() {
   std::unique_lock lock(mutex_);
   const py::object held = held_;

@@ -25,6 +25,10 @@ class Belongings {
   // Made on first use.
   std::shared_ptr<routines::Family> FamilyFor(const Job& job);
   bool HasRoutines() const;
+  // A thread of the code's may start routines while the worker is blocked, waiting for that thread.
+  // So from then on its workers lend their slots.
+  void NoteThread();
+  bool threaded() const { return threaded_; }
   bool HasThreads() { return Call("has_threads"); }
 
   // Runs what the code has left to do when its function returns, and throws what that raises.
@@ -51,6 +55,7 @@ class Belongings {
   PythonMutex mutex_;
   py::object held_;
   bool released_ = false;
+  std::atomic<bool> threaded_ = false;
 
   std::mutex family_mutex_;
   std::shared_ptr<routines::Family> owned_family_;

@@ -19,7 +19,10 @@ py::object ValueOrRaise(const py::tuple& outcome) {
 class CoroutineFiber final : public routines::Fiber {
  public:
   CoroutineFiber(Job& job, py::object coroutine, std::function<Step(Awaited)> then)
-      : job_(job), coroutine_(std::move(coroutine)), then_(std::move(then)) {}
+      : Fiber(routines::Stack::kLarge),
+        job_(job),
+        coroutine_(std::move(coroutine)),
+        then_(std::move(then)) {}
 
   void Deliver(py::object value, const py::object& error) {
     Awaited awaited{.value = std::move(value)};

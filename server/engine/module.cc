@@ -60,6 +60,7 @@ PYBIND11_MODULE(_native, module, py::mod_gil_not_used()) {
       .def_property_readonly("_bundle", [](const Scope& it) { return it.job->bundle(); })
       .def("_write", [](Scope& it, const py::bytes& text) { return Use(it).Write(text); })
       .def("_belongings", [](Scope& it) { return Use(it).belongings().Get(); })
+      .def("_note_thread", [](Scope& it) { it.belongings().NoteThread(); })
       .def("_report_gil", [](Scope& it, const std::string& why) { it.job->ReportGil(why); });
 
   lane::DefineParcelType(module);

@@ -156,6 +156,7 @@ Turn Worker::RunTurn(Task& task) {
       task.scope = py::cast(std::make_unique<Scope>(task.job));
       task.context = CallPython("context_for", task.scope);
     }
+    if (task.job->belongings().threaded()) Lend();
     const Inside inside(*this, task.scope.cast<Scope&>(), task.context);
     return task.step(*this);
   } catch (const std::exception&) {

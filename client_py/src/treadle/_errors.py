@@ -85,3 +85,7 @@ for _error in (TreadleError, *TreadleError.__subclasses__()):
 
 class UploadGone(TreadleError):
     """A job refers to a blob that the daemon does not have."""
+
+
+CONSEQUENCES = (ChanClosed, ContextCancelled)
+"""A routine that fails causes these in others as it unwinds, which is before its group hears."""

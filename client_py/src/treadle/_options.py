@@ -74,7 +74,7 @@ class Options:
                 raise ValueError(f"{name} must be {what}, not {getattr(self, name)!r}")
 
         def within(value: object, low: int, high: int) -> bool:
-            return isinstance(value, int) and low <= value < high
+            return isinstance(value, int) and not isinstance(value, bool) and low <= value < high
 
         for name in ("name", "request_id", "runtime"):
             need(name, isinstance(getattr(self, name), str | None), "a string")

@@ -45,7 +45,14 @@ Future::State Future::Look() {
   return now;
 }
 
-bool Future::LostRace() { return std::exchange(seen_pending, nullptr) == this; }
+bool Future::LostRace() {
+  const Pool::Step step = Pool::CurrentStep();
+  if (step.stepper == nullptr) return std::exchange(seen_pending, nullptr) == this;
+  const std::scoped_lock lock(mutex);
+  if (settled_by == step.stepper || settled_at < step.began) return false;
+  settled_by = step.stepper;  // A second try is its own fault.
+  return true;
+}
 
 bool Future::Settle(State end, py::object value, bool ringing) {
   Pool& posts = pool();
@@ -57,6 +64,8 @@ bool Future::Settle(State end, py::object value, bool ringing) {
   }
   outcome = std::move(value);
   state = end;
+  settled_by = Pool::CurrentStep().stepper;
+  settled_at = concurrent::Clock::now();
   if (seen_pending == this) seen_pending = nullptr;
   auto waiting = std::exchange(callbacks, {});
   lock.unlock();

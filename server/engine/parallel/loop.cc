@@ -121,6 +121,11 @@ py::list Loop::Tasks() {
   return list;
 }
 
+bool Loop::HasStepFrom(const Arguments& arguments) {
+  const auto time = concurrent::Seconds(arguments.Bind({"time"})[0].cast<double>());
+  return Checked(Boxed<Loop>::ObjectOf(*this)).pool->HasStepFrom(concurrent::Deadline(time));
+}
+
 void Loop::Close() {
   if (pool != nullptr) pool->Close();
   decltype(tasks) dropped;  // Let go outside the lock.
@@ -155,11 +160,12 @@ void DefineModule(py::module_ module) {
   Boxed<Handle>::Define(module, "treadle_engine.parallel.native.Handle",
                         {Method<&Handle::Cancel>("cancel"), Method<&Handle::Cancelled>("cancelled"),
                          Method<&Handle::When>("when"), Method<&Handle::Context>("get_context")});
-  Boxed<Loop>::Define(module, "treadle_engine.parallel.native.Loop",
-                      {Method<&Loop::Open>("_open"), Method<&Loop::CreateFuture>("create_future"),
-                       Method<&Loop::Alarm>("_alarm"), Method<&Loop::Schedule>("_schedule"),
-                       Method<&Loop::Watch>("_watch"), Method<&Loop::Tasks>("_tasks"),
-                       Method<&Loop::Close>("_close")});
+  Boxed<Loop>::Define(
+      module, "treadle_engine.parallel.native.Loop",
+      {Method<&Loop::Open>("_open"), Method<&Loop::CreateFuture>("create_future"),
+       Method<&Loop::Alarm>("_alarm"), Method<&Loop::Schedule>("_schedule"),
+       Method<&Loop::Watch>("_watch"), Method<&Loop::Tasks>("_tasks"),
+       Method<&Loop::HasStepFrom>("_has_step_from"), Method<&Loop::Close>("_close")});
   routines::DefineFunctions(module, {Method<&SetKinds>("set_kinds")});
 }
 

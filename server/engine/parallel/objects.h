@@ -32,6 +32,7 @@ struct Loop {
   py::object Schedule(const Arguments& arguments);
   void Watch(const Arguments& arguments);
   py::list Tasks();
+  bool HasStepFrom(const Arguments& arguments);
   void Close();
 
   static Loop& Checked(py::handle object);
@@ -106,6 +107,8 @@ struct Future {
   py::object traceback;
   py::object cancellation;  // What a task's coroutine raised, until somebody is given that.
   absl::InlinedVector<Work, 1> callbacks;
+  const void* settled_by = nullptr;  // A stepper.
+  concurrent::Deadline settled_at;
   Pool::Alarm alarm;  // That which will give it its value, if any.
 };
 
@@ -149,7 +152,7 @@ struct Task : Future {
 };
 // NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
-// The future that the running step or callback last found pending.
+// The future that this thread last found pending. It serves code that is in no step.
 inline thread_local const Future* seen_pending = nullptr;
 
 // Begins a step or callback. Returns false if it is in use, as it may be on another thread.

@@ -1,5 +1,7 @@
 #include "server/engine/parallel/pool.h"
 
+#include <algorithm>
+
 #include "server/engine/parallel/stepper.h"
 #include "server/engine/routines/fleet.h"
 
@@ -82,6 +84,16 @@ void Pool::Close() {
     stepper->Ring();
     stepper->InterruptSoon();
   }
+}
+
+bool Pool::HasStepFrom(Deadline time) {
+  const std::unique_lock lock = Lock(mutex_);
+  return std::ranges::any_of(steppers_, [&](const Stepper* it) { return it->began() <= time; });
+}
+
+Pool::Step Pool::CurrentStep() {
+  const Stepper* stepper = Stepper::Running();
+  return stepper == nullptr ? Step{} : Step{.stepper = stepper, .began = stepper->began()};
 }
 
 Deadline Pool::NextAlarmLocked() const {

@@ -41,6 +41,15 @@ class Pool : public std::enable_shared_from_this<Pool> {
   void HoldUntil(concurrent::Deadline when);
   // Drops all work, also any that is posted later, and interrupts the steps that are under way.
   void Close();
+  // Whether work that had begun by then is still under way.
+  bool HasStepFrom(concurrent::Deadline time);
+
+  struct Step {
+    const void* stepper = nullptr;
+    concurrent::Deadline began = concurrent::kNever;
+  };
+  // That which this thread is running, of any pool.
+  static Step CurrentStep();
 
  private:
   class Stepper;

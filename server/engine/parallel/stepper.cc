@@ -34,10 +34,9 @@ void Pool::Stepper::Run() noexcept {
   yield_at_ = Clock::now() + kStint;
   while (std::optional<Work> work = Next()) {
     Heed();
-    in_step_ = true;
     work->run(*work);
     work.reset();
-    in_step_ = false;
+    began_.store(concurrent::kNever, std::memory_order_release);
     if (Current() == nullptr) return;  // It has forked.
   }
   poll_ = {};
@@ -81,6 +80,7 @@ std::optional<Work> Pool::Stepper::Next() {
     if (!held && !pool.ready_.empty()) {
       Work work = std::move(pool.ready_.front());
       pool.ready_.pop_front();
+      began_.store(Clock::now(), std::memory_order_release);
       pool.StaffAndUnlock(lock);
       return work;
     }
@@ -137,7 +137,7 @@ void Pool::Stepper::OnResume() {
 
 void Pool::Stepper::OnSuspend(bool parks) {
   carrier().Attend(nullptr);
-  if (!in_step_ && parks) return;
+  if (began() == concurrent::kNever && parks) return;
   std::unique_lock lock(pool_->mutex_);
   FlushLocked();
   if (parks) LeaveStationLocked();

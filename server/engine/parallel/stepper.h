@@ -12,11 +12,13 @@ namespace treadle::engine::parallel {
 class Pool::Stepper final : public routines::Fiber {
  public:
   Stepper(std::shared_ptr<Pool> pool, size_t reservation)
-      : pool_(std::move(pool)), reservation_(reservation) {}
+      : Fiber(routines::Stack::kLarge), pool_(std::move(pool)), reservation_(reservation) {}
 
   // Null outside one.
   static Stepper* Running();
   const Pool& pool() const { return *pool_; }
+  // Never, between steps. Any thread may ask.
+  concurrent::Deadline began() const { return began_.load(std::memory_order_acquire); }
 
   void HoldBack(Work work);
   void Ring() { bell_.TrySend({}); }
@@ -40,7 +42,7 @@ class Pool::Stepper final : public routines::Fiber {
   concurrent::Channel<std::monostate> bell_{1};
   py::object poll_;
   concurrent::Deadline yield_at_;
-  bool in_step_ = false;
+  std::atomic<concurrent::Deadline> began_ = concurrent::kNever;
 
   std::mutex outbox_mutex_;
   std::vector<Work> outbox_;

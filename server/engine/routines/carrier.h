@@ -39,7 +39,7 @@ class Carrier {
 
   Loom& loom() { return *loom_; }
   Poller& poller() { return poller_; }
-  StackPool& stacks() { return stacks_; }
+  StackPool& stacks(size_t bytes) { return bytes == Stack::kSmall ? small_stacks_ : large_stacks_; }
   // Has the overseer tell `fiber`, which is running, when it is held up. Null ends that.
   void Attend(Fiber* fiber);
   void Requeue(Fiber& fiber) { yielded_.push_back(&fiber); }
@@ -75,7 +75,8 @@ class Carrier {
   // Its own thread's.
   std::optional<Loom> loom_;
   std::optional<Trail> trail_;
-  StackPool stacks_;
+  StackPool small_stacks_{Stack::kSmall};
+  StackPool large_stacks_{Stack::kLarge};
   std::deque<Fiber*> ready_;
   std::vector<Fiber*> yielded_;
   absl::btree_set<std::pair<concurrent::Deadline, Fiber*>> alarms_;

@@ -68,7 +68,9 @@ void Family::Bury(Fiber& fiber) {
   family.UnlinkLocked(fiber);
   --family.by_carrier_[fiber.counted_on_];
   family.size_.store(family.size_ - 1, std::memory_order_release);
-  if (family.ended_ && family.size_ == 0) family.emptied_.TrySend({});
+  if (family.size_ > 0) return;
+  if (std::exchange(family.lending_, false)) family.host_.tasks.SetLending(false);
+  if (family.ended_) family.emptied_.TrySend({});
 }
 
 void Family::LinkLocked(Fiber& fiber) {
@@ -85,6 +87,7 @@ void Family::UnlinkLocked(Fiber& fiber) {
 void Family::Interrupt() {
   const std::scoped_lock lock(mutex_);
   ++interrupts_;
+  if (size_ > 0 && !std::exchange(lending_, true)) host_.tasks.SetLending(true);
   for (Fiber* fiber = youngest_; fiber != nullptr; fiber = fiber->older_) fiber->Wake();
 }
 

@@ -45,7 +45,8 @@ class Family : public std::enable_shared_from_this<Family> {
   // Destroys a fiber that has ended.
   static void Bury(Fiber& fiber);
 
-  // Has Interrupted raised once in each fiber; those that have not started never will.
+  // Has Interrupted raised once in each fiber; those that have not started never will. Until none
+  // is left it lends the carriers a slot, since stopping must not wait for other jobs' long calls.
   void Interrupt();
   // Interrupts them again and again until none is left, or the grace for stopping is over. Returns
   // how many are left. No more can start.
@@ -91,6 +92,7 @@ class Family : public std::enable_shared_from_this<Family> {
 
   alignas(64) std::mutex mutex_;
   Fleet* fleet_ = nullptr;
+  bool lending_ = false;
   Fiber* youngest_ = nullptr;
   std::atomic<size_t> size_ = 0;
   std::vector<uint32_t> by_carrier_;

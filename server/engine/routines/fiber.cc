@@ -57,7 +57,7 @@ struct Jump {
 
 }  // namespace
 
-Fiber::Fiber() {
+Fiber::Fiber(size_t stack_bytes) : stack_{.bytes = stack_bytes} {
   if (running_fiber != nullptr) {
     item_plus_one_ = running_fiber->item_plus_one_;
   } else if (const Worker* worker = Worker::Current()) {
@@ -70,7 +70,7 @@ Fiber* Fiber::Current() { return running_fiber; }
 bool Fiber::Resume(Carrier& carrier) {
   if (carrier_ == nullptr) {
     carrier_ = &carrier;
-    const std::optional<Stack> stack = carrier.stacks().Take();
+    const std::optional<Stack> stack = carrier.stacks(stack_.bytes).Take();
     if (!stack) {
       SetError("LimitExceeded", "too many routines: there is no memory for another stack");
       Run();
@@ -88,7 +88,7 @@ bool Fiber::Resume(Carrier& carrier) {
   running_fiber = nullptr;
   const bool finished = !other_side_;
   carrier.loom().Leave(strand_, finished);
-  if (finished) carrier.stacks().Give(stack_);
+  if (finished) carrier.stacks(stack_.bytes).Give(stack_);
   return finished;
 }
 

@@ -19,7 +19,7 @@ class Family;
 // But for Wake(), only its carrier's thread may call its methods.
 class Fiber : public concurrent::Waiter {
  public:
-  Fiber();
+  explicit Fiber(size_t stack_bytes);
   Fiber(const Fiber&) = delete;
   Fiber& operator=(const Fiber&) = delete;
 

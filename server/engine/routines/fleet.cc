@@ -5,6 +5,7 @@
 
 #include "server/engine/crew.h"
 #include "server/engine/routines/family.h"
+#include "server/engine/worker.h"
 
 namespace treadle::engine::routines {
 namespace {
@@ -12,19 +13,26 @@ namespace {
 constexpr auto kTick = std::chrono::milliseconds(10);
 constexpr int kTicksBeforeDozing = 10;
 
+std::atomic<Fleet*> complete_fleet = nullptr;
+
 }  // namespace
 
 Fleet& Fleet::Of(Host& host) {
-  static std::atomic<Fleet*> complete = nullptr;
-  if (Fleet* fleet = complete) return *fleet;
+  if (Fleet* fleet = complete_fleet) return *fleet;
   static PythonMutex mutex;
   static Fleet* started = nullptr;
   py::module_::import("treadle_engine.cooperation");
   const std::scoped_lock lock(mutex);
   if (started == nullptr) started = new Fleet(host);
   while (started->size_ < started->width()) started->Hire();
-  complete = started;
+  complete_fleet = started;
   return *started;
+}
+
+void Fleet::Dismiss(int fd) {
+  const Fleet* fleet = complete_fleet;
+  if (fleet == nullptr || Worker::InForkedChild()) return;
+  for (const std::unique_ptr<Carrier>& carrier : fleet->carriers()) carrier->poller().Dismiss(fd);
 }
 
 Fleet::Fleet(Host& host) : host_(host), carriers_(host.slots.size() - host.settings.workers) {

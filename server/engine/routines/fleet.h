@@ -18,6 +18,8 @@ class Fleet {
  public:
   // The first call starts the threads, and adapts the standard library. It needs the interpreter.
   static Fleet& Of(Host& host);
+  // Wakes the fibers that wait for a descriptor which has been closed.
+  static void Dismiss(int fd);
 
   // One for each worker, and behind them those that have been needed as spares.
   std::span<const std::unique_ptr<Carrier>> carriers() const { return {carriers_.data(), size_}; }

@@ -6,6 +6,7 @@
 #include "absl/container/inlined_vector.h"
 #include "server/engine/routines/binding.h"
 #include "server/engine/routines/fiber.h"
+#include "server/engine/routines/fleet.h"
 #include "server/engine/routines/module.h"
 #include "server/engine/routines/watch.h"
 
@@ -19,6 +20,7 @@ struct Interception {
   PyMethodDef before;
   bool is_method = false;
   bool signals = false;
+  bool closes = false;
   PyObject* original = nullptr;     // Calls `before`.
   PyObject* replacement = nullptr;  // May be null.
 };
@@ -51,11 +53,14 @@ PyObject* Replace(const Interception& it, PyObject* self, std::array<void*, 4> w
 
 [[gnu::noinline]] PyObject* Divert(const Interception& it, PyObject* self, void* a, void* b,
                                    void* c, void* d) {
+  const int closing = it.closes ? PyObject_AsFileDescriptor(self) : -1;
+  if (it.closes && closing < 0) PyErr_Clear();
   PyObject* result = it.replacement != nullptr && Fiber::Current() != nullptr
                          ? Replace(it, self, {a, b, c, d})
                          : reinterpret_cast<Body>(reinterpret_cast<void (*)()>(it.before.ml_meth))(
                                self, a, b, c, d);
   if (it.signals) Watch::Signal(self);
+  if (closing >= 0) Fleet::Dismiss(closing);
   return result;
 }
 
@@ -70,8 +75,8 @@ constexpr std::array<Body, kMaxInterceptions> MakeBodies(std::index_sequence<kNu
 py::object Intercept(const Arguments& arguments) {
   static constexpr auto kBodies = MakeBodies(std::make_index_sequence<kMaxInterceptions>());
   static size_t count = 0;
-  const auto [builtin, replacement, signals] =
-      arguments.Bind({"builtin", "replacement", "signals"});
+  const auto [builtin, replacement, signals, closes] =
+      arguments.Bind({"builtin", "replacement", "signals", "closes"}, 3);
   const bool is_method = Py_IS_TYPE(builtin.ptr(), &PyMethodDescr_Type);
   if (!is_method && !PyCFunction_CheckExact(builtin.ptr())) {
     Throw(PyExc_TypeError, py::repr(builtin).cast<std::string>() + " is not built in");
@@ -79,7 +84,10 @@ py::object Intercept(const Arguments& arguments) {
   PyMethodDef& entry = is_method ? *reinterpret_cast<PyMethodDescrObject*>(builtin.ptr())->d_method
                                  : *reinterpret_cast<PyCFunctionObject*>(builtin.ptr())->m_ml;
   Interception& it = interceptions.at(count);
-  it = {.before = entry, .is_method = is_method, .signals = signals.ptr() == Py_True};
+  it = {.before = entry,
+        .is_method = is_method,
+        .signals = signals.ptr() == Py_True,
+        .closes = closes.ptr() == Py_True};
   it.original = Own(is_method ? PyDescr_NewMethod(PyDescr_TYPE(builtin.ptr()), &it.before)
                               : PyCFunction_New(&it.before, PyCFunction_GET_SELF(builtin.ptr())))
                     .release()

@@ -16,7 +16,7 @@ namespace treadle::engine::routines {
 namespace {
 
 // What native code may use of a fiber's stack once Python has refused to go deeper.
-constexpr uintptr_t kReserve = 64 << 10;
+constexpr uintptr_t kReserve = 128 << 10;
 
 _PyThreadStateImpl& Whole(PyThreadState* thread) {
   return *reinterpret_cast<_PyThreadStateImpl*>(thread);

@@ -10,10 +10,7 @@
 namespace treadle::engine::routines {
 
 Poller::Readiness::Readiness(Poller& poller, int fd, bool writing)
-    : Case(poller.mutex_, writing ? poller.watches_[fd].writers : poller.watches_[fd].readers),
-      poller_(poller),
-      fd_(fd),
-      writing_(writing) {
+    : Case(poller.mutex_, poller.ListOf(fd, writing)), poller_(poller), fd_(fd), writing_(writing) {
   ++poller.cases_;
 }
 
@@ -29,6 +26,11 @@ Poller::Poller() : epoll_(epoll_create1(EPOLL_CLOEXEC)), bell_(eventfd(0, EFD_CL
       epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, bell_.get(), &event) != 0) {
     throw std::system_error(errno, std::generic_category(), "cannot start routines");
   }
+}
+
+concurrent::WaitList& Poller::ListOf(int fd, bool writing) {
+  const std::scoped_lock lock(mutex_);
+  return writing ? watches_[fd].writers : watches_[fd].readers;
 }
 
 // Once for each wait, since the number may have come to mean another file.
@@ -51,6 +53,7 @@ void Poller::Poll(concurrent::Deadline deadline) {
   std::array<epoll_event, 256> events;
   const int count = epoll_wait(epoll_.get(), events.data(), events.size(),
                                deadline == concurrent::kNever ? -1 : 0);
+  const std::scoped_lock lock(mutex_);
   for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
     const int fd = event.data.fd;
     if (fd == bell_.get()) continue;
@@ -60,6 +63,14 @@ void Poller::Poll(concurrent::Deadline deadline) {
     if (!watch.readers.empty() || !watch.writers.empty()) {
       Arm(fd, !watch.readers.empty(), !watch.writers.empty());
     }
+  }
+}
+
+void Poller::Dismiss(int fd) {
+  const std::scoped_lock lock(mutex_);
+  if (const auto found = watches_.find(fd); found != watches_.end()) {
+    found->second.readers.ClaimAll();
+    found->second.writers.ClaimAll();
   }
 }
 

@@ -10,7 +10,7 @@
 
 namespace treadle::engine::routines {
 
-// But for Rouse(), only one thread may use it. None of this needs the interpreter.
+// But for Rouse() and Dismiss(), only one thread may use it. None of this needs the interpreter.
 class Poller {
   struct Watch {
     concurrent::WaitList readers;
@@ -39,13 +39,16 @@ class Poller {
   // Waits for events or Rouse(), but not past `deadline`, and wakes those who wait for them.
   void Poll(concurrent::Deadline deadline);
   void Rouse();
+  // Wakes those who wait for `fd`, which has been closed: epoll forgets it without a word.
+  void Dismiss(int fd);
 
  private:
+  concurrent::WaitList& ListOf(int fd, bool writing);
   bool Arm(int fd, bool reading, bool writing);
 
   posix::Fd epoll_;
   posix::Fd bell_;
-  std::mutex mutex_;  // Only because a Case needs one.
+  std::mutex mutex_;  // For `watches_`.
   std::unordered_map<int, Watch> watches_;
   size_t cases_ = 0;
 };

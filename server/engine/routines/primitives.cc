@@ -140,15 +140,17 @@ py::object ErrGroup::Error() {
   return first_failed ? first_failed : py::none();
 }
 
-bool ErrGroup::Leave(const py::object& failed_handle) {
-  bool first = false;
-  if (failed_handle) {
+py::object ErrGroup::Leave(py::object failed_handle, bool follows) {
+  const bool failed = static_cast<bool>(failed_handle);
+  if (failed) {
     const std::scoped_lock lock(mutex);
-    first = !first_failed;
-    if (first) first_failed = failed_handle;
+    if (!first_failed || (first_follows && !follows)) {
+      std::swap(first_failed, failed_handle);
+      first_follows = follows;
+    }
   }
-  group->Leave(failed_handle ? absl::AbortedError("a routine has failed") : absl::OkStatus());
-  return first;
+  group->Leave(failed ? absl::AbortedError("a routine has failed") : absl::OkStatus());
+  return failed_handle;
 }
 
 bool Timer::Set(const Arguments& arguments) {

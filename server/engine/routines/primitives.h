@@ -82,8 +82,9 @@ struct ErrGroup {
   void SetLimit(const Arguments& arguments);
   py::object Error();
   concurrent::ErrGroup& Opened();
-  // Returns whether the routine's failure is the first.
-  bool Leave(const py::object& failed_handle);
+  // Keeps the first failure, but one that `follows` from another only until that other comes.
+  // Returns the handle that it does not keep, if any.
+  py::object Leave(py::object failed_handle, bool follows);
 
   int Traverse(visitproc visit, void* arg) const { return VisitAll({first_failed}, visit, arg); }
   void Clear() { first_failed = {}; }
@@ -91,6 +92,7 @@ struct ErrGroup {
   std::optional<concurrent::ErrGroup> group;
   std::mutex mutex;
   py::object first_failed;  // A Handle.
+  bool first_follows = false;
   Privacy privacy;
 };
 

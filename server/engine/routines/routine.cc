@@ -26,9 +26,15 @@ bool Join(py::handle group, concurrent::Deadline deadline) {
 void Part(py::handle group, const py::object& failed_handle) {
   if (WaitGroup* counter = Boxed<WaitGroup>::If(group)) counter->group.TryDone();
   ErrGroup* errors = Boxed<ErrGroup>::If(group);
-  // As in Go, those after the first are taken for its consequences.
-  if (errors != nullptr && !errors->Leave(failed_handle) && failed_handle) {
-    Unraisable([&] { Boxed<Handle>::Of(failed_handle).failure.attr("collect")(); });
+  if (errors == nullptr) return;
+  bool follows = false;
+  if (failed_handle) {
+    const py::object& failure = Boxed<Handle>::Of(failed_handle).failure;
+    Unraisable([&] { follows = py::bool_(failure.attr("follows")); });
+  }
+  // As in Go, the others are taken for consequences of the one that is kept.
+  if (const py::object dropped = errors->Leave(failed_handle, follows)) {
+    Unraisable([&] { Boxed<Handle>::Of(dropped).failure.attr("collect")(); });
   }
 }
 
@@ -38,7 +44,7 @@ class Routine final : public Fiber {
     py::object handle, function, args, kwargs, group, context;
   };
 
-  explicit Routine(Work work) : work_(std::move(work)) {}
+  explicit Routine(Work work) : Fiber(Stack::kSmall), work_(std::move(work)) {}
 
  private:
   void Run() noexcept override {

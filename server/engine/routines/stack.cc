@@ -8,8 +8,8 @@
 namespace treadle::engine::routines {
 namespace {
 
-constexpr size_t kStacksPerMapping = 64;
-constexpr size_t kWarmStacks = 1024;
+constexpr size_t kMappingBytes = 64 << 20;
+constexpr size_t kWarmBytes = 1 << 30;  // Of addresses.
 constexpr size_t kFrameBytes = (16 << 10) + 768;
 // MADV_GUARD_INSTALL, of Linux 6.13: a guard page that needs no mapping of its own.
 constexpr int kInstallGuard = 102;
@@ -36,31 +36,30 @@ Stack Pop(std::vector<Stack>& stacks) {
 }  // namespace
 
 std::span<std::byte> Stack::native() const {
-  return {start + PageBytes(), start + kBytes - kFrameBytes};
+  return {start + PageBytes(), start + bytes - kFrameBytes};
 }
 
-std::span<std::byte> Stack::frames() const { return {start + kBytes - kFrameBytes, kFrameBytes}; }
+std::span<std::byte> Stack::frames() const { return {start + bytes - kFrameBytes, kFrameBytes}; }
 
 std::optional<Stack> StackPool::Take() {
   if (!warm_.empty()) return Pop(warm_);
   if (!cold_.empty()) return Pop(cold_);
   if (unused_.empty()) {
-    constexpr size_t kSize = kStacksPerMapping * Stack::kBytes;
-    void* memory = mmap(nullptr, kSize, PROT_READ | PROT_WRITE,
+    void* memory = mmap(nullptr, kMappingBytes, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
     if (memory == MAP_FAILED) return std::nullopt;
-    madvise(memory, kSize, MADV_NOHUGEPAGE);
-    unused_ = {static_cast<std::byte*>(memory), kSize};
+    madvise(memory, kMappingBytes, MADV_NOHUGEPAGE);
+    unused_ = {static_cast<std::byte*>(memory), kMappingBytes};
   }
-  const Stack stack{.start = unused_.data()};
-  unused_ = unused_.subspan(Stack::kBytes);
+  const Stack stack{.start = unused_.data(), .bytes = bytes_};
+  unused_ = unused_.subspan(bytes_);
   Guard(stack.start);
   return stack;
 }
 
 void StackPool::Give(Stack stack) {
-  if (warm_.size() < kWarmStacks) return warm_.push_back(stack);
-  madvise(stack.native().data(), Stack::kBytes - PageBytes(), MADV_DONTNEED);
+  if (warm_.size() * bytes_ < kWarmBytes) return warm_.push_back(stack);
+  madvise(stack.native().data(), bytes_ - PageBytes(), MADV_DONTNEED);
   cold_.push_back(stack);
 }
 

@@ -10,22 +10,28 @@
 namespace treadle::engine::routines {
 
 struct Stack {
-  static constexpr size_t kBytes = 512 << 10;
+  // Page tables take 1/512 of either. The second is a thread's.
+  static constexpr size_t kSmall = 1 << 20;
+  static constexpr size_t kLarge = 8 << 20;
 
   std::span<std::byte> native() const;
   std::span<std::byte> frames() const;
 
   std::byte* start = nullptr;
+  size_t bytes = 0;
 };
 
-// One thread's stacks.
+// One thread's stacks of one size.
 class StackPool {
  public:
+  explicit StackPool(size_t bytes) : bytes_(bytes) {}
+
   // None if the process may map no more memory.
   std::optional<Stack> Take();
   void Give(Stack stack);
 
  private:
+  const size_t bytes_;
   std::vector<Stack> warm_;
   std::vector<Stack> cold_;  // Their pages are the kernel's again.
   std::span<std::byte> unused_;

@@ -26,6 +26,11 @@ void Pause(const Arguments& arguments) {
   Await({}, std::max(deadline, concurrent::Deadline()), /*on_kin=*/false);
 }
 
+void Reprieve(const Arguments& /*none*/) {
+  ThisFiber().Heed();
+  ThisFiber().InterruptSoon();
+}
+
 bool AwaitDescriptor(const Arguments& arguments) {
   const auto [fd, writing, timeout] = arguments.Bind({"fd", "writing", "timeout"});
   Poller::Readiness ready(ThisFiber().carrier().poller(), fd.cast<int>(), writing.ptr() == Py_True);
@@ -74,7 +79,8 @@ py::object Masks(const Arguments& arguments) {
 
 void DefineWaits(py::module_& module) {
   DefineFunctions(
-      module, {Method<&Pause>("pause"), Method<&AwaitDescriptor>("await_descriptor"),
+      module, {Method<&Pause>("pause"), Method<&Reprieve>("reprieve"),
+               Method<&AwaitDescriptor>("await_descriptor"),
                Method<&AwaitDescriptors>("await_descriptors"), Method<&IsReady>("is_ready"),
                Method<&Retry>("retry"), Method<&Identity>("identity"), Method<&Masks>("masks_of")});
 }

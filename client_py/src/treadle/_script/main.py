@@ -33,8 +33,9 @@ def run_script(script: Script, output: Output) -> int:
     if script.directory is not None:
         with contextlib.suppress(OSError):  # The daemon may be in a container, or another user's.
             os.chdir(script.directory)
-    # Threads inherit this, and a worker counts as a daemon.
-    vars(threading.current_thread())["_daemonic"] = False
+    # Threads inherit this, and workers and routines count as daemons.
+    vars(threading)["_DummyThread"].daemon = False
+    pid = os.getpid()
     with output.capturing():
         try:
             status = _execute(script)
@@ -42,6 +43,8 @@ def run_script(script: Script, output: Output) -> int:
             atexit._run_exitfuncs()
         finally:
             _flush_files()
+        if os.getpid() != pid:  # A forked child, which shares the parent's stream.
+            os._exit(status)
     return status
 
 

@@ -41,7 +41,7 @@ def refuse(*_args: object, **_kwargs: object) -> NoReturn:
 
 
 def refuse_name(name: str) -> NoReturn:
-    if name in asyncio.__all__:
+    if name in (*asyncio.__all__, "subprocess"):
         raise AttributeError(
             f"treadle.asyncio does not support {name}; a job that imports the standard asyncio does"
         )

@@ -1,6 +1,7 @@
 """Functions that run once, or one call at a time. A client may define them too."""
 
 import functools
+import inspect
 import itertools
 import threading
 from collections.abc import Callable
@@ -47,8 +48,17 @@ class _Monitor:
                 self._holder = None
 
 
+def _require_plain(function: object, decorator: str) -> None:
+    kinds = inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction
+    if any(is_kind(function) for is_kind in kinds):
+        raise TypeError(
+            f"@{decorator} takes no coroutine or generator function, whose body runs after its call"
+        )
+
+
 def once(function: Callable[P, T]) -> Callable[P, T]:
     """Only the first call runs. The others wait for it, and share its value or exception."""
+    _require_plain(function, "once")
     cell = _Cell(Once)
 
     @functools.wraps(function)
@@ -60,6 +70,7 @@ def once(function: Callable[P, T]) -> Callable[P, T]:
 
 def synchronized(function: Callable[P, T]) -> Callable[P, T]:
     """Lets one routine at a time into the function, which may call itself."""
+    _require_plain(function, "synchronized")
     cell = _Cell(_Monitor)
 
     @functools.wraps(function)

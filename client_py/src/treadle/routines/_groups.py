@@ -1,10 +1,10 @@
 """Waiting for many routines."""
 
-import contextlib
 import operator
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
+from .._errors import CONSEQUENCES
 from . import _native
 from ._contexts import Context, or_the_jobs
 from ._spawning import Handle
@@ -84,8 +84,11 @@ class ErrGroup(_native.ErrGroup):
             return self.wait()
         routine_failed_first = self._first_failed() is not None
         self.context.cancel()
-        if isinstance(error, Exception):
-            with (
-                contextlib.nullcontext() if routine_failed_first else contextlib.suppress(Exception)
-            ):
-                self.wait()
+        if not isinstance(error, Exception):
+            return
+        try:
+            self.wait()
+        except Exception as theirs:
+            ours_follows, theirs_follows = (isinstance(it, CONSEQUENCES) for it in (error, theirs))
+            if routine_failed_first if ours_follows == theirs_follows else ours_follows:
+                raise

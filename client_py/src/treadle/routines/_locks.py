@@ -21,11 +21,12 @@ class Mutex(_native.Mutex):
 class RWMutex:
     """For many readers or one writer. A writer that waits keeps new readers out."""
 
-    __slots__ = ("_gate", "_readers")
+    __slots__ = ("_gate", "_is_written", "_readers")
 
     def __init__(self) -> None:
         self._gate = Mutex()
         self._readers = WaitGroup()
+        self._is_written = False
 
     def acquire(self, timeout: float | None = None) -> bool:
         """For writing."""
@@ -35,13 +36,16 @@ class RWMutex:
         held = False
         try:
             left = None if timeout is None else began + timeout - time.monotonic()
-            held = self._readers.wait(left)
+            held = self._is_written = self._readers.wait(left)
         finally:
             if not held:
                 self._gate.release()
         return held
 
     def release(self) -> None:
+        if not self._is_written:
+            raise RuntimeError("the mutex is not locked for writing")
+        self._is_written = False
         self._gate.release()
 
     def acquire_read(self, timeout: float | None = None) -> bool:

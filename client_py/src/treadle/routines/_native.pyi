@@ -87,7 +87,10 @@ def spawn(
 # For treadle_engine.cooperation. Only a routine may call those that wait.
 
 def intercept(
-    builtin: _Builtin, replacement: Callable[..., object] | None, signals: bool
+    builtin: _Builtin,
+    replacement: Callable[..., object] | None,
+    signals: bool,
+    closes: bool = False,
 ) -> _Builtin:
     """In routines, `builtin(...)` becomes `replacement(original, ...)`. Returns `original`.
 
@@ -95,6 +98,9 @@ def intercept(
     """
 
 def retry(object: object, attempt: Callable[[], object], timeout: float | None) -> bool: ...
+def reprieve() -> None:
+    """Drops an interrupt that is on its way, and has one come in a moment."""
+
 def pause(seconds: float) -> None: ...
 def is_ready(fd: int, writing: bool) -> bool: ...
 def await_descriptor(fd: int, writing: bool, timeout: float | None) -> bool: ...

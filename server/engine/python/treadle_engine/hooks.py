@@ -39,7 +39,7 @@ def install() -> None:
     _after(os, "forkpty", lambda job, _, result: job.adopt(result[0]))
     os.system = functools.wraps(os.system, assigned=("__name__", "__qualname__"))(_system)
     os.system.__module__ = "os"
-    _after(threading.Thread, "start", lambda job, args, _: job.threads.add(args[0]))
+    _after(threading.Thread, "start", _note_thread)
     sys.meta_path.insert(0, _PatchOnImport())
     os.register_at_fork(after_in_child=_leave_job)
 
@@ -63,6 +63,12 @@ def _after(owner: object, name: str, note: Note) -> None:
     # So that it pickles by the name under which it is found.
     noting.__module__ = owner.__name__ if isinstance(owner, ModuleType) else original.__module__
     setattr(owner, name, noting)
+
+
+def _note_thread(job: Belongings, args: Any, _: object) -> None:
+    job.threads.add(args[0])
+    if scope := current_scope():
+        scope._note_thread()
 
 
 def _system(command: Any) -> int:

@@ -1,6 +1,6 @@
 """A mapper's pairs: the loop over them, unusual ones, and the errors about those."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from collections.abc import AsyncIterable, Callable, Coroutine, Iterable, Iterator, Mapping, Set
 
 from treadle_host.failures import add_note, brief
 
@@ -19,6 +19,8 @@ def drive(
 
 
 def iterate_pairs(returned: object) -> Iterator[object]:
+    if isinstance(returned, Coroutine | AsyncIterable):
+        raise TypeError(f"{_CONTRACT}, and cannot be async; pass it the job of an async map")
     if isinstance(returned, Mapping):
         raise TypeError(f"{_CONTRACT}, but it returned a mapping; return its .items()")
     if isinstance(returned, str | bytes) or not isinstance(returned, Iterable):

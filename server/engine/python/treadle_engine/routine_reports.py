@@ -4,7 +4,7 @@ import collections
 import sys
 import traceback
 
-from treadle._errors import Deadlock
+from treadle._errors import CONSEQUENCES, Deadlock
 from treadle_host.failures import Interrupted
 
 from .scope import current_scope
@@ -22,6 +22,7 @@ class FailedRoutine:
     _settled = True
 
     def __init__(self, function: object, error: BaseException) -> None:
+        self.follows = isinstance(error, CONSEQUENCES)
         self._error = error
         self._traceback = error.__traceback__
         self._name = getattr(function, "__qualname__", type(function).__name__)

@@ -59,6 +59,8 @@ def _transfer(
         await_descriptor(sock.fileno(), writing, None)
 
 
+_native.intercept(Socket.close, None, False, closes=True)
+
 # These are native, for speed.
 replaces(Socket.recv)(_native.socket_recv)
 replaces(Socket.recv_into)(_native.socket_recv_into)

@@ -1,6 +1,7 @@
 """The standard event loop, made light enough that a process can have tens of thousands."""
 
 import asyncio
+import collections
 import select
 import selectors
 import weakref
@@ -44,11 +45,19 @@ class _Selector(selectors.EpollSelector):
         return super().select(0)
 
 
+class _Ready(collections.deque[asyncio.Handle]):
+    patience: Patience
+
+    def popleft(self) -> asyncio.Handle:
+        self.patience.before_step()
+        return super().popleft()
+
+
 class JobLoop(asyncio.SelectorEventLoop):
     """It must run in a routine."""
 
     _scheduled: list[asyncio.TimerHandle]
-    _ready: list[asyncio.Handle]
+    _ready: _Ready
     _selector: _Selector
     _asyncgens: set[object]
     _default_executor: object
@@ -56,12 +65,32 @@ class JobLoop(asyncio.SelectorEventLoop):
     def __init__(self, patience: Patience) -> None:
         self._bell: Chan[None] = Chan(1)
         self._made: weakref.WeakSet[asyncio.Task[Any]] = weakref.WeakSet()
+        self._calls: weakref.WeakSet[asyncio.Future[Any]] = weakref.WeakSet()
+        self._has_chosen_executor = False
         super().__init__(_Selector(patience, self._bell))
+        self._ready = _Ready()
+        self._ready.patience = patience
 
     def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
         task: asyncio.Task[Any] = super().create_task(coro, **options)
         self._made.add(task)
         return task
+
+    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
+        self._calls.add(call := super().run_in_executor(executor, func, *args))
+        if call.done():
+            # Its one callback, which passes on a cancellation, would pass for work that is left.
+            for handle in self._ready.copy():
+                if handle._args and handle._args[0] is call:
+                    handle.cancel()
+        return call
+
+    def set_default_executor(self, executor: Any) -> None:
+        super().set_default_executor(executor)
+        self._has_chosen_executor = True
+
+    def needs_executors(self) -> bool:
+        return self._has_chosen_executor or not all(call.done() for call in self._calls)
 
     def add_signal_handler(self, *_: object) -> NoReturn:
         raise RuntimeError("a job cannot handle signals: its process runs other jobs too")

@@ -50,7 +50,7 @@ class _MainLoop(JobLoop):
 
         if asyncio.current_task() is not self._main or self.has_prospects():
             return None
-        if len(self.unfinished_tasks()) > 1 or self._default_executor is not None:
+        if len(self.unfinished_tasks()) > 1 or self.needs_executors():
             return None
         loop = Loop()
         self._moved = loop.adopt(self._body, self._main)

@@ -15,7 +15,7 @@ _LONGEST_WAIT = 3600.0
 
 
 class Patience:
-    """`cancel` is called from a wait, once `context` is done or the code has been interrupted."""
+    """`cancel` is called between steps, once `context` is done or the code has been interrupted."""
 
     def __init__(self, context: Context, cancel: Callable[[], object]) -> None:
         self.context = context
@@ -42,7 +42,16 @@ class Patience:
                 return chosen is not None
         except Interrupted:
             pass
+        self._begin()
+        return False
+
+    def before_step(self) -> None:
+        """Once it is to stop, each step has a moment to itself, and is then interrupted."""
+        if self._until is not None or self.context.done():
+            _native.reprieve()
+            self._begin()
+
+    def _begin(self) -> None:
         if self._until is None:
             self._until = time.monotonic() + _SHARE_OF_GRACE * treadle_engine.stop_grace
             self._cancel()
-        return False

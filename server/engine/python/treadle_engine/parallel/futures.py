@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Future[T](native.Future):
-    """Setting one that is done is no error if it was pending when this step asked."""
+    """Setting one that is done is no error if another thread has done that during this step."""
 
     _source_traceback = None
 

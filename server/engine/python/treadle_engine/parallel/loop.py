@@ -8,11 +8,11 @@ import time
 import weakref
 from asyncio import events
 from collections.abc import Callable
-from contextvars import Context
+from contextvars import Context, copy_context
 from typing import Any, NoReturn
 
 from treadle import routines
-from treadle._current import current
+from treadle._current import CURRENT, current
 from treadle_host.failures import Interrupted
 
 from ..coroutines.patience import Patience
@@ -28,6 +28,7 @@ type Callback = Callable[..., object]
 
 # Tasks that are running while the loop ends may start more, and so may those.
 _ROUNDS_OF_CANCELLING = 8
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.00001, 0.01
 _swap_current_task = asyncio.tasks._swap_current_task  # type: ignore[attr-defined]
 
 
@@ -51,6 +52,7 @@ class Loop(native.Loop, NetworkLoop):
     slow_callback_duration = 0.1
 
     def __init__(self) -> None:
+        self._variables = copy_context()
         self._watcher = Watcher(self)
         self._asyncgens: weakref.WeakSet[Any] = weakref.WeakSet()
         self._asyncgens_shutdown_called = False
@@ -95,6 +97,10 @@ class Loop(native.Loop, NetworkLoop):
         chosen: Any = executor or self._default_executor or self._pool
         return wrap_future(chosen.submit(func, *args), loop=self)
 
+    def call_exception_handler(self, context: dict[str, Any]) -> None:
+        """It goes to this job's log, also from a collection that another job has set off."""
+        self._variables.copy().run(super().call_exception_handler, context)
+
     def is_running(self) -> bool:
         return not self._closed
 
@@ -126,6 +132,10 @@ class Loop(native.Loop, NetworkLoop):
                 self._wait_for(Task(self._shut_down(), loop=self), patience)
             if error is not None:
                 return None, error
+            # Callbacks that came before the end may still be running on other workers.
+            ended, pause = time.monotonic(), _FIRST_PAUSE
+            while self._has_step_from(ended):
+                patience.wait(timeout=(pause := min(2 * pause, _LONGEST_PAUSE)))
             if main.cancelled():
                 return None, main._make_cancelled_error()
             return (None, error) if (error := main.exception()) else (main.result(), None)
@@ -165,6 +175,7 @@ class Loop(native.Loop, NetworkLoop):
         await gather(*map(wrap_future, self._pool.unfinished.copy()), return_exceptions=True)
 
     def _enter(self) -> None:
+        CURRENT.set(self._variables.get(CURRENT))
         events._set_running_loop(self)
         sys.set_asyncgen_hooks(self._asyncgen_firstiter_hook, self._asyncgen_finalizer_hook)
 

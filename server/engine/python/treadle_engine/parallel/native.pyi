@@ -31,6 +31,8 @@ class Loop:
     def _watch(self, fd: int, poll: Callable[[], object]) -> None:
         """Has `poll` called whenever `fd` can be read, and now and then besides."""
     def _tasks(self) -> list[tasks.Task[Any]]: ...
+    def _has_step_from(self, time: float) -> bool:
+        """Whether a step or callback that had begun by then is still under way."""
     def _close(self) -> None: ...
 
 class Future:

@@ -19,7 +19,7 @@ def get_running_loop() -> Loop:
     moved: Loop | None = getattr(loop, "hand_over", lambda: None)()
     if moved is None:
         raise RuntimeError(
-            "treadle.asyncio cannot be used on a standard event loop that has other tasks, timers "
-            "or connections: use it first in the job's coroutine, or through treadle.asyncio.run()"
+            "treadle.asyncio cannot be used on a standard event loop that has other tasks, timers, "
+            "calls or connections: use it first in the job's coroutine, or through its run()"
         )
     return moved

@@ -61,6 +61,15 @@ class Task[T](Future[T], native.Task):
     _coro = property(native.Task.get_coro)
     _exception = property(lambda it: it.exception() if it._state_text() == "finished" else None)
 
+    @property
+    def _must_cancel(self) -> NoReturn:
+        raise AttributeError(
+            "treadle.asyncio does not support anyio, or httpx, which read the standard Task's "
+            "insides; use them in a job that imports the standard asyncio"
+        )
+
+    _fut_waiter = _callbacks = _must_cancel
+
     def _stand_in_for(self, yielded: Any) -> Future[None]:
         if not asyncio.isfuture(yielded):
             raise RuntimeError(f"Task got bad yield: {yielded!r}")
