@@ -7,8 +7,16 @@
 
 namespace treadle::concurrent {
 
+namespace {
+
+// Apart, since a std::random_device would take 5 KB of every waiting fiber's stack.
+[[gnu::noinline]] uint32_t Seed() { return std::random_device{}(); }
+
+}  // namespace
+
 void LockSoon(std::mutex& mutex) {
-  for (int pauses = 1; pauses <= 256; pauses *= 2) {
+  // Even the first pause lets the holder do several operations while it has the cache line.
+  for (int pauses = 32; pauses <= 256; pauses *= 2) {
     if (mutex.try_lock()) return;
     for (int i = 0; i < pauses; ++i) Relax();
   }
@@ -26,7 +34,7 @@ class Selection {
       mutexes_.push_back(&option->mutex_);
     }
     if (cases_.size() > 1) {
-      thread_local std::minstd_rand random(std::random_device{}());
+      thread_local std::minstd_rand random(Seed());
       std::ranges::shuffle(cases_, random);
       std::ranges::sort(mutexes_);
       mutexes_.erase(std::ranges::unique(mutexes_).begin(), mutexes_.end());

@@ -97,7 +97,7 @@ class Carrier {
 
   // The last of the fibers that other threads have woken. With no lock, that moves one cache line.
   alignas(64) std::atomic<Fiber*> mail_ = nullptr;
-  std::atomic<bool> asleep_ = false;
+  alignas(64) std::atomic<bool> asleep_ = false;
 
   std::mutex attention_;
   Fiber* attended_ = nullptr;

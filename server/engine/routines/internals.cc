@@ -180,6 +180,14 @@ void RaiseAsyncException() {
   Py_XDECREF(type);
 }
 
+// As Py_INCREF does on a thread that is not the object's owner.
+PyObject* NewSharedReference(PyObject* object) {
+  if (!_Py_IsImmortal(object)) {
+    _Py_atomic_add_ssize(&object->ob_ref_shared, 1 << _Py_REF_SHARED_SHIFT);
+  }
+  return object;
+}
+
 PyObject* RunningTask() { return Whole(PyThreadState_Get()).asyncio_running_task; }
 
 PyObject* SwapRunningTask(PyObject* task) {

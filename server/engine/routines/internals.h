@@ -70,4 +70,8 @@ PyObject* SwapRunningTask(PyObject* task);
 // The masks that a select.poll object has, by descriptor. The reference is borrowed.
 PyObject* MasksOfPoll(PyObject* poll);
 
+// A new reference that is for another thread. When that drops an ordinary one, Python has to queue
+// the object for its owner, and interrupt that.
+PyObject* NewSharedReference(PyObject* object);
+
 }  // namespace treadle::engine::routines

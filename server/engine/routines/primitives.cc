@@ -1,5 +1,6 @@
 #include "server/engine/routines/primitives.h"
 
+#include "server/engine/routines/internals.h"
 #include "server/engine/routines/module.h"
 
 namespace treadle::engine::routines {
@@ -15,7 +16,7 @@ size_t CountOf(py::handle number) {
 
 // Returns false if the time has run out.
 bool SendBy(Chan& chan, py::handle value, concurrent::Deadline deadline) {
-  auto sending = chan.channel.SendCase(Borrow(value.ptr()));
+  auto sending = chan.SendCase(value);
   if (!Await(sending, deadline, chan.privacy.Use())) return false;
   if (sending.unsent) Throw("ChanClosed", "send on a closed channel");
   return true;
@@ -25,6 +26,10 @@ bool SendBy(Chan& chan, py::handle value, concurrent::Deadline deadline) {
 
 void Chan::SetCapacity(const Arguments& arguments) {
   channel.SetCapacity(CountOf(arguments.Bind({"capacity"})[0]));
+}
+
+Chan::Channel::Sending Chan::SendCase(py::handle value) {
+  return channel.SendCase(Own(NewSharedReference(value.ptr())));
 }
 
 void Chan::Send(const Arguments& arguments) {

@@ -2,6 +2,7 @@
 // and its _native.pyi says what each method does. Any attached thread may call any method.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <queue>
 #include <variant>
@@ -30,14 +31,17 @@ struct Chan {
   py::tuple TryRecv();
   void Close() { channel.Close(); }
   bool IsClosed() { return channel.closed(); }
+  Channel::Sending SendCase(py::handle value);
   static PyObject* Next(PyObject* self);
   static Py_ssize_t Length(PyObject* self);
 
   int Traverse(visitproc visit, void* arg) const;
   void Clear();
 
-  Channel channel;
+  // Both ends read this at each use, so it keeps off the channel's cache lines.
   Privacy privacy;
+  std::array<std::byte, 56> apart{};
+  Channel channel;
 };
 
 struct Mutex {

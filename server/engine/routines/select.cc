@@ -30,7 +30,7 @@ class Option {
     if (PyTuple_GET_SIZE(description) > 1) {
       Chan& chan = Boxed<Chan>::Checked(source_);
       on_kin &= chan.privacy.Use();
-      return Make([&] { return chan.channel.SendCase(Borrow(PyTuple_GET_ITEM(description, 1))); });
+      return Make([&] { return chan.SendCase(PyTuple_GET_ITEM(description, 1)); });
     }
     if (Chan* chan = Boxed<Chan>::If(source_)) {
       on_kin &= chan->privacy.Use();
