@@ -47,7 +47,9 @@ def _add_value(total: int, pair: tuple[Any, int]) -> int:
 def _foldby(dask: Any, mapper: workloads.Mapper, path: str) -> Any:
     pairs = _read_bag(path).map(mapper).flatten()
     counts = pairs.foldby(operator.itemgetter(0), _add_value, 0, operator.add, 0)
-    return dict(counts.compute(scheduler=dask))
+    # Dask would serialize a bare list of pairs one by one.
+    (whole,) = counts.map_partitions(lambda pairs: [dict(pairs)]).compute(scheduler=dask)
+    return whole
 
 
 def _merge(parts: Iterator[peers.Counts]) -> list[peers.Counts]:

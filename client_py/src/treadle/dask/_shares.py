@@ -8,6 +8,7 @@ from ..v1 import job_pb2
 
 # Every share of a MapReduce sends all the keys that it has met, so few are better.
 _PER_HOST = {job_pb2.JOB_KIND_MAP: 8, job_pb2.JOB_KIND_MAP_REDUCE: 2}
+_MIN_SHUFFLED_BYTES = 8 << 20  # Of files, in a share that is not its host's only one.
 _ITEMS_PER_WORKER = 4
 # These bound what is lost with a host, and what the client holds of a map's values.
 _MAX_FILE_BYTES = 32 << 20
@@ -57,7 +58,10 @@ class Cutter(NamedTuple):
         options.CopyFrom(files)
         options.ClearField("files")
         sizes = [max(file.size, 1) for file in files.files]  # An empty one may be an error.
-        wanted = max(_PER_HOST[self.kind] * self.hosts, -(-sum(sizes) // _MAX_FILE_BYTES))
+        each = _PER_HOST[self.kind]
+        if self.kind == job_pb2.JOB_KIND_MAP_REDUCE:
+            each = min(each, max(sum(sizes) // (_MIN_SHUFFLED_BYTES * self.hosts), 1))
+        wanted = max(each * self.hosts, -(-sum(sizes) // _MAX_FILE_BYTES))
         for stretch in _stretches(sizes, self.asked or wanted):
             part = job_pb2.Files()
             part.CopyFrom(options)
