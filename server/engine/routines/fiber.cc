@@ -153,14 +153,19 @@ void Fiber::Wake() {
 
 bool Fiber::GivesUp() {
   const concurrent::Deadline due = interrupt_at_;
-  return heeded_ != family_->interrupts() ||
-         (due != concurrent::kNever && concurrent::Clock::now() >= due);
+  if (due == concurrent::kNever) return heeded_ != family_->interrupts();
+  return (!reprieved_ && heeded_ != family_->interrupts()) || concurrent::Clock::now() >= due;
 }
 
 void Fiber::Heed() {
   if (!GivesUp()) return;
   heeded_ = family_->interrupts();
   if (concurrent::Clock::now() >= interrupt_at_.load()) interrupt_at_ = concurrent::kNever;
+}
+
+void Fiber::Reprieve() {
+  reprieved_ = true;
+  interrupt_at_ = concurrent::Clock::now() + kCooperationTime;
 }
 
 void Fiber::SetDeadline(concurrent::Deadline deadline) {

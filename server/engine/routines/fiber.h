@@ -38,6 +38,8 @@ class Fiber : public concurrent::Waiter {
   // Whether it, or its family, has been interrupted since it last called Heed().
   bool GivesUp() override;
   void Heed();
+  // It is interrupted in a moment, and for no reason before then.
+  void Reprieve();
   // Says of its next Park() that only its own job's code can end it.
   void SetWaitsOnKin(bool on_kin) { waits_on_kin_.store(on_kin, std::memory_order_relaxed); }
 
@@ -83,6 +85,7 @@ class Fiber : public concurrent::Waiter {
   std::atomic<bool> must_answer_ = false;
   std::atomic<uint32_t> parks_ = 0;
   std::atomic<concurrent::Deadline> interrupt_at_ = concurrent::kNever;
+  bool reprieved_ = false;
   uint64_t item_plus_one_ = 0;
   int64_t deadline_ns_ = 0;
   Carrier* carrier_ = nullptr;

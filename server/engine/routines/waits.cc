@@ -26,10 +26,7 @@ void Pause(const Arguments& arguments) {
   Await({}, std::max(deadline, concurrent::Deadline()), /*on_kin=*/false);
 }
 
-void Reprieve(const Arguments& /*none*/) {
-  ThisFiber().Heed();
-  ThisFiber().InterruptSoon();
-}
+void Reprieve(const Arguments& /*none*/) { ThisFiber().Reprieve(); }
 
 bool AwaitDescriptor(const Arguments& arguments) {
   const auto [fd, writing, timeout] = arguments.Bind({"fd", "writing", "timeout"});

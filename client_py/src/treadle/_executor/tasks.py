@@ -3,6 +3,7 @@
 import threading
 import traceback
 from collections.abc import Callable, Iterable, Sequence
+from types import CoroutineType
 from typing import Any
 
 from .._errors import TreadleError
@@ -65,6 +66,11 @@ class _Worker(threading.local):
 _WORKER = _Worker()
 
 
+async def _awaited(coroutine: Any) -> Any:
+    value = await coroutine
+    return value if type(value) in PLAIN else (dump(value, "the result"),)
+
+
 class Runner:
     """The function of a map whose items are Tasks. What is not plain it pickles, in a tuple."""
 
@@ -85,7 +91,9 @@ class Runner:
         else:
             args, kwargs = seat.load(arguments, "the arguments")
             value = function(*args, **kwargs)
-        return value if type(value) in PLAIN else (dump(value, "the result"),)
+        if type(value) in PLAIN:
+            return value
+        return _awaited(value) if type(value) is CoroutineType else (dump(value, "the result"),)
 
     def take_seat(self) -> _Seat:
         """This worker's, for which the initializer has run."""

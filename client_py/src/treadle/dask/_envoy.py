@@ -86,7 +86,11 @@ def _define() -> Envoy:
             if time.monotonic() > deadline:
                 raise ImportError(f"the Dask worker {worker.address} has lost Treadle's plugin")
             time.sleep(0.02)
-        return plugin.find(version, method)(*args)
+        try:
+            return plugin.find(version, method)(*args)
+        except Exception as error:
+            error.__cause__ = error.__context__ = None  # Those of gRPC do not pickle.
+            raise
 
     def perform(version: str, method: str, *args: Any) -> Any:
         return call(distributed.get_worker(), version, method, *args)
