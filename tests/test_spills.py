@@ -231,7 +231,9 @@ def test_a_hot_key_holds_up_no_other_and_is_lazy_once_it_is_too_large(start, gat
 
 @pytest.mark.unsanitized
 @pytest.mark.parametrize(
-    "shape", ["keys", "one item", "values", "hot key", "rare giants", "general", "lists"]
+    "shape",
+    ["keys", "values", "hot key", "rare giants"]
+    + [pytest.param(it, marks=pytest.mark.slow) for it in ("one item", "general", "lists")],
 )
 def test_more_than_the_memory_limit_passes_without_a_crash(start, shape):
     def keys(n):
