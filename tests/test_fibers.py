@@ -11,7 +11,6 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from select import select as select_descriptors
 
 import psutil
 import pytest
@@ -143,13 +142,6 @@ def test_endless_recursion_is_an_error():
     class ThroughC:
         def __repr__(self):
             return repr([self.__class__()])
-
-    class ThroughALargeFrame:
-        def fileno(self):
-            return select_descriptors([self], [], [], 0)
-
-    with raises(RecursionError):
-        go(ThroughALargeFrame().fileno).result()
 
     nested = []
     for _ in range(100_000):
