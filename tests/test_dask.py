@@ -1,6 +1,7 @@
 """Jobs on a real Dask cluster of three hosts, against one daemon and the sequential loop."""
 
 import collections
+import contextlib
 import csv
 import dataclasses
 import datetime
@@ -129,6 +130,15 @@ def until(condition):
 def parcels(hosts):
     plugins = hosts.client.run(lambda dask_worker: [*dask_worker.plugins]).values()
     return [name for each in plugins for name in each if name.startswith("treadle-")]
+
+
+@contextlib.contextmanager
+def one_more(hosts, env):
+    (worker,) = hosts.add(env=env)
+    try:
+        yield worker
+    finally:
+        hosts.kill(worker.address)
 
 
 def host_of_engine(hosts, pid):
@@ -689,14 +699,11 @@ def test_a_host_that_arrives_takes_shares_and_what_it_held_is_made_again(
     ids=["none", "another"],
 )
 def test_a_host_without_this_treadle_is_named(hosts, cluster, folder, source, complaint):
-    (odd,) = hosts.add(env=shadowed(folder, source))
-    try:
+    with one_more(hosts, shadowed(folder, source)) as odd:
         with pytest.raises(treadle.TreadleError, match=f"{odd.address} {complaint}"):
             cluster.options(shares=4).map(time.sleep, [0.2] * 4).result()
         with pytest.raises(treadle.TreadleError, match=f"{odd.address} {complaint}"):
             treadle.dask.connect(hosts.client, workers=2)
-    finally:
-        hosts.kill(odd.address)
 
 
 def test_a_host_with_another_python_is_named(hosts, folder):
@@ -705,22 +712,20 @@ def test_a_host_with_another_python_is_named(hosts, folder):
         "it.get_package_info = lambda names: real(names) | {'python': '3.9.1'}"
     )
     write_files(folder, {"sitecustomize.py": pretence})
-    (odd,) = hosts.add(env={"PYTHONPATH": str(folder)})
-    try:
-        with pytest.raises(treadle.TreadleError, match=f"{odd.address} runs on Python 3.9, and"):
-            treadle.dask.connect(hosts.client, workers=2)
-    finally:
-        hosts.kill(odd.address)
+    with (
+        one_more(hosts, {"PYTHONPATH": str(folder)}) as odd,
+        pytest.raises(treadle.TreadleError, match=f"{odd.address} runs on Python 3.9, and"),
+    ):
+        treadle.dask.connect(hosts.client, workers=2)
 
 
 @pytest.mark.slow
 def test_a_host_without_the_server_is_named(hosts, cluster):
-    (odd,) = hosts.add(env={"PATH": "/usr/bin:/bin"})
-    try:
-        with pytest.raises(treadle.TreadleError, match=f"{odd.address}: Treadle's server is not"):
-            treadle.dask.connect(hosts.client, workers=2)
-    finally:
-        hosts.kill(odd.address)
+    with (
+        one_more(hosts, {"PATH": "/usr/bin:/bin"}) as odd,
+        pytest.raises(treadle.TreadleError, match=f"{odd.address}: Treadle's server is not"),
+    ):
+        treadle.dask.connect(hosts.client, workers=2)
 
 
 @pytest.mark.slow
