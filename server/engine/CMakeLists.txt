@@ -35,7 +35,8 @@ Python_add_library(treadle_engine MODULE WITH_SOABI
   link.cc map.cc module.cc payloads.cc task.cc walk.cc watchdog.cc worker.cc
   activity/trail.cc
   lane/lane.cc lane/porter.cc lane/runner.cc ../lane/python/values.cc
-  mapreduce/columns.cc mapreduce/combiner.cc mapreduce/fold.cc mapreduce/keys.cc
+  mapreduce/columns.cc mapreduce/combiner.cc mapreduce/fold.cc mapreduce/packer.cc
+  mapreduce/combine.cc mapreduce/general_key.cc mapreduce/numbers.cc mapreduce/runs.cc
   mapreduce/map_reduce.cc mapreduce/rehash.cc mapreduce/run.cc mapreduce/run_file.cc
   mapreduce/run_format.cc mapreduce/shuffle.cc mapreduce/spiller.cc mapreduce/table.cc
   mapreduce/values.cc mapreduce/weight.cc mapreduce/importer.cc mapreduce/partitioner.cc
@@ -51,7 +52,7 @@ set_target_properties(treadle_engine PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${packages}/treadle_engine)
 target_link_libraries(treadle_engine PRIVATE
   treadle_concurrent treadle_engine_plain treadle_lane treadle_posix treadle_scheduler
-  treadle_wire absl::cleanup absl::flat_hash_set absl::status_macros Boost::context
+  treadle_wire absl::cleanup absl::flat_hash_map absl::status_macros Boost::context
   pybind11::headers zstd::libzstd_shared)
 # Each pair costs several calls into Python, which this spares a jump each.
 target_compile_options(treadle_engine PRIVATE -fno-plt)

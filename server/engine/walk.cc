@@ -13,6 +13,8 @@ using concurrent::Clock;
 
 // A chunk sized by time aims at this: long enough to hide its batch's cost, short enough to share.
 constexpr auto kChunkTime = std::chrono::milliseconds(25);
+// Enough for 64 workers to finish within a few percent of each other.
+constexpr uint64_t kChunksByInput = 1024;
 constexpr uint64_t kMaxGrowth = 16;
 constexpr uint64_t kTicksBetweenFlushes = 10;
 // Walkers that stand in for those whose item is waiting for its retry.
@@ -88,7 +90,7 @@ class Walk::Walker : public std::enable_shared_from_this<Walker> {
     const uint64_t wanted = std::min<uint64_t>(finished * kMaxGrowth, finished * kChunkTime / took);
     const bool singly = walk_->plan_.chunking == Chunking::kOneByOne;
     if (sink_ != nullptr && !singly) sink_->Flush();
-    const std::optional<Chunk> chunk = walk_->Claim(singly ? 1 : wanted);
+    const std::optional<Chunk> chunk = walk_->Claim(singly ? 1 : wanted, own_chunks_);
     if (!chunk && sink_ != nullptr) sink_->Close();
     if (!chunk) return false;
     if (sink_ == nullptr) sink_ = walk_->plan_.make_sink(*walk_);
@@ -164,6 +166,7 @@ class Walk::Walker : public std::enable_shared_from_this<Walker> {
   py::object coroutine_;
   std::optional<Awaited> awaited_;
 
+  ChunkRanges::Range* own_chunks_ = nullptr;
   Range items_;  // What is left of the chunk.
   uint64_t chunk_first_ = 0;
   concurrent::Deadline chunk_began_;
@@ -173,7 +176,10 @@ class Walk::Walker : public std::enable_shared_from_this<Walker> {
 };
 
 Walk::Walk(Job& job, Plan plan)
-    : job_(job), plan_(std::move(plan)), failed_items_(job.run().failed_items()) {
+    : job_(job),
+      plan_(std::move(plan)),
+      failed_items_(job.run().failed_items()),
+      chunks_(std::min(plan_.source->total(), kChunksByInput)) {
   for (const v1::Failure& failure : job.run().condemned()) {
     condemned_[failure.item_index()] = &failure;
   }
@@ -220,35 +226,40 @@ void Walk::Reject(v1::Failure failure) {
   job_.Advance(1);
 }
 
-std::optional<Walk::Chunk> Walk::Claim(uint64_t wanted) {
+std::optional<Walk::Chunk> Walk::Claim(uint64_t wanted, ChunkRanges::Range*& own) {
   const std::scoped_lock lock(mutex_);
-  while (!unclaimed_.empty()) {
-    Chunk chunk = Cut(wanted);
-    for (auto it = plan_.finished.find(chunk.items.first);
-         it != plan_.finished.end() && it->first < chunk.items.end &&
-         it->first == chunk.items.first;
-         ++it) {
-      chunk.items.first = it->second;
+  const auto chunk = plan_.chunking == Chunking::kByInput ? CutByInput(own) : Cut(wanted);
+  if (!chunk) --walkers_;
+  return chunk;
+}
+
+std::optional<Walk::Chunk> Walk::CutByInput(ChunkRanges::Range*& own) {
+  const auto first_of = [this](unsigned __int128 number) {
+    return static_cast<uint64_t>(number * plan_.source->total() / chunks_);
+  };
+  while (const std::optional<uint64_t> number = ranges_.Take(own)) {
+    Range items{first_of(*number), first_of(*number + 1)};
+    unclaimed_items_ -= items.size();
+    for (auto it = plan_.finished.find(items.first);
+         it != plan_.finished.end() && it->first < items.end && it->first == items.first; ++it) {
+      items.first = it->second;
     }
-    if (chunk.items.size() > 0) return chunk;
+    if (items.size() > 0) return Chunk{.items = items, .number = *number};
   }
-  --walkers_;
   return std::nullopt;
 }
 
-Walk::Chunk Walk::Cut(uint64_t wanted) {
-  // Either way chunks shrink towards the end, so that the walkers finish together. By input there
-  // are about 200: enough for 64 workers, and each may leave a partial fold for every key.
-  const uint64_t size = plan_.chunking == Chunking::kByInput
-                            ? std::max(unclaimed_items_ / 64, plan_.source->total() / 512)
-                            : std::min(wanted, unclaimed_items_ / (2 * width_));
+std::optional<Walk::Chunk> Walk::Cut(uint64_t wanted) {
+  if (unclaimed_.empty()) return std::nullopt;
+  // Chunks shrink towards the end, so that the walkers finish together.
+  const uint64_t size = std::min(wanted, unclaimed_items_ / (2 * width_));
   auto range = unclaimed_.extract(unclaimed_.begin());
   const Range items{range.key(),
                     std::min(range.mapped(), range.key() + std::max<uint64_t>(size, 1))};
   range.key() = items.end;
   if (range.key() < range.mapped()) unclaimed_.insert(std::move(range));
   unclaimed_items_ -= items.size();
-  return Chunk{.items = items, .number = chunks_++};
+  return Chunk{.items = items};
 }
 
 void Walk::GiveBack(Range items) {

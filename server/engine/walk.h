@@ -1,5 +1,5 @@
 // Takes the items of a map or a MapReduce through the user's function. Walkers, one task each,
-// claim chunks of items from a shared cursor. Retries, timeouts and on_error are applied here, item
+// claim chunks of items. Retries, timeouts and on_error are applied here, item
 // by item; what becomes of an item's output is its Sink's business.
 #pragma once
 
@@ -11,6 +11,7 @@
 #include <mutex>
 #include <optional>
 
+#include "server/engine/chunk_ranges.h"
 #include "server/engine/failures.h"
 #include "server/engine/job.h"
 #include "server/engine/sources/source.h"
@@ -26,12 +27,12 @@ struct Range {
   uint64_t size() const { return end - first; }
 };
 
-// One walker's output. Its chunks come in input order if chunking is kByInput.
+// One walker's output.
 class Sink {
  public:
   virtual ~Sink() = default;
 
-  // `number` counts the chunks of the whole walk.
+  // If chunking is kByInput, `number` is the chunk's place in the input.
   virtual void BeginChunk(uint64_t /*number*/, uint64_t /*first*/) {}
   // Runs the user's function. What it throws is the item's failure, and the item must then leave
   // no trace.
@@ -56,7 +57,7 @@ class Walk : public std::enable_shared_from_this<Walk> {
   enum class Chunking : uint8_t {
     kByTime,    // Sized to the items' measured cost.
     kOneByOne,  // With no Flush() between them.
-    kByInput,   // The same on every run and for any number of workers.
+    kByInput,   // The same on every run and for any number of workers. For all the items only.
   };
 
   struct Plan {
@@ -89,8 +90,9 @@ class Walk : public std::enable_shared_from_this<Walk> {
   void Open(const std::vector<Range>& ranges, size_t walkers, bool suspects);
   bool RunsSuspects() const { return runs_suspects_; }
   // Without a chunk, the walker counts as gone.
-  std::optional<Chunk> Claim(uint64_t wanted);
-  Chunk Cut(uint64_t wanted);
+  std::optional<Chunk> Claim(uint64_t wanted, ChunkRanges::Range*& own);
+  std::optional<Chunk> CutByInput(ChunkRanges::Range*& own);
+  std::optional<Chunk> Cut(uint64_t wanted);
   void GiveBack(Range items);
   // Spawns walkers until there are enough for the items left, besides those that sleep.
   void Staff(int more_asleep = 0);
@@ -105,7 +107,8 @@ class Walk : public std::enable_shared_from_this<Walk> {
   std::mutex mutex_;
   std::map<uint64_t, uint64_t> unclaimed_;  // From first to end.
   uint64_t unclaimed_items_ = 0;
-  uint64_t chunks_ = 0;
+  const uint64_t chunks_;  // If chunking is kByInput.
+  ChunkRanges ranges_{chunks_};
   std::atomic<size_t> width_ = 0;
   bool runs_suspects_ = false;
   bool widened_ = false;

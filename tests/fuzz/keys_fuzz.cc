@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "absl/log/check.h"
-#include "server/engine/mapreduce/keys.h"
+#include "server/engine/mapreduce/packer.h"
 #include "tests/fuzz/input.h"
 
 namespace treadle::engine {
@@ -34,14 +34,18 @@ py::object MakeKey(Input& input, int depth) {
 }
 
 std::string Canonical(const py::object& key) {
-  KeyWriter writer;
-  KeyWriter::Written written;
-  CHECK(writer.Append(key.ptr(), written));
-  KeyReader canonical(writer.data());
-  KeyReader spelling(writer.data() + (written.spelling_size == 0 ? 0 : written.size));
-  CHECK(DecodeKey(canonical).equal(key));
-  CHECK(py::repr(DecodeKey(spelling)).equal(py::repr(key)));
-  return {writer.data(), written.size};
+  Packer packer;
+  Packer::Key written;
+  CHECK(packer.AppendKey(key.ptr(), written) == Packer::Form::kPlain);
+  const size_t value = packer.size();
+  if (packer.AppendValue(key.ptr())) {
+    CHECK(py::repr(Unpack(packer.data() + value)).equal(py::repr(key)));
+    CHECK(PackedReader(packer.data() + value).Skip().size() == packer.size() - value);
+  }
+  CHECK(Unpack(packer.data()).equal(key));
+  const char* spelling = packer.data() + (written.spelling_size == 0 ? 0 : written.size);
+  CHECK(py::repr(Unpack(spelling)).equal(py::repr(key)));
+  return {packer.data(), written.size};
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 import array
 import contextlib
+import itertools
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
@@ -11,6 +12,8 @@ from google.protobuf.message import DecodeError
 from . import _pickling
 from ._errors import SerializationError
 from .v1 import payload_pb2
+
+_COLLECTIONS = {"lists": list, "sets": set}
 
 
 class Strings(Sequence[str]):
@@ -43,6 +46,9 @@ def load_pairs(loader: PairLoader, into: dict[Any, Any], data: bytes, python_ver
         layout = column.WhichOneof("layout")
         if layout == "tuples":
             return layout, list(map(opened, column.tuples.fields))
+        if layout in _COLLECTIONS:
+            collections = getattr(column, layout)
+            return layout, (collections.sizes, opened(collections.members))
         if layout in ("strings", "integers", "floats"):
             return layout, getattr(column, layout)
         return "pickled", _decode(column, python_version)
@@ -75,7 +81,7 @@ def decode_columns(
 def _parsed(data: bytes) -> Iterator[payload_pb2.Pairs]:
     try:
         yield payload_pb2.Pairs.FromString(data)
-    except (DecodeError, ValueError) as error:
+    except (DecodeError, TypeError, ValueError) as error:
         raise SerializationError(f"cannot load the result: {error}") from error
 
 
@@ -90,6 +96,14 @@ def _decode(column: payload_pb2.Column, python_version: str) -> Sequence[Any]:
     if layout == "tuples":
         fields = [_decode(field, python_version) for field in column.tuples.fields]
         return list(zip(*fields, strict=True))
+    if layout in _COLLECTIONS:
+        collections = getattr(column, layout)
+        sizes = _little_endian(array.array("I", collections.sizes))
+        members = _decode(collections.members, python_version)
+        if sum(sizes) != len(members):
+            raise ValueError("its columns differ in length")
+        pieces = map(itertools.islice, itertools.repeat(iter(members)), sizes)
+        return list(map(_COLLECTIONS[layout], pieces))
     if layout == "pickled":
         objects = _pickling.Pickled(column.pickled, (), "the result", python_version).load()
         if isinstance(objects, list):

@@ -2,117 +2,186 @@
 
 #include <algorithm>
 
-#include "server/engine/mapreduce/keys.h"
+#include "absl/container/flat_hash_map.h"
+#include "server/engine/mapreduce/values.h"
 #include "server/engine/mapreduce/weight.h"
 #include "server/engine/payloads.h"
 
 namespace treadle::engine {
 namespace {
 
+using Readers = std::vector<PackedReader>;
+
+// Wider tuples would cost the client more columns than they save.
+constexpr uint32_t kMaxFields = 16;
+
 template <typename Number>
 void AppendNumber(Number number, std::string& out) {
   out.append(reinterpret_cast<const char*>(&number), sizeof(number));
 }
 
-// Whether they all go on with `tag`, and `fits` accepts what follows it.
-template <typename Fits>
-bool AllAre(const std::vector<KeyReader>& keys, Tag tag, const Fits& fits) {
-  return std::ranges::all_of(keys,
-                             [&](KeyReader key) { return key.ReadTag() == tag && fits(key); });
-}
-
-// Reads the next key from each reader.
-void EncodeKeys(std::vector<KeyReader>& keys, v1::Column& column) {
-  // Wider tuples would cost the client more columns than they save.
-  constexpr uint32_t kMaxFields = 16;
-  KeyReader sample = keys.front();
-  const Tag tag = sample.ReadTag();
-  const uint32_t fields = tag == Tag::kTuple ? sample.ReadSize() : 0;
-
-  if (AllAre(keys, Tag::kString,
-             [](KeyReader& key) { return key.ReadSized().find('\0') == std::string::npos; })) {
-    std::string& out = *column.mutable_strings();
-    for (KeyReader& key : keys) {
-      key.ReadTag();
-      out.append(key.ReadSized()).push_back('\0');
-    }
-    out.pop_back();
-  } else if ((tag == Tag::kInteger || tag == Tag::kFloat) &&
-             AllAre(keys, tag, [](KeyReader&) { return true; })) {
-    std::string& out =
-        *(tag == Tag::kInteger ? column.mutable_integers() : column.mutable_floats());
-    for (KeyReader& key : keys) {
-      key.ReadTag();
-      AppendNumber(key.Read<uint64_t>(), out);
-    }
-  } else if (fields > 0 && fields <= kMaxFields &&
-             AllAre(keys, Tag::kTuple, [&](KeyReader& key) { return key.ReadSize() == fields; })) {
-    for (KeyReader& key : keys) {
-      key.ReadTag();
-      key.ReadSize();
-    }
-    for (uint32_t i = 0; i < fields; ++i) EncodeKeys(keys, *column.mutable_tuples()->add_fields());
-  } else {
-    py::list objects;
-    for (KeyReader& key : keys) objects.append(DecodeKey(key));
-    column.set_pickled(std::string_view(Pickle(objects, "a key")));
+// Surrogates are written as any other character.
+void AppendUtf8(uint32_t character, std::string& out) {
+  if (character < 0x80) return out.push_back(static_cast<char>(character));
+  const int more = character < 0x800 ? 1 : character < 0x10000 ? 2 : 3;
+  out.push_back(static_cast<char>((0xff80 >> more) | (character >> (6 * more))));
+  for (int i = more - 1; i >= 0; --i) {
+    out.push_back(static_cast<char>(0x80 | ((character >> (6 * i)) & 0x3f)));
   }
 }
 
-template <typename Number>
-bool EncodeNumbers(const std::vector<Outcome>& values, std::string& out) {
-  if (!std::ranges::all_of(values,
-                           [](const Outcome& it) { return std::holds_alternative<Number>(it); })) {
-    return false;
+// False if one is not text, or has a zero in it.
+bool EncodeStrings(const Readers& readers, std::string& out) {
+  for (PackedReader reader : readers) {
+    const Tag tag = reader.ReadTag();
+    if (!IsText(tag)) return false;
+    const std::string_view text = reader.ReadSized();
+    if (tag == Tag::kText1 && std::ranges::all_of(text, [](signed char it) { return it > 0; })) {
+      out.append(text);
+    } else {
+      const auto width = static_cast<size_t>(tag);
+      for (size_t at = 0; at < text.size(); at += width) {
+        uint32_t character = 0;
+        std::memcpy(&character, &text[at], width);
+        if (character == 0) return false;
+        AppendUtf8(character, out);
+      }
+    }
+    out.push_back('\0');
   }
-  for (const Outcome& value : values) AppendNumber(std::get<Number>(value), out);
+  out.pop_back();
   return true;
 }
 
-void EncodeValues(std::vector<Outcome> values, v1::Column& column) {
-  if (EncodeNumbers<int64_t>(values, *column.mutable_integers())) return;
-  if (EncodeNumbers<double>(values, *column.mutable_floats())) return;
+// Dates repeat, and the pickle then has each once.
+void EncodeAsPickle(const Readers& readers, v1::Column& column) {
+  absl::flat_hash_map<std::string_view, py::object> dates;
   py::list objects;
-  for (Outcome& value : values) objects.append(ToPython(std::move(value)));
-  column.set_pickled(std::string_view(Pickle(objects, "the result")));
+  for (PackedReader reader : readers) {
+    if (reader.PeekTag() != Tag::kDate && reader.PeekTag() != Tag::kDateTime) {
+      objects.append(Unpack(reader));
+      continue;
+    }
+    const std::string_view bytes = reader.Skip();
+    py::object& date = dates[bytes];
+    if (!date) date = Unpack(bytes.data());
+    objects.append(date);
+  }
+  column.set_pickled(std::string_view(py::bytes(CallPython("dump_plain", objects))));
+}
+
+void EncodeColumn(const Readers& readers, v1::Column& column);
+
+void EncodeTuples(Readers readers, uint32_t fields, v1::Column::Tuples& tuples) {
+  for (PackedReader& reader : readers) {
+    reader.ReadTag();
+    reader.ReadSize();
+  }
+  for (uint32_t i = 0; i < fields; ++i) {
+    if (i > 0) std::ranges::for_each(readers, &PackedReader::Skip);
+    EncodeColumn(readers, *tuples.add_fields());
+  }
+}
+
+void EncodeCollections(const Readers& readers, v1::Column::Collections& collections) {
+  Readers members;
+  for (PackedReader reader : readers) {
+    reader.ReadTag();
+    const uint32_t size = reader.ReadSize();
+    AppendNumber(size, *collections.mutable_sizes());
+    for (uint32_t i = 0; i < size; ++i) {
+      members.push_back(reader);
+      reader.Skip();
+    }
+  }
+  EncodeColumn(members, *collections.mutable_members());
+}
+
+void EncodeColumn(const Readers& readers, v1::Column& column) {
+  if (readers.empty()) return column.set_integers("");
+  PackedReader sample = readers.front();
+  const Tag tag = sample.ReadTag();
+  if (IsText(tag) && EncodeStrings(readers, *column.mutable_strings())) return;
+  const uint32_t fields = tag == Tag::kTuple ? sample.ReadSize() : 0;
+  const bool alike = std::ranges::all_of(readers, [&](PackedReader it) {
+    return it.ReadTag() == tag && (tag != Tag::kTuple || it.ReadSize() == fields);
+  });
+  if (alike && (tag == Tag::kInteger || tag == Tag::kFloat)) {
+    std::string& out =
+        *(tag == Tag::kInteger ? column.mutable_integers() : column.mutable_floats());
+    for (PackedReader reader : readers) {
+      reader.ReadTag();
+      AppendNumber(reader.Read<uint64_t>(), out);
+    }
+  } else if (alike && fields > 0 && fields <= kMaxFields) {
+    EncodeTuples(readers, fields, *column.mutable_tuples());
+  } else if (alike && (tag == Tag::kList || tag == Tag::kSet)) {
+    EncodeCollections(readers,
+                      *(tag == Tag::kList ? column.mutable_lists() : column.mutable_sets()));
+  } else {
+    EncodeAsPickle(readers, column);
+  }
 }
 
 }  // namespace
 
-void PairsBuilder::AddPlain(std::string_view key, Outcome value) {
-  offsets_.push_back(plain_keys_.size());
-  plain_keys_.append(key);
-  bytes_ += key.size();
-  AddValue(std::move(value));
-}
-
-void PairsBuilder::AddGeneral(py::object key, Outcome value) {
-  general_keys_.append(std::move(key));
-  AddValue(std::move(value));
-}
-
-void PairsBuilder::AddValue(Outcome value) {
-  if (const auto* object = std::get_if<py::object>(&value)) {
-    PyObject* it = object->ptr();
-    if (!PyLong_CheckExact(it) && !PyFloat_CheckExact(it)) bytes_ += static_cast<size_t>(Weigh(it));
-    // That may miss much of any other object, so a batch holds only a thousand.
-    if (!PyList_CheckExact(it) && !PyLong_CheckExact(it) && !PyFloat_CheckExact(it)) bytes_ += 4096;
+void ColumnBuilder::Add(Outcome value) {
+  Entry& entry = entries_.emplace_back(packer_.size());
+  if (const auto* integer = std::get_if<int64_t>(&value)) {
+    return packer_.AppendNumber(Tag::kInteger, *integer);
   }
-  values_.push_back(std::move(value));
+  if (const auto* real = std::get_if<double>(&value)) {
+    return packer_.AppendNumber(Tag::kFloat, *real);
+  }
+  auto& object = std::get<py::object>(value);
+  if (!has_objects_ && packer_.AppendValue(object.ptr())) return;
+  has_objects_ = true;
+  // Weighing may miss much of an object, so a batch holds only a few thousand.
+  object_bytes_ += static_cast<size_t>(Weigh(object)) + 1024;
+  entry.object = std::move(object);
+}
+
+void ColumnBuilder::AddKey(const Part& first) {
+  if (first.run->keys.empty()) {
+    entries_.emplace_back(packer_.size());
+    const Group& group = *first.group;
+    return packer_.AppendPacked(
+        {group.spelling(), group.spelling_size != 0 ? group.spelling_size : group.key_size});
+  }
+  has_objects_ = true;
+  entries_.emplace_back(0, first.run->KeyOf(*first.group));
+}
+
+bool ColumnBuilder::AddPackedList(std::span<const Part> parts) {
+  const size_t offset = packer_.size();
+  if (!PackValues(parts, packer_)) return false;
+  entries_.emplace_back(offset);
+  return true;
+}
+
+void ColumnBuilder::Finish(v1::Column& column, std::string_view what) {
+  if (has_objects_) {
+    py::list objects;
+    for (const Entry& it : entries_) {
+      objects.append(it.object ? it.object : Unpack(packer_.data() + it.offset));
+    }
+    column.set_pickled(std::string_view(Pickle(objects, what)));
+  } else {
+    Readers readers;
+    readers.reserve(entries_.size());
+    for (const Entry& it : entries_) readers.emplace_back(packer_.data() + it.offset);
+    EncodeColumn(readers, column);
+  }
+  packer_.Truncate(0);
+  entries_.clear();
+  has_objects_ = false;
+  object_bytes_ = 0;
 }
 
 std::string PairsBuilder::Finish() {
   v1::Pairs pairs;
-  if (offsets_.empty()) {
-    pairs.mutable_keys()->set_pickled(std::string_view(Pickle(general_keys_, "a key")));
-  } else {
-    std::vector<KeyReader> keys;
-    keys.reserve(offsets_.size());
-    for (const size_t offset : offsets_) keys.emplace_back(plain_keys_.data() + offset);
-    EncodeKeys(keys, *pairs.mutable_keys());
-  }
-  EncodeValues(std::move(values_), *pairs.mutable_values());
-  *this = {};
+  keys.Finish(*pairs.mutable_keys(), "a key");
+  values.Finish(*pairs.mutable_values(), "the result");
   std::string serialized;
   if (!pairs.SerializeToString(&serialized)) {
     throw std::length_error("one batch of the result is past the limit of 2 GiB");

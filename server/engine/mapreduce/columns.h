@@ -1,37 +1,53 @@
-// Lays (key, value) pairs out as a treadle.v1.Pairs. Plain keys and native numbers go from the
-// tables to the client without ever being Python objects here.
+// Lays (key, value) pairs out as a treadle.v1.Pairs. Packed keys and values go from the tables to
+// the client without ever being Python objects here.
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
-#include "server/engine/mapreduce/fold.h"
+#include "server/engine/mapreduce/numbers.h"
+#include "server/engine/mapreduce/packer.h"
+#include "treadle/v1/payload.pb.h"
 
 namespace treadle::engine {
 
-class PairsBuilder {
+// Packed values, and objects that could not be packed.
+class ColumnBuilder {
  public:
-  // One batch holds plain keys or general ones, never both.
-  void AddPlain(std::string_view key, Outcome value);
-  void AddGeneral(py::object key, Outcome value);
+  void Add(Outcome value);
+  void AddKey(const Part& first);
+  // The list of a key's values, unless it returns false. See PackValues().
+  bool AddPackedList(std::span<const Part> parts);
 
-  size_t size() const { return values_.size(); }
-  bool empty() const { return values_.empty(); }
+  size_t size() const { return entries_.size(); }
+  size_t bytes() const { return packer_.size() + object_bytes_; }  // A rough count.
+  // `what` completes "cannot pickle ...". The builder is empty again.
+  void Finish(v1::Column& column, std::string_view what);
+
+ private:
+  struct Entry {
+    size_t offset = 0;
+    py::object object;
+  };
+
+  Packer packer_;
+  std::vector<Entry> entries_;
+  bool has_objects_ = false;
+  size_t object_bytes_ = 0;
+};
+
+struct PairsBuilder {
   // Large enough to be worth a blob and a request; small enough that the client starts early.
-  bool full() const { return values_.size() >= 32768 || bytes_ >= (size_t{4} << 20); }
+  bool full() const {
+    return keys.size() >= 16384 || keys.bytes() + values.bytes() >= (size_t{2} << 20);
+  }
   // The serialized message. The builder is empty again.
   std::string Finish();
 
- private:
-  void AddValue(Outcome value);
-
-  std::string plain_keys_;
-  std::vector<size_t> offsets_;
-  py::list general_keys_;
-  std::vector<Outcome> values_;
-  size_t bytes_ = 0;  // A rough count.
+  ColumnBuilder keys;
+  ColumnBuilder values;
 };
 
 }  // namespace treadle::engine

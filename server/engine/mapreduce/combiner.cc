@@ -3,7 +3,9 @@
 namespace treadle::engine {
 namespace {
 
-constexpr size_t kBatch = 128;
+constexpr size_t kBatch = 64;
+// A shorter range leaves too few partial results to be worth a visit to every key.
+constexpr uint64_t kLeastChunksToCollapse = 8;
 
 bool IsGeneratorFunction(PyObject* it) {
   return PyFunction_Check(it) &&
@@ -12,6 +14,18 @@ bool IsGeneratorFunction(PyObject* it) {
 
 bool IsPair(PyObject* it) { return PyTuple_CheckExact(it) && PyTuple_GET_SIZE(it) == 2; }
 
+py::object ToPair(PyObject* it) {
+  py::object pair = PyList_CheckExact(it) ? Own(PyList_AsTuple(it)) : py::object();
+  return pair && IsPair(pair.ptr()) ? pair : CallPython("as_pair", py::handle(it));
+}
+
+py::object IteratorOver(py::handle pairs) {
+  PyObject* it = pairs.ptr();
+  const bool is_usual = PyList_CheckExact(it) || PyTuple_CheckExact(it) ||
+                        PyDictItems_Check(it) != 0 || PyIter_Check(it) != 0;
+  return is_usual ? py::iter(pairs) : CallPython("iterate_pairs", pairs);
+}
+
 // The self of Combiner::Emit().
 struct Receiver {
   PyObject base;
@@ -19,12 +33,15 @@ struct Receiver {
 };
 
 py::object NewReceiver(Combiner& combiner) {
-  static PyType_Slot end{};
-  static PyType_Spec spec{
-      .name = "treadle_engine.Receiver", .basicsize = sizeof(Receiver), .slots = &end};
-  static auto* const kType =
-      reinterpret_cast<PyTypeObject*>(Own(PyType_FromSpec(&spec)).release().ptr());
-  py::object receiver = Own(PyType_GenericAlloc(kType, 0));
+  PYBIND11_CONSTINIT static py::gil_safe_call_once_and_store<py::object> once;
+  const auto make_type = [] {
+    static PyType_Slot end{};
+    static PyType_Spec spec{
+        .name = "treadle_engine.Receiver", .basicsize = sizeof(Receiver), .slots = &end};
+    return Own(PyType_FromSpec(&spec));
+  };
+  PyObject* type = once.call_once_and_store_result(make_type).get_stored().ptr();
+  py::object receiver = Own(PyType_GenericAlloc(reinterpret_cast<PyTypeObject*>(type), 0));
   reinterpret_cast<Receiver*>(receiver.ptr())->combiner = &combiner;
   return receiver;
 }
@@ -39,44 +56,110 @@ Combiner::Combiner(Job& job, py::object mapper, Fold fold, Shuffle* shuffle,
       earlier_stamps_(earlier.stamps),
       atomic_items_(job.options().retries() > 0 ||
                     job.options().on_error() != v1::ON_ERROR_UNSPECIFIED),
-      table_(shuffle != nullptr ? shuffle->AddWalker() : std::make_shared<Runs>()) {
+      table_(shuffle != nullptr ? shuffle->AddWalker() : std::make_shared<Runs>(0)),
+      is_generator_function_(IsGeneratorFunction(mapper_.ptr())),
+      drive_(Package().attr("drive")),
+      drain_(Package().attr("drain")) {
   table_.runs().collects = fold_.collects();
   if (shuffle != nullptr)
     spiller_ = std::make_unique<Spiller>(job, *shuffle, table_, earlier.files_version);
-  if (IsGeneratorFunction(mapper_.ptr())) {
-    static PyMethodDef method{"emit", Emit, METH_O};
-    drive_ = Package().attr("drive");
-    emit_ = Own(PyCFunction_New(&method, NewReceiver(*this).ptr()));
-  }
+  static PyMethodDef method{"emit", Emit, METH_O};
+  emit_ = Own(PyCFunction_New(&method, NewReceiver(*this).ptr()));
 }
 
 void Combiner::BeginChunk(uint64_t number, uint64_t first) {
   const auto earlier = earlier_stamps_.find(number);
-  stamp_ = earlier != earlier_stamps_.end() ? earlier->second + 1 : number << kStampChunkShift;
+  const Stamp stamp = earlier != earlier_stamps_.end() ? earlier->second + 1 : StampOfChunk(number);
+  if (!has_range_ || stamp != StampOfChunk(ChunkOf(range_.last) + 1)) {
+    EndRange();
+    range_.first = stamp;
+  }
+  has_range_ = true;
+  range_.last = stamp;
   if (spiller_) spiller_->BeginChunk(first);
-  last_was_general_ = false;
+}
+
+void Combiner::EndRange() {
+  if (fold_.collects() || ChunkOf(range_.last) - ChunkOf(range_.first) < kLeastChunksToCollapse ||
+      !table_.runs().HasValues()) {
+    return;
+  }
+  const Worker::UserCode running(*Worker::Current());
+  fold_.EndRange(table_.runs(), range_);
+}
+
+[[gnu::always_inline]] inline void Combiner::Hold(PyObject* key, PyObject* value) {
+  if (held_ == pending_.size()) [[unlikely]] {
+    pending_.resize(held_ + kBatch);
+  }
+  Pending& pending = pending_[held_++];
+  const Packer::Form form = packer_.AppendKey(key, pending.key);
+  pending.has_key_object = form != Packer::Form::kPlain;
+  if (pending.has_key_object) HoldKeyObject(key, form, pending);
+  if (!fold_.Unbox(value, pending.number)) HoldValue(value, pending);
+}
+
+[[gnu::always_inline]] inline void Combiner::Take(PyObject* pair) {
+  if (IsPair(pair)) [[likely]] {
+    Hold(PyTuple_GET_ITEM(pair, 0), PyTuple_GET_ITEM(pair, 1));
+    if ((held_ >= kBatch || needs_python_) && !atomic_items_) CommitWithinItem();
+  } else {
+    TakeAll(py::make_tuple(ToPair(pair)));
+  }
+}
+
+void Combiner::HoldKeyObject(PyObject* key, Packer::Form form, Pending& pending) {
+  objects_.push_back(py::reinterpret_borrow<py::object>(key));
+  if (form == Packer::Form::kLocal) return;
+  needs_python_ = true;
+  try {
+    pending.hash = GeneralKey::Hash(key);
+  } catch (const py::error_already_set& error) {
+    Raise(CallPython("unusable_key", py::handle(key), job_.PublicIndex(index_), item_,
+                     error.value()));
+  }
+}
+
+void Combiner::HoldValue(PyObject* value, Pending& pending) {
+  const size_t before = packer_.size();
+  if (!fold_.collects() || !packer_.AppendSmallValue(value)) {
+    objects_.push_back(py::reinterpret_borrow<py::object>(value));
+  }
+  needs_python_ |= !fold_.collects();
+  pending.number.kind = Number::Kind::kNone;
+  pending.value_size = packer_.size() - before;
 }
 
 void Combiner::Process(uint64_t index, py::handle item) {
-  if (pending_.size() != accepted_pairs_.pairs) Rewind(accepted_pairs_);
+  if (held_ != accepted_pairs_.pairs) Rewind(accepted_pairs_);
   index_ = index;
   item_ = item;
   emitted_ = 0;
-  if (drive_) return Drive();
-  py::object pairs = Own(PyObject_CallOneArg(mapper_.ptr(), item.ptr()));
-  if (!PyGen_CheckExact(pairs.ptr())) {
-    pairs = PyList_CheckExact(pairs.ptr()) ? py::iter(pairs) : CallPython("iterate_pairs", pairs);
+  if (is_generator_function_) {
+    return Drive(std::array{drive_.ptr(), mapper_.ptr(), item.ptr(), emit_.ptr()});
   }
+  TakeAll(Own(PyObject_CallOneArg(mapper_.ptr(), item.ptr())));
+}
+
+void Combiner::TakeAll(py::object pairs) {
+  PyObject* it = pairs.ptr();
+  if (PyGen_CheckExact(it)) return Drive(std::array{drain_.ptr(), it, emit_.ptr()});
+  // Nothing can change these meanwhile.
+  if (PyTuple_CheckExact(it) || (PyList_CheckExact(it) && Py_REFCNT(it) == 1)) {
+    for (PyObject* pair : std::span(PySequence_Fast_ITEMS(it), Py_SIZE(it))) Take(pair);
+    return;
+  }
+  pairs = IteratorOver(pairs);
   while (const auto pair = py::reinterpret_steal<py::object>(PyIter_Next(pairs.ptr()))) {
-    if (!TakeShortly(pair.ptr())) Take(pair.ptr());
+    Take(pair.ptr());
   }
   if (PyErr_Occurred() != nullptr) throw py::error_already_set();
 }
 
-void Combiner::Drive() {
-  const std::array arguments{mapper_.ptr(), item_.ptr(), emit_.ptr()};
-  if (PyObject* none =
-          PyObject_Vectorcall(drive_.ptr(), arguments.data(), arguments.size(), nullptr)) {
+void Combiner::Drive(std::span<PyObject* const> function_and_arguments) {
+  const std::span arguments = function_and_arguments.subspan(1);
+  if (PyObject* none = PyObject_Vectorcall(function_and_arguments.front(), arguments.data(),
+                                           arguments.size(), nullptr)) {
     return Py_DECREF(none);
   }
   const py::object error = Own(PyErr_GetRaisedException());
@@ -92,7 +175,7 @@ void Combiner::Drive() {
 PyObject* Combiner::Emit(PyObject* self, PyObject* pair) {
   Combiner& combiner = *reinterpret_cast<Receiver*>(self)->combiner;
   try {
-    if (!combiner.TakeShortly(pair)) combiner.Take(pair);
+    combiner.Take(pair);
     Py_RETURN_NONE;
   } catch (const std::exception&) {
     combiner.thrown_ = std::current_exception();
@@ -101,74 +184,21 @@ PyObject* Combiner::Emit(PyObject* self, PyObject* pair) {
   }
 }
 
-[[gnu::always_inline]] inline std::optional<ShortKey> Combiner::ShortKeyOf(PyObject* key,
-                                                                           PyObject* value) {
-  const bool fits =
-      fold_.sums() && !atomic_items_ && table_.short_sums().pays() && IsSmallInteger(value);
-  return fits ? ShortKey::Of(key) : std::nullopt;
-}
-
-inline bool Combiner::SettleTerm() {
-  const TermQueue::Term& term = terms_.Pop();
-  if (table_.short_sums().TryAdd(term.key, term.value)) return false;
-  Hold(term.key.ToObject().ptr(), py::int_(term.value).ptr());
-  return true;
-}
-
-inline bool Combiner::TakeShortly(PyObject* pair) {
-  if (!IsPair(pair)) return false;
-  PyObject* value = PyTuple_GET_ITEM(pair, 1);
-  const std::optional<ShortKey> key = ShortKeyOf(PyTuple_GET_ITEM(pair, 0), value);
-  if (!key) return false;
-  table_.short_sums().Prefetch(*key);
-  terms_.Push({{key->low, key->high}, SmallInteger(value)});
-  if (terms_.full() && SettleTerm()) CommitIfDue();
-  return true;
-}
-
-void Combiner::Take(PyObject* pair) {
-  py::object unpacked;
-  if (!IsPair(pair)) pair = (unpacked = CallPython("as_pair", py::handle(pair))).ptr();
-  while (!terms_.empty()) SettleTerm();
-  Hold(PyTuple_GET_ITEM(pair, 0), PyTuple_GET_ITEM(pair, 1));
-  if (!atomic_items_) CommitIfDue();
-}
-
-inline void Combiner::CommitIfDue() {
-  const bool many = ++emitted_ % kBatch == 0;
-  if (many || needs_python_ || pending_.size() >= kBatch) Commit();
-  if (many && spiller_ && spiller_->WithinItem()) ++stamp_;
-}
-
-inline void Combiner::Hold(PyObject* key, PyObject* value) {
-  needs_python_ |= fold_.NeedsPython(value);
-  Pending& pending = pending_.emplace_back(py::reinterpret_borrow<py::object>(value));
-  pending.short_key = ShortKeyOf(key, value);
-  if (!keys_.Append(key, pending.plain)) [[unlikely]] {
-    HoldGeneral(key);
-  }
-}
-
-void Combiner::HoldGeneral(PyObject* key) {
-  needs_python_ = true;
-  if (PyObject_Hash(key) == -1) {
-    const py::error_already_set error;
-    Raise(CallPython("unusable_key", py::handle(key), job_.PublicIndex(index_), item_,
-                     error.value()));
-  }
-  general_keys_.push_back(
-      {.first = py::reinterpret_borrow<py::object>(key), .lookup = LookupKey(key)});
-  pending_.back().hash = py::hash(general_keys_.back().lookup);
+void Combiner::CommitWithinItem() {
+  emitted_ += held_;
+  Commit();
+  if (emitted_ < 4 * kBatch) return;
+  emitted_ = 0;
+  if (spiller_ && spiller_->WithinItem()) Cut();
 }
 
 void Combiner::Accept(Worker& worker) {
   ++accepted_;
-  accepted_pairs_ = {
-      .pairs = pending_.size(), .key_bytes = keys_.size(), .general_keys = general_keys_.size()};
+  accepted_pairs_ = {.pairs = held_, .bytes = packer_.size(), .objects = objects_.size()};
   if (needs_python_) {
     const Worker::UserCode running(worker);
     Commit();
-  } else if (pending_.size() >= kBatch) {
+  } else if (held_ >= kBatch) {
     Commit();
   }
 }
@@ -176,50 +206,56 @@ void Combiner::Accept(Worker& worker) {
 void Combiner::Commit() {
   accepted_pairs_ = {};
   if (!spiller_) return Rewind({});
-  for (Pending& pending : pending_) {
-    if (pending.plain.size == 0) continue;
-    pending.hash = HashKey(KeyOf(pending));
+  const std::span batch(pending_.data(), held_);
+  const char* const bytes = packer_.data();
+  for (Pending& pending : batch) {
+    if (pending.key.size == 0) continue;
+    pending.hash = HashKey({bytes + pending.key.offset, pending.key.size});
     table_.Prefetch(pending.hash);
   }
-  for (Pending& pending : pending_) {
-    if (pending.plain.size != 0) pending.guess = table_.Guess(pending.hash);
-  }
-  size_t next_general = 0;
-  for (const Pending& pending : pending_) {
-    const bool general = pending.plain.size == 0;
-    stamp_ += std::exchange(last_was_general_, general) != general ? 1 : 0;
-    const Table::Place place =
-        general ? table_.FindGeneral(pending.hash, general_keys_[next_general++], stamp_)
-                : table_.FindPlain(pending.hash, pending.guess, KeyOf(pending),
-                                   pending.plain.spelling_size, stamp_);
-    fold_.Add(place.run, place.group, pending.value.ptr(), stamp_);
-    if (pending.short_key) table_.Admit(*pending.short_key, place);
+  for (Pending& pending : batch) pending.guess = table_.Guess(pending.hash);
+
+  auto object = objects_.begin();
+  for (const Pending& pending : batch) {
+    const Table::Key key{.bytes = {bytes + pending.key.offset, pending.key.size},
+                         .spelling_size = pending.key.spelling_size,
+                         .guess = pending.guess,
+                         .hash = pending.hash,
+                         .object = pending.has_key_object ? (object++)->ptr() : nullptr};
+    const Table::Place place = table_.Find(key, range_.last);
+    if (pending.number.kind != Number::Kind::kNone) {
+      fold_.AddNumber(place, pending.number, range_);
+    } else if (pending.value_size != 0) {
+      place.run.AddPacked(place.group, {key.bytes.end() + key.spelling_size, pending.value_size},
+                          range_.last);
+    } else {
+      fold_.AddObject(place, std::move(*object++), range_);
+    }
   }
   Rewind({});
 }
 
 void Combiner::Rewind(const Held& kept) {
-  pending_.resize(kept.pairs);
-  keys_.Truncate(kept.key_bytes);
-  general_keys_.resize(kept.general_keys);
+  held_ = kept.pairs;
+  packer_.Truncate(kept.bytes);
+  objects_.resize(kept.objects);
   needs_python_ = false;
 }
 
 void Combiner::Flush() {
   Rewind(accepted_pairs_);
-  while (!terms_.empty()) SettleTerm();
   Commit();
   if (spiller_) job_.Advance(std::exchange(accepted_, 0));
 }
 
 void Combiner::Reach(uint64_t next, bool chunk_ends) {
   Flush();
-  if (spiller_ && spiller_->BetweenItems(next, chunk_ends, stamp_)) ++stamp_;
+  if (spiller_ && spiller_->BetweenItems(next, chunk_ends, range_.last)) Cut();
 }
 
 void Combiner::Close() {
-  table_.Settle();
-  if (spiller_) spiller_->Close(stamp_);
+  EndRange();
+  if (spiller_) spiller_->Close(range_.last);
 }
 
 }  // namespace treadle::engine

@@ -4,11 +4,10 @@
 #include <exception>
 #include <map>
 #include <memory>
-#include <optional>
 #include <vector>
 
 #include "server/engine/mapreduce/fold.h"
-#include "server/engine/mapreduce/keys.h"
+#include "server/engine/mapreduce/packer.h"
 #include "server/engine/mapreduce/spiller.h"
 #include "server/engine/mapreduce/table.h"
 #include "server/engine/walk.h"
@@ -29,36 +28,36 @@ class Combiner final : public Sink {
 
  private:
   // Pairs wait here until their item has succeeded, and until there are enough for the table to
-  // work on as a batch.
+  // work on as a batch. What is not a number or packed is in `objects_`.
   struct Pending {
-    py::object value;
-    KeyWriter::Written plain;  // Its size is zero for a general key.
-    uint64_t hash = 0;
-    std::optional<uint32_t> guess;
-    std::optional<ShortKey> short_key;
+    Packer::Key key;
+    uint64_t hash;
+    Number number;
+    uint32_t guess;
+    uint8_t value_size;  // If not zero, the value is packed behind the key.
+    bool has_key_object;
   };
   struct Held {
     size_t pairs = 0;
-    size_t key_bytes = 0;
-    size_t general_keys = 0;
+    size_t bytes = 0;
+    size_t objects = 0;
   };
 
-  void Drive();
+  // Calls a function of treadle_engine that loops over pairs, and gives each to Emit().
+  void Drive(std::span<PyObject* const> function_and_arguments);
   static PyObject* Emit(PyObject* self, PyObject* pair);
-  bool TakeShortly(PyObject* pair);
-  // Returns whether the oldest of `terms_` had to be held, as any other pair is.
-  bool SettleTerm();
+  void TakeAll(py::object pairs);
   void Take(PyObject* pair);
-  void CommitIfDue();
   void Hold(PyObject* key, PyObject* value);
-  void HoldGeneral(PyObject* key);
-  std::optional<ShortKey> ShortKeyOf(PyObject* key, PyObject* value);
-  std::string_view KeyOf(const Pending& pending) const {
-    return {keys_.data() + pending.plain.offset, pending.plain.size};
-  }
+  void HoldKeyObject(PyObject* key, Packer::Form form, Pending& pending);
+  void HoldValue(PyObject* value, Pending& pending);
+  void CommitWithinItem();
   void Commit();
   // Drops all that is held beyond `kept`.
   void Rewind(const Held& kept);
+  void EndRange();
+  // The table has been emptied.
+  void Cut() { range_.first = ++range_.last; }
 
   Job& job_;
   const py::object mapper_;
@@ -69,25 +68,26 @@ class Combiner final : public Sink {
   Table table_;
   std::unique_ptr<Spiller> spiller_;  // Unless the pairs are dropped.
 
-  // For a mapper that is a generator function: treadle_engine.drive, and what that calls.
-  py::object drive_;
+  const bool is_generator_function_;
+  const py::object drive_;
+  const py::object drain_;
   py::object emit_;
   std::exception_ptr thrown_;
 
   // The item that is being processed.
   uint64_t index_ = 0;
   py::handle item_;
-  size_t emitted_ = 0;
+  size_t emitted_ = 0;  // Those of its pairs that have been committed.
 
-  TermQueue terms_;  // They come after all of `pending_`.
-  KeyWriter keys_;
-  std::vector<Pending> pending_;
-  std::vector<Run::GeneralKey> general_keys_;
+  Packer packer_;
+  std::vector<Pending> pending_;  // The first `held_` of them.
+  size_t held_ = 0;
+  std::vector<py::object> objects_;
   Held accepted_pairs_;
   bool needs_python_ = false;
 
-  Stamp stamp_ = 0;
-  bool last_was_general_ = false;
+  StampRange range_;  // Its last stamp is the current one.
+  bool has_range_ = false;
   uint64_t accepted_ = 0;
 };
 

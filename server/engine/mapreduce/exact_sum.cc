@@ -1,18 +1,6 @@
 #include "server/engine/mapreduce/exact_sum.h"
 
-#include <utility>
-
 namespace treadle::engine {
-namespace {
-
-// a + b as its rounded value, and what the rounding lost.
-std::pair<double, double> TwoSum(double a, double b) {
-  const double sum = a + b;
-  const double b_share = sum - a;
-  return {sum, (a - (sum - b_share)) + (b - b_share)};
-}
-
-}  // namespace
 
 void ExactSum::Add(double term) {
   size_t kept = 0;

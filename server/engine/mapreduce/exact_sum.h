@@ -4,10 +4,18 @@
 #pragma once
 
 #include <cmath>
+#include <utility>
 
 #include "absl/container/inlined_vector.h"
 
 namespace treadle::engine {
+
+// a + b as its rounded value, and what the rounding lost.
+inline std::pair<double, double> TwoSum(double a, double b) {
+  const double sum = a + b;
+  const double b_share = sum - a;
+  return {sum, (a - (sum - b_share)) + (b - b_share)};
+}
 
 class ExactSum {
  public:

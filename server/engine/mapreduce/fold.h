@@ -1,16 +1,14 @@
-// What a MapReduce does with a key's values: the four rows of its table, and the native folds.
+// What a MapReduce does with a key's values: it collects or combines them, and may reduce that.
 #pragma once
 
 #include <cstdint>
 #include <span>
-#include <variant>
 
-#include "server/engine/mapreduce/values.h"
+#include "server/engine/mapreduce/combine.h"
+#include "server/engine/mapreduce/numbers.h"
+#include "server/engine/mapreduce/table.h"
 
 namespace treadle::engine {
-
-using Outcome = std::variant<int64_t, double, py::object>;
-py::object ToPython(Outcome outcome);
 
 // For one task at a time. Its methods throw what the user's functions raise.
 class Fold {
@@ -19,26 +17,24 @@ class Fold {
   Fold(py::object combine, py::object reduce, uint64_t lazy_bytes);
 
   bool collects() const { return kind_ == Kind::kCollect; }
-  bool sums() const { return kind_ == Kind::kSum; }
+  bool reduces() const { return !reduce_.is_none(); }
 
-  // Whether Add() may run the user's code for `value`.
-  bool NeedsPython(PyObject* value) const {
-    return kind_ != Kind::kCollect && !(kind_ != Kind::kCombine && IsNumber(value));
+  // Whether the value is a number that is folded natively.
+  bool Unbox(PyObject* value, Number& number) const {
+    return kind_ >= Kind::kSum && ToNumber(value, number) &&
+           (number.kind != Number::Kind::kFloat || kind_ != Kind::kSum ||
+            ExactSum::Accepts(number.real));
   }
-  // Values must come in input order.
-  void Add(Run& run, Group& group, PyObject* value, Stamp stamp) const {
-    int64_t sum = 0;
-    if (kind_ == Kind::kSum && group.kind == Number::Kind::kInteger && PyLong_CheckExact(value) &&
-        PyUnstable_Long_IsCompact(reinterpret_cast<PyLongObject*>(value)) != 0 &&
-        !__builtin_add_overflow(
-            group.number_bits, PyUnstable_Long_CompactValue(reinterpret_cast<PyLongObject*>(value)),
-            &sum)) {
-      group.number_bits = sum;
-    } else {
-      AddSlowly(run, group, value, stamp);
-    }
+
+  // Within `range`, whose last stamp is theirs, values must come in input order.
+  [[gnu::always_inline]] void AddNumber(const Table::Place& place, const Number& number,
+                                        const StampRange& range) const {
+    kind_ == Kind::kSum ? AddToSum(place.run, place.group, number)
+                        : AddCandidate(place, number, range);
   }
-  static void AddToSum(Run& run, Group& group, int64_t integer);
+  void AddObject(const Table::Place& place, py::object value, const StampRange& range) const;
+  // No more values will come in `range`, which ends with a chunk.
+  void EndRange(Runs& runs, const StampRange& range) const;
 
   // Whether Merge() is sure to run none of the user's code.
   static bool IsNative(std::span<const Part> parts);
@@ -49,28 +45,23 @@ class Fold {
   // `group`, which is new, one part that stands for all of these.
   void Condense(std::span<const Part> parts, Run& run, Group& group) const;
 
-  bool reduces() const { return !reduce_.is_none(); }
   py::object Reduce(py::handle key, Outcome merged) const;
 
  private:
   enum class Kind : uint8_t { kCollect, kCombine, kSum, kMin, kMax };
 
-  static bool IsNumber(PyObject* value) {
-    return PyLong_CheckExact(value) || PyFloat_CheckExact(value) || PyBool_Check(value);
-  }
-  void AddSlowly(Run& run, Group& group, PyObject* value, Stamp stamp) const;
-  bool Beats(const Number& challenger, const Number& holder) const;
-  // The parts' native fold, if they have one, and where it belongs among their other values.
-  using Native = std::optional<std::pair<Outcome, Stamp>>;
-  // It passes over a NaN that comes first.
-  Native MergeExtremes(std::span<const Part> parts) const;
-  py::object FoldValues(std::span<const Part> parts, Native native) const;
-  py::object Combine(py::handle a, py::handle b) const;
+  static Kind KindOf(py::handle combine);
+  Extreme extreme() const { return kind_ == Kind::kMin ? Extreme::kMin : Extreme::kMax; }
+  void AddCandidate(const Table::Place& place, const Number& number, const StampRange& range) const;
+  // Leaves their native extreme in `best`.
+  void MergeExtremes(std::span<const Part> parts, Group& best) const;
+  // There must be some. A native extreme counts as one of them.
+  py::object FoldObjects(std::span<const Part> parts) const;
 
-  const py::object combine_;
+  const Kind kind_;
+  const Combine combine_;
   const py::object reduce_;
   const uint64_t lazy_bytes_;
-  const Kind kind_;
 };
 
 }  // namespace treadle::engine

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <random>
 
-#include "server/engine/mapreduce/rehash.h"
 #include "server/engine/mapreduce/run_format.h"
 #include "server/engine/mapreduce/weight.h"
 #include "server/engine/payloads.h"
@@ -51,10 +50,10 @@ class Importer {
     Run run = Deserialize(*bytes);
     if (run.keys.empty()) {
       run.ForEachGroup([&](const Group& group) {
-        runs_->plain.at(PartitionOf(HashKey(group.key()))).Copy(run, group);
+        runs_->plain.at(runs_->PartitionOf(HashKey(group.key()))).Copy(run, group);
       });
     } else {
-      CopyAsGeneral(run, *runs_);
+      runs_->AddAsGeneral(run);
     }
     unchecked_ += bytes->size();
     if (unchecked_ >= kBytesBetweenChecks) SpillIfCrowded();
@@ -64,18 +63,14 @@ class Importer {
     unchecked_ = 0;
     const size_t objects = CountObjects(*runs_);
     const double weight = objects == 0 ? 0 : SampleWeight(*runs_, random_);
-    auto bytes = static_cast<uint64_t>(static_cast<double>(objects) * weight);
-    for (const Side side : {Side::kPlain, Side::kGeneral}) {
-      for (const Run& run : runs_->Of(side)) bytes += run.Bytes();
-    }
+    const uint64_t bytes =
+        runs_->Bytes() + static_cast<uint64_t>(static_cast<double>(objects) * weight);
     const Settings& settings = job_.host().settings;
     const uint64_t budget = settings.table_bytes / 2;  // The merge needs the other half.
     if (runs_->share.Set(bytes) <= budget || bytes <= budget / (4 * settings.workers)) return;
     const Trail::Aside encoding(v1::PHASE_ENCODE);
     if (auto file = RunFile::Write(job_, *runs_, weight)) shuffle_->AddFile(std::move(file));
-    runs_->plain = {};
-    runs_->general = {};
-    runs_->share.Set(0);
+    runs_->Clear();
   }
 
   Job& job_;

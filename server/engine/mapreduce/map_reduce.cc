@@ -29,7 +29,7 @@ struct Shared {
 
   Job& job;
   Callable functions;
-  Shuffle shuffle;
+  Shuffle shuffle{job.host().settings.workers};
   Checkpoints earlier;
   std::atomic<uint64_t> next_batch = 0;
 };
@@ -85,6 +85,8 @@ class Merger {
   void Emit(Parts& parts, const Fold& fold, Worker& worker) {
     SortParts(parts);
     if (partitioner_) return partitioner_->Add(parts, general_, fold, worker);
+    batch_.keys.AddKey(parts.front());
+    if (fold.collects() && !fold.reduces() && batch_.values.AddPackedList(parts)) return;
     Outcome value;
     if (!fold.reduces() && Fold::IsNative(parts)) {
       value = fold.Merge(parts);
@@ -99,15 +101,14 @@ class Merger {
         throw;
       }
     }
-    if (general_) return batch_.AddGeneral(FirstKey(parts), std::move(value));
-    batch_.AddPlain(parts.front().group->spelling(), std::move(value));
+    batch_.values.Add(std::move(value));
   }
 
   void SendBatch() {
-    if (batch_.empty()) return;
+    const size_t pairs = batch_.keys.size();
+    if (pairs == 0) return;
     const Trail::Aside encoding(v1::PHASE_ENCODE);
     const Job& job = shared_->job;
-    const size_t pairs = batch_.size();
     v1::Payload payload =
         job.codec() == v1::CODEC_JSON
             ? Store(job, v1::CODEC_JSON,
@@ -127,7 +128,8 @@ class Merger {
 
 void StartMergers(const std::shared_ptr<Shared>& shared, bool general) {
   shared->shuffle.PlanBuckets(general ? Side::kGeneral : Side::kPlain, shared->MergerBytes());
-  for (size_t i = std::min(shared->job.host().settings.workers, kPartitions); i > 0; --i) {
+  for (size_t i = std::min(shared->job.host().settings.workers, shared->shuffle.partitions());
+       i > 0; --i) {
     Merger::Start(shared, general);
   }
 }
@@ -144,7 +146,8 @@ void Merge(const std::shared_ptr<Shared>& shared) {
   } else {
     job.ForEach(shuffle.files(), [shared](size_t file) { shared->shuffle.LoadGeneral(file); });
     job.Then([&job, shared] {
-      job.ForEach(kPartitions, [shared](size_t it) { shared->shuffle.GroupGeneral(it); });
+      job.ForEach(shared->shuffle.partitions(),
+                  [shared](size_t it) { shared->shuffle.GroupGeneral(it); });
     });
   }
   job.Then([shared] { StartMergers(shared, /*general=*/false); });
@@ -161,7 +164,7 @@ void Resume(Shared& shared) {
       shared.earlier.finished[items.first()] = items.end();
       shared.job.Advance(items.end() - items.first());
     }
-    Stamp& last = shared.earlier.stamps[checkpoint.stamp() >> kStampChunkShift];
+    Stamp& last = shared.earlier.stamps[ChunkOf(checkpoint.stamp())];
     last = std::max(last, checkpoint.stamp());
   }
 }
@@ -176,7 +179,7 @@ std::shared_ptr<Walk> MakeWalk(const std::shared_ptr<Shared>& shared,
   return std::make_shared<Walk>(
       shared->job,
       Walk::Plan{.source = std::move(source),
-                 .chunking = Walk::Chunking::kByInput,
+                 .chunking = rehearsal ? Walk::Chunking::kOneByOne : Walk::Chunking::kByInput,
                  .make_sink = make_sink,
                  .rehearsal = rehearsal,
                  .finished = rehearsal ? Checkpoints().finished : shared->earlier.finished});

@@ -17,10 +17,12 @@ constexpr uint64_t kLeastBatchBytes = uint64_t{4} << 20;
 constexpr uint64_t kObjectsPerWeighing = 16;
 
 uint64_t HashPlain(py::handle key) {
-  KeyWriter writer;
-  KeyWriter::Written written;
-  if (!writer.Append(key.ptr(), written)) throw py::type_error("the key is not plain");
-  return HashKey({writer.data(), written.size});
+  Packer packer;
+  Packer::Key written;
+  if (packer.AppendKey(key.ptr(), written) != Packer::Form::kPlain) {
+    throw py::type_error("the key is not plain");
+  }
+  return HashKey({packer.data(), written.size});
 }
 
 }  // namespace
@@ -30,7 +32,7 @@ Partitioner::Partitioner(Job& job, std::atomic<uint64_t>& next_batch, uint64_t b
       next_batch_(next_batch),
       limit_(std::min(
           bytes, std::max(kLeastBatchBytes, kPieceBytes * job.run().spec().share().partitions()))),
-      stamp_(Stamp{job.run().spec().share().number()} << kStampChunkShift),
+      stamp_(StampOfChunk(job.run().spec().share().number())),
       runs_(job.run().spec().share().partitions()) {}
 
 void Partitioner::Add(const Parts& parts, bool general, const Fold& fold, Worker& worker) {
@@ -38,10 +40,9 @@ void Partitioner::Add(const Parts& parts, bool general, const Fold& fold, Worker
   const auto run_for = [this](uint64_t hash) -> Run& {
     return runs_[(hash >> kBucketBits) % runs_.size()];
   };
-  Run::GeneralKey key;
+  GeneralKey key;
   if (general) {
-    key.first = FirstKey(parts);
-    key.lookup = LookupKey(key.first);
+    key = GeneralKey::Of(FirstKey(parts));
     Count(key.first);
   }
   Run& run = run_for(general ? StableHash(key.lookup) : HashKey(first.group->key()));
@@ -99,7 +100,7 @@ uint64_t Partitioner::StableHash(py::handle lookup) {
   return 0;
 }
 
-Group& Partitioner::NewGroup(Run& run, const Part& like, const Run::GeneralKey* key, Stamp stamp) {
+Group& Partitioner::NewGroup(Run& run, const Part& like, const GeneralKey* key, Stamp stamp) {
   Group& group = run.CopyKey(*like.run, *like.group, key);
   group.first = stamp;
   bytes_ += group.Words() * sizeof(uint64_t);

@@ -11,7 +11,6 @@
 #include <vector>
 
 #include "server/engine/mapreduce/fold.h"
-#include "server/engine/mapreduce/keys.h"
 #include "server/engine/mapreduce/shuffle.h"
 #include "server/engine/worker.h"
 
@@ -30,7 +29,7 @@ class Partitioner {
 
  private:
   uint64_t StableHash(py::handle lookup);
-  Group& NewGroup(Run& run, const Part& like, const Run::GeneralKey* key, Stamp stamp);
+  Group& NewGroup(Run& run, const Part& like, const GeneralKey* key, Stamp stamp);
   void Count(py::handle object);
 
   Job& job_;

@@ -1,26 +1,11 @@
 #include "server/engine/mapreduce/rehash.h"
 
-#include "server/engine/mapreduce/keys.h"
 #include "server/engine/mapreduce/weight.h"
 
 namespace treadle::engine {
 
-void CopyAsGeneral(Run& run, Runs& into) {
-  run.ForEachGroup([&](const Group& group) {
-    Run::GeneralKey key;
-    if (run.keys.empty()) {
-      KeyReader reader(group.spelling().data());
-      key.first = DecodeKey(reader);
-      key.lookup = LookupKey(key.first);
-    } else {
-      key = run.GeneralKeyOf(group);
-    }
-    into.general.at(PartitionOf(py::hash(key.lookup))).Copy(run, group, &key);
-  });
-}
-
 void Rehasher::Add(Run run) {
-  CopyAsGeneral(run, held_);
+  held_.AddAsGeneral(run);
   Write(/*only_if_full=*/true);
 }
 
@@ -33,10 +18,10 @@ void Rehasher::Write(bool only_if_full) {
   const size_t objects = CountObjects(held_);
   if (objects == 0) return;
   const double weight = SampleWeight(held_, random_);
-  const double bytes = static_cast<double>(objects) * (weight + sizeof(Group));
+  const double bytes = static_cast<double>(objects) * weight + static_cast<double>(held_.Bytes());
   if (only_if_full && bytes < static_cast<double>(bytes_)) return;
   if (auto file = RunFile::Write(job_, held_, weight)) files_.push_back(std::move(file));
-  held_.general = {};
+  held_.Clear();
 }
 
 }  // namespace treadle::engine

@@ -14,7 +14,8 @@ namespace treadle::engine {
 class Rehasher {
  public:
   // It holds about `bytes` at a time.
-  Rehasher(const Job& job, uint64_t bytes) : job_(job), bytes_(bytes), random_(job.id()) {}
+  Rehasher(const Job& job, uint64_t bytes, int partition_bits)
+      : job_(job), bytes_(bytes), random_(job.id()), held_(partition_bits) {}
 
   void Add(Run run);
   std::vector<std::shared_ptr<RunFile>> Finish();
@@ -28,8 +29,5 @@ class Rehasher {
   Runs held_;
   std::vector<std::shared_ptr<RunFile>> files_;
 };
-
-// Adds the run's groups to the general side of `into`.
-void CopyAsGeneral(Run& run, Runs& into);
 
 }  // namespace treadle::engine

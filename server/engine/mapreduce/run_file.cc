@@ -39,8 +39,8 @@ std::string ReadRange(const fs::path& path, uint64_t offset, uint64_t size, bool
   return bytes;
 }
 
-uint64_t HashOf(const Run& run, const Group& group) {
-  return run.keys.empty() ? HashKey(group.key()) : py::hash(run.GeneralKeyOf(group).lookup);
+uint64_t HashOf(Run& run, const Group& group) {
+  return run.keys.empty() ? HashKey(group.key()) : run.GeneralKeyOf(group).hash;
 }
 
 }  // namespace
@@ -56,6 +56,7 @@ class RunFile::Writer {
   uint64_t WeightOf(const Run& run) const {
     // The merge lists and indexes each group, which takes about as much again.
     return (2 * run.groups.size() * sizeof(uint64_t)) + (run.sums.size() * sizeof(Run::Sum)) +
+           run.packed.size() +
            static_cast<uint64_t>(static_cast<double>(run.values.size() + run.keys.size()) *
                                  weight_);
   }
@@ -64,20 +65,19 @@ class RunFile::Writer {
     Group& copy = frame.CopyBare(from, group);
     listed_.clear();
     from.ListValues(group, listed_);
-    if (!collects || static_cast<double>(listed_.size()) * weight_ < kInlineBytes) {
-      for (const Run::Value* value : listed_) frame.AddValue(copy, *value);
+    double weight = 0;
+    for (const Run::Value* value : listed_) weight += LoadedWeight(from, *value);
+    if (!collects || weight < kInlineBytes) {
+      for (const Run::Value* value : listed_) frame.CopyValue(copy, from, *value);
       return;
     }
-    const auto most = std::max<size_t>(1, static_cast<size_t>(kBatchBytes / weight_));
     for (std::span rest(listed_); !rest.empty();) {
-      // Other walkers' values come between those of different chunks.
-      const auto same_chunk = [chunk = rest.front()->stamp >> kStampChunkShift](auto* value) {
-        return value->stamp >> kStampChunkShift == chunk;
-      };
-      const size_t count =
-          std::min<size_t>(most, std::ranges::partition_point(rest, same_chunk) - rest.begin());
-      frame.AddValue(copy, WriteBatch(rest.first(count)));
-      rest = rest.subspan(count);
+      if (rest.front()->stored() != 0) {  // It has been through a Rehasher.
+        frame.AddValue(copy, *rest.front());
+      } else {
+        frame.AddValue(copy, WriteBatch(from, rest));
+      }
+      rest = rest.subspan(rest.front()->stored() != 0 ? 1 : frame.values.back().stored());
     }
   }
 
@@ -85,7 +85,7 @@ class RunFile::Writer {
     if (frame.groups.empty()) return {};
     Extent extent = Compress(Serialize(frame, "a key or a value, to spill it"));
     extent.weight = WeightOf(frame);
-    for (const Run::Value& value : frame.values) extent.values += std::max(value.stored, 1U);
+    for (const Run::Value& value : frame.values) extent.values += std::max(value.stored(), 1U);
     return extent;
   }
 
@@ -99,21 +99,27 @@ class RunFile::Writer {
   }
 
  private:
-  Run::Value WriteBatch(std::span<Run::Value* const> values) {
+  // What it takes as an object in a list.
+  double LoadedWeight(const Run& run, const Run::Value& value) const {
+    constexpr double kObjectHeader = 48;
+    return value.object ? weight_ : kObjectHeader + static_cast<double>(run.PackedOf(value).size());
+  }
+
+  // Of the first few `values`. Other walkers' values come between those with different stamps.
+  Run::Value WriteBatch(const Run& run, std::span<Run::Value* const> values) {
+    const Stamp stamp = values.front()->stamp;
     py::list objects;
-    std::vector<Stamp> stamps;
-    const bool one_stamp = values.front()->stamp == values.back()->stamp;
+    double weight = 0;
     for (const Run::Value* value : values) {
-      objects.append(value->object);
-      if (!one_stamp) stamps.push_back(value->stamp);
+      if (value->stamp != stamp || value->stored() != 0 || weight >= kBatchBytes) break;
+      objects.append(run.ObjectOf(*value));
+      weight += LoadedWeight(run, *value);
     }
-    const Extent batch = Compress(
-        Pickle(py::make_tuple(objects, py::bytes(BytesOf(stamps))), "a value, to spill it"));
-    const auto weight = static_cast<uint64_t>(static_cast<double>(values.size()) * weight_);
-    return {.object = py::make_tuple(batch.offset, batch.size, values.size(), weight,
-                                     values.back()->stamp),
-            .stamp = values.front()->stamp,
-            .stored = static_cast<uint32_t>(values.size())};
+    const Extent batch = Compress(Pickle(objects, "a value, to spill it"));
+    return {.object = py::make_tuple(batch.offset, batch.size, objects.size(),
+                                     static_cast<uint64_t>(weight)),
+            .stamp = stamp,
+            .detail = static_cast<uint32_t>(objects.size())};
   }
 
   Extent Compress(std::string_view bytes) {
@@ -140,23 +146,22 @@ std::shared_ptr<RunFile> RunFile::Write(const Job& job, Runs& runs, double weigh
   uint64_t total = 0;
   for (const Run& run : runs.plain) total += writer.WeightOf(run);
   for (const Run& run : runs.general) total += writer.WeightOf(run);
-  file->bits_ =
-      std::clamp<int>(std::bit_width(total / (2 * kFrameBytes)), kPartitionBits, kMaxBits);
+  file->bits_ = std::clamp<int>(std::bit_width(total / (2 * kFrameBytes)), runs.bits, kMaxBits);
   const size_t each_side = size_t{1} << file->bits_;
   file->frames_.resize(2 * each_side);
 
-  std::vector<Run> frames(each_side / kPartitions);
+  std::vector<Run> frames(each_side / runs.partitions());
   for (const Side side : {Side::kPlain, Side::kGeneral}) {
-    for (size_t partition = 0; partition < kPartitions; ++partition) {
+    for (size_t partition = 0; partition < runs.partitions(); ++partition) {
       if (job.context().Done()) return nullptr;
       Run& run = runs.Of(side).at(partition);
       run.ForEachGroup([&](const Group& group) {
-        const size_t frame = (HashOf(run, group) >> kPartitionBits) & (frames.size() - 1);
+        const size_t frame = (HashOf(run, group) >> runs.bits) & (frames.size() - 1);
         writer.Copy(run, group, runs.collects, frames[frame]);
       });
       size_t number = (side == Side::kPlain ? 0 : each_side) + partition;
       for (Run& frame : frames) {
-        file->frames_[std::exchange(number, number + kPartitions)] = writer.WriteFrame(frame);
+        file->frames_[std::exchange(number, number + runs.partitions())] = writer.WriteFrame(frame);
         frame.Clear();
       }
     }
@@ -171,7 +176,7 @@ std::shared_ptr<RunFile> RunFile::OpenBlob(const Job& job, const std::string& bl
       new RunFile(job.host().settings.blob_folder / blob_id, /*is_own=*/false));
   const uint64_t end = fs::file_size(file->path_) - 1;
   const auto bits = static_cast<uint8_t>(ReadRange(file->path_, end, 1, /*decompress=*/false)[0]);
-  file->bits_ = std::clamp<int>(bits, kPartitionBits, kMaxBits);
+  file->bits_ = std::clamp<int>(bits, kLeastPartitionBits, kMaxBits);
   const uint64_t size = (2 * sizeof(Extent)) << file->bits_;
   file->frames_ = ArrayOf<Extent>(ReadRange(file->path_, end - size, size, /*decompress=*/false));
   return file;
@@ -200,10 +205,12 @@ uint64_t RunFile::Weight(Side side) const {
   return weight;
 }
 
-uint64_t RunFile::ValuesIn(Side side, size_t partition) const {
-  const std::span frames = FramesOf(side);
+uint64_t RunFile::ValuesIn(const Bucket& bucket) const {
+  const std::span frames = FramesOf(bucket.side);
   uint64_t values = 0;
-  for (size_t i = partition; i < frames.size(); i += kPartitions) values += frames[i].values;
+  for (size_t i = bucket.number % frames.size(); i < frames.size(); i += size_t{1} << bucket.bits) {
+    values += frames[i].values;
+  }
   return values;
 }
 
@@ -212,7 +219,7 @@ Run RunFile::Load(const Extent& frame) const {
   Run run = Deserialize(ReadRange(path_, frame.offset, frame.size, /*decompress=*/true));
   for (Run::Value& value : run.values) {
     // One that has been through a Rehasher names its file already.
-    if (value.stored == 0 || !PyTuple_CheckExact(value.object.ptr())) continue;
+    if (value.stored() == 0 || !PyTuple_CheckExact(value.object.ptr())) continue;
     value.object = CallPython("StoredBatch", py::bytes(path_.native()), *value.object);
   }
   return run;

@@ -16,20 +16,21 @@
 #include <vector>
 
 #include "server/engine/job.h"
-#include "server/engine/mapreduce/table.h"
+#include "server/engine/mapreduce/runs.h"
 
 namespace treadle::engine {
 
-// Raise it with any change to this layout, to Run's, to key_format.h, or to the cutting of chunks.
-inline constexpr uint32_t kCheckpointFormat = 1;
+// Raise it with any change to this layout, to Run's, to packed.h, or to the cutting of chunks.
+inline constexpr uint32_t kCheckpointFormat = 2;
 
-// The keys of one side whose hashes end in these bits, of which there are at least a partition's.
+// The keys of one side whose hashes end in these bits, of which there are at least
+// kLeastPartitionBits.
 struct Bucket {
   bool Has(uint64_t hash) const { return (hash & ((uint64_t{1} << bits) - 1)) == number; }
 
   Side side = Side::kPlain;
   uint64_t number = 0;
-  int bits = kPartitionBits;
+  int bits = kLeastPartitionBits;
 };
 
 // All methods throw Python's errors. Any tasks may call the const ones at once.
@@ -49,8 +50,9 @@ class RunFile {
   bool is_own() const { return is_own_; }
   // The memory that merging all those keys at once would take. Zero if there are none.
   uint64_t Weight(Side side) const;
-  uint64_t ValuesIn(Side side, size_t partition) const;
-  // The general keys of a file that is not our own can be asked for only by partition.
+  // Roughly, if the file has fewer bits than the bucket.
+  uint64_t ValuesIn(const Bucket& bucket) const;
+  // The general keys of a file that is not our own can be asked for only by the least bits.
   std::vector<Run> Load(const Bucket& bucket) const;
 
  private:
@@ -70,7 +72,7 @@ class RunFile {
   std::filesystem::path path_;
   const bool is_own_;
   bool temporary_;
-  int bits_ = kPartitionBits;
+  int bits_ = kLeastPartitionBits;
   std::vector<Extent> frames_;
 };
 

@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "server/engine/mapreduce/keys.h"
+#include "server/engine/mapreduce/packed.h"
 #include "server/engine/payloads.h"
 
 namespace treadle::engine {
@@ -16,7 +16,8 @@ constexpr int kCompressionLevel = -1;
 struct BareValue {
   Stamp stamp = 0;
   uint32_t previous = 0;
-  uint32_t stored = 0;
+  uint32_t detail = 0;
+  uint64_t has_object = 0;
 };
 
 // A Run::Sum without its floats.
@@ -32,7 +33,7 @@ void AddSection(std::string_view section, std::string& out) {
 }
 
 std::string_view TakeSection(std::string_view& bytes) {
-  const auto size = KeyReader(bytes.data()).Read<uint64_t>();
+  const auto size = PackedReader(bytes.data()).Read<uint64_t>();
   const std::string_view section = bytes.substr(sizeof(size), size);
   bytes.remove_prefix(sizeof(size) + section.size());
   return section;
@@ -50,14 +51,17 @@ std::string Serialize(const Run& run, std::string_view what) {
   std::vector<BareValue> links;
   py::list objects;  // The values, and then the general keys.
   for (const Run::Value& value : run.values) {
-    links.push_back({.stamp = value.stamp, .previous = value.previous, .stored = value.stored});
-    objects.append(value.object);
+    links.push_back({.stamp = value.stamp,
+                     .previous = value.previous,
+                     .detail = value.detail,
+                     .has_object = value.object ? 1U : 0U});
+    if (value.object) objects.append(value.object);
   }
-  for (const Run::GeneralKey& key : run.keys) objects.append(key.first);
+  for (const GeneralKey& key : run.keys) objects.append(key.first);
 
   std::string out;
-  for (const std::string_view section :
-       {BytesOf(carries), BytesOf(floats), BytesOf(links), BytesOf(run.groups)}) {
+  for (const std::string_view section : {BytesOf(carries), BytesOf(floats), BytesOf(links),
+                                         BytesOf(run.groups), std::string_view(run.packed)}) {
     AddSection(section, out);
   }
   if (!objects.empty()) out.append(Pickle(objects, what));
@@ -69,23 +73,21 @@ Run Deserialize(std::string_view bytes) {
   const auto floats = ArrayOf<double>(TakeSection(bytes));
   const auto links = ArrayOf<BareValue>(TakeSection(bytes));
   Run run{.groups = ArrayOf<uint64_t>(TakeSection(bytes))};
+  run.packed = TakeSection(bytes);
   auto next_float = floats.begin();
   for (const Carry& carry : carries) {
     Run::Sum& sum = run.sums.emplace_back(carry.integer);
     for (uint64_t i = 0; i < carry.floats; ++i) sum.floats.Add(*next_float++);
   }
-  if (bytes.empty()) return run;
-
+  const py::list objects =
+      bytes.empty() ? py::list() : py::list(CallPython("load_spilled", py::bytes(bytes)));
+  size_t next = 0;
   run.values.reserve(links.size());
-  for (const py::handle each : CallPython("load_spilled", py::bytes(bytes))) {
-    auto object = py::reinterpret_borrow<py::object>(each);
-    if (run.values.size() < links.size()) {
-      const auto [stamp, previous, stored] = links[run.values.size()];
-      run.values.push_back({std::move(object), stamp, previous, stored});
-    } else {
-      run.keys.push_back({.first = std::move(object), .lookup = LookupKey(each)});
-    }
+  for (const auto& [stamp, previous, detail, has_object] : links) {
+    run.values.push_back(
+        {has_object != 0 ? py::object(objects[next++]) : py::object(), stamp, previous, detail});
   }
+  while (next < objects.size()) run.keys.push_back(GeneralKey::Of(objects[next++]));
   return run;
 }
 

@@ -4,19 +4,18 @@
 #include <bit>
 #include <map>
 
-#include "server/engine/mapreduce/keys.h"
 #include "server/engine/mapreduce/rehash.h"
 
 namespace treadle::engine {
 namespace {
 
 // Call it detached.
-std::vector<Parts> GroupPlain(Slice& slice, const Bucket& bucket) {
-  const bool whole = bucket.bits == kPartitionBits;
-  constexpr size_t kLeastWords = (sizeof(Group) / 8) + 1;
+std::vector<Parts> GroupPlain(Slice& slice, const Bucket& bucket, int partition_bits) {
+  const bool whole = bucket.bits == partition_bits;
+  constexpr size_t kLeastWords = (sizeof(Group) + kKeyUnit) / sizeof(uint64_t);
   size_t most = 0;
   for (const Run& run : *slice.held) most = std::max(most, 2 * run.groups.size() / kLeastWords);
-  most >>= bucket.bits - kPartitionBits;
+  most >>= bucket.bits - partition_bits;
   for (const Run& run : slice.loaded) most += run.groups.size() / kLeastWords;
   std::vector<Parts> keys;
   KeyIndex index;
@@ -43,12 +42,7 @@ std::vector<Parts> GroupPlain(Slice& slice, const Bucket& bucket) {
 
 }  // namespace
 
-py::object FirstKey(const Parts& parts) {
-  const Part& first = parts.front();
-  if (!first.run->keys.empty()) return first.run->GeneralKeyOf(*first.group).first;
-  KeyReader reader(first.group->spelling().data());
-  return DecodeKey(reader);
-}
+py::object FirstKey(const Parts& parts) { return parts.front().run->KeyOf(*parts.front().group); }
 
 void SortParts(Parts& parts) {
   if (parts.size() > 1)
@@ -57,7 +51,7 @@ void SortParts(Parts& parts) {
 
 std::shared_ptr<Runs> Shuffle::AddWalker() {
   const std::scoped_lock lock(mutex_);
-  return walkers_.emplace_back(std::make_shared<Runs>());
+  return walkers_.emplace_back(std::make_shared<Runs>(bits_));
 }
 
 void Shuffle::AddFile(std::shared_ptr<RunFile> file) {
@@ -81,17 +75,18 @@ uint64_t Shuffle::SpilledWeight(Side side) const {
 
 void Shuffle::LoadGeneral(size_t file) {
   const std::shared_ptr<Runs> walker = AddWalker();
-  for (size_t partition = 0; partition < kPartitions; ++partition) {
-    for (Run& run : files_[file]->Load({Side::kGeneral, partition})) CopyAsGeneral(run, *walker);
+  for (size_t number = 0; number >> kLeastPartitionBits == 0; ++number) {
+    for (Run& run : files_[file]->Load({Side::kGeneral, number})) walker->AddAsGeneral(run);
   }
 }
 
 void Shuffle::General::Add(Run& run) {
   run.ForEachGroup([&](Group& group) {
-    if (!index) index = py::dict();
-    const auto place =
-        index.attr("setdefault")(run.GeneralKeyOf(group).lookup, keys.size()).cast<size_t>();
-    if (place == keys.size()) keys.emplace_back();
+    const GeneralKey& key = run.GeneralKeyOf(group);
+    const uint32_t place = index.FindOrAdd(key.hash, Matching(key), [this] {
+      keys.emplace_back();
+      return static_cast<uint32_t>(keys.size() - 1);
+    });
     keys[place].push_back({.run = &run, .group = &group});
   });
 }
@@ -105,9 +100,10 @@ void Shuffle::Rehash(const Job& job, size_t number, uint64_t bytes) {
   const std::shared_ptr<RunFile> file = number < files() ? files_[number] : nullptr;
   std::vector<std::shared_ptr<RunFile>> made{file};
   if (file == nullptr || !file->is_own() || file->Weight(Side::kPlain) != 0) {
-    Rehasher rehasher(job, bytes);
+    Rehasher rehasher(job, bytes, bits_);
     for (const Side side : {Side::kPlain, Side::kGeneral}) {
-      for (size_t partition = 0; partition < kPartitions && !job.context().Done(); ++partition) {
+      const size_t count = file == nullptr ? partitions() : size_t{1} << kLeastPartitionBits;
+      for (size_t partition = 0; partition < count && !job.context().Done(); ++partition) {
         if (file == nullptr) {
           rehasher.Add(std::move(walkers_[number - files()]->Of(side).at(partition)));
         } else {
@@ -127,13 +123,13 @@ void Shuffle::PlanBuckets(Side side, uint64_t bytes) {
   if (side == Side::kGeneral && mixed_) to_load_ = {};
   uint64_t weight = 0;
   for (const auto& file : to_load_) weight += file->Weight(side);
-  const int bits = std::clamp<int>(std::bit_width(weight / bytes), kPartitionBits, kMaxBits);
+  const int bits = std::clamp<int>(std::bit_width(weight / bytes), bits_, kMaxBits);
   // A hot key should start first, since nothing can share its work.
   std::multimap<uint64_t, size_t, std::greater<>> by_values;
-  for (size_t partition = 0; partition < kPartitions; ++partition) {
+  for (size_t partition = 0; partition < partitions(); ++partition) {
     uint64_t values = 0;
     for (const auto& walker : walkers_) values += walker->Of(side).at(partition).values.size();
-    for (const auto& file : to_load_) values += file->ValuesIn(side, partition);
+    for (const auto& file : to_load_) values += file->ValuesIn({side, partition, bits_});
     by_values.emplace(values, partition);
   }
   buckets_.clear();
@@ -143,7 +139,7 @@ void Shuffle::PlanBuckets(Side side, uint64_t bytes) {
     if (side == Side::kPlain) {
       for (const auto& walker : walkers_) held->push_back(std::move(walker->plain.at(partition)));
     }
-    for (uint64_t number = partition; number >> bits == 0; number += kPartitions) {
+    for (uint64_t number = partition; number >> bits == 0; number += partitions()) {
       buckets_.push_back({.bucket = {side, number, bits}, .held = held});
     }
   }
@@ -161,25 +157,25 @@ std::shared_ptr<Slice> Shuffle::NextSlice() {
   if (bucket.side == Side::kGeneral) {
     General general = mixed_ ? std::move(general_.at(bucket.number)) : General();
     for (Run& run : slice->loaded) general.Add(run);
+    for (const auto& [place, part] : general.joined) general.keys[place].push_back(part);
     slice->keys = std::move(general.keys);
     return slice;
   }
-  if (const py::gil_scoped_release detached; true) slice->keys = GroupPlain(*slice, bucket);
+  if (const py::gil_scoped_release detached; true) slice->keys = GroupPlain(*slice, bucket, bits_);
   if (mixed_) std::erase_if(slice->keys, [this](const Parts& it) { return JoinGeneral(it); });
   return slice;
 }
 
 bool Shuffle::JoinGeneral(const Parts& plain) {
-  const py::object lookup = LookupKey(FirstKey(plain));
-  General& general = general_.at(PartitionOf(py::hash(lookup)));
-  const py::object place = general.index ? general.index.attr("get")(lookup) : py::none();
-  if (place.is_none()) return false;
-  Parts& parts = general.keys[place.cast<size_t>()];
+  const GeneralKey key = GeneralKey::Of(FirstKey(plain));
+  General& general = general_.at(key.hash % partitions());
+  const uint32_t place = general.index.Find(key.hash, general.Matching(key));
+  if (place == KeyIndex::kNoEntry) return false;
   const std::scoped_lock lock(mutex_);
   for (const auto& [run, group] : plain) {
     Run& copy = joined_.emplace_back();  // It outlasts the slice.
     copy.Copy(*run, *group);
-    parts.push_back({.run = &copy, .group = &copy.At(0)});
+    general.joined.emplace_back(place, Part{.run = &copy, .group = &copy.At(0)});
   }
   return true;
 }

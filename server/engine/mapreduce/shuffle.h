@@ -1,7 +1,6 @@
 // Brings the runs of all walkers and files together, bucket by bucket, as the parts of each key.
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <deque>
 #include <memory>
@@ -9,8 +8,8 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
+#include "server/engine/mapreduce/key_index.h"
 #include "server/engine/mapreduce/run_file.h"
-#include "server/engine/mapreduce/table.h"
 #include "server/engine/mapreduce/values.h"
 
 namespace treadle::engine {
@@ -32,6 +31,10 @@ struct Slice {
 // several tasks may at once.
 class Shuffle {
  public:
+  explicit Shuffle(size_t workers) : bits_(PartitionBitsFor(workers)), general_(partitions()) {}
+
+  size_t partitions() const { return size_t{1} << bits_; }
+
   std::shared_ptr<Runs> AddWalker();
   void AddFile(std::shared_ptr<RunFile> file);
 
@@ -56,9 +59,18 @@ class Shuffle {
  private:
   struct General {
     void Add(Run& run);
+    // For KeyIndex: whether an entry is this key.
+    auto Matching(const GeneralKey& key) const {
+      return [this, &key](uint32_t entry) {
+        const auto& [run, group] = keys[entry].front();
+        return run->GeneralKeyOf(*group).Matches(key.hash, key.lookup);
+      };
+    }
 
-    py::object index;  // A dict from lookup keys to places in `keys`; null if there are none.
+    KeyIndex index;
     std::vector<Parts> keys;
+    // Parts of plain keys, for these places in `keys`, which other tasks are still reading.
+    std::vector<std::pair<uint32_t, Part>> joined;
   };
   struct Planned {
     Bucket bucket;
@@ -67,11 +79,12 @@ class Shuffle {
 
   bool JoinGeneral(const Parts& plain);
 
+  const int bits_;
   std::mutex mutex_;
   std::vector<std::shared_ptr<Runs>> walkers_;
   std::vector<std::shared_ptr<RunFile>> files_;
   std::vector<std::shared_ptr<RunFile>> rehashed_;  // If there are any, they have all the keys.
-  std::array<General, kPartitions> general_;
+  std::vector<General> general_;
   std::deque<Run> joined_;
   std::atomic<bool> mixed_ = false;  // Whether `general_` has the general keys.
   std::span<const std::shared_ptr<RunFile>> to_load_;

@@ -11,6 +11,8 @@ namespace {
 
 using concurrent::Clock;
 
+// A small table is not weighed more often, however short the chunks are.
+constexpr auto kLeastInterval = std::chrono::milliseconds(4);
 // An item that has run for this long gets checks of its own.
 constexpr auto kLongItem = std::chrono::milliseconds(40);
 // A table is saved by the clock only after a second for each so many bytes, which keeps the cost of
@@ -38,6 +40,10 @@ bool Spiller::BetweenItems(uint64_t next, bool chunk_ends, Stamp stamp) {
   // A mapper that watches its Context may have left an item unfinished.
   if (job_.context().Done()) return false;
   next_.mutable_items()->rbegin()->set_end(next);
+  if (Clock::now() < checked_ + kLeastInterval && unreported_.empty() &&
+      std::max(bytes_, table_.Bytes()) < settings_.table_bytes / (4 * settings_.workers)) {
+    return false;
+  }
   bool spilled = false;
   if (IsCrowded(settings_.table_bytes) || !unreported_.empty()) {
     spilled = Spill();
@@ -101,19 +107,17 @@ bool Spiller::IsDue(bool chunk_ends) {
   // A cut inside a chunk would make the rounding of a custom fold depend on the clock.
   return settings_.checkpoint_seconds > 0 && can_save_ &&
          checked_ >= saved_ + concurrent::Seconds(seconds) &&
-         (chunk_ends || table_.runs().collects || !table_.HasValues());
+         (chunk_ends || table_.runs().collects || !table_.runs().HasValues());
 }
 
 bool Spiller::Spill() {
   const Trail::Aside encoding(v1::PHASE_ENCODE);
-  table_.Settle();
   const std::shared_ptr<RunFile> file =
       RunFile::Write(job_, table_.runs(), std::max(weight_, least_weight_));
   if (file == nullptr) return false;
   shuffle_.AddFile(file);
   unreported_.push_back(file);
   table_.Clear();
-  table_.runs().share.Set(0);
   least_weight_ *= 0.9;  // The growth may not have been the table's.
   if (settings_.memory_limit != 0) {
     const py::gil_scoped_release detached;

@@ -12,6 +12,7 @@
 
 #include "server/engine/job.h"
 #include "server/engine/mapreduce/shuffle.h"
+#include "server/engine/mapreduce/table.h"
 
 namespace treadle::engine {
 

@@ -24,9 +24,7 @@ double Weigh(py::handle object, Py_ssize_t our_references, int depth) {
   PyObject* it = object.ptr();
   if (PyUnstable_IsImmortal(it) != 0 || PyType_Check(it) || PyModule_Check(it)) return 0;
   const auto owners = static_cast<double>(std::max<Py_ssize_t>(1, Py_REFCNT(it) - our_references));
-  static const py::handle kSizeOf =
-      py::object(py::module_::import("sys").attr("getsizeof")).release();
-  auto bytes = kSizeOf(object).cast<double>();
+  auto bytes = py::handle(PySys_GetObject("getsizeof"))(object).cast<double>();
   if (depth == kMaxDepth) return bytes / owners;
   if (PyList_Check(it) || PyTuple_Check(it) || PyAnySet_Check(it) || PyDict_Check(it)) {
     bytes += WeighMembers(py::reinterpret_borrow<py::object>(object), depth);
@@ -40,10 +38,13 @@ double Weigh(py::handle object, Py_ssize_t our_references, int depth) {
 double WeighObject(const Runs& runs, size_t index) {
   for (const auto* side : {&runs.plain, &runs.general}) {
     for (const Run& run : *side) {
-      if (index < run.values.size()) return engine::Weigh(run.values[index].object);
+      if (index < run.values.size()) {
+        const py::object& object = run.values[index].object;
+        return object ? engine::Weigh(object) : 0;
+      }
       index -= run.values.size();
-      // Its lookup and the table's dict refer to a key too, and the dict has an entry for it.
-      if (index < run.keys.size()) return engine::Weigh(run.keys[index].first, 2) + 96;
+      // Its lookup and its alias may refer to a key too.
+      if (index < run.keys.size()) return engine::Weigh(run.keys[index].first, 2);
       index -= run.keys.size();
     }
   }

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <random>
 
-#include "server/engine/mapreduce/table.h"
+#include "server/engine/mapreduce/runs.h"
 
 namespace treadle::engine {
 

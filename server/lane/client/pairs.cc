@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <span>
 
 #include "server/lane/client/dict_hints.h"
 #include "server/lane/python/values.h"
@@ -52,6 +53,27 @@ std::vector<uint64_t> Hashes(const std::vector<py::object>& keys) {
   return hashes;
 }
 
+// These two use the members up.
+
+py::object ToList(std::span<py::object> members) {
+  py::object list = Own(PyList_New(std::ssize(members)));
+  for (size_t i = 0; i < members.size(); ++i) {
+    PyList_SET_ITEM(list.ptr(), i, members[i].release().ptr());
+  }
+  return list;
+}
+
+py::object ToSet(std::span<py::object> members) {
+  py::object set = Own(PySet_New(nullptr));
+  for (size_t i = 0; i < members.size(); ++i) {
+    __builtin_prefetch(members[std::min(i + kAhead, members.size() - 1)].ptr());
+    if (PySet_Add(set.ptr(), std::exchange(members[i], {}).ptr()) != 0) {
+      throw py::error_already_set();
+    }
+  }
+  return set;
+}
+
 }  // namespace
 
 void PairLoader::Add(const py::dict& into, const py::tuple& keys, const py::tuple& values) {
@@ -73,6 +95,7 @@ PairLoader::Objects PairLoader::Decode(const py::tuple& column, bool is_field) {
   const auto layout = column[0].cast<std::string>();
   const py::object contents = column[1];
   if (layout == "tuples") return DecodeTuples(contents);
+  if (layout == "lists" || layout == "sets") return DecodeCollections(contents, layout == "sets");
   Objects objects;
   if (layout == "pickled") {
     for (const py::handle each : contents)
@@ -92,7 +115,7 @@ PairLoader::Objects PairLoader::DecodeTuples(const py::list& fields) {
   bool is_atomic = true;
   for (const py::handle field : fields) {
     const auto layout = field[py::int_(0)].cast<std::string>();
-    is_atomic = is_atomic && layout != "pickled" && layout != "tuples";
+    is_atomic = is_atomic && (layout == "strings" || layout == "integers" || layout == "floats");
     columns.push_back(Decode(field.cast<py::tuple>(), /*is_field=*/true));
     if (columns.back().size() != columns[0].size())
       throw py::value_error("its columns differ in length");
@@ -107,6 +130,23 @@ PairLoader::Objects PairLoader::DecodeTuples(const py::list& fields) {
     if (is_atomic) PyObject_GC_UnTrack(tuple);
   }
   return tuples;
+}
+
+PairLoader::Objects PairLoader::DecodeCollections(const py::tuple& contents, bool as_sets) {
+  const auto sizes = contents[0].cast<std::string_view>();
+  if (sizes.size() % sizeof(uint32_t) != 0) throw py::value_error("a column of sizes is cut short");
+  Objects members = Decode(contents[1].cast<py::tuple>(), /*is_field=*/true);
+  Objects collections;
+  std::span rest(members);
+  for (size_t at = 0; at < sizes.size(); at += sizeof(uint32_t)) {
+    uint32_t size = 0;
+    std::memcpy(&size, &sizes[at], sizeof(size));
+    if (size > rest.size()) throw py::value_error("its columns differ in length");
+    collections.push_back(as_sets ? ToSet(rest.first(size)) : ToList(rest.first(size)));
+    rest = rest.subspan(size);
+  }
+  if (!rest.empty()) throw py::value_error("its columns differ in length");
+  return collections;
 }
 
 PairLoader::Objects PairLoader::DecodeFields(const std::vector<std::string_view>& texts) {

@@ -14,8 +14,8 @@ namespace py = pybind11;
 class PairLoader {
  public:
   // A column is (layout, contents), as in treadle.v1.Column: bytes for "strings", "integers" and
-  // "floats"; a list of columns for "tuples"; and for "pickled", the list that it loads as. Raises
-  // ValueError if they do not fit together.
+  // "floats"; a list of columns for "tuples"; (sizes, column) for "lists" and "sets"; and for
+  // "pickled", the list that it loads as. Raises ValueError if they do not fit together.
   void Add(const py::dict& into, const py::tuple& keys, const py::tuple& values);
 
  private:
@@ -23,13 +23,14 @@ class PairLoader {
 
   Objects Decode(const py::tuple& column, bool is_field);
   Objects DecodeTuples(const py::list& fields);
+  Objects DecodeCollections(const py::tuple& contents, bool as_sets);
   Objects DecodeFields(const std::vector<std::string_view>& texts);
 
   struct Recent {
     uint64_t hash = 0;
     py::object text;
   };
-  // Tuples' fields repeat. Sharing them saves making, hashing and keeping each again.
+  // Fields and members repeat. Sharing them saves making, hashing and keeping each again.
   std::vector<Recent> recent_;
 };
 

@@ -80,20 +80,31 @@ class Partitions(_message.Message):
     def __init__(self, pieces: _Optional[_Mapping[int, bytes]] = ..., unplaced_type: _Optional[str] = ...) -> None: ...
 
 class Column(_message.Message):
-    __slots__ = ("strings", "integers", "floats", "tuples", "pickled")
+    __slots__ = ("strings", "integers", "floats", "tuples", "pickled", "lists", "sets")
     class Tuples(_message.Message):
         __slots__ = ("fields",)
         FIELDS_FIELD_NUMBER: _ClassVar[int]
         fields: _containers.RepeatedCompositeFieldContainer[Column]
         def __init__(self, fields: _Optional[_Iterable[_Union[Column, _Mapping]]] = ...) -> None: ...
+    class Collections(_message.Message):
+        __slots__ = ("sizes", "members")
+        SIZES_FIELD_NUMBER: _ClassVar[int]
+        MEMBERS_FIELD_NUMBER: _ClassVar[int]
+        sizes: bytes
+        members: Column
+        def __init__(self, sizes: _Optional[bytes] = ..., members: _Optional[_Union[Column, _Mapping]] = ...) -> None: ...
     STRINGS_FIELD_NUMBER: _ClassVar[int]
     INTEGERS_FIELD_NUMBER: _ClassVar[int]
     FLOATS_FIELD_NUMBER: _ClassVar[int]
     TUPLES_FIELD_NUMBER: _ClassVar[int]
     PICKLED_FIELD_NUMBER: _ClassVar[int]
+    LISTS_FIELD_NUMBER: _ClassVar[int]
+    SETS_FIELD_NUMBER: _ClassVar[int]
     strings: bytes
     integers: bytes
     floats: bytes
     tuples: Column.Tuples
     pickled: bytes
-    def __init__(self, strings: _Optional[bytes] = ..., integers: _Optional[bytes] = ..., floats: _Optional[bytes] = ..., tuples: _Optional[_Union[Column.Tuples, _Mapping]] = ..., pickled: _Optional[bytes] = ...) -> None: ...
+    lists: Column.Collections
+    sets: Column.Collections
+    def __init__(self, strings: _Optional[bytes] = ..., integers: _Optional[bytes] = ..., floats: _Optional[bytes] = ..., tuples: _Optional[_Union[Column.Tuples, _Mapping]] = ..., pickled: _Optional[bytes] = ..., lists: _Optional[_Union[Column.Collections, _Mapping]] = ..., sets: _Optional[_Union[Column.Collections, _Mapping]] = ...) -> None: ...

@@ -1,5 +1,6 @@
 """A mapper's pairs: the loop over them, unusual ones, and the errors about those."""
 
+import pickle
 from collections.abc import AsyncIterable, Callable, Coroutine, Iterable, Iterator, Mapping, Set
 
 from treadle_host.failures import add_note, brief
@@ -16,6 +17,16 @@ def drive(
     """The interpreter resumes a generator in place, where C must enter it anew for each pair."""
     for pair in mapper(item):
         emit(pair)
+
+
+def drain(pairs: Iterator[object], emit: Callable[[object], None]) -> None:
+    for pair in pairs:
+        emit(pair)
+
+
+def dump_plain(values: list[object]) -> bytes:
+    """These hold nothing that would need our own pickler, which calls Python for each date."""
+    return pickle.dumps(values, protocol=5)
 
 
 def iterate_pairs(returned: object) -> Iterator[object]:

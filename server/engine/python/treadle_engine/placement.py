@@ -4,6 +4,7 @@ Each key is brought to a plain stand-in, such that equal keys have equal stand-i
 stands for itself. That takes knowing what a key can equal, so it goes by whose `__eq__` it has.
 """
 
+import datetime
 import functools
 import math
 import sys
@@ -12,7 +13,7 @@ from typing import Any
 
 from .pairs import NAN_KEY
 
-_MAX_DEPTH = 16  # That of plain tuples; see mapreduce/keys.cc.
+_MAX_DEPTH = 16  # That of plain tuples; see mapreduce/packer.cc.
 
 type Hash = Callable[[object], int]
 
@@ -86,11 +87,21 @@ def _number(key: Any) -> object:
     return hash(key)
 
 
-def _moment(key: Any) -> object:
-    """Of a time or a datetime. One with a zone is hashed by integers alone."""
+def _time(key: Any) -> object:
+    """One with a zone is hashed by integers alone."""
     if key.utcoffset() is not None:
         return hash(key)
-    return getattr(key, "toordinal", int)(), key.hour, key.minute, key.second, key.microsecond
+    return key.hour, key.minute, key.second, key.microsecond
+
+
+def _datetime(key: Any) -> object:
+    """The plain one that it equals, which is naive or in UTC."""
+    naive = datetime.datetime.combine(key.date(), key.time()).replace(fold=0)
+    offset = naive.replace(tzinfo=key.tzinfo).utcoffset()
+    try:
+        return naive if offset is None else (naive - offset).replace(tzinfo=datetime.UTC)
+    except OverflowError:
+        return hash(key)
 
 
 _CONVERSIONS: dict[tuple[str, str], Callable[[Any], object]] = {
@@ -101,10 +112,12 @@ _CONVERSIONS: dict[tuple[str, str], Callable[[Any], object]] = {
     ("builtins", "complex"): _number,
     ("fractions", "Fraction"): _number,
     ("decimal", "Decimal"): _number,
-    ("datetime", "date"): lambda key: key.toordinal(),
-    ("datetime", "datetime"): _moment,
-    ("datetime", "time"): _moment,
-    ("datetime", "timedelta"): lambda key: (key.days, key.seconds, key.microseconds),
+    ("datetime", "date"): lambda key: datetime.date(key.year, key.month, key.day),
+    ("datetime", "datetime"): _datetime,
+    ("datetime", "time"): _time,
+    ("datetime", "timedelta"): lambda key: datetime.timedelta(
+        key.days, key.seconds, key.microseconds
+    ),
     ("uuid", "UUID"): lambda key: key.int,
     ("pathlib", "PurePath"): lambda key: str(key).lower(),
 }

@@ -20,15 +20,13 @@ class StoredBatch(NamedTuple):
     values: int
     weight: int
     """The bytes that they take once they are loaded."""
-    last_stamp: int
 
-    def read(self) -> tuple[list[Any], bytes]:
-        """The values; and their stamps, unless those are all the same."""
+    def read(self) -> list[Any]:
         from compression import zstd
 
         with open(self.path, "rb", buffering=0) as file:
             data = zstd.decompress(os.pread(file.fileno(), self.size, self.offset))
-        batch: tuple[list[Any], bytes] = load_spilled(data)
+        batch: list[Any] = load_spilled(data)
         return batch
 
 
@@ -81,6 +79,6 @@ class SpilledValues(Sequence[Any]):
         if isinstance(piece, list):
             return piece
         if held != number:
-            values, _ = piece.read()
+            values = piece.read()
             self._latest = (number, values)
         return values

@@ -1,0 +1,39 @@
+// Places in the input's order, and the tree in which a `combine` joins the values from those
+// places.
+//
+// The leaves are the input's chunks, and each node has four children, which are folded from the
+// left. The tree depends on the input's length alone, so whichever worker folds a node gets the
+// same result. A worker takes consecutive chunks, and so holds one partial result for each level.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+
+namespace treadle::engine {
+
+// The chunk's number, and then how often a table has been emptied within that chunk.
+using Stamp = uint64_t;
+inline constexpr int kStampChunkShift = 40;
+
+inline Stamp StampOfChunk(uint64_t chunk) { return chunk << kStampChunkShift; }
+inline uint64_t ChunkOf(Stamp stamp) { return stamp >> kStampChunkShift; }
+
+// The level of the lowest node that has both, as the number of low bits in which its stamps differ.
+inline int CommonLevel(Stamp a, Stamp b) {
+  if (a == b) return 0;
+  return kStampChunkShift + ((std::bit_width(ChunkOf(a ^ b)) + 1) & ~1);
+}
+
+// Consecutive stamps, all of whose pairs so far are in one table.
+struct StampRange {
+  bool Has(Stamp stamp) const { return stamp >= first && stamp <= last; }
+  // Whether it has all that comes before `stamp` in that node.
+  bool StartsNode(Stamp stamp, int level) const {
+    return Has(stamp) && stamp >> level << level >= first;
+  }
+
+  Stamp first = 0;
+  Stamp last = 0;
+};
+
+}  // namespace treadle::engine
