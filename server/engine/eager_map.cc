@@ -61,7 +61,7 @@ class EagerSink final : public Sink {
   EagerSink(Job& job, std::shared_ptr<Outbox> outbox, py::object function)
       : job_(job), outbox_(std::move(outbox)), function_(std::move(function)) {}
 
-  void Process(uint64_t index, py::handle item) override {
+  void Process(uint64_t index, py::handle item, Feed* /*feed*/) override {
     py::object value = AwaitHere(Own(PyObject_CallOneArg(function_.ptr(), item.ptr())));
     if (!job_.context().Done()) outbox_->Add(index, std::move(value));
   }

@@ -13,7 +13,7 @@ class MapSink final : public Sink {
   MapSink(Job& job, Walk& walk, std::shared_ptr<Source> source, py::object function)
       : job_(job), walk_(walk), source_(std::move(source)), function_(std::move(function)) {}
 
-  void Process(uint64_t index, py::handle item) override {
+  void Process(uint64_t index, py::handle item, Feed* /*feed*/) override {
     py::object value = Own(PyObject_CallOneArg(function_.ptr(), item.ptr()));
     if (!IsCoroutine(value)) return Complete(index, value);
     coroutine_ = std::move(value);

@@ -23,7 +23,7 @@ constexpr size_t kDefaultConcurrency = 100;
 
 }  // namespace
 
-class Walk::Walker : public std::enable_shared_from_this<Walker> {
+class Walk::Walker final : public std::enable_shared_from_this<Walker>, Feed {
  public:
   explicit Walker(std::shared_ptr<Walk> walk) : walk_(std::move(walk)), job_(walk_->job_) {}
 
@@ -122,7 +122,8 @@ class Walk::Walker : public std::enable_shared_from_this<Walker> {
       item = block_.Item(index, std::move(item));
       if (condemned == nullptr) {
         const Worker::UserCode running(worker, index, tries_);
-        sink_->Process(index, item);
+        running_ = {.worker = &worker, .code = &running};
+        sink_->Process(index, item, tries_ == 0 && walk_->has_uniform_items_ ? this : nullptr);
       }
     } catch (const py::error_already_set& error) {
       return Fail({.exception = error.value(), .timed_out = item && worker.interrupted()});
@@ -134,6 +135,22 @@ class Walk::Walker : public std::enable_shared_from_this<Walker> {
       Reject(WithItem(job_, *condemned, item));
     }
     return true;
+  }
+
+  Item Next() override {
+    const uint64_t index = items_.first + 1;
+    if (index == items_.end || !block_.Contains(index) || running_.worker->IsTickDue() ||
+        job_.context().Done() || Worker::InForkedChild()) {
+      return {};
+    }
+    try {
+      item_ = block_.Item(index, std::move(item_));
+    } catch (const py::error_already_set&) {
+      return {};  // RunItem() meets the same error, as that item's.
+    }
+    items_.first = index;
+    running_.code->MoveTo(index);
+    return {.index = index, .object = item_};
   }
 
   // These return what RunItem() does.
@@ -163,6 +180,10 @@ class Walk::Walker : public std::enable_shared_from_this<Walker> {
   std::unique_ptr<Sink> sink_;
   Source::BlockRef block_;
   py::object item_;  // The latest.
+  struct {
+    const Worker* worker = nullptr;
+    const Worker::UserCode* code = nullptr;
+  } running_;  // During Sink::Process().
   py::object coroutine_;
   std::optional<Awaited> awaited_;
 
@@ -183,6 +204,7 @@ Walk::Walk(Job& job, Plan plan)
   for (const v1::Failure& failure : job.run().condemned()) {
     condemned_[failure.item_index()] = &failure;
   }
+  has_uniform_items_ = condemned_.empty() && job.options().item_timeout_seconds() == 0;
 }
 
 void Walk::Start(const std::vector<Range>& ranges, size_t walkers) {

@@ -27,6 +27,21 @@ struct Range {
   uint64_t size() const { return end - first; }
 };
 
+// The items that follow the one that a sink is given. By going on to those, it spares each the cost
+// of entering the interpreter.
+class Feed {
+ public:
+  struct Item {
+    uint64_t index = 0;
+    py::handle object;  // Null if the walker must have its turn.
+  };
+  // Unless it gives none, the item before has succeeded, and no Accept() comes for that one.
+  virtual Item Next() = 0;
+
+ protected:
+  ~Feed() = default;
+};
+
 // One walker's output.
 class Sink {
  public:
@@ -35,8 +50,9 @@ class Sink {
   // If chunking is kByInput, `number` is the chunk's place in the input.
   virtual void BeginChunk(uint64_t /*number*/, uint64_t /*first*/) {}
   // Runs the user's function. What it throws is the item's failure, and the item must then leave
-  // no trace.
-  virtual void Process(uint64_t index, py::handle item) = 0;
+  // no trace. If it goes on to the items of `feed`, which may be null, all that follows is about
+  // the last one.
+  virtual void Process(uint64_t index, py::handle item, Feed* feed) = 0;
   // If Process() has only made a coroutine, gives that up. Its value then comes to Complete().
   virtual py::object TakeCoroutine() { return {}; }
   virtual void Complete(uint64_t /*index*/, py::handle /*value*/) {}
@@ -102,6 +118,7 @@ class Walk : public std::enable_shared_from_this<Walk> {
   Job& job_;
   const Plan plan_;
   std::map<uint64_t, const v1::Failure*> condemned_;
+  bool has_uniform_items_;  // None is condemned, or needs a deadline of its own.
   std::atomic<uint64_t> failed_items_;
 
   std::mutex mutex_;

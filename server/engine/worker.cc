@@ -165,6 +165,8 @@ Turn Worker::RunTurn(Task& task) {
   }
 }
 
+bool Worker::IsTickDue() const { return no_slot_ != nullptr || CoarseNowNs() >= turn_ends_ns_; }
+
 bool Worker::ShouldYield() {
   if (no_slot_ != nullptr) return true;
   const int64_t now = CoarseNowNs();
@@ -196,13 +198,17 @@ Worker::UserCode::UserCode(Worker& worker, uint64_t item, uint32_t earlier_tries
   Scope& scope = *worker.scope_;
   worker.item_ = item;
   const internal::Run& run = scope.job->run();
-  worker.slot_->item_plus_one.store(item + 1, std::memory_order_relaxed);
+  MoveTo(item);
   scope.attempt.store(run.attempt() + earlier_tries, std::memory_order_relaxed);
-  if (scope.has_items) {
-    scope.index.store(static_cast<int64_t>(item), std::memory_order_relaxed);
-  }
   const double timeout = run.spec().options().item_timeout_seconds();
   worker.Arm(timeout > 0 ? Clock::now() + concurrent::Seconds(timeout) : concurrent::kNever);
+}
+
+void Worker::UserCode::MoveTo(uint64_t item) const {
+  worker_.slot_->item_plus_one.store(item + 1, std::memory_order_relaxed);
+  if (Scope& scope = *worker_.scope_; scope.has_items) {
+    scope.index.store(static_cast<int64_t>(item), std::memory_order_relaxed);
+  }
 }
 
 Worker::UserCode::~UserCode() {

@@ -31,6 +31,9 @@ class Worker {
     UserCode(const UserCode&) = delete;
     UserCode& operator=(const UserCode&) = delete;
 
+    // The code goes on to the first try of another item. Neither may have a timeout.
+    void MoveTo(uint64_t item) const;
+
    private:
     Worker& worker_;
   };
@@ -64,6 +67,8 @@ class Worker {
   // Whether the task should end its turn, because its time is up and others are waiting. It also
   // lets a pending garbage collection through, so call it often: it costs a few nanoseconds.
   bool ShouldYield();
+  // Whether ShouldYield() has more to do than to say no.
+  bool IsTickDue() const;
   // How many times a turn's length has passed in ShouldYield(): a cheap, coarse clock.
   uint64_t ticks() const { return ticks_; }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "server/engine/mapreduce/fold.h"
+#include "server/engine/mapreduce/mapper_loop.h"
 #include "server/engine/mapreduce/packer.h"
 #include "server/engine/mapreduce/spiller.h"
 #include "server/engine/mapreduce/table.h"
@@ -20,7 +21,7 @@ class Combiner final : public Sink {
   Combiner(Job& job, py::object mapper, Fold fold, Shuffle* shuffle, const Checkpoints& earlier);
 
   void BeginChunk(uint64_t number, uint64_t first) override;
-  void Process(uint64_t index, py::handle item) override;
+  void Process(uint64_t index, py::handle item, Feed* feed) override;
   void Accept(Worker& worker) override;
   void Flush() override;
   void Reach(uint64_t next, bool chunk_ends) override;
@@ -43,15 +44,16 @@ class Combiner final : public Sink {
     size_t objects = 0;
   };
 
-  // Calls a function of treadle_engine that loops over pairs, and gives each to Emit().
-  void Drive(std::span<PyObject* const> function_and_arguments);
-  static PyObject* Emit(PyObject* self, PyObject* pair);
-  void TakeAll(py::object pairs);
-  void Take(PyObject* pair);
-  void Hold(PyObject* key, PyObject* value);
+  friend MapperLoop<Combiner>;
+  py::handle NextItem();
+  void Take(PyObject* key, PyObject* value);
+
   void HoldKeyObject(PyObject* key, Packer::Form form, Pending& pending);
   void HoldValue(PyObject* value, Pending& pending);
+  void NoteAccepted();
   void CommitWithinItem();
+  // For pairs that are not just those of an item that is still running.
+  void CommitAsJob();
   void Commit();
   // Drops all that is held beyond `kept`.
   void Rewind(const Held& kept);
@@ -60,7 +62,6 @@ class Combiner final : public Sink {
   void Cut() { range_.first = ++range_.last; }
 
   Job& job_;
-  const py::object mapper_;
   const Fold fold_;
   const std::map<uint64_t, Stamp>& earlier_stamps_;
   // Whether the job may go on after an item has failed, so that its pairs must be held to its end.
@@ -68,15 +69,14 @@ class Combiner final : public Sink {
   Table table_;
   std::unique_ptr<Spiller> spiller_;  // Unless the pairs are dropped.
 
-  const bool is_generator_function_;
-  const py::object drive_;
-  const py::object drain_;
-  py::object emit_;
-  std::exception_ptr thrown_;
+  MapperLoop<Combiner> loop_;
+  // It is the job's failure rather than an item's, and so waits for Accept().
+  std::exception_ptr commit_error_;
 
   // The item that is being processed.
-  uint64_t index_ = 0;
-  py::handle item_;
+  Feed* feed_ = nullptr;
+  Feed::Item item_;
+  bool has_begun_ = false;
   size_t emitted_ = 0;  // Those of its pairs that have been committed.
 
   Packer packer_;
@@ -84,7 +84,8 @@ class Combiner final : public Sink {
   size_t held_ = 0;
   std::vector<py::object> objects_;
   Held accepted_pairs_;
-  bool needs_python_ = false;
+  bool runs_python_ = false;  // Committing them may run the user's code.
+  bool is_urgent_ = false;    // One of them could change if it waited.
 
   StampRange range_;  // Its last stamp is the current one.
   bool has_range_ = false;

@@ -39,7 +39,7 @@ void Fold::AddCandidate(const Table::Place& place, const Number& number,
   if (place.is_first) place.group.starts_with_nan = is_nan;
   if (is_nan) return;
   if (place.group.last_value == 0) return AddToExtreme(extreme(), place.group, number, range.last);
-  combine_.Add(place.run, place.group, ToPython(ToOutcome(number)), range);
+  AddObject({place.run, place.group, /*is_first=*/false}, ToPython(ToOutcome(number)), range);
 }
 
 void Fold::AddObject(const Table::Place& place, py::object value, const StampRange& range) const {
@@ -50,7 +50,8 @@ void Fold::AddObject(const Table::Place& place, py::object value, const StampRan
     if (is_nan) return;
     BoxExtreme(place.run, place.group);
   }
-  combine_.Add(place.run, place.group, std::move(value), range);
+  NamingKey(place.run, place.group,
+            [&] { combine_.Add(place.run, place.group, std::move(value), range); });
 }
 
 void Fold::EndRange(Runs& runs, const StampRange& range) const {
@@ -58,12 +59,8 @@ void Fold::EndRange(Runs& runs, const StampRange& range) const {
   for (const Side side : {Side::kPlain, Side::kGeneral}) {
     for (Run& run : runs.Of(side)) {
       run.ForEachGroup([&](Group& group) {
-        try {
-          if (group.last_value != 0) combine_.Collapse(run, group, range, next);
-        } catch (const py::error_already_set& error) {
-          CallPython("note_key", error.value(), run.KeyOf(group));
-          throw;
-        }
+        if (group.last_value == 0) return;
+        NamingKey(run, group, [&] { combine_.Collapse(run, group, range, next); });
       });
     }
   }

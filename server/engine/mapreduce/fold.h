@@ -10,6 +10,17 @@
 
 namespace treadle::engine {
 
+// Calls `work`, and adds the group's key to a Python error that it throws.
+template <typename Work>
+void NamingKey(Run& run, const Group& group, const Work& work) {
+  try {
+    work();
+  } catch (const py::error_already_set& error) {
+    CallPython("note_key", error.value(), run.KeyOf(group));
+    throw;
+  }
+}
+
 // For one task at a time. Its methods throw what the user's functions raise.
 class Fold {
  public:

@@ -92,14 +92,11 @@ class Merger {
       value = fold.Merge(parts);
     } else {
       Trail::SetPhase(v1::PHASE_REDUCE);
-      try {
+      NamingKey(*parts.front().run, *parts.front().group, [&] {
         const Worker::UserCode running(worker);
         value = fold.Merge(parts);
         if (fold.reduces()) value = fold.Reduce(FirstKey(parts), std::move(value));
-      } catch (const py::error_already_set& error) {
-        CallPython("note_key", error.value(), FirstKey(parts));
-        throw;
-      }
+      });
     }
     batch_.values.Add(std::move(value));
   }

@@ -63,13 +63,10 @@ void Partitioner::Add(const Parts& parts, bool general, const Fold& fold, Worker
   } else if (Fold::IsNative(parts)) {
     fold.Condense(parts, run, *group);
   } else {
-    try {
+    NamingKey(*first.run, *first.group, [&] {
       const Worker::UserCode running(worker);
       fold.Condense(parts, run, *group);
-    } catch (const py::error_already_set& error) {
-      CallPython("note_key", error.value(), FirstKey(parts));
-      throw;
-    }
+    });
     if (group->last_value != 0) Count(run.values.back().object);
   }
   if (bytes_ > limit_) Send();

@@ -13,7 +13,7 @@ from treadle_host.failures import Interrupted
 from . import _native
 from .belongings import Belongings
 from .gil import is_gil_enabled
-from .pairs import NAN_KEY, as_pair, drain, drive, dump_plain, iterate_pairs, note_key, unusable_key
+from .pairs import NAN_KEY, as_pair, drive, dump_plain, iterate_pairs, note_key, unusable_key
 from .placement import stable_hash
 from .routine_reports import FailedRoutine, deadlock, stack_here
 from .runners import Runner
@@ -36,7 +36,6 @@ __all__ = [
     "context_for",
     "current_scope",
     "deadlock",
-    "drain",
     "drive",
     "dump",
     "dump_plain",

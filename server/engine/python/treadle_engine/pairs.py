@@ -12,16 +12,16 @@ _CONTRACT = "a mapper must return or yield (key, value) pairs"
 
 
 def drive(
-    mapper: Callable[[object], Iterator[object]], item: object, emit: Callable[[object], None]
+    mapper: Callable[[object], object],
+    items: Iterator[object],
+    unpack: Callable[[object], Iterable[object]],
+    emit: Callable[[object], None],
 ) -> None:
-    """The interpreter resumes a generator in place, where C must enter it anew for each pair."""
-    for pair in mapper(item):
-        emit(pair)
-
-
-def drain(pairs: Iterator[object], emit: Callable[[object], None]) -> None:
-    for pair in pairs:
-        emit(pair)
+    """See mapreduce/mapper_loop.h."""
+    for item in items:
+        for pair in unpack(mapper(item)):
+            emit(pair)
+        item = pair = None  # So that a row can be filled again.
 
 
 def dump_plain(values: list[object]) -> bytes:
