@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import datetime
 import enum
 import math
 import operator
@@ -25,9 +26,57 @@ class Level(enum.IntEnum):
     ONE = 1
 
 
+class Colour(enum.Enum):
+    RED = 1
+    BLUE = 2
+
+
+class Letter(enum.StrEnum):
+    A = "a"
+
+
+class Folded(str):
+    """It equals, and is hashed as, its lower case."""
+
+    def __eq__(self, other):
+        return isinstance(other, str) and self.lower() == other.lower()
+
+    def __ne__(self, other):
+        return not self == other
+
+    def __hash__(self):
+        return hash(self.lower())
+
+
+class Apart(tuple):
+    """A dict keeps it apart from the tuple that it equals."""
+
+    def __hash__(self):
+        return 7 + super().__hash__()
+
+
+class Day(datetime.date):
+    pass
+
+
+class Reversed(list):
+    """Its sum is still associative."""
+
+    def __add__(self, other):
+        return Reversed([*other, *self])
+
+
+class Modular(int):
+    def __add__(self, other):
+        return Modular((int(self) + other) % 7)
+
+    __radd__ = __add__
+
+
 def one_nan(key):
     if isinstance(key, tuple):
-        return tuple(map(one_nan, key))
+        fields = tuple(map(one_nan, key))
+        return key if all(map(operator.is_, key, fields)) else fields
     return NAN if key != key else key
 
 
@@ -43,7 +92,13 @@ def sequential(items, mapper, combine=None, reduce=None):
 
 def spelled(result):
     """Tells 1 from 1.0 and True, and takes NaNs as equal."""
-    return sorted(map(repr, result.items()))
+
+    def spell(it):
+        if type(it) in (list, tuple):
+            return repr((type(it), list(map(spell, it))))
+        return repr((type(it), sorted(map(repr, it)) if isinstance(it, set | frozenset) else it))
+
+    return sorted(map(spell, result.items()))
 
 
 @pytest.fixture(scope="module")
@@ -53,8 +108,17 @@ def clients():
 
 
 equal_to_others = [0, 1, 1.0, True, False, -0.0, 2.5, Fraction(5, 2), Decimal(1), Level.ONE, NAN]
+noon = datetime.datetime(2026, 3, 1, 12, 0, 0, 999_999)
+moments = [noon, noon.replace(fold=1), noon.date(), Day(2026, 3, 1), noon - noon, noon.time()]
+moments += [noon.replace(tzinfo=datetime.UTC), datetime.timedelta(-3, 5, 7)]
+moments += [noon.replace(hour=13, tzinfo=datetime.timezone(datetime.timedelta(hours=1)))]
+subclasses = [*Colour, Letter.A, Folded("A"), Apart([1]), (1,), np.str_("a"), np.float64(1)]
+texts = ["a", b"a", "", "\0", "é", "\u0100", "\0\1", "😀", "\ud83d\ude00"]
 keys = st.recursive(
-    st.sampled_from([*equal_to_others, None, "a", b"a", "", "\0", 2**70, 2.0**70, frozenset([1])])
+    st.sampled_from([*equal_to_others, None, 2**70, 2.0**70, frozenset([1])])
+    | st.sampled_from(moments)
+    | st.sampled_from(subclasses)
+    | st.sampled_from(texts)
     | st.text(st.characters(exclude_categories=()), max_size=2)
     | st.integers()
     | st.floats(),
@@ -72,14 +136,23 @@ folds = st.sampled_from(
         (operator.add, st.text("abc", max_size=2)),
         (min, summable | st.floats() | st.integers(-(2**63), 2**63 - 1)),
         (max, summable | st.floats() | st.integers(-(2**63), 2**63 - 1)),
-        (max, st.integers() | st.floats(allow_nan=False).filter(lambda x: x % 1)),
+        (max, st.integers() | st.floats(allow_nan=False)),
+        (min, st.sampled_from([1, 1.0, True, Fraction(1), Level.ONE, 2, Fraction(3, 2)])),
+        (max, st.tuples(st.sampled_from([1, 1.0, 2]), st.sampled_from(texts[2:]))),
+        (None, keys | st.text(min_size=120, max_size=130) | st.lists(st.none(), max_size=1)),
+        (operator.add, st.lists(keys, max_size=2)),
+        (operator.add, st.lists(st.integers(), max_size=2).map(Reversed)),
+        (operator.add, st.integers(0, 6).map(Modular)),
+        (operator.add, st.integers(-999, 999).map(lambda n: Decimal(n) / 100) | st.integers(0, 9)),
+        (operator.or_, st.sets(st.sampled_from([0, 1, 1.0, "a", "é", (1, 2), None]), max_size=2)),
+        (operator.or_, st.frozensets(st.integers(0, 200), max_size=90)),
         (min, st.text("abc")),
         (lambda a, b: a + b, st.tuples(st.integers(0, 99))),
     ]
 )
 
 
-@settings(max_examples=400)
+@settings(max_examples=1200)
 @given(st.data(), folds, st.booleans(), st.integers(0, 2), st.integers(0, 2**32))
 def test_equals_the_loop_for_any_keys_values_chunks_and_workers(
     clients, data, fold, reduces, at, seed
@@ -90,7 +163,7 @@ def test_equals_the_loop_for_any_keys_values_chunks_and_workers(
     rng = random.Random(seed)
     items = [
         [(rng.choice(key_pool), rng.choice(value_pool)) for _ in range(rng.choice([0, 1, 1, 5]))]
-        for _ in range(rng.choice([1, 3, 40, 700]))
+        for _ in range(rng.choice([1, 3, 40, 700, 2500]))
     ]
     reduce = (lambda key, values: (repr(key), values)) if reduces else None
     result = clients[at].map_reduce(items, iter, combine=combine, reduce=reduce).result()
@@ -117,9 +190,12 @@ def test_sums_under_short_keys_equal_the_loops(start, mapper, flags):
     assert spelled(result) == spelled(sequential(items, mapper, operator.add))
 
 
-def test_a_sum_under_more_short_keys_than_are_kept_apart(client):
-    job = client.map_reduce(range(600_000), lambda n: [(n % 200_000, n)], combine=operator.add)
-    assert job.result() == {n: 3 * n + 600_000 for n in range(200_000)}
+@pytest.mark.parametrize("key", [int, lambda n: Point(n, 0)], ids=["plain", "past the aliases"])
+def test_a_sum_under_many_keys(client, key):
+    count = 300_000
+    view = client.options(concurrency=1)
+    job = view.map_reduce(range(2 * count), lambda n: [(key(n % count), n)], combine=operator.add)
+    assert job.result() == {key(n): 2 * n + count for n in range(count)}
 
 
 def test_a_generators_traceback_starts_in_its_own_code(client):
@@ -200,6 +276,33 @@ def test_a_custom_float_fold_is_the_same_for_any_number_of_workers(clients):
 def test_combine_may_update_its_first_argument(client):
     job = client.map_reduce(range(20_000), lambda i: [(i % 3, [i])], combine=operator.iadd)
     assert job.result() == {key: list(range(key, 20_000, 3)) for key in range(3)}
+
+
+def test_enums_of_one_name_stay_apart(client):
+    first, second = enum.Enum("Kind", "A"), enum.Enum("Kind", "A")
+    job = client.map_reduce(range(2000), lambda n: [(first.A, 1), (second.A, 2)], combine=max)
+    assert job.result() == {first.A: 1, second.A: 2}
+
+
+def test_a_decimal_sum_rounds_by_its_context_for_any_number_of_workers(clients):
+    items = [Decimal(1) / n for n in range(1, 5000)]
+    jobs = [
+        it.map_reduce(items, lambda x: [(0, x), (0, 1)], combine=operator.add) for it in clients
+    ]
+    (total,) = {job.result()[0] for job in jobs}
+    assert len(total.as_tuple().digits) == 28
+    assert abs(total - sum(items) - len(items)) < Decimal("1e-20")
+
+
+def test_a_result_keeps_what_its_values_share_and_their_cycles(client):
+    def reduce(key, values):
+        values.append(values)
+        return [values, values]
+
+    for first, second in (
+        client.map_reduce("ab", lambda k: [(k, 1)], reduce=reduce).result().values()
+    ):
+        assert first is second is first[1]
 
 
 def test_many_keys_stream_in_batches(client):

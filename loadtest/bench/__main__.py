@@ -11,6 +11,7 @@ from . import (
     launch,
     loads,
     mapreduce,
+    ordinary,
     projects,
     recording,
     sdk,
@@ -23,6 +24,11 @@ from .routines.compare import routines
 BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
+        ordinary.eight_jobs,
+        ordinary.mappers_alone,
+        ordinary.many_workers,
+        ordinary.serial_share,
+        ordinary.tenfold,
         mapreduce.word_count,
         mapreduce.word_pairs,
         mapreduce.scaling,

@@ -85,9 +85,7 @@ def scaling() -> None:
                     workloads.emit_words, path
                 ):
                     raise SystemExit("Treadle's count is wrong")
-                engine = processes.engine(client)
-                mapped_files = processes.memory(engine, "RssFile")
-                peaks.append(processes.memory(engine, "VmHWM") - mapped_files)
+                peaks.append(processes.peak_heap(processes.engine(client)))
         with treadle.local(WORKERS) as client:
             runs = {
                 name: timed(

@@ -22,6 +22,7 @@ from typing import Any
 from loadtest import workloads
 from loadtest.workloads import Mapper
 
+from . import ordinary_jobs
 from .harness import WORKERS
 
 Counts = dict[Any, int]
@@ -32,6 +33,17 @@ def fingerprint(counts: Counts | None) -> list[int] | None:
     if counts is None:
         return None
     return [len(counts), sum(zlib.crc32(repr(item).encode()) for item in counts.items())]
+
+
+def digest(result: dict[Any, Any]) -> int:
+    """The same for equal dicts in one process. Keeping one to compare would slow the collector."""
+
+    def frozen(value: Any) -> object:
+        if isinstance(value, dict | set):
+            return frozenset(value.items() if isinstance(value, dict) else value)
+        return tuple(value) if isinstance(value, list) else value
+
+    return sum(hash((key, frozen(value))) for key, value in result.items())
 
 
 def ranges(path: str) -> Iterator[tuple[int, int]]:
@@ -96,6 +108,12 @@ def floor(pool: Executor, mapper: Mapper, path: str) -> None:
         part.result()
 
 
+def alone(pool: Executor, mapper: ordinary_jobs.Mapper, path: str) -> None:
+    """The floor of one of the ordinary jobs."""
+    part = functools.partial(ordinary_jobs.mapper_alone, path, mapper, parts=WORKERS)
+    list(pool.map(part, range(WORKERS)))
+
+
 def crunch(pool: Executor, sizes: list[int]) -> Counts:
     return dict(enumerate(pool.map(workloads.crunch, sizes)))
 
@@ -132,13 +150,15 @@ def main() -> None:
             "processes": functools.partial(pooled, processes),
             "crunch": lambda _, sizes: crunch(processes, json.loads(sizes)),
             "floor": functools.partial(floor, threads),
+            "alone": functools.partial(alone, processes),
         }
+        mappers = vars(workloads) | {name: job[1] for name, job in ordinary_jobs.JOBS.items()}
         for peer, mapper, path, *output in (
             [sys.argv[1:]] if sys.argv[1:] else map(json.loads, sys.stdin)
         ):
             gc.collect()
             start = time.perf_counter()
-            counts = peers[peer](getattr(workloads, mapper), path)
+            counts = peers[peer](mappers[mapper], path)
             if output and counts:
                 write_pairs(counts, *output)
             seconds = time.perf_counter() - start

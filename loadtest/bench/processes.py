@@ -16,15 +16,19 @@ def daemon() -> psutil.Process:
     return found
 
 
-def engine(client: treadle.Client) -> psutil.Process:
-    """The one that has the bundle of these modules."""
-    return psutil.Process(client.submit(lambda _: os.getpid(), workloads.noop).result())
+def engine(client: treadle.Client, function: object = workloads.noop) -> psutil.Process:
+    """The one that has the bundle of that function's module."""
+    return psutil.Process(client.submit(lambda _: os.getpid(), function).result())
 
 
 def memory(process: psutil.Process, field: str) -> int:
     """A figure of /proc/PID/status, such as VmHWM, in bytes."""
     with open(f"/proc/{process.pid}/status") as status:
         return next(int(line.split()[1]) << 10 for line in status if line.startswith(field))
+
+
+def peak_heap(process: psutil.Process) -> int:
+    return memory(process, "VmHWM") - memory(process, "RssFile")
 
 
 def peak_of(command: list[str]) -> int:

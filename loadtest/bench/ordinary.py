@@ -1,0 +1,160 @@
+"""MapReduce jobs as users write them: against a hand-written pool, and as they scale."""
+
+import contextlib
+import functools
+import itertools
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+import treadle
+
+from . import ordinary_jobs, peers, processes
+from .harness import WORKERS, Contender, judge, race, timed
+from .ordinary_jobs import JOBS, Combine, Mapper, Work, mapper_alone, on_pool
+
+ROUNDS = 7
+
+
+@functools.cache
+def _folder() -> tempfile.TemporaryDirectory[str]:
+    folder = tempfile.TemporaryDirectory()
+    ordinary_jobs.write_inputs(folder.name)
+    return folder
+
+
+def _each(jobs: Mapping[str, Work]) -> Iterator[tuple[str, str, Mapper, Combine]]:
+    for name, (file, mapper, combine) in jobs.items():
+        yield name, str(Path(_folder().name, file)), mapper, combine
+
+
+def _submit(client: treadle.Client, path: str, mapper: Mapper, combine: Combine) -> treadle.Job:
+    return client.map_reduce(treadle.lines(path), mapper, combine=combine)
+
+
+def _result(client: treadle.Client, path: str, mapper: Mapper, combine: Combine) -> Any:
+    return _submit(client, path, mapper, combine).result()
+
+
+def _against_the_pool(jobs: Mapping[str, Work]) -> list[float]:
+    ratios = []
+    with treadle.local(WORKERS) as client, ProcessPoolExecutor(WORKERS) as pool:
+        for name, path, mapper, combine in _each(jobs):
+            work = path, mapper, combine
+            contenders = {
+                "Treadle": timed(functools.partial(_result, client, *work), peers.digest),
+                "ProcessPoolExecutor": timed(
+                    functools.partial(on_pool, pool, WORKERS, *work), peers.digest
+                ),
+                "(floor: the mapper alone, in the pool)": timed(
+                    functools.partial(peers.alone, pool, mapper, path)
+                ),
+            }
+            ours, theirs, floor = race(name, contenders, ROUNDS).values()
+            print(f"  => {theirs / ours:.2f}x the pool; the floor is {theirs / floor:.2f}x")
+            ratios.append(theirs / ours)
+    print()
+    return ratios
+
+
+def eight_jobs() -> None:
+    ratios = _against_the_pool(JOBS)
+    judge("geometric mean", statistics.geometric_mean(ratios), "x", at_least=1.3)
+    judge("worst", min(ratios), "x", at_least=1)
+
+
+def mappers_alone() -> None:
+    def on_threads(path: str, mapper: Mapper) -> None:
+        client.map(lambda it: mapper_alone(path, mapper, it, WORKERS), range(WORKERS)).result()
+
+    with (
+        treadle.local(WORKERS) as client,
+        peers.serving(client.submit(lambda: sys.executable).result()) as elsewhere,
+    ):
+        for name, path, mapper, _ in _each(JOBS):
+            contenders = {
+                "the engine's threads": timed(functools.partial(on_threads, path, mapper)),
+                "processes of the same Python": functools.partial(elsewhere, "alone", name, path),
+            }
+            ours, theirs = race(f"The mapper alone: {name}", contenders, ROUNDS).values()
+            judge("time", ours / theirs, "x", at_most=1.05)
+
+
+def _cpu_seconds(run: Callable[[], Any]) -> Contender:
+    """Of this process and all that it has started."""
+
+    def used() -> float:
+        children = psutil.Process().children(recursive=True)
+        return time.process_time() + sum(sum(each.cpu_times()[:2]) for each in children)
+
+    def contender() -> tuple[float, Any]:
+        before = used()
+        result = run()
+        return used() - before, peers.digest(result)
+
+    return contender
+
+
+def many_workers() -> None:
+    ratios = []
+    with contextlib.ExitStack() as stack:
+        clients = {count: stack.enter_context(treadle.local(count)) for count in (2, 16, 64)}
+        for name, path, mapper, combine in _each(JOBS):
+            work = path, mapper, combine
+            contenders = {
+                f"{count} workers": _cpu_seconds(functools.partial(_result, client, *work))
+                for count, client in clients.items()
+            }
+            two, _, most = race(f"Total CPU time: {name}", contenders, rounds=5).values()
+            judge("64 workers against 2", most / two, "x", at_most=1.25)
+            ratios.append(most / two)
+    print()
+    judge("geometric mean", statistics.geometric_mean(ratios), "x", at_most=1.25)
+
+
+def _serial_share(client: treadle.Client, path: str, mapper: Mapper, combine: Combine) -> float:
+    """Of the time from submission to success, that in which at most one worker has work."""
+    began = time.time()
+    job = _submit(client, path, mapper, combine)
+    next(client.results())
+    ended = time.time()
+    job.ack()
+    spans = [it for it in client.activity(job=job) if it.state == "running"]
+    edges = sorted([(it.start, 1) for it in spans] + [(it.end, -1) for it in spans])
+    working = itertools.accumulate(change for _, change in edges)
+    stretches = zip(itertools.pairwise(at for at, _ in edges), working, strict=False)
+    return 1 - sum(end - start for (start, end), count in stretches if count > 1) / (ended - began)
+
+
+def serial_share() -> None:
+    print(f"\nTime in which only one thread works (median of {ROUNDS})")
+    with treadle.local(WORKERS) as client:
+        for name, path, mapper, combine in _each(JOBS):
+            _, *shares = (_serial_share(client, path, mapper, combine) for _ in range(ROUNDS + 1))
+            judge(name, 100 * statistics.median(shares), "%", at_most=3)
+
+
+def tenfold() -> None:
+    for name, path, mapper, combine in _each(JOBS):
+        Path(large := f"{path}.tenfold").write_bytes(Path(path).read_bytes() * 10)
+        peaks = []
+        for each in (path, large):
+            with treadle.local(WORKERS) as client:
+                _result(client, each, mapper, combine)
+                peaks.append(processes.peak_heap(processes.engine(client, mapper)) / 1e6)
+        with treadle.local(WORKERS) as client:
+            contenders = {
+                size: timed(functools.partial(_result, client, each, mapper, combine), len)
+                for size, each in (("the input", path), ("ten times that", large))
+            }
+            once, ten = race(name, contenders, rounds=5).values()
+        Path(large).unlink()
+        judge("time", ten / once, "x", at_most=11)
+        print(f"  a fresh engine's peak heap: {peaks[0]:.0f} MB, then {peaks[1]:.0f} MB")

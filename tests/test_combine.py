@@ -1,0 +1,171 @@
+"""A user's own `combine`: the order of its calls, and what it holds meanwhile."""
+
+import contextlib
+import gc
+import operator
+import random
+import time
+import weakref
+from fractions import Fraction
+
+import pytest
+
+import treadle
+
+
+@pytest.fixture(scope="module")
+def clients():
+    with contextlib.ExitStack() as stack:
+        yield [stack.enter_context(treadle.local(workers)) for workers in (1, 2, 3, 16)]
+
+
+def bracket(a, b):
+    """Its result shows how it was grouped."""
+    return f"({a} {b})"
+
+
+@pytest.mark.parametrize("count", [5, 700, 5000, 60_000])
+@pytest.mark.parametrize("general", [False, True], ids=["plain", "mixed"])
+def test_the_grouping_is_the_same_for_any_workers_and_timing(clients, count, general):
+    def pairs(n):
+        yield "every", str(n)
+        yield n * n % 97, str(n)
+        yield Fraction(0) if general and n % 997 == 3 else 0, str(n)
+
+    def mapper(n):
+        if random.random() < 20 / count:
+            time.sleep(0.002)  # So that workers take each other's chunks.
+        return pairs(n)
+
+    results = [it.map_reduce(range(count), mapper, combine=bracket).result() for it in clients]
+    assert all(result == results[0] for result in results)
+    expected = {}
+    for n in range(count):
+        for key, value in pairs(n):
+            expected.setdefault(key, []).append(value)
+    bare = str.maketrans("", "", "()")
+    assert {key: text.translate(bare).split() for key, text in results[0].items()} == expected
+
+
+def test_checkpoints_change_no_grouping(start, client):
+    def mapper(n):
+        time.sleep(0.0001)
+        yield n % 3, str(n)
+
+    with start("--checkpoint-interval=0.002").connect() as saving:
+        jobs = [it.map_reduce(range(3000), mapper, combine=bracket) for it in (saving, client)]
+        assert jobs[0].result() == jobs[1].result()
+
+
+def test_a_worker_that_goes_back_gives_the_first_spelling_and_the_first_nan(client, gate):
+    door, last = gate.door, 1023
+
+    def mapper(n):
+        if n == 0:
+            door.wait()  # The other worker does all the rest, from the second half backwards.
+            return
+        if n == 1:
+            door.ring()
+        yield (1.0 if n == 1 else True if n == last else 1), n
+        yield ("plain", n == 1 or 1), n
+        yield "nan first", float("nan") if n == 1 else n
+        yield "nan later", float("nan") if n == 512 else n
+        yield "tie", 5.0 if n == 1 else 5
+
+    job = client.map_reduce(range(last + 1), mapper, combine=max)
+    for visitor in [gate.next(), gate.next()]:
+        visitor.release()
+    expected = {1.0: last, ("plain", True): last, "nan first": float("nan"), "nan later": last}
+    assert sorted(map(repr, job.result().items())) == sorted(
+        map(repr, [*expected.items(), ("tie", 5.0)])
+    )
+
+
+def test_a_key_holds_few_partial_results(clients):
+    class Partial:
+        alive = weakref.WeakSet()
+
+        def __init__(self, count, most=0):
+            self.alive.add(self)
+            self.count, self.most = count, max(most, len(self.alive))
+
+    def combine(a, b):
+        return Partial(a.count + b.count, max(a.most, b.most))
+
+    job = clients[0].map_reduce(
+        range(20_000),
+        lambda _: [(0, Partial(1))],
+        combine=combine,
+        reduce=lambda _, it: (it[0].count, it[0].most),
+    )
+    count, most = job.result()[0]
+    assert count == 20_000
+    assert most <= 8
+
+
+@pytest.mark.parametrize("items", [1, 200, 40_000])
+def test_a_value_that_grows_is_copied_only_a_few_times(client, items):
+    class Counted(list):
+        copied = 0
+
+    def combine(a, b):
+        both = Counted([*a, *b])
+        both.copied = a.copied + b.copied + len(both)
+        return both
+
+    total = 40_000
+    each = total // items
+    job = client.map_reduce(
+        range(items),
+        lambda n: ((0, Counted([n * each + i])) for i in range(each)),
+        combine=combine,
+        reduce=lambda _, it: (list(it[0]), it[0].copied),
+    )
+    values, copied = job.result()[0]
+    assert values == list(range(total))
+    assert copied < 80 * total
+
+
+@pytest.mark.unsanitized
+def test_text_under_one_key_takes_memory_in_step_with_the_result(start):
+    daemon = start()
+    with daemon.connect() as client:
+        job = client.map_reduce(range(2000), lambda n: [(0, f"{n:5000}")], combine=operator.add)
+        assert job.result() == {0: "".join(f"{n:5000}" for n in range(2000))}
+        with open(f"/proc/{daemon.engines()[0].pid}/status") as status:
+            peak = next(int(line.split()[1]) << 10 for line in status if line.startswith("VmHWM"))
+    assert peak < 250e6
+
+
+@pytest.mark.parametrize("combine", [operator.add, operator.or_])
+def test_a_built_in_that_copies_leaves_the_mappers_value_alone(client, combine):
+    kind = list if combine is operator.add else set
+    shared = kind([-1])
+    job = client.map_reduce(
+        range(3000), lambda n: [(n % 2, shared), (n % 2, kind([len(shared)]))], combine=combine
+    )
+    assert job.result() == dict.fromkeys((0, 1), kind([-1, 1] * 1500))
+
+
+@pytest.mark.parametrize("options", [{}, {"on_error": "skip"}, {"item_timeout": 60}])
+def test_a_failing_combine_fails_the_job_and_names_its_key(client, options):
+    job = client.options(**options).map_reduce(
+        range(50_000), lambda n: [("k", "text" if n == 30_000 else (n,))], combine=operator.add
+    )
+    with pytest.raises(TypeError) as caught:
+        job.result()
+    assert any("the key 'k'" in note for note in caught.value.__notes__)
+
+
+def test_collected_values_are_hidden_from_the_collector_until_they_are_reduced(client):
+    def mapper(n):
+        if n == 2999:
+            yield "seen", sum(type(it) is list and it[:1] == ["mark"] for it in gc.get_objects())
+        yield "lists", ["mark", n]
+
+    def reduce(key, values):
+        return values[0] if key == "seen" else all(map(gc.is_tracked, values))
+
+    result = client.options(concurrency=1).map_reduce(range(3000), mapper, reduce=reduce).result()
+    assert result["seen"] < 100
+    assert result["lists"] is True
