@@ -157,15 +157,32 @@ def test_a_failing_combine_fails_the_job_and_names_its_key(client, options):
     assert any("the key 'k'" in note for note in caught.value.__notes__)
 
 
-def test_collected_values_are_hidden_from_the_collector_until_they_are_reduced(client):
+def test_the_collector_seldom_visits_what_a_job_holds_and_is_as_before_afterwards(start):
+    def collections():
+        return sum(each["collections"] for each in gc.get_stats()), gc.get_threshold()
+
+    with start("--workers=1").connect() as client:
+        before, threshold = client.submit(collections).result()
+        job = client.map_reduce(range(1_000_000), lambda n: [(0, [n])], reduce=lambda _, v: len(v))
+        assert job.result() == {0: 1_000_000}
+        after, restored = client.submit(collections).result()
+    assert after - before < 8
+    assert restored == threshold
+
+
+def test_a_union_keeps_each_member_once_and_as_it_first_came(clients):
     def mapper(n):
-        if n == 2999:
-            yield "seen", sum(type(it) is list and it[:1] == ["mark"] for it in gc.get_objects())
-        yield "lists", ["mark", n]
+        yield n % 3, {n % 500, f"é{n % 7}", (n % 2, None)}
+        yield "mixed", {float(n % 900)} if n % 7001 == 20 else {n % 900}
+        yield "empty", set()
 
-    def reduce(key, values):
-        return values[0] if key == "seen" else all(map(gc.is_tracked, values))
-
-    result = client.options(concurrency=1).map_reduce(range(3000), mapper, reduce=reduce).result()
-    assert result["seen"] < 100
-    assert result["lists"] is True
+    expected = {}
+    for n in range(60_000):
+        for key, members in mapper(n):
+            expected.setdefault(key, set()).update(members)
+    for client in clients:
+        for reduce in (None, lambda _, values: values[0]):
+            job = client.map_reduce(range(60_000), mapper, combine=operator.or_, reduce=reduce)
+            result = job.result()
+            assert result == expected
+            assert {it for it in result["mixed"] if isinstance(it, float)} == {20.0}

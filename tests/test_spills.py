@@ -18,6 +18,7 @@ import pytest
 
 import treadle
 from tests.harness import PATIENCE
+from tests.test_mapreduce import spelled
 
 SMALL = "--table-memory=256K"
 
@@ -63,6 +64,7 @@ FOLDS = {
     "floats": (operator.add, lambda rng, n: rng.random() * 10 ** rng.randrange(30)),
     "min": (min, lambda rng, n: rng.choice([int, float])(rng.randrange(9))),
     "concatenate": (operator.add, lambda rng, n: f"{n},"),
+    "union": (operator.or_, lambda rng, n: {n % 50, rng.choice([7, 7.0])} if n % 9 else set()),
     "custom": (lambda a, b: (a[0], b[1], a[2] + b[2]), lambda rng, n: (n, n, 1)),
 }
 
@@ -95,7 +97,7 @@ def test_every_fold_is_the_loops_through_spills_and_a_kill(start, gate, name, ge
         result = job.result()
     fold = math.fsum if name == "floats" else functools.partial(functools.reduce, combine)
     expected = {k: fold(v) if combine else v for k, v in grouped(range(count), emit).items()}
-    assert sorted(map(repr, result.items())) == sorted(map(repr, expected.items()))
+    assert spelled(result) == spelled(expected)
 
 
 @pytest.mark.parametrize("memory", ["2M", "32K"], ids=["loaded at once", "rehashed"])

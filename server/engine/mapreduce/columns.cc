@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_map.h"
-#include "server/engine/mapreduce/values.h"
 #include "server/engine/mapreduce/weight.h"
 #include "server/engine/payloads.h"
 
@@ -152,9 +151,9 @@ void ColumnBuilder::AddKey(const Part& first) {
   entries_.emplace_back(0, first.run->KeyOf(*first.group));
 }
 
-bool ColumnBuilder::AddPackedList(std::span<const Part> parts) {
+bool ColumnBuilder::AddPacked(const Fold& fold, std::span<const Part> parts) {
   const size_t offset = packer_.size();
-  if (!PackValues(parts, packer_)) return false;
+  if (!fold.MergePacked(parts, packer_)) return false;
   entries_.emplace_back(offset);
   return true;
 }

@@ -7,8 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "server/engine/mapreduce/numbers.h"
-#include "server/engine/mapreduce/packer.h"
+#include "server/engine/mapreduce/fold.h"
 #include "treadle/v1/payload.pb.h"
 
 namespace treadle::engine {
@@ -18,8 +17,8 @@ class ColumnBuilder {
  public:
   void Add(Outcome value);
   void AddKey(const Part& first);
-  // The list of a key's values, unless it returns false. See PackValues().
-  bool AddPackedList(std::span<const Part> parts);
+  // See Fold::MergePacked().
+  bool AddPacked(const Fold& fold, std::span<const Part> parts);
 
   size_t size() const { return entries_.size(); }
   size_t bytes() const { return packer_.size() + object_bytes_; }  // A rough count.

@@ -8,10 +8,6 @@ namespace {
 // A combine such as `a + b` copies `a`, which is cheap below this length.
 constexpr Py_ssize_t kLongValue = 64;
 
-bool IsOperator(py::handle function, const char* name) {
-  return function.is(py::module_::import("operator").attr(name));
-}
-
 // Zero if it has none.
 Py_ssize_t LengthOf(py::handle value) {
   const PyTypeObject* type = Py_TYPE(value.ptr());
@@ -35,24 +31,20 @@ bool AreAlike(py::handle a, py::handle b) {
 }
 
 Run::Value& TopOf(Run& run, const Group& group) { return run.values[group.last_value - 1]; }
+// Null if there is none, or it is packed.
 const Run::Value* BelowTop(Run& run, const Group& group) {
   const uint32_t below = TopOf(run, group).previous;
-  return below == 0 ? nullptr : &run.values[below - 1];
+  return below == 0 || !run.values[below - 1].object ? nullptr : &run.values[below - 1];
 }
 
 }  // namespace
 
-bool IsAddition(py::handle function) {
-  return IsOperator(function, "add") || IsOperator(function, "iadd");
+bool IsOperator(py::handle function, const char* name) {
+  return function.is(py::module_::import("operator").attr(name));
 }
 
-Combine::Combine(py::object function) : function_(std::move(function)) {
-  const py::handle set(reinterpret_cast<PyObject*>(&PySet_Type));
-  if (IsAddition(function_)) extended_ = &PyList_Type;
-  if (IsOperator(function_, "or_") || IsOperator(function_, "ior") ||
-      function_.is(set.attr("union"))) {
-    extended_ = &PySet_Type;
-  }
+bool IsAddition(py::handle function) {
+  return IsOperator(function, "add") || IsOperator(function, "iadd");
 }
 
 py::object Combine::operator()(py::object a, py::handle b) const {
@@ -72,7 +64,7 @@ void Combine::JoinTop(Run& run, Group& group) const {
 
 void Combine::Add(Run& run, Group& group, py::object value, const StampRange& range) const {
   const Stamp stamp = range.last;
-  if (group.last_value == 0) return run.AddValue(group, {std::move(value), stamp});
+  if (!run.EndsWithObject(group)) return run.AddValue(group, {std::move(value), stamp});
   Run::Value& top = TopOf(run, group);
   if (range.Has(top.stamp) && Extends(top.object, value)) {
     top.object = (*this)(std::exchange(top.object, py::none()), value);

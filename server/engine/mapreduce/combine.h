@@ -15,7 +15,9 @@ namespace treadle::engine {
 // Its methods throw what the function raises.
 class Combine {
  public:
-  explicit Combine(py::object function);
+  // `extended` is list if the function is a built-in sum, set if it is a union, or else null.
+  Combine(py::object function, PyTypeObject* extended)
+      : function_(std::move(function)), extended_(extended) {}
 
   py::object operator()(py::object a, py::handle b) const;
 
@@ -35,9 +37,11 @@ class Combine {
   void JoinTop(Run& run, Group& group) const;
 
   py::object function_;
-  PyTypeObject* extended_ = nullptr;
+  PyTypeObject* extended_;
 };
 
+// Whether it is that of the module `operator`.
+bool IsOperator(py::handle function, const char* name);
 // Whether it is operator.add or operator.iadd.
 bool IsAddition(py::handle function);
 

@@ -83,13 +83,12 @@ void Combiner::HoldKeyObject(PyObject* key, Packer::Form form, Pending& pending)
 
 void Combiner::HoldValue(PyObject* value, Pending& pending) {
   const size_t before = packer_.size();
+  const bool is_packed = fold_.Pack(value, packer_);
   if (!fold_.collects()) {
     runs_python_ = true;
-    is_urgent_ |= feed_ == nullptr || !IsSettled(value);
+    is_urgent_ |= feed_ == nullptr || !(is_packed || IsSettled(value));
   }
-  if (!fold_.collects() || !packer_.AppendSmallValue(value)) {
-    objects_.push_back(py::reinterpret_borrow<py::object>(value));
-  }
+  if (!is_packed) objects_.push_back(py::reinterpret_borrow<py::object>(value));
   pending.number.kind = Number::Kind::kNone;
   pending.value_size = packer_.size() - before;
 }
@@ -154,6 +153,13 @@ void Combiner::Commit() {
     table_.Prefetch(pending.hash);
   }
   for (Pending& pending : batch) pending.guess = table_.Guess(pending.hash);
+  if (runs_python_ && batch.size() > 1) {
+    for (const Pending& it : batch) __builtin_prefetch(table_.LastValue(it.hash, it.guess));
+    for (const Pending& it : batch) {
+      const Run::Value* value = table_.LastValue(it.hash, it.guess);
+      if (value != nullptr) __builtin_prefetch(value->object.ptr());
+    }
+  }
 
   auto object = objects_.begin();
   for (const Pending& pending : batch) {
@@ -166,8 +172,7 @@ void Combiner::Commit() {
     if (pending.number.kind != Number::Kind::kNone) {
       fold_.AddNumber(place, pending.number, range_);
     } else if (pending.value_size != 0) {
-      place.run.AddPacked(place.group, {key.bytes.end() + key.spelling_size, pending.value_size},
-                          range_.last);
+      fold_.AddPacked(place, {key.bytes.end() + key.spelling_size, pending.value_size}, range_);
     } else {
       fold_.AddObject(place, std::move(*object++), range_);
     }

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "server/engine/mapreduce/values.h"
+#include "server/engine/mapreduce/unions.h"
 
 namespace treadle::engine {
 namespace {
@@ -20,13 +20,16 @@ void BoxExtreme(Run& run, Group& group) {
 
 Fold::Fold(py::object combine, py::object reduce, uint64_t lazy_bytes)
     : kind_(KindOf(combine)),
-      combine_(std::move(combine)),
+      combine_(std::move(combine), kind_ == Kind::kSum     ? &PyList_Type
+                                   : kind_ == Kind::kUnion ? &PySet_Type
+                                                           : nullptr),
       reduce_(std::move(reduce)),
       lazy_bytes_(reduce_.is_none() ? UINT64_MAX : lazy_bytes) {}
 
 Fold::Kind Fold::KindOf(py::handle combine) {
   if (combine.is_none()) return Kind::kCollect;
   if (IsAddition(combine)) return Kind::kSum;
+  if (IsUnion(combine)) return Kind::kUnion;
   const py::module_ builtins = py::module_::import("builtins");
   if (combine.is(builtins.attr("min"))) return Kind::kMin;
   return combine.is(builtins.attr("max")) ? Kind::kMax : Kind::kCombine;
@@ -42,8 +45,15 @@ void Fold::AddCandidate(const Table::Place& place, const Number& number,
   AddObject({place.run, place.group, /*is_first=*/false}, ToPython(ToOutcome(number)), range);
 }
 
+void Fold::AddPacked(const Table::Place& place, std::string_view bytes,
+                     const StampRange& range) const {
+  if (collects()) return place.run.AddPacked(place.group, bytes, range.last);
+  if (place.run.EndsWithObject(place.group)) return AddObject(place, Unpack(bytes.data()), range);
+  AddMembers(place.run, place.group, bytes, range.last);
+}
+
 void Fold::AddObject(const Table::Place& place, py::object value, const StampRange& range) const {
-  if (collects()) return Collect(place.run, place.group, std::move(value), range.last);
+  if (collects()) return place.run.AddValue(place.group, {std::move(value), range.last});
   if (kind_ >= Kind::kMin) {
     const bool is_nan = PyFloat_Check(value.ptr()) && std::isnan(PyFloat_AS_DOUBLE(value.ptr()));
     if (place.is_first) place.group.starts_with_nan = is_nan;
@@ -59,7 +69,7 @@ void Fold::EndRange(Runs& runs, const StampRange& range) const {
   for (const Side side : {Side::kPlain, Side::kGeneral}) {
     for (Run& run : runs.Of(side)) {
       run.ForEachGroup([&](Group& group) {
-        if (group.last_value == 0) return;
+        if (!run.EndsWithObject(group)) return;
         NamingKey(run, group, [&] { combine_.Collapse(run, group, range, next); });
       });
     }
@@ -78,15 +88,23 @@ void Fold::MergeExtremes(std::span<const Part> parts, Group& best) const {
 }
 
 py::object Fold::FoldObjects(std::span<const Part> parts) const {
-  std::vector<Run::Value> boxed;
-  if (kind_ >= Kind::kMin) {
-    for (const auto& [run, group] : parts) {
-      if (group->kind == Number::Kind::kNone) continue;
-      boxed.push_back({.object = ToPython(ToOutcome(NumberOf(*group))), .stamp = group->detail});
-    }
+  std::vector<Run::Value> values = kind_ == Kind::kUnion ? TakeSets(parts) : TakeValues(parts);
+  for (const auto& [run, group] : parts) {
+    if (kind_ < Kind::kMin || group->kind == Number::Kind::kNone) continue;
+    values.insert(std::ranges::lower_bound(values, group->detail, {}, &Run::Value::stamp),
+                  {.object = ToPython(ToOutcome(NumberOf(*group))), .stamp = group->detail});
   }
-  std::vector<Run::Value> values = TakeValues(parts, std::move(boxed));
   return combine_.FoldAll(values);
+}
+
+bool Fold::MergePacked(std::span<const Part> parts, Packer& out) const {
+  if (reduces() || !(collects() || kind_ == Kind::kUnion)) return false;
+  ListedValues values;
+  ListValues(parts, values);
+  if (!ArePacked(values)) return false;
+  if (!collects()) DropRepeats(values);
+  PackAs(collects() ? Tag::kList : Tag::kSet, values, out);
+  return true;
 }
 
 Outcome Fold::Merge(std::span<const Part> parts) const {

@@ -6,6 +6,7 @@
 
 #include "server/engine/mapreduce/combine.h"
 #include "server/engine/mapreduce/numbers.h"
+#include "server/engine/mapreduce/packer.h"
 #include "server/engine/mapreduce/table.h"
 
 namespace treadle::engine {
@@ -37,18 +38,28 @@ class Fold {
             ExactSum::Accepts(number.real));
   }
 
+  // Appends the value if it can be kept packed, and returns whether it did.
+  bool Pack(PyObject* value, Packer& out) const {
+    return collects() ? out.AppendSmallValue(value)
+                      : kind_ == Kind::kUnion && out.AppendSmallSet(value);
+  }
+
   // Within `range`, whose last stamp is theirs, values must come in input order.
   [[gnu::always_inline]] void AddNumber(const Table::Place& place, const Number& number,
                                         const StampRange& range) const {
     kind_ == Kind::kSum ? AddToSum(place.run, place.group, number)
                         : AddCandidate(place, number, range);
   }
+  // The bytes are from Pack().
+  void AddPacked(const Table::Place& place, std::string_view bytes, const StampRange& range) const;
   void AddObject(const Table::Place& place, py::object value, const StampRange& range) const;
   // No more values will come in `range`, which ends with a chunk.
   void EndRange(Runs& runs, const StampRange& range) const;
 
   // Whether Merge() is sure to run none of the user's code.
   static bool IsNative(std::span<const Part> parts);
+  // Appends the key's result, if its values are all packed, and returns whether they are.
+  bool MergePacked(std::span<const Part> parts, Packer& out) const;
   // The key's folded value, or its list. `parts` are sorted by their first stamps, and are used up.
   Outcome Merge(std::span<const Part> parts) const;
 
@@ -59,7 +70,7 @@ class Fold {
   py::object Reduce(py::handle key, Outcome merged) const;
 
  private:
-  enum class Kind : uint8_t { kCollect, kCombine, kSum, kMin, kMax };
+  enum class Kind : uint8_t { kCollect, kCombine, kUnion, kSum, kMin, kMax };
 
   static Kind KindOf(py::handle combine);
   Extreme extreme() const { return kind_ == Kind::kMin ? Extreme::kMin : Extreme::kMax; }

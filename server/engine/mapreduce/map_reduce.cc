@@ -6,6 +6,7 @@
 #include "server/engine/mapreduce/importer.h"
 #include "server/engine/mapreduce/partitioner.h"
 #include "server/engine/mapreduce/shuffle.h"
+#include "server/engine/mapreduce/values.h"
 #include "server/engine/payloads.h"
 
 namespace treadle::engine {
@@ -58,9 +59,9 @@ class Merger {
     if (!fold_) fold_.emplace(shared_->Functions().second);
     while (!shared_->job.context().Done()) {
       if (slice_ != nullptr && next_key_ < slice_->keys.size()) {
-        Parts& parts = slice_->keys[next_key_++];
+        const Parts parts = slice_->keys[next_key_++];
         // Another task takes over the rest, which would otherwise wait for this key.
-        const bool hot = HasManyValues(parts);
+        const bool hot = fold_->reduces() && HasManyValues(parts);
         if (hot) Start(shared_, general_, slice_, next_key_);
         Emit(parts, *fold_, worker);
         if (hot) break;
@@ -82,11 +83,11 @@ class Merger {
     return slice_ != nullptr;
   }
 
-  void Emit(Parts& parts, const Fold& fold, Worker& worker) {
+  void Emit(Parts parts, const Fold& fold, Worker& worker) {
     SortParts(parts);
     if (partitioner_) return partitioner_->Add(parts, general_, fold, worker);
     batch_.keys.AddKey(parts.front());
-    if (fold.collects() && !fold.reduces() && batch_.values.AddPackedList(parts)) return;
+    if (batch_.values.AddPacked(fold, parts)) return;
     Outcome value;
     if (!fold.reduces() && Fold::IsNative(parts)) {
       value = fold.Merge(parts);

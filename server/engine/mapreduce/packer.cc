@@ -9,6 +9,8 @@
 #include <span>
 #include <string>
 
+#include "absl/container/inlined_vector.h"
+
 namespace treadle::engine {
 namespace {
 
@@ -117,6 +119,7 @@ inline void Packer::PutInteger(PyObject* integer) {
 
 void Packer::PutFloat(double number, Mode mode) {
   if (mode < Mode::kSmallValue && std::isnan(number)) {
+    has_nan_ = true;
     *Extend(1) = static_cast<char>(Tag::kNan);
   } else if (mode == Mode::kCanonical && std::isfinite(number) && number == std::trunc(number)) {
     respelled_ = true;
@@ -158,15 +161,15 @@ bool Packer::PutMembers(Tag tag, PyObject* const* members, size_t count, Mode mo
   return true;
 }
 
-bool Packer::PutSet(PyObject* set, int depth) {
+bool Packer::PutSet(PyObject* set, Mode mode, int depth) {
   const auto& table = *reinterpret_cast<PySetObject*>(set);
-  std::vector<PyObject*> members;
+  absl::InlinedVector<PyObject*, 32> members;
   members.reserve(table.used);
   for (const setentry& entry : std::span(table.table, table.mask + 1)) {
     // An entry that has been removed has this hash.
     if (entry.key != nullptr && entry.hash != -1) members.push_back(entry.key);
   }
-  return PutMembers(Tag::kSet, members.data(), members.size(), Mode::kValue, depth);
+  return PutMembers(Tag::kSet, members.data(), members.size(), mode, depth);
 }
 
 bool Packer::PutRare(PyObject* object, Mode mode, int depth) {
@@ -184,7 +187,7 @@ bool Packer::PutRare(PyObject* object, Mode mode, int depth) {
     *Extend(1) = static_cast<char>(object == Py_True ? Tag::kTrue : Tag::kFalse);
   } else if (PyList_CheckExact(object) || PySet_CheckExact(object)) {
     if (mode != Mode::kValue || Py_REFCNT(object) != 1) return false;
-    if (PySet_CheckExact(object)) return PutSet(object, depth);
+    if (PySet_CheckExact(object)) return PutSet(object, mode, depth);
     return PutMembers(Tag::kList, PySequence_Fast_ITEMS(object), Py_SIZE(object), mode, depth);
   } else {
     return PutMoment(object) || (mode == Mode::kCanonical && PutLocal(object, depth));
@@ -252,6 +255,20 @@ Packer::Form Packer::AppendOtherKey(PyObject* key, Key& written) {
 bool Packer::AppendSmallValue(PyObject* value) {
   const size_t offset = size_;
   if (Put(value, Mode::kSmallValue, 0) && size_ - offset <= kMostSmall) return true;
+  size_ = offset;
+  return false;
+}
+
+bool Packer::AppendSmallSet(PyObject* value) {
+  if (!PySet_CheckExact(value) || Py_REFCNT(value) != 1) return false;
+  const auto count = static_cast<size_t>(PySet_GET_SIZE(value));
+  if (count == 0 || count > kMostSmall / 4) return false;
+  const size_t offset = size_;
+  respelled_ = local_ = has_nan_ = false;
+  if (PutSet(value, Mode::kCanonical, 0) && !respelled_ && !local_ && !has_nan_ &&
+      size_ - offset <= kMostSmall) {
+    return true;
+  }
   size_ = offset;
   return false;
 }

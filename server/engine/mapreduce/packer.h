@@ -38,11 +38,14 @@ class Packer {
     written.size = Pad(written.offset);
     return Form::kPlain;
   }
-  // These do nothing, and return false, unless the value is plain and worth packing. The first
-  // takes no list or set, and nothing past `kMostSmall` bytes. The second takes a list or a set
-  // only if nothing else refers to it.
-  bool AppendSmallValue(PyObject* value);
+  // These do nothing, and return false, unless the value is plain and worth packing. A list or a
+  // set is that only if nothing else refers to it.
   bool AppendValue(PyObject* value);
+  // It takes no list or set, and nothing past `kMostSmall` bytes.
+  bool AppendSmallValue(PyObject* value);
+  // It takes a set that is as small, and not empty, whose members are equal only if their bytes
+  // are.
+  bool AppendSmallSet(PyObject* value);
   static constexpr size_t kMostSmall = 128;
 
   template <typename Number>
@@ -110,7 +113,7 @@ class Packer {
   bool Put(PyObject* object, Mode mode, int depth);
   bool PutRare(PyObject* object, Mode mode, int depth);
   bool PutMembers(Tag tag, PyObject* const* members, size_t count, Mode mode, int depth);
-  bool PutSet(PyObject* set, int depth);
+  bool PutSet(PyObject* set, Mode mode, int depth);
   bool PutMoment(PyObject* object);
   bool PutLocal(PyObject* key, int depth);
   void PutFloat(double number, Mode mode);
@@ -125,6 +128,7 @@ class Packer {
   // Of the key that is being written.
   bool respelled_ = false;
   bool local_ = false;
+  bool has_nan_ = false;
 };
 
 py::object Unpack(PackedReader& reader);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "server/engine/mapreduce/run_format.h"
+#include "server/engine/mapreduce/values.h"
 #include "server/engine/mapreduce/weight.h"
 #include "server/engine/payloads.h"
 
@@ -35,7 +36,7 @@ Partitioner::Partitioner(Job& job, std::atomic<uint64_t>& next_batch, uint64_t b
       stamp_(StampOfChunk(job.run().spec().share().number())),
       runs_(job.run().spec().share().partitions()) {}
 
-void Partitioner::Add(const Parts& parts, bool general, const Fold& fold, Worker& worker) {
+void Partitioner::Add(Parts parts, bool general, const Fold& fold, Worker& worker) {
   const Part& first = parts.front();
   const auto run_for = [this](uint64_t hash) -> Run& {
     return runs_[(hash >> kBucketBits) % runs_.size()];

@@ -23,7 +23,7 @@ class Partitioner {
   Partitioner(Job& job, std::atomic<uint64_t>& next_batch, uint64_t bytes);
 
   // `parts` are sorted, and are used up. One partitioner's keys are all plain, or all general.
-  void Add(const Parts& parts, bool general, const Fold& fold, Worker& worker);
+  void Add(Parts parts, bool general, const Fold& fold, Worker& worker);
   // Sends what it holds as a batch of the job's result.
   void Send();
 

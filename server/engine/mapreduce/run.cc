@@ -13,6 +13,13 @@ uint32_t ToOffset(size_t size) {
   return size;
 }
 
+// With many workers there are thousands of small runs, which should not each grow in many steps.
+template <typename Array>
+void MakeRoom(Array& array, size_t more) {
+  const size_t wanted = array.size() + more;
+  if (wanted > array.capacity() && wanted * sizeof(array[0]) < 4096) array.reserve(8 * wanted);
+}
+
 }  // namespace
 
 uint32_t Run::AddGroup(std::string_view key, uint32_t spelling_size, Stamp first) {
@@ -20,6 +27,7 @@ uint32_t Run::AddGroup(std::string_view key, uint32_t spelling_size, Stamp first
                     .key_size = static_cast<uint32_t>(key.size()),
                     .spelling_size = spelling_size};
   const uint32_t word = ToOffset(groups.size());
+  MakeRoom(groups, group.Words());
   groups.resize(word + group.Words());
   Group* placed = new (&groups[word]) Group(group);
   std::memcpy(static_cast<void*>(placed + 1), key.data(), key.size() + spelling_size);
@@ -39,6 +47,7 @@ py::object Run::KeyOf(const Group& group) {
 void Run::AddValue(Group& group, Value value) {
   value.previous = group.last_value;
   if (free_value == 0) {
+    MakeRoom(values, 1);
     values.push_back(std::move(value));
     group.last_value = ToOffset(values.size());
     return;
@@ -49,6 +58,8 @@ void Run::AddValue(Group& group, Value value) {
 
 void Run::AddPacked(Group& group, std::string_view bytes, Stamp stamp) {
   AddValue(group, {.stamp = stamp, .detail = ToOffset(packed.size())});
+  ++packed_count;
+  MakeRoom(packed, 1 + bytes.size());
   packed.push_back(static_cast<char>(bytes.size()));
   packed.append(bytes);
 }
@@ -62,9 +73,7 @@ py::object Run::PopValue(Group& group) {
 
 void Run::ListValues(const Group& group, std::vector<Value*>& listed) {
   const auto start = std::ssize(listed);
-  for (uint32_t at = group.last_value; at != 0; at = listed.back()->previous) {
-    listed.push_back(&values[at - 1]);
-  }
+  ForEachValue(group, [&](Value& value) { listed.push_back(&value); });
   std::reverse(listed.begin() + start, listed.end());
 }
 
@@ -115,7 +124,7 @@ void Run::Clear() {
   sums.clear();
   keys.clear();
   packed.clear();
-  free_value = 0;
+  free_value = packed_count = 0;
 }
 
 }  // namespace treadle::engine

@@ -82,8 +82,17 @@ struct Run {
 
   void AddValue(Group& group, Value value);
   void AddPacked(Group& group, std::string_view bytes, Stamp stamp);
+  bool EndsWithObject(const Group& group) const {
+    return group.last_value != 0 && values[group.last_value - 1].object;
+  }
   // Takes the group's last value off it.
   py::object PopValue(Group& group);
+  // From the last that was added to the first.
+  template <typename Visit>
+  void ForEachValue(const Group& group, const Visit& visit) {
+    for (uint32_t at = group.last_value; at != 0; at = values[at - 1].previous)
+      visit(values[at - 1]);
+  }
   // Appends the group's to `listed`, in the order in which they were added.
   void ListValues(const Group& group, std::vector<Value*>& listed);
   std::string_view PackedOf(const Value& value) const {
@@ -108,6 +117,8 @@ struct Run {
   std::vector<GeneralKey> keys;
   std::string packed;       // Values, each after a byte with its size.
   uint32_t free_value = 0;  // The last of a chain of `values` that belong to no group.
+  uint32_t packed_count = 0;
+  size_t compact_at = 0;  // See unions.h.
 };
 
 // One run's share of a key.

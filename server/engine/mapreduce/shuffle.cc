@@ -13,38 +13,48 @@ namespace {
 std::vector<Parts> GroupPlain(Slice& slice, const Bucket& bucket, int partition_bits) {
   const bool whole = bucket.bits == partition_bits;
   constexpr size_t kLeastWords = (sizeof(Group) + kKeyUnit) / sizeof(uint64_t);
-  size_t most = 0;
-  for (const Run& run : *slice.held) most = std::max(most, 2 * run.groups.size() / kLeastWords);
-  most >>= bucket.bits - partition_bits;
-  for (const Run& run : slice.loaded) most += run.groups.size() / kLeastWords;
-  std::vector<Parts> keys;
-  KeyIndex index;
-  index.Reserve(most);
-  keys.reserve(most);
+  size_t largest = 0;
+  size_t parts = 0;
+  for (const Run& run : *slice.held) {
+    const size_t groups = (run.groups.size() / kLeastWords) >> (bucket.bits - partition_bits);
+    largest = std::max(largest, groups);
+    parts += groups;
+  }
+  for (const Run& run : slice.loaded) parts += run.groups.size() / kLeastWords;
+  Grouping grouping;
+  grouping.Reserve(std::min(parts, 2 * largest), parts);
   const auto add = [&](Run& run) {
     run.ForEachGroup([&](Group& group) {
       const std::string_view key = group.key();
       const uint64_t hash = HashKey(key);
       if (!whole && !bucket.Has(hash)) return;
-      const uint32_t place = index.FindOrAdd(
-          hash, [&](uint32_t entry) { return keys[entry].front().group->key() == key; },
-          [&] {
-            keys.emplace_back();
-            return static_cast<uint32_t>(keys.size() - 1);
-          });
-      keys[place].push_back({.run = &run, .group = &group});
+      grouping.Add(hash, {.run = &run, .group = &group},
+                   [key](const Part& it) { return it.group->key() == key; });
     });
   };
   std::ranges::for_each(*slice.held, add);
   std::ranges::for_each(slice.loaded, add);
-  return keys;
+  return grouping.Finish(slice.parts);
+}
+
+auto IsSameAs(const GeneralKey& key) {
+  return [&key](const Part& it) {
+    return it.run->GeneralKeyOf(*it.group).Matches(key.hash, key.lookup);
+  };
+}
+
+void GroupGeneralRun(Run& run, Grouping& grouping) {
+  run.ForEachGroup([&](Group& group) {
+    const GeneralKey& key = run.GeneralKeyOf(group);
+    grouping.Add(key.hash, {.run = &run, .group = &group}, IsSameAs(key));
+  });
 }
 
 }  // namespace
 
-py::object FirstKey(const Parts& parts) { return parts.front().run->KeyOf(*parts.front().group); }
+py::object FirstKey(Parts parts) { return parts.front().run->KeyOf(*parts.front().group); }
 
-void SortParts(Parts& parts) {
+void SortParts(Parts parts) {
   if (parts.size() > 1)
     std::ranges::sort(parts, {}, [](const Part& it) { return it.group->first; });
 }
@@ -80,20 +90,10 @@ void Shuffle::LoadGeneral(size_t file) {
   }
 }
 
-void Shuffle::General::Add(Run& run) {
-  run.ForEachGroup([&](Group& group) {
-    const GeneralKey& key = run.GeneralKeyOf(group);
-    const uint32_t place = index.FindOrAdd(key.hash, Matching(key), [this] {
-      keys.emplace_back();
-      return static_cast<uint32_t>(keys.size() - 1);
-    });
-    keys[place].push_back({.run = &run, .group = &group});
-  });
-}
-
 void Shuffle::GroupGeneral(size_t partition) {
   mixed_ = true;
-  for (const auto& walker : walkers_) general_.at(partition).Add(walker->general.at(partition));
+  for (const auto& walker : walkers_)
+    GroupGeneralRun(walker->general.at(partition), general_.at(partition));
 }
 
 void Shuffle::Rehash(const Job& job, size_t number, uint64_t bytes) {
@@ -155,27 +155,26 @@ std::shared_ptr<Slice> Shuffle::NextSlice() {
     std::ranges::move(file->Load(bucket), std::back_inserter(slice->loaded));
   }
   if (bucket.side == Side::kGeneral) {
-    General general = mixed_ ? std::move(general_.at(bucket.number)) : General();
-    for (Run& run : slice->loaded) general.Add(run);
-    for (const auto& [place, part] : general.joined) general.keys[place].push_back(part);
-    slice->keys = std::move(general.keys);
+    Grouping grouping = mixed_ ? std::move(general_.at(bucket.number)) : Grouping();
+    for (Run& run : slice->loaded) GroupGeneralRun(run, grouping);
+    slice->keys = grouping.Finish(slice->parts);
     return slice;
   }
   if (const py::gil_scoped_release detached; true) slice->keys = GroupPlain(*slice, bucket, bits_);
-  if (mixed_) std::erase_if(slice->keys, [this](const Parts& it) { return JoinGeneral(it); });
+  if (mixed_) std::erase_if(slice->keys, [this](Parts it) { return JoinGeneral(it); });
   return slice;
 }
 
-bool Shuffle::JoinGeneral(const Parts& plain) {
+bool Shuffle::JoinGeneral(Parts plain) {
   const GeneralKey key = GeneralKey::Of(FirstKey(plain));
-  General& general = general_.at(key.hash % partitions());
-  const uint32_t place = general.index.Find(key.hash, general.Matching(key));
+  Grouping& general = general_.at(key.hash % partitions());
+  const uint32_t place = general.Find(key.hash, IsSameAs(key));
   if (place == KeyIndex::kNoEntry) return false;
   const std::scoped_lock lock(mutex_);
   for (const auto& [run, group] : plain) {
     Run& copy = joined_.emplace_back();  // It outlasts the slice.
     copy.Copy(*run, *group);
-    general.joined.emplace_back(place, Part{.run = &copy, .group = &copy.At(0)});
+    general.AddTo(place, {.run = &copy, .group = &copy.At(0)});
   }
   return true;
 }

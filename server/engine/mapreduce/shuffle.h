@@ -7,22 +7,20 @@
 #include <mutex>
 #include <vector>
 
-#include "absl/container/inlined_vector.h"
-#include "server/engine/mapreduce/key_index.h"
+#include "server/engine/mapreduce/allowance.h"
+#include "server/engine/mapreduce/grouping.h"
 #include "server/engine/mapreduce/run_file.h"
-#include "server/engine/mapreduce/values.h"
 
 namespace treadle::engine {
 
-using Parts = absl::InlinedVector<Part, 2>;
-
 // The key that came first among `parts`, which are sorted, as a Python object.
-py::object FirstKey(const Parts& parts);
-void SortParts(Parts& parts);
+py::object FirstKey(Parts parts);
+void SortParts(Parts parts);
 
 // Some keys, and the runs that their parts are in.
 struct Slice {
   std::vector<Parts> keys;
+  std::vector<Part> parts;
   std::shared_ptr<std::vector<Run>> held;
   std::deque<Run> loaded;
 };
@@ -34,6 +32,8 @@ class Shuffle {
   explicit Shuffle(size_t workers) : bits_(PartitionBitsFor(workers)), general_(partitions()) {}
 
   size_t partitions() const { return size_t{1} << bits_; }
+
+  CollectorAllowance& allowance() { return allowance_; }
 
   std::shared_ptr<Runs> AddWalker();
   void AddFile(std::shared_ptr<RunFile> file);
@@ -57,34 +57,20 @@ class Shuffle {
   std::shared_ptr<Slice> NextSlice();
 
  private:
-  struct General {
-    void Add(Run& run);
-    // For KeyIndex: whether an entry is this key.
-    auto Matching(const GeneralKey& key) const {
-      return [this, &key](uint32_t entry) {
-        const auto& [run, group] = keys[entry].front();
-        return run->GeneralKeyOf(*group).Matches(key.hash, key.lookup);
-      };
-    }
-
-    KeyIndex index;
-    std::vector<Parts> keys;
-    // Parts of plain keys, for these places in `keys`, which other tasks are still reading.
-    std::vector<std::pair<uint32_t, Part>> joined;
-  };
   struct Planned {
     Bucket bucket;
     std::shared_ptr<std::vector<Run>> held;  // The walkers' runs of its partition.
   };
 
-  bool JoinGeneral(const Parts& plain);
+  bool JoinGeneral(Parts plain);
 
   const int bits_;
+  CollectorAllowance allowance_;
   std::mutex mutex_;
   std::vector<std::shared_ptr<Runs>> walkers_;
   std::vector<std::shared_ptr<RunFile>> files_;
   std::vector<std::shared_ptr<RunFile>> rehashed_;  // If there are any, they have all the keys.
-  std::vector<General> general_;
+  std::vector<Grouping> general_;
   std::deque<Run> joined_;
   std::atomic<bool> mixed_ = false;  // Whether `general_` has the general keys.
   std::span<const std::shared_ptr<RunFile>> to_load_;

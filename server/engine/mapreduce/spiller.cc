@@ -74,6 +74,8 @@ void Spiller::Close(Stamp stamp) {
 uint64_t Spiller::Measure() {
   Runs& runs = table_.runs();
   const size_t objects = CountObjects(runs);
+  const auto unpacked = static_cast<int64_t>(objects - CountPacked(runs));
+  shuffle_.allowance().Add(unpacked - std::exchange(unpacked_, unpacked));
   if (objects != 0) {
     const double sample = SampleWeight(runs, random_);
     weight_ = weight_ == 0 ? sample : (0.75 * weight_) + (0.25 * sample);

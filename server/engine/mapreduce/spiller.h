@@ -55,6 +55,7 @@ class Spiller {
   std::minstd_rand random_;
   double weight_ = 0;        // Of an object, by samples.
   double least_weight_ = 0;  // The same, by the process's growth.
+  int64_t unpacked_ = 0;     // The objects that the collector's allowance knows of.
   uint64_t bytes_ = 0;
   uint64_t process_bytes_ = 0;  // When the table was last empty.
 

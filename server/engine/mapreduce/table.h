@@ -52,6 +52,13 @@ class Table {
     }
     return word;
   }
+  // That of the guessed group, if it has one, for two further steps.
+  const Run::Value* LastValue(uint64_t hash, uint32_t guess) const {
+    if (guess == KeyIndex::kNoEntry) return nullptr;
+    Run& run = with_bytes_[hash & mask_];
+    const uint32_t last = run.At(guess).last_value;
+    return last == 0 ? nullptr : &run.values[last - 1];
+  }
   [[gnu::always_inline]] Place Find(const Key& key, Stamp stamp) {
     if (key.guess != KeyIndex::kNoEntry && key.object == nullptr && !is_general_) [[likely]] {
       Run& run = with_bytes_[key.hash & mask_];

@@ -2,39 +2,40 @@
 
 #include <algorithm>
 
-#include "absl/container/inlined_vector.h"
-
 namespace treadle::engine {
 namespace {
 
 constexpr size_t kManyValues = 4096;
 
-// Python itself never untracks these while they are mortal.
-bool IsMutableContainer(PyObject* it) {
-  return PyList_CheckExact(it) || PyDict_CheckExact(it) || PySet_CheckExact(it);
-}
-
 py::list ToList(std::span<Run::Value> values) {
   py::list list(values.size());
   for (size_t i = 0; i < values.size(); ++i) {
-    PyObject* it = values[i].object.release().ptr();
-    if (IsMutableContainer(it) && PyObject_GC_IsTracked(it) == 0 &&
-        PyUnstable_IsImmortal(it) == 0) {
-      PyObject_GC_Track(it);
-    }
-    PyList_SET_ITEM(list.ptr(), i, it);
+    PyList_SET_ITEM(list.ptr(), i, values[i].object.release().ptr());
   }
   return list;
 }
 
 }  // namespace
 
-void Collect(Run& run, Group& group, py::object value, Stamp stamp) {
-  // With no other reference, it is in no cycle.
-  if (IsMutableContainer(value.ptr()) && Py_REFCNT(value.ptr()) == 1) {
-    PyObject_GC_UnTrack(value.ptr());
+void ListValues(std::span<const Part> parts, ListedValues& listed) {
+  listed.erase(listed.begin(), listed.end());
+  for (const auto& [run, group] : parts) {
+    const size_t start = listed.size();
+    run->ForEachValue(*group, [&](Run::Value& it) { listed.push_back({it.stamp, run, &it}); });
+    std::reverse(listed.begin() + start, listed.end());
   }
-  run.AddValue(group, {.object = std::move(value), .stamp = stamp});
+  if (!std::ranges::is_sorted(listed, {}, &ListedValue::stamp)) {
+    std::ranges::stable_sort(listed, {}, &ListedValue::stamp);
+  }
+}
+
+bool ArePacked(const ListedValues& values) {
+  return std::ranges::none_of(values, [](const ListedValue& it) { return !!it.value->object; });
+}
+
+void PackAs(Tag tag, const ListedValues& values, Packer& out) {
+  out.AppendHeader(tag, values.size());
+  for (const ListedValue& it : values) out.AppendPacked(it.packed());
 }
 
 bool HasManyValues(std::span<const Part> parts) {
@@ -48,43 +49,13 @@ bool HasManyValues(std::span<const Part> parts) {
   return false;
 }
 
-bool PackValues(std::span<const Part> parts, Packer& out) {
-  struct Packed {
-    Stamp stamp;
-    std::string_view bytes;
-  };
-  absl::InlinedVector<Packed, 64> values;
-  for (const auto& [run, group] : parts) {
-    const size_t start = values.size();
-    for (uint32_t at = group->last_value; at != 0; at = run->values[at - 1].previous) {
-      const Run::Value& value = run->values[at - 1];
-      if (value.object) return false;
-      values.push_back({.stamp = value.stamp, .bytes = run->PackedOf(value)});
-    }
-    std::reverse(values.begin() + start, values.end());
-  }
-  if (!std::ranges::is_sorted(values, {}, &Packed::stamp)) {
-    std::ranges::stable_sort(values, {}, &Packed::stamp);
-  }
-  out.AppendHeader(Tag::kList, values.size());
-  for (const Packed& it : values) out.AppendPacked(it.bytes);
-  return true;
-}
-
-std::vector<Run::Value> TakeValues(std::span<const Part> parts, std::vector<Run::Value> more) {
-  std::vector<Run::Value> values = std::move(more);
-  for (const auto& [run, group] : parts) {
-    const auto start = std::ssize(values);
-    for (uint32_t at = group->last_value; at != 0; at = values.back().previous) {
-      Run::Value& value = values.emplace_back(std::move(run->values[at - 1]));
-      if (value.object) continue;
-      value.object = run->ObjectOf(value);
-      value.detail = 0;
-    }
-    std::reverse(values.begin() + start, values.end());
-  }
-  if (!std::ranges::is_sorted(values, {}, &Run::Value::stamp)) {
-    std::ranges::stable_sort(values, {}, &Run::Value::stamp);
+std::vector<Run::Value> TakeValues(std::span<const Part> parts) {
+  ListedValues listed;
+  ListValues(parts, listed);
+  std::vector<Run::Value> values;
+  values.reserve(listed.size());
+  for (const auto& [stamp, run, value] : listed) {
+    values.push_back(value->object ? std::move(*value) : Run::Value{run->ObjectOf(*value), stamp});
   }
   return values;
 }

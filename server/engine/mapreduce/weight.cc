@@ -69,6 +69,14 @@ size_t CountObjects(const Runs& runs) {
   return count;
 }
 
+size_t CountPacked(const Runs& runs) {
+  size_t count = 0;
+  for (const auto* side : {&runs.plain, &runs.general}) {
+    for (const Run& run : *side) count += run.packed_count;
+  }
+  return count;
+}
+
 double SampleWeight(const Runs& runs, std::minstd_rand& random) {
   std::uniform_int_distribution<size_t> any(0, CountObjects(runs) - 1);
   double sum = 0;

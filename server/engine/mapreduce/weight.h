@@ -14,6 +14,8 @@ double Weigh(py::handle object, Py_ssize_t our_references = 0);
 
 // The values and the general keys.
 size_t CountObjects(const Runs& runs);
+// Those of them that are packed, and so weigh nothing.
+size_t CountPacked(const Runs& runs);
 // The mean weight of a few of those. There must be at least one.
 double SampleWeight(const Runs& runs, std::minstd_rand& random);
 

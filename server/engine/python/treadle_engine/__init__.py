@@ -12,6 +12,7 @@ from treadle_host.failures import Interrupted
 
 from . import _native
 from .belongings import Belongings
+from .collector import raise_threshold
 from .gil import is_gil_enabled
 from .pairs import NAN_KEY, as_pair, drive, dump_plain, iterate_pairs, note_key, unusable_key
 from .placement import stable_hash
@@ -45,6 +46,7 @@ __all__ = [
     "load_spilled",
     "main",
     "note_key",
+    "raise_threshold",
     "runner",
     "stable_hash",
     "stack_here",

@@ -1,0 +1,28 @@
+// Keeps the collector from visiting, again and again, the objects that a job's tables hold.
+//
+// Python collects whenever its objects have grown by a quarter, so it would visit each five times.
+// This raises its threshold by more objects than are held, so that they may at least double.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+namespace treadle::engine {
+
+// Any task may call it, attached to Python.
+class CollectorAllowance {
+ public:
+  CollectorAllowance() = default;
+  CollectorAllowance(const CollectorAllowance&) = delete;
+  CollectorAllowance& operator=(const CollectorAllowance&) = delete;
+  ~CollectorAllowance();
+
+  // The tables hold so many more objects, or fewer.
+  void Add(int64_t objects);
+
+ private:
+  std::atomic<int64_t> held_ = 0;
+  std::atomic<int64_t> allowed_ = 0;
+};
+
+}  // namespace treadle::engine
