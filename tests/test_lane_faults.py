@@ -1,5 +1,6 @@
 """What becomes of a lane, and of everybody else, when one of its ends dies or misbehaves."""
 
+import contextlib
 import gc
 import os
 import random
@@ -7,6 +8,7 @@ import signal
 import threading
 import time
 import urllib.request
+from concurrent import futures
 
 import psutil
 import pytest
@@ -375,33 +377,49 @@ def test_finished_tasks_hold_no_descriptor(client):
         soon(lambda: psutil.Process().num_fds() < before + 6)
 
 
-def test_ctrl_c_while_a_result_is_loaded_leaves_its_future_whole(script):
-    source = """
-    import os, threading, time
+def interrupt_the_main_thread():
+    if threading.current_thread() is threading.main_thread():
+        raise KeyboardInterrupt
+    return "whole"
 
-    def interrupt():
-        if threading.current_thread() is threading.main_thread():
-            raise KeyboardInterrupt
-        return "whole"
 
-    class Interrupting:
-        def __reduce__(self):
-            return interrupt, ()
+class InterruptsItsLoading:
+    def __reduce__(self):
+        return interrupt_the_main_thread, ()
+
+
+@pytest.mark.parametrize("afterwards", ["waits", "tries again"])
+def test_ctrl_c_while_a_result_is_loaded_leaves_its_future_whole(client, gate, afterwards):
+    def task(door, make):
+        door.wait()
+        return make()
+
+    def interrupt_one(pool):
+        # A callback holds the thread that settles futures, so this one is the first to load.
+        is_held, may_go = threading.Event(), threading.Event()
+        holder, holder_visitor = pool.submit(task, gate.door, int), gate.next()
+        future, visitor = pool.submit(task, gate.door, InterruptsItsLoading), gate.next()
+        holder.add_done_callback(lambda _: (is_held.set(), may_go.wait()))
+        try:
+            holder_visitor.release()
+            assert is_held.wait(PATIENCE)
+            visitor.release()
+            with pytest.raises(KeyboardInterrupt):
+                future.result(PATIENCE)
+            assert not future.done()
+        finally:
+            may_go.set()
+        return future
 
     with client.executor() as pool:
-        interrupts = 0
-        for _ in range(200):
-            future = pool.submit(Interrupting)
-            while True:
-                try:
-                    assert future.result(60) == "whole"
-                    break
-                except KeyboardInterrupt:
-                    interrupts += 1
-                    assert interrupts < 100_000
-    print(interrupts > 0)
-    """
-    assert script(source) == "True\n"
+        for _ in range(20):
+            future, deadline = interrupt_one(pool), time.monotonic() + PATIENCE
+            while afterwards == "tries again" and not future.done():
+                assert time.monotonic() < deadline
+                with contextlib.suppress(KeyboardInterrupt):
+                    assert future.result() == "whole"
+            assert futures.wait([future], PATIENCE).done
+            assert future.result() == "whole"
 
 
 def test_a_lane_is_not_opened_where_ctrl_c_could_cut_that_short(client, monkeypatch):
