@@ -10,18 +10,12 @@ import signal
 import sys
 import threading
 import time
-from collections import Counter
 
 import pytest
 
 import treadle
-from tests.harness import BUILD, PATIENCE, ends, spin
-
-
-def burn(seconds):
-    until = time.thread_time() + seconds
-    while time.thread_time() < until:
-        sum(range(1000))
+from tests.harness import BUILD, ends, spin
+from tests.recorded import at_least_as_long, await_state, burn, finished, seconds_by
 
 
 def shared_lock():
@@ -29,24 +23,14 @@ def shared_lock():
     return vars(sys).setdefault("test_lock", threading.Lock())
 
 
-def seconds_by(field, spans):
-    seconds = Counter()
-    for span in spans:
-        seconds[getattr(span, field)] += span.end - span.start
-    return seconds
-
-
-def await_state(client, job, state, seconds=0.1):
-    """Each look samples the workers afresh; nothing announces a change of state."""
-    deadline = time.monotonic() + PATIENCE
-    while seconds_by("state", spans := client.activity(job=job))[state] < seconds:
-        assert time.monotonic() < deadline, spans[-5:]
-    return spans
-
-
 def kinds(job):
     job.result()
     return [diagnosis.kind for diagnosis in job.profile().diagnoses]
+
+
+def own_kinds(job):
+    """Without the diagnosis that any job rightly gets when other programs take the cores."""
+    return [kind for kind in kinds(job) if kind != "too_few_cores"]
 
 
 def test_a_spin_is_running_and_its_cpu_time_is_counted(client):
@@ -69,12 +53,18 @@ def test_a_spin_is_running_and_its_cpu_time_is_counted(client):
     ids=["interruptible", "the kernel's", "on the context"],
 )
 def test_a_sleep_is_an_io_wait(client, sleep):
-    job = client.submit(sleep, 0.3)
-    job.result()
-    asleep = [span for span in client.activity(job=job) if span.cause == "sleep"]
-    assert seconds_by("state", asleep) == {"io_wait": pytest.approx(0.3, abs=0.06)}
+    def timed(submitted):
+        seconds, began = at_least_as_long(submitted, 0.15) * 2, time.monotonic()
+        sleep(seconds)
+        return seconds, time.monotonic() - began
+
+    job = client.submit(timed, time.monotonic())
+    asked, taken = job.result()
+    asleep = seconds_by("state", (it for it in client.activity(job=job) if it.cause == "sleep"))
+    assert asleep.keys() == {"io_wait"}
+    assert asked - 0.06 < asleep["io_wait"] < taken + 0.06
     assert job.profile().cpu_seconds < 0.05
-    assert kinds(job) == ["io_wait"]
+    assert own_kinds(job) == ["io_wait"]
 
 
 def test_sleeps_shorter_than_the_sampling_interval_are_seen(client):
@@ -100,10 +90,10 @@ def test_a_contended_lock_is_blocked(client, gate):
     holder = client.submit(hold, gate.door)
     visitor = gate.next()
     waiter = client.submit(lambda: shared_lock().acquire() and shared_lock().release())
-    last = await_state(client, waiter, "blocked")[-1]
+    last = await_state(client, waiter, "blocked", 0.3, share=0.7)[-1]
     assert (last.state, last.cause) == ("blocked", "lock")
     visitor.release()
-    assert kinds(waiter) == ["lock_contention"]
+    assert own_kinds(waiter) == ["lock_contention"]
     assert "lock_contention" not in kinds(holder)
 
 
@@ -209,7 +199,7 @@ def test_a_straggler_is_named(client):
 
 def test_the_pause_before_a_retry_is_named_and_counts_in_both_figures(client):
     job = client.options(retries=3, on_error="skip").map(lambda n: 1 / n, range(4))
-    assert kinds(job)[0] == "retries"
+    assert own_kinds(finished(client, job))[0] == "retries"
     assert job.profile().parallelism == pytest.approx(client.timeline(job).parallelism, rel=0.01)
 
 
@@ -250,8 +240,10 @@ def test_a_frozen_engine_is_still_watched(start, gate):
 
 def test_only_the_newest_spans_are_kept(start):
     with start("--max-spans=100").connect() as client:
-        first, *_, last = jobs = client.submit_many(abs, range(500))
+        first = finished(client, client.submit(abs, 0))
+        jobs = client.submit_many(abs, range(500))
         assert [job.result() for job in jobs] == list(range(500))
+        last = finished(client, client.submit(abs, 0))
         assert 50 < len([span for span in client.activity() if not span.open]) <= 100
         assert (client.activity(job=first), first.profile()) == ([], None)
         assert last.profile().seconds > 0
@@ -263,10 +255,9 @@ def test_only_the_newest_spans_are_kept(start):
 
 def test_many_spans_come_in_pages_without_gaps(start):
     with start("--workers=1").connect() as client:
-        job = client.submit(lambda: [burn(0.00005) or time.sleep(0.00005) for _ in range(25_000)])
-        job.result()
-        spans = client.activity()
-        assert len(spans) > 40_000
+        # On a busy machine the daemon misses some, so the work that this takes varies.
+        while len(spans := client.activity()) <= 40_000:
+            client.submit(lambda: [burn(5e-5) or time.sleep(5e-5) for _ in range(11_000)]).result()
         assert all(a.end == b.start for a, b in itertools.pairwise(spans))
 
 

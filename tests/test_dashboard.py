@@ -1,6 +1,7 @@
 """The dashboard, in Chromium, against real daemons."""
 
 import builtins
+import contextlib
 import http.server
 import json
 import os
@@ -14,7 +15,8 @@ from playwright.sync_api import expect
 
 import treadle
 from loadtest.bench.dashboard import chromium
-from tests.harness import PATIENCE, Daemon, spin
+from tests.harness import PATIENCE, Daemon, Gate, spin
+from tests.recorded import at_least_as_long, await_spans, burn, finished
 
 PATIENCE_MS = PATIENCE * 1000 / 2
 expect.set_options(timeout=PATIENCE_MS)
@@ -50,15 +52,22 @@ def await_colours(page, least, absent=()):
     page.evaluate(AWAIT_COLOURS, [least, list(absent), PATIENCE_MS])
 
 
-def burn(seconds):
-    end = time.thread_time() + seconds
-    while time.thread_time() < end:
-        pass
+def shared_lock():
+    """The same lock in every job of an engine."""
+    return vars(builtins).setdefault("dashboard_test_lock", threading.Lock())
 
 
-def burn_under_a_lock(seconds):
-    with vars(builtins).setdefault("dashboard_test_lock", threading.Lock()):
-        burn(seconds)
+def occupy_a_worker(item):
+    """Lasts as long as all before it, so jobs have the same places on any machine's timeline."""
+    name, door, began = item
+    door.wait()
+    seconds = at_least_as_long(began, 0.4)
+    until = time.monotonic() + seconds
+    if name == "naps":
+        time.sleep(seconds)
+    with shared_lock() if name == "locks" else contextlib.nullcontext():
+        while time.monotonic() < until:
+            pass
 
 
 def region(page, name):
@@ -126,13 +135,16 @@ def daemon(start):
 @pytest.fixture(scope="module")
 def idle(tmp_path_factory):
     """A daemon whose two workers have slept, computed and fought for a lock. Only look at it."""
-    daemon = Daemon(tmp_path_factory.mktemp("idle") / "d", "--http=127.0.0.1:0").start()
+    folder = tmp_path_factory.mktemp("idle")
+    daemon = Daemon(folder / "d", "--http=127.0.0.1:0").start()
     try:
-        with daemon.connect() as client:
-            daemon.jobs = {}
-            for name, work in ("naps", time.sleep), ("sums", burn), ("locks", burn_under_a_lock):
-                daemon.jobs[name] = client.options(name=name).map(work, [0.1] * 8)
-                daemon.jobs[name].result()
+        with daemon.connect() as client, contextlib.closing(Gate(folder / "gate")) as gate:
+            daemon.jobs, began = {}, time.monotonic()
+            for name in "naps", "sums", "locks":
+                job = client.options(name=name).map(occupy_a_worker, [(name, gate.door, began)] * 2)
+                for visitor in [gate.next(), gate.next()]:
+                    visitor.release()
+                daemon.jobs[name] = finished(client, job)
             yield daemon
     finally:
         assert daemon.stop() == 0
@@ -307,16 +319,45 @@ def test_an_idle_daemon_leads_to_its_last_activity(page, timeline):
     await_colours(page, {"running": 0.02})
 
 
-def test_a_jobs_page_explains_it_and_dims_other_jobs(page, daemon):
-    other = daemon.client.submit(time.sleep, 0.3)
-    job = daemon.client.options(meta={"n": 1}).map(burn_under_a_lock, [0.1] * 8)
-    job.result(), other.result()
-    open_job(page, daemon, job.id)
-    expect(figure(page, "Effective parallelism")).to_contain_text(re.compile(r"(0\.\d|1\.0)×"))  # noqa: RUF001
+def test_the_view_stays_when_the_daemons_clock_is_set(page, timeline):
+    def shift_the_origin(route):
+        answer = route.fetch().json()
+        route.fulfill(json=answer | {"origin": "2001-02-03T04:05:06Z"})
+
+    timeline.press("ArrowLeft")
+    expect(page.locator(".summary")).not_to_contain_text("Last activity")
+    view = page.locator(".summary").text_content()
+    page.route("**/api/GetActivity", shift_the_origin, times=1)
+    for _ in range(2):  # The page asks again only when it has shown the answer before.
+        page.wait_for_event("request", lambda request: request.url.endswith("/GetActivity"))
+    page.evaluate("new Promise(requestAnimationFrame)")
+    assert page.locator(".summary").text_content() == view
+
+
+def test_a_jobs_page_explains_it_and_dims_other_jobs(page, start, gate, folder):
+    def compute_under_a_lock(_):
+        with shared_lock():
+            while not (folder / "enough").exists():
+                burn(0.01)
+
+    daemon = start("--http=127.0.0.1:0", "--workers=3")
+    with daemon.connect() as client:
+        # One worker has the other job, one holds the lock and one waits for it, until it is enough.
+        client.submit(gate.door.wait)
+        visitor = gate.next()
+        job = client.options(meta={"n": 1}).map(compute_under_a_lock, range(8))
+        open_job(page, daemon, job.id)
+        expect(region(page, "Diagnosis")).to_contain_text("Lock contention")
+        await_colours(page, {"blocked": 0.02, "other": 0.01}, absent=["io"])
+        (folder / "enough").touch()
+        profile = finished(client, job).profile()
+        visitor.release()
     expect(figure(page, "Progress")).to_contain_text("8 of 8 items")
-    expect(region(page, "Diagnosis")).to_contain_text("Lock contention")
+    page.reload()
+    expect(figure(page, "Effective parallelism")).to_contain_text(re.compile(r"(0\.\d|1\.0)×"))  # noqa: RUF001
+    findings = region(page, "Diagnosis").get_by_role("listitem")
+    expect(findings).to_contain_text([diagnosis.finding for diagnosis in profile.diagnoses])
     expect(region(page, "Time by phase")).to_contain_text("Map")
-    await_colours(page, {"blocked": 0.02, "other": 0.01}, absent=["io"])
 
     with page.expect_download() as download:
         press(page, "Download trace")
@@ -381,6 +422,7 @@ def test_the_table_filters_and_pages(page, daemon):
 def test_the_keys_cancel_a_job_while_new_ones_leave_the_focus_alone(page, daemon):
     job = daemon.client.options(name="endless").submit(spin)
     page.goto(daemon.dashboard)
+    expect(page.locator("tbody .badge")).to_have_text(["Running"])
     names(page).press("Tab")
     cancel = page.get_by_role("button", name="Cancel endless")
     expect(cancel).to_be_focused()
@@ -452,7 +494,9 @@ def test_nothing_overflows_a_phone(page, idle):
 
 def test_it_says_when_the_daemon_is_gone_and_recovers_after_a_restart(page, daemon):
     page.excused = ["ERR_CONNECTION", "ERR_EMPTY_RESPONSE", "503"]
-    daemon.client.submit(time.sleep, 0.2).result()
+    began = time.monotonic()
+    nap = daemon.client.options(name="sleep")
+    nap.submit(lambda: time.sleep(at_least_as_long(began, 0.2))).result()
     page.goto(daemon.dashboard)
     expect(page.locator(".summary")).to_contain_text("spans")
     press(page, "Last activity")
@@ -497,6 +541,7 @@ def test_the_page_keeps_no_more_spans_than_the_daemon(page, start):
         for _ in range(5):
             for job in client.submit_many(time.sleep, [0.002] * 100):
                 job.result()
+            await_spans(client, None, lambda spans: not any(it.open and it.job_id for it in spans))
             kept = page.evaluate("mine.fetch().then(() => mine.rows.map((row) => row.length))")
     assert 50 < sum(kept) <= 100 + len(kept)
 

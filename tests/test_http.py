@@ -17,6 +17,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import treadle
 from tests.harness import ROOT, ends, run
+from tests.recorded import finished
 
 HTTP = "--http=127.0.0.1:0"
 
@@ -205,7 +206,7 @@ def test_the_trace_holds_the_same_spans_as_the_client_sees(served):
     job = client.options(name=name).map_reduce(
         range(50_000), lambda n: [(n % 7, 1)], combine=operator.add
     )
-    job.result()
+    finished(client, job)
     client.submit(int).result()
     events = json.loads(port.ask(f"/trace.json?job={job.id}").text)["traceEvents"]
     threads = {it["tid"]: it["args"]["name"] for it in events if it["name"] == "thread_name"}
@@ -219,6 +220,11 @@ def test_the_trace_holds_the_same_spans_as_the_client_sees(served):
     assert own
     for a, b in itertools.pairwise(slices):
         assert a["tid"] != b["tid"] or a["ts"] + a["dur"] == b["ts"]
+
+
+def test_every_answer_gives_its_spans_the_same_origin(served):
+    _, port = served
+    assert len({port.call("GetActivity")["origin"] for _ in range(20)}) == 1
 
 
 def test_a_cursor_of_an_earlier_daemon_starts_over(start):

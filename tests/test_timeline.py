@@ -13,7 +13,6 @@ import struct
 import subprocess
 import sys
 import termios
-import time
 
 import pytest
 from hypothesis import given
@@ -22,6 +21,7 @@ from rich.cells import cell_len
 
 import treadle
 from tests.harness import PATIENCE, ROOT, run
+from tests.recorded import burn, finished
 from treadle import Span, Timeline
 from treadle._timeline import viewer
 
@@ -129,12 +129,6 @@ def test_a_scale_leaves_the_rest_of_the_row_blank():
     assert "w0 █████      100%" in made_of([("running", 1)]).draw(18, scale=2)
 
 
-def burn(seconds=0.05):
-    end = time.thread_time() + seconds
-    while time.thread_time() < end:
-        pass
-
-
 @pytest.fixture
 def cli(client):
     def cli(*arguments, address=client.address, **env):
@@ -143,15 +137,10 @@ def cli(client):
     return cli
 
 
-def finished(job):
-    job.result()
-    return job
-
-
 def test_a_jobs_timeline_tells_other_jobs_apart(client, gate, cli):
     other = client.submit(gate.door.wait)
     visitor = gate.next()
-    job = finished(client.submit(burn))
+    job = finished(client, client.submit(burn))
     visitor.release()
     other.result()
 
@@ -169,7 +158,7 @@ def test_a_jobs_timeline_tells_other_jobs_apart(client, gate, cli):
 
 def test_a_jobs_diagnoses_follow(start):
     with start("--gil=on").connect() as client:
-        job = finished(client.map(burn, [0.1] * 4))
+        job = finished(client, client.map(burn, [0.1] * 4))
         text, (diagnosis, *_) = client.timeline(job).draw(1000), job.profile().diagnoses
     assert "GIL on" in text
     assert all("▒" in row for row in rows(text))
@@ -181,7 +170,7 @@ def test_an_idle_daemon_shows_its_latest_work(start, cli, monkeypatch):
     assert "No work has been recorded" in cli(address=daemon.address).stdout
     assert cli("--json", address=daemon.address).stdout == "[]\n"
     with daemon.connect() as client:
-        jobs = [finished(client.submit(burn)) for _ in range(2)]
+        jobs = [finished(client, client.submit(burn)) for _ in range(2)]
         first, last = (client.activity(job=job) for job in jobs)
         whole = client.timeline(seconds=PATIENCE)
         assert whole.start == pytest.approx(min(span.start for span in first), rel=0, abs=1e-6)
@@ -201,7 +190,7 @@ def test_an_idle_daemon_shows_its_latest_work(start, cli, monkeypatch):
 def test_a_job_without_spans_says_why(start, cli):
     daemon = start()
     with daemon.connect() as client:
-        old = finished(client.submit(abs, 1))
+        old = finished(client, client.submit(abs, 1))
         client.pause()
         job = client.submit(abs, 1)
         assert "is queued" in client.timeline(job).missing
@@ -231,7 +220,7 @@ def test_bad_arguments(cli, arguments, status, message):
 
 
 def test_a_name_stays_text_in_any_encoding(client, cli):
-    job = finished(client.options(name="[red]\x1b[2J日本").submit(burn))
+    job = finished(client, client.options(name="[red]\x1b[2J日本").submit(burn))
     assert "[red]\\x1b[2J日本," in cli(job.id).stdout
     narrow = cli(job.id, PYTHONIOENCODING="ascii").stdout
     assert narrow.isascii()
@@ -298,7 +287,7 @@ class Screen:
 
 @pytest.mark.parametrize("columns", [20, 133])
 def test_a_terminal_is_filled_and_coloured(client, columns):
-    job = finished(client.submit(burn))
+    job = finished(client, client.submit(burn))
     with contextlib.closing(Screen(client.address, job.id, size=(columns, 24))) as screen:
         assert screen.wait() == 0
     (frame,) = screen.frames()

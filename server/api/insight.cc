@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "server/activity/profile.h"
+#include "server/activity/wall_clock.h"
 #include "server/api/validation.h"
 
 namespace treadle::api {
@@ -48,10 +49,8 @@ Window WindowOf(const View& view, store::JobId job) {
   return window;
 }
 
-// By the wall clock as it is set now.
 google::protobuf::Timestamp ToTimestamp(Nanos time) {
-  return google::protobuf::util::TimeUtil::NanosecondsToTimestamp(absl::GetCurrentTimeNanos() -
-                                                                  (activity::Now() - time));
+  return google::protobuf::util::TimeUtil::NanosecondsToTimestamp(activity::ToWallTime(time));
 }
 
 // Fills in a response's spans, and gathers their jobs.

@@ -11,8 +11,10 @@ const BURST_GAP = 2;
 export class Recording {
   /** @type {Row[]} */
   rows = [];
-  /** In seconds since 1970. Other times are in seconds after it, and it changes with a restart. */
+  /** In seconds since 1970. Other times are in seconds after it, and it moves if the daemon's clock is set. */
   origin = 0;
+  /** Counts the daemon's runs that it has seen. */
+  generation = 0;
   start = 0;
   end = 0;
 
@@ -42,6 +44,7 @@ export class Recording {
   /** @param {any} page A GetActivityResponse. */
   #take(page) {
     if (page.restarted) [this.rows, this.#hues] = [[], new Hues()];
+    if (page.restarted || !this.#cursor) this.generation++;
     this.#cursor = page.cursor;
     this.origin = epoch(page.origin);
     this.start = page.start;

@@ -18,7 +18,7 @@ export class Timeline {
   #byJob = false;
   #frame = 0;
   /** That of the recording when it was last shown. */
-  #origin = 0;
+  #generation = 0;
   #legend = new Legend();
   #tooltip = new Tooltip();
   #summary = h("p.summary");
@@ -73,13 +73,13 @@ export class Timeline {
   async refresh() {
     const { recording, view } = this;
     if (this.server.maxSpans) await recording.fetch();
-    if (recording.origin === this.#origin) view.update();
+    if (recording.generation === this.#generation) view.update();
     else if (recording.jobId) view.showWhole();
     else {
       view.goLive();
       if (recording.lastWork() < recording.end - STALE_SECONDS) view.showLastActivity();
     }
-    this.#origin = recording.origin;
+    this.#generation = recording.generation;
     this.#redraw();
   }
 
@@ -131,7 +131,7 @@ export class Timeline {
   #explainEmptiness() {
     const { view, recording } = this;
     if (!this.server.maxSpans) return "This daemon does not record activity.";
-    if (!this.#origin) return "Loading…";
+    if (!this.#generation) return "Loading…";
     if (recording.jobId) return view.seconds > 0 ? "" : "No activity: the job has not run, or its spans are no longer kept.";
     const last = recording.lastWork();
     if (last === -Infinity) return "No work since the daemon started.";
