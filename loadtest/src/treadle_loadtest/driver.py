@@ -18,6 +18,7 @@ from .tally import Tally
 Connect = Callable[[], treadle.Client]
 
 _WARM_UP_SIZES = (1_000, 1_000)
+_LAST_SPAN_SECONDS = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,10 +39,10 @@ def run(load: Load, client: treadle.Client, connect: Connect | None = None) -> R
     connect = connect or (lambda: treadle.connect(client.address, timeout=load.timeout))
     driver = _Driver(load, client, connect)
     warm_up = WORKS[load.work].requests(2 * client.workers, _WARM_UP_SIZES, load.seed)
-    for job in [_submit(client, request) for request in warm_up]:
+    jobs = [_submit(client, request) for request in warm_up]
+    for job in jobs:
         _answer(job, load.timeout)
-    # By the daemon's clock, which need not agree with ours.
-    warm = max((span.end for span in client.activity(1)), default=None)
+    warm = _time_after(client, jobs)
     elapsed = driver.drive()
     try:
         timeline = client.timeline(seconds=elapsed + 1, since=warm)
@@ -57,6 +58,18 @@ def allow_many_connections() -> None:
 
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def _time_after(client: treadle.Client, jobs: list[treadle.Job]) -> float | None:
+    """By the daemon's clock, which need not agree with ours.
+
+    A worker may end a job's last span after it has sent the outcome, so this waits for that.
+    """
+    ids, deadline = {job.id for job in jobs}, time.monotonic() + _LAST_SPAN_SECONDS
+    while True:
+        spans = client.activity(1)
+        if time.monotonic() > deadline or not any(it.open and it.job_id in ids for it in spans):
+            return max((span.end for span in spans), default=None)
 
 
 def _submit(client: treadle.Client, request: Request) -> treadle.Job:
