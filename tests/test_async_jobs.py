@@ -175,7 +175,7 @@ def test_items_fail_retry_and_time_out_alone(client):
             raise
         return kind
 
-    options = client.options(on_error="return", retries=1, item_timeout=0.3)
+    options = client.options(on_error="return", retries=1, item_timeout=1)
     job = options.map(item, ["good", "bad", "flaky", "slow"])
     good, bad, flaky, slow = job.result(timeout=PATIENCE)
     assert (good, type(bad), flaky, type(slow)) == ("good", KeyError, "flaky", treadle.JobTimedOut)

@@ -71,6 +71,9 @@ def test_priority_holds_across_engines(projects, gate):
     visitor = gate.next()
     late = low.submit_many(lambda _: time.monotonic(), range(5))
     early = high.options(priority=1).submit_many(lambda _: time.monotonic(), range(5))
+    for client in low, high:
+        # Orders reach an engine in sequence, so once this is back, it has its jobs and its grant.
+        client.options(queue="marker").submit(abs, 0).cancel()
     with pytest.raises(TimeoutError):
         early[0].result(timeout=0.2)
     visitor.release()

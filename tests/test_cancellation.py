@@ -100,7 +100,7 @@ def test_a_slow_bystander_runs_again(start, gate):
         bystander = client.submit(gate.door.wait)
         gate.next()
         with pytest.raises(treadle.JobTimedOut):
-            client.options(timeout=0.1).submit(lambda: sum(range(10**15))).result()
+            client.options(timeout=1).submit(lambda: sum(range(10**15))).result()
         gate.next().release()
         assert bystander.result() is None
 

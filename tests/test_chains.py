@@ -65,7 +65,7 @@ def test_a_chain_survives_a_kill_and_its_source_outlasts_retention(start):
         daemon.start()
         client.resume("one")
         next(client.results("one")).ack()
-        client.submit(abs, 1).result()
+        client.submit(abs, 1)
         while client.jobs(name="abs"):  # Until a later job has expired.
             list(client.results("nothing", timeout=0.05))
         client.resume("two")

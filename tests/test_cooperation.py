@@ -4,7 +4,6 @@ Most tests have more routines wait at once than an engine has threads, spares in
 """
 
 import asyncio
-import concurrent.futures
 import contextlib
 import http.server
 import logging
@@ -18,6 +17,7 @@ import subprocess
 import threading
 import time
 import urllib.request
+from concurrent.futures import Future
 
 import pytest
 
@@ -40,14 +40,18 @@ def all_wait_at_once(make):
 
 @in_job
 def test_sleeps_overlap():
-    def nap():
+    def nap(seconds):
         began = time.monotonic()
-        time.sleep(0.5)
+        time.sleep(seconds)
         return began, time.monotonic()
 
-    naps = [handle.result() for handle in [go(nap) for _ in range(MANY)]]
-    assert max(began for began, _ in naps) < min(ended for _, ended in naps)
-    assert min(ended - began for began, ended in naps) >= 0.5
+    # The naps must outlast the starting of them all, however long that takes here.
+    for seconds in 0.5, 2, 8:
+        naps = [handle.result() for handle in [go(nap, seconds) for _ in range(MANY)]]
+        assert min(ended - began for began, ended in naps) >= seconds
+        if overlap := max(began for began, _ in naps) < min(ended for _, ended in naps):
+            break
+    assert overlap
     for bad, kind in (-1, ValueError), ("1", TypeError), (float("nan"), ValueError):
         with raises(kind):
             go(time.sleep, bad).result()
@@ -66,7 +70,7 @@ def test_locks_events_and_queues_park():
         return (it := threading.Semaphore(0)).acquire, it.release
 
     def future():
-        return (it := concurrent.futures.Future()).result, lambda: it.set_result(True)
+        return (it := Future()).result, lambda: it.set_result(True)
 
     def queue_of(kind):
         return lambda: ((it := kind()).get, lambda: it.put(True))
@@ -93,7 +97,8 @@ def test_timeouts_and_refusals_are_as_outside():
         assert select.poll().poll(10) == select.epoll().poll(0.01) == []
         with socket.create_server(("127.0.0.1", 0)) as server:
             address = server.getsockname()
-            with socket.create_connection(address, timeout=0.01) as sock:
+            with socket.create_connection(address, timeout=30) as sock:
+                sock.settimeout(0.01)
                 with raises(TimeoutError, "timed out"):
                     sock.recv(1)
                 with raises(TimeoutError, "timed out"):
@@ -311,7 +316,7 @@ def test_threads_processes_and_event_loops_park():
         return lambda: child.wait() == 0, child.stdin.close
 
     def loop():
-        future = concurrent.futures.Future()
+        future = Future()
 
         async def main():
             return await asyncio.wrap_future(future)

@@ -115,7 +115,7 @@ def test_a_mapreduce_that_crashes_in_mid_result_starts_afresh(client, gate):
 
     def reduce(key, values):
         calls.append(key)
-        if len(calls) == 35_000 and treadle.current().attempt == 1:
+        if len(calls) >= 35_000 and treadle.current().attempt == 1:
             door.ring()
             os.abort()
         return treadle.current().attempt

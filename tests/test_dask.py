@@ -592,8 +592,11 @@ def test_the_bundle_and_shared_values_reach_each_host_once(hosts, folder, monkey
     assert not parcels(hosts)
 
 
-def test_one_trace_shows_all_hosts_workers(hosts, cluster, folder):
-    cluster.options(name="napping", shares=3).map(time.sleep, [0.1] * 6).result()
+def test_one_trace_shows_all_hosts_workers(hosts, cluster, folder, gate):
+    job = cluster.options(name="napping", shares=3).map(gate.door.wait, range(6))
+    for visitor in [gate.next() for _ in range(6)]:
+        visitor.release()
+    job.result()
     events = json.loads(cluster.trace(folder / "trace.json").read_text())["traceEvents"]
     names = {it["pid"]: it["args"]["name"] for it in events if it["name"] == "process_name"}
     busy = {(names[it["pid"]], it["tid"]) for it in events if it["args"].get("job") == "napping"}

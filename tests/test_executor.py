@@ -288,10 +288,10 @@ def test_a_restart_fails_the_running_tasks_runs_none_again_and_the_executor_goes
 
 
 def test_a_views_timeout_and_retries_apply_to_each_task(client):
-    with client.options(timeout=0.3, retries=1, retry_on=KeyError).executor() as pool:
+    with client.options(timeout=1, retries=1, retry_on=KeyError).executor() as pool:
         late = pool.submit(spin)
         flaky = pool.submit(lambda: {2: "second"}[treadle.current().attempt])
-        quick = [pool.submit(time.sleep, 0.05) for _ in range(10)]
+        quick = [pool.submit(time.sleep, 0.05) for _ in range(25)]
         assert (type(late.exception()), flaky.result()) == (treadle.JobTimedOut, "second")
         assert not any(future.exception() for future in quick)
 

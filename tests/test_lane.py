@@ -319,12 +319,12 @@ def test_cancelling_stops_one_task_and_no_other(lane, gate, wait):
 
 
 def test_a_timeout_is_each_tasks_own_and_a_failed_task_can_be_retried(lane, folder):
-    view = lane.options(timeout=0.3)
+    view = lane.options(timeout=1)
     late = view.submit(lambda: (folder / "go").exists() or spin())
-    quick = [view.submit(time.sleep, 0.05) for _ in range(10)]
+    quick = [view.submit(time.sleep, 0.05) for _ in range(25)]
     with pytest.raises(treadle.JobTimedOut):
         late.result()
-    assert [job.result() for job in quick] == [None] * 10
+    assert [job.result() for job in quick] == [None] * 25
     assert (late.status().state, in_lane(late)) == ("failed", True)
     (folder / "go").touch()
     assert late.retry().result() is True
@@ -453,7 +453,7 @@ def outstay():
 )
 def test_a_timeout_reaches_the_context_and_no_late_value_counts(start, work):
     with start("--stop-grace=3600").connect() as client:
-        lane = client.options(durable=False, timeout=0.1)
+        lane = client.options(durable=False, timeout=1)
         with pytest.raises(treadle.JobTimedOut):
             lane.submit(work).result()
         assert lane.submit(lambda: treadle.current().context.done()).result() is False

@@ -13,6 +13,7 @@ import pytest
 import treadle
 from tests.harness import PATIENCE, spin
 from tests.inside import in_job, raises
+from tests.recorded import seconds_by
 from treadle import asyncio
 from treadle.asyncio import Queue, gather
 from treadle.routines import Chan, go, recv_case, select_async
@@ -29,10 +30,11 @@ async def compute_until_all_have_begun(begun, count):
 
 def test_tasks_compute_on_all_workers_and_show_on_the_timeline(start):
     async def main():
-        begun, end = [], time.monotonic() + 0.3
+        begun = []
 
         async def work():
             await compute_until_all_have_begun(begun, 2)
+            end = time.monotonic() + 0.3
             while time.monotonic() < end:
                 pass
 
@@ -42,8 +44,8 @@ def test_tasks_compute_on_all_workers_and_show_on_the_timeline(start):
     with start("--workers=2").connect() as client:
         job = client.submit(main)
         assert job.result(timeout=PATIENCE) == 2
-        spans = [span for span in client.activity() if span.job_id == job.id]
-        assert len({span.worker for span in spans if span.end - span.start > 0.1}) == 2
+        by_worker = seconds_by("worker", client.activity(job=job))
+        assert sum(seconds > 0.25 for seconds in by_worker.values()) == 2
 
 
 @in_job

@@ -1,3 +1,4 @@
+import threading
 import time
 
 import pytest
@@ -71,12 +72,13 @@ def test_a_pause_holds_jobs_that_the_engine_already_has_and_survives_a_restart(s
 
 @pytest.mark.parametrize("slow_in", ["mapper", "reduce"])
 def test_a_small_job_gets_its_turn_beside_a_huge_mapreduce(client, gate, slow_in):
-    door = gate.door
+    door, rang = gate.door, set()
 
     def dawdle(where, key):
         if where == slow_in:
-            if not hasattr(dawdle, "rang"):
-                dawdle.rang = door.ring()
+            if threading.get_ident() not in rang:
+                rang.add(threading.get_ident())
+                door.ring()
             time.sleep(0.01)
         return [(key, 1)]
 
@@ -94,12 +96,14 @@ def test_slow_items_after_many_quick_ones_are_shared_out(client, gate):
     door = gate.door
 
     def work(i):
+        if i in (5000, 5001, 5002, 99_999):
+            door.wait()
         if i == 5000:
             time.sleep(0.2)
-        elif i in (5001, 5002):
-            door.wait()
 
     job = client.map(work, range(100_000))
-    for visitor in [gate.next(), gate.next()]:
-        visitor.release()
+    # First the other worker gets to the end, or it could take both later items for quick ones.
+    for _ in range(2):
+        for visitor in [gate.next(), gate.next()]:
+            visitor.release()
     assert len(job.result()) == 100_000

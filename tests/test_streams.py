@@ -285,7 +285,8 @@ def test_a_job_whose_client_dies_is_stopped_and_sees_no_clean_close(client, gate
 @pytest.mark.parametrize(("who", "complaint"), [("client", "is closed"), ("daemon", "is broken")])
 def test_losing_the_daemon_breaks_it(start, who, complaint):
     daemon = start()
-    with daemon.connect(timeout=0.2) as client:
+    with daemon.connect() as client:
+        client._connection._outage_limit = 0.2  # As a timeout, it would bound the connecting too.
         values, out = client.stream(), client.stream()
         client.options(durable=False).submit(echo, values.receiver(), out.sender())
         values.send(1)
