@@ -80,9 +80,10 @@ PYBIND11_MODULE(_native, module, py::mod_gil_not_used()) {
                     uint64_t, double, double, size_t, uint64_t, double, std::string>());
   module.def("serve", &Serve);
 
-  module.def("count_lines", [](std::string_view text, std::string_view filler) {
+  module.def("count_lines", [](std::string_view text) { return CountLines(text); });
+  module.def("count_filled_lines", [](std::string_view text, std::string_view filler) {
     const LineCount count = CountLines(text, filler);
-    return std::pair(count.all, count.blank);
+    return std::pair(count.all - count.blank, count.all);
   });
   const py::class_<LazyItems> lazy_items(module, "LazyItems");
   py::class_<Lines, LazyItems>(module, "Lines")

@@ -20,6 +20,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   };
   const treadle::engine::LineCount count = treadle::engine::CountLines(text, " ,");
   CHECK(count.all == model.size());
+  CHECK(treadle::engine::CountLines(text) == model.size());
   CHECK(std::cmp_equal(count.blank, std::ranges::count_if(model, is_blank)));
   CHECK(std::ranges::equal(treadle::engine::SplitLines(text), model));
   return 0;

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from . import _payloads
 from ._connection import Connection
 from ._job import Job
-from ._paths import is_table_marker
+from ._paths import expand_with_status, is_table_marker
 from ._sources import Files
 from ._submission import Submission
 from .v1 import job_pb2, service_pb2
@@ -58,15 +58,12 @@ def _fill_files(connection: Connection, message: job_pb2.Files, files: Files) ->
         found = connection.call("FindFiles", lambda: request).files
         message.files.extend(file for file in found if not _is_marker(files, file.path))
         return
-    for path in files.files():
-        if _is_marker(files, path):
-            continue
-        status = os.stat(path)
-        if not os.access(path, os.R_OK):
+    add = message.files.add
+    for path, status in expand_with_status(files.patterns, functools.partial(_is_marker, files)):
+        name = os.fsencode(path)
+        if not os.access(name, os.R_OK):
             raise PermissionError(f"cannot read {path}")
-        message.files.add(
-            path=os.fsencode(path), size=status.st_size, modified_ns=status.st_mtime_ns
-        )
+        add(path=name, size=status.st_size, modified_ns=status.st_mtime_ns)
     if files.label or not connection.transport.same_host or connection.server.registered_only:
         _payloads.check_input_size(connection, sum(file.size for file in message.files))
         for file in message.files:

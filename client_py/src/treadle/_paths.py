@@ -1,15 +1,45 @@
 """Expands paths, globs and folders into files."""
 
 import errno
+import functools
 import glob
+import operator
 import os
 import pathlib
-from collections.abc import Iterable, Iterator
+import stat
+from collections.abc import Callable, Iterable, Iterator
 
 
 def expand(patterns: Iterable[str]) -> list[str]:
     """Absolute, and sorted."""
-    return sorted(_absolute(path) for each in patterns for path in _expand(each))
+    return [path for path, _ in _find(patterns)]
+
+
+def expand_with_status(
+    patterns: Iterable[str], leave_out: Callable[[str], bool]
+) -> Iterator[tuple[str, os.stat_result]]:
+    """As `expand`. A file that a pattern names outright is looked up only once."""
+    for path, status in _find(patterns):
+        if not leave_out(path):
+            yield path, status or os.stat(path)
+
+
+def _find(patterns: Iterable[str]) -> list[tuple[str, os.stat_result | None]]:
+    found: list[tuple[str, os.stat_result | None]] = []
+    for each in patterns:
+        pattern = os.path.expanduser(each) if each.startswith("~") else each
+        try:
+            status = os.stat(pattern)
+        except (OSError, ValueError):
+            found += ((path, None) for path in _distinct(pattern, _match(pattern)))
+            continue
+        if stat.S_ISREG(status.st_mode):
+            found.append((_absolute(pattern), status))
+        elif stat.S_ISDIR(status.st_mode):
+            found += ((path, None) for path in _distinct(pattern, _walk(pattern)))
+        else:
+            raise OSError(f"{pattern} is not a regular file, so it cannot be read in parallel")
+    return sorted(found, key=operator.itemgetter(0))
 
 
 def is_table_marker(path: str | bytes) -> bool:
@@ -19,28 +49,22 @@ def is_table_marker(path: str | bytes) -> bool:
 
 def _absolute(path: str) -> str:
     """After a link, ".." is not the folder that it seems to be."""
-    return _place(path) if os.pardir in pathlib.PurePath(path).parts else os.path.abspath(path)
+    if os.pardir in path and os.pardir in pathlib.PurePath(path).parts:
+        return _place(path)
+    return os.path.abspath(path)
 
 
-def _place(path: str) -> str:
+def _place(path: str, resolve: Callable[[str], str] = os.path.realpath) -> str:
     folder, name = os.path.split(path)
-    return os.path.join(os.path.realpath(folder), name)
+    return os.path.join(resolve(folder), name)
 
 
-def _expand(pattern: str) -> list[str]:
-    pattern = os.path.expanduser(pattern)
-    if os.path.isdir(pattern):
-        found = list(_walk(pattern))
-    elif os.path.exists(pattern):
-        if not os.path.isfile(pattern):
-            raise OSError(f"{pattern} is not a regular file, so it cannot be read in parallel")
-        found = [pattern]
-    else:
-        found = list(_match(pattern))
-    if not found:
+def _distinct(pattern: str, paths: Iterable[str]) -> list[str]:
+    """Links and globs may lead to one place in several ways. The shortest stands."""
+    if not (found := sorted(paths, key=len, reverse=True)):
         raise FileNotFoundError(errno.ENOENT, "No such file, or none that matches", pattern)
-    # Links and globs may lead to one place in several ways. The shortest stands.
-    return list({_place(path): path for path in sorted(found, key=len, reverse=True)}.values())
+    resolve = functools.cache(os.path.realpath)  # Many files share a folder.
+    return list(map(_absolute, {_place(path, resolve): path for path in found}.values()))
 
 
 def _match(pattern: str) -> Iterator[str]:

@@ -78,11 +78,15 @@ void StepThrough(Job& job, const py::object& stage) {
 
 void OpenFiles(Job& job, const v1::Files& files, const SourceReady& ready) {
   const py::object reading = StartReading(job, files);
-  // Values from two versions of a file must not meet in one result.
-  const auto& checkpoints = job.run().checkpoints();
-  if (!checkpoints.empty()) reading.attr("require_version")(checkpoints[0].files_version());
-  if (!job.run().finished().empty()) reading.attr("require_as_submitted")();
-  StepThrough(job, reading.attr("open")());
+  StepThrough(job, reading.attr("find")());
+  job.Then([&job, reading] {
+    reading.attr("require_found")();
+    // Values from two versions of a file must not meet in one result.
+    const auto& checkpoints = job.run().checkpoints();
+    if (!checkpoints.empty()) reading.attr("require_version")(checkpoints[0].files_version());
+    if (!job.run().finished().empty()) reading.attr("require_as_submitted")();
+    StepThrough(job, reading.attr("open")());
+  });
   job.Then([&job, reading] { StepThrough(job, reading.attr("scan")()); });
   job.Then([&job, reading] { StepThrough(job, reading.attr("join")()); });
   job.Then([reading, ready] { ready(std::make_shared<FilesSource>(reading)); });

@@ -21,7 +21,7 @@ class LazyItems {
     py::object item = Make(offset, std::move(spent));
     if (!item) {
       PyErr_Clear();
-      return explain_(offset);
+      return Explain(explain_, offset);
     }
     if (path_.is_none()) return item;
     return py::make_tuple(path_, first_line_ + offset, item);
@@ -30,6 +30,9 @@ class LazyItems {
  private:
   // Null if it cannot.
   virtual py::object Make(size_t offset, py::object spent) const = 0;
+  virtual py::object Explain(const py::object& explain, size_t offset) const {
+    return explain(offset);
+  }
 
   const py::object path_;
   const uint64_t first_line_;

@@ -12,7 +12,9 @@ struct LineCount {
   size_t blank = 0;
 };
 
-// The last line needs no ending. One is blank if it has no bytes but those of `filler`.
+// The last line needs no ending.
+size_t CountLines(std::string_view text);
+// A line is blank if it has no bytes but those of `filler`.
 LineCount CountLines(std::string_view text, std::string_view filler);
 // Without their endings.
 std::vector<std::string_view> SplitLines(std::string_view text);

@@ -11,6 +11,7 @@ namespace treadle::engine {
 
 class Lines final : public LazyItems {
  public:
+  // `explain` is given the line's bytes after its offset.
   Lines(py::bytes text, py::object path, uint64_t first_line, py::object explain)
       : LazyItems(std::move(path), first_line, std::move(explain)),
         text_(std::move(text)),
@@ -23,6 +24,10 @@ class Lines final : public LazyItems {
     const std::string_view line = lines_.at(offset);
     return py::reinterpret_steal<py::object>(
         PyUnicode_DecodeUTF8(line.data(), std::ssize(line), nullptr));
+  }
+
+  py::object Explain(const py::object& explain, size_t offset) const override {
+    return explain(offset, py::bytes(lines_.at(offset)));
   }
 
   const py::bytes text_;

@@ -16,6 +16,12 @@ _READERS = {
     "FORMAT_PARQUET": ("parquet", "ParquetReader"),
 }
 
+# So many files are looked up in one step.
+_FILES_PER_CHORE = 32
+
+type File = tuple[bytes, bytes, tuple[int, int], tuple[int, int, int] | None]
+"""Its name, its path, the size and time that the client saw, and its Extent."""
+
 type Stage = Iterator[Iterator[None]]
 """Chores that may run side by side, in short steps."""
 
@@ -25,7 +31,7 @@ class Reading:
 
     def __init__(
         self,
-        files: list[tuple[bytes, bytes, tuple[int, int], tuple[int, int, int] | None]],
+        files: list[File],
         scratch: bytes,
         format: str,
         survey: bool,
@@ -33,15 +39,35 @@ class Reading:
     ) -> None:
         module, name = _READERS[format]
         # Only now, since Arrow is slow to import.
-        kind: type[Reader] = getattr(importlib.import_module(f".{module}", __name__), name)
-        checked, staging = Options.checked(**options), Staging(scratch)
-        weakref.finalize(self, staging.close)  # The readers may last until a collection.
-        self._readers = [
-            kind(Original(name, path, state), checked, staging, extent and Extent(*extent))
-            for name, path, state, extent in files
-        ]
+        self._kind: type[Reader] = getattr(importlib.import_module(f".{module}", __name__), name)
+        self._options, self._staging = Options.checked(**options), Staging(scratch)
+        weakref.finalize(self, self._staging.close)  # The readers may last until a collection.
+        self._files = files
+        self._found: dict[int, list[Reader] | OSError] = {}  # By the first file's number.
+        self._readers: list[Reader] = []
         self._is_survey = survey
         self._blocks: list[Block] = []
+
+    def find(self) -> Stage:
+        starts = range(0, len(self._files), _FILES_PER_CHORE)
+        return (map(self._find, [start]) for start in starts)
+
+    def _find(self, start: int) -> None:
+        kind, options, staging = self._kind, self._options, self._staging
+        try:
+            self._found[start] = [
+                kind(Original(name, path, state), options, staging, extent and Extent(*extent))
+                for name, path, state, extent in self._files[start : start + _FILES_PER_CHORE]
+            ]
+        except OSError as error:
+            self._found[start] = error
+
+    def require_found(self) -> None:
+        """The error is that of the first file in order, whichever worker came to its own first."""
+        for start in sorted(self._found):
+            if isinstance(found := self._found.pop(start), OSError):
+                raise found
+            self._readers += found
 
     @property
     def version(self) -> str:
@@ -63,13 +89,13 @@ class Reading:
     def open(self) -> Stage:
         """The largest first, as one worker may have to decompress each."""
         by_size = sorted(self._readers, key=lambda reader: -reader.file.size)
-        return (reader.open() for reader in by_size)
+        return (reader.prepare() for reader in by_size)
 
     def scan(self) -> Stage:
-        return (chore for reader in self._readers for chore in reader.scan())
+        return (chore for it in self._readers if not it.is_counted for chore in it.scan())
 
     def join(self) -> Stage:
-        return (reader.join() for reader in self._readers)
+        return (reader.join() for reader in self._readers if not reader.is_counted)
 
     def counts(self) -> list[int]:
         if self._is_survey:
@@ -77,6 +103,9 @@ class Reading:
             self._blocks = [Block(len(surveys), lambda: surveys)]
         else:
             self._blocks = [block for reader in self._readers for block in reader.blocks]
+        # A block refers to its reader, and the cycle would keep both until a collection.
+        for reader in self._readers:
+            reader.blocks.clear()
         return [block.count for block in self._blocks]
 
     def load(self, number: int) -> object:

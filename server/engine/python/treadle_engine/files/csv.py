@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.csv
 
-from .._native import Rows, count_lines
+from .._native import Rows, count_filled_lines, count_lines
 from ..unreadable import Unreadable
 from .arrow import add_text
 from .header import Header, read_header
@@ -66,7 +66,7 @@ class CsvReader(TextReader):
         for size in (32 << 10, 1 << 20):
             if (head := text.whole_lines(text.start, text.start + size)) is None:
                 before = text.read(text.start, text.start + size)
-                raise self.too_long(self.first_line + count_lines(before, b"")[0] - 1)
+                raise self.too_long(self.first_line + count_lines(before) - 1)
             if header := read_header(text, self.file.name, head, self.first_line, self.options):
                 return header
         assert head is not None
@@ -79,8 +79,7 @@ class CsvReader(TextReader):
     def count(self, data: bytes) -> Span:
         dialect = self._header.dialect
         if dialect.is_simple(data):
-            lines, blank = count_lines(data, dialect.filler)
-            return Span(0, len(data), lines - blank, lines)
+            return Span(0, len(data), *count_filled_lines(data, dialect.filler))
         size = items = lines = 0
         for record in dialect.records(data):
             size, items, lines = record.end, items + bool(record.fields), lines + record.lines

@@ -1,23 +1,21 @@
 """The formats that have an item on each line."""
 
-import functools
 import json
 from typing import Any
 
-from .._native import Lines, count_lines
+from .._native import Lines, count_filled_lines, count_lines
 from ..unreadable import Unreadable
 from .pieces import Span, TextReader
 
 
 class LinesReader(TextReader):
     def count(self, data: bytes) -> Span:
-        lines, _ = count_lines(data, b"")
+        lines = count_lines(data)
         return Span(0, len(data), lines, lines)
 
     def load(self, data: bytes, span: Span, first_line: int) -> Lines:
-        split = functools.cache(data.splitlines)
         path = self.file.name if self.options.with_source else None
-        return Lines(data, path, first_line, lambda at: self._decode(split()[at], first_line + at))
+        return Lines(data, path, first_line, lambda at, line: self._decode(line, first_line + at))
 
     def _decode(self, data: bytes, line: int) -> object:
         try:
@@ -30,8 +28,7 @@ class JsonReader(TextReader):
     _BLANK = b" \t"
 
     def count(self, data: bytes) -> Span:
-        lines, blank = count_lines(data, self._BLANK)
-        return Span(0, len(data), lines - blank, lines)
+        return Span(0, len(data), *count_filled_lines(data, self._BLANK))
 
     def load(self, data: bytes, span: Span, first_line: int) -> list[Any]:
         decoder = json.JSONDecoder()  # Workers would contend for a shared one.

@@ -49,7 +49,19 @@ class TextReader(Reader):
     def load(self, data: bytes, span: Span, first_line: int) -> list[Any] | LazyItems: ...
 
     def open(self) -> Iterator[None]:
-        return self.text.open(self.staging, converts=not (self.extent and self.extent.start))
+        converts = not (self.extent and self.extent.start)
+        return self.text.open(self.staging, converts=converts, hold=self.PIECE)
+
+    def prepare(self) -> Iterator[None]:
+        """A file of one piece goes through all its stages at once, on the bytes of one read."""
+        yield from self.open()
+        if self.extent is not None and not self.text.is_converted:
+            self._narrow(self.extent)
+        if self.text.is_held:
+            self._scan(self.text.start)
+            yield from self.join()
+            self.text.release()
+            self.is_counted = True
 
     def _narrow(self, extent: Extent) -> None:
         text = self.text
@@ -68,29 +80,27 @@ class TextReader(Reader):
         text.start, text.end = start, max(start, end)
 
     def scan(self) -> Iterator[Iterator[None]]:
-        if self.extent is not None and not self.text.is_converted:
-            self._narrow(self.extent)
         step = 8 * self.PIECE
         for start in range(self.text.start, self.text.end, step):
             yield map(self._scan, range(start, min(start + step, self.text.end), self.PIECE))
 
     def _scan(self, offset: int) -> None:
-        text, end = self.text, min(offset + self.PIECE, self.text.end)
-        start = offset if offset == text.start else text.next_line(offset, end)
-        if start is not None and start < end:
-            data = text.whole_lines(start, end)
-            self._pieces[offset] = None if data is None else self._count(start, data)
+        start, data = self.text.lines_within(offset, min(offset + self.PIECE, self.text.end))
+        if data is None:
+            self._pieces[offset] = None
+        elif data:
+            self._pieces[offset] = self._count(start, data)
 
     def _count(self, start: int, data: bytes) -> _Piece:
-        span = self.count(data)
-        return _Piece(span._replace(start=start, end=start + span.end), start + len(data))
+        _, size, items, lines, is_simple = self.count(data)
+        return _Piece(Span(start, start + size, items, lines, is_simple), start + len(data))
 
     def join(self) -> Iterator[None]:
         position, line = self.text.start, self.first_line
         unended = 0  # The bytes in which the record at `position` is known not to end.
         for offset, piece in sorted(self._pieces.items()):
             if piece is None:
-                line += count_lines(self.text.read(position, offset + self.PIECE), b"")[0] - 1
+                line += count_lines(self.text.read(position, offset + self.PIECE)) - 1
                 raise self.too_long(line)
             if piece.whole.start != position:
                 if piece.end - position < 2 * unended and piece.end < self.text.end:

@@ -73,9 +73,15 @@ class Reader(abc.ABC):
         self.options = options
         self.staging = staging
         self.blocks: list[Block] = []
+        self.is_counted = False
+        """Whether `prepare` has left nothing to scan or join."""
 
     @abc.abstractmethod
     def open(self) -> Iterator[None]: ...
+
+    def prepare(self) -> Iterator[None]:
+        """Opens the file, and may go on to the later stages."""
+        return self.open()
 
     def scan(self) -> Iterator[Iterator[None]]:
         return iter(())

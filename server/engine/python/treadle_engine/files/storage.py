@@ -16,8 +16,8 @@ class Original:
         """`submitted` is the size and modification time that the client saw."""
         self.name = os.fsdecode(name)
         self.submitted = submitted
-        self._path = os.fsdecode(path)
         self._is_upload = name != path  # The daemon may change such a file's times.
+        self._path = os.fsdecode(path) if self._is_upload else self.name
         self._status = os.stat(self._path)
         self.size = self._status.st_size
         self.state = submitted if self._is_upload else (self.size, self._status.st_mtime_ns)
@@ -28,14 +28,33 @@ class Original:
     @contextlib.contextmanager
     def opened(self) -> Iterator[int]:
         """A descriptor. A change to the file takes the place of any error that it has caused."""
-        with open(self._path, "rb", buffering=0) as file:
-            if self._ends is None and not self._is_upload:
-                self._ends = self._hash_ends(file.fileno())
-            try:
-                yield file.fileno()
-            finally:
-                if not (self._is_upload or self._is_intact(file.fileno())):
-                    raise self.changed()
+        descriptor = os.open(self._path, os.O_RDONLY)
+        try:
+            self._note_ends(descriptor)
+            yield descriptor
+        finally:
+            self._close(descriptor)
+
+    def read(self, start: int, end: int) -> bytes:
+        # For a small file, `opened` would cost more than the reading.
+        descriptor = os.open(self._path, os.O_RDONLY)
+        try:
+            data = os.pread(descriptor, end - start, start)
+            self._note_ends(descriptor, b"" if start else data)
+            return data
+        finally:
+            self._close(descriptor)
+
+    def _note_ends(self, descriptor: int, head: bytes = b"") -> None:
+        if self._ends is None and not self._is_upload:
+            self._ends = self._hash_ends(descriptor, head)
+
+    def _close(self, descriptor: int) -> None:
+        try:
+            if not (self._is_upload or self._is_intact(descriptor)):
+                raise self.changed()
+        finally:
+            os.close(descriptor)
 
     def _is_intact(self, descriptor: int) -> bool:
         now = os.fstat(descriptor)
@@ -45,17 +64,15 @@ class Original:
             return self._hash_ends(descriptor) == self._ends
         return (now.st_size, now.st_mtime_ns) == self.state
 
-    def _hash_ends(self, descriptor: int) -> int:
+    def _hash_ends(self, descriptor: int, head: bytes = b"") -> int:
         """They tell a file that has been added to from one that has been written anew."""
         size = min(self._ENDS, self.size)
+        if len(head) >= self.size:
+            return hash((head[:size], head[self.size - size : self.size]))
         return hash((os.pread(descriptor, size, 0), os.pread(descriptor, size, self.size - size)))
 
     def changed(self) -> OSError:
         return OSError(f"{self.name} changed while the job was reading it")
-
-    def read(self, start: int, end: int) -> bytes:
-        with self.opened() as descriptor:
-            return os.pread(descriptor, end - start, start)
 
 
 class Staging:

@@ -15,17 +15,22 @@ _BREAK = re.compile(rb"\r\n?|\n")
 # Neither can start UTF-8 text, but for the frames that zstd skips, with which pzstd starts.
 _GZIP = b"\x1f\x8b"
 _ZSTD = (b"\x28\xb5\x2f\xfd", *(b"%c\x2a\x4d\x18" % first for first in range(0x50, 0x60)))
+_PACKED = (_GZIP, *_ZSTD)
 # What would otherwise pass for text, or for text with a few bad lines.
 _NOT_TEXT = {
-    rb"\xfd7zXZ\0": "xz",
-    rb"BZh[1-9]1AY&SY": "bzip2",
-    rb"\x04\x22\x4d\x18": "lz4",
-    rb"\x5d\0\0": "lzma",
-    rb"\x1f\x8b\x08|\x28\xb5\x2f\xfd": "twice compressed",
-    rb"PK\x03\x04": "zip",
-    rb"PAR1\x15": "Parquet",
-    rb"(?s).{257}ustar(\x0000|  \0)": "tar",
+    "xz": rb"\xfd7zXZ\0",
+    "bzip2": rb"BZh[1-9]1AY&SY",
+    "lz4": rb"\x04\x22\x4d\x18",
+    "lzma": rb"\x5d\0\0",
+    "twice compressed": rb"\x1f\x8b\x08|\x28\xb5\x2f\xfd",
+    "zip": rb"PK\x03\x04",
+    "Parquet": rb"PAR1\x15",
+    "tar": rb"(?s:.{257})ustar(?:\x0000|  \0)",
 }
+_NOT_TEXT_START = re.compile(b"|".join(b"(%s)" % each for each in _NOT_TEXT.values()))
+_HEAD = 265  # The bytes that those look at.
+# Most lines end within so many bytes, so one read past a piece's end usually finds its last.
+_OVERLAP = 2048
 
 # Undecodable input becomes bytes that are not UTF-8 either, so it fails as its line is read.
 _MARK_ERRORS = "treadle-mark"
@@ -38,18 +43,21 @@ class Text:
         self._encoding = options.encoding
         self._errors = options.errors
         self._bytes: Original | Copy = file
+        self._held: bytes | None = None  # All of the text, from `open` to `release`.
         self.start = self.end = 0
         self.is_converted = False
         # For decoding what `read` gives.
         transcoded = options.encoding != "utf-8" and options.errors != "strict"
         self.errors = "surrogatepass" if transcoded else options.errors
 
-    def open(self, staging: Staging, *, converts: bool) -> Iterator[None]:
-        """Unless it `converts`, a file that needs that stays empty."""
-        head = self._file.read(0, 4)
+    def open(self, staging: Staging, *, converts: bool, hold: int) -> Iterator[None]:
+        """Unless it `converts`, a file that needs that stays empty. A plain file of up to `hold`
+        bytes is read just once, and stays in memory until `release`."""
+        is_small = self._file.size <= hold
+        head = self._file.read(0, max(self._file.size, _HEAD) if is_small else _HEAD)
         if head and not self._file.size:
             raise OSError(f"{self._file.name} does not tell its size, so it cannot be split")
-        is_packed = head.startswith((_GZIP, *_ZSTD))
+        is_packed = head.startswith(_PACKED)
         if self._file.name.endswith((".gz", ".zst")):
             if len(head) < 4:
                 raise self._cut_off()
@@ -71,14 +79,24 @@ class Text:
                     break  # That line will be refused, and may have no end.
                 yield
             copy.close()
+            head = copy.read(0, min(_HEAD, copy.size))
+        elif is_small:
+            self._held = head
         self.end = self._bytes.size
-        head = self.read(0, 265)
+        head = head[: min(_HEAD, self.end)]
         self.start = 3 if head.startswith(codecs.BOM_UTF8) else 0
         if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             raise UnicodeError(f"{self._file.name}, line 1, starts as UTF-16 does; pass encoding=")
-        for pattern, kind in _NOT_TEXT.items():
-            if re.match(pattern, head):
-                raise ValueError(f"{self._file.name} is a {kind} file, not text, gzip or zstd")
+        if found := _NOT_TEXT_START.match(head):
+            kind = list(_NOT_TEXT)[found.groups().index(found[0])]
+            raise ValueError(f"{self._file.name} is a {kind} file, not text, gzip or zstd")
+
+    @property
+    def is_held(self) -> bool:
+        return self._held is not None
+
+    def release(self) -> None:
+        self._held = None
 
     def _cut_off(self) -> OSError:
         return OSError(f"{self._file.name} is cut off: its compressed data has no end")
@@ -123,7 +141,10 @@ class Text:
             raise OSError(f"{self._file.name} is damaged: {error}") from None
 
     def read(self, start: int, end: int) -> bytes:
-        return self._bytes.read(start, min(end, self.end)) if start < min(end, self.end) else b""
+        end = min(end, self.end)
+        if start >= end:
+            return b""
+        return self._bytes.read(start, end) if self._held is None else self._held[start:end]
 
     def next_line(self, at: int, limit: int) -> int | None:
         """Where the first line starts from `at` on, or the text ends; None if not by `limit`."""
@@ -143,6 +164,24 @@ class Text:
         last = start + max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
         stop = self.next_line(end, last + MAX_LINE + 1)
         return None if stop is None else data + self.read(end, stop)
+
+    def lines_within(self, first: int, end: int) -> tuple[int, bytes | None]:
+        """Where the first line starts from `first` on, and the lines that start from there to
+        before `end`; None for those if the last is too long."""
+        base = first if first == self.start else first - 1
+        data = self.read(base, end + _OVERLAP)
+        start = first
+        if first != self.start:
+            found = _BREAK.search(data)
+            start = base + found.end() if found else end
+        if start >= end:
+            return start, b""
+        if end == self.end:
+            return start, data[start - base :]
+        # A CR at the very end of the data may be half of a CRLF.
+        if (found := _BREAK.search(data, end - 1 - base)) and found.end() < len(data):
+            return start, data[start - base : found.end()]
+        return start, self.whole_lines(start, end)
 
     def decode(self, data: bytes, line: int) -> str:
         try:
