@@ -1,6 +1,7 @@
 #include "server/engine/eager_map.h"
 
 #include <algorithm>
+#include <iterator>
 #include <vector>
 
 #include "server/engine/coroutine.h"
@@ -15,15 +16,28 @@ constexpr auto kLongestHold = std::chrono::milliseconds(1);
 // The values of all walkers, so that those of neighbouring items share a batch.
 class Outbox {
  public:
-  explicit Outbox(Job& job) : job_(job) {}
+  using Value = std::pair<uint64_t, py::object>;
 
-  void Add(uint64_t index, py::object value) {
-    const std::scoped_lock lock(mutex_);
-    values_.emplace_back(index, std::move(value));
-  }
+  // One for each worker, on its own cache line, so that walkers seldom share a lock.
+  struct alignas(64) Tray {
+    void Add(uint64_t index, py::object value) {
+      const std::scoped_lock lock(mutex);
+      values.emplace_back(index, std::move(value));
+    }
 
+    PythonMutex mutex;
+    std::vector<Value> values;
+  };
+
+  explicit Outbox(Job& job) : job_(job), trays_(job.host().settings.workers) {}
+
+  Tray& NextTray() { return trays_[next_tray_++ % trays_.size()]; }
+
+  // Of the walkers that find it due, one sends and the others go on.
   void FlushIfDue() {
-    if (Clock::now() >= due_.load(std::memory_order_relaxed)) Flush();
+    const concurrent::Deadline now = Clock::now();
+    concurrent::Deadline due = due_.load(std::memory_order_relaxed);
+    if (now >= due && due_.compare_exchange_strong(due, now + kLongestHold)) Flush();
   }
 
   void Flush() {
@@ -31,7 +45,11 @@ class Outbox {
     const std::scoped_lock sending(sending_);
     due_ = Clock::now() + kLongestHold;
     std::vector<Value> values;
-    if (const std::scoped_lock lock(mutex_); true) values.swap(values_);
+    for (Tray& tray : trays_) {
+      const std::scoped_lock lock(tray.mutex);
+      std::ranges::move(tray.values, std::back_inserter(values));
+      tray.values.clear();
+    }
     if (values.empty()) return;
     const Trail::Aside encoding(v1::PHASE_ENCODE);
     std::ranges::sort(values, {}, &Value::first);
@@ -47,13 +65,11 @@ class Outbox {
   }
 
  private:
-  using Value = std::pair<uint64_t, py::object>;
-
   Job& job_;
   PythonMutex sending_;
   std::atomic<concurrent::Deadline> due_ = Clock::now() + kLongestHold;
-  PythonMutex mutex_;
-  std::vector<Value> values_;
+  std::vector<Tray> trays_;
+  std::atomic<size_t> next_tray_ = 0;
 };
 
 class EagerSink final : public Sink {
@@ -63,7 +79,7 @@ class EagerSink final : public Sink {
 
   void Process(uint64_t index, py::handle item) override {
     py::object value = AwaitHere(Own(PyObject_CallOneArg(function_.ptr(), item.ptr())));
-    if (!job_.context().Done()) outbox_->Add(index, std::move(value));
+    if (!job_.context().Done()) tray_.Add(index, std::move(value));
   }
   void Accept(Worker& /*worker*/) override { outbox_->FlushIfDue(); }
   void Flush() override { outbox_->Flush(); }
@@ -71,6 +87,7 @@ class EagerSink final : public Sink {
  private:
   Job& job_;
   const std::shared_ptr<Outbox> outbox_;
+  Outbox::Tray& tray_ = outbox_->NextTray();
   const py::object function_;
 };
 
