@@ -1,11 +1,15 @@
 #include "server/api/feeds.h"
 
+#include <algorithm>
+#include <iterator>
 #include <mutex>
 #include <optional>
 #include <set>
 
 #include "absl/status/status_macros.h"
 #include "server/api/validation.h"
+#include "server/store/sqlite.h"
+#include "server/wire/blob_refs.h"
 
 namespace treadle::api {
 namespace {
@@ -63,14 +67,21 @@ class ResultFeed final : public JobFeed<v1::ReadResultRequest, v1::ReadResultRes
   // Returns whether the response is full.
   bool AddBatches(Reader& reader, JobId job, v1::ReadResultResponse& response) {
     size_t bytes = 0;
+    std::vector<std::string> named;
     reader.ForEachBatch(job, position_, [&](v1::ResultBatch batch) {
       if (batch.position() != position_ && !request_.stored_only()) return false;
       position_ = batch.position() + batch.span();
       if (!request_.leave_blobs()) Embed(context_.store.blobs(), batch);
       bytes += batch.ByteSizeLong();
+      std::ranges::move(wire::BlobIds(batch), std::back_inserter(named));
       *response.add_batches() = std::move(batch);
       return bytes < kResponseTarget;
     });
+    // The client may come for these after a power cut, before it learns of the rerun.
+    if (response.job().kind() == v1::JOB_KIND_MAP_REDUCE &&
+        !store::IsFinal(response.job().state())) {
+      store::Require(context_.store.blobs().Sync(named));
+    }
     return bytes >= kResponseTarget;
   }
 

@@ -45,7 +45,7 @@ class Session final : public Feed<v1::OpenSessionResponse> {
   };
   struct Owned {
     uint64_t tag = 0;
-    int64_t batch_cursor = 0;
+    store::Reader::BatchCursor batch_cursor;
     uint64_t log_offset = 0;
     std::unique_ptr<coordinator::Hub::Subscription> subscription;
   };

@@ -65,6 +65,13 @@ absl::Status Coordinator::Recover() {
     for (const auto& [job, until] : reader.HeldJobs()) {
       results_.PutBackAt(job, Clock::now() + Seconds(absl::ToDoubleSeconds(until - absl::Now())));
     }
+    for (const JobId job : reader.WithUnsyncedBatches()) {
+      // A result must not pass for whole once its batches are gone.
+      const bool final = store::IsFinal(reader.Status(job).state());
+      ledger_.Record(store::Durability::kWritten, [this, job, final](store::Writer& writer) {
+        final ? retention_.Release(writer.Remove(job)) : writer.DropBatches(job);
+      });
+    }
     retention_.Measure(reader);
     spdlog::info("{} unfinished jobs recovered", driver_.scheduler().unfinished_jobs());
   });

@@ -9,6 +9,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "server/coordinator/translate.h"
+#include "server/store/sqlite.h"
 #include "server/wire/blob_refs.h"
 #include "server/wire/frames.h"
 
@@ -136,11 +137,17 @@ void Driver::OnReport(scheduler::EngineId engine, internal::Report& report) {
       return Record(job, Durability::kWritten, [job, progress = report.progress()](Writer& writer) {
         writer.SetProgress(job, progress.done(), progress.total());
       });
-    case internal::Report::kBatch:
+    case internal::Report::kBatch: {
       if (report.kept()) Handle(scheduler::Advanced{attempt});
-      return Record(job, result, [job, batch = std::move(*report.mutable_batch())](Writer& writer) {
+      // A reader starts with the first batch, and that one's sync keeps its generation from being
+      // used again after a power cut. The job's success syncs the rest.
+      const bool can_wait =
+          report.sync() == internal::SYNC_BEFORE_SUCCESS && report.batch().position() != 0;
+      const Durability needed = can_wait ? Durability::kWritten : result;
+      return Record(job, needed, [job, batch = std::move(*report.mutable_batch())](Writer& writer) {
         writer.AddBatch(job, batch);
       });
+    }
     case internal::Report::kCheckpoint:
       Handle(scheduler::Advanced{attempt});
       return Record(job, result, [job, checkpoint = report.checkpoint()](Writer& writer) {
@@ -196,6 +203,14 @@ void Driver::Record(JobId job, Durability durability, Ledger::Write write) {
   if (news_.empty() || news_.back() != job) news_.push_back(job);
 }
 
+// A success has waited for its blobs, unless the job is not durable and yet another's source. Any
+// other outcome may come from the daemon, while a MapReduce's batches are still being synced.
+void Driver::SyncRemainingBlobs(store::Reader& reader, const scheduler::Finish& finish) {
+  const bool needed = finish.durable ? StateOf(finish.verdict) != v1::JOB_STATE_SUCCEEDED
+                                     : reader.IsSource(finish.job);
+  if (needed) store::Require(parts_.store.blobs().Sync(reader.UnsyncedBlobs(finish.job)));
+}
+
 void Driver::Settle() {
   unsettled_ = false;
   const activity::Nanos now = activity::Now();
@@ -210,7 +225,10 @@ void Driver::Settle() {
                               activity::ToSeconds(finish->age.count()));
       }
       Record(job, DurabilityOf(finish->durable), [this, it = std::move(*finish)](Writer& writer) {
-        if (it.wide) parts_.retention.Release(writer.DropCheckpoints(it.job));
+        if (it.wide) {
+          parts_.retention.Release(writer.DropCheckpoints(it.job));
+          SyncRemainingBlobs(writer, it);
+        }
         parts_.results.Offer(
             writer.Finish(it.job, it.record, StateOf(it.verdict), FailureOf(it.verdict)));
       });

@@ -57,6 +57,7 @@ class Driver {
   void OnReport(scheduler::EngineId engine, internal::Report& report);
   void OnExit(scheduler::EngineId engine, const supervisor::Exit& exit);
   void Record(JobId job, store::Durability durability, Ledger::Write write);
+  void SyncRemainingBlobs(store::Reader& reader, const scheduler::Finish& finish);
   absl::Status LoadRuns(std::vector<internal::Run>& runs);
 
   scheduler::Scheduler scheduler_;

@@ -54,11 +54,16 @@ absl::Status Adopt(Writer& writer, store::NewJob& job) {
 }
 
 // Ties a job to the one whose result is its input.
-absl::Status Chain(Writer& writer, store::NewJob& job) {
+absl::Status Chain(Writer& writer, store::Blobs& blobs, store::NewJob& job) {
   if (job.source_id.empty()) return absl::OkStatus();
   job.source = writer.Resolve(job.source_id);
-  if (writer.Status(job.source).kind() != v1::JOB_KIND_CALL) return absl::OkStatus();
-  return absl::InvalidArgumentError("a call has one value, so it cannot be a source of items");
+  const v1::Job source = writer.Status(job.source);
+  if (source.kind() == v1::JOB_KIND_CALL) {
+    return absl::InvalidArgumentError("a call has one value, so it cannot be a source of items");
+  }
+  // It may outlast a source that is not durable. One that is unfinished is synced at its end.
+  if (!store::IsFinal(source.state())) return absl::OkStatus();
+  return blobs.Sync(writer.UnsyncedBlobs(job.source));
 }
 
 absl::Status RequireFinal(Writer& writer, JobId job) {
@@ -103,7 +108,7 @@ absl::StatusOr<Coordinator::Followup> Coordinator::Admit(Writer& writer,
     ABSL_RETURN_IF_ERROR(Adopt(writer, job));
     ABSL_ASSIGN_OR_RETURN(const bool repeat, IsRepeat(writer, job, known));
     if (repeat) continue;
-    ABSL_RETURN_IF_ERROR(Chain(writer, job));
+    ABSL_RETURN_IF_ERROR(Chain(writer, store_.blobs(), job));
     blobs.insert(job.blobs.begin(), job.blobs.end());
     ++fresh;
     bytes += job.work.size() + job.meta.size();

@@ -60,12 +60,7 @@ void Retention::Settle() {
     return;
   }
   RemoveBlobs(std::exchange(postponed_, {}));
-  // Uploads that no job came for make way before any job does.
-  const bool crowded = Excess() > 0;
-  if (now >= last_sweep_ + Seconds(crowded ? 1 : 600)) {
-    last_sweep_ = now;
-    SweepOrphans(crowded ? absl::Seconds(std::max(options_.min_age_seconds, 2.0)) : kOrphanGrace);
-  }
+  Sweep(now);
   next_pass_ =
       now + Seconds(std::clamp(options_.max_age_seconds / 4, 0.1, Excess() > 0 ? 1.0 : 10.0));
 
@@ -129,16 +124,38 @@ void Retention::RemoveBlobs(const std::vector<std::string>& released, absl::Dura
   if (!status.ok()) spdlog::error("cannot collect blobs: {}", status.message());
 }
 
-void Retention::SweepOrphans(absl::Duration grace) {
-  std::vector<std::string> orphans;
-  const absl::Time now = absl::Now();
-  for (const store::Blobs::Info& blob : store_.blobs().Survey()) {
-    // A result may be on its way to a commit, unless its engine belonged to an earlier daemon.
-    const absl::Time results = engines_have_had_jobs_ ? now - kOrphanGrace : absl::InfiniteFuture();
-    const absl::Time cutoff = blob.id[0] == wire::kResultBlobPrefix ? results : now - grace;
-    if (blob.written < cutoff) orphans.push_back(blob.id);
+void Retention::Sweep(concurrent::Deadline now) {
+  if (orphans_.valid() && orphans_.wait_for(Seconds(0)) == std::future_status::ready) {
+    RemoveBlobs(orphans_.get());
   }
-  RemoveBlobs(orphans, grace);
+  const bool crowded = Excess() > 0;
+  if (now < last_sweep_ + Seconds(crowded ? 1 : 600)) return;
+  last_sweep_ = now;
+  if (crowded || !engines_have_had_jobs_) {
+    // Uploads that no job came for make way before any job does.
+    const absl::Duration grace =
+        crowded ? absl::Seconds(std::max(options_.min_age_seconds, 2.0)) : kOrphanGrace;
+    RemoveBlobs(FindOrphans(grace, engines_have_had_jobs_), grace);
+  } else if (!orphans_.valid()) {
+    // It looks at every blob, and nothing depends on when it ends.
+    orphans_ = std::async(std::launch::async, [this] { return FindOrphans(kOrphanGrace, true); });
+  }
+}
+
+std::vector<std::string> Retention::FindOrphans(absl::Duration grace, bool results_may_come) const {
+  const absl::Time now = absl::Now();
+  // A result may be on its way to a commit, unless its engine belonged to an earlier daemon.
+  const absl::Time results = results_may_come ? now - kOrphanGrace : absl::InfiniteFuture();
+  const std::vector<store::Blobs::Info> blobs = store_.blobs().Survey();
+  std::vector<std::string> orphans;
+  const absl::Status status = store_.Read([&](store::Reader& reader) {
+    for (const store::Blobs::Info& blob : blobs) {
+      const absl::Time cutoff = blob.id[0] == wire::kResultBlobPrefix ? results : now - grace;
+      if (blob.written < cutoff && !reader.IsBlobUsed(blob.id)) orphans.push_back(blob.id);
+    }
+  });
+  if (!status.ok()) spdlog::error("cannot look for unused blobs: {}", status.message());
+  return orphans;
 }
 
 }  // namespace treadle::coordinator

@@ -4,6 +4,8 @@
 
 #include <atomic>
 #include <cstdint>
+#include <future>
+#include <string>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -52,7 +54,9 @@ class Retention {
   // Returns whether there is more to remove.
   bool RemoveJobs(store::Writer& writer, std::vector<std::string>& released);
   void RemoveBlobs(const std::vector<std::string>& released, absl::Duration grace);
-  void SweepOrphans(absl::Duration grace);
+  void Sweep(concurrent::Deadline now);
+  // Any thread may call it.
+  std::vector<std::string> FindOrphans(absl::Duration grace, bool results_may_come) const;
 
   const Options options_;
   store::Store& store_;
@@ -63,6 +67,7 @@ class Retention {
   bool engines_have_had_jobs_ = false;
   concurrent::Deadline next_pass_ = concurrent::Deadline::min();
   concurrent::Deadline last_sweep_ = concurrent::Deadline::min();
+  std::future<std::vector<std::string>> orphans_;  // A search that is under way.
 };
 
 }  // namespace treadle::coordinator

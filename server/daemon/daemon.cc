@@ -22,6 +22,7 @@
 #include "server/daemon/resources.h"
 #include "server/daemon/stop_signals.h"
 #include "server/store/backup.h"
+#include "server/store/result_syncer.h"
 #include "server/web/server.h"
 
 namespace treadle::daemon {
@@ -127,6 +128,12 @@ v1::GetServerInfoResponse Describe(const Flags& flags,
   return info;
 }
 
+supervisor::AdoptBlobs AdopterFor(store::Blobs& blobs) {
+  return [syncer = std::make_shared<store::ResultSyncer>(blobs)](auto frames) {
+    return syncer->Adopt(frames);
+  };
+}
+
 absl::Status Serve(const Flags& flags, store::FileSystem& files) {
   StopSignals::Block();
   ABSL_ASSIGN_OR_RETURN(const auto store, store::Store::Open(flags.data_dir, files));
@@ -148,8 +155,7 @@ absl::Status Serve(const Flags& flags, store::FileSystem& files) {
   activity::Recorder recorder(flags.workers, flags.max_spans);
   activity::JobStats stats(recorder.start());
   supervisor::Supervisor supervisor(
-      SupervisorOptions(flags, launches),
-      [&](const auto& ids) { return store->blobs().Adopt(ids); }, recorder);
+      SupervisorOptions(flags, launches), [&] { return AdopterFor(store->blobs()); }, recorder);
   coordinator::Coordinator coordinator(CoordinatorOptions(flags, launches), *store, supervisor,
                                        stats);
   const StopSignals signals(flags.owner_pid, [&](bool first) {

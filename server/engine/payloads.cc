@@ -87,6 +87,11 @@ void SendBatch(Job& job, uint64_t position, uint64_t span, v1::Payload payload, 
   report.mutable_batch()->set_span(span);
   *report.mutable_batch()->mutable_payload() = std::move(payload);
   report.set_kept(job.run().spec().has_map());
+  if (job.run().not_durable()) {
+    report.set_sync(internal::SYNC_NEVER);
+  } else if (job.run().spec().has_map_reduce()) {
+    report.set_sync(internal::SYNC_BEFORE_SUCCESS);
+  }
   job.Send(std::move(report));
 }
 

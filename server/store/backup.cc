@@ -3,13 +3,17 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "server/posix/fd.h"
 #include "server/posix/random.h"
 #include "server/store/blobs.h"
+#include "server/store/reader.h"
 #include "server/store/schema.h"
 #include "server/store/sqlite.h"
+#include "server/wire/launch.h"
 
 namespace treadle::store {
 namespace {
@@ -35,8 +39,15 @@ void Copy(const fs::path& folder, const fs::path& draft, FileSystem& files) {
 
   fs::create_directory(draft / kBlobsName, draft);
   Database copy(database, Database::Mode::kImmutable, files.SqliteVfs());
-  for (Rows blobs = copy.Query("SELECT DISTINCT blob FROM blob_uses"); blobs.Next();) {
+  // After a power cut their blobs may be missing, and the next daemon drops them anyway.
+  const std::vector<JobId> dropped = Reader(copy).WithUnsyncedBatches();
+  for (Rows blobs = copy.Query("SELECT blob, min(job) FROM blob_uses GROUP BY blob");
+       blobs.Next();) {
     const fs::path name = fs::path(kBlobsName) / blobs.Text(0);
+    if (std::ranges::binary_search(dropped, static_cast<JobId>(blobs.Int(1))) &&
+        blobs.Text(0).starts_with(wire::kResultBlobPrefix) && !fs::exists(folder / name)) {
+      continue;
+    }
     fs::copy_file(folder / name, draft / name);
     Require(files.Sync(draft / name));
   }

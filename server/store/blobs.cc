@@ -16,6 +16,12 @@
 namespace treadle::store {
 namespace {
 
+// Syncs that wait together share the file system's commits.
+constexpr size_t kSyncsAtOnce = 8;
+constexpr uint64_t kSlowToFreeBytes = uint64_t{1} << 20;
+// Each holds a descriptor.
+constexpr int kMostBeingFreed = 64;
+
 absl::StatusOr<posix::Fd> Lock(const std::filesystem::path& folder, int how) {
   absl::StatusOr<posix::Fd> fd = posix::Open(folder, O_RDONLY | O_DIRECTORY);
   if (fd.ok() && flock(fd->get(), how) != 0) return posix::LastError(folder.native());
@@ -46,7 +52,10 @@ absl::StatusOr<std::string> Blobs::Upload::Commit() {
 }
 
 Blobs::Blobs(std::filesystem::path folder, std::filesystem::path drafts, FileSystem& files)
-    : folder_(std::move(folder)), drafts_(std::move(drafts)), files_(files) {}
+    : folder_(std::move(folder)),
+      drafts_(std::move(drafts)),
+      files_(files),
+      threads_(kSyncsAtOnce) {}
 
 absl::StatusOr<std::unique_ptr<Blobs::Upload>> Blobs::StartUpload() {
   std::filesystem::path draft = drafts_ / ("upload-" + posix::RandomHex(16));
@@ -55,14 +64,27 @@ absl::StatusOr<std::unique_ptr<Blobs::Upload>> Blobs::StartUpload() {
   return std::unique_ptr<Upload>(new Upload(*this, std::move(draft), *std::move(fd)));
 }
 
-absl::Status Blobs::Adopt(const std::vector<std::string>& ids) {
-  for (const std::string& id : ids) {
-    const absl::StatusOr<Info> info = Stat(id);
-    if (!info.ok()) return info.status();
-    if (absl::Status synced = files_.Sync(folder_ / id); !synced.ok()) return synced;
-    bytes_ += static_cast<int64_t>(info->size);
-  }
-  return ids.empty() ? absl::OkStatus() : files_.Sync(folder_);
+absl::Status Blobs::Adopt(std::string_view id) {
+  const absl::StatusOr<Info> info = Stat(id);
+  if (info.ok()) bytes_ += static_cast<int64_t>(info->size);
+  return info.status();
+}
+
+std::future<absl::Status> Blobs::StartSync(std::string_view id) {
+  return threads_.Start([this, path = folder_ / id] {
+    const absl::Status status = files_.Sync(path);
+    return absl::IsNotFound(status) ? absl::OkStatus() : status;
+  });
+}
+
+absl::Status Blobs::Sync(const std::vector<std::string>& ids) {
+  if (ids.empty()) return absl::OkStatus();
+  std::vector<std::future<absl::Status>> syncs;
+  syncs.reserve(ids.size());
+  for (const std::string& id : ids) syncs.push_back(StartSync(id));
+  absl::Status status = SyncNames();
+  for (std::future<absl::Status>& sync : syncs) status.Update(sync.get());
+  return status;
 }
 
 absl::StatusOr<posix::Fd> Blobs::Open(std::string_view id) const {
@@ -103,7 +125,18 @@ std::vector<Blobs::Info> Blobs::Survey() {
 }
 
 void Blobs::Remove(const Info& blob) {
-  if (unlink((folder_ / blob.id).c_str()) == 0) bytes_ -= static_cast<int64_t>(blob.size);
+  const std::filesystem::path path = folder_ / blob.id;
+  // Whoever lets go of a file last waits while its space is freed.
+  const bool slow = blob.size >= kSlowToFreeBytes && being_freed_ < kMostBeingFreed;
+  const int held = slow ? open(path.c_str(), O_RDONLY | O_CLOEXEC) : -1;
+  if (unlink(path.c_str()) == 0) bytes_ -= static_cast<int64_t>(blob.size);
+  if (held < 0) return;
+  ++being_freed_;
+  threads_.Start([this, held] {
+    close(held);
+    --being_freed_;
+    return absl::OkStatus();
+  });
 }
 
 absl::StatusOr<posix::Fd> Blobs::TryLockForRemoval() const {

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstdint>
 #include <filesystem>
+#include <future>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -13,6 +14,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "server/posix/fd.h"
+#include "server/store/disk_threads.h"
 #include "server/store/file_system.h"
 #include "server/store/sha256.h"
 
@@ -51,8 +53,13 @@ class Blobs {
   Blobs(std::filesystem::path folder, std::filesystem::path drafts, FileSystem& files);
 
   absl::StatusOr<std::unique_ptr<Upload>> StartUpload();
-  // Syncs files that an engine wrote, so that a commit may refer to them.
-  absl::Status Adopt(const std::vector<std::string>& ids);
+  // Counts a file that an engine wrote. It survives a power cut once both of the next two are done.
+  absl::Status Adopt(std::string_view id);
+  // A blob that is removed meanwhile counts as synced.
+  std::future<absl::Status> StartSync(std::string_view id);
+  absl::Status SyncNames() { return files_.Sync(folder_); }
+  // Both, for all of these.
+  absl::Status Sync(const std::vector<std::string>& ids);
 
   // Both fail with NOT_FOUND for an id that is unknown or malformed.
   absl::StatusOr<posix::Fd> Open(std::string_view id) const;
@@ -61,6 +68,7 @@ class Blobs {
   void Claim(const std::string& id);
   // Every blob. Also corrects bytes(), which misses what dead engines left.
   std::vector<Info> Survey();
+  // The name is gone at once. A large file's space is freed a moment later, on another thread.
   void Remove(const Info& blob);
 
   // A lock on the folder, between processes, that lasts as long as the descriptor. Blobs may be
@@ -78,6 +86,8 @@ class Blobs {
   const std::filesystem::path drafts_;
   FileSystem& files_;
   std::atomic<int64_t> bytes_ = 0;
+  std::atomic<int> being_freed_ = 0;
+  DiskThreads threads_;
 };
 
 }  // namespace treadle::store

@@ -5,6 +5,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "server/store/sqlite.h"
+#include "server/wire/launch.h"
 
 namespace treadle::store {
 namespace {
@@ -133,7 +134,10 @@ std::optional<Reader::Submitted> Reader::FindRequest(std::string_view request_id
 internal::Run Reader::LoadRun(JobId job) {
   internal::Run run;
   const Rows row = Require(db_.Query(
-      "SELECT id, nonce, work, options FROM jobs JOIN definitions ON job = id WHERE id = ?", job));
+      "SELECT id, nonce, work, options, owner NOT NULL FROM jobs JOIN definitions ON job = id "
+      "WHERE id = ?",
+      job));
+  run.set_not_durable(row.Int(4) != 0);
   run.set_public_id(IdOf(row).ToString());
   row.Parse(2, *run.mutable_spec());
   row.Parse(3, *run.mutable_spec()->mutable_options());
@@ -236,14 +240,20 @@ void Reader::ForEachBatch(JobId job, uint64_t position,
   }
 }
 
-void Reader::ForEachNewBatch(JobId job, int64_t& cursor,
+void Reader::ForEachNewBatch(JobId job, BatchCursor& cursor,
                              const std::function<bool(v1::ResultBatch)>& visit) {
+  // The shorter way: through all jobs' rows since the cursor, or through all of this job's.
+  const bool few_since =
+      cursor.visited > 0 &&
+      db_.Scalar("SELECT max(rowid) FROM batches") - cursor.row <= cursor.visited;
   Rows rows = db_.Query(
-      "SELECT batch, rowid FROM batches WHERE job = ? AND +rowid > ? ORDER BY +rowid", job, cursor);
+      few_since ? "SELECT batch, rowid FROM batches WHERE +job = ? AND rowid > ? ORDER BY rowid"
+                : "SELECT batch, rowid FROM batches WHERE job = ? AND +rowid > ? ORDER BY +rowid",
+      job, cursor.row);
   while (rows.Next()) {
     v1::ResultBatch batch;
     rows.Parse(0, batch);
-    cursor = rows.Int(1);
+    cursor = {.row = rows.Int(1), .visited = cursor.visited + 1};
     if (!visit(std::move(batch))) return;
   }
 }
@@ -321,6 +331,28 @@ std::vector<JobId> Reader::Disowned(absl::Time finished_before, size_t limit) {
   Rows rows = db_.Query(
       "SELECT id FROM jobs WHERE owner = 0 AND finished < ? AND " TREADLE_FEEDS_NONE "LIMIT ?",
       absl::ToUnixMicros(finished_before), limit);
+  while (rows.Next()) jobs.push_back(rows.Int(0));
+  return jobs;
+}
+
+std::vector<std::string> Reader::UnsyncedBlobs(JobId job) {
+  std::vector<std::string> blobs;
+  Rows rows = db_.Query(
+      "SELECT blob FROM jobs JOIN blob_uses ON job = id "
+      "WHERE id = ? AND (owner NOT NULL OR (kind = ? AND finished IS NULL)) AND unicode(blob) = ?",
+      job, v1::JOB_KIND_MAP_REDUCE, wire::kResultBlobPrefix);
+  while (rows.Next()) blobs.emplace_back(rows.Text(0));
+  return blobs;
+}
+
+std::vector<JobId> Reader::WithUnsyncedBatches() {
+  std::vector<JobId> jobs;
+  Rows rows = db_.Query(
+      "SELECT id FROM jobs WHERE iif(owner IS NULL, kind = ? AND finished IS NULL, "
+      "EXISTS (SELECT 1 FROM blob_uses WHERE job = id AND unicode(blob) = ?) AND (finished IS NULL "
+      "OR NOT EXISTS (SELECT 1 FROM jobs AS next WHERE next.source = jobs.id))) "
+      "AND EXISTS (SELECT 1 FROM batches WHERE job = id) ORDER BY id",
+      v1::JOB_KIND_MAP_REDUCE, wire::kResultBlobPrefix);
   while (rows.Next()) jobs.push_back(rows.Int(0));
   return jobs;
 }

@@ -86,8 +86,12 @@ class Reader {
   // Each of these visits rows in order until `visit` returns false.
   void ForEachBatch(JobId job, uint64_t position,
                     const std::function<bool(v1::ResultBatch)>& visit);
+  struct BatchCursor {
+    int64_t row = 0;  // Of the last that was visited.
+    int64_t visited = 0;
+  };
   // In the order of their storing, from the one after `cursor`, which it moves on.
-  void ForEachNewBatch(JobId job, int64_t& cursor,
+  void ForEachNewBatch(JobId job, BatchCursor& cursor,
                        const std::function<bool(v1::ResultBatch)>& visit);
   void ForEachItemFailure(JobId job, uint64_t item, const std::function<bool(v1::Failure)>& visit);
   uint64_t FailedItems(JobId job);
@@ -104,7 +108,14 @@ class Reader {
   std::vector<JobId> Expirable(absl::Time finished_before, size_t limit);
   // Final jobs that were not durable, and that their session has no more use for.
   std::vector<JobId> Disowned(absl::Time finished_before, size_t limit);
+  // Those of its blobs that may not be synced yet: what engines wrote for a job that is not
+  // durable,
+  // or for an unfinished MapReduce.
+  std::vector<std::string> UnsyncedBlobs(JobId job);
   bool IsBlobUsed(std::string_view blob);
+  // The jobs with batches that a power cut may have damaged: unfinished MapReduces, and those that
+  // are not durable, have results in blobs, and are no finished source. In order.
+  std::vector<JobId> WithUnsyncedBatches();
   // The database's size, without its free pages.
   uint64_t UsedBytes();
 

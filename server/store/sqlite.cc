@@ -127,6 +127,14 @@ void Database::CopyFrom(Database& source) {
   if (result != SQLITE_DONE) throw Error(absl::UnavailableError(sqlite3_errstr(result)));
 }
 
+void Database::CountLogPages(int* pages) {
+  const auto note = [](void* count, sqlite3* /*connection*/, const char* /*name*/, int length) {
+    *static_cast<int*>(count) = length;
+    return SQLITE_OK;
+  };
+  sqlite3_wal_hook(connection_, pages == nullptr ? nullptr : +note, pages);
+}
+
 void Database::Rollback() noexcept {
   if (sqlite3_get_autocommit(connection_) != 0) return;
   sqlite3_exec(connection_, "ROLLBACK", nullptr, nullptr, nullptr);

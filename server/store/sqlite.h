@@ -115,6 +115,9 @@ class Database {
   void Script(const std::string& sql);
   // Replaces its contents with one snapshot of `source`, whose writers go on meanwhile.
   void CopyFrom(Database& source);
+  // Has each commit leave the length of the log in `*pages`, in place of SQLite's own checkpoints.
+  // Null stops that.
+  void CountLogPages(int* pages);
   // Ends the open transaction, if there is one, without its changes.
   void Rollback() noexcept;
   int64_t last_inserted_id() const;

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "server/store/schema.h"
 #include "server/store/sqlite.h"
+#include "server/store/wal_checkpointer.h"
 
 namespace treadle::store {
 namespace {
@@ -74,6 +75,7 @@ void Store::Prepare() {
       std::make_unique<Database>(database_path(), Database::Mode::kReadWrite, files_.SqliteVfs());
   writer_->Script("PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16777216");
   Migrate(*writer_);
+  checkpointer_ = std::make_unique<WalCheckpointer>(*writer_, database_path(), files_.SqliteVfs());
 
   fs::remove_all(scratch_folder());
   CreatePrivateFolder(scratch_folder());
@@ -126,9 +128,8 @@ absl::Status Store::Write(Durability durability, const std::function<void(Writer
   });
   writer_->Rollback();
   // Emptying the log makes room in it, which may be all that the next commit needs.
-  if (absl::IsResourceExhausted(status)) {
-    Catching([&] { writer_->Script("PRAGMA wal_checkpoint(PASSIVE)"); }).IgnoreError();
-  }
+  if (absl::IsResourceExhausted(status)) checkpointer_->CatchUp();
+  if (status.ok()) checkpointer_->AfterCommit();
   return status;
 }
 

@@ -18,6 +18,8 @@
 
 namespace treadle::store {
 
+class WalCheckpointer;
+
 enum class Durability : uint8_t {
   kWritten,  // Survives the daemon's death, but a power cut only once a later commit is synced.
   kSynced,
@@ -51,6 +53,7 @@ class Store {
 
   // Declared before the readers so that it closes last, and so folds the log into the database.
   std::unique_ptr<Database> writer_;
+  std::unique_ptr<WalCheckpointer> checkpointer_;
   Durability durability_ = Durability::kSynced;
 
   std::mutex mutex_;

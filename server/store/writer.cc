@@ -133,16 +133,18 @@ void Writer::SetPaused(std::string_view queue, bool paused) {
               queue);
 }
 
-void Writer::BeginAttempt(JobId job) {
-  if (db_.Execute("UPDATE jobs SET generation = generation + 1 WHERE id = ? AND kind != ?", job,
-                  v1::JOB_KIND_MAP) == 0) {
-    return;
-  }
+void Writer::DropBatches(JobId job) {
   ForEachBatch(job, 0, [&](const v1::ResultBatch& batch) {
     DisuseBlobs(job, wire::BlobIds(batch));
     return true;
   });
   db_.Execute("DELETE FROM batches WHERE job = ?", job);
+  db_.Execute("UPDATE jobs SET generation = generation + 1 WHERE id = ?", job);
+}
+
+void Writer::BeginAttempt(JobId job) {
+  if (db_.Scalar("SELECT kind FROM jobs WHERE id = ?", job) == v1::JOB_KIND_MAP) return;
+  DropBatches(job);
   std::map<uint64_t, uint64_t> saved{{INT64_MAX, 0}};  // From first to end.
   for (const internal::Checkpoint& checkpoint : Checkpoints(job)) {
     for (const internal::Run::Range& items : checkpoint.items()) saved[items.first()] = items.end();

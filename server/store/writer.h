@@ -56,6 +56,9 @@ class Writer : public Reader {
   // Drops what an earlier attempt of a call or MapReduce stored. A map's batches stay, and so do
   // checkpoints, with the failures of their items.
   void BeginAttempt(JobId job);
+  // Starts a new generation, with none. Their blobs are left to a sweep, as a client may be
+  // fetching one.
+  void DropBatches(JobId job);
   void AddCheckpoint(JobId job, const internal::Checkpoint& checkpoint);
   // Returns their blobs.
   std::vector<std::string> DropCheckpoints(JobId job);

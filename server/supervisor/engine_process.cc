@@ -16,7 +16,6 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "server/posix/memory.h"
-#include "server/wire/blob_refs.h"
 
 namespace treadle::supervisor {
 namespace {
@@ -135,27 +134,24 @@ void EngineProcess::Listen() {
 void EngineProcess::ForwardReports() {
   for (int reads = 0; reads < kReadsPerTurn; ++reads) {
     if (!frames_.Receive(process_.socket.get(), MSG_DONTWAIT)) return;
-    while (socket_trusted_) {
-      internal::Reports reports;
-      const absl::StatusOr<bool> whole = frames_.Next(reports);
-      if (whole.ok() && !*whole) break;
-      const absl::Status status = whole.ok() ? Forward(std::move(reports)) : whole.status();
-      if (status.ok()) continue;
-      socket_trusted_ = false;
-      Kill(absl::StrCat("was killed because its report was unusable (", status.message(), ")"),
-           absl::IsResourceExhausted(status) ? Fault::kCrowding : Fault::kDoubtful);
-    }
+    if (!socket_trusted_) continue;
+    const absl::Status status = ForwardWholeFrames();
+    if (status.ok()) continue;
+    socket_trusted_ = false;
+    Kill(absl::StrCat("was killed because its report was unusable (", status.message(), ")"),
+         absl::IsResourceExhausted(status) ? Fault::kCrowding : Fault::kDoubtful);
   }
 }
 
-absl::Status EngineProcess::Forward(internal::Reports reports) {
-  std::vector<std::string> blobs;
-  for (const internal::Report& report : reports.reports()) {
-    std::ranges::move(wire::BlobIds(report), std::back_inserter(blobs));
-  }
-  absl::Status adopted = adopt_(blobs);
-  if (adopted.ok()) events_.Send({.engine = id_, .what = std::move(reports)});
-  return adopted;
+// Together, so that the blobs which were reported during one sync share the next.
+absl::Status EngineProcess::ForwardWholeFrames() {
+  std::vector<internal::Reports> frames;
+  absl::StatusOr<bool> whole = true;
+  while (whole.ok() && *whole) whole = frames_.Next(frames.emplace_back());
+  frames.pop_back();
+  if (absl::Status adopted = adopt_(frames); !adopted.ok()) return adopted;
+  for (internal::Reports& frame : frames) events_.Send({.engine = id_, .what = std::move(frame)});
+  return whole.status();
 }
 
 void EngineProcess::LogOutput() {

@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string>
 #include <thread>
 #include <vector>
@@ -18,9 +19,9 @@
 
 namespace treadle::supervisor {
 
-// Makes the blobs that an engine wrote durable. Called before the report that names them is sent
-// on.
-using AdoptBlobs = std::function<absl::Status(const std::vector<std::string>&)>;
+// Makes the blobs that one engine wrote as durable as they must be. Called with all its reports, in
+// order, before they are sent on.
+using AdoptBlobs = std::function<absl::Status(std::span<const internal::Reports>)>;
 
 // Any thread may call any method.
 class EngineProcess {
@@ -54,7 +55,7 @@ class EngineProcess {
                 EventChannel& events);
   void Listen();
   void ForwardReports();
-  absl::Status Forward(internal::Reports reports);
+  absl::Status ForwardWholeFrames();
   void LogOutput();
   Exit Examine();
 

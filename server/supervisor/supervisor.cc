@@ -15,8 +15,9 @@ constexpr double kFastestGrowth = 16e9;  // Bytes a second.
 constexpr double kShortestInterval = 0.01;
 constexpr double kLongestInterval = 0.2;
 
-Supervisor::Supervisor(Options options, AdoptBlobs adopt, activity::Recorder& recorder)
-    : options_(std::move(options)), adopt_(std::move(adopt)), recorder_(recorder) {
+Supervisor::Supervisor(Options options, std::function<AdoptBlobs()> make_adopter,
+                       activity::Recorder& recorder)
+    : options_(std::move(options)), make_adopter_(std::move(make_adopter)), recorder_(recorder) {
   monitor_ = std::jthread([this] {
     double interval = kShortestInterval;
     while (!lifetime_.Wait(concurrent::Clock::now() + concurrent::Seconds(interval))) {
@@ -39,7 +40,7 @@ Supervisor::~Supervisor() {
 }
 
 absl::Status Supervisor::Start(EngineId id, const std::string& runtime) {
-  auto process = EngineProcess::Start(id, options_.launches.at(runtime), adopt_, events_);
+  auto process = EngineProcess::Start(id, options_.launches.at(runtime), make_adopter_(), events_);
   if (!process.ok()) return process.status();
   recorder_.Watch(id, (*process)->pid(), (*process)->page());
   const std::scoped_lock lock(mutex_);

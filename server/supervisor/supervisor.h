@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -31,7 +32,9 @@ class Supervisor {
     double heartbeat_timeout_seconds = 60;
   };
 
-  Supervisor(Options options, AdoptBlobs adopt, activity::Recorder& recorder);
+  // `make_adopter` is called once for each engine.
+  Supervisor(Options options, std::function<AdoptBlobs()> make_adopter,
+             activity::Recorder& recorder);
   // Kills the engines that are left.
   ~Supervisor();
 
@@ -59,7 +62,7 @@ class Supervisor {
   void RelieveMemory();
 
   const Options options_;
-  const AdoptBlobs adopt_;
+  const std::function<AdoptBlobs()> make_adopter_;
   activity::Recorder& recorder_;
   EventChannel events_{64};
 

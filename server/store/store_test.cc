@@ -1,0 +1,162 @@
+#include "server/store/store.h"
+
+#include <gtest/gtest.h>
+
+#include <fstream>
+#include <mutex>
+#include <set>
+
+#include "server/posix/random.h"
+#include "server/store/result_syncer.h"
+#include "server/store/schema.h"
+
+namespace treadle::store {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Notes what is synced, and fails for the blob "rbad".
+class WatchedFiles final : public FileSystem {
+ public:
+  absl::Status Sync(const fs::path& path) override {
+    if (path.filename() == "rbad") return absl::DataLossError("the disk has failed");
+    const std::scoped_lock lock(mutex_);
+    synced_.insert(path.filename());
+    return absl::OkStatus();
+  }
+
+  std::set<std::string> TakeSynced() {
+    const std::scoped_lock lock(mutex_);
+    return std::exchange(synced_, {});
+  }
+
+ private:
+  std::mutex mutex_;
+  std::set<std::string> synced_;
+};
+
+class StoreTest : public testing::Test {
+ protected:
+  using Names = std::set<std::string>;
+
+  void SetUp() override {
+    auto opened = Store::Open(folder, files);
+    ASSERT_TRUE(opened.ok()) << opened.status();
+    store = *std::move(opened);
+    syncer.emplace(store->blobs());
+    files.TakeSynced();
+  }
+
+  void TearDown() override {
+    syncer.reset();
+    store.reset();
+    fs::remove_all(folder);
+  }
+
+  absl::Status ReportBatch(JobId job, const std::string& blob, internal::Sync sync) {
+    std::ofstream(store->blobs().folder() / blob) << "bytes";
+    internal::Report report;
+    report.set_sync(sync);
+    report.mutable_batch()->mutable_payload()->mutable_data()->mutable_blob()->set_blob_id(blob);
+    return Report(job, report);
+  }
+
+  absl::Status ReportEnd(JobId job, internal::Ending ending) {
+    internal::Report report;
+    report.mutable_ended()->set_ending(ending);
+    return Report(job, report);
+  }
+
+  absl::Status Report(JobId job, internal::Report report) {
+    report.set_job(job);
+    internal::Reports frame;
+    *frame.add_reports() = std::move(report);
+    return syncer->Adopt({&frame, 1});
+  }
+
+  void AddBatch(JobId job, uint64_t position, size_t bytes = 0) {
+    v1::ResultBatch batch;
+    batch.set_position(position);
+    batch.mutable_payload()->mutable_data()->set_embedded(std::string(bytes, 'x'));
+    ASSERT_TRUE(
+        store->Write(Durability::kWritten, [&](Writer& it) { it.AddBatch(job, batch); }).ok());
+  }
+
+  std::vector<uint64_t> NewPositions(JobId job, Reader::BatchCursor& cursor) {
+    std::vector<uint64_t> positions;
+    const absl::Status status = store->Read([&](Reader& reader) {
+      reader.ForEachNewBatch(job, cursor, [&](const v1::ResultBatch& batch) {
+        positions.push_back(batch.position());
+        return true;
+      });
+    });
+    EXPECT_TRUE(status.ok()) << status;
+    return positions;
+  }
+
+  const fs::path folder = fs::temp_directory_path() / ("treadle-test-" + posix::RandomHex(8));
+  WatchedFiles files;
+  std::unique_ptr<Store> store;
+  std::optional<ResultSyncer> syncer;
+};
+
+TEST_F(StoreTest, AKeptBatchIsSyncedBeforeItsReportGoesOn) {
+  ASSERT_TRUE(ReportBatch(1, "r1", internal::SYNC_UNSPECIFIED).ok());
+  EXPECT_EQ(files.TakeSynced(), (Names{"blobs", "r1"}));
+  EXPECT_FALSE(ReportBatch(1, "rbad", internal::SYNC_UNSPECIFIED).ok());
+}
+
+TEST_F(StoreTest, ABatchThatIsNotDurableIsCountedButNeverSynced) {
+  ASSERT_TRUE(ReportBatch(1, "r1", internal::SYNC_NEVER).ok());
+  ASSERT_TRUE(ReportEnd(1, internal::ENDING_SUCCEEDED).ok());
+  EXPECT_EQ(store->blobs().bytes(), 5);
+  syncer.reset();
+  store.reset();
+  EXPECT_EQ(files.TakeSynced(), Names{});
+}
+
+TEST_F(StoreTest, SuccessWaitsForTheSyncsThatWerePutOff) {
+  ASSERT_TRUE(ReportBatch(1, "r1", internal::SYNC_BEFORE_SUCCESS).ok());
+  ASSERT_TRUE(ReportBatch(1, "r2", internal::SYNC_BEFORE_SUCCESS).ok());
+  ASSERT_TRUE(ReportEnd(1, internal::ENDING_SUCCEEDED).ok());
+  EXPECT_EQ(files.TakeSynced(), (Names{"blobs", "r1", "r2"}));
+}
+
+TEST_F(StoreTest, ASyncThatWasPutOffFailsOnlyItsOwnJobsSuccess) {
+  for (const JobId job : {1, 2}) {
+    ASSERT_TRUE(ReportBatch(job, "rbad", internal::SYNC_BEFORE_SUCCESS).ok());
+  }
+  EXPECT_TRUE(ReportEnd(3, internal::ENDING_SUCCEEDED).ok());
+  EXPECT_TRUE(ReportEnd(2, internal::ENDING_STOPPED).ok());
+  EXPECT_FALSE(ReportEnd(1, internal::ENDING_SUCCEEDED).ok());
+}
+
+TEST_F(StoreTest, NewBatchesComeOnceInTheOrderOfTheirStoringAmongAnyNumberOfOthers) {
+  Reader::BatchCursor cursor;
+  uint64_t own = 1000;
+  uint64_t other = 0;
+  for (const int others : {0, 1, 50, 0, 2, 50}) {
+    const std::vector<uint64_t> added{own, own - 1, own - 2};
+    own -= added.size();
+    for (const uint64_t position : added) {
+      AddBatch(1, position);
+      for (int i = 0; i < others; ++i) AddBatch(2, other++);
+    }
+    EXPECT_EQ(NewPositions(1, cursor), added);
+    EXPECT_TRUE(NewPositions(1, cursor).empty());
+  }
+}
+
+TEST_F(StoreTest, TheLogStaysShortThoughCommitsNeverPause) {
+  constexpr size_t kBatches = 160;
+  const fs::path log = (folder / kDatabaseName).native() + "-wal";
+  for (size_t position = 0; position < kBatches; ++position) {
+    AddBatch(1, position, size_t{256} << 10);
+    ASSERT_LT(fs::file_size(log), size_t{16} << 20);
+  }
+  Reader::BatchCursor cursor;
+  EXPECT_EQ(NewPositions(1, cursor).size(), kBatches);
+}
+
+}  // namespace
+}  // namespace treadle::store
