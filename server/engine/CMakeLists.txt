@@ -2,6 +2,7 @@
 treadle_library(engine_plain
   SOURCES mapreduce/exact_sum.cc sources/line_breaks.cc
   LINKS absl::inlined_vector)
+treadle_test(engine_plain SOURCES sources/line_breaks_test.cc)
 
 # The build tree has the layout of an installation: bin/, and the Python packages in lib/treadle/.
 set(packages ${PROJECT_BINARY_DIR}/lib/treadle)

@@ -16,6 +16,7 @@ struct LineCount {
 size_t CountLines(std::string_view text);
 // A line is blank if it has no bytes but those of `filler`.
 LineCount CountLines(std::string_view text, std::string_view filler);
+bool IsAscii(std::string_view text);
 // Without their endings.
 std::vector<std::string_view> SplitLines(std::string_view text);
 

@@ -1,6 +1,7 @@
 // The lines of a block of UTF-8.
 #pragma once
 
+#include <cstring>
 #include <string_view>
 #include <vector>
 
@@ -15,13 +16,20 @@ class Lines final : public LazyItems {
   Lines(py::bytes text, py::object path, uint64_t first_line, py::object explain)
       : LazyItems(std::move(path), first_line, std::move(explain)),
         text_(std::move(text)),
-        lines_(SplitLines(text_)) {}
+        lines_(SplitLines(text_)),
+        is_ascii_(IsAscii(text_)) {}
 
   size_t size() const { return lines_.size(); }
 
  private:
   py::object Make(size_t offset, py::object /*spent*/) const override {
     const std::string_view line = lines_.at(offset);
+    // Python has shorter strings ready made.
+    if (is_ascii_ && line.size() > 1) {
+      PyObject* text = PyUnicode_New(std::ssize(line), 0x7f);
+      if (text != nullptr) std::memcpy(PyUnicode_1BYTE_DATA(text), line.data(), line.size());
+      return py::reinterpret_steal<py::object>(text);
+    }
     return py::reinterpret_steal<py::object>(
         PyUnicode_DecodeUTF8(line.data(), std::ssize(line), nullptr));
   }
@@ -32,6 +40,7 @@ class Lines final : public LazyItems {
 
   const py::bytes text_;
   const std::vector<std::string_view> lines_;
+  const bool is_ascii_;
 };
 
 }  // namespace treadle::engine
