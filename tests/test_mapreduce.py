@@ -343,6 +343,12 @@ def test_a_mapper_that_gives_no_pairs_is_told_so(client, returned):
         client.map_reduce([0], lambda _: returned).result()
 
 
+@pytest.mark.parametrize("kind", [tuple, set, collections.deque, iter, lambda it: dict(it).items()])
+def test_any_iterable_of_any_pairs_will_do(client, kind):
+    job = client.map_reduce(range(9), lambda n: kind([Point("a", n), ("b", 1)]), combine=max)
+    assert job.result() == {"a": 8, "b": 1}
+
+
 def test_a_failing_reducer_names_its_key(client):
     with pytest.raises(ZeroDivisionError) as caught:
         client.map_reduce([1, 0], lambda i: [(f"k{i}", i)], reduce=lambda _, v: 1 / v[0]).result()

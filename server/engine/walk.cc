@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <random>
+#include <ranges>
 
 #include "server/engine/coroutine.h"
 #include "server/scheduler/backoff.h"
@@ -90,7 +91,7 @@ class Walk::Walker final : public std::enable_shared_from_this<Walker>, Feed {
     const uint64_t wanted = std::min<uint64_t>(finished * kMaxGrowth, finished * kChunkTime / took);
     const bool singly = walk_->plan_.chunking == Chunking::kOneByOne;
     if (sink_ != nullptr && !singly) sink_->Flush();
-    const std::optional<Chunk> chunk = walk_->Claim(singly ? 1 : wanted, own_chunks_);
+    const std::optional<Chunk> chunk = walk_->Claim(wanted, own_chunks_);
     if (!chunk && sink_ != nullptr) sink_->Close();
     if (!chunk) return false;
     if (sink_ == nullptr) sink_ = walk_->plan_.make_sink(*walk_);
@@ -228,8 +229,11 @@ void Walk::Open(const std::vector<Range>& ranges, size_t walkers, bool suspects)
     const std::scoped_lock lock(mutex_);
     width_ = walkers;
     runs_suspects_ = suspects;
-    for (const Range& range : ranges) {
-      if (range.size() > 0) unclaimed_[range.first] = range.end;
+    ends_by_later_items_.clear();
+    for (const Range& range : std::views::reverse(ranges)) {
+      if (range.size() == 0) continue;
+      if (plan_.chunking == Chunking::kByTime) unclaimed_[range.first] = range.end;
+      if (plan_.chunking == Chunking::kOneByOne) ends_by_later_items_[unclaimed_items_] = range.end;
       unclaimed_items_ += range.size();
     }
   }
@@ -249,10 +253,22 @@ void Walk::Reject(v1::Failure failure) {
 }
 
 std::optional<Walk::Chunk> Walk::Claim(uint64_t wanted, ChunkRanges::Range*& own) {
+  std::optional<Chunk> chunk;
+  if (plan_.chunking == Chunking::kOneByOne && (chunk = CutOne())) return chunk;
   const std::scoped_lock lock(mutex_);
-  const auto chunk = plan_.chunking == Chunking::kByInput ? CutByInput(own) : Cut(wanted);
+  if (plan_.chunking == Chunking::kByInput) chunk = CutByInput(own);
+  if (plan_.chunking == Chunking::kByTime) chunk = CutByTime(wanted);
   if (!chunk) --walkers_;
   return chunk;
+}
+
+std::optional<Walk::Chunk> Walk::CutOne() {
+  uint64_t left = unclaimed_items_;
+  while (left != 0 && !unclaimed_items_.compare_exchange_weak(left, left - 1)) {
+  }
+  if (left == 0) return std::nullopt;
+  const auto& [later, end] = *std::prev(ends_by_later_items_.lower_bound(left));
+  return Chunk{.items = {end - (left - later), end - (left - later) + 1}};
 }
 
 std::optional<Walk::Chunk> Walk::CutByInput(ChunkRanges::Range*& own) {
@@ -271,7 +287,7 @@ std::optional<Walk::Chunk> Walk::CutByInput(ChunkRanges::Range*& own) {
   return std::nullopt;
 }
 
-std::optional<Walk::Chunk> Walk::Cut(uint64_t wanted) {
+std::optional<Walk::Chunk> Walk::CutByTime(uint64_t wanted) {
   if (unclaimed_.empty()) return std::nullopt;
   // Chunks shrink towards the end, so that the walkers finish together.
   const uint64_t size = std::min(wanted, unclaimed_items_ / (2 * width_));

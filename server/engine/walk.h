@@ -108,7 +108,9 @@ class Walk : public std::enable_shared_from_this<Walk> {
   // Without a chunk, the walker counts as gone.
   std::optional<Chunk> Claim(uint64_t wanted, ChunkRanges::Range*& own);
   std::optional<Chunk> CutByInput(ChunkRanges::Range*& own);
-  std::optional<Chunk> Cut(uint64_t wanted);
+  std::optional<Chunk> CutByTime(uint64_t wanted);
+  // It takes no lock, since it comes for every item.
+  std::optional<Chunk> CutOne();
   void GiveBack(Range items);
   // Spawns walkers until there are enough for the items left, besides those that sleep.
   void Staff(int more_asleep = 0);
@@ -122,8 +124,10 @@ class Walk : public std::enable_shared_from_this<Walk> {
   std::atomic<uint64_t> failed_items_;
 
   std::mutex mutex_;
-  std::map<uint64_t, uint64_t> unclaimed_;  // From first to end.
-  uint64_t unclaimed_items_ = 0;
+  std::map<uint64_t, uint64_t> unclaimed_;  // From first to end, if chunking is kByTime.
+  // For kOneByOne: each range's end, by how many items follow it. It changes only between stages.
+  std::map<uint64_t, uint64_t> ends_by_later_items_;
+  std::atomic<uint64_t> unclaimed_items_ = 0;
   const uint64_t chunks_;  // If chunking is kByInput.
   ChunkRanges ranges_{chunks_};
   std::atomic<size_t> width_ = 0;

@@ -136,7 +136,7 @@ void ColumnBuilder::Add(Outcome value) {
   if (!has_objects_ && packer_.AppendValue(object.ptr())) return;
   has_objects_ = true;
   // Weighing may miss much of an object, so a batch holds only a few thousand.
-  object_bytes_ += static_cast<size_t>(Weigh(object)) + 1024;
+  object_bytes_ += static_cast<size_t>(Weigh(object)) + 256;
   entry.object = std::move(object);
 }
 

@@ -38,9 +38,10 @@ class ColumnBuilder {
 };
 
 struct PairsBuilder {
-  // Large enough to be worth a blob and a request; small enough that the client starts early.
+  // Large enough to be worth a blob; small enough that the client starts early, and as a rule gets
+  // it without a further request.
   bool full() const {
-    return keys.size() >= 16384 || keys.bytes() + values.bytes() >= (size_t{2} << 20);
+    return keys.size() >= 16384 || keys.bytes() + values.bytes() >= (size_t{768} << 10);
   }
   // The serialized message. The builder is empty again.
   std::string Finish();

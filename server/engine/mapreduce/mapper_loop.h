@@ -94,9 +94,12 @@ class MapperLoop {
       }
       return Py_GetConstant(Py_CONSTANT_EMPTY_TUPLE);
     }
-    if (PyList_CheckExact(returned) || PyDictItems_Check(returned) || PyIter_Check(returned) != 0) {
-      return Py_NewRef(returned);
-    }
+    const PyTypeObject* type = Py_TYPE(returned);
+    // Python's own checks, by abstract classes, would take microseconds.
+    const bool is_usual = type->tp_iter != nullptr &&
+                          (type->tp_flags & (Py_TPFLAGS_MAPPING | Py_TPFLAGS_UNICODE_SUBCLASS |
+                                             Py_TPFLAGS_BYTES_SUBCLASS)) == 0;
+    if (is_usual) return Py_NewRef(returned);
     return CallPython("iterate_pairs", py::handle(returned)).release().ptr();
   }
 
@@ -111,7 +114,9 @@ class MapperLoop {
   }
 
   [[gnu::noinline]] PyObject* EmitOther(PyObject* emitted) {
-    py::object pair = PyList_CheckExact(emitted) ? Own(PyList_AsTuple(emitted)) : py::object();
+    py::object pair = PyList_Check(emitted) || PyTuple_Check(emitted)
+                          ? Own(PySequence_Tuple(emitted))
+                          : py::object();
     if (!pair || !IsPair(pair.ptr())) pair = CallPython("as_pair", py::handle(emitted));
     return Emit(pair.ptr());
   }
