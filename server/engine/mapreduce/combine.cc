@@ -56,7 +56,7 @@ py::object Combine::operator()(py::object a, py::handle b) const {
   return Own(PyObject_Vectorcall(function_.ptr(), arguments.data(), arguments.size(), nullptr));
 }
 
-void Combine::JoinTop(Run& run, Group& group) const {
+[[gnu::always_inline]] inline void Combine::JoinTop(Run& run, Group& group) const {
   const py::object top = run.PopValue(group);
   py::object& below = TopOf(run, group).object;
   below = (*this)(std::exchange(below, py::none()), top);
@@ -83,11 +83,11 @@ void Combine::Add(Run& run, Group& group, py::object value, const StampRange& ra
 }
 
 void Combine::Collapse(Run& run, Group& group, const StampRange& range, Stamp next) const {
+  if (!range.Has(TopOf(run, group).stamp)) return;
   while (const Run::Value* below = BelowTop(run, group)) {
     const Stamp top = TopOf(run, group).stamp;
     const int level = CommonLevel(below->stamp, top);
-    if (!range.Has(top) || !range.StartsNode(below->stamp, level)) return;
-    if (level > CommonLevel(top, next)) return;
+    if (level > CommonLevel(top, next) || !range.StartsNode(below->stamp, level)) return;
     JoinTop(run, group);
   }
 }

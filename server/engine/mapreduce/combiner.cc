@@ -155,10 +155,7 @@ void Combiner::Commit() {
   for (Pending& pending : batch) pending.guess = table_.Guess(pending.hash);
   if (runs_python_ && batch.size() > 1) {
     for (const Pending& it : batch) __builtin_prefetch(table_.LastValue(it.hash, it.guess));
-    for (const Pending& it : batch) {
-      const Run::Value* value = table_.LastValue(it.hash, it.guess);
-      if (value != nullptr) __builtin_prefetch(value->object.ptr());
-    }
+    for (const Pending& it : batch) table_.PrefetchPartials(it.hash, it.guess);
   }
 
   auto object = objects_.begin();

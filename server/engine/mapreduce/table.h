@@ -59,6 +59,12 @@ class Table {
     const uint32_t last = run.At(guess).last_value;
     return last == 0 ? nullptr : &run.values[last - 1];
   }
+  void PrefetchPartials(uint64_t hash, uint32_t guess) const {
+    const Run::Value* value = LastValue(hash, guess);
+    if (value == nullptr) return;
+    __builtin_prefetch(value->object.ptr());
+    __builtin_prefetch(&with_bytes_[hash & mask_].values[std::max(value->previous, 1U) - 1]);
+  }
   [[gnu::always_inline]] Place Find(const Key& key, Stamp stamp) {
     if (key.guess != KeyIndex::kNoEntry && key.object == nullptr && !is_general_) [[likely]] {
       Run& run = with_bytes_[key.hash & mask_];

@@ -18,6 +18,12 @@ constexpr size_t kRecent = size_t{1} << 17;
 constexpr size_t kAhead = 8;
 
 py::object Text(std::string_view text) {
+  // Python's decoder is slow to start. But it has the shortest texts ready made.
+  if (text.size() > 1 && std::ranges::all_of(text, [](signed char it) { return it >= 0; })) {
+    py::object made = Own(PyUnicode_New(std::ssize(text), 127));
+    text.copy(static_cast<char*>(PyUnicode_DATA(made.ptr())), text.size());
+    return made;
+  }
   return Own(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogatepass"));
 }
 

@@ -2,24 +2,28 @@
 
 import pickle
 from collections.abc import AsyncIterable, Callable, Coroutine, Iterable, Iterator, Mapping, Set
+from types import FunctionType
+from typing import Any
 
 from treadle_host.failures import add_note, brief
 
 NAN_KEY = object()
 """Stands for every NaN in the lookups of general keys."""
 
+_CO_GENERATOR = 0x20  # As in inspect, which is slow to import.
 _CONTRACT = "a mapper must return or yield (key, value) pairs"
 
 
 def drive(
-    mapper: Callable[[object], object],
+    mapper: Callable[[object], Any],
     items: Iterator[object],
     unpack: Callable[[object], Iterable[object]],
     emit: Callable[[object], None],
 ) -> None:
     """See mapreduce/mapper_loop.h."""
+    yields = type(mapper) is FunctionType and mapper.__code__.co_flags & _CO_GENERATOR != 0
     for item in items:
-        for pair in unpack(mapper(item)):
+        for pair in mapper(item) if yields else unpack(mapper(item)):
             emit(pair)
         item = pair = None  # So that a row can be filled again.
 
