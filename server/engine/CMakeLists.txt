@@ -33,6 +33,7 @@ endforeach()
 Python_add_library(treadle_engine MODULE WITH_SOABI
   belongings.cc call.cc coroutine.cc crew.cc dispatcher.cc eager_map.cc engine.cc failures.cc job.cc job_log.cc
   link.cc map.cc module.cc payloads.cc task.cc walk.cc watchdog.cc worker.cc
+  immortal.cc module_sharer.cc per_thread.cc sharing_plan.cc
   activity/trail.cc
   lane/lane.cc lane/porter.cc lane/runner.cc ../lane/python/values.cc
   mapreduce/columns.cc mapreduce/combiner.cc mapreduce/fold.cc mapreduce/keys.cc
@@ -46,7 +47,8 @@ Python_add_library(treadle_engine MODULE WITH_SOABI
   routines/fleet.cc routines/interception.cc routines/internals.cc routines/locks.cc
   routines/native_frames.cc routines/poller.cc routines/primitives.cc routines/routine.cc routines/select.cc
   routines/stack.cc routines/transfers.cc routines/waits.cc routines/watch.cc)
-set_source_files_properties(routines/internals.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(immortal.cc routines/internals.cc
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_target_properties(treadle_engine PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${packages}/treadle_engine)
 target_link_libraries(treadle_engine PRIVATE

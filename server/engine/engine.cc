@@ -100,7 +100,9 @@ void Serve(const Settings& settings) {
             Trail::SetCollecting(phase == "start");
           }));
   Crew crew(host);
-  Watchdog watchdog(host, crew);
+  ModuleSharer sharer;
+  Watchdog watchdog(host, crew, sharer);
+  StartPythonThread("sharer", [&] { sharer.Run(); });
   StartPythonThread("watchdog", [&] { watchdog.Run(); });
   StartPythonThread("heartbeat", [&] { Beat(host); });
 

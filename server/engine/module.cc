@@ -5,7 +5,9 @@
 #include <pybind11/stl/filesystem.h>
 
 #include "server/engine/engine.h"
+#include "server/engine/module_sharer.h"
 #include "server/engine/parallel/objects.h"
+#include "server/engine/per_thread.h"
 #include "server/engine/sources/lines.h"
 #include "server/engine/sources/rows.h"
 #include "server/engine/worker.h"
@@ -64,8 +66,8 @@ PYBIND11_MODULE(_native, module, py::mod_gil_not_used()) {
       .def("_report_gil", [](Scope& it, const std::string& why) { it.job->ReportGil(why); });
 
   lane::DefineParcelType(module);
-  module.def("defer_counting",
-             [](py::handle it) { PyUnstable_Object_EnableDeferredRefcount(it.ptr()); });
+  DefinePerThread(module);
+  module.def("share_class", &ShareTemporaryClass);
   module.def("init_function", &InitFunction);
   module.def("await_aside", [](int socket, double seconds) {
     return Worker::Current() != nullptr && Worker::Current()->AwaitAside(socket, seconds);

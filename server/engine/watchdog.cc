@@ -39,6 +39,7 @@ bool Watchdog::Patrol(Deadline now) {
   for (const std::shared_ptr<Worker>& worker : crew_.Members()) {
     worker->Enforce(now, [&](const Job* job) { return doomed.contains(job); });
   }
+  if (!host_.gil_enabled) sharer_.Rouse();
   return !jobs.empty();
 }
 

@@ -10,6 +10,7 @@ import enum
 import types
 import typing
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import cloudpickle
@@ -17,6 +18,9 @@ import cloudpickle
 from . import code, enums, identity
 
 Attributes = dict[str, Any]
+
+on_finished: Callable[[type], None] | None = None
+"""Sees each class that has been loaded, once it is complete."""
 
 _FINISHED: "weakref.WeakSet[type]" = weakref.WeakSet()
 
@@ -140,6 +144,8 @@ def finish_class(cls: Any, state: tuple[Attributes, dict[str, Any]]) -> None:
             cls.__protocol_attrs__ = typing._get_protocol_attrs(cls)  # type: ignore[attr-defined]
             if attributes.get("_is_runtime_protocol"):
                 typing.runtime_checkable(cls)
+    if on_finished is not None:
+        on_finished(cls)
 
 
 def _make_dataclass(cls: Any, options: dict[str, bool], fields: list[Any]) -> None:

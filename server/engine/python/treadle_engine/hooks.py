@@ -15,9 +15,10 @@ from typing import Any
 import cloudpickle
 
 from treadle._current import CURRENT
+from treadle._pickling import classes
 from treadle_host.streams import JobText
 
-from . import _native
+from . import _native, thread_caches
 from .belongings import Belongings
 from .scope import current_scope
 
@@ -31,6 +32,7 @@ def install() -> None:
     _make_sleep_interruptible()
     _report_gil_warnings()
     _load_functions_without_pausing()
+    classes.on_finished = _native.share_class
 
     for name in ("chdir", "fchdir"):
         _after(os, name, lambda job, _, __: setattr(job, "changed_directory", True))
@@ -146,6 +148,9 @@ class _PatchOnImport:
         ("subprocess", _patch_subprocess),
         ("multiprocessing.process", _patch_process),
         ("multiprocessing.reduction", _patch_reduction),
+        ("re", thread_caches.patch_re),
+        ("_strptime", thread_caches.patch_strptime),
+        ("urllib.parse", thread_caches.patch_urllib_parse),
     )
 
     def __init__(self) -> None:

@@ -13,7 +13,6 @@ from treadle._pickling import PYTHON_VERSION, Pickled
 from treadle._task import MARK
 from treadle_host import failures
 
-from .contention import share_globals
 from .runners import Runner
 
 _FOLDS = {"add": operator.add, "min": min, "max": max}
@@ -44,7 +43,6 @@ class Registry(Runner):
     def _find(self, name: str) -> Callable[..., Any]:
         if name not in self.functions:
             raise SerializationError(f"the function {name!r} is no longer registered")
-        share_globals(self.functions[name])
         return self.functions[name]
 
     def load_arguments(self, pickled: Pickled) -> Any:

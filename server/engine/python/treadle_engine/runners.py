@@ -8,7 +8,6 @@ from treadle._pickling import Pickled, dump
 from treadle_host import bundles, failures
 
 from .belongings import Belongings
-from .contention import share_globals
 
 
 class Runner:
@@ -36,10 +35,7 @@ class Runner:
 
     def load_function(self, pickled: Pickled) -> Any:
         """For a MapReduce, its three functions."""
-        loaded = pickled.load()
-        for function in loaded if isinstance(loaded, tuple) else (loaded,):
-            share_globals(function)
-        return loaded
+        return pickled.load()
 
     def load_arguments(self, pickled: Pickled) -> Any:
         return pickled.load()

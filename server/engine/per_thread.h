@@ -1,0 +1,16 @@
+// per_thread(make): a Python object that stands for another one on each thread, which it gets from
+// make() when the thread first uses it. It passes on calls, attributes, items, len() and iteration.
+// Its clear() and cache_clear() drop the objects of all threads.
+//
+// Unlike with threading.local, the fibers of a thread have the same object, and a new thread takes
+// over that of one which has ended. With very many threads some share one, so it must be
+// thread-safe.
+#pragma once
+
+#include "server/engine/python.h"
+
+namespace treadle::engine {
+
+void DefinePerThread(py::module_& module);
+
+}  // namespace treadle::engine
