@@ -10,7 +10,7 @@ import threading
 import pytest
 
 import treadle
-from tests.harness import BUILD, ends
+from tests.harness import BUILD, PATIENCE, ends
 
 
 def test_each_log_holds_only_its_own_jobs_text(client, gate):
@@ -144,12 +144,18 @@ def test_blas_has_one_thread_unless_told_otherwise(start, monkeypatch, setting, 
         assert bool(client.submit(threads_started).result()) is expected
 
 
-def test_workers_do_not_count_references_to_a_table_that_the_function_names(script, folder):
+def test_workers_do_not_count_references_to_a_table_unless_its_module_replaces_it(script, folder):
     (folder / "lookup.py").write_text(
-        "import sys\n"
-        "NAMED, OTHER = {'a'}, {'b'}\n"
+        "import sys, time\n"
+        "ASSIGNED, NAMED = {'a'}, {'b'}\n"
+        "def reset():\n"
+        "    global ASSIGNED\n"
+        "    ASSIGNED = None\n"
         "def counts(_):\n"
-        "    return [sys.getrefcount(it) > 2**40 for it in (NAMED, globals()['OTHER'])]\n"
+        f"    deadline = time.monotonic() + {PATIENCE / 2}\n"
+        "    while sys.getrefcount(NAMED) < 2**40 and time.monotonic() < deadline:\n"
+        "        time.sleep(0.005)\n"
+        "    return [sys.getrefcount(it) > 2**40 for it in (NAMED, ASSIGNED)]\n"
     )
     printed = script("\nimport lookup\nprint(client.map(lookup.counts, [0]).result())")
     assert printed == "[[True, False]]\n"
