@@ -1,14 +1,19 @@
 """Workers share modules without counting references, and jobs notice nothing of it."""
 
+import collections
+import dataclasses
+import enum
 import gc
 import importlib
 import itertools
+import os
 import pickle
 import re
 import sys
 import textwrap
 import threading
 import time
+import typing
 import uuid
 import warnings
 import weakref
@@ -310,6 +315,51 @@ def test_a_travelling_class_that_a_module_holds_is_still_freed(inside):
     assert inside(job) == [None] * 3
 
 
+def test_a_long_map_keeps_only_those_of_its_classes_that_hold_nothing_else(client):
+    class WithMethod(typing.NamedTuple):
+        x: int
+
+        def double(self):
+            return 2 * self.x
+
+    @dataclasses.dataclass
+    class Holder:
+        inner: WithMethod
+
+    class Typed(typing.NamedTuple):
+        x: int
+        y: str = "why"
+
+    @dataclasses.dataclass(frozen=True)
+    class Row:
+        shop: str
+        tax: float = 0.2
+
+    Pair, Size = collections.namedtuple("Pair", "a b"), enum.Enum("Size", "SMALL")
+    # They are loaded, and so looked at, in this order.
+    kinds = WithMethod, Holder, collections.namedtuple("Last", "a")
+
+    def job(_):
+        await_immortal(Pair, Pair.__new__, Typed, Size.SMALL, Row, Row.__init__, kinds[-1])
+        return list(map(sys._is_immortal, kinds[:2])), Row(Pair(Size.SMALL, Typed(1)))
+
+    expected = [False, False], Row(Pair(Size.SMALL, Typed(1)))
+    assert client.map(job, range(2)).result() == [expected] * 2
+
+
+def test_an_engine_that_has_kept_many_classes_makes_way(start):
+    def job(_):
+        await_immortal(*kinds[:1000])
+        return os.getpid()
+
+    kinds = [collections.namedtuple(f"Kind{number}", "a") for number in range(1001)]
+    daemon = start()
+    with daemon.connect() as client:
+        (first,) = client.map(job, [0]).result()
+        daemon.await_log("gets no more jobs")
+        assert client.submit(os.getpid).result() != first
+
+
 def test_imports_race_with_workers_that_use_and_change_the_modules(inside):
     def job(modules):
         source = DEFINITIONS + "    TABLE = {n: [str(n) * 2] for n in range(200)}"
@@ -443,8 +493,6 @@ def job():
 @pytest.mark.timeout(900)
 def test_memory_stays_flat_over_many_different_jobs(start, count):
     def holdings():
-        import os
-
         re.purge()
         for _ in range(3):
             gc.collect()

@@ -25,6 +25,7 @@ BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
         ordinary.eight_jobs,
+        ordinary.more_jobs,
         ordinary.mappers_alone,
         ordinary.many_workers,
         ordinary.serial_share,

@@ -114,6 +114,11 @@ void Driver::OnReport(scheduler::EngineId engine, internal::Report& report) {
         .engine = engine, .grant = it.grant(), .busy = it.busy(), .ready = it.ready()});
   }
   if (report.has_tally()) return Count(report.tally(), parts_.stats);
+  if (report.has_worn()) {
+    spdlog::info("engine {} gets no more jobs: {}", engine,
+                 absl::Utf8SafeCHexEscape(report.worn()));
+    return Handle(scheduler::EngineWorn{engine});
+  }
   if (report.has_gil_enabled()) {
     spdlog::warn("engine {} gets no more jobs: {}", engine,
                  absl::Utf8SafeCHexEscape(report.gil_enabled()));
@@ -176,6 +181,7 @@ void Driver::OnReport(scheduler::EngineId engine, internal::Report& report) {
     case internal::Report::kReady:
     case internal::Report::kUsage:
     case internal::Report::kTally:
+    case internal::Report::kWorn:
     case internal::Report::kStrayThreads:
     case internal::Report::KIND_NOT_SET:
       return;

@@ -100,7 +100,7 @@ void Serve(const Settings& settings) {
             Trail::SetCollecting(phase == "start");
           }));
   Crew crew(host);
-  ModuleSharer sharer;
+  ModuleSharer sharer(host.link);
   Watchdog watchdog(host, crew, sharer);
   StartPythonThread("sharer", [&] { sharer.Run(); });
   StartPythonThread("watchdog", [&] { watchdog.Run(); });

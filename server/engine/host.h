@@ -48,6 +48,10 @@ class JobTable {
     const std::scoped_lock lock(mutex_);
     jobs_.erase(id);
   }
+  bool Has(uint64_t id) const {
+    const std::scoped_lock lock(mutex_);
+    return jobs_.contains(id);
+  }
   std::shared_ptr<Job> Find(uint64_t id) const {
     const std::scoped_lock lock(mutex_);
     const auto found = jobs_.find(id);

@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "server/engine/immortal.h"
+#include "server/engine/worker.h"
 
 namespace treadle::engine {
 namespace {
@@ -11,6 +12,23 @@ namespace {
 // A permanent module that a job removes from sys.modules is a leak. After this many, only the
 // standard library's modules are still shared.
 constexpr int kMaxRemovedModules = 8;
+
+// Each takes a few kilobytes. An engine that has kept so many makes way for a fresh one.
+constexpr int kMaxKeptClasses = 1000;
+constexpr auto kLongJob = std::chrono::milliseconds(40);
+
+struct JobClass {
+  py::weakref type;
+  uint64_t job;
+  const JobTable* jobs;
+  concurrent::Deadline due;
+};
+
+// Those whose jobs may turn out long. It is never destroyed, as it holds Python objects.
+concurrent::Channel<JobClass>& JobClasses() {
+  static auto* const kClasses = new concurrent::Channel<JobClass>(concurrent::kUnbounded);
+  return *kClasses;
+}
 
 // Whether sys.modules may have a module that has not been shared.
 std::atomic<bool> modules_changed = true;
@@ -37,7 +55,7 @@ void Attempt(const auto& share) {
 
 }  // namespace
 
-ModuleSharer::ModuleSharer() {
+ModuleSharer::ModuleSharer(Link& link) : link_(link) {
   const int watcher = PyDict_AddWatcher([](PyDict_WatchEvent, PyObject*, PyObject*, PyObject*) {
     modules_changed = true;
     return 0;
@@ -52,6 +70,7 @@ void ModuleSharer::Run() {
     roused_.Receive();
     Confirm();
     if (modules_changed.exchange(false)) Attempt([this] { ShareNewModules(); });
+    Attempt([this] { ShareBusyClasses(); });
   }
 }
 
@@ -126,6 +145,29 @@ void ModuleSharer::ShareNativeClasses(py::handle base) {
   }
 }
 
+void ModuleSharer::ShareBusyClasses() {
+  std::vector<JobClass> waiting;
+  while (std::optional<JobClass> each = JobClasses().TryReceive()) {
+    if (!each->jobs->Has(each->job)) continue;
+    if (concurrent::Clock::now() < each->due) {
+      waiting.push_back(*std::move(each));
+      continue;
+    }
+    const py::object type = each->type();
+    SharingPlan plan(permanent_);
+    if (type.is_none() || kept_classes_ == kMaxKeptClasses || !plan.AddSelfContainedClass(type)) {
+      continue;
+    }
+    Apply(plan);
+    if (++kept_classes_ < kMaxKeptClasses) continue;
+    internal::Report report;
+    report.set_worn("it has kept as many of its jobs' classes as it may");
+    const py::gil_scoped_release detached;
+    link_.Send(std::move(report));
+  }
+  for (JobClass& each : waiting) JobClasses().TrySend(std::move(each));
+}
+
 void ModuleSharer::Apply(SharingPlan& plan) {
   const std::vector<PyObject*> immortal = plan.Apply(budget_);
   unconfirmed_.insert(unconfirmed_.end(), immortal.begin(), immortal.end());
@@ -144,6 +186,15 @@ void ShareTemporaryClass(const py::type& type) {
   plan.AddTemporaryClass(type);
   int64_t no_budget = 0;
   plan.Apply(no_budget);
+
+  const Scope* scope = Worker::Current() != nullptr ? Worker::Current()->scope() : nullptr;
+  if (scope == nullptr || !scope->has_items || scope->job->is_lane()) return;
+  const Host& host = scope->job->host();
+  if (host.settings.workers == 1 || host.gil_enabled) return;
+  JobClasses().TrySend({.type = py::weakref(py::handle(type)),
+                        .job = scope->job->id(),
+                        .jobs = &host.jobs,
+                        .due = concurrent::Clock::now() + kLongJob});
 }
 
 }  // namespace treadle::engine

@@ -8,6 +8,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "server/concurrent/channel.h"
+#include "server/engine/link.h"
 #include "server/engine/sharing_plan.h"
 
 namespace treadle::engine {
@@ -15,7 +16,7 @@ namespace treadle::engine {
 class ModuleSharer {
  public:
   // There is one in a process, made before any job runs.
-  ModuleSharer();
+  explicit ModuleSharer(Link& link);
 
   // The thread's body. It must be attached, with a DetachingWaiter.
   [[noreturn]] void Run();
@@ -33,10 +34,13 @@ class ModuleSharer {
   std::vector<NewModule> AdmitNewModules();
   void MakePermanent(py::handle module);
   void ShareNativeClasses(py::handle base);
+  void ShareBusyClasses();
   void Apply(SharingPlan& plan);
   // Repeats MakeImmortal where a worker has undone it.
   void Confirm();
 
+  Link& link_;
+  int kept_classes_ = 0;
   concurrent::Channel<std::monostate> roused_{1};
   absl::flat_hash_set<std::string> seen_names_;
   absl::flat_hash_set<const PyObject*> seen_native_classes_;
@@ -50,7 +54,9 @@ class ModuleSharer {
   std::vector<PyObject*> unconfirmed_;
 };
 
-// For a class that has travelled with a job, which the job's workers share.
+// For a class that has travelled with a job, which the job's workers share. Deferred counts do
+// not stop them from contending for it. So if a map or a MapReduce runs for long, and the class
+// holds nothing else of the job's, it is made immortal after all.
 void ShareTemporaryClass(const py::type& type);
 
 }  // namespace treadle::engine

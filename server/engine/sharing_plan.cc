@@ -150,6 +150,22 @@ void SharingPlan::AddNativeClass(py::handle type) { VisitClass(type.ptr(), Limit
 
 void SharingPlan::AddTemporaryClass(py::handle type) { VisitClass(type.ptr(), Limit::kNothing); }
 
+bool SharingPlan::AddSelfContainedClass(py::handle type) {
+  self_contained_ = type.ptr();
+  NoteClass(reinterpret_cast<PyObject*>(Py_TYPE(type.ptr())));
+  for (const py::handle base : type.attr("__bases__")) NoteClass(base.ptr());
+  if (!VisitClass(type.ptr(), Limit::kDefinitions)) return false;
+  // What is generated for a dataclass has the globals of the engine's own __main__.
+  const py::object main = py::module_::import("__main__").attr("__dict__");
+  const auto is_kept_anyway = [&](const auto& code_and_globals) {
+    const py::object& globals = code_and_globals.second;
+    return globals.is(main) || permanent_.namespaces.contains(globals.ptr()) ||
+           NameAsBytes(globals.attr("get")("__name__")).starts_with("namedtuple_");
+  };
+  return classes_to_visit_.empty() && !saw_unknown_callable_ &&
+         std::ranges::all_of(code_and_globals_, is_kept_anyway);
+}
+
 std::vector<PyObject*> SharingPlan::Apply(int64_t& budget) {
   std::vector<PyObject*> immortal;
   for (const Entry& entry : entries_) {
@@ -281,6 +297,7 @@ SharingPlan::Content SharingPlan::VisitNative(PyObject* object) {
     const Content content = VisitMembers(object, type);
     return in_class_ ? content : std::max(content, Content::kMutable);
   }
+  saw_unknown_callable_ |= PyCallable_Check(object) != 0;
   // An array, or a mapped file.
   return PyObject_CheckBuffer(object) != 0 ? Content::kResource : Content::kUnknown;
 }
@@ -328,7 +345,7 @@ void SharingPlan::VisitCode(PyObject* code, const py::object& globals) {
 }
 
 SharingPlan::Content SharingPlan::NoteClass(PyObject* type) {
-  if (PyUnstable_IsImmortal(type) != 0) return Content::kConstant;
+  if (PyUnstable_IsImmortal(type) != 0 || type == self_contained_) return Content::kConstant;
   if (limit_ == Limit::kNothing) return Content::kMutable;
   if (noted_classes_.insert(type).second) {
     classes_to_visit_.push_back(py::reinterpret_borrow<py::object>(type));

@@ -41,6 +41,9 @@ class SharingPlan {
   void AddNativeClass(py::handle type);
   // A class that will be freed, and so must have nothing immortal.
   void AddTemporaryClass(py::handle type);
+  // The same class, for good. Returns false, and the plan is then void, if that would keep more
+  // than the class: a job's globals, another such class, or a resource.
+  bool AddSelfContainedClass(py::handle type);
 
   // Takes the size of what becomes immortal from `budget`, and only defers once that is spent.
   // Returns the objects that it has made immortal.
@@ -91,6 +94,9 @@ class SharingPlan {
   absl::flat_hash_set<const PyObject*> noted_classes_;
   std::vector<py::object> classes_to_visit_;
   std::vector<std::pair<py::object, py::object>> code_and_globals_;
+
+  const PyObject* self_contained_ = nullptr;
+  bool saw_unknown_callable_ = false;
 
   // Of the current root.
   Limit limit_ = Limit::kValues;
