@@ -24,7 +24,7 @@ def bracket(a, b):
     return f"({a} {b})"
 
 
-@pytest.mark.parametrize("count", [5, 700, 5000, 60_000])
+@pytest.mark.parametrize("count", [5, 64, 700, 5000, 60_000])
 @pytest.mark.parametrize("general", [False, True], ids=["plain", "mixed"])
 def test_the_grouping_is_the_same_for_any_workers_and_timing(clients, count, general):
     def pairs(n):
@@ -145,6 +145,18 @@ def test_a_built_in_that_copies_leaves_the_mappers_value_alone(client, combine):
         range(3000), lambda n: [(n % 2, shared), (n % 2, kind([len(shared)]))], combine=combine
     )
     assert job.result() == dict.fromkeys((0, 1), kind([-1, 1] * 1500))
+
+
+def test_a_combine_sees_a_value_as_it_was_yielded(client):
+    def mapper(_):
+        counts = [0]
+        shared = (counts,)
+        yield 0, ([0],)
+        for counts[0] in range(10):
+            yield 0, shared
+
+    job = client.map_reduce([0], mapper, combine=lambda a, b: ([a[0][0] + b[0][0]],))
+    assert job.result() == {0: ([45],)}
 
 
 @pytest.mark.parametrize("options", [{}, {"on_error": "skip"}, {"item_timeout": 60}])

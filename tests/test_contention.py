@@ -1,5 +1,6 @@
 """Workers share modules without counting references, and jobs notice nothing of it."""
 
+import abc
 import collections
 import dataclasses
 import enum
@@ -454,6 +455,28 @@ def test_the_cached_modules_behave_as_outside_an_engine(inside):
         ]
 
     assert inside(outcomes) == outcomes(None)
+
+
+def test_isinstance_on_an_abstract_class_follows_registrations_and_proxies(inside):
+    def job(_):
+        class Base(abc.ABC):  # noqa: B024
+            pass
+
+        class Proxy:
+            def __init__(self, kind):
+                self.kind = kind
+
+            __class__ = property(lambda self: self.kind)
+
+        def answers(*values):
+            return [isinstance(value, Base) for value in values * 3][-len(values) :]
+
+        before = answers(1, "a", Proxy(int))
+        Base.register(int)
+        made = [answers(type("Made", bases, {})()) for bases in [(), (Base,)] * 200]
+        return before, answers(1, "a", Proxy(int), Proxy(str)), made == [[False], [True]] * 200
+
+    assert inside(job) == ([False] * 3, [True, False, True, False], True)
 
 
 def test_strptime_follows_the_time_zone_on_every_thread(start):

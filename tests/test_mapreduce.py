@@ -294,6 +294,13 @@ def test_a_decimal_sum_rounds_by_its_context_for_any_number_of_workers(clients):
     assert abs(total - sum(items) - len(items)) < Decimal("1e-20")
 
 
+def test_a_few_decimals_round_as_in_the_loop(clients):
+    items = [Decimal("1e27"), *[Decimal("0.4")] * 63]
+    for client in clients:
+        job = client.map_reduce(items, lambda x: [(0, x)], combine=operator.add)
+        assert job.result() == {0: sum(items)} == {0: items[0]}
+
+
 def test_a_result_keeps_what_its_values_share_and_their_cycles(client):
     def reduce(key, values):
         values.append(values)

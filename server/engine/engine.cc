@@ -11,6 +11,7 @@
 
 #include "absl/log/check.h"
 #include "absl/strings/str_cat.h"
+#include "server/engine/abc_cache.h"
 #include "server/engine/crew.h"
 #include "server/engine/kinds.h"
 #include "server/engine/watchdog.h"
@@ -99,6 +100,7 @@ void Serve(const Settings& settings) {
             host.page.collecting = phase == "start" ? 1 : 0;
             Trail::SetCollecting(phase == "start");
           }));
+  InstallAbcCache();
   Crew crew(host);
   ModuleSharer sharer(host.link);
   Watchdog watchdog(host, crew, sharer);

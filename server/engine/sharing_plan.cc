@@ -155,11 +155,12 @@ bool SharingPlan::AddSelfContainedClass(py::handle type) {
   NoteClass(reinterpret_cast<PyObject*>(Py_TYPE(type.ptr())));
   for (const py::handle base : type.attr("__bases__")) NoteClass(base.ptr());
   if (!VisitClass(type.ptr(), Limit::kDefinitions)) return false;
-  // What is generated for a dataclass has the globals of the engine's own __main__.
+  // What is generated for a dataclass has the globals of the engine's own __main__, or none.
   const py::object main = py::module_::import("__main__").attr("__dict__");
   const auto is_kept_anyway = [&](const auto& code_and_globals) {
     const py::object& globals = code_and_globals.second;
-    return globals.is(main) || permanent_.namespaces.contains(globals.ptr()) ||
+    return globals.is(main) || !globals.contains("__name__") ||
+           permanent_.namespaces.contains(globals.ptr()) ||
            NameAsBytes(globals.attr("get")("__name__")).starts_with("namedtuple_");
   };
   return classes_to_visit_.empty() && !saw_unknown_callable_ &&

@@ -86,8 +86,8 @@ void Combine::Collapse(Run& run, Group& group, const StampRange& range, Stamp ne
   if (!range.Has(TopOf(run, group).stamp)) return;
   while (const Run::Value* below = BelowTop(run, group)) {
     const Stamp top = TopOf(run, group).stamp;
-    const int level = CommonLevel(below->stamp, top);
-    if (level > CommonLevel(top, next) || !range.StartsNode(below->stamp, level)) return;
+    const int level = tree_.CommonLevel(below->stamp, top);
+    if (level > tree_.CommonLevel(top, next) || !range.StartsNode(below->stamp, level)) return;
     JoinTop(run, group);
   }
 }
@@ -102,7 +102,7 @@ py::object Combine::FoldAll(std::span<Run::Value> values) const {
     const auto& [below, top] = std::tie(values[size - 2], values[size - 1]);
     return Extends(below.object, top.object) ||
            (top.stamp != next &&
-            CommonLevel(below.stamp, top.stamp) <= CommonLevel(top.stamp, next));
+            tree_.CommonLevel(below.stamp, top.stamp) <= tree_.CommonLevel(top.stamp, next));
   };
   for (Run::Value& each : values) {
     Run::Value value = std::move(each);

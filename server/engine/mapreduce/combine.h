@@ -16,8 +16,8 @@ namespace treadle::engine {
 class Combine {
  public:
   // `extended` is list if the function is a built-in sum, set if it is a union, or else null.
-  Combine(py::object function, PyTypeObject* extended)
-      : function_(std::move(function)), extended_(extended) {}
+  Combine(py::object function, PyTypeObject* extended, FoldTree tree)
+      : function_(std::move(function)), extended_(extended), tree_(tree) {}
 
   py::object operator()(py::object a, py::handle b) const;
 
@@ -32,12 +32,13 @@ class Combine {
   // Whether the function is a built-in that appends `b` to a list, or unites two sets. Then the
   // grouping cannot matter, and it can work in place.
   bool Extends(py::handle a, py::handle b) const {
-    return Py_IS_TYPE(a.ptr(), extended_) && Py_IS_TYPE(b.ptr(), extended_);
+    return Py_IS_TYPE(b.ptr(), extended_) && Py_IS_TYPE(a.ptr(), extended_);
   }
   void JoinTop(Run& run, Group& group) const;
 
   py::object function_;
   PyTypeObject* extended_;
+  FoldTree tree_;
 };
 
 // Whether it is that of the module `operator`.

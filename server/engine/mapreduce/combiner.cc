@@ -7,17 +7,25 @@ constexpr size_t kBatch = 64;
 // A shorter range leaves too few partial results to be worth a visit to every key.
 constexpr uint64_t kLeastChunksToCollapse = 8;
 
-bool IsAtom(PyObject* it) {
-  return PyFloat_CheckExact(it) || PyLong_CheckExact(it) || PyUnicode_CheckExact(it) ||
-         PyBool_Check(it) || it == Py_None;
-}
-
 // Whether the mapper has no way to change it, now that it is in a pair.
-bool IsSettled(PyObject* value) {
-  if (PyTuple_CheckExact(value)) {
-    return std::ranges::all_of(std::span(&PyTuple_GET_ITEM(value, 0), Py_SIZE(value)), IsAtom);
+bool IsSettled(PyObject* value, int depth = 0) {
+  if (PyFloat_CheckExact(value) || PyLong_CheckExact(value) || PyUnicode_CheckExact(value) ||
+      PyBool_Check(value) || value == Py_None) {
+    return true;
   }
-  return IsAtom(value) || (PySet_CheckExact(value) && Py_REFCNT(value) == 1);
+  const bool is_alone = Py_REFCNT(value) == 1;
+  if (PyTuple_CheckExact(value) || (PyList_CheckExact(value) && is_alone)) {
+    const std::span members(PySequence_Fast_ITEMS(value), Py_SIZE(value));
+    // What a shared tuple alone holds is within the mapper's reach too.
+    const auto is_settled = [&](PyObject* it) {
+      return (is_alone || !(PyList_Check(it) || PySet_Check(it) || PyTuple_Check(it))) &&
+             IsSettled(it, depth + 1);
+    };
+    return depth < 2 && members.size() <= kBatch && std::ranges::all_of(members, is_settled);
+  }
+  if (PySet_CheckExact(value)) return is_alone;
+  const std::string_view name = Py_TYPE(value)->tp_name;
+  return name == "decimal.Decimal" || name.starts_with("datetime.");
 }
 
 }  // namespace
@@ -142,6 +150,31 @@ void Combiner::Accept(Worker& /*worker*/) {
   if (held_ >= kBatch || is_urgent_) Flush();
 }
 
+// A value is as a rule joined to its key's last partial result, and that to the one before.
+void Combiner::PrefetchPartials(std::span<const Pending> batch) const {
+  struct Cursor {
+    const Run::Value* values;
+    uint32_t at;
+  };
+  std::array<Cursor, kBatch> cursors;
+  size_t count = 0;
+  for (const Pending& it : batch.first(std::min(batch.size(), kBatch))) {
+    if (it.guess == KeyIndex::kNoEntry) continue;
+    const auto [run, group] = table_.Guessed(it.hash, it.guess);
+    if (group->last_value == 0) continue;
+    cursors[count++] = {.values = run->values.data(), .at = group->last_value};
+    __builtin_prefetch(&run->values[group->last_value - 1]);
+  }
+  for (int step = 0; step < 2; ++step) {
+    for (auto& [values, at] : std::span(cursors.data(), count)) {
+      const Run::Value& value = values[at - 1];
+      __builtin_prefetch(value.object.ptr());
+      at = value.previous != 0 ? value.previous : at;
+      __builtin_prefetch(&values[at - 1]);
+    }
+  }
+}
+
 void Combiner::Commit() {
   accepted_pairs_ = {};
   if (!spiller_) return Rewind({});
@@ -154,8 +187,7 @@ void Combiner::Commit() {
   }
   for (Pending& pending : batch) pending.guess = table_.Guess(pending.hash);
   if (runs_python_ && batch.size() > 1) {
-    for (const Pending& it : batch) __builtin_prefetch(table_.LastValue(it.hash, it.guess));
-    for (const Pending& it : batch) table_.PrefetchPartials(it.hash, it.guess);
+    PrefetchPartials(batch);
   }
 
   auto object = objects_.begin();

@@ -55,6 +55,7 @@ class Combiner final : public Sink {
   // For pairs that are not just those of an item that is still running.
   void CommitAsJob();
   void Commit();
+  void PrefetchPartials(std::span<const Pending> batch) const;
   // Drops all that is held beyond `kept`.
   void Rewind(const Held& kept);
   void EndRange();

@@ -18,11 +18,13 @@ void BoxExtreme(Run& run, Group& group) {
 
 }  // namespace
 
-Fold::Fold(py::object combine, py::object reduce, uint64_t lazy_bytes)
+Fold::Fold(py::object combine, py::object reduce, uint64_t lazy_bytes, FoldTree tree)
     : kind_(KindOf(combine)),
-      combine_(std::move(combine), kind_ == Kind::kSum     ? &PyList_Type
-                                   : kind_ == Kind::kUnion ? &PySet_Type
-                                                           : nullptr),
+      combine_(std::move(combine),
+               kind_ == Kind::kSum     ? &PyList_Type
+               : kind_ == Kind::kUnion ? &PySet_Type
+                                       : nullptr,
+               tree),
       reduce_(std::move(reduce)),
       lazy_bytes_(reduce_.is_none() ? UINT64_MAX : lazy_bytes) {}
 

@@ -26,7 +26,7 @@ void NamingKey(Run& run, const Group& group, const Work& work) {
 class Fold {
  public:
   // Either may be None. `reduce` gets a lazy sequence if a key has more than `lazy_bytes` on disk.
-  Fold(py::object combine, py::object reduce, uint64_t lazy_bytes);
+  Fold(py::object combine, py::object reduce, uint64_t lazy_bytes, FoldTree tree);
 
   bool collects() const { return kind_ == Kind::kCollect; }
   bool reduces() const { return !reduce_.is_none(); }

@@ -17,7 +17,8 @@ struct Shared {
   std::pair<py::object, Fold> Functions() {
     auto [mapper, combine, reduce] =
         functions.ForTask().cast<std::tuple<py::object, py::object, py::object>>();
-    return {std::move(mapper), Fold(std::move(combine), std::move(reduce), MergerBytes() / 2)};
+    return {std::move(mapper), Fold(std::move(combine), std::move(reduce), MergerBytes() / 2,
+                                    FoldTree::ForItems(items))};
   }
 
   // Tables that stay in memory may have half the budget; the mergers share the rest.
@@ -32,6 +33,7 @@ struct Shared {
   Callable functions;
   Shuffle shuffle{job.host().settings.workers};
   Checkpoints earlier;
+  uint64_t items = UINT64_MAX;  // Unless it only merges.
   std::atomic<uint64_t> next_batch = 0;
 };
 
@@ -197,7 +199,7 @@ void PlanMapReduce(Job& job) {
   OpenSource(job, spec.source(), [&job, shared](const std::shared_ptr<Source>& source) {
     Resume(*shared);
     shared->earlier.files_version = source->version();
-    job.SetTotal(source->total());
+    job.SetTotal(shared->items = source->total());
     const std::vector<Range> everything{{0, source->total()}};
     // Running a suspect for real, out of its turn, would upset the order of values.
     std::vector<Range> rest = everything;

@@ -6,6 +6,8 @@
 // same result. A worker takes consecutive chunks, and so holds one partial result for each level.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <bit>
 #include <cstdint>
 
@@ -18,11 +20,27 @@ inline constexpr int kStampChunkShift = 40;
 inline Stamp StampOfChunk(uint64_t chunk) { return chunk << kStampChunkShift; }
 inline uint64_t ChunkOf(Stamp stamp) { return stamp >> kStampChunkShift; }
 
-// The level of the lowest node that has both, as the number of low bits in which its stamps differ.
-inline int CommonLevel(Stamp a, Stamp b) {
-  if (a == b) return 0;
-  return kStampChunkShift + ((std::bit_width(ChunkOf(a ^ b)) + 1) & ~1);
-}
+class FoldTree {
+ public:
+  // A few items are all children of the root, so that they round as they would in a loop.
+  static FoldTree ForItems(uint64_t items) { return FoldTree(items <= 64 ? 6 : 2); }
+
+  // The level of the lowest node that has both, as the number of low bits in which its stamps
+  // differ.
+  int CommonLevel(Stamp a, Stamp b) const {
+    return a == b ? 0 : levels_[std::bit_width(ChunkOf(a ^ b))];
+  }
+
+ private:
+  // Each node has two to the power of `bits` children.
+  explicit FoldTree(int bits) {
+    for (int i = 0; i < std::ssize(levels_); ++i) {
+      levels_[i] = std::min(kStampChunkShift + ((i + bits - 1) / bits * bits), 63);
+    }
+  }
+
+  std::array<uint8_t, 32> levels_{};
+};
 
 // Consecutive stamps, all of whose pairs so far are in one table.
 struct StampRange {

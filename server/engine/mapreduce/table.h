@@ -52,18 +52,8 @@ class Table {
     }
     return word;
   }
-  // That of the guessed group, if it has one, for two further steps.
-  const Run::Value* LastValue(uint64_t hash, uint32_t guess) const {
-    if (guess == KeyIndex::kNoEntry) return nullptr;
-    Run& run = with_bytes_[hash & mask_];
-    const uint32_t last = run.At(guess).last_value;
-    return last == 0 ? nullptr : &run.values[last - 1];
-  }
-  void PrefetchPartials(uint64_t hash, uint32_t guess) const {
-    const Run::Value* value = LastValue(hash, guess);
-    if (value == nullptr) return;
-    __builtin_prefetch(value->object.ptr());
-    __builtin_prefetch(&with_bytes_[hash & mask_].values[std::max(value->previous, 1U) - 1]);
+  Part Guessed(uint64_t hash, uint32_t guess) const {
+    return {.run = &with_bytes_[hash & mask_], .group = &with_bytes_[hash & mask_].At(guess)};
   }
   [[gnu::always_inline]] Place Find(const Key& key, Stamp stamp) {
     if (key.guess != KeyIndex::kNoEntry && key.object == nullptr && !is_general_) [[likely]] {
