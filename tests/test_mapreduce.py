@@ -4,6 +4,7 @@ import collections
 import contextlib
 import datetime
 import enum
+import functools
 import math
 import operator
 import random
@@ -292,6 +293,26 @@ def test_a_decimal_sum_rounds_by_its_context_for_any_number_of_workers(clients):
     (total,) = {job.result()[0] for job in jobs}
     assert len(total.as_tuple().digits) == 28
     assert abs(total - sum(items) - len(items)) < Decimal("1e-20")
+
+
+amounts = st.builds(
+    Decimal.scaleb, st.integers(-(10**11), 10**11).map(Decimal), st.integers(-11, 1)
+)
+edges = st.sampled_from(
+    ["-0.0", "0E-9", "Infinity", "9223372036.854775807", "-9223372036.854775808"]
+)
+
+
+@given(st.lists(amounts | edges.map(Decimal) | st.integers(-9, 9), min_size=1, max_size=5))
+def test_a_sum_of_decimals_has_the_loops_digits(client, terms):
+    job = client.map_reduce(terms * 100, lambda x: [(0, x)], combine=operator.add)
+    assert repr(job.result()[0]) == repr(functools.reduce(operator.add, terms * 100))
+
+
+def test_decimals_and_floats_do_not_add_up(client):
+    job = client.map_reduce([Decimal(1), 0.5] * 100, lambda x: [(0, x)], combine=operator.add)
+    with pytest.raises(TypeError, match="unsupported operand"):
+        job.result()
 
 
 def test_a_few_decimals_round_as_in_the_loop(clients):

@@ -12,6 +12,7 @@ import sqlite3
 import time
 from collections import Counter, defaultdict
 from contextlib import closing
+from decimal import Decimal
 from fractions import Fraction
 
 import pytest
@@ -62,6 +63,7 @@ FOLDS = {
     "collect": (None, lambda rng, n: n),
     "sum": (operator.add, lambda rng, n: rng.choice([n, 2**62, True])),
     "floats": (operator.add, lambda rng, n: rng.random() * 10 ** rng.randrange(30)),
+    "decimals": (operator.add, lambda rng, n: Decimal(n).scaleb(rng.randrange(-11, 2))),
     "min": (min, lambda rng, n: rng.choice([int, float])(rng.randrange(9))),
     "concatenate": (operator.add, lambda rng, n: f"{n},"),
     "union": (operator.or_, lambda rng, n: {n % 50, rng.choice([7, 7.0])} if n % 9 else set()),

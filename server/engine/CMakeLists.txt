@@ -39,7 +39,7 @@ Python_add_library(treadle_engine MODULE WITH_SOABI
   lane/lane.cc lane/porter.cc lane/runner.cc ../lane/python/values.cc
   mapreduce/columns.cc mapreduce/combiner.cc mapreduce/fold.cc mapreduce/packer.cc
   mapreduce/combine.cc mapreduce/general_key.cc mapreduce/numbers.cc mapreduce/runs.cc
-  mapreduce/grouping.cc mapreduce/unions.cc mapreduce/allowance.cc
+  mapreduce/grouping.cc mapreduce/unions.cc mapreduce/allowance.cc mapreduce/decimals.cc
   mapreduce/map_reduce.cc mapreduce/rehash.cc mapreduce/run.cc mapreduce/run_file.cc
   mapreduce/run_format.cc mapreduce/shuffle.cc mapreduce/spiller.cc mapreduce/table.cc
   mapreduce/values.cc mapreduce/weight.cc mapreduce/importer.cc mapreduce/partitioner.cc

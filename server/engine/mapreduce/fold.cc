@@ -20,6 +20,7 @@ void BoxExtreme(Run& run, Group& group) {
 
 Fold::Fold(py::object combine, py::object reduce, uint64_t lazy_bytes, FoldTree tree)
     : kind_(KindOf(combine)),
+      sums_decimals_(kind_ == Kind::kSum && !tree.is_flat()),
       combine_(std::move(combine),
                kind_ == Kind::kSum     ? &PyList_Type
                : kind_ == Kind::kUnion ? &PySet_Type

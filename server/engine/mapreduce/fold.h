@@ -5,6 +5,7 @@
 #include <span>
 
 #include "server/engine/mapreduce/combine.h"
+#include "server/engine/mapreduce/decimals.h"
 #include "server/engine/mapreduce/numbers.h"
 #include "server/engine/mapreduce/packer.h"
 #include "server/engine/mapreduce/table.h"
@@ -33,9 +34,13 @@ class Fold {
 
   // Whether the value is a number that is folded natively.
   bool Unbox(PyObject* value, Number& number) const {
-    return kind_ >= Kind::kSum && ToNumber(value, number) &&
-           (number.kind != Number::Kind::kFloat || kind_ != Kind::kSum ||
-            ExactSum::Accepts(number.real));
+    if (kind_ < Kind::kSum) return false;
+    if (ToNumber(value, number)) {
+      return number.kind != Number::Kind::kFloat || kind_ != Kind::kSum ||
+             ExactSum::Accepts(number.real);
+    }
+    number.kind = Number::Kind::kDecimal;
+    return sums_decimals_ && ToUnits(value, number.integer, number.places);
   }
 
   // Appends the value if it can be kept packed, and returns whether it did.
@@ -81,6 +86,8 @@ class Fold {
   py::object FoldObjects(std::span<const Part> parts) const;
 
   const Kind kind_;
+  // Not where the values are folded as in a loop, whose rounding this would change.
+  const bool sums_decimals_;
   const Combine combine_;
   const py::object reduce_;
   const uint64_t lazy_bytes_;

@@ -1,6 +1,9 @@
 #include "server/engine/mapreduce/numbers.h"
 
+#include <algorithm>
 #include <limits>
+
+#include "server/engine/mapreduce/decimals.h"
 
 namespace treadle::engine {
 namespace {
@@ -37,6 +40,25 @@ void AddToFloats(Run& run, Group& group, int64_t term) {
   AddToFloats(run, group, static_cast<double>(low));
 }
 
+// That of its integers and floats, if it has any.
+std::optional<Outcome> BinaryTotal(Run& run, Group& total) {
+  if (total.kind == Type::kNone) return std::nullopt;
+  const auto low = std::bit_cast<double>(total.detail);
+  if (total.sum == 0) {
+    if (low == 0) return ToOutcome(NumberOf(total));
+    return NumberOf(total).real + low;  // One addition is rounded correctly.
+  }
+  Run::Sum& rest = SumOf(run, total);
+  if (total.kind != Type::kFloat) {
+    const __int128 all = rest.carry + total.number_bits;
+    return Own(PyLong_FromNativeBytes(&all, sizeof(all), Py_ASNATIVEBYTES_NATIVE_ENDIAN));
+  }
+  rest.floats.Add(NumberOf(total).real);
+  rest.floats.Add(low);
+  rest.floats.Add(rest.carry);
+  return rest.floats.Rounded();
+}
+
 }  // namespace
 
 py::object ToPython(Outcome outcome) {
@@ -53,6 +75,12 @@ Outcome ToOutcome(const Number& number) {
 
 // A sum stays a bool only while it is one bool.
 void AddToSumSlowly(Run& run, Group& group, const Number& number) {
+  if (number.kind == Type::kDecimal) {
+    Run::Sum& sum = SumOf(run, group);
+    sum.decimals += number.integer;
+    sum.places = std::max<int64_t>(sum.places, number.places);
+    return;
+  }
   if (group.kind == Type::kFloat) {
     return number.kind == Type::kFloat ? AddToFloats(run, group, number.real)
                                        : AddToFloats(run, group, number.integer);
@@ -80,8 +108,11 @@ void AddSums(std::span<const Part> parts, Run& run, Group& group) {
     }
     if (part->sum == 0) continue;
     Run::Sum& sum = SumOf(run, group);
-    sum.carry += from->sums[part->sum - 1].carry;
-    sum.floats.Add(from->sums[part->sum - 1].floats);
+    const Run::Sum& more = from->sums[part->sum - 1];
+    sum.carry += more.carry;
+    sum.decimals += more.decimals;
+    sum.places = std::max(sum.places, more.places);
+    sum.floats.Add(more.floats);
   }
 }
 
@@ -89,21 +120,11 @@ std::optional<Outcome> TotalOf(std::span<const Part> parts) {
   Run run;
   Group total;
   AddSums(parts, run, total);
-  if (total.kind == Type::kNone) return std::nullopt;
-  const auto low = std::bit_cast<double>(total.detail);
-  if (total.sum == 0) {
-    if (low == 0) return ToOutcome(NumberOf(total));
-    return NumberOf(total).real + low;  // One addition is rounded correctly.
-  }
-  auto& [carry, floats] = run.sums.front();
-  if (total.kind != Type::kFloat) {
-    carry += total.number_bits;
-    return Own(PyLong_FromNativeBytes(&carry, sizeof(carry), Py_ASNATIVEBYTES_NATIVE_ENDIAN));
-  }
-  floats.Add(NumberOf(total).real);
-  floats.Add(low);
-  floats.Add(carry);
-  return floats.Rounded();
+  std::optional<Outcome> binary = BinaryTotal(run, total);
+  if (total.sum == 0 || run.sums.front().places < 0) return binary;
+  py::object decimal =
+      DecimalOf(run.sums.front().decimals, static_cast<int>(run.sums.front().places));
+  return binary ? ToPython(*std::move(binary)) + decimal : decimal;
 }
 
 void AddToExtreme(Extreme extreme, Group& group, const Number& number, Stamp stamp) {

@@ -1,5 +1,5 @@
-// The native folds: sums, minima and maxima of int, float and bool. They need no order, so each
-// takes one slot for a key, in its Group.
+// The native folds: sums, minima and maxima of int, float and bool; and sums of Decimals. They need
+// no order, so each takes one slot for a key, in its Group.
 #pragma once
 
 #include <bit>

@@ -16,9 +16,10 @@
 namespace treadle::engine {
 
 struct Number {
-  enum class Kind : uint8_t { kNone, kBool, kInteger, kFloat };
+  enum class Kind : uint8_t { kNone, kBool, kInteger, kFloat, kDecimal };
 
   Kind kind = Kind::kNone;
+  int8_t places = 0;  // Of a Decimal, whose `integer` is in the units of decimals.h.
   union {
     int64_t integer = 0;
     double real;
@@ -41,8 +42,8 @@ struct Group {
   uint32_t key_size = 0;
   uint32_t spelling_size = 0;
   uint32_t last_value = 0;  // One more than an index into Run::values, or zero.
-  uint32_t sum : 29 = 0;    // The same for Run::sums.
-  Number::Kind kind : 2 = Number::Kind::kNone;
+  uint32_t sum : 28 = 0;    // The same for Run::sums.
+  Number::Kind kind : 3 = Number::Kind::kNone;
   bool starts_with_nan : 1 = false;
 };
 
@@ -60,6 +61,8 @@ struct Run {
   // What of a sum does not fit its group.
   struct Sum {
     __int128 carry = 0;
+    __int128 decimals = 0;
+    int64_t places = -1;  // The most that any of the decimals has, if there are some.
     ExactSum floats;
   };
 

@@ -23,8 +23,9 @@ struct BareValue {
 // A Run::Sum without its floats.
 struct Carry {
   __int128 integer = 0;
+  __int128 decimals = 0;
+  int64_t places = 0;
   uint64_t floats = 0;
-  uint64_t padding = 0;
 };
 
 void AddSection(std::string_view section, std::string& out) {
@@ -45,7 +46,10 @@ std::string Serialize(const Run& run, std::string_view what) {
   std::vector<Carry> carries;
   std::vector<double> floats;
   for (const Run::Sum& sum : run.sums) {
-    carries.push_back({.integer = sum.carry, .floats = sum.floats.parts().size()});
+    carries.push_back({.integer = sum.carry,
+                       .decimals = sum.decimals,
+                       .places = sum.places,
+                       .floats = sum.floats.parts().size()});
     floats.insert(floats.end(), sum.floats.parts().begin(), sum.floats.parts().end());
   }
   std::vector<BareValue> links;
@@ -76,7 +80,7 @@ Run Deserialize(std::string_view bytes) {
   run.packed = TakeSection(bytes);
   auto next_float = floats.begin();
   for (const Carry& carry : carries) {
-    Run::Sum& sum = run.sums.emplace_back(carry.integer);
+    Run::Sum& sum = run.sums.emplace_back(carry.integer, carry.decimals, carry.places);
     for (uint64_t i = 0; i < carry.floats; ++i) sum.floats.Add(*next_float++);
   }
   const py::list objects =

@@ -40,7 +40,9 @@ bool Spiller::BetweenItems(uint64_t next, bool chunk_ends, Stamp stamp) {
   // A mapper that watches its Context may have left an item unfinished.
   if (job_.context().Done()) return false;
   next_.mutable_items()->rbegin()->set_end(next);
-  if (Clock::now() < checked_ + kLeastInterval && unreported_.empty() &&
+  const Runs& runs = table_.runs();
+  const bool may_be_heavy = runs.collects && CountObjects(runs) != CountPacked(runs);
+  if (Clock::now() < checked_ + kLeastInterval && unreported_.empty() && !may_be_heavy &&
       std::max(bytes_, table_.Bytes()) < settings_.table_bytes / (4 * settings_.workers)) {
     return false;
   }

@@ -25,6 +25,8 @@ class FoldTree {
   // A few items are all children of the root, so that they round as they would in a loop.
   static FoldTree ForItems(uint64_t items) { return FoldTree(items <= 64 ? 6 : 2); }
 
+  bool is_flat() const { return levels_[1] == levels_[6]; }
+
   // The level of the lowest node that has both, as the number of low bits in which its stamps
   // differ.
   int CommonLevel(Stamp a, Stamp b) const {
