@@ -282,6 +282,7 @@ SharingPlan::Content SharingPlan::VisitNative(PyObject* object) {
     }
     return OwnBytes(object) > kMaxSharedValueBytes ? Content::kResource : Content::kConstant;
   }
+  if (PySlice_Check(object)) return VisitMembers(object, type);
   if (PyTuple_CheckExact(object) || PyFrozenSet_CheckExact(object)) return VisitItems(object);
   if (PyDict_CheckExact(object) || PyList_CheckExact(object) || PySet_CheckExact(object) ||
       name == "collections.OrderedDict" || name == "collections.defaultdict") {

@@ -19,10 +19,12 @@ class CollectorAllowance {
 
   // The tables hold so many more objects, or fewer.
   void Add(int64_t objects);
+  // For good, once the job spills: Python's allocator gives some memory back only in a collection.
+  void Withdraw();
 
  private:
   std::atomic<int64_t> held_ = 0;
-  std::atomic<int64_t> allowed_ = 0;
+  std::atomic<int64_t> allowed_ = 0;  // Negative once it is withdrawn.
 };
 
 }  // namespace treadle::engine

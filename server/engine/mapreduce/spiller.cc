@@ -116,6 +116,7 @@ bool Spiller::IsDue(bool chunk_ends) {
 
 bool Spiller::Spill() {
   const Trail::Aside encoding(v1::PHASE_ENCODE);
+  shuffle_.allowance().Withdraw();
   const std::shared_ptr<RunFile> file =
       RunFile::Write(job_, table_.runs(), std::max(weight_, least_weight_));
   if (file == nullptr) return false;
