@@ -4,6 +4,7 @@
 #include "server/engine/mapreduce/columns.h"
 #include "server/engine/mapreduce/combiner.h"
 #include "server/engine/mapreduce/importer.h"
+#include "server/engine/mapreduce/memory_watch.h"
 #include "server/engine/mapreduce/partitioner.h"
 #include "server/engine/mapreduce/shuffle.h"
 #include "server/engine/mapreduce/values.h"
@@ -80,6 +81,7 @@ class Merger {
   bool NextSlice() {
     Trail::SetPhase(v1::PHASE_MERGE);
     slice_.reset();
+    memory_.CollectIfTight();
     slice_ = shared_->shuffle.NextSlice();
     next_key_ = 0;
     return slice_ != nullptr;
@@ -122,6 +124,7 @@ class Merger {
   std::optional<Fold> fold_;
   std::shared_ptr<Slice> slice_;
   size_t next_key_;
+  MemoryWatch memory_{shared_->job.host().settings.memory_limit};
   PairsBuilder batch_;
   std::optional<Partitioner> partitioner_;  // It takes the place of `batch_`.
 };

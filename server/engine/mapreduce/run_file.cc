@@ -7,6 +7,7 @@
 #include <bit>
 
 #include "absl/status/status_macros.h"
+#include "server/engine/mapreduce/memory_watch.h"
 #include "server/engine/mapreduce/run_format.h"
 #include "server/engine/payloads.h"
 #include "server/posix/fd.h"
@@ -150,11 +151,14 @@ std::shared_ptr<RunFile> RunFile::Write(const Job& job, Runs& runs, double weigh
   const size_t each_side = size_t{1} << file->bits_;
   file->frames_.resize(2 * each_side);
 
+  MemoryWatch memory(job.host().settings.memory_limit);
+  memory.Reset();
   std::vector<Run> frames(each_side / runs.partitions());
   for (const Side side : {Side::kPlain, Side::kGeneral}) {
     for (size_t partition = 0; partition < runs.partitions(); ++partition) {
       if (job.context().Done()) return nullptr;
       Run& run = runs.Of(side).at(partition);
+      if (!run.values.empty()) memory.CollectIfTight();
       run.ForEachGroup([&](const Group& group) {
         const size_t frame = (HashOf(run, group) >> runs.bits) & (frames.size() - 1);
         writer.Copy(run, group, runs.collects, frames[frame]);

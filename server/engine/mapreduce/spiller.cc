@@ -1,10 +1,8 @@
 #include "server/engine/mapreduce/spiller.h"
 
 #include <malloc.h>
-#include <unistd.h>
 
 #include "server/engine/mapreduce/weight.h"
-#include "server/posix/memory.h"
 
 namespace treadle::engine {
 namespace {
@@ -28,7 +26,9 @@ Spiller::Spiller(Job& job, Shuffle& shuffle, Table& table, std::string files_ver
       table_(table),
       files_version_(std::move(files_version)),
       random_(job.id()),
-      process_bytes_(settings_.memory_limit != 0 ? posix::PrivateBytes(getpid()) : 0) {}
+      memory_(settings_.memory_limit) {
+  memory_.Reset();
+}
 
 void Spiller::BeginChunk(uint64_t first) {
   internal::Run::Range& items = *next_.add_items();
@@ -95,11 +95,8 @@ bool Spiller::IsCrowded(uint64_t budget) {
 
 // Samples miss a few very large values, and what objects hold out of Python's sight.
 bool Spiller::IsUnderestimated() {
-  const uint64_t limit = settings_.memory_limit;
-  const size_t objects = limit == 0 ? 0 : CountObjects(table_.runs());
-  if (objects == 0) return false;
-  const uint64_t now = posix::PrivateBytes(getpid());
-  if (now < std::max(limit / 10 * 7, process_bytes_ + (limit / 16))) return false;
+  const size_t objects = CountObjects(table_.runs());
+  if (objects == 0 || !memory_.IsTight()) return false;
   least_weight_ = 2.0 * static_cast<double>(settings_.table_bytes) /
                   static_cast<double>(objects * settings_.workers);
   return true;
@@ -127,7 +124,7 @@ bool Spiller::Spill() {
   if (settings_.memory_limit != 0) {
     const py::gil_scoped_release detached;
     malloc_trim(0);
-    process_bytes_ = posix::PrivateBytes(getpid());
+    memory_.Reset();
   }
   checked_ = Clock::now();
   return true;

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "server/engine/job.h"
+#include "server/engine/mapreduce/memory_watch.h"
 #include "server/engine/mapreduce/shuffle.h"
 #include "server/engine/mapreduce/table.h"
 
@@ -57,7 +58,7 @@ class Spiller {
   double least_weight_ = 0;  // The same, by the process's growth.
   int64_t unpacked_ = 0;     // The objects that the collector's allowance knows of.
   uint64_t bytes_ = 0;
-  uint64_t process_bytes_ = 0;  // When the table was last empty.
+  MemoryWatch memory_;  // Reset when the table was last empty.
 
   concurrent::Deadline checked_ = concurrent::Clock::now();
   concurrent::Deadline saved_ = checked_;

@@ -1,0 +1,38 @@
+// Tells when the engine's process has grown close to the daemon's memory limit.
+#pragma once
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdint>
+
+#include "server/engine/python.h"
+#include "server/posix/memory.h"
+
+namespace treadle::engine {
+
+// For one task.
+class MemoryWatch {
+ public:
+  // A `limit` of zero is none.
+  explicit MemoryWatch(uint64_t limit) : limit_(limit) {}
+
+  bool IsTight() const {
+    return limit_ != 0 &&
+           posix::PrivateBytes(getpid()) >= std::max(limit_ / 10 * 7, baseline_ + (limit_ / 16));
+  }
+  // Nothing more can be freed for now, so only further growth counts.
+  void Reset() { baseline_ = limit_ != 0 ? posix::PrivateBytes(getpid()) : 0; }
+  // Python's allocator may keep what has been freed until there is a collection.
+  void CollectIfTight() {
+    if (!IsTight()) return;
+    PyGC_Collect();
+    Reset();
+  }
+
+ private:
+  const uint64_t limit_;
+  uint64_t baseline_ = 0;
+};
+
+}  // namespace treadle::engine
