@@ -26,6 +26,7 @@ BENCHMARKS = {
     for benchmark in (
         ordinary.eight_jobs,
         ordinary.more_jobs,
+        ordinary.held_out,
         ordinary.mappers_alone,
         ordinary.many_workers,
         ordinary.serial_share,

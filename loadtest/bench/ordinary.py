@@ -16,7 +16,7 @@ import psutil
 
 import treadle
 
-from . import ordinary_jobs, other_jobs, peers, processes
+from . import held_out_jobs, ordinary_jobs, other_jobs, peers, processes
 from .harness import WORKERS, Contender, judge, race, timed
 from .ordinary_jobs import JOBS, Combine, Mapper, Work, mapper_alone, on_pool
 
@@ -72,6 +72,11 @@ def eight_jobs() -> None:
 
 def more_jobs() -> None:
     ratios = _against_the_pool(other_jobs.JOBS)
+    judge("geometric mean", statistics.geometric_mean(ratios), "x", at_least=1.2)
+
+
+def held_out() -> None:
+    ratios = _against_the_pool(held_out_jobs.JOBS)
     judge("geometric mean", statistics.geometric_mean(ratios), "x", at_least=1.2)
 
 

@@ -1,4 +1,4 @@
-"""More jobs over the inputs of `ordinary_jobs`. The engine was not tuned on these."""
+"""More jobs over the inputs of `ordinary_jobs`. They have other kinds of keys and values."""
 
 import collections
 import datetime
