@@ -83,11 +83,10 @@ def test_a_worker_that_goes_back_gives_the_first_spelling_and_the_first_nan(clie
 
 def test_a_key_holds_few_partial_results(clients):
     class Partial:
-        alive = weakref.WeakSet()
-
         def __init__(self, count, most=0):
-            self.alive.add(self)
-            self.count, self.most = count, max(most, len(self.alive))
+            alive = vars(treadle.current().local).setdefault("alive", weakref.WeakSet())
+            alive.add(self)
+            self.count, self.most = count, max(most, len(alive))
 
     def combine(a, b):
         return Partial(a.count + b.count, max(a.most, b.most))

@@ -77,7 +77,7 @@ class Modular(int):
 def one_nan(key):
     if isinstance(key, tuple):
         fields = tuple(map(one_nan, key))
-        return key if all(map(operator.is_, key, fields)) else fields
+        return key if all(map(operator.is_, key, fields, strict=True)) else fields
     return NAN if key != key else key
 
 

@@ -89,7 +89,7 @@ def mappers_alone() -> None:
         peers.serving(client.submit(lambda: sys.executable).result()) as elsewhere,
     ):
         for name, path, mapper, _ in _each(JOBS):
-            contenders = {
+            contenders: dict[str, Contender] = {
                 "the engine's threads": timed(functools.partial(on_threads, path, mapper)),
                 "processes of the same Python": functools.partial(elsewhere, "alone", name, path),
             }
