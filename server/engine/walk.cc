@@ -254,7 +254,8 @@ void Walk::Reject(v1::Failure failure) {
 
 std::optional<Walk::Chunk> Walk::Claim(uint64_t wanted, ChunkRanges::Range*& own) {
   std::optional<Chunk> chunk;
-  if (plan_.chunking == Chunking::kOneByOne && (chunk = CutOne())) return chunk;
+  if (plan_.chunking == Chunking::kOneByOne) chunk = CutOne();
+  if (chunk) return chunk;
   const std::scoped_lock lock(mutex_);
   if (plan_.chunking == Chunking::kByInput) chunk = CutByInput(own);
   if (plan_.chunking == Chunking::kByTime) chunk = CutByTime(wanted);

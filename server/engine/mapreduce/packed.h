@@ -80,9 +80,7 @@ class PackedReader {
     const char* const start = next_;
     for (uint64_t left = 1; left > 0; --left) {
       const Tag tag = ReadTag();
-      if (IsText(tag)) {
-        ReadSized();
-      } else if (tag == Tag::kInteger || tag == Tag::kFloat || tag == Tag::kAddress) {
+      if (tag == Tag::kInteger || tag == Tag::kFloat || tag == Tag::kAddress) {
         next_ += sizeof(uint64_t);
       } else if (HasMembers(tag)) {
         left += ReadSize();

@@ -155,7 +155,7 @@ bool Packer::PutMembers(Tag tag, PyObject* const* members, size_t count, Mode mo
   if (depth == kMaxPackedDepth) return false;
   AppendHeader(tag, count);
   for (size_t i = 0; i < count; ++i) {
-    if (i + kMembersAhead < count) __builtin_prefetch(&members[i + kMembersAhead]->ob_type);
+    if (i + kMembersAhead < count) __builtin_prefetch(members[i + kMembersAhead]);
     if (!Put(members[i], mode, depth + 1)) return false;
   }
   return true;
