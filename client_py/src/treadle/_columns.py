@@ -11,26 +11,10 @@ from google.protobuf.message import DecodeError
 
 from . import _pickling
 from ._errors import SerializationError
+from ._strings import Strings
 from .v1 import payload_pb2
 
 _COLLECTIONS = {"lists": list, "sets": set}
-
-
-class Strings(Sequence[str]):
-    """A column that can also be searched as one `text`, with a zero between each two."""
-
-    def __init__(self, text: str) -> None:
-        self.text = text
-        self.list = text.split("\0")
-
-    def __len__(self) -> int:
-        return len(self.list)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.list)
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.list[index]
 
 
 class PairLoader(Protocol):

@@ -121,7 +121,7 @@ class Job:
         from ._output.parquet import to_table
 
         self._wait()
-        return to_table(self._batches(None, progress=False))
+        return to_table(lambda: self._batches(None, progress=False))
 
     def finished(self) -> Iterator[tuple[int, Any]]:
         """Yields (index, value) for each item of a map that has its value now, in any state."""

@@ -1,11 +1,11 @@
 """What the command prints: tables for people, JSON for scripts."""
 
-import dataclasses
 import itertools
 import json
-import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timezone
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import click
@@ -15,32 +15,54 @@ from rich.text import Text
 
 from .._doctor.finding import Finding
 from .._job import ItemError
+from .._output.text import to_jsonable
+from .._output.values import SCALARS, Nanotime, is_array, naming_column, simplify
 from .._status import JobStatus
 from .._text import printable
 from .._timeline.timeline import Timeline
 
 
 def print_json(value: object) -> None:
-    click.echo(json.dumps(_jsonable(value)))
+    click.echo(json.dumps(_jsonable("value", value)))
 
 
-def _jsonable(value: object) -> object:
-    """What JSON has no form for becomes its repr."""
-    if isinstance(value, float):
-        return value if math.isfinite(value) else repr(value)
-    if value is None or isinstance(value, str | int):
-        return value
-    if isinstance(value, datetime):
-        return value.isoformat()
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {f.name: _jsonable(getattr(value, f.name)) for f in dataclasses.fields(value)}
-    if isinstance(value, Mapping):
-        if all(isinstance(key, str) for key in value):
-            return {key: _jsonable(each) for key, each in value.items()}
-        return [_jsonable(pair) for pair in value.items()]
-    if isinstance(value, list | tuple | set | frozenset):
-        return [_jsonable(each) for each in value]
-    return repr(value)
+def _jsonable(column: str, value: object) -> object:
+    with naming_column(column):
+        return to_jsonable(value, otherwise=_as_repr)
+
+
+def _jsonable_row(row: object) -> object:
+    if isinstance(row, dict) and all(isinstance(name, str) for name in row):
+        return {name: _jsonable(name, value) for name, value in row.items()}
+    return _jsonable("value", row)
+
+
+def _as_repr(scalar: object) -> str:
+    return str(scalar) if isinstance(scalar, Nanotime) else repr(scalar)
+
+
+def _shown(column: str, value: object, as_text: Callable[[object], str]) -> str:
+    """As Python prints it; but arrays and tables shorten themselves, so with those it is JSON."""
+    try:
+        is_shortened = _holds_array(value)
+    except RecursionError:
+        is_shortened = False
+    return (
+        json.dumps(_jsonable(column, value), ensure_ascii=False) if is_shortened else as_text(value)
+    )
+
+
+def _holds_array(value: object) -> bool:
+    if type(value) in SCALARS:
+        return False
+    if is_array(value):
+        return True
+    try:
+        simple = simplify(value)
+    except (TypeError, ValueError):
+        return False
+    members = simple.values() if isinstance(simple, dict) else simple
+    return type(simple) not in SCALARS and any(map(_holds_array, members))
 
 
 def print_table(headings: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> None:
@@ -112,15 +134,21 @@ def print_spans(timeline: Timeline) -> None:
 
 def print_result(kind: str, result: Any, *, top: int | None, as_json: bool) -> None:
     """`top` limits a map's or a MapReduce's rows: by default to 20 in a table, and none in JSON."""
+    if kind == "call" and as_json:
+        return print_json(result)
     if kind == "call":
-        return print_json(result) if as_json else click.echo(printable(repr(result), keep="\n"))
+        return click.echo(printable(_shown("value", result, repr), keep="\n"))
     limit = (None if as_json else 20) if top is None else top or None
     rows = list(enumerate(result)) if kind == "map" else _ranked(result)
     if as_json and kind == "map":
-        return print_json(result[:limit])
+        return click.echo(json.dumps(list(map(_jsonable_row, result[:limit]))))
     if as_json:
-        return print_json([{"key": key, "value": value} for key, value in rows[:limit]])
-    print_table(("INDEX" if kind == "map" else "KEY", "VALUE"), rows[:limit])
+        pairs = [_jsonable_row({"key": key, "value": value}) for key, value in rows[:limit]]
+        return click.echo(json.dumps(pairs))
+    print_table(
+        ("INDEX" if kind == "map" else "KEY", "VALUE"),
+        [(_shown("key", key, str), _shown("value", value, str)) for key, value in rows[:limit]],
+    )
     if limit is not None and len(rows) > limit:
         click.echo(f"{limit} of {len(rows):,} rows; --top 0 shows all", err=True)
     return None
@@ -136,8 +164,11 @@ def print_skipped(count: int, errors: Iterable[ItemError]) -> None:
 def _ranked(result: dict[Any, Any]) -> list[tuple[Any, Any]]:
     """The largest numbers first; otherwise, and among equals, by key."""
     rows = sorted(result.items(), key=lambda pair: str(pair[0]))
-    if all(isinstance(value, int | float) for value in result.values()):
-        rows.sort(key=lambda pair: pair[1], reverse=True)
+    if all(issubclass(kind, Real | Decimal) for kind in set(map(type, result.values()))):
+        # NaN is neither more nor less than a number, and would leave the others out of order.
+        numbers = [pair for pair in rows if pair[1] == pair[1]]
+        numbers.sort(key=lambda pair: pair[1], reverse=True)
+        return numbers + [pair for pair in rows if pair[1] != pair[1]]
     return rows
 
 

@@ -1,15 +1,17 @@
-"""Writes a result to a file, batch by batch, while the job is still making it."""
+"""Writes a result to a file, batch by batch, while the job is still making it.
+
+This package needs no connection, protobuf or gRPC, so that it can also run in a worker.
+"""
 
 import contextlib
 import errno
 import importlib
 import os
 import uuid
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Iterator
 from typing import IO
 
-from .._sources import StrPath
-from .batch import Batch, Outgrown, Rerun, Writer
+from .batch import Batch, Read, Writer, write_all
 
 _WRITERS = {
     ".csv": ("csv", "CsvWriter"),
@@ -20,7 +22,7 @@ _WRITERS = {
 
 
 class Output:
-    def __init__(self, path: StrPath) -> None:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
         """Raises at once for what would otherwise fail only after the job."""
         self.given = path
         self._path = os.path.realpath(os.path.expanduser(path))
@@ -37,19 +39,12 @@ class Output:
         if os.path.exists(self._path) and not os.path.isfile(self._path):
             raise OSError(f"the output {self._path} exists, and is not a regular file")
 
-    def write(self, read: Callable[[], Generator[Batch, None, None]]) -> None:
-        """`read` gives the whole result, each time that it is called."""
-        writer = self._writer()
-        while True:
-            try:
-                with self._draft() as file, contextlib.closing(read()) as batches:
-                    return writer.write(file, batches)
-            except Rerun:
-                writer = self._writer()
-            except Outgrown:
-                with contextlib.suppress(Rerun):
-                    for batch in read():
-                        writer.make_room(batch)
+    def write(self, read: Read) -> None:
+        write_all(read, self._writer, self._write_once)
+
+    def _write_once(self, writer: Writer, batches: Iterator[Batch]) -> None:
+        with self._draft() as file:
+            writer.write(file, batches)
 
     @contextlib.contextmanager
     def _draft(self) -> Iterator[IO[bytes]]:

@@ -1,8 +1,9 @@
 """Part of a result as a table."""
 
+import contextlib
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
-from typing import IO, Any, Protocol
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from typing import IO, Any, Protocol, TypeVar
 
 
 class Rerun(Exception):
@@ -14,7 +15,7 @@ class Outgrown(Exception):
 
 
 class Batch:
-    """It has `rows` only if they may differ in their columns, whose gaps are then None."""
+    """It has `rows` only if they differ in their columns, whose gaps are then None."""
 
     def __init__(
         self, columns: dict[str, Sequence[Any]], rows: list[dict[str, Any]] | None = None
@@ -28,7 +29,10 @@ class Batch:
     @classmethod
     def of_rows(cls, rows: list[dict[str, Any]]) -> "Batch":
         names = dict.fromkeys(itertools.chain.from_iterable(rows))
-        return cls({name: [row.get(name) for row in rows] for name in names}, rows)
+        columns: dict[str, Sequence[Any]] = {
+            str.__str__(name): [row.get(name) for row in rows] for name in names
+        }
+        return cls(columns, rows if any(len(row) < len(names) for row in rows) else None)
 
     @classmethod
     def of_values(cls, values: Iterable[Any]) -> "Batch":
@@ -63,6 +67,30 @@ class Writer(Protocol):
         """Raises Outgrown, unless it has made room for every batch."""
 
     def make_room(self, batch: Batch) -> None: ...
+
+
+Read = Callable[[], Generator[Batch, None, None]]
+"""Gives the whole result, each time that it is called."""
+
+_W = TypeVar("_W", bound=Writer)
+_T = TypeVar("_T")
+
+
+def write_all(
+    read: Read, new_writer: Callable[[], _W], write: Callable[[_W, Iterator[Batch]], _T]
+) -> _T:
+    """Calls `write` until it has got through the batches of one run of the job."""
+    writer = new_writer()
+    while True:
+        try:
+            with contextlib.closing(read()) as batches:
+                return write(writer, batches)
+        except Rerun:
+            writer = new_writer()
+        except Outgrown:
+            with contextlib.suppress(Rerun), contextlib.closing(read()) as batches:
+                for batch in batches:
+                    writer.make_room(batch)
 
 
 def interleave(columns: Sequence[Iterable[str]], between: Sequence[str], rows: int) -> str:

@@ -1,14 +1,13 @@
 """Arrow tables, and Parquet."""
 
 import array
-import datetime
-import re
-from collections.abc import Iterable, Iterator, Sequence
-from typing import IO, Any
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import IO
 
-from .._columns import Strings
-from .._errors import SerializationError
-from .batch import Batch, Outgrown
+from .._strings import Strings
+from .batch import Batch, Outgrown, Read, write_all
+from .values import naming_column
 
 try:
     import pyarrow as pa
@@ -18,77 +17,74 @@ except ModuleNotFoundError as error:
         "Parquet output and to_arrow() need pyarrow here: pip install pyarrow", name="pyarrow"
     ) from error
 
+from .arrays import to_array
+from .shape import Shape
+
 _GROUP_ROWS = 128 << 10
-_ADVICE = "a column needs one type, so convert its values, or write JSON Lines"
+_GROUP_VALUES = 4 << 20  # A group's values are held as Python's objects until its types are known.
 
 
-def to_table(batches: Iterable[Batch]) -> pa.Table:
-    return _joined([_table(batch) for batch in batches])
-
-
-def _table(batch: Batch) -> pa.Table:
-    return pa.table({name: _array(name, values) for name, values in batch.columns.items()})
-
-
-def _array(name: str, values: Sequence[Any]) -> pa.Array:
-    if isinstance(values, array.array):
-        kind = pa.int64() if values.typecode == "q" else pa.float64()
-        return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values)])
-    try:
-        inferred = pa.array(values.list if isinstance(values, Strings) else values)
-        if re.search("date|time|duration", str(inferred.type)):
-            _require_one_kind_of_time(values)
-    except (pa.ArrowException, TypeError, OverflowError, UnicodeError) as error:
-        raise SerializationError(f"cannot write the column {name!r} ({error}): {_ADVICE}") from None
-    return inferred
-
-
-def _require_one_kind_of_time(values: Sequence[Any]) -> None:
-    """Arrow would force the others into the kind of the first, and lose what does not fit."""
-    present = [value for value in values if value is not None]
-    if all(isinstance(value, dict) for value in present):
-        for name in {name for value in present for name in value}:
-            _require_one_kind_of_time([value.get(name) for value in present])
-    elif all(isinstance(value, list | tuple | set) for value in present):
-        _require_one_kind_of_time([member for value in present for member in value])
-    elif any(isinstance(it, datetime.date | datetime.time | datetime.timedelta) for it in present):
-        kinds = {
-            type(it).__name__ + " with a zone" * bool(getattr(it, "tzinfo", None)) for it in present
-        }
-        if len(kinds) > 1:
-            raise TypeError(f"it mixes {' and '.join(sorted(kinds))}")
-
-
-def _joined(tables: list[pa.Table]) -> pa.Table:
-    try:
-        return pa.concat_tables(tables, promote_options="permissive")
-    except pa.ArrowException as error:
-        raise SerializationError(f"cannot write the result ({error}): {_ADVICE}") from None
+def to_table(read: Read) -> pa.Table:
+    return write_all(
+        read, ParquetWriter, lambda writer, batches: pa.concat_tables(writer.groups(batches))
+    )
 
 
 class ParquetWriter:
     def __init__(self) -> None:
-        self._empty = pa.table({})  # It has the file's columns.
+        self._shapes: defaultdict[str, Shape] = defaultdict(Shape)
 
     def make_room(self, batch: Batch) -> None:
-        self._empty = _joined([self._empty, _table(batch).slice(0, 0)]).schema.empty_table()
+        self._add(batch)
 
     def write(self, file: IO[bytes], batches: Iterator[Batch]) -> None:
-        group = self._next_group(batches)
-        self._empty = group.schema.empty_table()
-        try:
-            with pyarrow.parquet.ParquetWriter(file, group.schema, compression="zstd") as writer:
-                while group.num_rows:
-                    if group.schema != self._empty.schema:
-                        raise Outgrown
-                    writer.write_table(group)
-                    group = self._next_group(batches)
-        except pa.ArrowNotImplementedError as error:
-            raise SerializationError(f"cannot write the result as Parquet: {error}") from None
+        groups = self.groups(batches)
+        group = next(groups)
+        with pyarrow.parquet.ParquetWriter(file, group.schema, compression="zstd") as writer:
+            while group is not None:
+                writer.write_table(group)
+                group = next(groups, None)
 
-    def _next_group(self, batches: Iterator[Batch]) -> pa.Table:
-        tables, rows = [self._empty], 0
-        while rows < _GROUP_ROWS and (batch := next(batches, None)) is not None:
-            tables.append(_table(batch))
+    def groups(self, batches: Iterator[Batch]) -> Iterator[pa.Table]:
+        """Tables with the same columns and types; or it raises Outgrown."""
+        first = None
+        while group := self._next_group(batches):
+            types = {}
+            for name, shape in self._shapes.items():
+                with naming_column(name, pa.ArrowException):
+                    name.encode()
+                    types[name] = shape.arrow_type()
+            if types != (first := first or types):
+                raise Outgrown
+            yield pa.table({name: _column(name, kind, group) for name, kind in types.items()})
+
+    def _next_group(self, batches: Iterator[Batch]) -> list[Batch]:
+        group, rows, values = [], 0, 0
+        for batch in batches:
+            group.append(batch)
             rows += len(batch)
-        return _joined(tables)
+            values += self._add(batch)
+            if rows >= _GROUP_ROWS or values >= _GROUP_VALUES:
+                break
+        return group
+
+    def _add(self, batch: Batch) -> int:
+        count = 0
+        for name, values in batch.columns.items():
+            is_of_one_type = isinstance(values, Strings | array.array)
+            with naming_column(name, pa.ArrowException):
+                count += self._shapes[name].add(values[:1] if is_of_one_type else values)
+        return count
+
+
+def _column(name: str, kind: pa.DataType, batches: list[Batch]) -> pa.ChunkedArray:
+    with naming_column(name, pa.ArrowException):
+        arrays = [
+            to_array(batch.columns[name], kind)
+            if name in batch.columns
+            else pa.nulls(len(batch), kind)
+            for batch in batches
+        ]
+        # Arrow cuts an array with over 2 GiB of text into chunks.
+        chunks = [chunk for each in arrays for chunk in getattr(each, "chunks", [each])]
+        return pa.chunked_array(chunks, kind)

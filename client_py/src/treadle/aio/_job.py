@@ -3,12 +3,13 @@
 import importlib
 import warnings
 from collections.abc import AsyncGenerator, Callable, Generator
-from contextlib import aclosing
+from contextlib import AbstractContextManager, aclosing
 from typing import Any
 
 from .. import _failures, _job
 from .._connection import deadline_after
 from .._errors import Unavailable
+from .._output import Output
 from .._profile import Profile
 from .._progress import progress_bar
 from .._reading import LogReader, WholeResult, advance
@@ -50,25 +51,22 @@ class Job:
 
         Raises the built-in TimeoutError if the job has not finished within `timeout` seconds.
         """
-        responses = self._read(deadline_after(timeout))
+        deadline = deadline_after(timeout)
+        if self._twin._output is not None:
+            return await self._save(self._twin._output, deadline, progress)
+        responses = self._read(deadline)
         whole = WholeResult(self._twin)
-        if progress:
-            await self._run(importlib.import_module, "rich.progress")  # It is slow to import.
-        with progress_bar(progress) as show:
+        with await self._progress_bar(progress) as show:
             async with aclosing(responses):
                 async for response in responses:
                     job = response.job
                     show(job)
-                    if self._twin._output is not None:
-                        continue
                     if response.batches:
                         goes_on = await self._run(whole.add, response)
                     else:
                         goes_on = whole.add(response)
                     if not goes_on:
                         break
-        if self._twin._output is not None:
-            return await self._run(self._twin.result)
         await self._raise_unless_succeeded(job)
         return whole.value(job)
 
@@ -89,9 +87,15 @@ class Job:
                             yield value
         await self._raise_unless_succeeded(job)
 
-    async def save(self, path: StrPath) -> StrPath:
-        await self._wait()
-        return await self._run(self._twin.save, path)
+    async def save(
+        self, path: StrPath, timeout: float | None = None, *, progress: bool = False
+    ) -> StrPath:
+        """Waits as `result` does, and writes JSON Lines, CSV or Parquet, by the path's ending."""
+        deadline = deadline_after(timeout)
+        output = await self._run(Output, path)
+        if (await self._get()).kind == job_pb2.JOB_KIND_CALL:
+            raise TypeError("a call has one value, and so no rows; await it")
+        return await self._save(output, deadline, progress)
 
     async def top(self, k: int, *, key: Callable[[Any], Any] = lambda value: value) -> list[Any]:
         await self._wait()
@@ -143,6 +147,23 @@ class Job:
     async def nack(self, delay: float = 0) -> None:
         """Puts the job back on its result queue, to be delivered again after `delay` seconds."""
         await self._run(self._twin.nack, delay)
+
+    async def _save(self, output: Output, deadline: float | None, progress: bool) -> StrPath:
+        """It waits on the loop, where it can be cancelled, and only then takes a thread."""
+        with await self._progress_bar(progress) as show:
+            async with aclosing(self._read(deadline)) as responses:
+                async for response in responses:
+                    show(response.job)
+                    if is_final(response.job):
+                        break
+        return await self._run(self._twin._save, output, None, False)
+
+    async def _progress_bar(
+        self, progress: bool
+    ) -> AbstractContextManager[Callable[[job_pb2.Job], None]]:
+        if progress:
+            await self._run(importlib.import_module, "rich.progress")  # It is slow to import.
+        return progress_bar(progress)
 
     async def _get(self) -> job_pb2.Job:
         request = service_pb2.GetJobRequest(job_id=self.id)
