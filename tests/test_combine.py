@@ -1,11 +1,14 @@
 """A user's own `combine`: the order of its calls, and what it holds meanwhile."""
 
 import contextlib
+import decimal
 import gc
 import operator
 import random
+import sys
 import time
 import weakref
+from decimal import Decimal
 from fractions import Fraction
 
 import pytest
@@ -156,6 +159,40 @@ def test_a_combine_sees_a_value_as_it_was_yielded(client):
 
     job = client.map_reduce([0], mapper, combine=lambda a, b: ([a[0][0] + b[0][0]],))
     assert job.result() == {0: ([45],)}
+
+
+def test_a_combine_sees_a_pair_that_is_filled_again_as_it_was_yielded(client):
+    def mapper(_):
+        pair = (0, [0])
+        yield 0, []
+        for pair[1][0] in range(5):
+            yield pair
+
+    job = client.map_reduce([0], mapper, combine=lambda a, b: a + b)
+    assert job.result() == {0: [0, 1, 2, 3, 4]}
+
+
+def test_one_items_decimal_context_rounds_no_other_key(client):
+    amount = Decimal("1.0000000001")
+
+    def mapper(n):
+        yield "money", amount
+        if n % 7 == 0:
+            with decimal.localcontext(prec=3):
+                yield from [("other", Decimal(0))] * 70
+
+    job = client.map_reduce(range(20_000), mapper, combine=lambda a, b: a + b)
+    assert job.result() == {"money": 20_000 * amount, "other": 0}
+
+
+def test_a_kept_frame_cannot_reach_a_loop_that_has_ended(client):
+    def mapper(_):
+        sys.kept = sys._getframe(1).f_locals["emit"]
+        return []
+
+    client.map_reduce([0], mapper).result()
+    with pytest.raises(RuntimeError, match="has ended"):
+        client.submit(lambda: vars(sys).pop("kept")((0, 0))).result()
 
 
 @pytest.mark.parametrize("options", [{}, {"on_error": "skip"}, {"item_timeout": 60}])

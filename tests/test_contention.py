@@ -327,6 +327,13 @@ def test_a_long_map_keeps_only_those_of_its_classes_that_hold_nothing_else(clien
     class Holder:
         inner: WithMethod
 
+    class Plain:
+        cache = None
+
+    @dataclasses.dataclass
+    class Caching:
+        cache: typing.ClassVar = {}
+
     class Typed(typing.NamedTuple):
         x: int
         y: str = "why"
@@ -338,13 +345,13 @@ def test_a_long_map_keeps_only_those_of_its_classes_that_hold_nothing_else(clien
 
     Pair, Size = collections.namedtuple("Pair", "a b"), enum.Enum("Size", "SMALL")
     # They are loaded, and so looked at, in this order.
-    kinds = WithMethod, Holder, collections.namedtuple("Last", "a")
+    kinds = WithMethod, Holder, Plain, Caching, collections.namedtuple("Last", "a")
 
     def job(_):
         await_immortal(Pair, Pair.__new__, Typed, Size.SMALL, Row, Row.__init__, kinds[-1])
-        return list(map(sys._is_immortal, kinds[:2])), Row(Pair(Size.SMALL, Typed(1)))
+        return list(map(sys._is_immortal, kinds[:-1])), Row(Pair(Size.SMALL, Typed(1)))
 
-    expected = [False, False], Row(Pair(Size.SMALL, Typed(1)))
+    expected = [False] * 4, Row(Pair(Size.SMALL, Typed(1)))
     assert client.map(job, range(2)).result() == [expected] * 2
 
 

@@ -44,6 +44,22 @@ py::object CallRunner(const char* name, Args&&... args) {
   return kRunner.attr(name)(std::forward<Args>(args)...);
 }
 
+// While it lives, this thread has that contextvars.Context.
+class InContext {
+ public:
+  explicit InContext(py::handle context) : context_(context) {
+    if (PyContext_Enter(context.ptr()) != 0) throw py::error_already_set();
+  }
+  InContext(const InContext&) = delete;
+  InContext& operator=(const InContext&) = delete;
+  ~InContext() {
+    if (PyContext_Exit(context_.ptr()) != 0) PyErr_Clear();
+  }
+
+ private:
+  const py::handle context_;
+};
+
 // A mutex that may be held over Python code: a thread that has to wait for it detaches.
 class PythonMutex {
  public:

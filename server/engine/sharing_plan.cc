@@ -151,10 +151,21 @@ void SharingPlan::AddNativeClass(py::handle type) { VisitClass(type.ptr(), Limit
 void SharingPlan::AddTemporaryClass(py::handle type) { VisitClass(type.ptr(), Limit::kNothing); }
 
 bool SharingPlan::AddSelfContainedClass(py::handle type) {
+  // Any other class is likely to be a place for the job's state.
+  const py::dict attributes = ClassAttributes(type.ptr());
+  const auto has = [&](const char* name) { return attributes.contains(name); };
+  if (!has("_fields") && !has("_member_map_") && !has("__dataclass_fields__")) return false;
   self_contained_ = type.ptr();
   NoteClass(reinterpret_cast<PyObject*>(Py_TYPE(type.ptr())));
   for (const py::handle base : type.attr("__bases__")) NoteClass(base.ptr());
   if (!VisitClass(type.ptr(), Limit::kDefinitions)) return false;
+  for (const auto [key, value] : attributes) {
+    const std::string name = NameAsBytes(key);
+    const bool is_generated =
+        name == "_field_defaults" || (name.starts_with('_') && name.ends_with('_'));
+    const Entry* entry = Find(value.ptr());
+    if (!is_generated && entry != nullptr && entry->content != Content::kConstant) return false;
+  }
   // What is generated for a dataclass has the globals of the engine's own __main__, or none.
   const py::object main = py::module_::import("__main__").attr("__dict__");
   const auto is_kept_anyway = [&](const auto& code_and_globals) {

@@ -179,14 +179,10 @@ bool Worker::ShouldYield() {
 
 Worker::Inside::Inside(Worker& worker, Scope& scope, py::handle context)
     : worker_(worker), outer_(worker.scope_), context_(context) {
-  if (PyContext_Enter(context.ptr()) != 0) throw py::error_already_set();
   worker.scope_ = &scope;
 }
 
-Worker::Inside::~Inside() {
-  worker_.scope_ = outer_;
-  if (PyContext_Exit(context_.ptr()) != 0) PyErr_Clear();
-}
+Worker::Inside::~Inside() { worker_.scope_ = outer_; }
 
 Worker::UserCode::UserCode(Worker& worker) : worker_(worker) {
   worker.scope_->calls.fetch_add(1, std::memory_order_relaxed);

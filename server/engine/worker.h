@@ -49,7 +49,7 @@ class Worker {
    private:
     Worker& worker_;
     Scope* const outer_;
-    const py::handle context_;
+    const InContext context_;
   };
 
   // A stand-in leaves the crew once it is idle and not needed.

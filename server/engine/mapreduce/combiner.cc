@@ -7,20 +7,16 @@ constexpr size_t kBatch = 64;
 // A shorter range leaves too few partial results to be worth a visit to every key.
 constexpr uint64_t kLeastChunksToCollapse = 8;
 
-// Whether the mapper has no way to change it, now that it is in a pair.
-bool IsSettled(PyObject* value, int depth = 0) {
+// Whether the mapper has no way to change it, given whether it can reach what holds it.
+bool IsSettled(PyObject* value, bool in_alone, int depth = 0) {
   if (PyFloat_CheckExact(value) || PyLong_CheckExact(value) || PyUnicode_CheckExact(value) ||
       PyBool_Check(value) || value == Py_None) {
     return true;
   }
-  const bool is_alone = Py_REFCNT(value) == 1;
+  const bool is_alone = in_alone && Py_REFCNT(value) == 1;
   if (PyTuple_CheckExact(value) || (PyList_CheckExact(value) && is_alone)) {
     const std::span members(PySequence_Fast_ITEMS(value), Py_SIZE(value));
-    // What a shared tuple alone holds is within the mapper's reach too.
-    const auto is_settled = [&](PyObject* it) {
-      return (is_alone || !(PyList_Check(it) || PySet_Check(it) || PyTuple_Check(it))) &&
-             IsSettled(it, depth + 1);
-    };
+    const auto is_settled = [&](PyObject* it) { return IsSettled(it, is_alone, depth + 1); };
     return depth < 2 && members.size() <= kBatch && std::ranges::all_of(members, is_settled);
   }
   if (PySet_CheckExact(value)) return is_alone;
@@ -62,10 +58,11 @@ void Combiner::EndRange() {
     return;
   }
   const Worker::UserCode running(*Worker::Current());
+  const InContext context(combine_context_);
   fold_.EndRange(table_.runs(), range_);
 }
 
-[[gnu::always_inline]] inline void Combiner::Take(PyObject* key, PyObject* value) {
+[[gnu::always_inline]] inline void Combiner::Take(PyObject* key, PyObject* value, bool is_alone) {
   if (held_ == pending_.size()) [[unlikely]] {
     pending_.resize(held_ + kBatch);
   }
@@ -73,7 +70,7 @@ void Combiner::EndRange() {
   const Packer::Form form = packer_.AppendKey(key, pending.key);
   pending.has_key_object = form != Packer::Form::kPlain;
   if (pending.has_key_object) HoldKeyObject(key, form, pending);
-  if (!fold_.Unbox(value, pending.number)) HoldValue(value, pending);
+  if (!fold_.Unbox(value, pending.number)) HoldValue(value, is_alone, pending);
   if ((held_ >= kBatch || is_urgent_) && !atomic_items_) CommitWithinItem();
 }
 
@@ -89,12 +86,12 @@ void Combiner::HoldKeyObject(PyObject* key, Packer::Form form, Pending& pending)
   }
 }
 
-void Combiner::HoldValue(PyObject* value, Pending& pending) {
+void Combiner::HoldValue(PyObject* value, bool is_alone, Pending& pending) {
   const size_t before = packer_.size();
   const bool is_packed = fold_.Pack(value, packer_);
   if (!fold_.collects()) {
     runs_python_ = true;
-    is_urgent_ |= feed_ == nullptr || !(is_packed || IsSettled(value));
+    is_urgent_ |= feed_ == nullptr || !(is_packed || IsSettled(value, is_alone));
   }
   if (!is_packed) objects_.push_back(py::reinterpret_borrow<py::object>(value));
   pending.number.kind = Number::Kind::kNone;
@@ -190,6 +187,8 @@ void Combiner::Commit() {
     PrefetchPartials(batch);
   }
 
+  std::optional<InContext> context;
+  if (runs_python_) context.emplace(combine_context_);
   auto object = objects_.begin();
   for (const Pending& pending : batch) {
     const Table::Key key{.bytes = {bytes + pending.key.offset, pending.key.size},

@@ -46,10 +46,10 @@ class Combiner final : public Sink {
 
   friend MapperLoop<Combiner>;
   py::handle NextItem();
-  void Take(PyObject* key, PyObject* value);
+  void Take(PyObject* key, PyObject* value, bool is_alone);
 
   void HoldKeyObject(PyObject* key, Packer::Form form, Pending& pending);
-  void HoldValue(PyObject* value, Pending& pending);
+  void HoldValue(PyObject* value, bool is_alone, Pending& pending);
   void NoteAccepted();
   void CommitWithinItem();
   // For pairs that are not just those of an item that is still running.
@@ -71,6 +71,9 @@ class Combiner final : public Sink {
   std::unique_ptr<Spiller> spiller_;  // Unless the pairs are dropped.
 
   MapperLoop<Combiner> loop_;
+  // The contextvars.Context of `combine`. That runs while some item's mapper is suspended, which
+  // may be inside a decimal.localcontext().
+  const py::object combine_context_ = Own(PyContext_CopyCurrent());
   // It is the job's failure rather than an item's, and so waits for Accept().
   std::exception_ptr commit_error_;
 

@@ -7,13 +7,15 @@
 #include <exception>
 #include <span>
 
+#include "absl/cleanup/cleanup.h"
 #include "server/engine/python.h"
 
 namespace treadle::engine {
 
 // `Receiver` has two methods, either of which may throw:
-//   py::handle NextItem();                       Null to end the loop.
-//   void Take(PyObject* key, PyObject* value);
+//   py::handle NextItem();                                      Null to end the loop.
+//   void Take(PyObject* key, PyObject* value, bool is_alone);   False if the mapper may keep the
+//   pair.
 template <typename Receiver>
 class MapperLoop {
  public:
@@ -22,7 +24,6 @@ class MapperLoop {
     static PyMethodDef unpack{"unpack", Guarded<&MapperLoop::Unpack>, METH_O};
     static PyMethodDef emit{"emit", Guarded<&MapperLoop::Emit>, METH_O};
     self_ = Own(PyType_GenericAlloc(SelfType(), 0));
-    reinterpret_cast<Self*>(self_.ptr())->loop = this;
     unpack_ = Own(PyCFunction_New(&unpack, self_.ptr()));
     emit_ = Own(PyCFunction_New(&emit, self_.ptr()));
   }
@@ -31,6 +32,10 @@ class MapperLoop {
 
   // Throws what the mapper or the receiver does.
   void Run() {
+    // The user's code may keep the loop's frame, and with it `self_`.
+    MapperLoop*& running = reinterpret_cast<Self*>(self_.ptr())->loop;
+    running = this;
+    const absl::Cleanup stop = [&running] { running = nullptr; };
     const std::array arguments{mapper_.ptr(), self_.ptr(), unpack_.ptr(), emit_.ptr()};
     if (PyObject* none =
             PyObject_Vectorcall(drive_.ptr(), arguments.data(), arguments.size(), nullptr)) {
@@ -72,11 +77,14 @@ class MapperLoop {
   // Python unwinds with a stand-in for what C++ has thrown.
   template <PyObject* (MapperLoop::*kMethod)(PyObject*)>
   static PyObject* Guarded(PyObject* self, PyObject* argument) {
-    MapperLoop& loop = *reinterpret_cast<Self*>(self)->loop;
+    MapperLoop* loop = reinterpret_cast<Self*>(self)->loop;
+    if (loop == nullptr) [[unlikely]] {
+      return PyErr_Format(PyExc_RuntimeError, "this mapper's loop has ended");
+    }
     try {
-      return (loop.*kMethod)(argument);
+      return (loop->*kMethod)(argument);
     } catch (const std::exception&) {
-      loop.thrown_ = std::current_exception();
+      loop->thrown_ = std::current_exception();
       PyErr_SetNone(PyExc_RuntimeError);
       return nullptr;
     }
@@ -88,7 +96,7 @@ class MapperLoop {
   PyObject* Unpack(PyObject* returned) {
     if (PyGen_CheckExact(returned)) return Py_NewRef(returned);
     // Nothing can change these meanwhile.
-    if (PyTuple_CheckExact(returned) || (PyList_CheckExact(returned) && Py_REFCNT(returned) == 1)) {
+    if ((PyTuple_CheckExact(returned) || PyList_CheckExact(returned)) && Py_REFCNT(returned) == 1) {
       for (PyObject* pair : std::span(PySequence_Fast_ITEMS(returned), Py_SIZE(returned))) {
         Emit(pair);
       }
@@ -109,7 +117,7 @@ class MapperLoop {
     if (!IsPair(pair)) [[unlikely]] {
       return EmitOther(pair);
     }
-    receiver_.Take(PyTuple_GET_ITEM(pair, 0), PyTuple_GET_ITEM(pair, 1));
+    receiver_.Take(PyTuple_GET_ITEM(pair, 0), PyTuple_GET_ITEM(pair, 1), Py_REFCNT(pair) == 1);
     return Py_None;
   }
 
@@ -118,7 +126,8 @@ class MapperLoop {
                           ? Own(PySequence_Tuple(emitted))
                           : py::object();
     if (!pair || !IsPair(pair.ptr())) pair = CallPython("as_pair", py::handle(emitted));
-    return Emit(pair.ptr());
+    receiver_.Take(PyTuple_GET_ITEM(pair.ptr(), 0), PyTuple_GET_ITEM(pair.ptr(), 1), false);
+    return Py_None;
   }
 
   Receiver& receiver_;
