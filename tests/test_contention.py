@@ -128,7 +128,7 @@ def await_immortal(*objects):
 
 def on_two_threads(function):
     """What it returns on each of two threads that are alive at once."""
-    results, both = [], threading.Barrier(2)
+    results, both = [], threading.Barrier(2, timeout=PATIENCE)
 
     def run():
         both.wait()
@@ -158,7 +158,12 @@ def test_what_a_running_job_imports_loses_its_counts_and_still_works(inside):
 
 def test_a_module_outlives_the_thread_that_imported_it(inside):
     def job(modules):
-        loaded = on_two_threads(lambda: modules.load(DEFINITIONS))
+        def load():
+            with turn:  # Python's list of a folder's files is not safe for two threads that add some.
+                return modules.load(DEFINITIONS)
+
+        turn = threading.Lock()
+        loaded = on_two_threads(load)
         values = [value for it in loaded for value in (it.WORD, it.Pair, it.Size.SMALL, it.first)]
         await_immortal(*values)
         for _ in range(3):

@@ -1,14 +1,17 @@
 """A store of each earlier format opens whole."""
 
+import dataclasses
 import datetime
 import shutil
 import sqlite3
+import sys
+import types
 from contextlib import closing
 from decimal import Decimal
 
 import pytest
 
-from tests.harness import ROOT, write_files
+from tests.harness import ROOT
 
 STORES = ROOT / "tests/stores"
 
@@ -55,19 +58,18 @@ FORMAT_3_VALUES = {
     "put": 6,
     "blob": dict.fromkeys(range(9000), 1),
 }
-SHIPPED = """
-    import dataclasses
 
-    @dataclasses.dataclass(frozen=True)
-    class Shop:
-        name: str
-"""
+
+@dataclasses.dataclass(frozen=True)
+class Shop:
+    """Stands for the shipped module's class, for the keys of one result."""
+
+    name: str
 
 
 def test_format_3_keeps_every_kind_of_job_finished_queued_or_begun(start, folder, monkeypatch):
     restore("format-3", folder / "data0")
-    write_files(folder, {"shipped.py": SHIPPED})  # For the keys of one result.
-    monkeypatch.syspath_prepend(folder)
+    monkeypatch.setitem(sys.modules, "shipped", types.SimpleNamespace(Shop=Shop))
     with start("--retention=1e10").connect() as client:
         jobs = {status.name: client.job(status.id) for status in client.statuses()}
         assert jobs["queued call"].status().state == "queued"
