@@ -159,7 +159,9 @@ def test_what_a_running_job_imports_loses_its_counts_and_still_works(inside):
 def test_a_module_outlives_the_thread_that_imported_it(inside):
     def job(modules):
         def load():
-            with turn:  # Python's list of a folder's files is not safe for two threads that add some.
+            with (
+                turn
+            ):  # Python's list of a folder's files is not safe for two threads that add some.
                 return modules.load(DEFINITIONS)
 
         turn = threading.Lock()

@@ -5,6 +5,7 @@
 #include <pybind11/stl/filesystem.h>
 
 #include "server/engine/engine.h"
+#include "server/engine/mapreduce/run_file.h"
 #include "server/engine/module_sharer.h"
 #include "server/engine/parallel/objects.h"
 #include "server/engine/per_thread.h"
@@ -67,6 +68,7 @@ PYBIND11_MODULE(_native, module, py::mod_gil_not_used()) {
 
   lane::DefineParcelType(module);
   DefinePerThread(module);
+  module.def("load_frame", &LoadPickledFrame);
   module.def("share_class", &ShareTemporaryClass);
   module.def("init_function", &InitFunction);
   module.def("await_aside", [](int socket, double seconds) {

@@ -141,6 +141,7 @@ void ModuleSharer::ShareNativeClasses(py::handle base) {
       plan.AddNativeClass(type);
       Apply(plan);
     }
+    PassSafepoint();
     ShareNativeClasses(type);
   }
 }
@@ -171,7 +172,7 @@ void ModuleSharer::ShareBusyClasses() {
 void ModuleSharer::Apply(SharingPlan& plan) {
   const std::vector<PyObject*> immortal = plan.Apply(budget_);
   unconfirmed_.insert(unconfirmed_.end(), immortal.begin(), immortal.end());
-  const py::gil_scoped_release lets_collections_start;
+  PassSafepoint();
 }
 
 void ModuleSharer::Confirm() {

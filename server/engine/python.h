@@ -44,6 +44,10 @@ py::object CallRunner(const char* name, Args&&... args) {
   return kRunner.attr(name)(std::forward<Args>(args)...);
 }
 
+// For a long piece of native work. Until each attached thread has come by here, or by Python's own
+// checks, no collection can start, and memory that other threads have freed cannot be used again.
+inline void PassSafepoint() { const py::gil_scoped_release detached; }
+
 // While it lives, this thread has that contextvars.Context.
 class InContext {
  public:

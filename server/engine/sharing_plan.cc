@@ -12,6 +12,7 @@ namespace treadle::engine {
 namespace {
 
 constexpr int kMaxSharedDepth = 12;
+constexpr uint64_t kVisitsBetweenPauses = 32;
 constexpr Py_ssize_t kMaxSharedValueBytes = 4096;
 // A root with more objects than the first is data. If it is a flat lookup table with no more
 // entries than the second, its own count is still deferred.
@@ -208,6 +209,7 @@ SharingPlan::Content SharingPlan::VisitRoot(PyObject* object) {
 }
 
 SharingPlan::Content SharingPlan::Visit(PyObject* object) {
+  if (++visits_ % kVisitsBetweenPauses == 0) PassSafepoint();
   if (PyType_Check(object)) return NoteClass(object);
   if (PyUnstable_IsImmortal(object) != 0) return Content::kConstant;
   if (const Entry* seen = Find(object)) return seen->content;
@@ -326,9 +328,10 @@ SharingPlan::Content SharingPlan::VisitFunction(PyObject* object) {
 
   const auto* fields = reinterpret_cast<PyFunctionObject*>(object);
   // Python replaces the first two only while it has stopped all other threads.
-  for (PyObject* held : {fields->func_defaults, fields->func_kwdefaults, fields->func_dict}) {
-    if (held == nullptr) continue;
-    content = std::max(content, VisitItems(py::reinterpret_borrow<py::object>(held).ptr()));
+  for (const auto field : {&PyFunctionObject::func_defaults, &PyFunctionObject::func_kwdefaults,
+                           &PyFunctionObject::func_dict}) {
+    const auto held = py::reinterpret_borrow<py::object>(fields->*field);
+    if (held) content = std::max(content, VisitItems(held.ptr()));
   }
   if (fields->func_closure == nullptr) return content;
   const auto cells = py::reinterpret_borrow<py::tuple>(fields->func_closure);
@@ -415,6 +418,7 @@ void SharingPlan::SpareAssigned(const absl::flat_hash_set<const PyObject*>& name
   for (const auto& [object, globals] : code_and_globals_) {
     auto* code = reinterpret_cast<PyCodeObject*>(object.ptr());
     const auto used = py::reinterpret_borrow<py::tuple>(code->co_names);
+    PassSafepoint();
     // Asking for the bytecode leaves a copy of it behind.
     if (std::none_of(used.begin(), used.end(), is_wanted)) continue;
     const py::bytes bytes = Own(PyCode_GetCode(code));

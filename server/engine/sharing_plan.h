@@ -97,6 +97,7 @@ class SharingPlan {
 
   const PyObject* self_contained_ = nullptr;
   bool saw_unknown_callable_ = false;
+  uint64_t visits_ = 0;
 
   // Of the current root.
   Limit limit_ = Limit::kValues;

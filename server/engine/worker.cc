@@ -173,7 +173,7 @@ bool Worker::ShouldYield() {
   if (now < turn_ends_ns_) return false;
   ticks_ += 1 + ((now - turn_ends_ns_) / kTurnNs);
   turn_ends_ns_ = now + kTurnNs;
-  const py::gil_scoped_release safepoint;
+  PassSafepoint();
   return host_.tasks.Contended();
 }
 

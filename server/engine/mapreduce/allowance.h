@@ -19,7 +19,7 @@ class CollectorAllowance {
 
   // The tables hold so many more objects, or fewer.
   void Add(int64_t objects);
-  // For good, once the job spills: Python's allocator gives some memory back only in a collection.
+  // For good, once the job spills, since memory then counts for more than time.
   void Withdraw();
 
  private:

@@ -23,7 +23,8 @@ class MemoryWatch {
   }
   // Nothing more can be freed for now, so only further growth counts.
   void Reset() { baseline_ = limit_ != 0 ? posix::PrivateBytes(getpid()) : 0; }
-  // Python's allocator may keep what has been freed until there is a collection.
+  // While another thread is held up attached, Python cannot reuse what has been freed; see
+  // PassSafepoint(). A collection waits for that thread.
   void CollectIfTight() {
     if (!IsTight()) return;
     PyGC_Collect();

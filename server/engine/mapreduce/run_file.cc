@@ -46,9 +46,15 @@ uint64_t HashOf(Run& run, const Group& group) {
 
 }  // namespace
 
+py::object LoadPickledFrame(const std::string& path, uint64_t offset, uint64_t size) {
+  return LoadPickle(ReadRange(path, offset, size, /*decompress=*/true));
+}
+
 class RunFile::Writer {
  public:
-  Writer(const fs::path& path, double weight) : weight_(weight + sizeof(Run::Value)) {
+  Writer(const fs::path& path, double weight, uint64_t memory_limit)
+      : weight_(weight + sizeof(Run::Value)), memory_(memory_limit) {
+    memory_.Reset();
     absl::StatusOr<posix::Fd> file = posix::Open(path, O_WRONLY | O_CREAT | O_EXCL);
     RaiseIfError(file.status());
     file_ = *std::move(file);
@@ -116,7 +122,9 @@ class RunFile::Writer {
       objects.append(run.ObjectOf(*value));
       weight += LoadedWeight(run, *value);
     }
-    const Extent batch = Compress(Pickle(objects, "a value, to spill it"));
+    std::string pickle;
+    AppendPickle(objects, "a value, to spill it", pickle);
+    const Extent batch = Compress(pickle);
     return {.object = py::make_tuple(batch.offset, batch.size, objects.size(),
                                      static_cast<uint64_t>(weight)),
             .stamp = stamp,
@@ -128,10 +136,12 @@ class RunFile::Writer {
     if (const py::gil_scoped_release detached; true) AppendFrame(bytes, buffer_);
     const Extent extent{.offset = size_, .size = buffer_.size()};
     Append(buffer_);
+    memory_.CollectIfTight();
     return extent;
   }
 
   const double weight_;
+  MemoryWatch memory_;
   posix::Fd file_;
   uint64_t size_ = 0;
   std::string buffer_;
@@ -143,7 +153,7 @@ std::shared_ptr<RunFile> RunFile::Write(const Job& job, Runs& runs, double weigh
   fs::create_directories(folder);
   std::shared_ptr<RunFile> file(
       new RunFile(folder / (wire::kResultBlobPrefix + posix::RandomHex(16)), /*is_own=*/true));
-  Writer writer(file->path_, weight);
+  Writer writer(file->path_, weight, job.host().settings.memory_limit);
   uint64_t total = 0;
   for (const Run& run : runs.plain) total += writer.WeightOf(run);
   for (const Run& run : runs.general) total += writer.WeightOf(run);
@@ -151,14 +161,11 @@ std::shared_ptr<RunFile> RunFile::Write(const Job& job, Runs& runs, double weigh
   const size_t each_side = size_t{1} << file->bits_;
   file->frames_.resize(2 * each_side);
 
-  MemoryWatch memory(job.host().settings.memory_limit);
-  memory.Reset();
   std::vector<Run> frames(each_side / runs.partitions());
   for (const Side side : {Side::kPlain, Side::kGeneral}) {
     for (size_t partition = 0; partition < runs.partitions(); ++partition) {
       if (job.context().Done()) return nullptr;
       Run& run = runs.Of(side).at(partition);
-      if (!run.values.empty()) memory.CollectIfTight();
       run.ForEachGroup([&](const Group& group) {
         const size_t frame = (HashOf(run, group) >> runs.bits) & (frames.size() - 1);
         writer.Copy(run, group, runs.collects, frames[frame]);

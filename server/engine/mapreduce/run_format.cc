@@ -5,7 +5,6 @@
 #include <memory>
 
 #include "server/engine/mapreduce/packed.h"
-#include "server/engine/payloads.h"
 
 namespace treadle::engine {
 namespace {
@@ -68,7 +67,7 @@ std::string Serialize(const Run& run, std::string_view what) {
                                          BytesOf(run.groups), std::string_view(run.packed)}) {
     AddSection(section, out);
   }
-  if (!objects.empty()) out.append(Pickle(objects, what));
+  if (!objects.empty()) AppendPickle(objects, what, out);
   return out;
 }
 
@@ -83,8 +82,7 @@ Run Deserialize(std::string_view bytes) {
     Run::Sum& sum = run.sums.emplace_back(carry.integer, carry.decimals, carry.places);
     for (uint64_t i = 0; i < carry.floats; ++i) sum.floats.Add(*next_float++);
   }
-  const py::list objects =
-      bytes.empty() ? py::list() : py::list(CallPython("load_spilled", py::bytes(bytes)));
+  const py::list objects = bytes.empty() ? py::list() : py::list(LoadPickle(bytes));
   size_t next = 0;
   run.values.reserve(links.size());
   for (const auto& [stamp, previous, detail, has_object] : links) {
@@ -93,6 +91,15 @@ Run Deserialize(std::string_view bytes) {
   }
   while (next < objects.size()) run.keys.push_back(GeneralKey::Of(objects[next++]));
   return run;
+}
+
+void AppendPickle(py::handle value, std::string_view what, std::string& out) {
+  const py::bytearray pickle = CallPython("dump_spilled", value, what);
+  out.append(PyByteArray_AS_STRING(pickle.ptr()), pickle.size());
+}
+
+py::object LoadPickle(std::string_view bytes) {
+  return CallPython("load_spilled", py::bytearray(bytes.data(), bytes.size()));
 }
 
 void AppendFrame(std::string_view bytes, std::string& out) {

@@ -15,6 +15,9 @@ namespace treadle::engine {
 std::string Serialize(const Run& run, std::string_view what);
 Run Deserialize(std::string_view bytes);
 
+void AppendPickle(py::handle value, std::string_view what, std::string& out);
+py::object LoadPickle(std::string_view bytes);
+
 // Call these two detached. The first appends one zstd frame to `out`. The second takes one off
 // `frames`, and gives nothing if it is damaged.
 void AppendFrame(std::string_view bytes, std::string& out);

@@ -22,8 +22,12 @@ bool Runs::HasValues() const {
 }
 
 void Runs::Clear() {
-  plain = std::vector<Run>(partitions());
-  general = std::vector<Run>(partitions());
+  for (const Side side : {Side::kPlain, Side::kGeneral}) {
+    for (Run& run : Of(side)) {
+      const bool had_objects = !std::exchange(run, {}).values.empty();
+      if (had_objects) PassSafepoint();
+    }
+  }
   share.Set(0);
 }
 

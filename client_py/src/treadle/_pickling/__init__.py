@@ -15,7 +15,7 @@ from .code import PYTHON_VERSION, foreign_code_error
 from .pickler import Pickler
 from .shared import Needs, Shared
 
-__all__ = ["PYTHON_VERSION", "Needs", "Nested", "Pickled", "Pickler", "Shared", "dump"]
+__all__ = ["PYTHON_VERSION", "Needs", "Nested", "Pickled", "Pickler", "Shared", "dump", "dump_into"]
 
 
 def dump(
@@ -23,11 +23,15 @@ def dump(
 ) -> bytes:
     """The last three are as for Pickler."""
     buffer = io.BytesIO()
+    dump_into(buffer, value, what, target, needs, **options)
+    return buffer.getvalue()
+
+
+def dump_into(file: Any, value: object, what: str, *arguments: Any, **options: Any) -> None:
     try:
-        Pickler(buffer, target, needs, **options).dump(value)
+        Pickler(file, *arguments, **options).dump(value)
     except Exception as error:
         raise SerializationError(f"cannot pickle {what}: {_summary(error)}") from error
-    return buffer.getvalue()
 
 
 class Pickled(NamedTuple):

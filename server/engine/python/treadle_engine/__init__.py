@@ -19,7 +19,7 @@ from .placement import stable_hash
 from .routine_reports import FailedRoutine, deadlock, stack_here
 from .runners import Runner
 from .scope import context_for, current_scope
-from .spilled import StoredBatch, join_values, load_spilled
+from .spilled import StoredBatch, dump_spilled, join_values, load_spilled
 from .unreadable import Unreadable
 
 __all__ = [
@@ -40,6 +40,7 @@ __all__ = [
     "drive",
     "dump",
     "dump_plain",
+    "dump_spilled",
     "is_gil_enabled",
     "iterate_pairs",
     "join_values",

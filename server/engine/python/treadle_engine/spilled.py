@@ -2,14 +2,26 @@
 
 import bisect
 import itertools
-import os
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from treadle._pickling import PYTHON_VERSION, Pickled
+from treadle._pickling import PYTHON_VERSION, Pickled, dump_into
+
+from . import _native
 
 
-def load_spilled(data: bytes) -> Any:
+class _Buffer(bytearray):
+    """Not bytes: the memory of a large object cannot be used again while some thread is held up."""
+
+    write = bytearray.extend
+
+
+def dump_spilled(value: object, what: str) -> bytearray:
+    dump_into(buffer := _Buffer(), value, what)
+    return buffer
+
+
+def load_spilled(data: Any) -> Any:
     return Pickled(data, (), "what the job has spilled", PYTHON_VERSION).load()
 
 
@@ -22,11 +34,7 @@ class StoredBatch(NamedTuple):
     """The bytes that they take once they are loaded."""
 
     def read(self) -> list[Any]:
-        from compression import zstd
-
-        with open(self.path, "rb", buffering=0) as file:
-            data = zstd.decompress(os.pread(file.fileno(), self.size, self.offset))
-        batch: list[Any] = load_spilled(data)
+        batch: list[Any] = _native.load_frame(self.path, self.offset, self.size)
         return batch
 
 
