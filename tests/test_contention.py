@@ -128,7 +128,7 @@ def await_immortal(*objects):
 
 def on_two_threads(function):
     """What it returns on each of two threads that are alive at once."""
-    results, both = [], threading.Barrier(2)
+    results, both = [], threading.Barrier(2, timeout=PATIENCE)
 
     def run():
         both.wait()
@@ -158,7 +158,14 @@ def test_what_a_running_job_imports_loses_its_counts_and_still_works(inside):
 
 def test_a_module_outlives_the_thread_that_imported_it(inside):
     def job(modules):
-        loaded = on_two_threads(lambda: modules.load(DEFINITIONS))
+        def load():
+            with (
+                turn
+            ):  # Python's list of a folder's files is not safe for two threads that add some.
+                return modules.load(DEFINITIONS)
+
+        turn = threading.Lock()
+        loaded = on_two_threads(load)
         values = [value for it in loaded for value in (it.WORD, it.Pair, it.Size.SMALL, it.first)]
         await_immortal(*values)
         for _ in range(3):
@@ -327,6 +334,13 @@ def test_a_long_map_keeps_only_those_of_its_classes_that_hold_nothing_else(clien
     class Holder:
         inner: WithMethod
 
+    class Plain:
+        cache = None
+
+    @dataclasses.dataclass
+    class Caching:
+        cache: typing.ClassVar = {}
+
     class Typed(typing.NamedTuple):
         x: int
         y: str = "why"
@@ -338,13 +352,13 @@ def test_a_long_map_keeps_only_those_of_its_classes_that_hold_nothing_else(clien
 
     Pair, Size = collections.namedtuple("Pair", "a b"), enum.Enum("Size", "SMALL")
     # They are loaded, and so looked at, in this order.
-    kinds = WithMethod, Holder, collections.namedtuple("Last", "a")
+    kinds = WithMethod, Holder, Plain, Caching, collections.namedtuple("Last", "a")
 
     def job(_):
         await_immortal(Pair, Pair.__new__, Typed, Size.SMALL, Row, Row.__init__, kinds[-1])
-        return list(map(sys._is_immortal, kinds[:2])), Row(Pair(Size.SMALL, Typed(1)))
+        return list(map(sys._is_immortal, kinds[:-1])), Row(Pair(Size.SMALL, Typed(1)))
 
-    expected = [False, False], Row(Pair(Size.SMALL, Typed(1)))
+    expected = [False] * 4, Row(Pair(Size.SMALL, Typed(1)))
     assert client.map(job, range(2)).result() == [expected] * 2
 
 

@@ -12,6 +12,7 @@ namespace treadle::engine {
 namespace {
 
 constexpr int kMaxSharedDepth = 12;
+constexpr uint64_t kVisitsBetweenPauses = 32;
 constexpr Py_ssize_t kMaxSharedValueBytes = 4096;
 // A root with more objects than the first is data. If it is a flat lookup table with no more
 // entries than the second, its own count is still deferred.
@@ -151,10 +152,21 @@ void SharingPlan::AddNativeClass(py::handle type) { VisitClass(type.ptr(), Limit
 void SharingPlan::AddTemporaryClass(py::handle type) { VisitClass(type.ptr(), Limit::kNothing); }
 
 bool SharingPlan::AddSelfContainedClass(py::handle type) {
+  // Any other class is likely to be a place for the job's state.
+  const py::dict attributes = ClassAttributes(type.ptr());
+  const auto has = [&](const char* name) { return attributes.contains(name); };
+  if (!has("_fields") && !has("_member_map_") && !has("__dataclass_fields__")) return false;
   self_contained_ = type.ptr();
   NoteClass(reinterpret_cast<PyObject*>(Py_TYPE(type.ptr())));
   for (const py::handle base : type.attr("__bases__")) NoteClass(base.ptr());
   if (!VisitClass(type.ptr(), Limit::kDefinitions)) return false;
+  for (const auto [key, value] : attributes) {
+    const std::string name = NameAsBytes(key);
+    const bool is_generated =
+        name == "_field_defaults" || (name.starts_with('_') && name.ends_with('_'));
+    const Entry* entry = Find(value.ptr());
+    if (!is_generated && entry != nullptr && entry->content != Content::kConstant) return false;
+  }
   // What is generated for a dataclass has the globals of the engine's own __main__, or none.
   const py::object main = py::module_::import("__main__").attr("__dict__");
   const auto is_kept_anyway = [&](const auto& code_and_globals) {
@@ -197,6 +209,7 @@ SharingPlan::Content SharingPlan::VisitRoot(PyObject* object) {
 }
 
 SharingPlan::Content SharingPlan::Visit(PyObject* object) {
+  if (++visits_ % kVisitsBetweenPauses == 0) PassSafepoint();
   if (PyType_Check(object)) return NoteClass(object);
   if (PyUnstable_IsImmortal(object) != 0) return Content::kConstant;
   if (const Entry* seen = Find(object)) return seen->content;
@@ -315,9 +328,10 @@ SharingPlan::Content SharingPlan::VisitFunction(PyObject* object) {
 
   const auto* fields = reinterpret_cast<PyFunctionObject*>(object);
   // Python replaces the first two only while it has stopped all other threads.
-  for (PyObject* held : {fields->func_defaults, fields->func_kwdefaults, fields->func_dict}) {
-    if (held == nullptr) continue;
-    content = std::max(content, VisitItems(py::reinterpret_borrow<py::object>(held).ptr()));
+  for (const auto field : {&PyFunctionObject::func_defaults, &PyFunctionObject::func_kwdefaults,
+                           &PyFunctionObject::func_dict}) {
+    const auto held = py::reinterpret_borrow<py::object>(fields->*field);
+    if (held) content = std::max(content, VisitItems(held.ptr()));
   }
   if (fields->func_closure == nullptr) return content;
   const auto cells = py::reinterpret_borrow<py::tuple>(fields->func_closure);
@@ -404,6 +418,7 @@ void SharingPlan::SpareAssigned(const absl::flat_hash_set<const PyObject*>& name
   for (const auto& [object, globals] : code_and_globals_) {
     auto* code = reinterpret_cast<PyCodeObject*>(object.ptr());
     const auto used = py::reinterpret_borrow<py::tuple>(code->co_names);
+    PassSafepoint();
     // Asking for the bytecode leaves a copy of it behind.
     if (std::none_of(used.begin(), used.end(), is_wanted)) continue;
     const py::bytes bytes = Own(PyCode_GetCode(code));
