@@ -126,6 +126,101 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(read, text, complain
     assert read(text, **options) == ROWS
 
 
+PEOPLE = "name,age\nAnn,3\nBob,4\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1,2\n3,4\n",
+        "1,2\n",
+        "1.5\n2.5\n",
+        "Ann,3\nBob,4\n",
+        "Ann,1990\nBob,1985\n",
+        "Ann;-1,5\nBob;2\nCy;3\n",
+        "2024-01-01T10:00:00Z,start\n2024-01-02T10:00:00Z,stop\n",
+    ],
+)
+def test_a_first_row_of_data_is_not_lost_as_the_header(read, text):
+    with pytest.raises(ValueError, match=r"in\.csv, line 1, .*pass names=.*header=True"):
+        read(text, on_error="skip")
+    assert len(read(text, header=True)) == text.count("\n") - 1
+
+
+@pytest.mark.parametrize(
+    ("above", "table"),
+    [
+        ("Details,Values\n", PEOPLE),
+        ("person,facts\n", PEOPLE),
+        (",Values\n", PEOPLE),
+        ("Staff,2024\n\n", PEOPLE),
+        ("Staff, May\n", "name,age\nAnn,3\n"),
+        ("# Exported by HR, in May\n", PEOPLE),
+        ("Staff,2024\n", "name,city\nAnn,Oslo\n"),
+        ("Staff, May\n", "name,city\nAnn,Oslo\n"),
+        ("Staff, May\n", "Name,City\nAnn,Oslo\n"),
+        ("Ages\n", "age\n3\n4\n"),
+    ],
+)
+def test_a_title_as_wide_as_the_table_is_not_taken_for_its_header(read, above, table):
+    with pytest.raises(ValueError, match=r"in\.csv, line 1, .*title.*skip_rows="):
+        read(above + table, on_error="skip")
+    assert read(above + table, skip_rows=1) == [row for _, row in as_python_reads(table)]
+
+
+def test_a_row_of_units_is_not_taken_for_data(read):
+    text = PEOPLE.replace("\n", "\n,years\n", 1)
+    with pytest.raises(ValueError, match=r"line 2, looks like a row of units.*skip_rows=2"):
+        read(text)
+    assert read(text, skip_rows=2, names=["name", "age"]) == read(PEOPLE)
+    assert read(text, header=True)[0] == {"name": "", "age": "years"}
+    assert [row["age"] for row in read(text, on_error="skip", types={"age": int})] == [3, 4]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "country,2023,2024\nNO,5.4,5.5\nSE,10,2000\n",
+        "country,2024\nNO,5.5\n",
+        "country,2024-01,2024-02\nNO,1,2\n",
+        "country,1/22/20,1/23/20\nNO,1,2\n",
+        ",0,1\n0,5,6\n1,7,8\n",
+        "name,age\nAnn,NA\nBob,4\nCy,5\n",
+        "name,age\nAnn,\nBob,4\nCy,5\n",
+        "name,age\nAnn,unknown\nBob,4\nCy,5\n",
+        "Name,Age\nAnn,#DIV/0!\nBob,4\nCy,5\n",
+        "key,value\na,text\nb,4\nc,5\n",
+        "Name,City\nAnn,Oslo\nBob,Rome\n",
+        "1st,2nd\n1,2\n",
+        'a,b\n"",""\n1,2\n',
+    ],
+)
+def test_an_unusual_header_is_still_read(read, text):
+    assert read(text) == [row for _, row in as_python_reads(text)]
+
+
+def test_a_header_is_trusted_if_an_option_names_its_columns(read):
+    assert read("id,1\na,2\n", types={"1": int}) == [{"id": "a", "1": 2}]
+    for options in ({"header": False}, {"header": True, "names": ["a"]}):
+        with pytest.raises(ValueError, match="pass names="):
+            treadle.csv("x", **options)
+
+
+def test_only_the_header_may_have_spaces_after_its_delimiters(read):
+    assert read("name, age\nAnn,3\n") == [{"name": "Ann", "age": "3"}]
+    assert read('name, "city, town"\nAnn,Oslo\n') == [{"name": "Ann", "city, town": "Oslo"}]
+
+
+@pytest.mark.parametrize("ending", ["", ",\n"], ids=["by Arrow", "by record"])
+@pytest.mark.parametrize(
+    ("kind", "text"),
+    [(int, "1_0"), (float, "1_0"), (decimal.Decimal, "1_0"), (int, "1.5"), (int, "1.2E+11")],
+)
+def test_a_number_is_not_made_of_what_is_none(read, kind, text, ending):
+    with pytest.raises(ValueError, match=f"line 3, has .* which is no {kind.__name__}"):
+        read(f"x,y\n1,y\n{text},y\n{ending}", types={"x": kind})
+
+
 def test_two_likely_delimiters_are_not_guessed_between(read):
     with pytest.raises(ValueError, match="pass delimiter="):
         read("a,b;c\n1,2;3\n")
@@ -167,7 +262,8 @@ def test_another_encoding_is_named_or_handled_as_open_does(read):
     ("kind", "texts", "values"),
     [
         (int, ["007", "-3", " 4", "9" * 30, ""], [7, -3, 4, int("9" * 30), None]),
-        (float, ["0.1", "1e999", "-2", "1e-999", "1_0"], [0.1, float("inf"), -2.0, 0.0, 10.0]),
+        (float, ["0.1", "1e999", "-2", "1e-999"], [0.1, float("inf"), -2.0, 0.0]),
+        (int, ["1.0", "-20.00", "3", "9" * 30 + ".0"], [1, -20, 3, int("9" * 30)]),
         (bool, ["TRUE", "false", "0"], [True, False, False]),
         (str, ["007", ""], ["007", ""]),
         (decimal.Decimal, ["1.10"], [decimal.Decimal("1.10")]),

@@ -381,6 +381,13 @@ def test_any_csv_text_may_be_cut_anywhere(cluster, client, folder, pieces, share
     assert outcome(cluster.options(on_error="skip", shares=shares).map(tuple, files)) == expected
 
 
+def test_a_tables_folders_give_columns_in_every_share(cluster, folder):
+    table = "n\n" + "1\n" * 100
+    write_files(folder, {"lr=1/t/city=Oslo/a.csv": table, "lr=1/t/_temporary/a.csv": table})
+    job = cluster.options(shares=3).map(dict, treadle.csv(folder / "lr=1/t"))
+    assert job.result() == [{"n": "1", "city": "Oslo"}] * 100
+
+
 def test_a_fault_of_a_whole_file_names_its_line(cluster, folder):
     (folder / "a.csv").write_text("p,q\n" + "1,2\n" * 500 + '3,"open\n' + "1,2\n" * 500)
     with pytest.raises(ValueError, match=r"a\.csv, line 502: a quote is not closed"):

@@ -1,10 +1,12 @@
 """Where third-party packages come from: the engine's Python, or the user's own."""
 
+import gzip
 import re
 import sys
 
 import pytest
 
+import treadle
 from tests.harness import ROOT, older_python, run, write_files
 
 FREE_THREADED = ROOT / ".envs/server/bin/python3.14t"
@@ -24,6 +26,15 @@ def own_python(folder):
     run(FREE_THREADED, "-m", "venv", "--without-pip", folder / "venv", check=True)
     write_files(folder / "venv/lib/python3.14t/site-packages", distribution("2.0"))
     return folder / "venv/bin/python"
+
+
+@pytest.mark.unsanitized
+def test_a_runtime_reads_gzip_with_nothing_installed(start, own_python, folder):
+    (folder / "a.gz").write_bytes(gzip.compress(b"a\nbc\n"))
+    daemon = start(f"--python={own_python}", f"--runtime=plain={own_python}")
+    with daemon.connect() as client:
+        job = client.options(runtime="plain").map(len, treadle.lines(folder / "a.gz"))
+        assert job.result() == [1, 2]
 
 
 @pytest.mark.unsanitized

@@ -32,6 +32,14 @@ def test_a_compressed_file_of_several_members_under_any_name(client, folder, pac
     assert got == [(f"{folder}/log.1", number, line) for number, line in enumerate(LINES, 1)]
 
 
+def test_a_zstd_file_may_have_the_longest_window(client, folder):
+    packer = zstd.ZstdCompressor(options={zstd.CompressionParameter.window_log: 31})
+    (folder / "a.zst").write_bytes(packer.compress(b"a\nb\n") + packer.flush())
+    with pytest.raises(zstd.ZstdError, match="too much memory"):
+        zstd.decompress((folder / "a.zst").read_bytes())
+    assert items(client, treadle.lines(folder / "a.zst")) == ["a", "b"]
+
+
 def test_copies_past_a_gibibyte_are_compressed_and_none_is_left(start, folder):
     def shrink():
         __import__("treadle_engine.files.storage").files.storage.Staging.PLAIN_BYTES = 200_000
@@ -139,6 +147,18 @@ def test_a_partitioned_table_has_its_folders_columns(client, folder):
     pq.write_to_dataset(table, folder, partition_cols=["city"])
     assert sorted(items(client, treadle.parquet(folder)), key=str) == table.to_pylist()
     assert {"city": "a/b c"} in items(client, treadle.parquet(folder, columns=["city"]))
+
+
+def test_a_spec_from_an_older_client_keeps_its_meaning(client, folder, monkeypatch):
+    def as_before(connection, message, files):
+        message.format = f"FORMAT_{files.format.upper()}"
+        message.files.add(path=os.fsencode(files.patterns[0]))
+
+    monkeypatch.setattr("treadle._inputs._fill_files", as_before)
+    write_files(folder, {"lr=1/a.csv": "1,2\n3,4\n"})
+    pq.write_table(pa.table({"n": [1]}), folder / "lr=1/a.parquet")
+    assert items(client, treadle.csv(folder / "lr=1/a.csv")) == [{"1": "3", "2": "4"}]
+    assert items(client, treadle.parquet(folder / "lr=1/a.parquet")) == [{"n": 1, "lr": "1"}]
 
 
 def test_what_is_no_text_is_named_whatever_is_skipped(client, folder):

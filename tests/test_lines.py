@@ -42,14 +42,14 @@ def test_a_large_file_in_any_encoding(client, folder, ending, written, named):
     assert read(client, folder / "in.txt", encoding=named) == lines
 
 
-def test_paths_globs_and_folders_are_sorted(client, folder):
+def test_globs_and_folders_are_sorted_and_a_list_keeps_its_order(client, folder):
     for name in ("b.txt", "a[1].txt", "sub/c.txt", ".hidden/d.txt", os.fsdecode(b"z\xff.md")):
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(os.path.basename(name)[0])
     (folder / "empty.txt").touch()
     assert read(client, folder) == ["a", "b", "c", "z"]
     assert read(client, f"{folder}/**/*.txt") == ["a", "b", "c"]
-    assert read(client, [folder / "b.txt", folder / "a[1].txt"]) == ["a", "b"]
+    assert read(client, [folder / "b.txt", folder / "a[1].txt"]) == ["b", "a"]
 
 
 @pytest.mark.parametrize(("encoding", "bad"), [("utf-8", b"caf\xe9"), ("cp1252", b"\x81")])

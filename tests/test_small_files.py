@@ -18,7 +18,7 @@ def test_their_lines_keep_their_order_and_numbers(client, folder):
     paths = write_many(folder, 100)
     assert client.map(tuple, treadle.lines(paths[::-1], with_source=True)).result() == [
         (str(path), line + 1, str(number))
-        for number, path in enumerate(paths)
+        for number, path in reversed(list(enumerate(paths)))
         for line in range(number % 3)
     ]
 

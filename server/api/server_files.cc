@@ -5,13 +5,17 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <fstream>
 #include <map>
 #include <set>
+#include <vector>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
 #include "server/api/validation.h"
 
 namespace treadle::api {
@@ -20,6 +24,9 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr size_t kMaxFiles = 100'000;
+// As in the Python client's _file_ends.py.
+constexpr size_t kMaxGrowingFiles = 256;
+constexpr uint64_t kEndBytes = 2048;
 
 bool IsUnder(const fs::path& path, const fs::path& folder) {
   return std::ranges::mismatch(folder, path).in1 == folder.end();
@@ -29,14 +36,55 @@ bool IsGlob(const fs::path& part) {
   return part.native().find_first_of("*?[") != std::string::npos;
 }
 
+// What Spark, Hadoop and Dask keep beside the data that they write.
+bool IsMarker(std::string_view name) {
+  if (absl::ConsumePrefix(&name, "_committed_") || absl::ConsumePrefix(&name, "_started_")) {
+    absl::ConsumePrefix(&name, "vacuum");
+    return !name.empty() && std::ranges::all_of(name, absl::ascii_isdigit);
+  }
+  return name == "_SUCCESS" || name == "_temporary" || name == "_metadata" ||
+         name == "_common_metadata" || name == "_spark_metadata" || name == "_delta_log";
+}
+
+uint32_t Crc32(std::string_view bytes) {
+  uint32_t crc = UINT32_MAX;
+  for (const unsigned char byte : bytes) {
+    crc ^= byte;
+    for (int bit = 0; bit < 8; ++bit) crc = (crc >> 1U) ^ ((crc & 1U) * 0xedb88320U);
+  }
+  return ~crc;
+}
+
+// Lets the files that were written last, and so may be growing, be told from rewritten ones.
+void NoteEnds(v1::FindFilesResponse& response) {
+  std::vector<v1::File*> newest;
+  for (v1::File& file : *response.mutable_files()) newest.push_back(&file);
+  std::ranges::sort(newest, std::greater(), &v1::File::modified_ns);
+  newest.resize(std::min(newest.size(), kMaxGrowingFiles));
+  for (v1::File* file : newest) {
+    const uint64_t size = std::min(file->size(), kEndBytes);
+    std::string ends(2 * size, '\0');
+    std::ifstream stream(file->path(), std::ios::binary);
+    stream.read(ends.data(), static_cast<std::streamsize>(size));
+    stream.seekg(static_cast<std::streamoff>(file->size() - size));
+    stream.read(&ends[size], static_cast<std::streamsize>(size));
+    if (stream) file->set_ends_checksum(Crc32(ends));
+  }
+}
+
+struct FoundFile {
+  fs::path path;
+  uint32_t depth = 0;  // As in v1::File.
+};
+
 // By where each really is, since links may lead to one folder in several ways.
-using Found = std::map<fs::path, fs::path>;
+using Found = std::map<fs::path, FoundFile>;
 
 // Expands one pattern, by the rules of the Python client's own.
 class Search {
  public:
-  Search(const v1::GetServerInfoResponse& server, fs::path pattern)
-      : server_(server), pattern_(std::move(pattern)) {}
+  Search(const v1::GetServerInfoResponse& server, fs::path pattern, bool is_table)
+      : server_(server), pattern_(std::move(pattern)), is_table_(is_table) {}
 
   absl::StatusOr<Found> Run() {
     // The part that is spelt out; a name may have a glob's characters.
@@ -46,6 +94,7 @@ class Search {
       start /= *rest;
     }
     ABSL_RETURN_IF_ERROR(CheckAllowed(start));
+    given_parts_ = CountParts(start);
     ABSL_RETURN_IF_ERROR(Match(start, rest));
     if (!found_.empty()) return std::move(found_);
     return absl::NotFoundError("no file on the daemon's host matches " + Shown(pattern_));
@@ -55,6 +104,16 @@ class Search {
   using Part = fs::path::const_iterator;
 
   static std::string Shown(const fs::path& path) { return absl::Utf8SafeCHexEscape(path.native()); }
+
+  static ptrdiff_t CountParts(const fs::path& path) {
+    return std::ranges::count_if(path, [](const fs::path& part) { return !part.empty(); });
+  }
+
+  // Whether `part`, which matches `name`, passes over it all the same. A folder's is "*".
+  bool IsLeftOut(std::string_view name, std::string_view part) const {
+    if (!name.starts_with('_') || part.starts_with('_')) return false;
+    return (is_table_ && part == "*") || IsMarker(name);
+  }
 
   absl::Status CheckAllowed(const fs::path& path) const {
     std::error_code unreadable;
@@ -75,16 +134,20 @@ class Search {
       if (fs::is_directory(path)) return Descend(path, part);
       if (!fs::is_regular_file(path)) return absl::OkStatus();
       ABSL_RETURN_IF_ERROR(CheckAllowed(path));
-      fs::path& shortest = found_[fs::canonical(path.parent_path()) / path.filename()];
-      if (shortest.empty() || path.native().size() < shortest.native().size()) shortest = path;
+      FoundFile& shortest = found_[fs::canonical(path.parent_path()) / path.filename()];
+      if (shortest.path.empty() || path.native().size() < shortest.path.native().size()) {
+        const ptrdiff_t depth = std::max<ptrdiff_t>(CountParts(path) - given_parts_ - 1, 0);
+        shortest = {.path = path, .depth = static_cast<uint32_t>(depth)};
+      }
       return CheckLimit("the list of files", found_.size(), kMaxFiles, "files");
     }
     if (!fs::is_directory(path)) return absl::OkStatus();
     if (*part == "**") return Descend(path, std::next(part));
     ABSL_RETURN_IF_ERROR(CheckAllowed(path));
     for (const fs::path& entry : fs::directory_iterator(path)) {
-      if (fnmatch(part->c_str(), entry.filename().c_str(), FNM_PERIOD | FNM_NOESCAPE) != 0)
-        continue;
+      const std::string name = entry.filename();
+      if (fnmatch(part->c_str(), name.c_str(), FNM_PERIOD | FNM_NOESCAPE) != 0) continue;
+      if (IsLeftOut(name, part->native())) continue;
       ABSL_RETURN_IF_ERROR(Match(entry, std::next(part)));
     }
     return absl::OkStatus();
@@ -101,7 +164,8 @@ class Search {
       ABSL_RETURN_IF_ERROR(Match(path, part));
     }
     for (const fs::path& entry : fs::directory_iterator(path)) {
-      if (entry.filename().native().starts_with('.')) continue;
+      const std::string name = entry.filename();
+      if (name.starts_with('.') || IsLeftOut(name, "*")) continue;
       ABSL_RETURN_IF_ERROR(Descend(entry, part));
     }
     above_.erase(place);
@@ -110,6 +174,8 @@ class Search {
 
   const v1::GetServerInfoResponse& server_;
   const fs::path pattern_;
+  const bool is_table_;
+  ptrdiff_t given_parts_ = 0;  // Those of the pattern before its first wildcard.
   std::set<std::pair<fs::path, ptrdiff_t>> above_;  // Each with how much of the pattern is left.
   Found found_;
 };
@@ -118,23 +184,34 @@ class Search {
 
 absl::Status FindFiles(const v1::GetServerInfoResponse& server, const v1::FindFilesRequest& request,
                        v1::FindFilesResponse& response) try {
+  const bool is_table = request.format() != v1::FORMAT_UNSPECIFIED;
+  std::set<fs::path> places;
   for (const std::string& pattern : request.patterns()) {
     if (pattern.find('\0') != std::string::npos) {
       return absl::InvalidArgumentError("a path has a zero byte");
     }
-    ABSL_ASSIGN_OR_RETURN(const Found found, Search(server, pattern).Run());
-    for (const auto& [place, path] : found) {
+    // A shell's expansion of `table/*` names them outright.
+    if (is_table && request.patterns_size() > 1 &&
+        IsMarker(fs::path(pattern).filename().native())) {
+      continue;
+    }
+    ABSL_ASSIGN_OR_RETURN(const Found found, Search(server, pattern, is_table).Run());
+    const int earlier = response.files_size();
+    for (const auto& [place, each] : found) {
       struct stat status{};
-      if (stat(path.c_str(), &status) != 0) continue;
+      if (!places.insert(place).second || stat(each.path.c_str(), &status) != 0) continue;
       v1::File& file = *response.add_files();
-      file.set_path(path.native());
+      file.set_path(each.path.native());
+      file.set_depth(each.depth);
       file.set_size(status.st_size);
       file.set_modified_ns((status.st_mtim.tv_sec * 1'000'000'000) + status.st_mtim.tv_nsec);
     }
     ABSL_RETURN_IF_ERROR(
         CheckLimit("the list of files", response.files_size(), kMaxFiles, "files"));
+    auto& files = *response.mutable_files();
+    std::ranges::sort(files.begin() + earlier, files.end(), {}, &v1::File::path);
   }
-  std::ranges::sort(*response.mutable_files(), {}, &v1::File::path);
+  NoteEnds(response);
   return absl::OkStatus();
 } catch (const fs::filesystem_error& error) {
   return absl::FailedPreconditionError(

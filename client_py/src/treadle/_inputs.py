@@ -1,16 +1,18 @@
 """Turns a job's items or files into a Source message, uploading what it must."""
 
+import contextlib
 import functools
 import glob
 import itertools
+import operator
 import os
 import sys
 from collections.abc import Iterable, Iterator
 
-from . import _payloads
+from . import _file_ends, _payloads
 from ._connection import Connection
 from ._job import Job
-from ._paths import expand_with_status, is_table_marker
+from ._paths import find
 from ._sources import Files
 from ._submission import Submission
 from .v1 import job_pb2, service_pb2
@@ -51,28 +53,40 @@ def _fill_files(connection: Connection, message: job_pb2.Files, files: Files) ->
             skip_rows=files.skip_rows,
             names=files.names,
             unquoted=not files.quoted,
+            as_submitted=True,
+            check_header=not files.header,
         )
     )
     if files.on_server:
-        request = service_pb2.FindFilesRequest(patterns=map(os.fsencode, files.patterns))
-        found = connection.call("FindFiles", lambda: request).files
-        message.files.extend(file for file in found if not _is_marker(files, file.path))
+        patterns = map(os.fsencode, files.patterns)
+        request = service_pb2.FindFilesRequest(patterns=patterns, format=message.format)
+        message.files.extend(connection.call("FindFiles", lambda: request).files)
         return
     add = message.files.add
-    for path, status in expand_with_status(files.patterns, functools.partial(_is_marker, files)):
+    for path, depth, status in find(files.patterns, is_table=files.format != "lines"):
         name = os.fsencode(path)
         if not os.access(name, os.R_OK):
             raise PermissionError(f"cannot read {path}")
-        add(path=name, size=status.st_size, modified_ns=status.st_mtime_ns)
+        add(path=name, size=status.st_size, modified_ns=status.st_mtime_ns, depth=depth)
     if files.label or not connection.transport.same_host or connection.server.registered_only:
         _payloads.check_input_size(connection, sum(file.size for file in message.files))
         for file in message.files:
             _upload_file(connection, file)
             file.path = files.label.encode() or file.path
+    else:
+        by_time = operator.attrgetter("modified_ns")
+        for file in sorted(message.files, key=by_time)[-_file_ends.MAX_GROWING_FILES :]:
+            _note_ends(file)
 
 
-def _is_marker(files: Files, path: str | bytes) -> bool:
-    return files.format == "parquet" and is_table_marker(path)
+def _note_ends(file: job_pb2.File) -> None:
+    # A glob may match a pipe, which the engine refuses, and whose opening must not wait.
+    descriptor = os.open(file.path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        with contextlib.suppress(OSError):
+            file.ends_checksum = _file_ends.checksum(descriptor, file.size)
+    finally:
+        os.close(descriptor)
 
 
 def _upload_file(connection: Connection, file: job_pb2.File) -> None:
@@ -82,16 +96,31 @@ def _upload_file(connection: Connection, file: job_pb2.File) -> None:
     def pieces() -> Iterator[bytes]:
         file.size = 0
         try:
-            with open(file.path, "rb") as stream:
-                for piece in iter(functools.partial(stream.read, _payloads.PIECE), b""):
-                    file.size += len(piece)
-                    yield piece
+            for piece in _read_one_version(os.fsdecode(file.path)):
+                file.size += len(piece)
+                yield piece
         except OSError as error:
             errors.append(error)
 
     file.blob_id = _payloads.upload(connection, pieces)
     if errors:
         raise errors[0]
+
+
+def _read_one_version(path: str) -> Iterator[bytes]:
+    """The file may grow meanwhile, but not be rewritten."""
+    with open(path, "rb") as stream:
+        descriptor = stream.fileno()
+        before = os.fstat(descriptor)
+        ends = _file_ends.checksum(descriptor, before.st_size)
+        yield from iter(functools.partial(stream.read, _payloads.PIECE), b"")
+        after = os.fstat(descriptor)
+        if after.st_size > before.st_size:
+            is_intact = _file_ends.checksum(descriptor, before.st_size) == ends
+        else:
+            is_intact = (after.st_size, after.st_mtime_ns) == (before.st_size, before.st_mtime_ns)
+    if not is_intact:
+        raise OSError(f"{path} changed while it was being uploaded")
 
 
 def _blocks(submission: Submission, items: Iterable[object]) -> Iterator[tuple[int, bytes]]:

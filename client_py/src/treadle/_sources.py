@@ -36,6 +36,7 @@ class Files:
     skip_rows: int = 0
     names: tuple[str, ...] = ()
     quoted: bool = True
+    header: bool = False
     label: str = ""
     """For a file that will not last: it is uploaded even on this host, and goes by this name."""
 
@@ -44,8 +45,8 @@ class Files:
         codecs.lookup_error(self.errors)
 
     def files(self) -> list[str]:
-        """Those that the patterns name on this host now: absolute, and sorted."""
-        return expand(self.patterns)
+        """Those that the patterns name on this host now: absolute, and in the order of reading."""
+        return expand(self.patterns, is_table=self.format != "lines")
 
 
 def lines(
@@ -100,6 +101,7 @@ def csv(
     quoted: bool = True,
     skip_rows: int = 0,
     names: Iterable[str] | None = None,
+    header: Literal[True] | None = None,
     encoding: str = "utf-8",
     errors: str = "strict",
     with_source: bool = False,
@@ -109,8 +111,11 @@ def csv(
 
     `types` converts columns to int, float, bool, Decimal, date or datetime, and their empty cells
     to None. `skip_rows` lines of each file are passed over. The next is its header, unless `names`
-    names the columns. Unless `quoted`, a quote is plain text. The rest is as for `lines`.
+    names the columns. A header that looks like data or a title fails the job, unless `header` is
+    True. Unless `quoted`, a quote is plain text. The rest is as for `lines`.
     """
+    if header is not None and (header is not True or names is not None):
+        raise ValueError("header may only be True, without names=; for no header, pass names=")
     if delimiter is not None and not (
         len(delimiter) == 1 and delimiter.isascii() and delimiter not in '"\r\n\0'
     ):
@@ -126,6 +131,7 @@ def csv(
         types=tuple((column, kind.__name__) for column, kind in (types or {}).items()),
         delimiter=delimiter or "",
         quoted=quoted,
+        header=bool(header),
         skip_rows=skip_rows,
         names=_names("names", names),
     )

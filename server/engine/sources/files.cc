@@ -16,10 +16,12 @@ py::object StartReading(const Job& job, const v1::Files& spec) {
     const py::object extent = file.has_extent()
                                   ? py::make_tuple(it.start(), it.end(), it.first_line())
                                   : py::object(py::none());
+    const auto depth = file.has_depth() ? std::optional(file.depth()) : std::nullopt;
+    const auto ends = file.has_ends_checksum() ? std::optional(file.ends_checksum()) : std::nullopt;
     files.append(py::make_tuple(
         py::bytes(file.path()),
         py::bytes(uploaded ? (settings.blob_folder / file.blob_id()).native() : file.path()),
-        py::make_tuple(file.size(), file.modified_ns()), extent));
+        py::make_tuple(file.size(), file.modified_ns()), ends, depth, extent));
   }
   const auto listed = [](const auto& texts) {
     return std::vector<std::string>(texts.begin(), texts.end());
@@ -34,7 +36,7 @@ py::object StartReading(const Job& job, const v1::Files& spec) {
                        arg("columns") = listed(spec.columns()), arg("types") = types,
                        arg("delimiter") = spec.delimiter(), arg("skip_rows") = spec.skip_rows(),
                        arg("quoted") = !spec.unquoted(), arg("names") = listed(spec.names()),
-                       arg("survey") = spec.survey());
+                       arg("check_header") = spec.check_header(), arg("survey") = spec.survey());
 }
 
 class FilesSource final : public Source {
@@ -79,8 +81,10 @@ void StepThrough(Job& job, const py::object& stage) {
 void OpenFiles(Job& job, const v1::Files& files, const SourceReady& ready) {
   const py::object reading = StartReading(job, files);
   StepThrough(job, reading.attr("find")());
-  job.Then([&job, reading] {
+  job.Then([&job, reading, as_submitted = files.as_submitted()] {
     reading.attr("require_found")();
+    // A later attempt that starts afresh may be a retry() over files that the user has repaired.
+    if (as_submitted && job.run().attempt() <= 1) reading.attr("require_not_rewritten")();
     // Values from two versions of a file must not meet in one result.
     const auto& checkpoints = job.run().checkpoints();
     if (!checkpoints.empty()) reading.attr("require_version")(checkpoints[0].files_version());

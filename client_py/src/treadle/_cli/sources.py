@@ -48,6 +48,7 @@ def source_options(command: Command) -> Command:
         click.option("--unquoted", is_flag=True, help="For CSV in which a quote is plain text."),
         click.option("--skip-rows", type=click.IntRange(min=0), help="Lines above a CSV header."),
         click.option("--names", metavar="A,B", callback=_listed, help="For CSV with no header."),
+        click.option("--header", is_flag=True, help="For a CSV header that looks like data."),
         click.option("--with-source", is_flag=True, help="Make each item (path, line, item)."),
         click.option("--on-server", is_flag=True, help="The files are on the daemon's host."),
     ]
@@ -69,7 +70,7 @@ def open_source(
     if "-" in files and (len(files) > 1 or options["on_server"]):
         fail(Exit.USAGE, "standard input goes with no other file, and not with --on-server")
     format = format or _format_of(
-        files if "-" in files or options["on_server"] else _paths.expand(files)
+        files if "-" in files or options["on_server"] else _paths.expand(files, is_table=False)
     )
     if unfit := given.keys() - inspect.signature(_FORMATS[format]).parameters:
         fail(Exit.USAGE, f"--{min(unfit).replace('_', '-')} is not for {format}; see --format")
@@ -84,7 +85,9 @@ def open_source(
 
 
 def _format_of(paths: tuple[str, ...] | list[str]) -> str:
-    names = [path.lower() for path in paths if not _paths.is_table_marker(path)]
+    # A table's folder may hold files of other kinds, under names that its readers leave out.
+    data = [it for it in paths if not _paths.is_left_out(os.path.basename(it), is_table=True)]
+    names = [path.lower() for path in data or paths]
     plain = (name.removesuffix(".gz").removesuffix(".zst") for name in names)
     found = {_BY_ENDING.get(os.path.splitext(name)[1][1:], "lines") for name in plain}
     if len(found) > 1:

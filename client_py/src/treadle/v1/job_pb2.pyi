@@ -192,7 +192,7 @@ class Items(_message.Message):
     def __init__(self, blocks: _Optional[_Iterable[_Union[Items.Block, _Mapping]]] = ...) -> None: ...
 
 class Files(_message.Message):
-    __slots__ = ("files", "encoding", "format", "errors", "with_source", "columns", "types", "delimiter", "skip_rows", "names", "unquoted", "survey")
+    __slots__ = ("files", "encoding", "format", "errors", "with_source", "columns", "types", "delimiter", "skip_rows", "names", "unquoted", "survey", "as_submitted", "check_header")
     class Type(_message.Message):
         __slots__ = ("column", "name")
         COLUMN_FIELD_NUMBER: _ClassVar[int]
@@ -212,6 +212,8 @@ class Files(_message.Message):
     NAMES_FIELD_NUMBER: _ClassVar[int]
     UNQUOTED_FIELD_NUMBER: _ClassVar[int]
     SURVEY_FIELD_NUMBER: _ClassVar[int]
+    AS_SUBMITTED_FIELD_NUMBER: _ClassVar[int]
+    CHECK_HEADER_FIELD_NUMBER: _ClassVar[int]
     files: _containers.RepeatedCompositeFieldContainer[File]
     encoding: str
     format: Format
@@ -224,10 +226,12 @@ class Files(_message.Message):
     names: _containers.RepeatedScalarFieldContainer[str]
     unquoted: bool
     survey: bool
-    def __init__(self, files: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., encoding: _Optional[str] = ..., format: _Optional[_Union[Format, str]] = ..., errors: _Optional[str] = ..., with_source: _Optional[bool] = ..., columns: _Optional[_Iterable[str]] = ..., types: _Optional[_Iterable[_Union[Files.Type, _Mapping]]] = ..., delimiter: _Optional[str] = ..., skip_rows: _Optional[int] = ..., names: _Optional[_Iterable[str]] = ..., unquoted: _Optional[bool] = ..., survey: _Optional[bool] = ...) -> None: ...
+    as_submitted: bool
+    check_header: bool
+    def __init__(self, files: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., encoding: _Optional[str] = ..., format: _Optional[_Union[Format, str]] = ..., errors: _Optional[str] = ..., with_source: _Optional[bool] = ..., columns: _Optional[_Iterable[str]] = ..., types: _Optional[_Iterable[_Union[Files.Type, _Mapping]]] = ..., delimiter: _Optional[str] = ..., skip_rows: _Optional[int] = ..., names: _Optional[_Iterable[str]] = ..., unquoted: _Optional[bool] = ..., survey: _Optional[bool] = ..., as_submitted: _Optional[bool] = ..., check_header: _Optional[bool] = ...) -> None: ...
 
 class File(_message.Message):
-    __slots__ = ("path", "blob_id", "size", "modified_ns", "extent")
+    __slots__ = ("path", "blob_id", "size", "modified_ns", "extent", "depth", "ends_checksum")
     class Extent(_message.Message):
         __slots__ = ("start", "end", "first_line")
         START_FIELD_NUMBER: _ClassVar[int]
@@ -242,12 +246,16 @@ class File(_message.Message):
     SIZE_FIELD_NUMBER: _ClassVar[int]
     MODIFIED_NS_FIELD_NUMBER: _ClassVar[int]
     EXTENT_FIELD_NUMBER: _ClassVar[int]
+    DEPTH_FIELD_NUMBER: _ClassVar[int]
+    ENDS_CHECKSUM_FIELD_NUMBER: _ClassVar[int]
     path: bytes
     blob_id: str
     size: int
     modified_ns: int
     extent: File.Extent
-    def __init__(self, path: _Optional[bytes] = ..., blob_id: _Optional[str] = ..., size: _Optional[int] = ..., modified_ns: _Optional[int] = ..., extent: _Optional[_Union[File.Extent, _Mapping]] = ...) -> None: ...
+    depth: int
+    ends_checksum: int
+    def __init__(self, path: _Optional[bytes] = ..., blob_id: _Optional[str] = ..., size: _Optional[int] = ..., modified_ns: _Optional[int] = ..., extent: _Optional[_Union[File.Extent, _Mapping]] = ..., depth: _Optional[int] = ..., ends_checksum: _Optional[int] = ...) -> None: ...
 
 class JobOptions(_message.Message):
     __slots__ = ("name", "meta_json", "queue", "priority", "timeout_seconds", "item_timeout_seconds", "retries", "retry_on", "on_error", "max_errors", "isolated", "runtime", "seed", "parent_id", "concurrency")

@@ -319,10 +319,12 @@ class DownloadBlobResponse(_message.Message):
     def __init__(self, data: _Optional[bytes] = ...) -> None: ...
 
 class FindFilesRequest(_message.Message):
-    __slots__ = ("patterns",)
+    __slots__ = ("patterns", "format")
     PATTERNS_FIELD_NUMBER: _ClassVar[int]
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
     patterns: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, patterns: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    format: _job_pb2.Format
+    def __init__(self, patterns: _Optional[_Iterable[bytes]] = ..., format: _Optional[_Union[_job_pb2.Format, str]] = ...) -> None: ...
 
 class FindFilesResponse(_message.Message):
     __slots__ = ("files",)

@@ -74,6 +74,7 @@ def main() -> None:
     del sys.argv[1:]
     _native.bind_to_daemon(int(daemon_pid))
     faulthandler.enable(launch.LAST_WORDS_FD, all_threads=False, c_stack=False)
+    sys.path.append(os.path.join(os.path.dirname(os.path.dirname(__file__)), "fallback"))
     if kind[:1] == ["runtime"]:
         runner, description = _start_runtime(blobs, scratch, kind[1], int(workers))
     else:
@@ -102,7 +103,6 @@ def _prepare_for_jobs(blobs: str, local_socket: str) -> None:
     code.show_lines = True
     shared.blob_folder = blobs
     current.equip(_native.Scope, client)
-    sys.path.append(os.path.join(os.path.dirname(os.path.dirname(__file__)), "fallback"))
 
 
 def _start_registry(blobs: str, scratch: str, modules: list[str]) -> tuple[Runner, str]:

@@ -19,8 +19,10 @@ _READERS = {
 # So many files are looked up in one step.
 _FILES_PER_CHORE = 32
 
-type File = tuple[bytes, bytes, tuple[int, int], tuple[int, int, int] | None]
-"""Its name, its path, the size and time that the client saw, and its Extent."""
+type File = tuple[
+    bytes, bytes, tuple[int, int], int | None, int | None, tuple[int, int, int] | None
+]
+"""The arguments of an Original, and its Extent."""
 
 type Stage = Iterator[Iterator[None]]
 """Chores that may run side by side, in short steps."""
@@ -56,8 +58,8 @@ class Reading:
         kind, options, staging = self._kind, self._options, self._staging
         try:
             self._found[start] = [
-                kind(Original(name, path, state), options, staging, extent and Extent(*extent))
-                for name, path, state, extent in self._files[start : start + _FILES_PER_CHORE]
+                kind(Original(*file[:5]), options, staging, file[5] and Extent(*file[5]))
+                for file in self._files[start : start + _FILES_PER_CHORE]
             ]
         except OSError as error:
             self._found[start] = error
@@ -68,6 +70,11 @@ class Reading:
             if isinstance(found := self._found.pop(start), OSError):
                 raise found
             self._readers += found
+
+    def require_not_rewritten(self) -> None:
+        for file in (reader.file for reader in self._readers):
+            if file.state != file.submitted and not file.has_only_grown():
+                raise OSError(f"{file.name} has changed since the job was submitted")
 
     @property
     def version(self) -> str:

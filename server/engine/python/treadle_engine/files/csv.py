@@ -1,10 +1,8 @@
 """CSV. Arrow reads a block in which all is well; any other is read record by record."""
 
 import codecs
-import datetime
-import decimal
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -13,21 +11,11 @@ import pyarrow.csv
 from .._native import Rows, count_filled_lines, count_lines
 from ..unreadable import Unreadable
 from .arrow import add_text
+from .conversions import CONVERSIONS, Conversion, fastest
 from .header import Header, read_header
 from .pieces import Span, TextReader
 from .records import Record
 from .text import MAX_LINE
-
-_TRUTHS = {"true": True, "1": True, "false": False, "0": False}
-_CONVERSIONS: dict[str, Callable[[str], object] | None] = {
-    "str": None,
-    "int": int,
-    "float": float,
-    "bool": lambda text: _TRUTHS[text.strip().lower()],
-    "Decimal": decimal.Decimal,
-    "date": lambda text: datetime.date.fromisoformat(text.strip()),
-    "datetime": lambda text: datetime.datetime.fromisoformat(text.strip()),
-}
 
 
 class CsvReader(TextReader):
@@ -37,7 +25,7 @@ class CsvReader(TextReader):
     def open(self) -> Iterator[None]:
         yield from super().open()
         text, types = self.text, self.options.types
-        if unknown := set(types.values()) - _CONVERSIONS.keys():
+        if unknown := set(types.values()) - CONVERSIONS.keys():
             raise ValueError(f"a column cannot have the type {min(unknown)!r}")
         yield from self._skip_rows()
         if (header := self._find_header()) is None:
@@ -46,11 +34,30 @@ class CsvReader(TextReader):
         self._header = header
         text.start += header.size
         self.first_line += header.lines
-        self.require_columns(header.names)
+        partitions = {k: v for k, v in self.partitions().items() if k not in header.names}
+        names = [*header.names, *partitions]
+        self.require_columns(names)
         self._columns = [
-            (name, header.names.index(name), _CONVERSIONS[types.get(name, "str")])
-            for name in self.options.columns or header.names
+            (name, names.index(name), CONVERSIONS[types.get(name, "str")])
+            for name in self.options.columns or names
         ]
+        self._constants = {
+            name: self._convert_partition(name, partitions[name], convert)
+            for name, _, convert in self._columns
+            if name in partitions
+        }
+
+    def _convert_partition(self, name: str, text: str | None, convert: Conversion | None) -> object:
+        try:
+            return text if convert is None else convert(text) if text else None
+        except ValueError, LookupError, ArithmeticError:
+            raise self._wrong_type("by its folder", name, text or "") from None
+
+    def _wrong_type(self, where: str, name: str, text: str) -> ValueError:
+        return ValueError(
+            f"{self.file.name}, {where}, has {text[:100]!r} in column {name!r}, which "
+            f"is no {self.options.types[name]}; leave it out of types= to get its text"
+        )
 
     def _skip_rows(self) -> Iterator[None]:
         text = self.text
@@ -114,7 +121,8 @@ class CsvReader(TextReader):
         if self._header.text and self._header.text in data:
             return by_record()
         unnamed = range(len(self._header.names), self._header.width)
-        table = self._parse(data, [*(index for _, index, _ in self._columns), *unnamed])
+        stored = [index for name, index, _ in self._columns if name not in self._constants]
+        table = self._parse(data, [*stored, *unnamed] or [0])
         if table is None or table.num_rows != span.items:
             return by_record()
         if any(any(table[str(index)].unique().to_pylist()) for index in unnamed):
@@ -123,7 +131,11 @@ class CsvReader(TextReader):
         path = self.file.name if self.options.with_source else None
         rows = Rows(span.items, path, first_line, lambda offset: explained()[offset])
         for name, index, convert in self._columns:
-            add_text(rows, name, table[str(index)].chunk(0), convert)
+            if name in self._constants:
+                rows.add_values(name, [self._constants[name]] * span.items)
+            else:
+                cells = table[str(index)].chunk(0)
+                add_text(rows, name, cells, fastest(convert, memoryview(cells.buffers()[2] or b"")))
         return rows
 
     def _read_records(self, data: bytes, first_line: int) -> list[Any]:
@@ -156,15 +168,16 @@ class CsvReader(TextReader):
 
     def _row(self, fields: list[str], line: int, is_ascii: bool) -> dict[str, object]:
         row: dict[str, object] = {}
+        constants = self._constants
         for name, index, convert in self._columns:
+            if constants and name in constants:
+                row[name] = constants[name]
+                continue
             text = fields[index]
             if not (is_ascii or text.isascii()):
                 text = self.text.decode(text.encode(errors="surrogateescape"), line)
             try:
                 row[name] = text if convert is None else convert(text) if text else None
             except ValueError, LookupError, ArithmeticError:
-                raise ValueError(
-                    f"{self.file.name}, line {line}, has {text[:100]!r} in column {name!r}, which "
-                    f"is no {self.options.types[name]}; leave it out of types= to get its text"
-                ) from None
+                raise self._wrong_type(f"line {line}", name, text) from None
         return row

@@ -4,6 +4,7 @@ import itertools
 from collections import Counter
 from typing import NamedTuple
 
+from .doubts import find_doubt, is_units
 from .reader import Options
 from .records import Dialect, Record
 from .text import Text
@@ -48,15 +49,13 @@ def read_header(text: Text, name: str, head: bytes, line: int, options: Options)
     if not samples[dialect.delimiter]:
         return None
     top, *rows = samples[dialect.delimiter]
-    if _is_spaced(top):
+    if is_spaced := _is_spaced(top):
+        spaced = dialect._replace(spaced=True)
+        if not (found_again := _sample(spaced, head)):
+            return None
+        top = found_again[0]
         if not rows or any(row.fields[1:2] and row.fields[1].startswith(" ") for row in rows):
-            dialect = dialect._replace(spaced=True)
-        elif not options.delimiter and len(top.fields) == _usual_width(rows):
-            raise ValueError(
-                f"{where}, has spaces after its delimiters, and the rows below have none; "
-                f"{_TITLE_ADVICE}, and otherwise delimiter="
-            )
-    top, *rows = _sample(dialect, head)
+            dialect, rows = spaced, found_again[1:]
     names = [
         text.decode(each.encode(errors="surrogateescape"), line + top.line).strip()
         for each in top.fields
@@ -65,6 +64,21 @@ def read_header(text: Text, name: str, head: bytes, line: int, options: Options)
     while len(names) > 1 and not names[-1] and not _any_in_column(rows, len(names) - 1):
         names.pop()
     _check(names, width, rows, where)
+    if options.check_header:
+        rows = [row for row in rows if len(row.fields) == width]
+        cells = [[cell.strip() for cell in row.fields[: len(names)]] for row in rows]
+        second = line + rows[0].line if rows else 0
+        # A user who names one of its columns has seen the header.
+        is_known = not {*options.columns, *options.types}.isdisjoint(names)
+        only_top = is_spaced and not (dialect.spaced or options.delimiter)
+        if not is_known and (doubt := find_doubt(names, cells, second, only_top)):
+            raise ValueError(f"{where}, {doubt}")
+        # Under `types`, such a row fails as an item, and can be skipped.
+        if is_units(cells) and options.types.keys().isdisjoint(itertools.compress(names, cells[0])):
+            raise ValueError(
+                f"{name}, line {second}, looks like a row of units; if so, pass names= with "
+                f"skip_rows={second}; if it is data, pass header=True"
+            )
     own = head[: top.end].splitlines()[-1] if len(names) > 1 and top.lines == 1 else b""
     return Header(dialect, names, width, top.end, top.line + top.lines, own)
 

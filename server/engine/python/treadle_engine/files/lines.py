@@ -32,16 +32,19 @@ class JsonReader(TextReader):
 
     def load(self, data: bytes, span: Span, first_line: int) -> list[Any]:
         decoder = json.JSONDecoder()  # Workers would contend for a shared one.
+        partitions = self.partitions()
         items = []
         for line, each in enumerate(data.splitlines(), first_line):
             if each.strip(self._BLANK):
                 try:
-                    items.append(self.sourced(self._parse(decoder, each, line), line))
+                    items.append(self.sourced(self._parse(decoder, each, line, partitions), line))
                 except ValueError as error:
                     items.append(Unreadable(error))
         return items
 
-    def _parse(self, decoder: json.JSONDecoder, data: bytes, line: int) -> dict[str, Any]:
+    def _parse(
+        self, decoder: json.JSONDecoder, data: bytes, line: int, partitions: dict[str, str | None]
+    ) -> dict[str, Any]:
         text = self.text.decode(data, line)
         try:
             row = decoder.decode(text)
@@ -51,6 +54,9 @@ class JsonReader(TextReader):
             fault = str(error)
         else:
             if isinstance(row, dict):
+                if partitions:
+                    for name, value in partitions.items():
+                        row.setdefault(name, value)
                 columns = self.options.columns
                 return {name: row.get(name) for name in columns} if columns else row
             fault = f"it is of type {type(row).__name__}"

@@ -23,6 +23,7 @@ class Options:
     skip_rows: int
     quoted: bool
     names: list[str]
+    check_header: bool
 
     @classmethod
     def checked(cls, encoding: str, errors: str, **rest: Any) -> Options:
@@ -60,6 +61,9 @@ class Survey(NamedTuple):
 class Reader(abc.ABC):
     """One file's. Its stages are those of Reading, and leave `blocks` filled in."""
 
+    DEFAULT_DEPTH = 0
+    """For a file whose `depth` is not given; see treadle.v1.File."""
+
     def __init__(
         self, file: Original, options: Options, staging: Staging, extent: Extent | None
     ) -> None:
@@ -92,6 +96,20 @@ class Reader(abc.ABC):
     def survey(self) -> Survey:
         start, end, _ = self.extent or (0, self.file.size, 0)
         return Survey(start, end, sum(block.count for block in self.blocks))
+
+    def partitions(self) -> dict[str, str | None]:
+        """The columns that a partitioned table keeps only in its folders' names."""
+        depth = self.DEFAULT_DEPTH if self.file.depth is None else self.file.depth
+        if not depth or "=" not in self.file.name:
+            return {}
+        from urllib.parse import unquote
+
+        columns = {}
+        for folder in self.file.name.split("/")[-depth - 1 : -1]:
+            name, is_partition, value = map(unquote, folder.partition("="))
+            if is_partition and name:
+                columns[name] = None if value == "__HIVE_DEFAULT_PARTITION__" else value
+        return columns
 
     def require_columns(self, present: list[str]) -> None:
         for name in (*self.options.columns, *self.options.types):

@@ -6,15 +6,24 @@ import stat
 import threading
 from collections.abc import Iterator
 
+from treadle import _file_ends
+
 
 class Original:
     """It may grow while it is read, as a log does, but not be replaced or rewritten."""
 
-    _ENDS = 2048
-
-    def __init__(self, name: bytes, path: bytes, submitted: tuple[int, int]) -> None:
-        """`submitted` is the size and modification time that the client saw."""
+    def __init__(
+        self,
+        name: bytes,
+        path: bytes,
+        submitted: tuple[int, int],
+        ends_checksum: int | None,
+        depth: int | None,
+    ) -> None:
+        """`submitted` is the size and time that the client saw. See treadle.v1.File."""
         self.name = os.fsdecode(name)
+        self.depth = depth
+        self._submitted_ends = ends_checksum
         self.submitted = submitted
         self._is_upload = name != path  # The daemon may change such a file's times.
         self._path = os.fsdecode(path) if self._is_upload else self.name
@@ -24,6 +33,14 @@ class Original:
         if not stat.S_ISREG(self._status.st_mode):
             raise OSError(f"{self.name} is not a regular file")
         self._ends: int | None = None
+
+    def has_only_grown(self) -> bool:
+        """Since the job was submitted."""
+        size, _ = self.submitted
+        with self.opened() as descriptor:
+            return size < self.size and self._submitted_ends == _file_ends.checksum(
+                descriptor, size
+            )
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[int]:
@@ -66,7 +83,7 @@ class Original:
 
     def _hash_ends(self, descriptor: int, head: bytes = b"") -> int:
         """They tell a file that has been added to from one that has been written anew."""
-        size = min(self._ENDS, self.size)
+        size = min(_file_ends.END_BYTES, self.size)
         if len(head) >= self.size:
             return hash((head[:size], head[self.size - size : self.size]))
         return hash((os.pread(descriptor, size, 0), os.pread(descriptor, size, self.size - size)))

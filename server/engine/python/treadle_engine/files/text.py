@@ -133,8 +133,12 @@ class Text:
         try:
             if head.startswith(_GZIP):
                 yield igzip.GzipFile(fileobj=raw)
+            elif head.startswith(_ZSTD):
+                # By default, a file from `zstd --long` is refused for the memory that it needs.
+                window = zstd.DecompressionParameter.window_log_max
+                yield zstd.ZstdFile(raw, options={window: window.bounds()[1]})
             else:
-                yield zstd.ZstdFile(raw) if head.startswith(_ZSTD) else raw
+                yield raw
         except EOFError:
             raise self._cut_off() from None
         except (igzip.BadGzipFile, isal_zlib.error, zstd.ZstdError, OverflowError) as error:

@@ -1,0 +1,58 @@
+"""Converts a CSV cell's text to the type that the user asked for."""
+
+import datetime
+import decimal
+from collections.abc import Callable
+
+type Conversion = Callable[[str], object]
+
+_TRUTHS = {"true": True, "1": True, "false": False, "0": False}
+
+
+def _ungrouped(text: str) -> str:
+    """Python's numbers may have underscores; a cell such as `2024_01` is a name."""
+    if "_" in text:
+        raise ValueError(text)
+    return text
+
+
+def _to_int(text: str) -> int:
+    """pandas writes integers as `1.0` if their column has a gap."""
+    whole, point, fraction = _ungrouped(text).partition(".")
+    if point and (fraction.rstrip().strip("0") or whole[-1:].isspace()):
+        raise ValueError(text)
+    return int(whole)
+
+
+def _to_float(text: str) -> float:
+    return float(_ungrouped(text))
+
+
+def _to_decimal(text: str) -> decimal.Decimal:
+    return decimal.Decimal(_ungrouped(text))
+
+
+CONVERSIONS: dict[str, Conversion | None] = {
+    "str": None,
+    "int": _to_int,
+    "float": _to_float,
+    "bool": lambda text: _TRUTHS[text.strip().lower()],
+    "Decimal": _to_decimal,
+    "date": lambda text: datetime.date.fromisoformat(text.strip()),
+    "datetime": lambda text: datetime.datetime.fromisoformat(text.strip()),
+}
+
+# Each built-in type does the same, and much faster, for text that has none of these bytes.
+_BUILT_IN: dict[Conversion | None, tuple[Conversion, bytes]] = {
+    _to_int: (int, b"_."),
+    _to_float: (float, b"_"),
+    _to_decimal: (decimal.Decimal, b"_"),
+}
+
+
+def fastest(convert: Conversion | None, cells: memoryview) -> Conversion | None:
+    """An equal of `convert` for a column whose text, end to end, is `cells`."""
+    if convert not in _BUILT_IN:
+        return convert
+    built_in, special = _BUILT_IN[convert]
+    return convert if any(map(bytes(cells).__contains__, special)) else built_in

@@ -1,0 +1,91 @@
+"""Tells from a CSV file's first rows that the top one is not its header, or not all of it."""
+
+import re
+from collections.abc import Sequence
+
+type Row = Sequence[str]
+
+# A number, also with a currency, separators or a percent sign; a date; a time.
+_VALUE = re.compile(r"[-+($€£]*\.?\d(?:[\d.,:/'\s+-]|(?<=\d)[TEe](?=[-+]?\d))*+[Z%)€]?")
+_YEAR = re.compile(r"(19|20)\d\d")
+_DATE = re.compile(r"\d{4}-\d\d\b.*|\d+([-/.])\d+\1\d+\b.*|\d\d?:\d\d.*|\d+[-/]\d+")
+_NAME = re.compile(r"[^\W\d]|[#%]($| )|\(")
+_LOWER_CASE_NAME = re.compile(r"[a-z_][a-z0-9_]*")
+_MISSING = {"na", "n/a", "#n/a", "nan", "nat", "null", "none", "nil", "\\n", "?", "inf", "-inf"}
+# Those of a saved result, whose values may be of any kinds.
+_OWN_NAMES = re.compile(r"key(_\d+)?|value|error")
+
+
+def find_doubt(top: Row, rows: Sequence[Row], line: int, is_spaced: bool) -> str | None:
+    """What is wrong with `top` as the header, and the options that settle it. `rows` are as wide,
+    `line` is the number of the first of them, and `is_spaced` says that only `top` has spaces after
+    its delimiters."""
+    if all(map(_OWN_NAMES.fullmatch, top)):
+        return None
+    if rows and _is_under_title(top, rows, is_spaced):
+        spaces = "has spaces after its delimiters, and " * is_spaced
+        return (
+            f"{spaces}looks like a title above the column names in line {line}; "
+            f"if so, pass skip_rows={line - 1}; if line {line} has units, pass names= with "
+            f"skip_rows={line}; if it has data, pass header=True"
+        )
+    if (value := _find_data(top, rows)) is not None:
+        return (
+            f"has {value!r} where a column's name should be; if the file has no header, pass "
+            "names=; if that line is a title, pass skip_rows=; and otherwise header=True"
+        )
+    return None
+
+
+def is_units(rows: Sequence[Row]) -> bool:
+    """Whether the first of `rows` has text above columns of values, and is otherwise empty."""
+    if len(rows) < 2 or all(rows[0]) or not any(rows[0]):
+        return False
+    return all(
+        _is_text(cell) and _holds_values([row[index] for row in rows[1:]])
+        for index, cell in enumerate(rows[0])
+        if cell
+    )
+
+
+def _is_text(cell: str) -> bool:
+    return bool(cell) and not _VALUE.fullmatch(cell) and cell.lower() not in _MISSING
+
+
+def _holds_values(column: Row) -> bool:
+    return not any(map(_is_text, column)) and any(map(_VALUE.fullmatch, column))
+
+
+def _is_lower_case(row: Row) -> bool:
+    return all(map(_LOWER_CASE_NAME.fullmatch, row))
+
+
+def _is_under_title(top: Row, rows: Sequence[Row], is_spaced: bool) -> bool:
+    """Whether the first of `rows` has names, where the others have values."""
+    second, *below = rows
+    if not below or not all(_is_text(cell) and _NAME.match(cell) for cell in second):
+        return False
+    if len(set(second)) < len(second) or list(second) == list(top):
+        return False
+    # Such names are seldom a title, so an odd cell below them is not enough.
+    if _is_lower_case(top):
+        if len(below) < 2 or not _is_lower_case(second):
+            return False
+    elif is_spaced:
+        return True
+    return any(map(_holds_values, zip(*below, strict=True)))
+
+
+def _find_data(top: Row, rows: Sequence[Row]) -> str | None:
+    """A value in `top`, unless it may head its column, as a year or a day does in a wide table."""
+    if not top[0] and list(top[1:]) == list(map(str, range(len(top) - 1))):
+        return None  # As pandas writes columns that have no names.
+    values = [(index, cell) for index, cell in enumerate(top) if _VALUE.fullmatch(cell)]
+    for index, cell in values:
+        kind = _YEAR if _YEAR.fullmatch(cell) else _DATE if _DATE.fullmatch(cell) else None
+        below = [row[index] for row in rows if row[index]]
+        if kind is None or 2 * sum(1 for it in below if kind.fullmatch(it)) > len(below):
+            return cell
+        if len(values) == 1 and any(map(_is_text, below[:1])) and not _holds_values(below[1:]):
+            return cell
+    return None
