@@ -146,7 +146,7 @@ def test_any_table_reads_back_from_csv(client, folder, data):
     row = st.fixed_dictionaries({name: st.none() | kinds[it] for name, it in types.items()})
     rows = data.draw(st.lists(row, min_size=1, max_size=5))
     typed = {name: it for name, it in types.items() if it is not str}
-    found = read(client, treadle.csv(write(folder / "a.csv", rows), types=typed))
+    found = read(client, treadle.csv(write(folder / "a.csv", rows), types=typed, header=True))
     assert same(found, [{k: v if k in typed else v or "" for k, v in it.items()} for it in rows])
 
 
