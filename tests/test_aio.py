@@ -62,7 +62,7 @@ async def test_calls_maps_and_map_reduces_are_awaited_and_iterated(address):
         assert await listed(squares.finished()) == list(enumerate(await squares))
         assert {span.job_id for span in await client.activity(job=squares)} == {squares.id}
 
-        counts = await client.map_reduce("abca", lambda it: [(it, 1)], combine=operator.add)
+        counts = await client.map_reduce(list("abca"), lambda it: [(it, 1)], combine=operator.add)
         assert dict(await listed(counts)) == await counts == {"a": 2, "b": 1, "c": 1}
         with pytest.raises(TypeError, match="await it"):
             await listed(job)

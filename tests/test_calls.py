@@ -46,7 +46,7 @@ def test_current_describes_the_job_also_to_its_threads(client):
             current = pool.submit(treadle.current).result()
         return current.id, current.attempt, current.index
 
-    job = client.map(describe, "ab")
+    job = client.map(describe, ["a", "b"])
     assert job.result() == [(job.id, 1, 0), (job.id, 1, 1)]
     with pytest.raises(treadle.TreadleError, match="inside a job"):
         treadle.current()

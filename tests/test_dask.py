@@ -179,7 +179,7 @@ def test_a_call_has_its_value_error_log_and_status(cluster):
 
 @pytest.mark.parametrize(
     "items",
-    [range(500, -700, -3), [str(it) * 3 for it in range(5000)], "a", []],
+    [range(500, -700, -3), [str(it) * 3 for it in range(5000)], ["a"], []],
     ids=["range", "list", "one", "none"],
 )
 def test_items_have_the_indexes_and_seeds_of_one_host(cluster, client, items):

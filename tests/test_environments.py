@@ -40,7 +40,7 @@ def test_the_engine_runs_in_the_users_own_environment(start, own_python):
     with start(f"--python={own_python}").connect() as client:
         assert client.submit(look).result() == ("2.0", str(own_python), False, [9])
         assert client.map_reduce(
-            "aab", lambda c: [(c, 1)], reduce=lambda _, ones: sum(ones)
+            list("aab"), lambda c: [(c, 1)], reduce=lambda _, ones: sum(ones)
         ).result() == {"a": 2, "b": 1}
         with pytest.raises(ModuleNotFoundError) as caught:
             client.submit(__import__, "numpy.linalg").result()

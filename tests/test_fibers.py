@@ -249,7 +249,7 @@ def test_a_jobs_time_runs_while_only_its_routines_do(client):
         job.result(timeout=PATIENCE)
 
 
-def test_only_exceptions_that_nobody_collects_are_logged(client):
+def test_only_exceptions_that_nobody_collects_are_logged_and_fail_the_job(client):
     def work():
         def fail(message):
             raise ValueError(message)
@@ -264,7 +264,8 @@ def test_only_exceptions_that_nobody_collects_are_logged(client):
         return "fine"
 
     job = client.submit(work)
-    assert job.result() == "fine"
+    with pytest.raises(ValueError, match="dropped"):
+        job.result()
     reported = [line for line in job.logs().splitlines() if line.startswith("ValueError")]
     assert sorted(reported) == [f"ValueError: {it}" for it in ("dropped", "in a group", "kept")]
     assert job.logs().count("fail failed, and nobody asked why") == 3

@@ -328,7 +328,7 @@ def test_a_result_keeps_what_its_values_share_and_their_cycles(client):
         return [values, values]
 
     for first, second in (
-        client.map_reduce("ab", lambda k: [(k, 1)], reduce=reduce).result().values()
+        client.map_reduce(list("ab"), lambda k: [(k, 1)], reduce=reduce).result().values()
     ):
         assert first is second is first[1]
 
@@ -385,7 +385,7 @@ def test_a_failing_reducer_names_its_key(client):
 
 def test_reducers_run_in_parallel(client, gate):
     door = gate.door
-    job = client.map_reduce("abcdef", lambda k: [(k, 1)], reduce=lambda key, _: door.wait())
+    job = client.map_reduce(list("abcdef"), lambda k: [(k, 1)], reduce=lambda key, _: door.wait())
     for visitor in [gate.next(), gate.next()]:
         visitor.release()
     for _ in range(4):

@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import re
 import subprocess
 import sys
 import time
@@ -221,6 +222,11 @@ def test_notebook_cells(client, folder, each_python, monkeypatch):
         cell("from dataclasses import dataclass\n@dataclass\nclass P:\n    x: float")
         assert cell("print(client.map(lambda x: P(root(x)), [4]).result() == [P(2.0)])") == "True\n"
         assert "return math.sqrt(x)" in cell("client.submit(root, -1).result()")
+        assert re.search(r"-> 4 +return math.sqrt", cell("client.submit(root, -1).result()"))
+        timed = cell("%time print(client.map(lambda x: x + 1, [4]).result())")
+        assert timed.startswith("[5]\n")
+        cell("%%time\ndef timed(x):\n    return x * 3")
+        assert cell("print(client.submit(timed, 4).result())") == "12\n"
         cell("import asyncio\nawait asyncio.sleep(0)\ndef root(x):\n    return -x")
         assert cell("print(client.submit(root, 4).result())") == "-4\n"
 

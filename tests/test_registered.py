@@ -152,7 +152,7 @@ def test_registered_only_takes_no_code_or_path_by_either_way_in(only, spec, comp
 def test_the_client_says_so_and_unpickles_no_earlier_result(offering):
     daemon = offering()
     with daemon.connect() as client, daemon.connect(unpickle=False) as wary:
-        jobs = [client.submit(abs, -1), client.map_reduce("a", lambda it: [(it, {1})])]
+        jobs = [client.submit(abs, -1), client.map_reduce(list("a"), lambda it: [(it, {1})])]
         assert [job.result() for job in jobs] == [1, {"a": [{1}]}]
         assert wary.submit("math.inverse", 2).result() == 0.5
         with pytest.raises(treadle.SerializationError, match="takes only JSON"):

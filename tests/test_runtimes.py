@@ -44,7 +44,7 @@ def test_calls_and_maps_run_in_warm_single_threaded_processes(old, engine, gate)
     assert [each[:2] for each in first] == [((3, 10), 1)] * 2
     assert both() == first
     assert old.map(lambda x: x * x, range(3000)).result() == [x * x for x in range(3000)]
-    assert old.map(lambda _: treadle.current().index, "abc").result() == [0, 1, 2]
+    assert old.map(lambda _: treadle.current().index, list("abc")).result() == [0, 1, 2]
     assert engine.options(runtime="same").submit(lambda: sys._is_gil_enabled()).result()
 
 
@@ -170,7 +170,7 @@ def test_timeouts(old):
     with pytest.raises(treadle.JobTimedOut):
         old.options(timeout=0.2).submit(spin).result()
     job = old.options(item_timeout=0.5, on_error="skip").map(
-        lambda x: spin() if x == "b" else x, "abc"
+        lambda x: spin() if x == "b" else x, list("abc")
     )
     assert job.result() == ["a", "c"]
     assert [(error.item, type(error.exception)) for error in job.errors()] == [
@@ -180,7 +180,7 @@ def test_timeouts(old):
 
 def test_each_log_holds_only_its_own_text(old):
     jobs = old.submit_many(
-        lambda tag: [print(tag, file=out) for out in (sys.stdout, sys.stderr)], "abcd"
+        lambda tag: [print(tag, file=out) for out in (sys.stdout, sys.stderr)], list("abcd")
     )
     for job, tag in zip(jobs, "abcd", strict=True):
         job.result()

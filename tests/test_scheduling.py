@@ -32,9 +32,9 @@ def behind_a_blocker(client, gate, submit):
 def test_higher_priority_runs_first_however_long_the_queue(single, gate):
     def submit():
         return [
-            *single.options(priority=-1).submit_many(stamp, "z"),
-            *single.submit_many(stamp, "m" * 600),
-            *single.options(priority=5).submit_many(stamp, "ab"),
+            *single.options(priority=-1).submit_many(stamp, list("z")),
+            *single.submit_many(stamp, ["m"] * 600),
+            *single.options(priority=5).submit_many(stamp, list("ab")),
         ]
 
     # Beyond the 256 that the engine holds, "z" may fill a gap while the next are on their way.
@@ -44,8 +44,8 @@ def test_higher_priority_runs_first_however_long_the_queue(single, gate):
 def test_queues_take_turns(single, gate):
     def submit():
         return [
-            *single.options(queue="bulk").submit_many(stamp, "b" * 1000),
-            *single.options(queue="small").submit_many(stamp, "sss"),
+            *single.options(queue="bulk").submit_many(stamp, ["b"] * 1000),
+            *single.options(queue="small").submit_many(stamp, list("sss")),
         ]
 
     assert order_of(behind_a_blocker(single, gate, submit)).startswith("bsbsbsbb")

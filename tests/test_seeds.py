@@ -24,7 +24,7 @@ def test_each_item_has_its_own_stream_for_any_workers_and_any_way_of_running_it(
     assert expected[3][0] == random.Random("7/3").random()
     with start("--workers=5", f"--runtime=old={older_python('3.10')}").connect() as other:
         seeded = other.options(seed=7)
-        assert seeded.map(draws, "x" * 40).result() == expected
+        assert seeded.map(draws, list("x" * 40)).result() == expected
         assert seeded.options(runtime="old").map(draws, range(40)).result() == expected
         assert [job.result() for job in seeded.submit_many(draws, range(40))] == expected
         grouped = seeded.map_reduce(range(40), lambda n: [(0, draws(n))]).result()

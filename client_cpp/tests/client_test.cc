@@ -89,6 +89,13 @@ TEST_F(Calls, TakeArgumentsInEveryForm) {
   EXPECT_EQ(ResultOf(client.Submit("echo")), nullptr);
 }
 
+TEST_F(Calls, GiveAnIntegerBeyond64BitsAsItsDigits) {
+  EXPECT_EQ(ResultOf(client.Submit("add", {UINT64_MAX, 2})), "18446744073709551617");
+  EXPECT_EQ(ResultOf(client.Submit("add", {INT64_MIN, -1})), "-9223372036854775809");
+  const Json kept = {UINT64_MAX, INT64_MIN, 1e300, "\" 18446744073709551617"};
+  EXPECT_EQ(ResultOf(client.Submit("echo", {{"value", kept}})), kept);
+}
+
 TEST_F(Calls, AreFoundByIdWithTheirStatusAndLog) {
   const absl::Time before = absl::Now() - absl::Seconds(1);
   const JobOptions options{.name = "greeting", .meta = {{"n", 7}}, .queue = name, .priority = 3};

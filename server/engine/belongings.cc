@@ -36,10 +36,29 @@ void Belongings::NoteThread() {
 }
 
 void Belongings::Finish() {
-  std::unique_lock lock(mutex_);
-  const py::object held = held_;
-  lock.unlock();
-  if (held) held.attr("finish")();
+  const auto call = [this](const char* method) {
+    std::unique_lock lock(mutex_);
+    const py::object held = held_;
+    lock.unlock();
+    if (held) held.attr(method)();
+  };
+  call("finish");
+  if (family_ == nullptr) return;
+  EndRoutines();
+  call("raise_uncollected");
+}
+
+size_t Belongings::EndRoutines() {
+  if (const std::scoped_lock lock(family_mutex_); true) ending_ = true;
+  routines::Family* family = family_;
+  if (family == nullptr) return 0;
+  if (family->ended()) return family->size();
+  if (Worker* worker = Worker::Current()) worker->Lend();
+  if (HasRoutines()) {
+    Get();
+    Call("stop_routines");
+  }
+  return family->End();
 }
 
 void Belongings::InterruptRoutines() {
@@ -47,14 +66,7 @@ void Belongings::InterruptRoutines() {
 }
 
 bool Belongings::Release(absl::FunctionRef<void(std::string_view)> log) {
-  if (const std::scoped_lock lock(family_mutex_); true) ending_ = true;
-  size_t routines_left = 0;
-  if (routines::Family* family = family_) {
-    if (Worker* worker = Worker::Current()) worker->Lend();
-    // A routine may be waiting for one, where no exception reaches it.
-    if (HasRoutines()) EndProcesses();
-    routines_left = family->End();
-  }
+  const size_t routines_left = EndRoutines();
   if (routines_left > 0) {
     log(absl::StrCat("treadle: ", routines_left, " routine(s) did not stop when the job ended\n"));
   }

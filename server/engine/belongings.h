@@ -31,8 +31,11 @@ class Belongings {
   bool threaded() const { return threaded_; }
   bool HasThreads() { return Call("has_threads"); }
 
-  // Runs what the code has left to do when its function returns, and throws what that raises.
+  // Runs what the code has left to do when its function returns, and stops its routines. Throws
+  // what the former raises, or else what one of the latter has raised that nobody has collected.
   void Finish();
+  // The code has failed or been stopped, and the daemon does not know of it as a job.
+  void CancelChildren() { Call("cancel_children"); }
   void InterruptRoutines();
   void EndProcessesOf(uint64_t item) { Call("end_processes_of", item); }
   void EndProcesses() { Call("end_processes"); }
@@ -41,6 +44,9 @@ class Belongings {
   bool Release(absl::FunctionRef<void(std::string_view)> log);
 
  private:
+  // Returns how many are left. Only the first call waits.
+  size_t EndRoutines();
+
   template <typename... Args>
   bool Call(const char* method, const Args&... args) {
     const std::scoped_lock lock(mutex_);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "server/engine/failures.h"
 #include "server/engine/worker.h"
 
 namespace treadle::engine {
@@ -218,6 +219,16 @@ bool Job::Tend(concurrent::Deadline now, concurrent::Clock::duration interval) {
 }
 
 void Job::End() {
+  try {
+    // A call has done this before it gave its value.
+    if (!context().Done() && !run_.spec().has_call()) belongings_.Finish();
+  } catch (const py::error_already_set& error) {
+    internal::Ended failed;
+    failed.set_ending(internal::ENDING_FAILED);
+    *failed.mutable_failure() = Describe(*this, error.value());
+    const std::scoped_lock lock(mutex_);
+    failed_ = std::move(failed);
+  }
   const bool stopped = context().Done();
   const bool threads_left = belongings_.Release([this](std::string_view it) { log_.Write(it); });
   if (!host_.gil_enabled && py::bool_(CallPython("is_gil_enabled"))) {

@@ -59,11 +59,12 @@ bool Receiver::TryReceive(Envelope& envelope, Body& body) {
   for (int passed = 0; passed < kMostPassedOver; ++passed) {
     const RingReader::Found found = ring_.Read(envelope, body.small_);
     if (found == RingReader::Found::kNothing) break;
-    body.parcel_ = nullptr;
+    body.parcel_ = body.writable_ = nullptr;
     if (envelope.in_parcel != 0) {
       const std::vector<Fd> files = ReceiveFiles(parcels_);
       if (files.size() != 1) throw Rubbish("a parcel is missing, or there is no descriptor for it");
       body.parcel_ = std::make_shared<Mapping>(files[0], /*shared=*/false);
+      body.writable_ = std::make_shared<Mapping>(files[0], /*shared=*/false);
     }
     if (found == RingReader::Found::kMessage) return true;
   }

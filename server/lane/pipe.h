@@ -29,6 +29,11 @@ class Body {
   }
   // Null unless it is large.
   const std::shared_ptr<Mapping>& parcel() const { return parcel_; }
+  // A second mapping of a received parcel, whose changes bytes() does not show. Only the first
+  // caller gets it.
+  std::shared_ptr<Mapping> ClaimWritable() const {
+    return writable_ != nullptr && writable_->Claim() ? writable_ : nullptr;
+  }
   // For one that must wait its turn, so that any number can. Sending it will then take a copy.
   void ReleaseDescriptor() { file_ = Fd(); }
 
@@ -38,6 +43,7 @@ class Body {
 
   std::string small_;
   std::shared_ptr<Mapping> parcel_;
+  std::shared_ptr<Mapping> writable_;
   Fd file_;
 };
 

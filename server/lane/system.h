@@ -39,8 +39,11 @@ class Mapping {
   Mapping& operator=(const Mapping&) = delete;
 
   std::span<char> bytes() const { return bytes_; }
+  // Returns true to the first caller only.
+  bool Claim() { return !claimed_.exchange(true); }
 
  private:
+  std::atomic<bool> claimed_ = false;
   std::span<char> bytes_;
 };
 

@@ -12,6 +12,7 @@ from . import _activity, _cohort, _inputs, _payloads
 from ._connection import Connection, deadline_after, time_left
 from ._errors import SerializationError, TreadleError
 from ._job import Job
+from ._leftovers import Leftovers
 from ._options import Options, OptionValues
 from ._pickling import Shared
 from ._pickling.finding import remember_script
@@ -47,6 +48,7 @@ class Client:
         self._resources = resources
         self._transient: Client | None = None
         self._front: Front | None = None
+        self._leftovers: Leftovers | None = None
         if not options.durable:
             from ._lane.jobs import front_for
 
@@ -77,8 +79,12 @@ class Client:
     def __enter__(self) -> "Client":
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, kind: object = None, *exception: object) -> None:
+        try:
+            if kind is None and self._leftovers is not None:
+                self._leftovers.wait()
+        finally:
+            self.close()
 
     def close(self) -> None:
         """Disconnects, its views too. Jobs go on, unless the daemon is from `local()`."""
@@ -116,6 +122,7 @@ class Client:
 
         If it raises, the exception's `submitted` holds the jobs that had been stored.
         """
+        _inputs.refuse_path(items)
         if self._front is not None and callable(fn):
             return self._submit_each(self._front, fn, items)
         ids: list[str] = []
@@ -314,6 +321,8 @@ class Client:
     def _set_paused(self, queue: str, *, paused: bool) -> None:
         request = service_pb2.SetQueuePausedRequest(queue=queue, paused=paused)
         self._connection.call("SetQueuePaused", lambda: request)
+        known = self._connection.paused_queues
+        (known.add if paused else known.discard)(queue)
 
     def _store_call(
         self,

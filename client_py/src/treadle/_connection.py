@@ -54,6 +54,10 @@ class Connection:
         self._outage_limit = outage_limit
         # Whether there is no use in waiting for the daemon.
         self.gone_for_good: Callable[[], bool] = lambda: False
+        self.paused_queues: set[str] = set()
+        """Those that this client has paused."""
+        self.abandoned_jobs: set[str] = set()
+        """Those for which a wait has been ended by Ctrl-C."""
         self.dashboard: str | None = None
         self.server: service_pb2.GetServerInfoResponse = self._await_daemon(first_wait)
         self.unpickles = unpickles and not self.server.registered_only

@@ -1,16 +1,17 @@
 """Turns a job's items or files into a Source message, uploading what it must."""
 
 import functools
-import glob
 import itertools
 import os
 import sys
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from . import _payloads
 from ._connection import Connection
 from ._job import Job
 from ._paths import expand_with_status, is_table_marker
+from ._pickling.snapshots import IMMUTABLE, Snapshots
 from ._sources import Files
 from ._submission import Submission
 from .v1 import job_pb2, service_pb2
@@ -19,6 +20,10 @@ from .v1 import job_pb2, service_pb2
 _BLOCK_BYTES = 128 << 10
 _MAX_BLOCK_ITEMS = 16_384
 _BLOB_BYTES = 8 << 20
+
+_STORED_ITERATORS: tuple[type, ...] = (type(iter([])), type(iter(())))
+_NUMBERS = frozenset([type(None), bool, int, float])
+_TEXT = frozenset([str, bytes])
 
 
 def fill_source(
@@ -30,12 +35,20 @@ def fill_source(
         source.job_id = items.id
     elif isinstance(items, range) and max(map(abs, (items.start, items.stop, items.step))) < 2**61:
         source.range.CopyFrom(job_pb2.Range(start=items.start, step=items.step, count=len(items)))
-    elif isinstance(items, os.PathLike) or (
-        isinstance(items, str) and items[1:] and glob.glob(items)
-    ):
-        raise TypeError(f"{items!r} names files; for their lines, pass treadle.lines({items!r})")
     else:
+        refuse_path(items)
         _fill_items(submission, source.items, items)
+
+
+def refuse_path(items: object) -> None:
+    """Text is taken for a path even if it names no file, since it may be a misspelt one."""
+    if isinstance(items, os.PathLike):
+        raise TypeError(f"{items!r} names files; for their lines, pass treadle.lines({items!r})")
+    if isinstance(items, str):
+        raise TypeError(
+            f"the items are a str; if it names files, pass treadle.lines({items[:200]!r}) for "
+            "their lines, or else list() of it for its characters"
+        )
 
 
 def _fill_files(connection: Connection, message: job_pb2.Files, files: Files) -> None:
@@ -97,7 +110,8 @@ def _upload_file(connection: Connection, file: job_pb2.File) -> None:
 def _blocks(submission: Submission, items: Iterable[object]) -> Iterator[tuple[int, bytes]]:
     """Pickles the items as lists, whose lengths follow the items' size."""
     iterator, wanted, first = iter(items), 1, 0
-    while block := _draw(iterator, wanted):
+    snapshots = submission.snapshots()
+    while block := _draw(iterator, wanted, snapshots):
         size = 0
         for count, data in _dump(submission, block, first):
             yield count, data
@@ -116,15 +130,24 @@ def _dump(submission: Submission, block: list[object], first: int) -> Iterator[t
         yield len(block), data
 
 
-def _draw(iterator: Iterator[object], wanted: int) -> list[object]:
+def _draw(iterator: Iterator[object], wanted: int, snapshots: Snapshots) -> list[object]:
     """Takes fewer if the items turn out much larger than those before them."""
     block: list[object] = []
-    size = 0
-    while size < _BLOB_BYTES and (
-        few := list(itertools.islice(iterator, min(32, wanted - len(block))))
-    ):
+    size, limit = 0, snapshots.pickled_bytes + _BLOB_BYTES
+    while size + snapshots.pickled_bytes < limit:
+        few: Any = itertools.islice(iterator, min(32, wanted - len(block)))
+        # Drawing from these runs no code that could change an item, so several are checked at once.
+        is_stored = type(iterator) in _STORED_ITERATORS
+        if is_stored and _NUMBERS.issuperset(map(type, few := list(few))):
+            size += 8 * len(few)
+        elif is_stored and _TEXT.issuperset(map(type, few)):
+            size += sum(map(len, few))
+        else:
+            few = [item if type(item) in IMMUTABLE else snapshots.take(item) for item in few]
+            size += sum(map(sys.getsizeof, few))
+        if not few:
+            break
         block += few
-        size += sum(map(sys.getsizeof, few))
     return block
 
 

@@ -242,6 +242,9 @@ class Job:
             if not self._is_final_now():
                 raise TimeoutError(f"job {self._id} has not finished yet") from None
             yield from self._read_from(request, None)
+        except KeyboardInterrupt:
+            self._connection.abandoned_jobs.add(self._id)
+            raise
 
     def _read_from(
         self, request: service_pb2.ReadResultRequest, deadline: float | None

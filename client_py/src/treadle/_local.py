@@ -11,16 +11,19 @@ import sys
 import tempfile
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
 from ._client import Client, connect
 from ._errors import TreadleError
+from ._leftovers import Leftovers
 from ._sources import StrPath
 from ._version import __version__
 
 _MAX_SOCKET_PATH = 107
+# By the word that follows a line's date and time.
+_LEVELS = {"debug": logging.DEBUG, "warning": logging.WARNING, "error": logging.ERROR}
 _log = logging.getLogger("treadle.daemon")
 
 
@@ -34,9 +37,11 @@ def local(
 ) -> Client:
     """Starts a daemon and returns its client. Closing that, or exiting, stops the daemon.
 
-    With `data_dir` its jobs are kept, and go on when it is next started there. `flags` are
-    treadled's, as in `memory_limit="2G"` or `runtime={"mine": sys.executable}`. Its log goes to the
-    logger "treadle.daemon". `include` and `exclude` are as for `connect`.
+    With `data_dir` its jobs are kept, and go on when it is next started there. Without, a `with`
+    block that ends normally waits for those that can run; others are dropped, with a warning.
+
+    `flags` are treadled's, as in `memory_limit="2G"` or `runtime={"mine": sys.executable}`. Its log
+    goes to the logger "treadle.daemon". `include` and `exclude` are as for `connect`.
     """
     program = find_server()
     daemon = _Daemon()
@@ -48,6 +53,9 @@ def local(
         raise
     client._connection.dashboard = daemon.dashboard
     client._connection.gone_for_good = daemon.has_ended
+    if not data_dir:
+        client._leftovers = Leftovers(client._connection)
+        daemon.before_stop = client._leftovers.warn
     client._resources.callback(daemon.stop)
     return client
 
@@ -77,6 +85,7 @@ class _Daemon:
         self._folder = Path(tempfile.mkdtemp(prefix="treadle-"))
         self._process: subprocess.Popen[str] | None = None
         self.dashboard: str | None = None
+        self.before_stop: Callable[[], None] = lambda: None
         atexit.register(self.stop)
 
     def start(self, program: str, data_dir: StrPath | None, flags: dict[str, object]) -> str:
@@ -117,17 +126,21 @@ class _Daemon:
         if os.getpid() != self._owner:
             return
         atexit.unregister(self.stop)
-        if self._process is not None:
-            self._process.terminate()
-            self._process.wait()
-        shutil.rmtree(self._folder, ignore_errors=True)
+        try:
+            self.before_stop()
+        finally:
+            if self._process is not None:
+                self._process.terminate()
+                self._process.wait()
+            shutil.rmtree(self._folder, ignore_errors=True)
 
 
 def _relay(log: IO[str], last_lines: deque[str]) -> None:
     with log:
         for line in log:
+            level = _LEVELS.get("".join(line.split(maxsplit=3)[2:3]), logging.INFO)
             last_lines.append(line.rstrip())
-            _log.info("%s", line.rstrip())
+            _log.log(level, "%s", line.rstrip())
 
 
 def _as_arguments(flags: dict[str, object]) -> Iterator[str]:

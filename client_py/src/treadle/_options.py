@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import json
 import os
+from collections.abc import Callable
 from typing import Any, Literal, TypedDict
 
 from ._errors import JobTimedOut, WorkerCrashed
@@ -59,6 +60,8 @@ class Options:
     durable: bool = True
     output: StrPath | None = None
     parent_id: str | None = None
+    on_stored: Callable[[list[str]], None] | None = None
+    """Hears of the ids of the jobs."""
 
     def updated(self, values: OptionValues) -> "Options":
         known = OptionValues.__annotations__

@@ -11,6 +11,7 @@ from ._connection import Connection
 from ._errors import SerializationError, TreadleError, UploadGone
 from ._options import Options
 from ._output import Output
+from ._pickling.snapshots import JsonSnapshots, Snapshots
 from ._project.bundler import Bundle
 from .v1 import job_pb2, payload_pb2, service_pb2
 
@@ -42,6 +43,8 @@ class Submission:
             )
         if options.output is not None and not has_rows:
             raise ValueError("output is for a map or a MapReduce; a call has one value")
+        if options.concurrency is not None and not has_rows:
+            raise ValueError("concurrency is for the items of a map or a MapReduce, not for calls")
         self.output = None if options.output is None else Output(options.output)
         self.connection = connection
         self.needs = _pickling.Needs()
@@ -60,7 +63,13 @@ class Submission:
     def dump(self, value: object, what: str) -> bytes:
         if self.by_name:
             return _json.dump(value, what)
-        return _pickling.dump(value, what, self._environment.python_version, self.needs)
+        target = self._environment.python_version
+        return _pickling.dump(value, what, target, self.needs, put_id=self._options.request_id)
+
+    def snapshots(self) -> Snapshots:
+        """For values that are to be given to `dump` later."""
+        kind = JsonSnapshots if self.by_name else Snapshots
+        return kind(self._environment.python_version, put_id=self._options.request_id)
 
     def mark(self, payload: payload_pb2.Payload) -> None:
         """Says how to read what `dump` gives."""
@@ -171,10 +180,14 @@ class Submission:
 
         while True:
             try:
-                return list(self.connection.call("SubmitJobs", make_request).job_ids)
+                ids = list(self.connection.call("SubmitJobs", make_request).job_ids)
             except UploadGone as error:
                 if not self.upload_missing(error):
                     raise
+            else:
+                if self._options.on_stored is not None:
+                    self._options.on_stored(ids)
+                return ids
 
 
 def function_of(spec: job_pb2.JobSpec) -> payload_pb2.Payload:

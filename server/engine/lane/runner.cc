@@ -28,12 +28,14 @@ class Shift {
       const py::object value = AwaitHere(Call());
       if (WasStopped()) Raise(Package().attr("Interrupted")());
       reply = Encode(value);
+      if (scope_->used()) scope_->belongings().Finish();
     } catch (const lane::Rubbish&) {
       throw;
     } catch (const std::exception&) {
       const Mishap mishap{.exception = CurrentException(), .timed_out = WasStopped()};
       ending.kind = lane::Kind::kFailure;
       reply = lane::Body(mishap.Describe(lane_.job()).SerializeAsString());
+      if (scope_->used()) scope_->belongings().CancelChildren();
     }
     if (work_.arguments.parcel() != nullptr) work_.arguments = {};
     // Before the client hears, so that its next task finds the process as it should be.

@@ -142,6 +142,12 @@ void Fiber::Park(concurrent::Deadline deadline) {
   if (must_answer_ && must_answer_.exchange(false)) family_->AnswerRollCall();
 }
 
+uint64_t Fiber::Serial() {
+  static std::atomic<uint64_t> latest = 0;
+  if (serial_ == 0) serial_ = ++latest;
+  return serial_;
+}
+
 void Fiber::Yield() {
   carrier_->Requeue(*this);
   Suspend(/*parks=*/false);

@@ -33,6 +33,8 @@ class Fiber : public concurrent::Waiter {
   // pybind11 has bound: both keep their state by thread.
 
   void Park(concurrent::Deadline deadline) override;
+  // Unlike its address, no other fiber ever has it.
+  uint64_t Serial();
   // Lets the others that are ready go first.
   void Yield();
   // Whether it, or its family, has been interrupted since it last called Heed().
@@ -88,6 +90,7 @@ class Fiber : public concurrent::Waiter {
   bool reprieved_ = false;
   uint64_t item_plus_one_ = 0;
   int64_t deadline_ns_ = 0;
+  uint64_t serial_ = 0;  // Given on first use.
   Carrier* carrier_ = nullptr;
   Fiber* earlier_mail_ = nullptr;
   // Where to jump to: the carrier while the fiber runs, and otherwise the fiber.

@@ -12,8 +12,8 @@ namespace {
 
 // An RLock knows which thread holds it. This says which of that thread's fibers does.
 struct Hold {
-  py::object lock;  // So that no other gets its address.
-  const Fiber* fiber = nullptr;
+  py::object lock;     // So that no other gets its address.
+  uint64_t fiber = 0;  // Its serial number, since a later fiber may get its address.
   size_t count = 0;
 };
 
@@ -24,7 +24,7 @@ std::unordered_map<PyObject*, Hold>& Holds() {
 
 bool IsASiblings(py::handle lock) {
   const auto found = Holds().find(lock.ptr());
-  return found != Holds().end() && found->second.fiber != Fiber::Current();
+  return found != Holds().end() && found->second.fiber != Fiber::Current()->Serial();
 }
 
 bool IsTrue(PyObject* result) { return Own(result).ptr() == Py_True; }
@@ -37,7 +37,7 @@ bool TryLock(py::handle acquire, py::handle lock) {
 bool TryRLock(py::handle acquire, py::handle lock) {
   if (IsASiblings(lock) || !TryLock(acquire, lock)) return false;
   Hold& hold = Holds()[lock.ptr()];
-  hold = {.lock = Borrow(lock.ptr()), .fiber = Fiber::Current(), .count = hold.count + 1};
+  hold = {.lock = Borrow(lock.ptr()), .fiber = Fiber::Current()->Serial(), .count = hold.count + 1};
   return true;
 }
 

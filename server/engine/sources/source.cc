@@ -44,6 +44,14 @@ Source::BlockRef Source::BlockOf(uint64_t index) {
   return ref;
 }
 
+py::object Source::Reload(uint64_t index) {
+  const size_t number = std::ranges::upper_bound(ends_, index) - ends_.begin();
+  const uint64_t first = number == 0 ? 0 : ends_.at(number - 1);
+  const Trail::Aside loading(v1::PHASE_LOAD);
+  const std::scoped_lock lock(slots_[number].mutex);
+  return LoadBlock(number, first)->Item(index - first, {});
+}
+
 void Source::AddBlock(uint64_t items) {
   ends_.push_back(total() + items);
   slots_.emplace_back();

@@ -44,6 +44,8 @@ class Source {
   virtual std::string version() const { return {}; }
   // Loads it, unless somebody still holds it. So memory grows with the walkers, not with the input.
   BlockRef BlockOf(uint64_t index);
+  // Loads the item anew, since code may have changed the one in its block.
+  py::object Reload(uint64_t index);
 
  protected:
   // Declares the next block. All are declared before the first is asked for.

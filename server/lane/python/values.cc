@@ -234,7 +234,7 @@ class Decoder {
   }
 
   py::object View(std::string_view piece) {
-    if (!whole_) whole_ = py::memoryview(py::cast(Parcel{body_.parcel()}));
+    if (!whole_) whole_ = py::memoryview(py::cast(Parcel{writable_}));
     const py::ssize_t start = piece.data() - body_.bytes().data();
     return whole_[py::slice(start, start + std::ssize(piece), 1)];
   }
@@ -268,8 +268,10 @@ class Decoder {
         throw Rubbish("an array is malformed");
     }
     const std::string_view data = TakePiece(size);
-    if (body_.parcel() != nullptr)
-      return py::array(type, std::move(shape), data.data(), View(data));
+    if (writable_ != nullptr) {
+      const char* start = writable_->bytes().data() + (data.data() - body_.bytes().data());
+      return py::array(type, std::move(shape), start, View(data));
+    }
     py::array array(type, std::move(shape));
     data.copy(static_cast<char*>(array.mutable_data()), size);
     return array;
@@ -279,13 +281,13 @@ class Decoder {
     py::list parts;
     for (uint32_t count = GetCount(); count > 0; --count) {
       const std::string_view part = TakePiece(Get<uint64_t>());
-      parts.append(body_.parcel() != nullptr ? View(part)
-                                             : py::bytearray(part.data(), part.size()));
+      parts.append(writable_ != nullptr ? View(part) : py::bytearray(part.data(), part.size()));
     }
     return parts;
   }
 
   const Body& body_;
+  const std::shared_ptr<Mapping> writable_ = body_.ClaimWritable();
   std::string_view head_;
   size_t pieces_end_ = 0;
   py::object whole_;

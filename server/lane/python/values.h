@@ -30,8 +30,8 @@ std::optional<Body> EncodePlain(py::handle value);
 Body EncodePickle(const py::list& parts);
 
 bool IsPickle(const Body& body);
-// The value, or a pickle's list of parts. In a parcel, arrays and parts are views of it; and those
-// can be written, which nobody else sees. Throws Rubbish too.
+// The value, or a pickle's list of parts. The first time that a received parcel is decoded, arrays
+// and parts are views of it; and those can be written, which nobody else sees. Throws Rubbish too.
 py::object Decode(const Body& body);
 
 }  // namespace treadle::lane

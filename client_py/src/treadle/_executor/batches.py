@@ -1,47 +1,56 @@
 """Turns an executor's calls into the items of a map."""
 
-import contextlib
 import dataclasses
+import hashlib
 import itertools
 import types
 import uuid
-import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from .. import _inputs, _payloads
 from .._connection import Connection
-from .._errors import SerializationError, TreadleError
-from .._options import Options
+from .._lane.guards import Guard, guards_for, still_hold
+from .._options import Options, name_of
 from .._pickling import Needs, dump
+from .._pickling.namespaces import Versions
+from .._pickling.snapshots import Snapshots
 from .._submission import Submission
 from .tasks import PLAIN, Runner, Task
 
 # Above this, a pickle that every batch would repeat is uploaded instead.
 _MAX_REPEATED = 16 << 10
+_KEPT_FUNCTIONS = 256
+_KEPT_BYTES = 64 << 20
+_HASHED_BY_IDENTITY: tuple[type, ...] = (types.FunctionType, types.BuiltinFunctionType, type)
+_MISSING = object()
 
 
-class Call(NamedTuple):
-    future: "Future[Any]"
-    function: Callable[..., Any]
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any] | None
-    """None if `args` is a chunk of tuples of arguments."""
-
-
-class _Packed(NamedTuple):
+class Packed(NamedTuple):
     key: int
     data: object
     needs: Needs
 
 
-def is_plain(function: object) -> bool:
-    return isinstance(function, types.FunctionType) and not function.__closure__
+class Function(NamedTuple):
+    """A callable as it was when it was submitted."""
+
+    packed: Packed
+    reusable: bool
+    name: str
+
+
+class Call(NamedTuple):
+    future: "Future[Any]"
+    function: Function
+    arguments: object
+    """As in a Task."""
+    needs: Needs | None
 
 
 class Batcher:
-    """`build` is for one thread at a time."""
+    """Thread-safe."""
 
     def __init__(
         self, connection: Connection, options: Options, initializer: object, initargs: Sequence[Any]
@@ -50,44 +59,63 @@ class Batcher:
         self._options = options
         self.id = uuid.uuid4().hex
         self._keys = itertools.count()
-        self._shares_globals = initializer is not None
+        self.shared_globals = None if initializer is None else Versions()
         self._target = connection.environment(options.runtime or "").python_version
-        self._functions: weakref.WeakKeyDictionary[Any, _Packed] = weakref.WeakKeyDictionary()
-        self.initializer = _Packed(0, None, Needs())
+        self._guarded: dict[object, tuple[Function, list[Guard]]] = {}
+        self._by_digest: dict[bytes, Packed] = {}
+        self._kept_bytes = 0
+        self.initializer = Packed(0, None, Needs())
         if initializer is not None:
             self.initializer = self._pack((initializer, tuple(initargs)), "the initializer")
 
-    def capture(self, function: object) -> None:
-        """Fixes a plain function's globals as they are now. If that fails, so will its calls."""
-        if is_plain(function) and function not in self._functions:
-            with contextlib.suppress(TreadleError):
-                self._pack_function(function)
+    def capture(self, function: object) -> Function:
+        """Pickles it, unless all that it refers to is known to be as it was before."""
+        if not callable(function):
+            raise TypeError(f"{type(function).__name__!r} object is not callable")
+        is_key = type(function) in _HASHED_BY_IDENTITY
+        known = self._guarded.get(function) if is_key else None
+        if known is not None and still_hold(known[1], _MISSING):
+            return known[0]
+        guards = guards_for(function, _MISSING) if is_key else None
+        reusable = isinstance(function, types.FunctionType | type)
+        captured = Function(self._pack(function, "the function"), reusable, name_of(function))
+        if guards is not None:
+            if len(self._guarded) >= _KEPT_FUNCTIONS:
+                self._guarded.clear()
+            self._guarded[function] = captured, guards
+        return captured
 
-    def build(self, calls: Sequence[Call]) -> tuple[Submission, "list[Future[Any]]"]:
-        """The job, and its items' futures. A call that cannot be pickled has failed instead."""
-        namesake = next((call.function for call in calls if callable(call.function)), Runner)
-        job = Submission(self._connection, self._options, namesake)
+    def call(
+        self,
+        future: "Future[Any]",
+        function: Function,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any] | None,
+    ) -> Call:
+        """Fixes the arguments as they are now. Without `kwargs`, `args` is a chunk of them."""
+        if kwargs is not None and not kwargs and PLAIN.issuperset(map(type, args)):
+            return Call(future, function, args, None)
+        needs = Needs()
+        data = self._dump(args if kwargs is None else (args, kwargs), "the arguments", needs)
+        return Call(future, function, [data] if kwargs is None else data, needs)
+
+    def snapshots(self) -> Snapshots:
+        """For the arguments of a chunk."""
+        return Snapshots(self._target, shared_globals=self.shared_globals)
+
+    def build(self, calls: Sequence[Call]) -> Submission:
+        name = self._options.name or calls[0].function.name
+        job = Submission(self._connection, dataclasses.replace(self._options, name=name), Runner)
         job.needs.add(self.initializer.needs)
-        keys: dict[int, int] = {}
         functions: dict[int, tuple[object, bool]] = {}
-        tasks: list[Task] = []
-        futures = []
-        for future, function, args, kwargs in calls:
-            try:
-                if id(function) not in keys:
-                    if not callable(function):
-                        raise TypeError(f"{type(function).__name__!r} object is not callable")
-                    packed = self._pack_function(function)
-                    job.needs.add(packed.needs)
-                    keys[id(function)] = packed.key
-                    reusable = isinstance(function, types.FunctionType | type)
-                    functions[packed.key] = (packed.data, reusable)
-                tasks.append((keys[id(function)], self._arguments(args, kwargs, job.needs)))
-                futures.append(future)
-            except (SerializationError, TypeError) as error:
-                future.set_exception(error)
-        self._fill(job, functions, tasks)
-        return job, futures
+        for _, (packed, reusable, _), _, needs in calls:
+            if packed.key not in functions:
+                functions[packed.key] = (packed.data, reusable)
+                job.needs.add(packed.needs)
+            if needs is not None:
+                job.needs.add(needs)
+        self._fill(job, functions, [(it.function.packed.key, it.arguments) for it in calls])
+        return job
 
     def build_packed(
         self, calls: Sequence[tuple[tuple[int, bytes, bool], object]], lane: Submission
@@ -108,30 +136,18 @@ class Batcher:
         job.pack(job.spec.map.function, runner, "the function")
         _inputs.fill_source(job, job.spec.map.source, tasks)
 
-    def _arguments(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any] | None, needs: Needs
-    ) -> object:
-        if kwargs is None:
-            return [self._dump(args, "the arguments", needs)]
-        if not kwargs and PLAIN.issuperset(map(type, args)):
-            return args
-        return self._dump((args, kwargs), "the arguments", needs)
-
-    def _pack_function(self, function: object) -> _Packed:
-        """A plain function is pickled once, as a forked pool sees its globals once."""
-        if not is_plain(function):
-            return self._pack(function, "the function")
-        if function not in self._functions:
-            self._functions.setdefault(function, self._pack(function, "the function"))
-        return self._functions[function]
-
-    def _pack(self, value: object, what: str) -> _Packed:
+    def _pack(self, value: object, what: str) -> Packed:
+        """The same bytes as before keep their key, by which a worker finds its copy."""
         needs = Needs()
         data = self._dump(value, what, needs)
-        large = len(data) > _MAX_REPEATED
-        return _Packed(
-            next(self._keys), _payloads.put(self._connection, data) if large else data, needs
-        )
+        digest = hashlib.sha256(data).digest()
+        if (packed := self._by_digest.get(digest)) is None:
+            sent = _payloads.put(self._connection, data) if len(data) > _MAX_REPEATED else data
+            self._kept_bytes += len(data)
+            if len(self._by_digest) >= _KEPT_FUNCTIONS or self._kept_bytes > _KEPT_BYTES:
+                self._by_digest, self._kept_bytes = {}, 0
+            packed = self._by_digest.setdefault(digest, Packed(next(self._keys), sent, needs))
+        return packed
 
     def _dump(self, value: object, what: str, needs: Needs) -> bytes:
-        return dump(value, what, self._target, needs, shares_globals=self._shares_globals)
+        return dump(value, what, self._target, needs, shared_globals=self.shared_globals)

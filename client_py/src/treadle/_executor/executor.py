@@ -14,10 +14,11 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._connection import deadline_after, time_left
+from .._errors import TreadleError
 from .._lane.futures import front_for
 from .._local import local
 from .._sources import StrPath
-from .batches import Batcher, Call
+from .batches import Batcher, Function
 from .pump import Pump
 
 if TYPE_CHECKING:
@@ -82,15 +83,16 @@ class Executor(concurrent.futures.Executor):
         given = client._options
         if given.seed is not None or given.request_id is not None:
             raise ValueError("an executor takes no seed or request_id; a map does")
+        if given.concurrency is not None:
+            raise ValueError("an executor takes no concurrency; a map does")
         options = dataclasses.replace(
             given,
             on_error="return",
             max_errors=None,
-            concurrency=None,
             timeout=None,
             item_timeout=given.item_timeout or given.timeout,
         )
-        batcher = Batcher(client._connection, options, initializer, initargs)
+        self._batcher = batcher = Batcher(client._connection, options, initializer, initargs)
         self._max_workers = client.workers  # Libraries read it from the standard executors.
         self._pump = Pump(client._connection, batcher, on_end)
         self._front = front_for(client._connection, options, batcher, self._pump)
@@ -102,7 +104,7 @@ class Executor(concurrent.futures.Executor):
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> "Future[T]":
         future = self._front and self._front.future_for(fn, args, kwargs)
-        return future or self._add(fn, args, kwargs)
+        return future or self._add(lambda: self._batcher.capture(fn), args, kwargs)
 
     def map(
         self,
@@ -144,17 +146,28 @@ class Executor(concurrent.futures.Executor):
         self, function: Callable[..., Any], calls: Iterator[tuple[Any, ...]], chunksize: int
     ) -> "Iterator[Future[Any]]":
         in_chunks = chunksize > 1
-        items = iter(lambda: tuple(itertools.islice(calls, chunksize)), ()) if in_chunks else calls
-        add = functools.partial(self._add, function, kwargs=None if in_chunks else {})
+        items = self._chunks(calls, chunksize) if in_chunks else calls
+        capture = functools.cache(lambda: self._batcher.capture(function))
+        add = functools.partial(self._add, capture, kwargs=None if in_chunks else {})
         if self._front is None or not callable(function):
             return map(add, items)
         return self._front.tasks_for(function, items, add, in_chunks=in_chunks)
 
+    def _chunks(self, calls: Iterator[tuple[Any, ...]], size: int) -> Iterator[tuple[Any, ...]]:
+        snapshots = map(self._batcher.snapshots().take, calls)
+        return iter(lambda: tuple(itertools.islice(snapshots, size)), ())
+
     def _add(
-        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any] | None
+        self, capture: Callable[[], Function], args: tuple[Any, ...], kwargs: dict[str, Any] | None
     ) -> "Future[Any]":
+        self._pump.check_open()
         future: Future[Any] = Future()
-        self._pump.add(Call(future, function, args, kwargs))
+        try:
+            call = self._batcher.call(future, capture(), args, kwargs)
+        except (TreadleError, TypeError) as error:
+            future.set_exception(error)
+        else:
+            self._pump.add(call)
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:

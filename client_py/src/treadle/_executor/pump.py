@@ -48,14 +48,16 @@ class Pump:
         self._thread = threading.Thread(target=self._run, name="treadle-executor", daemon=True)
         self._thread.start()
 
-    def add(self, call: Call) -> None:
+    def check_open(self) -> None:
         self._connection.transport.check_usable()
-        self._batcher.capture(call.function)
+        if self._broken:
+            raise BrokenProcessPool(self._broken)
+        if self._closing:
+            raise RuntimeError("cannot schedule new futures after shutdown")
+
+    def add(self, call: Call) -> None:
         with self._lock:
-            if self._broken:
-                raise BrokenProcessPool(self._broken)
-            if self._closing:
-                raise RuntimeError("cannot schedule new futures after shutdown")
+            self.check_open()
             self._pending.append(call)
             if len(self._pending) == 1:
                 self._changed.notify()
@@ -148,10 +150,8 @@ class Pump:
         """Returns how many of them `_on_settled` will hear of."""
         try:
             session = self.session()
-            job, futures = self._batcher.build(calls)
-            if futures:
-                self._send_batch(session, job, futures)
-            return len(futures)
+            self._send_batch(session, self._batcher.build(calls), [it.future for it in calls])
+            return len(calls)
         except BaseException as error:
             for call in calls:
                 if not call.future.done():

@@ -8,6 +8,7 @@ from typing import Any
 
 from .._errors import TreadleError
 from .._pickling import PYTHON_VERSION, Pickled, dump, identity, namespaces
+from .._pickling.snapshots import Snapshots
 
 PLAIN = frozenset([type(None), bool, int, float, str, bytes])
 """These cannot be changed, and load anywhere. So they need no pickle of their own."""
@@ -26,7 +27,9 @@ class InitializerFailed(TreadleError):
 
 
 def run_chunk(function: Callable[..., Any], calls: Iterable[Any]) -> list[Any]:
-    return [function(*args) for args in calls]
+    """Gives what pickles as the list of their values."""
+    take = Snapshots().take
+    return [take(function(*args)) for args in calls]
 
 
 class _Seat:

@@ -31,7 +31,7 @@ _AVOIDED_SECONDS = 30
 
 def suits_lane(options: Options) -> bool:
     """The others need what only the daemon keeps track of, or an engine that is not shared."""
-    wanted = options.retries, options.isolated, options.runtime, options.output
+    wanted = options.retries, options.isolated, options.runtime, options.output, options.concurrency
     return not any(wanted) and options.seed is None and options.request_id is None
 
 
@@ -113,7 +113,7 @@ class Front(abc.ABC):
     def release(self) -> None:  # noqa: B027
         """It is done."""
 
-    def _pickling(self) -> dict[str, bool]:
+    def _pickling(self) -> dict[str, Any]:
         return {}
 
     def _dump(self, function: object, needs: Needs) -> bytes:
@@ -175,7 +175,6 @@ class Front(abc.ABC):
             item_timeout=min(limits, default=None),
             on_error="raise",
             max_errors=None,
-            concurrency=None,
             retry_on=None,
         )
         job = Submission(self.connection, options, LaneRunner)

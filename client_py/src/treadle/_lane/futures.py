@@ -13,7 +13,7 @@ from typing import Any
 
 from .._connection import Connection, deadline_after, time_left
 from .._errors import TreadleError
-from .._executor.batches import Batcher, is_plain
+from .._executor.batches import Batcher
 from .._executor.outcomes import as_executor_error
 from .._executor.pump import Pump
 from .._executor.tasks import run_chunk
@@ -142,7 +142,6 @@ class ExecutorFront(Front):
         self.pump = pump
         pump.on_close = self.shut_down
         self._batcher = batcher
-        self._plain: weakref.WeakKeyDictionary[Any, Packed] = weakref.WeakKeyDictionary()
         self._routes: weakref.WeakSet[Route] = weakref.WeakSet()
         self._printing = threading.RLock()
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="backslashreplace")
@@ -227,15 +226,11 @@ class ExecutorFront(Front):
             for task, future in zip(batch, futures, strict=True):
                 route.caller.divert(task, future)
 
-    def _pickling(self) -> dict[str, bool]:
-        return {"shares_globals": self.initializer is not None}
+    def _pickling(self) -> dict[str, Any]:
+        return {"shared_globals": self._batcher.shared_globals}
 
     def _pack(self, function: Any, cache: object) -> tuple[Packed, list[Any] | None]:
-        """As in a batch: a plain function is pickled once, and a worker keeps its copy."""
-        if is_plain(function):
-            if function not in self._plain:
-                self._plain.setdefault(function, self._functions.pack(function, reusable=True))
-            return self._plain[function], []
+        """As in a batch, a worker keeps its copy for as long as the pickle stays the same."""
         guards = guards_for(function, cache)
         reusable = isinstance(function, types.FunctionType | type) or guards is not None
         return self._functions.pack(function, reusable=reusable), guards

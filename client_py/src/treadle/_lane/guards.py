@@ -31,6 +31,20 @@ def guards_for(function: object, missing: object) -> list[Guard] | None:
     return finder.guards if finder.is_fixed(function) else None
 
 
+def still_hold(guards: Iterable[Guard], missing: object) -> bool:
+    """As the lane's extension checks them."""
+    for holder, name, value in guards:
+        if name is None:
+            if holder:
+                return False
+        elif isinstance(holder, dict):
+            if holder.get(name, missing) is not value:
+                return False
+        elif getattr(holder, name, missing) is not value:
+            return False
+    return True
+
+
 class _Finder:
     def __init__(self, missing: object) -> None:
         self.guards: list[Guard] = []

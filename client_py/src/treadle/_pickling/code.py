@@ -1,6 +1,7 @@
 """A function's code travels as its source, and as bytecode that only the same Python loads."""
 
 import dataclasses
+import io
 import linecache
 import pickle
 import sys
@@ -76,7 +77,7 @@ def reduce(code: CodeType, foreign_target: str | None) -> tuple[Any, ...]:
     source = None if known.source is None else tuple(known.source)
     name = f"the function {getattr(code, 'co_qualname', code.co_name)!r} of {code.co_filename}"
     if foreign_target is None:
-        known.bytecode = known.bytecode or cloudpickle.dumps(code)
+        known.bytecode = known.bytecode or _dump_bytecode(code)
         return make_code, (PYTHON_VERSION, known.bytecode, source, None if source else name)
     if source is None:
         raise SerializationError(
@@ -85,6 +86,22 @@ def reduce(code: CodeType, foreign_target: str | None) -> tuple[Any, ...]:
             "file or a notebook cell"
         )
     return make_code, (PYTHON_VERSION, None, source, None)
+
+
+class _BytecodePickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, obj: object) -> Any:
+        if type(obj) is not CodeType:
+            return super().reducer_override(obj)
+        # The first text is the file's name, which cloudpickle 3.1.3 replaces.
+        make, fields = cloudpickle.cloudpickle._code_reduce(obj)
+        at = [type(each) for each in fields].index(str)
+        return make, (*fields[:at], obj.co_filename, *fields[at + 1 :])
+
+
+def _dump_bytecode(code: CodeType) -> bytes:
+    buffer = io.BytesIO()
+    _BytecodePickler(buffer).dump(code)
+    return buffer.getvalue()
 
 
 def make_code(version: str, bytecode: bytes | None, fields: Any, name: str | None) -> CodeType:

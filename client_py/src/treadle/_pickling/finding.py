@@ -4,6 +4,7 @@ which tells apart two lambdas on one line, and notices a file that has been edit
 import __future__
 
 import ast
+import contextlib
 import functools
 import linecache
 import sys
@@ -54,6 +55,30 @@ def _texts(code: CodeType) -> Iterator[str]:
         yield "".join(typed_in(code))
     if filename == "<string>" and len(sys.orig_argv) >= len(sys.argv):
         yield sys.orig_argv[-len(sys.argv)]  # python -c
+    if filename.startswith("<"):
+        yield from _texts_of_magics()
+
+
+def _texts_of_magics() -> Iterator[str]:
+    """What IPython's magics, such as %time, have been given to compile; the latest first."""
+    ipython = sys.modules.get("IPython")
+    if (shell := ipython and ipython.get_ipython()) is None:
+        return
+    for cell in reversed(shell.history_manager.input_hist_parsed):
+        texts = []
+        with contextlib.suppress(SyntaxError, ValueError), quietly():
+            nodes = ast.walk(ast.parse(cell if "_magic(" in cell else ""))
+            texts = [shell.transform_cell(text) for text in map(_given_to_magic, nodes) if text]
+        yield from texts
+
+
+def _given_to_magic(node: ast.AST) -> str:
+    match node:
+        case ast.Call(
+            ast.Attribute(attr="run_line_magic" | "run_cell_magic"), [*_, ast.Constant(str(text))]
+        ):
+            return text
+    return ""
 
 
 @functools.lru_cache(maxsize=8)

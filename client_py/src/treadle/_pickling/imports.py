@@ -2,7 +2,9 @@
 
 import dis
 import functools
-from types import CodeType
+import sys
+from collections.abc import Iterable, Iterator
+from types import CodeType, ModuleType
 
 RELATIVE = "."
 """Stands for the code's own package."""
@@ -26,3 +28,24 @@ def imports_of(code: CodeType) -> frozenset[str]:
         if isinstance(constant, CodeType):
             names |= imports_of(constant)
     return frozenset(names)
+
+
+def submodules_used(code: CodeType, values: Iterable[object]) -> Iterator[ModuleType]:
+    """The imported submodules that it may reach as attributes of the packages among `values`.
+
+    Importing a package does not import those.
+    """
+    for package in values:
+        if isinstance(package, ModuleType) and "__path__" in (members := vars(package)):
+            for name in _names_in(code):
+                module, imported = members.get(name), sys.modules.get(f"{package.__name__}.{name}")
+                if isinstance(module, ModuleType) and module is imported:
+                    yield module
+                    yield from submodules_used(code, [module])
+
+
+@functools.lru_cache(maxsize=4096)
+def _names_in(code: CodeType) -> tuple[str, ...]:
+    """Also those of the functions, classes and comprehensions in it."""
+    inner = (_names_in(each) for each in code.co_consts if isinstance(each, CodeType))
+    return tuple(sorted(set(code.co_names).union(*inner)))

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import IO, Any
 
 import cloudpickle
-from cloudpickle.cloudpickle import _should_pickle_by_reference, subimport
+from cloudpickle.cloudpickle import _get_cell_contents, _should_pickle_by_reference, subimport
 
 from . import classes, code, identity, namespaces, standard
-from .imports import RELATIVE, imports_of
-from .shared import Needs, Shared
+from .imports import RELATIVE, imports_of, submodules_used
+from .shared import Needs, Shared, Snapshot
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -20,29 +20,39 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         target: str | None = None,
         needs: Needs | None = None,
         *,
-        shares_globals: bool = False,
+        shared_globals: namespaces.Versions | None = None,
         pins_classes: bool = False,
+        put_id: str | None = None,
         buffer_callback: Callable[[Any], object] | None = None,
     ) -> None:
         """`target` is the version of the Python that will load it, if that is known. `needs` is
-        added to. For `shares_globals`, see `namespaces`; for `pins_classes`, `identity`."""
+        added to. For `shared_globals`, see `namespaces`; for `pins_classes`, `identity`. `put_id`
+        takes the place of each Shared's own, which differs from process to process."""
         super().__init__(file, protocol=5, buffer_callback=buffer_callback)
         self._foreign_target = None if target == code.PYTHON_VERSION else target
         self._needs = needs
+        self._needs_added: Needs | None = None
+        self._put_id = put_id
         self._modules = None if needs is None else needs.modules
         self._pins_classes = pins_classes
         self._maps_buffers = buffer_callback is not None
-        self._shares_globals = shares_globals
+        self._shared_globals = shared_globals
 
     def reducer_override(self, obj: Any) -> Any:
         kind = type(obj)
         if kind is types.CodeType:
             return code.reduce(obj, self._foreign_target)
+        if kind is Snapshot:
+            if self._needs is not None and obj.needs is not self._needs_added:
+                self._needs.add(obj.needs)
+                self._needs_added = obj.needs
+            return obj.load, (obj.data,)
         if self._maps_buffers and _is_array_of_times(obj):
             return kind.view, (obj.view("i8"), obj.dtype)  # NumPy gives out no buffer of these.
         if kind is Shared and self._needs is not None:
             self._needs.add(obj._needs)
             self._needs.shared[obj._blob_id] = obj
+            return obj._reduce(self._put_id)
         elif self._pins_classes and issubclass(kind, type):
             identity.pin(obj)
         reduction = standard.reduce(obj) if kind.__name__ in standard.KINDS else NotImplemented
@@ -65,6 +75,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         except NameError:
             # From 3.14 on, annotations may name what only a type checker has imported.
             reduction = super()._dynamic_function_reduce(_without_annotations(function))
+        _add_submodules(function, reduction[2][1])
         if self._foreign_target:
             # No source can spell what a tool such as pytest has added to the bytecode.
             names = reduction[2][1]["__globals__"]
@@ -75,7 +86,22 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self._modules |= imported - {RELATIVE}
             if RELATIVE in imported and (package := function.__globals__.get("__package__")):
                 self._modules.add(package)
-        return namespaces.amend(reduction) if self._shares_globals else reduction
+        versions = self._shared_globals
+        return reduction if versions is None else namespaces.amend(reduction, versions)
+
+
+def _add_submodules(function: types.FunctionType, state: dict[str, Any]) -> None:
+    """cloudpickle looks only at the outermost code, and only in globals and cells."""
+    held = [
+        *state["__globals__"].values(),
+        *map(_get_cell_contents, function.__closure__ or ()),
+        *(function.__defaults__ or ()),
+        *(function.__kwdefaults__ or {}).values(),
+    ]
+    found = state["_cloudpickle_submodules"]
+    for module in submodules_used(function.__code__, held):
+        if module not in found and _should_pickle_by_reference(module):
+            found.append(module)
 
 
 def _is_array_of_times(obj: Any) -> bool:

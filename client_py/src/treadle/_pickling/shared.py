@@ -5,14 +5,16 @@ import mmap
 import os
 import pickle
 import threading
+import uuid
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from .._errors import SerializationError
 
 _ALIGNMENT = 64  # What Arrow asks for, and more than NumPy does.
 _KEPT_VALUES = 256
+_KEPT_EQUAL_VALUES = 4
 
 blob_folder: str | None = None
 """Set where jobs run."""
@@ -27,6 +29,8 @@ class Shared:
         self._parts = parts
         self._needs = needs
         self._blob_id = ""
+        # Equal values share a blob. But a job may have changed what an earlier one was loaded as.
+        self._put_id = uuid.uuid4().hex
 
     @property
     def nbytes(self) -> int:
@@ -36,7 +40,11 @@ class Shared:
         return f"<treadle.Shared {self._blob_id[:12]}, {self.nbytes:,} bytes>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return make_shared, (self._blob_id, [len(part) for part in self._parts])
+        return self._reduce(None)
+
+    def _reduce(self, put_id: str | None) -> tuple[Any, ...]:
+        sizes = [len(part) for part in self._parts]
+        return make_shared, (self._blob_id, sizes, put_id or self._put_id)
 
     def _pieces(self, size: int) -> Iterator[bytes]:
         """Its blob's contents."""
@@ -61,6 +69,15 @@ class Needs:
         self.shared |= other.shared
 
 
+@dataclasses.dataclass(slots=True)
+class Snapshot:
+    """A pickle within a pickle, which loads as `load(data)`; see `snapshots`."""
+
+    data: bytes
+    load: Callable[[bytes], Any]
+    needs: Needs
+
+
 class _Entry:
     def __init__(self) -> None:
         self.lock = threading.RLock()
@@ -68,28 +85,31 @@ class _Entry:
 
 
 _LOCK = threading.Lock()
-_ENTRIES: OrderedDict[str, _Entry] = OrderedDict()
+_ENTRIES: OrderedDict[tuple[str, str], _Entry] = OrderedDict()
 
 
-def make_shared(blob_id: str, sizes: Sequence[int]) -> Any:
+def make_shared(blob_id: str, sizes: Sequence[int], put_id: str = "") -> Any:
     if blob_folder is None:
         raise SerializationError("a handle from put() gives its value only inside a job")
+    key = blob_id, put_id
     with _LOCK:
-        if blob_id not in _ENTRIES:
-            _make_room(blob_folder)
-        entry = _ENTRIES.setdefault(blob_id, _Entry())
-        _ENTRIES.move_to_end(blob_id)
+        if key not in _ENTRIES:
+            _make_room(blob_folder, blob_id)
+        entry = _ENTRIES.setdefault(key, _Entry())
+        _ENTRIES.move_to_end(key)
     with entry.lock:
         if not entry.loaded:
             entry.loaded.append(_load(os.path.join(blob_folder, blob_id), sizes))
         return entry.loaded[0]
 
 
-def _make_room(folder: str) -> None:
+def _make_room(folder: str, blob_id: str) -> None:
     """The daemon removes a blob once no job holds it, and a mapping would keep its disk space."""
-    for blob_id in list(_ENTRIES):
-        if len(_ENTRIES) >= _KEPT_VALUES or not os.path.exists(os.path.join(folder, blob_id)):
-            del _ENTRIES[blob_id]
+    for key in [key for key in _ENTRIES if key[0] == blob_id][: 1 - _KEPT_EQUAL_VALUES]:
+        del _ENTRIES[key]
+    for key in list(_ENTRIES):
+        if len(_ENTRIES) >= _KEPT_VALUES or not os.path.exists(os.path.join(folder, key[0])):
+            del _ENTRIES[key]
 
 
 def _load(path: str, sizes: Sequence[int]) -> Any:

@@ -91,7 +91,7 @@ class Handover:
 def make_sender(ticket: Ticket) -> object:
     from .pumps import Outgoing  # Only a job needs routines.
 
-    return Outgoing(ticket).chan.sender()
+    return Outgoing(ticket).sender()
 
 
 def make_receiver(ticket: Ticket) -> object:

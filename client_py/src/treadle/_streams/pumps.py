@@ -5,12 +5,13 @@ That Chan has no buffer, so a value counts against the stream's capacity until t
 
 import abc
 import contextlib
+import sys
 import time
 from typing import Any
 
 from .._errors import ChanClosed, LimitExceeded, SerializationError, StreamBroken, TreadleError
 from .._pickling import Pickled, dump
-from ..routines import Chan, _job, go
+from ..routines import Chan, Sender, _job, go
 from ..v1.service_pb2 import StreamNews
 from .ends import Ticket
 from .link import Link
@@ -19,6 +20,8 @@ from .window import Window, check_size
 _MAX_ERROR = 1000
 # How long a job may go on after a close and still fail the stream, as it does from `finally`.
 _CLOSE_SECONDS = 0.1
+# The same, if an exception was on its way at the close.
+_UNWIND_SECONDS = 5.0
 # How long a job that has lost its client waits to be cancelled, before its end closes.
 _CANCEL_SECONDS = 5.0
 # How long word of the values taken may wait for more of its kind.
@@ -71,9 +74,11 @@ class _Pump(abc.ABC):
                 self._move()
             except (SerializationError, LimitExceeded) as error:
                 self._failure = error
-                text = str(error)[:_MAX_ERROR].encode(errors="replace").decode()
-                self._link.say(closed=True, error=text)
+                self._say_broken(str(error))
         self.chan.close()
+
+    def _say_broken(self, why: str) -> None:
+        self._link.say(closed=True, error=why[:_MAX_ERROR].encode(errors="replace").decode())
 
     def _end(self) -> None:
         """Hands over all that was sent. The job's outcome then tells the client how it ended."""
@@ -114,6 +119,12 @@ class Incoming(_Pump):
 class Outgoing(_Pump):
     """Its inbox has counts of the values that the client has taken."""
 
+    close_seconds = _CLOSE_SECONDS
+    cut_short_by = ""
+
+    def sender(self) -> Sender[Any]:
+        return _PicklingSender(self)
+
     def _hear(self, news: StreamNews) -> None:
         if news.taken:
             self._inbox.send(news.taken)
@@ -125,13 +136,48 @@ class Outgoing(_Pump):
     def _move(self) -> None:
         window = Window(self._ticket.capacity)
         # It takes a value only when there is room, so the job's end never waits for the client.
-        for value in self.chan:
-            data = check_size(dump(value, "a stream's value"))
+        for data in self.chan:
+            if isinstance(data, TreadleError):
+                raise data
             window.add(data)
             self._link.send(data)
             while not window.has_room:
                 window.release(self._inbox.recv())
         with contextlib.suppress(TimeoutError):
             while True:  # The job's end closes the inbox.
-                self._inbox.recv(timeout=_CLOSE_SECONDS)
-        self._link.say(closed=True)
+                self._inbox.recv(timeout=self.close_seconds)
+        if self.cut_short_by:
+            self._say_broken(self.cut_short_by)
+        else:
+            self._link.say(closed=True)
+
+
+class _PicklingSender(Sender[Any]):
+    """The job may change a value as soon as it has sent it."""
+
+    __slots__ = ("_pump",)
+
+    def __init__(self, pump: Outgoing) -> None:
+        super().__init__(pump.chan)
+        self._pump = pump
+
+    def close(self) -> None:
+        if _is_failure(sys.exc_info()[1]) and not self._chan.closed:
+            self._pump.close_seconds = _UNWIND_SECONDS
+        super().close()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if _is_failure(error) and not self._chan.closed:
+            self._pump.close_seconds = _UNWIND_SECONDS
+            self._pump.cut_short_by = f"{type(error).__name__}: {error}"
+        super().__exit__(kind, error, traceback)
+
+    def _as_sent(self, value: object) -> bytes | TreadleError:
+        try:
+            return check_size(dump(value, "a stream's value"))
+        except (SerializationError, LimitExceeded) as error:
+            return error
+
+
+def _is_failure(error: BaseException | None) -> bool:
+    return error is not None and not isinstance(error, ChanClosed)

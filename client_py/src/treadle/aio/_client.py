@@ -64,8 +64,12 @@ class Client:
     async def __aenter__(self) -> "Client":
         return self
 
-    async def __aexit__(self, *exception: object) -> None:
-        await self.close()
+    async def __aexit__(self, kind: object = None, *exception: object) -> None:
+        try:
+            if kind is None and self._twin._leftovers is not None:
+                await self._run(self._twin._leftovers.wait)
+        finally:
+            await self.close()
 
     async def close(self) -> None:
         """Disconnects, its views too. Jobs go on, unless the daemon is from `local()`."""

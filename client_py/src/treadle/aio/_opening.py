@@ -41,7 +41,7 @@ class Opening(Coroutine[Any, Any, Client]):
         return self._client
 
     async def __aexit__(self, *exception: object) -> None:
-        await self._client.close()
+        await self._client.__aexit__(*exception)
 
 
 def connect(

@@ -11,6 +11,7 @@ from .._activity import Span
 from .._client import Client
 from .._connection import Connection
 from .._errors import TreadleError, Unavailable
+from .._inputs import refuse_path
 from .._job import Job
 from .._options import Options, OptionValues
 from .._pickling import Shared
@@ -91,6 +92,7 @@ class Cluster:
         return self._start(self._client.submit(fn, *args, **kwargs))
 
     def submit_many(self, fn: Callable[[Any], Any], items: Iterable[Any]) -> list[Job]:
+        refuse_path(items)
         return [self.submit(fn, item) for item in items]
 
     def map(self, fn: Callable[[Any], Any], items: Iterable[Any] | Files) -> Job:

@@ -1,11 +1,12 @@
 """Channels, and their one-way views."""
 
 import operator
+import sys
 from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
 from .._errors import ChanClosed
-from . import _native
+from . import _job, _native
 from ._awaiting import perform
 from ._groups import WaitGroup
 from ._spawning import go
@@ -62,6 +63,10 @@ class Chan(_native.Chan[T], AsyncReceiving[T]):
         if await perform(((self, value),), timeout) is None:
             raise TimeoutError("the channel had no room in time")
 
+    def close(self) -> None:
+        _job.note_closing(sys.exc_info()[1], leaves_with=False)
+        super().close()
+
     def sender(self) -> "Sender[T]":
         return Sender(self)
 
@@ -71,8 +76,9 @@ class Chan(_native.Chan[T], AsyncReceiving[T]):
     def __enter__(self) -> "Chan[T]":
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        _job.note_closing(error, leaves_with=True)
+        super().close()
 
     def __bool__(self) -> bool:
         return True
@@ -90,13 +96,13 @@ class Sender(Generic[T_contra]):
         self._chan = chan
 
     def send(self, value: T_contra, timeout: float | None = None) -> None:
-        self._chan.send(value, timeout)
+        self._chan.send(self._as_sent(value), timeout)
 
     def try_send(self, value: T_contra) -> bool:
-        return self._chan.try_send(value)
+        return self._chan.try_send(self._as_sent(value))
 
     async def send_async(self, value: T_contra, timeout: float | None = None) -> None:
-        await self._chan.send_async(value, timeout)
+        await self._chan.send_async(self._as_sent(value), timeout)
 
     def close(self) -> None:
         self._chan.close()
@@ -104,8 +110,12 @@ class Sender(Generic[T_contra]):
     def __enter__(self) -> "Sender[T_contra]":
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._chan.__exit__(kind, error, traceback)
+
+    def _as_sent(self, value: T_contra) -> object:
+        """What the channel carries for it."""
+        return value
 
 
 class Receiver(Generic[T_co]):

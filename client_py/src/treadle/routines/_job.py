@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from .._current import CURRENT, Current
+from .._errors import CONSEQUENCES
 from . import _native
 
 T = TypeVar("T")
@@ -26,6 +27,14 @@ def this_job() -> Current:
 def at_end(callback: Callable[[], object]) -> None:
     """Has it called when the job's function is over, and before its routines are stopped."""
     _belongings().at_end.append(callback)
+
+
+def note_closing(error: BaseException | None, *, leaves_with: bool) -> None:
+    """A channel is about to close while `error` is on its way, which may never be collected."""
+    if isinstance(error, Exception) and not isinstance(error, CONSEQUENCES):
+        job: Any = CURRENT.get()
+        if job is not None and (belongings := job._belongings()):
+            belongings.closing_errors.append((error, leaves_with))
 
 
 def shared(name: str, make: Callable[[], T]) -> T:

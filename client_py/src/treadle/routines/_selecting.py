@@ -35,7 +35,7 @@ def send_case(chan: Chan[T] | Sender[T], value: T) -> Case:
     if isinstance(chan, Chan):
         return (chan, value)  # type: ignore[return-value]
     if isinstance(chan, Sender):
-        return Case((chan._chan, value))
+        return Case((chan._chan, chan._as_sent(value)))
     raise TypeError(f"cannot send to a {type(chan).__name__}")
 
 

@@ -1,5 +1,7 @@
 """What a job has started or changed in the process that it shares with other jobs."""
 
+import _thread
+import collections
 import contextlib
 import os
 import weakref
@@ -7,12 +9,14 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, ClassVar, Protocol
 
 import treadle
+from treadle_host.failures import add_note
 
 from . import processes
 
 if TYPE_CHECKING:
     from .routine_reports import FailedRoutine
 
+_KEPT_CLOSING_ERRORS = 256
 _chdir = os.chdir
 
 
@@ -30,6 +34,14 @@ class Belongings:
         self.changed_directory = False
         self.threads: weakref.WeakSet[Thread] = weakref.WeakSet()
         self.failed_routines: weakref.WeakSet[FailedRoutine] = weakref.WeakSet()
+        self.uncollected: dict[object, BaseException] = {}
+        """The routines' exceptions that will fail the job, unless they are collected first."""
+        self.closing_errors: collections.deque[tuple[BaseException, bool]] = collections.deque(
+            maxlen=_KEPT_CLOSING_ERRORS
+        )
+        """Those under which a channel was closed, and whether each left the channel's `with`."""
+        self.is_stopping_routines = False
+        self.child_cancellers: list[Callable[[], object]] = []
         self.at_end: list[Callable[[], object]] = []
         self.shared: dict[str, object] = {}
         """What all copies of the job's functions have in common."""
@@ -62,6 +74,21 @@ class Belongings:
         with contextlib.ExitStack() as callbacks:
             for callback in self.at_end:
                 callbacks.callback(callback)
+
+    def stop_routines(self) -> None:
+        """Comes before they are interrupted."""
+        self.is_stopping_routines = True
+        self.end_processes()  # A routine may be waiting for one, where no exception reaches it.
+
+    def raise_uncollected(self) -> None:
+        for error in self.uncollected.copy().values():
+            add_note(error, "raised in a routine, whose result nobody collected")
+            raise error
+
+    def cancel_children(self) -> None:
+        """On a thread of its own, since the waits of a task that is being stopped are cut short."""
+        if cancellers := self.child_cancellers:
+            _thread.start_new_thread(lambda: [cancel() for cancel in cancellers], ())
 
     def release(self) -> bool:
         """Undoes what can be undone. Returns whether threads are left running."""

@@ -1,15 +1,17 @@
 """The client with which a job submits others."""
 
 import contextlib
+import functools
 import threading
 from collections.abc import Iterable
 
 from treadle._client import Client
 from treadle._connection import Connection
+from treadle._errors import TreadleError
 from treadle._local_transport import LocalTransport
 from treadle._options import Options
 from treadle._project.bundler import Bundle, Bundler
-from treadle.v1.service_pb2 import Environment
+from treadle.v1.service_pb2 import CancelJobRequest, Environment
 
 from . import _native
 
@@ -40,4 +42,18 @@ def client_for(scope: _native.Scope, socket_name: str) -> Client:
             transport = LocalTransport(f"@{socket_name}", _native.await_aside)
             bundler = _OwnBundle(scope._bundle)
             _connection = Connection(transport, bundler, first_wait=60, outage_limit=60)
-    return Client(_connection, Options(parent_id=scope._job_id), contextlib.ExitStack())
+    # The daemon knows a lane, but not its tasks, so it cannot cancel the children of one.
+    is_task = scope.id != scope._job_id
+    on_stored = functools.partial(_adopt, _connection, scope) if is_task else None
+    options = Options(parent_id=scope._job_id, on_stored=on_stored)
+    return Client(_connection, options, contextlib.ExitStack())
+
+
+def _adopt(connection: Connection, scope: _native.Scope, ids: list[str]) -> None:
+    if belongings := scope._belongings():
+        belongings.child_cancellers += (functools.partial(_cancel, connection, it) for it in ids)
+
+
+def _cancel(connection: Connection, job_id: str) -> None:
+    with contextlib.suppress(TreadleError):
+        connection.call("CancelJob", lambda: CancelJobRequest(job_id=job_id))

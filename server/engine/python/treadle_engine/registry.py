@@ -10,6 +10,7 @@ from typing import Any
 
 from treadle import SerializationError, _json
 from treadle._pickling import PYTHON_VERSION, Pickled
+from treadle._pickling.snapshots import JsonSnapshots
 from treadle._task import MARK
 from treadle_host import failures
 
@@ -59,6 +60,9 @@ class Registry(Runner):
         if not is_json:
             raise SerializationError(f"a registered function takes only JSON, not {pickled.what}")
         return super().load_result(pickled, is_json, has_pairs)
+
+    def snapshot_taker(self) -> Callable[[object], object]:
+        return JsonSnapshots().take
 
     def encode(self, value: object) -> bytes:
         return _json.dump(value, "the result")

@@ -7,6 +7,7 @@ import traceback
 from treadle._errors import CONSEQUENCES, Deadlock
 from treadle_host.failures import Interrupted
 
+from .belongings import Belongings
 from .scope import current_scope
 
 type Stack = tuple[tuple[str, int, str], ...]
@@ -17,7 +18,8 @@ _OUR_MODULES = ("treadle.routines.", "treadle._script.")
 
 
 class FailedRoutine:
-    """Goes to the job's log unless it is collected: when its handle is dropped, or the job ends."""
+    """Unless it is collected, it fails the job. It also goes to the job's log: when its handle is
+    dropped, or the job ends."""
 
     _settled = True
 
@@ -27,24 +29,49 @@ class FailedRoutine:
         self._traceback = error.__traceback__
         self._name = getattr(function, "__qualname__", type(function).__name__)
         self._scope = current_scope()
+        belongings = self._scope._belongings() if self._scope else None
+        self._uncollected = belongings.uncollected if belongings else {}
+        self._key = id(error), id(self)
+        if belongings and (fatal := _what_fails_the_job(error, belongings)) is not None:
+            self._uncollected[self._key] = fatal
         if isinstance(error, Interrupted) or self._scope is None:
             return
         self._settled = False
-        if belongings := self._scope._belongings():
+        if belongings:
             belongings.failed_routines.add(self)
 
     def collect(self) -> BaseException:
+        self._uncollected.pop(self._key, None)
+        return self._settle()
+
+    def _settle(self) -> BaseException:
         self._settled = True
         return self._error.with_traceback(self._traceback)
 
     def report(self) -> None:
         if self._settled or self._scope is None:
             return
-        text = "".join(traceback.format_exception(self.collect()))
+        text = "".join(traceback.format_exception(self._settle()))
         text = f"treadle: the routine {self._name} failed, and nobody asked why:\n{text}"
         self._scope._write(text.encode(errors="backslashreplace"))
 
     __del__ = report
+
+
+def _what_fails_the_job(error: BaseException, belongings: Belongings) -> BaseException | None:
+    """Stopping routines makes some fail, which is no fault of the job's. But one that has closed a
+    channel on its way out may be why the job's function has returned."""
+    if isinstance(error, CONSEQUENCES):
+        return None
+    if not (belongings.is_stopping_routines or isinstance(error, Interrupted)):
+        return error
+    before: BaseException | None = error
+    while isinstance(before, Interrupted):
+        before = before.__context__
+    for closing, left_with in list(belongings.closing_errors):
+        if closing is before and (left_with or closing is error):
+            return closing
+    return None
 
 
 def stack_here(depth: int = 1) -> Stack:

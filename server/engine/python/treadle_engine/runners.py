@@ -2,9 +2,11 @@
 
 import os
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from treadle._pickling import Pickled, dump
+from treadle._pickling.snapshots import Snapshots
 from treadle_host import bundles, failures
 
 from .belongings import Belongings
@@ -55,6 +57,10 @@ class Runner:
         from treadle._columns import decode_pairs  # It needs protobuf, which is slow to import.
 
         return list(decode_pairs(pickled.data, pickled.python_version))
+
+    def snapshot_taker(self) -> Callable[[object], object]:
+        """For one task's values, which `encode` will get later."""
+        return Snapshots().take
 
     def encode(self, value: object) -> bytes:
         return dump(value, "the result")

@@ -10,7 +10,7 @@ from types import TracebackType
 from typing import Any, NamedTuple, cast
 
 from treadle import SerializationError
-from treadle._pickling import Pickler, dump
+from treadle._pickling import Pickler, dump, tracebacks
 
 _MAX_MESSAGE = 4_000
 _MAX_TRACEBACK = 32_000
@@ -123,7 +123,7 @@ class _ExceptionPickler(Pickler):
         from tblib import pickling_support as tblib  # Only a failure pays for the import.
 
         if isinstance(obj, TracebackType):
-            return tblib.pickle_traceback(obj)
+            return tracebacks.reduce(obj)
         if not isinstance(obj, BaseException):
             return super().reducer_override(obj)
         build, args, *state = cast("tuple[Any, ...]", obj.__reduce__())

@@ -1,0 +1,148 @@
+"""What would be dropped, ignored or cut short in silence is an error or a warning."""
+
+import asyncio
+import logging
+import os
+import threading
+import time
+
+import pytest
+
+import treadle
+from tests.harness import PATIENCE, needs_lane
+from treadle.routines import Chan, go
+
+
+def write_slowly(path):
+    time.sleep(0.2)
+    path.write_text("done")
+
+
+def test_text_is_refused_as_the_items(client):
+    for submit in (client.map, client.submit_many, lambda fn, it: client.map_reduce(it, fn)):
+        with pytest.raises(TypeError, match=r"treadle\.lines\('typo/\*\.txt'\)"):
+            submit(len, "typo/*.txt")
+
+
+@pytest.mark.parametrize("durable", [True, False])
+def test_calls_refuse_concurrency(client, durable):
+    view = client.options(concurrency=1, durable=durable)
+    for use in (lambda: view.submit(int), lambda: view.submit_many(abs, [1]), view.executor):
+        with pytest.raises(ValueError, match="concurrency"):
+            use()
+
+
+def test_leaving_a_private_daemon_waits_for_the_jobs_that_can_run(folder):
+    def leave():
+        with treadle.local(1) as client:
+            client.pause("held")
+            client.options(queue="held").submit_many(abs, [1, 2])
+            client.submit_many(write_slowly, [folder / "a", folder / "b"])
+
+    with pytest.warns(RuntimeWarning, match="dropped 2 unfinished"):
+        leave()
+    assert (folder / "a").read_text() == (folder / "b").read_text() == "done"
+
+
+def test_so_does_leaving_it_in_asyncio(folder):
+    async def main():
+        async with treadle.aio.local(1) as client:
+            await client.submit(write_slowly, folder / "a")
+
+    asyncio.run(main())
+    assert (folder / "a").read_text() == "done"
+
+
+def test_an_exception_does_not_wait_for_a_private_daemons_jobs():
+    def leave():
+        with treadle.local(1) as client:
+            client.submit(time.sleep, 3600)
+            raise KeyError
+
+    with pytest.warns(RuntimeWarning, match="dropped 1 unfinished"), pytest.raises(KeyError):
+        leave()
+
+
+def test_a_private_daemons_warnings_are_logged_as_such(caplog):
+    logged = threading.Event()
+    caplog.handler.addFilter(lambda it: it.levelno == logging.WARNING and not logged.set())
+    with treadle.local(1) as client:
+        with pytest.raises(treadle.WorkerCrashed):
+            client.submit(os._exit, 1).result()
+        assert logged.wait(PATIENCE)
+
+
+def sum_from_a_failing_routine(how):
+    chan = Chan()
+
+    def produce():
+        try:
+            with chan:
+                chan.send(1)
+                raise KeyError("lost")
+        finally:
+            time.sleep(3600 if how == "slow cleanup" else 0)
+
+    go(produce)
+    return sum(chan)
+
+
+@pytest.mark.parametrize("how", ["with", "slow cleanup"])
+def test_a_routines_exception_that_nobody_collects_fails_the_job(client, how):
+    for job in (
+        client.submit(sum_from_a_failing_routine, how),
+        client.options(durable=False).submit(sum_from_a_failing_routine, how),
+        client.map(sum_from_a_failing_routine, [how]),
+    ):
+        with pytest.raises(KeyError, match="lost"):
+            job.result(PATIENCE)
+
+
+def test_a_routine_that_meets_a_closed_channel_does_not_fail_the_job(client):
+    def work():
+        chan = Chan()
+        chan.close()
+        return go(chan.send, 1).join()
+
+    assert client.submit(work).result(PATIENCE)
+
+
+def test_no_routine_takes_an_rlock_that_a_finished_one_holds(client):
+    def work():
+        lock = threading.RLock()
+        return [go(lock.acquire, False).result() for _ in range(200)]
+
+    assert client.submit(work).result(PATIENCE) == [True] + [False] * 199
+
+
+def test_an_exception_that_closes_a_stream_breaks_it(client):
+    def work(out):
+        try:
+            with out:
+                out.send(1)
+                raise KeyError("lost")
+        finally:
+            time.sleep(0.3)
+
+    stream = client.stream()
+    client.options(durable=False).submit(work, stream.sender())
+    assert stream.recv(PATIENCE) == 1
+    with pytest.raises(treadle.StreamBroken, match="KeyError"):
+        stream.recv(PATIENCE)
+
+
+@needs_lane
+@pytest.mark.parametrize("is_cancelled", [True, False])
+def test_a_task_that_does_not_succeed_takes_its_children_along(client, gate, is_cancelled):
+    def parent(door):
+        child = treadle.current().client.submit(time.sleep, 3600)
+        door.ring(child.id)
+        return child.result() if is_cancelled else 1 / 0
+
+    quick = client.options(durable=False)
+    task = quick.submit(parent, gate.door)
+    child = client.job(gate.next().note)
+    if is_cancelled:
+        assert task.cancel()
+    with pytest.raises(treadle.JobCancelled):
+        child.result(PATIENCE)
