@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import treadle
 
-PIECE = 128 << 10
+PIECE = 96 << 10
 
 
 def read(client, paths, **options):

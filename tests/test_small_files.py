@@ -4,7 +4,7 @@ import pytest
 
 import treadle
 
-PIECE, OVERLAP = 128 << 10, 2048
+PIECE, OVERLAP = 96 << 10, 2048
 
 
 def write_many(folder, count):

@@ -28,7 +28,8 @@ class _Piece(NamedTuple):
 
 
 class TextReader(Reader):
-    PIECE = 128 << 10
+    # Under 128 KiB, an object's memory can be used again at once. See PassSafepoint in python.h.
+    PIECE = 96 << 10
 
     def __init__(
         self, file: Original, options: Options, staging: Staging, extent: Extent | None
