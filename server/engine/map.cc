@@ -1,40 +1,14 @@
-#include <algorithm>
 #include <optional>
-#include <span>
 
 #include "server/engine/coroutine.h"
 #include "server/engine/eager_map.h"
 #include "server/engine/kinds.h"
 #include "server/engine/payloads.h"
+#include "server/engine/settled.h"
 #include "server/engine/walk.h"
 
 namespace treadle::engine {
 namespace {
-
-constexpr int kMaxDepth = 8;
-
-// Whether no code can change it any more: all that is mutable in it is held by the caller alone.
-// `alone` says that of what holds it.
-bool IsSettled(PyObject* value, bool alone, int depth) {
-  if (PyLong_CheckExact(value) || PyUnicode_CheckExact(value) || PyFloat_CheckExact(value) ||
-      PyBytes_CheckExact(value) || PyBool_Check(value) || value == Py_None) {
-    return true;
-  }
-  if (depth == kMaxDepth) return false;
-  alone = alone && PyUnstable_Object_IsUniquelyReferenced(value) != 0;
-  const auto is_settled = [&](PyObject* member) { return IsSettled(member, alone, depth + 1); };
-  if (PyTuple_CheckExact(value) || (alone && PyList_CheckExact(value))) {
-    return std::ranges::all_of(
-        std::span(PySequence_Fast_ITEMS(value), PySequence_Fast_GET_SIZE(value)), is_settled);
-  }
-  if (!alone || !PyDict_CheckExact(value)) return false;
-  PyObject* key = nullptr;
-  PyObject* member = nullptr;
-  for (Py_ssize_t at = 0; PyDict_Next(value, &at, &key, &member) != 0;) {
-    if (!is_settled(key) || !is_settled(member)) return false;
-  }
-  return true;
-}
 
 // Collects the values of consecutive items, and sends them as one batch.
 class MapSink final : public Sink {
@@ -45,7 +19,7 @@ class MapSink final : public Sink {
   void Process(uint64_t index, py::handle item, Feed* /*feed*/) override {
     // A try that has failed may have changed the item.
     const bool is_retry = std::exchange(latest_, index) == index;
-    const bool is_stale = is_retry && !IsSettled(item.ptr(), /*alone=*/false, /*depth=*/0);
+    const bool is_stale = is_retry && !IsSettled(item.ptr(), /*alone=*/false);
     const py::object fresh = is_stale ? source_->Reload(index) : py::object();
     py::object value = Own(PyObject_CallOneArg(function_.ptr(), fresh ? fresh.ptr() : item.ptr()));
     if (!IsCoroutine(value)) return Complete(index, value);
@@ -58,7 +32,7 @@ class MapSink final : public Sink {
     // A function that watches its Context returns early, with what must not pass for its value.
     if (job_.context().Done()) return;
     if (values_.empty()) first_ = index;
-    if (IsSettled(value.ptr(), /*alone=*/true, /*depth=*/0)) return values_.append(value);
+    if (IsSettled(value.ptr(), /*alone=*/true)) return values_.append(value);
     unsettled_ = py::reinterpret_borrow<py::object>(value);
   }
 

@@ -1,28 +1,13 @@
 #include "server/engine/mapreduce/combiner.h"
 
+#include "server/engine/settled.h"
+
 namespace treadle::engine {
 namespace {
 
 constexpr size_t kBatch = 64;
 // A shorter range leaves too few partial results to be worth a visit to every key.
 constexpr uint64_t kLeastChunksToCollapse = 8;
-
-// Whether the mapper has no way to change it, given whether it can reach what holds it.
-bool IsSettled(PyObject* value, bool in_alone, int depth = 0) {
-  if (PyFloat_CheckExact(value) || PyLong_CheckExact(value) || PyUnicode_CheckExact(value) ||
-      PyBool_Check(value) || value == Py_None) {
-    return true;
-  }
-  const bool is_alone = in_alone && Py_REFCNT(value) == 1;
-  if (PyTuple_CheckExact(value) || (PyList_CheckExact(value) && is_alone)) {
-    const std::span members(PySequence_Fast_ITEMS(value), Py_SIZE(value));
-    const auto is_settled = [&](PyObject* it) { return IsSettled(it, is_alone, depth + 1); };
-    return depth < 2 && members.size() <= kBatch && std::ranges::all_of(members, is_settled);
-  }
-  if (PySet_CheckExact(value)) return is_alone;
-  const std::string_view name = Py_TYPE(value)->tp_name;
-  return name == "decimal.Decimal" || name.starts_with("datetime.");
-}
 
 }  // namespace
 

@@ -1,0 +1,12 @@
+// Tells the values that user code can no longer change, and which therefore need no copy.
+#pragma once
+
+#include "server/engine/python.h"
+
+namespace treadle::engine {
+
+// Whether all that is mutable in it is held by the caller alone. `alone` says that of what holds
+// it.
+bool IsSettled(PyObject* value, bool alone, int depth = 0);
+
+}  // namespace treadle::engine
