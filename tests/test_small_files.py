@@ -60,7 +60,7 @@ def test_one_may_grow_after_it_is_counted_but_not_change(client, folder, gate, c
 def test_a_line_may_end_anywhere_around_the_end_of_a_read(client, folder, ending):
     lengths = [edge + shift for edge in (PIECE, PIECE + OVERLAP) for shift in range(-4, 3)]
     for length in lengths:
-        (folder / f"{length}.txt").write_bytes(f"{'x' * length}{ending}y{ending}".encode())
+        (folder / f"{length:09}.txt").write_bytes(f"{'x' * length}{ending}y{ending}".encode())
     found = client.map(len, treadle.lines(f"{folder}/*.txt")).result()
     assert found == [each for length in lengths for each in (length, 1)]
 
