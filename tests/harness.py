@@ -84,6 +84,11 @@ class Daemon:
         self.process.send_signal(how)
         return self.wait()
 
+    def freeze(self):
+        """Its threads go on for a moment after the signal, so this waits for the last of them."""
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.process.pid, os.WSTOPPED)
+
     def kill(self):
         self.stop(signal.SIGKILL)
 

@@ -69,7 +69,7 @@ def passes(programs, folder):
         actions = {
             "kill": daemon.kill,
             "start": daemon.start,
-            "freeze": lambda: daemon.process.send_signal(signal.SIGSTOP),
+            "freeze": daemon.freeze,
             "thaw": lambda: daemon.process.send_signal(signal.SIGCONT),
             "await_batches": lambda job_id: await_batches(daemon, job_id),
         }

@@ -202,7 +202,7 @@ def test_the_health_check_passes_only_while_the_daemon_answers(start):
     daemon = start()
     check = [f"--data-dir={daemon.folder}", "--check-health"]
     assert run("treadled", *check).returncode == 0
-    daemon.process.send_signal(signal.SIGSTOP)
+    daemon.freeze()
     try:
         assert "Deadline Exceeded" in refusal(*check)
     finally:
