@@ -21,7 +21,7 @@ file(CREATE_LINK ${Python_SITELIB}/isal ${packages}/fallback/isal SYMBOLIC)
 file(CREATE_LINK ${Python_SITELIB}/google/protobuf ${packages}/fallback/google/protobuf SYMBOLIC)
 file(GLOB old_links ${packages}/treadle_engine/*.py)
 file(GLOB modules CONFIGURE_DEPENDS python/treadle_engine/*.py)
-foreach(folder cooperation coroutines files parallel)
+foreach(folder cooperation coroutines files isolation parallel)
   list(APPEND old_links ${packages}/treadle_engine/${folder})
   list(APPEND modules ${CMAKE_CURRENT_SOURCE_DIR}/python/treadle_engine/${folder})
 endforeach()
@@ -32,7 +32,7 @@ foreach(module ${modules})
 endforeach()
 
 Python_add_library(treadle_engine MODULE WITH_SOABI
-  abc_cache.cc settled.cc belongings.cc call.cc coroutine.cc crew.cc dispatcher.cc eager_map.cc engine.cc failures.cc job.cc job_log.cc
+  abc_cache.cc settled.cc belongings.cc call.cc callable.cc coroutine.cc crew.cc dispatcher.cc eager_map.cc engine.cc failures.cc job.cc job_log.cc
   link.cc map.cc module.cc payloads.cc task.cc walk.cc watchdog.cc worker.cc
   immortal.cc module_sharer.cc per_thread.cc sharing_plan.cc
   activity/trail.cc

@@ -1,4 +1,4 @@
-// The routines, threads, subprocesses and change of folder that some code has to its name.
+// The routines, threads and subprocesses that some code has to its name.
 #pragma once
 
 #include <atomic>

@@ -36,7 +36,7 @@ Step ReportLater(Job& job, Awaited awaited) {
 
 void RunCall(Job& job, Worker& worker) {
   const v1::Call& call = job.run().spec().call();
-  const py::object function =
+  const py::object loaded =
       CallRunner("load_function", Fetch(job, call.function(), "the function"));
   const auto [args, kwargs] =
       CallRunner("load_arguments", Fetch(job, call.arguments(), "the arguments"))
@@ -46,6 +46,7 @@ void RunCall(Job& job, Worker& worker) {
   {
     const Worker::UserCode running(worker, /*item=*/0, /*earlier_tries=*/0);
     try {
+      const py::object function = CallRunner("prepare", loaded);
       outcome.value = Own(PyObject_Call(function.ptr(), args.ptr(), kwargs.ptr()));
     } catch (const py::error_already_set& error) {
       if (Worker::InForkedChild()) throw;

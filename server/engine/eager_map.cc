@@ -77,6 +77,7 @@ class EagerSink final : public Sink {
   EagerSink(Job& job, std::shared_ptr<Outbox> outbox, py::object function)
       : job_(job), outbox_(std::move(outbox)), function_(std::move(function)) {}
 
+  void SetFunction(py::object function) override { function_ = std::move(function); }
   void Process(uint64_t index, py::handle item, Feed* /*feed*/) override {
     py::object value = AwaitHere(Own(PyObject_CallOneArg(function_.ptr(), item.ptr())));
     if (!job_.context().Done()) tray_.Add(index, std::move(value));
@@ -88,7 +89,7 @@ class EagerSink final : public Sink {
   Job& job_;
   const std::shared_ptr<Outbox> outbox_;
   Outbox::Tray& tray_ = outbox_->NextTray();
-  const py::object function_;
+  py::object function_;
 };
 
 }  // namespace
@@ -104,9 +105,10 @@ Walk::Plan PlanEagerly(Job& job, std::shared_ptr<Source> source,
     }
   });
   return {.source = std::move(source),
+          .function = std::move(function),
           .chunking = Walk::Chunking::kOneByOne,
-          .make_sink = [&job, outbox, function = std::move(function)](Walk&) {
-            return std::make_unique<EagerSink>(job, outbox, function->ForTask());
+          .make_sink = [&job, outbox](Walk&, py::object copy) {
+            return std::make_unique<EagerSink>(job, outbox, std::move(copy));
           }};
 }
 

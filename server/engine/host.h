@@ -81,6 +81,17 @@ struct Host {
     PublishGil(page);
   }
 
+  // Comes before an exception is raised in code that does not expect one, and so may leave a lock
+  // held or a module's data half changed. No job starts here afterwards.
+  void NoteInterrupt() {
+    if (was_interrupted) return;
+    // First, so that the daemon has heard by the time that a job is given back.
+    internal::Report report;
+    report.set_worn("code in it has been interrupted");
+    link.Send(std::move(report));
+    was_interrupted = true;
+  }
+
   const Settings settings;
   wire::Page::Header& page;
   const std::span<wire::Page::Slot> slots;
@@ -90,8 +101,9 @@ struct Host {
   concurrent::Channel<Sleeper> sleepers{concurrent::kUnbounded};
   // Those that have runners, and so a client that is likely to be on a core.
   std::atomic<size_t> active_lanes = 0;
-  // Once set, it stays so.
+  // Once set, these stay so.
   std::atomic<bool> gil_enabled = false;
+  std::atomic<bool> was_interrupted = false;
 };
 
 }  // namespace treadle::engine

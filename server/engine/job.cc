@@ -22,16 +22,21 @@ void Job::Open(Host& host, uint64_t id, internal::Run run, void (*first)(Job&, W
 }
 
 bool Job::Recall() {
+  if (EndUnstarted()) return true;
   std::unique_lock lock(mutex_);
-  if (state_ != State::kWaiting) {
-    recalled_ = true;
-    const std::function<void()> notify = on_recall_;
-    lock.unlock();
-    if (notify) notify();
-    return false;
-  }
-  state_ = State::kEnded;
+  recalled_ = true;
+  const std::function<void()> notify = on_recall_;
   lock.unlock();
+  if (notify) notify();
+  return false;
+}
+
+bool Job::EndUnstarted() {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (state_ != State::kWaiting) return false;
+    state_ = State::kEnded;
+  }
   internal::Ended ended;
   ended.set_ending(internal::ENDING_STOPPED);
   Forget(std::move(ended));
@@ -148,6 +153,7 @@ void Job::ReportGil(const std::string& explanation) {
 }
 
 bool Job::BeginTurn() {
+  if (host_.was_interrupted && EndUnstarted()) return false;
   {
     const std::scoped_lock lock(mutex_);
     if (state_ == State::kEnded) return false;

@@ -99,6 +99,7 @@ class Job : public std::enable_shared_from_this<Job> {
   enum class State : uint8_t { kWaiting, kStarted, kEnded };
 
   Job(Host& host, uint64_t id, internal::Run run);
+  bool EndUnstarted();
   void End();
   void Forget(internal::Ended ended);
   void SendProgress();

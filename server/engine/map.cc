@@ -16,6 +16,8 @@ class MapSink final : public Sink {
   MapSink(Job& job, Walk& walk, std::shared_ptr<Source> source, py::object function)
       : job_(job), walk_(walk), source_(std::move(source)), function_(std::move(function)) {}
 
+  void SetFunction(py::object function) override { function_ = std::move(function); }
+
   void Process(uint64_t index, py::handle item, Feed* /*feed*/) override {
     // A try that has failed may have changed the item.
     const bool is_retry = std::exchange(latest_, index) == index;
@@ -73,7 +75,7 @@ class MapSink final : public Sink {
   Job& job_;
   Walk& walk_;
   const std::shared_ptr<Source> source_;
-  const py::object function_;
+  py::object function_;
   py::object coroutine_;
   py::object unsettled_;
   py::object take_snapshot_;
@@ -101,8 +103,10 @@ void PlanMap(Job& job) {
   const v1::Map& map = job.run().spec().map();
   const auto function = std::make_shared<Callable>(job, map.function(), "the function");
   OpenSource(job, map.source(), [&job, function](const std::shared_ptr<Source>& source) {
-    Walk::Plan plan{.source = source, .make_sink = [&job, source, function](Walk& walk) {
-                      return std::make_unique<MapSink>(job, walk, source, function->ForTask());
+    Walk::Plan plan{.source = source,
+                    .function = function,
+                    .make_sink = [&job, source](Walk& walk, py::object copy) {
+                      return std::make_unique<MapSink>(job, walk, source, std::move(copy));
                     }};
     if (job.run().spec().map().eager()) plan = PlanEagerly(job, source, function);
     const auto walk = std::make_shared<Walk>(job, std::move(plan));

@@ -27,6 +27,13 @@ std::optional<uint64_t> IndexOf(const Scope& scope) {
   return index < 0 ? std::nullopt : std::optional(scope.job->PublicIndex(index));
 }
 
+// Whether no other job, and no other worker of this one, runs code in this process.
+bool OwnsProcess(const Scope& scope) {
+  const Job& job = *scope.job;
+  return job.options().isolated() &&
+         (!scope.has_items || job.options().concurrency() == 1 || job.host().settings.workers == 1);
+}
+
 // Python's own setters stop every thread, since one might be calling the function. None can be
 // calling one that is still being unpickled.
 void InitFunction(const py::function& fresh, const py::dict& attributes) {
@@ -60,6 +67,7 @@ PYBIND11_MODULE(_native, module, py::mod_gil_not_used()) {
       .def_property_readonly("_calls", [](Scope& it) { return Use(it).calls.load(); })
       .def_property_readonly("_seed", [](const Scope& it) { return it.job->options().seed(); })
       .def_property_readonly("_isolated", [](Scope& it) { return it.job->options().isolated(); })
+      .def_property_readonly("_owns_process", &OwnsProcess)
       .def_property_readonly("_bundle", [](const Scope& it) { return it.job->bundle(); })
       .def("_write", [](Scope& it, const py::bytes& text) { return Use(it).Write(text); })
       .def("_belongings", [](Scope& it) { return Use(it).belongings().Get(); })

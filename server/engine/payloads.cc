@@ -11,8 +11,6 @@
 namespace treadle::engine {
 namespace {
 
-constexpr uint64_t kMaxCopiedCallable = uint64_t{256} << 10;
-
 absl::Status WriteBlob(const std::filesystem::path& path, std::string_view bytes) {
   const py::gil_scoped_release detached;
   ABSL_ASSIGN_OR_RETURN(const posix::Fd file, posix::Open(path, O_WRONLY | O_CREAT | O_EXCL));
@@ -101,18 +99,6 @@ void RaiseIfError(const absl::Status& status) {
   PyErr_SetObject(absl::IsNotFound(status) ? PyExc_FileNotFoundError : PyExc_OSError,
                   Own(PyUnicode_DecodeFSDefaultAndSize(message.data(), std::ssize(message))).ptr());
   throw py::error_already_set();
-}
-
-Callable::Callable(const Job& job, const v1::Payload& payload, std::string_view what)
-    : job_(job), payload_(payload), what_(what) {}
-
-py::object Callable::ForTask() {
-  const Trail::Aside loading(v1::PHASE_LOAD);
-  const auto load = [this] { return CallRunner("load_function", Fetch(job_, payload_, what_)); };
-  if (SizeOf(payload_) <= kMaxCopiedCallable) return load();
-  const std::scoped_lock lock(mutex_);
-  if (!shared_) shared_ = load();
-  return shared_;
 }
 
 }  // namespace treadle::engine

@@ -28,19 +28,4 @@ void SendBatch(Job& job, uint64_t position, uint64_t span, v1::Payload payload, 
 // Raises OSError unless `status` is OK.
 void RaiseIfError(const absl::Status& status);
 
-// A pickled callable. Threads that share a closure contend on the reference counts of all that it
-// captures, so each task loads a copy of its own, unless that would cost real memory.
-class Callable {
- public:
-  Callable(const Job& job, const v1::Payload& payload, std::string_view what);
-  py::object ForTask();
-
- private:
-  const Job& job_;
-  const v1::Payload& payload_;
-  const std::string_view what_;
-  PythonMutex mutex_;
-  py::object shared_;
-};
-
 }  // namespace treadle::engine

@@ -32,21 +32,39 @@ class ThreadNumber {
 struct PerThread {
   PyObject base;
   PyObject* make;
-  PyObject* objects;  // A list, by thread number. None stands for one that is not made yet.
+  // A list, by thread number, in which None stands for one that is not made yet. Or else a context
+  // variable, whose value is a dict by proxy.
+  PyObject* objects;
 };
+
+// Null if it cannot be made.
+py::object ObjectOfThread(const PerThread& proxy) {
+  const Py_ssize_t number = ThreadNumber::Current();
+  auto object = py::reinterpret_steal<py::object>(PyList_GetItemRef(proxy.objects, number));
+  if (!object.is_none()) return object;
+  object = py::reinterpret_steal<py::object>(PyObject_CallNoArgs(proxy.make));
+  if (object) PyList_SetItem(proxy.objects, number, object.inc_ref().ptr());
+  return object;
+}
+
+py::object ObjectOfContext(PerThread& proxy) {
+  PyObject* found = nullptr;
+  if (PyContextVar_Get(proxy.objects, nullptr, &found) < 0) return {};
+  const auto state = py::reinterpret_steal<py::object>(found);
+  if (PyDict_GetItemRef(state.ptr(), &proxy.base, &found) == 0) {
+    const auto made = py::reinterpret_steal<py::object>(PyObject_CallNoArgs(proxy.make));
+    if (made) PyDict_SetDefaultRef(state.ptr(), &proxy.base, made.ptr(), &found);
+  }
+  return py::reinterpret_steal<py::object>(found);
+}
 
 // Returns what `use` does for this thread's object, or `failure` if that cannot be made.
 template <typename Result, typename Use>
 Result WithOwnObject(PyObject* self, Result failure, Use use) {
-  const auto* proxy = reinterpret_cast<PerThread*>(self);
-  const Py_ssize_t number = ThreadNumber::Current();
-  auto object = py::reinterpret_steal<py::object>(PyList_GetItemRef(proxy->objects, number));
-  if (object.is_none()) {
-    object = py::reinterpret_steal<py::object>(PyObject_CallNoArgs(proxy->make));
-    if (!object) return failure;
-    PyList_SetItem(proxy->objects, number, object.inc_ref().ptr());
-  }
-  return use(object.ptr());
+  auto& proxy = *reinterpret_cast<PerThread*>(self);
+  const py::object object =
+      PyList_CheckExact(proxy.objects) ? ObjectOfThread(proxy) : ObjectOfContext(proxy);
+  return object ? use(object.ptr()) : failure;
 }
 
 template <auto kFunction, typename... Args>
@@ -70,7 +88,8 @@ PyObject* DropAll(PyObject* self, PyObject* /*unused*/) {
 
 PyObject* GetAttribute(PyObject* self, PyObject* name) {
   const bool is_own =
-      PyUnicode_EqualToUTF8(name, "clear") != 0 || PyUnicode_EqualToUTF8(name, "cache_clear") != 0;
+      PyList_CheckExact(reinterpret_cast<PerThread*>(self)->objects) &&
+      (PyUnicode_EqualToUTF8(name, "clear") != 0 || PyUnicode_EqualToUTF8(name, "cache_clear") != 0);
   return is_own ? PyObject_GenericGetAttr(self, name) : PassOn<PyObject_GetAttr>(self, name);
 }
 
@@ -94,16 +113,20 @@ void DefinePerThread(py::module_& module) {
   };
   PyType_Spec spec{"treadle_engine._native.PerThread", sizeof(PerThread), 0,
                    Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots.data()};
-  module.def("per_thread", [type = Own(PyType_FromSpec(&spec))](py::function make) {
-    py::list objects(kThreadNumbers);
+  const auto create = [type = Own(PyType_FromSpec(&spec))](py::object make, py::object objects) {
     py::object self = Own(PyType_GenericAlloc(reinterpret_cast<PyTypeObject*>(type.ptr()), 0));
     auto* proxy = reinterpret_cast<PerThread*>(self.ptr());
     proxy->make = make.release().ptr();
     proxy->objects = objects.release().ptr();
-    DropAll(self.ptr(), nullptr);
     MakeImmortal(self.ptr());
     return self;
+  };
+  module.def("per_thread", [create](py::function make) {
+    py::object self = create(std::move(make), py::list(kThreadNumbers));
+    DropAll(self.ptr(), nullptr);
+    return self;
   });
+  module.def("per_context", create);
 }
 
 }  // namespace treadle::engine

@@ -5,6 +5,9 @@
 // Unlike with threading.local, the fibers of a thread have the same object, and a new thread takes
 // over that of one which has ended. With very many threads some share one, so it must be
 // thread-safe.
+//
+// per_context(make, variable) stands in the same way for an object in the dict that is the value of
+// a context variable, which must have a default.
 #pragma once
 
 #include "server/engine/python.h"

@@ -35,6 +35,11 @@ class Walk::Walker final : public std::enable_shared_from_this<Walker>, Feed {
       return Turn::SleepUntil(Clock::now() + std::chrono::milliseconds(1));
     }
     if (std::exchange(asleep_, false)) walk_->Staff(-1);
+    const Callable::Use use(*walk_->plan_.function, worker, own_copy_);
+    if (!function_.is(use.function())) {
+      function_ = use.function();
+      if (sink_ != nullptr) sink_->SetFunction(function_);
+    }
     flush_at_ = worker.ticks() + kTicksBetweenFlushes;
     const Turn turn = RunItems(worker);
     if (!coroutine_) item_ = {};
@@ -46,6 +51,7 @@ class Walk::Walker final : public std::enable_shared_from_this<Walker>, Feed {
  private:
   // Another task may be running it before this has returned.
   void Suspend(Worker& worker) {
+    if (!own_copy_) own_copy_ = walk_->plan_.function->Detach(worker);
     Shorten(1);
     walk_->Widen();
     AwaitCoroutine(worker, std::move(coroutine_), items_.first,
@@ -94,7 +100,7 @@ class Walk::Walker final : public std::enable_shared_from_this<Walker>, Feed {
     const std::optional<Chunk> chunk = walk_->Claim(wanted, own_chunks_);
     if (!chunk && sink_ != nullptr) sink_->Close();
     if (!chunk) return false;
-    if (sink_ == nullptr) sink_ = walk_->plan_.make_sink(*walk_);
+    if (sink_ == nullptr) sink_ = walk_->plan_.make_sink(*walk_, function_);
     sink_->BeginChunk(chunk->number, chunk->items.first);
     items_ = chunk->items;
     chunk_first_ = items_.first;
@@ -178,6 +184,8 @@ class Walk::Walker final : public std::enable_shared_from_this<Walker>, Feed {
 
   const std::shared_ptr<Walk> walk_;
   Job& job_;
+  std::optional<Callable::Copy> own_copy_;  // Once its items have turned out to be coroutines.
+  py::object function_;
   std::unique_ptr<Sink> sink_;
   Source::BlockRef block_;
   py::object item_;  // The latest.
@@ -218,7 +226,8 @@ void Walk::StartOnSuspects(const std::vector<Range>& suspects) { Open(suspects, 
 void Walk::Widen() {
   if (const std::scoped_lock lock(mutex_); !runs_suspects_ && !std::exchange(widened_, true)) {
     const size_t limit = job_.options().concurrency();
-    width_ = limit == 0 ? kDefaultConcurrency : limit;
+    const size_t affordable = job_.host().settings.workers + plan_.function->SpareCopies();
+    width_ = limit == 0 ? std::min(kDefaultConcurrency, affordable) : limit;
   }
   Staff();
 }

@@ -11,6 +11,7 @@
 #include <mutex>
 #include <optional>
 
+#include "server/engine/callable.h"
 #include "server/engine/chunk_ranges.h"
 #include "server/engine/failures.h"
 #include "server/engine/job.h"
@@ -47,6 +48,8 @@ class Sink {
  public:
   virtual ~Sink() = default;
 
+  // Its walker has moved to a worker that has another copy of the function.
+  virtual void SetFunction(py::object function) = 0;
   // If chunking is kByInput, `number` is the chunk's place in the input.
   virtual void BeginChunk(uint64_t /*number*/, uint64_t /*first*/) {}
   // Runs the user's function. What it throws is the item's failure, and the item must then leave
@@ -78,9 +81,10 @@ class Walk : public std::enable_shared_from_this<Walk> {
 
   struct Plan {
     std::shared_ptr<Source> source;
+    std::shared_ptr<Callable> function;
     Chunking chunking = Chunking::kByTime;
     // Called on the walker's first turn.
-    std::function<std::unique_ptr<Sink>(Walk&)> make_sink;
+    std::function<std::unique_ptr<Sink>(Walk&, py::object function)> make_sink;
     // Failures are ignored: the items are run only to see whether the engine survives.
     bool rehearsal = false;
     // For kByInput, items to pass over, from first to end. Each starts a chunk, or follows another.

@@ -234,6 +234,7 @@ bool Worker::Sleep(double seconds) {
   if (!armed->context.Wait(std::min(until, deadline_)) && until <= deadline_) return true;
   // Clean-up code that sleeps after the one interrupt gets its sleep.
   if (const std::scoped_lock lock(mutex_); !interrupted_.exchange(true)) {
+    host_.NoteInterrupt();
     PyErr_SetNone(InterruptedType().ptr());
     throw py::error_already_set();
   }
@@ -247,6 +248,7 @@ void Worker::Enforce(Deadline now, const std::function<bool(const Job*)>& doomed
   if (scope == nullptr || !(scope->IsDoomed(now, now >= deadline_) || doomed(scope->job.get())))
     return;
   if (!interrupted_.exchange(true)) {
+    host_.NoteInterrupt();
     PyThreadState_SetAsyncExc(thread_id_, InterruptedType().ptr());
   }
   scope->OnInterrupt(item_, /*late=*/now >= deadline_);

@@ -85,6 +85,8 @@ class Worker {
 
   // Lets routines share its slot until the turn is over.
   void Lend();
+  // No other worker of the engine has had it.
+  uint64_t number() const { return number_; }
   // That of the code which it is running, if any.
   Scope* scope() const { return scope_; }
   uint64_t item_plus_one() const { return slot_ != nullptr ? slot_->item_plus_one.load() : 0; }
@@ -103,6 +105,9 @@ class Worker {
   Turn RunTurn(Task& task);
   void Arm(concurrent::Deadline deadline);
 
+  static inline std::atomic<uint64_t> next_number_ = 0;
+
+  const uint64_t number_ = next_number_++;
   Host& host_;
   Crew& crew_;
   size_t seat_;  // The one that it has, or had last.

@@ -172,7 +172,7 @@ class Client:
         else:
             job.pack(
                 job.spec.map_reduce.functions,
-                (*functions.values(),),
+                job.prepared((*functions.values(),)),
                 "the mapper, combine or reduce",
             )
         _inputs.fill_source(job, job.spec.map_reduce.source, items)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
+from ._client_state import StateReader
 from ._errors import TreadleError, Unavailable
 from ._project.bundler import Bundler
 from ._project.versions import VersionCheck
@@ -51,6 +52,7 @@ class Connection:
         self.transport = transport
         self.bundler = bundler
         self.versions = VersionCheck()
+        self.state = StateReader()
         self._outage_limit = outage_limit
         # Whether there is no use in waiting for the daemon.
         self.gone_for_good: Callable[[], bool] = lambda: False

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import IO
 
 from ._client import Client, connect
+from ._client_state import OwnDaemonStateReader, environment_for_jobs
 from ._errors import TreadleError
 from ._leftovers import Leftovers
 from ._sources import StrPath
@@ -44,13 +45,14 @@ def local(
     goes to the logger "treadle.daemon". `include` and `exclude` are as for `connect`.
     """
     program = find_server()
-    daemon = _Daemon()
+    daemon, state = _Daemon(), OwnDaemonStateReader(jobs_outlast_it=bool(data_dir))
     try:
         address = daemon.start(program, data_dir, {"workers": workers, **flags})
         client = connect(address, include=include, exclude=exclude)
     except BaseException:
         daemon.stop()
         raise
+    client._connection.state = state
     client._connection.dashboard = daemon.dashboard
     client._connection.gone_for_good = daemon.has_ended
     if not data_dir:
@@ -100,7 +102,7 @@ class _Daemon:
         # In a session of its own, Ctrl-C at the terminal does not reach it.
         self._process = process = subprocess.Popen(
             command,
-            env=_environment(),
+            env=environment_for_jobs(),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -151,9 +153,3 @@ def _as_arguments(flags: dict[str, object]) -> Iterator[str]:
             if each is not None:
                 text = ("on" if each else "off") if isinstance(each, bool) else each
                 yield f"--{name.replace('_', '-')}={text}"
-
-
-def _environment() -> dict[str, str]:
-    """Without a shared daemon's settings, or a path to packages built for the caller's Python."""
-    left_out = ("TREADLE_", "PYTHONPATH")
-    return {name: value for name, value in os.environ.items() if not name.startswith(left_out)}

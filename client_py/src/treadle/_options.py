@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 import json
 import os
 from collections.abc import Callable
@@ -38,6 +39,7 @@ class OptionValues(TypedDict, total=False):
     seed: int | str | bytes | None
     durable: bool
     output: StrPath | None
+    initializer: Callable[[], object] | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +61,7 @@ class Options:
     seed: int | str | bytes | None = None
     durable: bool = True
     output: StrPath | None = None
+    initializer: Callable[[], object] | None = None
     parent_id: str | None = None
     on_stored: Callable[[list[str]], None] | None = None
     """Hears of the ids of the jobs."""
@@ -95,6 +98,8 @@ class Options:
         for name in ("isolated", "durable"):
             need(name, isinstance(getattr(self, name), bool), "True or False")
         need("output", isinstance(self.output, str | os.PathLike | None), "a path")
+        is_plain = callable(self.initializer) and not inspect.iscoroutinefunction(self.initializer)
+        need("initializer", self.initializer is None or is_plain, "a function that is not async")
         need("seed", type(self.seed) in (int, str, bytes, type(None)), "an int, str or bytes")
         classes = all(
             isinstance(each, type) and issubclass(each, BaseException)

@@ -7,10 +7,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from . import _json, _payloads, _pickling
+from ._client_state import ClientState
 from ._connection import Connection
 from ._errors import SerializationError, TreadleError, UploadGone
 from ._options import Options
 from ._output import Output
+from ._pickling.prepared import DEFAULTS, Prepared
 from ._pickling.snapshots import JsonSnapshots, Snapshots
 from ._project.bundler import Bundle
 from .v1 import job_pb2, payload_pb2, service_pb2
@@ -32,8 +34,15 @@ class Submission:
     """
 
     def __init__(
-        self, connection: Connection, options: Options, function: object, *, has_rows: bool = False
+        self,
+        connection: Connection,
+        options: Options,
+        function: object,
+        *,
+        has_rows: bool = False,
+        state: ClientState | None = None,
     ) -> None:
+        """`state` is for a job whose tasks were submitted earlier."""
         self.by_name = isinstance(function, str)
         if not (callable(function) or (self.by_name and function)):
             raise TypeError(f"a job needs a function, but got {type(function).__name__}")
@@ -45,6 +54,9 @@ class Submission:
             raise ValueError("output is for a map or a MapReduce; a call has one value")
         if options.concurrency is not None and not has_rows:
             raise ValueError("concurrency is for the items of a map or a MapReduce, not for calls")
+        if options.initializer is not None and self.by_name:
+            raise ValueError("initializer is code, which a registered function's job cannot carry")
+        self.state = state or connection.state.read()
         self.output = None if options.output is None else Output(options.output)
         self.connection = connection
         self.needs = _pickling.Needs()
@@ -87,7 +99,13 @@ class Submission:
         if isinstance(function, str):
             work.name = function
         else:
-            self.pack(work.function, function, "the function", *limit)
+            self.pack(work.function, self.prepared(function), "the function", *limit)
+
+    def prepared(self, function: object) -> object:
+        """With what must come before it on a worker."""
+        if self.state.settings == DEFAULTS and self._options.initializer is None:
+            return function
+        return Prepared(function, self.state.settings, self._options.initializer)
 
     def pack_arguments(
         self, call: job_pb2.Call, args: tuple[Any, ...], kwargs: dict[str, Any], what: str
@@ -141,7 +159,8 @@ class Submission:
         # A request id must stand for the same contents in any process that repeats it.
         exact = self._options.request_id is not None
         limit = connection.server.max_bundle_bytes
-        bundle = connection.bundler.bundle_for(packages, environment, limit, exact=exact)
+        bundle = connection.bundler.bundle_for(
+ packages, environment, self.state.process, limit, exact=exact)
         if bundle is not None:
             self._bundles[bundle.id] = bundle
             packages |= bundle.installed

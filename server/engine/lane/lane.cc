@@ -52,7 +52,7 @@ bool Lane::Take(Post& post, TaskScope& scope, lane::Work& work) {
 }
 
 bool Lane::TryTakeLocked(Post& post, TaskScope& scope, lane::Work& work) {
-  closed_ = closed_ || job_->context().Done() || job_->recalled();
+  closed_ = closed_ || job_->context().Done() || job_->recalled() || job_->host().was_interrupted;
   if (closed_ || !callee_->TryTake(work)) return false;
   if (!std::exchange(post.listed, true)) posts_.insert(&post);
   post.scope = &scope;

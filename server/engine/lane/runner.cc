@@ -45,8 +45,7 @@ class Shift {
     ending.time_ns = lane::NowNs();
     ending.seconds = static_cast<float>(ending.time_ns - start) / 1e9F;
     lane_.Finish(post_, work_, ending, std::move(reply));
-    // The one variable is treadle's own.
-    if (scope_->used() || PyObject_Size(context_.ptr()) != 1) inside_.reset();
+    if (scope_->used() || HasLeftState()) inside_.reset();
     return true;
   }
 
@@ -59,11 +58,20 @@ class Shift {
     return worker_.interrupted() || (scope_->used() && scope_->context.Done());
   }
 
+  // Whether the next task would see what this one has set, and must not.
+  bool HasLeftState() const {
+    constexpr Py_ssize_t kOwnVariables = 2;
+    return !state_.is_none() &&
+           (PyObject_Size(context_.ptr()) != kOwnVariables || PyDict_Size(state_.ptr()) != 0);
+  }
+
   void EnterScope() {
     auto scope = std::make_unique<TaskScope>(lane_);
     scope_ = scope.get();
     scope_object_ = py::cast(std::unique_ptr<Scope>(std::move(scope)));
-    context_ = CallPython("context_for", scope_object_);
+    const py::tuple given = lane_.helper().attr("context")();
+    context_ = CallPython("context_for", scope_object_, given[0]);
+    state_ = given[1];
     inside_.emplace(worker_, *scope_, context_);
   }
 
@@ -107,6 +115,7 @@ class Shift {
   TaskScope* scope_ = nullptr;
   py::object scope_object_;
   py::object context_;
+  py::object state_;
   std::optional<Worker::Inside> inside_;
 };
 

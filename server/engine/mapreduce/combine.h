@@ -19,6 +19,8 @@ class Combine {
   Combine(py::object function, PyTypeObject* extended, FoldTree tree)
       : function_(std::move(function)), extended_(extended), tree_(tree) {}
 
+  void SetFunction(py::object function) { function_ = std::move(function); }
+
   py::object operator()(py::object a, py::handle b) const;
 
   // The value's stamp is the last of `range`.

@@ -25,6 +25,13 @@ Combiner::Combiner(Job& job, py::object mapper, Fold fold, Shuffle* shuffle,
     spiller_ = std::make_unique<Spiller>(job, *shuffle, table_, earlier.files_version);
 }
 
+void Combiner::SetFunction(py::object functions) {
+  const py::tuple copy = std::move(functions);
+  loop_.SetMapper(copy[0]);
+  fold_.SetFunctions(copy[1], copy[2]);
+  combine_context_ = Own(PyContext_CopyCurrent());
+}
+
 void Combiner::BeginChunk(uint64_t number, uint64_t first) {
   const auto earlier = earlier_stamps_.find(number);
   const Stamp stamp = earlier != earlier_stamps_.end() ? earlier->second + 1 : StampOfChunk(number);

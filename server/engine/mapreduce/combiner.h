@@ -20,6 +20,7 @@ class Combiner final : public Sink {
   // Without a `shuffle`, the pairs are checked and dropped. `earlier` must outlast this.
   Combiner(Job& job, py::object mapper, Fold fold, Shuffle* shuffle, const Checkpoints& earlier);
 
+  void SetFunction(py::object functions) override;
   void BeginChunk(uint64_t number, uint64_t first) override;
   void Process(uint64_t index, py::handle item, Feed* feed) override;
   void Accept(Worker& worker) override;
@@ -63,7 +64,7 @@ class Combiner final : public Sink {
   void Cut() { range_.first = ++range_.last; }
 
   Job& job_;
-  const Fold fold_;
+  Fold fold_;
   const std::map<uint64_t, Stamp>& earlier_stamps_;
   // Whether the job may go on after an item has failed, so that its pairs must be held to its end.
   const bool atomic_items_;
@@ -73,7 +74,7 @@ class Combiner final : public Sink {
   MapperLoop<Combiner> loop_;
   // The contextvars.Context of `combine`. That runs while some item's mapper is suspended, which
   // may be inside a decimal.localcontext().
-  const py::object combine_context_ = Own(PyContext_CopyCurrent());
+  py::object combine_context_ = Own(PyContext_CopyCurrent());
   // It is the job's failure rather than an item's, and so waits for Accept().
   std::exception_ptr commit_error_;
 

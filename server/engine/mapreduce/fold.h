@@ -29,6 +29,12 @@ class Fold {
   // Either may be None. `reduce` gets a lazy sequence if a key has more than `lazy_bytes` on disk.
   Fold(py::object combine, py::object reduce, uint64_t lazy_bytes, FoldTree tree);
 
+  // Other copies of the same functions.
+  void SetFunctions(py::object combine, py::object reduce) {
+    combine_.SetFunction(std::move(combine));
+    reduce_ = std::move(reduce);
+  }
+
   bool collects() const { return kind_ == Kind::kCollect; }
   bool reduces() const { return !reduce_.is_none(); }
 
@@ -88,8 +94,8 @@ class Fold {
   const Kind kind_;
   // Not where the values are folded as in a loop, whose rounding this would change.
   const bool sums_decimals_;
-  const Combine combine_;
-  const py::object reduce_;
+  Combine combine_;
+  py::object reduce_;
   const uint64_t lazy_bytes_;
 };
 

@@ -14,12 +14,9 @@ namespace treadle::engine {
 namespace {
 
 struct Shared {
-  // The mapper, and the fold.
-  std::pair<py::object, Fold> Functions() {
-    auto [mapper, combine, reduce] =
-        functions.ForTask().cast<std::tuple<py::object, py::object, py::object>>();
-    return {std::move(mapper), Fold(std::move(combine), std::move(reduce), MergerBytes() / 2,
-                                    FoldTree::ForItems(items))};
+  // `copy` is a worker's (mapper, combine, reduce).
+  Fold FoldOf(const py::tuple& copy) const {
+    return {copy[1], copy[2], MergerBytes() / 2, FoldTree::ForItems(items)};
   }
 
   // Tables that stay in memory may have half the budget; the mergers share the rest.
@@ -59,14 +56,15 @@ class Merger {
   }
 
   Turn Run(Worker& worker) {
-    if (!fold_) fold_.emplace(shared_->Functions().second);
+    const Callable::Use use(shared_->functions, worker);
+    const Fold fold = shared_->FoldOf(use.function());
     while (!shared_->job.context().Done()) {
       if (slice_ != nullptr && next_key_ < slice_->keys.size()) {
         const Parts parts = slice_->keys[next_key_++];
         // Another task takes over the rest, which would otherwise wait for this key.
-        const bool hot = fold_->reduces() && HasManyValues(parts);
+        const bool hot = fold.reduces() && HasManyValues(parts);
         if (hot) Start(shared_, general_, slice_, next_key_);
-        Emit(parts, *fold_, worker);
+        Emit(parts, fold, worker);
         if (hot) break;
       } else if (!NextSlice()) {
         break;
@@ -121,7 +119,6 @@ class Merger {
 
   const std::shared_ptr<Shared> shared_;
   const bool general_;
-  std::optional<Fold> fold_;
   std::shared_ptr<Slice> slice_;
   size_t next_key_;
   MemoryWatch memory_{shared_->job.host().settings.memory_limit};
@@ -174,14 +171,14 @@ void Resume(Shared& shared) {
 
 std::shared_ptr<Walk> MakeWalk(const std::shared_ptr<Shared>& shared,
                                std::shared_ptr<Source> source, bool rehearsal) {
-  const auto make_sink = [shared, rehearsal](Walk&) {
-    auto [mapper, fold] = shared->Functions();
-    return std::make_unique<Combiner>(shared->job, std::move(mapper), std::move(fold),
+  const auto make_sink = [shared, rehearsal](Walk&, const py::tuple& copy) {
+    return std::make_unique<Combiner>(shared->job, copy[0], shared->FoldOf(copy),
                                       rehearsal ? nullptr : &shared->shuffle, shared->earlier);
   };
   return std::make_shared<Walk>(
       shared->job,
       Walk::Plan{.source = std::move(source),
+                 .function = {shared, &shared->functions},
                  .chunking = rehearsal ? Walk::Chunking::kOneByOne : Walk::Chunking::kByInput,
                  .make_sink = make_sink,
                  .rehearsal = rehearsal,
@@ -195,8 +192,9 @@ void PlanMapReduce(Job& job) {
   const std::shared_ptr<Shared> shared(new Shared{
       .job = job, .functions = {job, spec.functions(), "the mapper, combine or reduce"}});
   if (spec.source().has_pieces()) {
+    const Callable::Use use(shared->functions, *Worker::Current());
     ImportPieces(job, spec.source().pieces(), {shared, &shared->shuffle},
-                 shared->Functions().second.collects());
+                 shared->FoldOf(use.function()).collects());
     return job.Then([shared] { Merge(shared); });
   }
   OpenSource(job, spec.source(), [&job, shared](const std::shared_ptr<Source>& source) {

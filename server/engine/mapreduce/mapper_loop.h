@@ -30,6 +30,8 @@ class MapperLoop {
   MapperLoop(const MapperLoop&) = delete;
   MapperLoop& operator=(const MapperLoop&) = delete;
 
+  void SetMapper(py::object mapper) { mapper_ = std::move(mapper); }
+
   // Throws what the mapper or the receiver does.
   void Run() {
     // The user's code may keep the loop's frame, and with it `self_`.
@@ -131,7 +133,7 @@ class MapperLoop {
   }
 
   Receiver& receiver_;
-  const py::object mapper_;
+  py::object mapper_;
   const py::object drive_ = Package().attr("drive");
   py::object self_;
   py::object unpack_;

@@ -244,6 +244,7 @@ void Carrier::Preempt(void* carrier) {
   if (fiber == nullptr || this_carrier != &self || self.host_.page.collecting != 0) return;
   if (fiber->GivesUp()) {
     fiber->Heed();
+    self.host_.NoteInterrupt();
     PyThreadState_SetAsyncExc(PyThread_get_thread_ident(), Package().attr("Interrupted").ptr());
   }
   if (OnlyPythonIsOnTheStack()) fiber->Yield();

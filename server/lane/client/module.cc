@@ -119,6 +119,8 @@ PYBIND11_MODULE(treadle_lane, module, py::mod_gil_not_used()) {
   module.def("wrap_function",
              [](py::handle plain) { return WrapFunction(EncodePlain(plain).value()); });
   module.def("look_up", &LookUp);
+  module.def("probes_hold", &ProbesHold);
+  DefineProcessHash(module);
   module.def("fate", &FateOf);
   module.def("outcome", &Outcome);
   module.def("times", &Times);

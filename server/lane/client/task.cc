@@ -1,9 +1,11 @@
 #include "server/lane/client/task.h"
 
 #include <pthread.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <climits>
 #include <system_error>
 
 namespace treadle::lane {
@@ -120,6 +122,9 @@ PyObject* Submit(PyObject* self, PyObject* const* args, Py_ssize_t count) {
     PyObject* function = args[0];
     py::object entry;
     if (!PyCapsule_CheckExact(function)) {
+      const auto probes =
+          py::reinterpret_steal<py::object>(PyList_GetItemRef(PyTuple_GET_ITEM(self, 4), 0));
+      if (!ProbesHold(probes)) return py::none();
       entry = LookUp(PyTuple_GET_ITEM(self, 3), function);
       if (entry.is_none()) return entry;
       function = PyTuple_GET_ITEM(entry.ptr(), 0);
@@ -135,6 +140,18 @@ PyObject* Submit(PyObject* self, PyObject* const* args, Py_ssize_t count) {
     if (admission == Caller::Admission::kNeedsKeeper) StartKeeper(route);
     return WrapTicket(PyTuple_GET_ITEM(self, 2), route, caller, std::move(ticket));
   });
+}
+
+// The C library keeps one string for each setting that it has seen, so addresses stand for contents.
+PyObject* HashProcess(PyObject* /*self*/, PyObject* /*unused*/) {
+  const std::hash<std::string_view> hash;
+  std::array<char, PATH_MAX> folder;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  const char* path = getcwd(folder.data(), folder.size());
+  size_t count = 0;
+  char** const variables = environ;
+  while (variables != nullptr && variables[count] != nullptr) ++count;
+  return PyLong_FromSize_t(hash(path != nullptr ? path : "") ^
+                           hash({reinterpret_cast<const char*>(variables), count * sizeof(char*)}));
 }
 
 template <typename Signature>
@@ -218,10 +235,28 @@ py::object LookUp(py::handle cache, py::handle function) {
   return entry;
 }
 
+bool ProbesHold(py::handle probes) {
+  if (!PyTuple_Check(probes.ptr())) return false;
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(probes.ptr()); i += 2) {
+    PyObject* found = PyObject_CallNoArgs(PyTuple_GET_ITEM(probes.ptr(), i));
+    PyObject* expected = PyTuple_GET_ITEM(probes.ptr(), i + 1);
+    const int equal = found == nullptr ? -1 : PyObject_RichCompareBool(found, expected, Py_EQ);
+    Py_XDECREF(found);
+    if (equal < 0) PyErr_Clear();
+    if (equal != 1) return false;
+  }
+  return true;
+}
+
+void DefineProcessHash(py::module_& module) {
+  static PyMethodDef method{"process_hash", HashProcess, METH_NOARGS};
+  module.attr("process_hash") = py::reinterpret_steal<py::object>(PyCFunction_New(&method, nullptr));
+}
+
 py::object MakeSubmit(std::shared_ptr<CallerHandle> caller, py::handle route, py::handle type,
-                      const py::dict& cache) {
+                      const py::dict& cache, const py::list& probes) {
   static PyMethodDef method{"submit", AsMethod(Submit), METH_FASTCALL};
-  const py::tuple self = py::make_tuple(Encapsulate(std::move(caller)), route, type, cache);
+  const py::tuple self = py::make_tuple(Encapsulate(std::move(caller)), route, type, cache, probes);
   return py::reinterpret_steal<py::object>(PyCFunction_New(&method, self.ptr()));
 }
 

@@ -46,11 +46,17 @@ py::capsule WrapFunction(Body body);
 // itself.
 py::object LookUp(py::handle cache, py::handle function);
 
-// Gives `submit(function, args, kwargs)`. `function` is in `cache`, or from WrapFunction(); `args`
+// `probes` is a tuple in which each callable is followed by what it must return. None never holds.
+bool ProbesHold(py::handle probes);
+// A probe whose value changes with the working directory and the environment.
+void DefineProcessHash(py::module_& module);
+
+// Gives `submit(function, args, kwargs)`. `function` is in `cache`, which counts only while the
+// one member of `probes` holds; or it is from WrapFunction(); `args`
 // may instead be the list of a pickle's parts. It returns a task of `type`, having called
 // `route.start_keeper()` through `route.start_thread` if need be; or None if it cannot send that.
 py::object MakeSubmit(std::shared_ptr<CallerHandle> caller, py::handle route, py::handle type,
-                      const py::dict& cache);
+                      const py::dict& cache, const py::list& probes);
 
 // As Caller::Await(), but detached, to the end of `seconds`, and with Python's signal handlers.
 bool Await(Caller& caller, const Ticket& ticket, std::optional<double> seconds,

@@ -10,6 +10,7 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from .. import _inputs, _payloads
+from .._client_state import ClientState
 from .._connection import Connection
 from .._lane.guards import Guard, guards_for, still_hold
 from .._options import Options, name_of
@@ -39,6 +40,7 @@ class Function(NamedTuple):
     packed: Packed
     reusable: bool
     name: str
+    state: ClientState
 
 
 class Call(NamedTuple):
@@ -74,11 +76,12 @@ class Batcher:
             raise TypeError(f"{type(function).__name__!r} object is not callable")
         is_key = type(function) in _HASHED_BY_IDENTITY
         known = self._guarded.get(function) if is_key else None
-        if known is not None and still_hold(known[1], _MISSING):
+        state = self._connection.state.read()
+        if known is not None and known[0].state == state and still_hold(known[1], _MISSING):
             return known[0]
         guards = guards_for(function, _MISSING) if is_key else None
         reusable = isinstance(function, types.FunctionType | type)
-        captured = Function(self._pack(function, "the function"), reusable, name_of(function))
+        captured = Function(self._pack(function, "the function"), reusable, name_of(function), state)
         if guards is not None:
             if len(self._guarded) >= _KEPT_FUNCTIONS:
                 self._guarded.clear()
@@ -104,11 +107,13 @@ class Batcher:
         return Snapshots(self._target, shared_globals=self.shared_globals)
 
     def build(self, calls: Sequence[Call]) -> Submission:
-        name = self._options.name or calls[0].function.name
-        job = Submission(self._connection, dataclasses.replace(self._options, name=name), Runner)
+        """The calls have the same state."""
+        first = calls[0].function
+        options = dataclasses.replace(self._options, name=self._options.name or first.name)
+        job = Submission(self._connection, options, Runner, state=first.state)
         job.needs.add(self.initializer.needs)
         functions: dict[int, tuple[object, bool]] = {}
-        for _, (packed, reusable, _), _, needs in calls:
+        for _, (packed, reusable, _, _), _, needs in calls:
             if packed.key not in functions:
                 functions[packed.key] = (packed.data, reusable)
                 job.needs.add(packed.needs)
@@ -123,7 +128,7 @@ class Batcher:
         """For the calls that `lane` was to run: a function's key, pickle and whether it can be
         reused; and what pickles as (args, kwargs). Any thread may call it."""
         options = dataclasses.replace(self._options, name=lane.spec.options.name)
-        job = Submission(self._connection, options, Runner)
+        job = Submission(self._connection, options, Runner, state=lane.state)
         job.needs.add(lane.needs)
         functions = {key: (data, reusable) for (key, data, reusable), _ in calls}
         tasks = [(it[0], self._dump(call, "the arguments", job.needs)) for it, call in calls]
@@ -132,7 +137,7 @@ class Batcher:
 
     def _fill(self, job: Submission, functions: dict[int, Any], tasks: Sequence[Task]) -> None:
         job.spec.map.eager = True
-        runner = Runner(self.id, self.initializer.data, functions)
+        runner = Runner(self.id, self.initializer.data, functions, job.state.settings)
         job.pack(job.spec.map.function, runner, "the function")
         _inputs.fill_source(job, job.spec.map.source, tasks)
 

@@ -85,8 +85,13 @@ class Executor(concurrent.futures.Executor):
             raise ValueError("an executor takes no seed or request_id; a map does")
         if given.concurrency is not None:
             raise ValueError("an executor takes no concurrency; a map does")
+        if given.initializer is not None:
+            if initializer is not None or initargs:
+                raise ValueError("the executor has an initializer already, among its options")
+            initializer = given.initializer
         options = dataclasses.replace(
             given,
+            initializer=None,
             on_error="return",
             max_errors=None,
             timeout=None,

@@ -4,6 +4,7 @@ A call that has been sent counts as running, and cannot be cancelled. So only as
 as the workers have lately finished in a few hundredths of a second.
 """
 
+import itertools
 import math
 import threading
 import time
@@ -127,7 +128,8 @@ class Pump:
     def _run(self) -> None:
         while (calls := self._next_calls()) is not None:
             live = [call for call in calls if call.future.set_running_or_notify_cancel()]
-            unsettled = self._send(live) if live else 0
+            alike = itertools.groupby(live, lambda call: call.function.state)
+            unsettled = sum(self._send(list(batch)) for _, batch in alike)
             with self._lock:
                 self._sent -= len(calls) - unsettled
         self._session.close()

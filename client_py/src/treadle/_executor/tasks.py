@@ -3,11 +3,15 @@
 import threading
 import traceback
 from collections.abc import Callable, Iterable, Sequence
+from contextvars import Context
 from types import CoroutineType
 from typing import Any
 
+from .. import _worker_state
+from .._current import CURRENT, Current
 from .._errors import TreadleError
 from .._pickling import PYTHON_VERSION, Pickled, dump, identity, namespaces
+from .._pickling.prepared import DEFAULTS, Settings
 from .._pickling.snapshots import Snapshots
 
 PLAIN = frozenset([type(None), bool, int, float, str, bytes])
@@ -32,13 +36,16 @@ def run_chunk(function: Callable[..., Any], calls: Iterable[Any]) -> list[Any]:
     return [take(function(*args)) for args in calls]
 
 
-class _Seat:
+class Seat:
     """What one executor has on one worker."""
 
     def __init__(self, executor: str) -> None:
         self._owner = f"{executor}/{threading.get_ident()}"
         self.namespaces: dict[object, dict[str, Any]] = {}
         self._functions: dict[int, Callable[..., Any]] = {}
+        self.context = _worker_state.new_context()
+        self.settings = DEFAULTS
+        self.is_initialized = False
         self.failure = ""
 
     def load(self, data: bytes, what: str, buffers: Sequence[Any] = ()) -> Any:
@@ -62,14 +69,16 @@ class _Seat:
 class _Worker(threading.local):
     def __init__(self) -> None:
         # Apart, so that seats that are mere caches never displace an initializer's work.
-        self.seats: dict[str, _Seat] = {}
-        self.initialized_seats: dict[str, _Seat] = {}
+        self.seats: dict[str, Seat] = {}
+        self.initialized_seats: dict[str, Seat] = {}
 
 
 _WORKER = _Worker()
 
 
-async def _awaited(coroutine: Any) -> Any:
+async def _awaited(coroutine: Any, context: Context) -> Any:
+    for variable, setting in context.items():
+        variable.set(setting)
     value = await coroutine
     return value if type(value) in PLAIN else (dump(value, "the result"),)
 
@@ -77,15 +86,47 @@ async def _awaited(coroutine: Any) -> Any:
 class Runner:
     """The function of a map whose items are Tasks. What is not plain it pickles, in a tuple."""
 
-    def __init__(self, executor: str, initializer: Any, functions: dict[int, Any]) -> None:
+    def __init__(
+        self, executor: str, initializer: Any, functions: dict[int, Any], settings: Settings
+    ) -> None:
         """Each function is its pickle, with whether a worker may use one copy for all its tasks."""
         self._executor = executor
         self._initializer = initializer
         self._functions = functions
+        self.settings = settings
 
     def __call__(self, task: Task) -> Any:
-        key, arguments = task
-        seat = self.take_seat()
+        seat = self.seat()
+        return seat.context.run(self._run, seat, CURRENT.get(), *task)
+
+    def seat(self) -> Seat:
+        """This worker's."""
+        seats = _WORKER.seats if self._initializer is None else _WORKER.initialized_seats
+        seat = seats.pop(self._executor, None) or Seat(self._executor)
+        if len(seats) == _KEPT_EXECUTORS:
+            del seats[next(iter(seats))]
+        seats[self._executor] = seat
+        return seat
+
+    def prepare(self, seat: Seat) -> None:
+        """In its context, before a task."""
+        _worker_state.enter()
+        if seat.settings != self.settings:
+            self.settings.apply(seat.settings)
+            seat.settings = self.settings
+        if self._initializer is not None and not seat.is_initialized:
+            try:
+                initializer, arguments = seat.load(self._initializer, "the initializer")
+                initializer(*arguments)
+            except (Exception, SystemExit, KeyboardInterrupt):
+                seat.failure = traceback.format_exc()
+            seat.is_initialized = True
+        if seat.failure:
+            raise InitializerFailed(seat.failure)
+
+    def _run(self, seat: Seat, job: Current | None, key: int, arguments: Any) -> Any:
+        CURRENT.set(job)
+        self.prepare(seat)
         function = seat.function(key, *self._functions[key])
         if type(arguments) is tuple:
             value = function(*arguments)
@@ -96,25 +137,6 @@ class Runner:
             value = function(*args, **kwargs)
         if type(value) in PLAIN:
             return value
-        return _awaited(value) if type(value) is CoroutineType else (dump(value, "the result"),)
-
-    def take_seat(self) -> _Seat:
-        """This worker's, for which the initializer has run."""
-        seats = _WORKER.seats if self._initializer is None else _WORKER.initialized_seats
-        seat = seats.pop(self._executor) if self._executor in seats else self._initialize(seats)
-        seats[self._executor] = seat
-        if seat.failure:
-            raise InitializerFailed(seat.failure)
-        return seat
-
-    def _initialize(self, seats: dict[str, _Seat]) -> _Seat:
-        seat = _Seat(self._executor)
-        if self._initializer is not None:
-            try:
-                initializer, arguments = seat.load(self._initializer, "the initializer")
-                initializer(*arguments)
-            except (Exception, SystemExit, KeyboardInterrupt):
-                seat.failure = traceback.format_exc()
-        if len(seats) == _KEPT_EXECUTORS:
-            del seats[next(iter(seats))]
-        return seat
+        if type(value) is CoroutineType:
+            return _awaited(value, seat.context.copy())
+        return (dump(value, "the result"),)

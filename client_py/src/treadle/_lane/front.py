@@ -32,7 +32,8 @@ _AVOIDED_SECONDS = 30
 def suits_lane(options: Options) -> bool:
     """The others need what only the daemon keeps track of, or an engine that is not shared."""
     wanted = options.retries, options.isolated, options.runtime, options.output, options.concurrency
-    return not any(wanted) and options.seed is None and options.request_id is None
+    given = options.seed, options.request_id, options.initializer
+    return not any(wanted) and all(each is None for each in given)
 
 
 def _nowhere(function: object, args: object, kwargs: object) -> None:
@@ -54,7 +55,7 @@ class Front(abc.ABC):
         self.quickly: Submit = _nowhere
         """Takes a function that it knows, and plain arguments, with no Python in between."""
         self._base_needs = Needs()
-        self._functions = Functions(native, lambda it, needs: self._dump(it, needs))
+        self._functions = Functions(native, connection.state, lambda it, needs: self._dump(it, needs))
         self._lock = threading.Lock()
         self._route: Route | None = None
         self._imports_seen: object = None
@@ -65,18 +66,18 @@ class Front(abc.ABC):
         if not callable(function) or time.monotonic() < self._avoided_until:
             return None
         route = self._route
-        packed = route and self.native.look_up(route.cache, function)
+        packed = route and route.suits_caller() and self.native.look_up(route.cache, function)
         return self.send(packed or self._learn(function), args, kwargs)
 
     def send(self, packed: Packed | None, args: tuple[Any, ...], kwargs: Any) -> Task | None:
-        if packed is None or (route := self._route_for(packed.needs, packed.name)) is None:
+        if packed is None or (route := self._route_for(packed.needs, packed)) is None:
             return None
         if (task := route.submit(packed.function, args, kwargs)) is not None:
             return task
         needs = Needs(set(packed.needs.modules), dict(packed.needs.shared))
         parts = dump_parts((args, kwargs or {}), "the arguments", None, needs, **self._pickling())
         _payloads.check_input_size(self.connection, sum(map(len, parts)))
-        route = self._route_for(needs, packed.name)
+        route = self._route_for(needs, packed)
         return route and route.submit(packed.function, parts, None)
 
     def leave_lane(self) -> None:
@@ -132,7 +133,7 @@ class Front(abc.ABC):
         missing = object()
         packed, guards = self._pack(function, missing)
         imports = IMPORTS.total
-        route = self._route_for(packed.needs, packed.name)
+        route = self._route_for(packed.needs, packed)
         is_key = type(function) in (types.FunctionType, types.BuiltinFunctionType, type)
         if route is not None and guards is not None and is_key and autoreloaded_cell() is None:
             if len(route.cache) >= _CACHED_FUNCTIONS:
@@ -143,14 +144,16 @@ class Front(abc.ABC):
             route.cache[function] = packed._replace(guards=((IMPORTS, "total", imports), *guards))
         return packed if route else None
 
-    def _route_for(self, needs: Needs, name: str) -> Route | None:
+    def _route_for(self, needs: Needs, packed: Packed) -> Route | None:
         with self._lock:
             route, imports = self._route, (IMPORTS.total, autoreloaded_cell())
+            if route and route.job.state != packed.state:
+                route = None
             if route and imports == self._imports_seen and route.job.needs.covers(needs):
                 return route
             if time.monotonic() < self._avoided_until:
                 return None
-            job = self._new_job(name)
+            job = self._new_job(packed)
             job.needs.add(needs)
             if route and len(route.job.needs.shared) < _MAX_SHARED:
                 job.needs.add(route.job.needs)
@@ -165,19 +168,19 @@ class Front(abc.ABC):
             self._imports_seen = IMPORTS.total, imports[1]
             return self._route
 
-    def _new_job(self, name: str) -> Submission:
+    def _new_job(self, packed: Packed) -> Submission:
         given = self.options
         limits = [each for each in (given.timeout, given.item_timeout) if each]
         options = dataclasses.replace(
             given,
-            name=given.name or name,
+            name=given.name or packed.name,
             timeout=None,
             item_timeout=min(limits, default=None),
             on_error="raise",
             max_errors=None,
             retry_on=None,
         )
-        job = Submission(self.connection, options, LaneRunner)
+        job = Submission(self.connection, options, LaneRunner, state=packed.state)
         job.spec.map.SetInParent()
         job.needs.add(self._base_needs)
         return job

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from .._client_state import ClientState, StateReader
 from .._options import name_of
 from .._pickling import Needs
 from .native import Native
@@ -24,13 +25,15 @@ class Packed(NamedTuple):
     guards: tuple[Any, ...]
     needs: Needs
     name: str
+    state: ClientState
 
 
 class Functions:
     """Thread-safe."""
 
-    def __init__(self, native: Native, dump: Callable[[object, Needs], bytes]) -> None:
+    def __init__(self, native: Native, state: StateReader, dump: Callable[[object, Needs], bytes]) -> None:
         self._native = native
+        self._state = state
         self._dump = dump
         self._lock = threading.Lock()
         self._by_digest: dict[tuple[bytes, bool], object] = {}
@@ -48,4 +51,4 @@ class Functions:
                 self._bytes += len(data)
                 definition = next(_KEYS), data, reusable, name
                 self._by_digest[digest] = self._native.wrap_function(definition)
-            return Packed(self._by_digest[digest], (), needs, name)
+            return Packed(self._by_digest[digest], (), needs, name, self._state.read())

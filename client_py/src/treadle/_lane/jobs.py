@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta, timezone
 from typing import Any, NoReturn
 
-from .. import _payloads
 from .._connection import Connection, deadline_after, time_left
 from .._errors import JobCancelled, TreadleError
 from .._job import ItemError, Job
 from .._options import Options
+from .._pickling import Nested
 from .._session import Session
 from .._status import JobState, JobStatus
 from .._submission import Submission
@@ -177,12 +177,10 @@ def front_for(connection: Connection, options: Options) -> Front | None:
 def _submit_ordinarily(route: Route, task: Task) -> Job:
     _, data, _, name = route.native.function(task)
     connection, options = route.job.connection, route.front.options
-    job = Submission(
-        connection, dataclasses.replace(options, name=options.name or name), LaneRunner
-    )
+    options = dataclasses.replace(options, name=options.name or name)
+    job = Submission(connection, options, LaneRunner, state=route.job.state)
     job.needs.add(route.job.needs)
-    job.mark(job.spec.call.function)
-    _payloads.pack(connection, job.spec.call.function, data)
+    job.pack(job.spec.call.function, job.prepared(Nested(data)), "the function")
     job.pack(job.spec.call.arguments, route.arguments_of(task), "the arguments")
     return Job(connection, job.submit())
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _failures
 from .._errors import JobCancelled, JobTimedOut
+from .._executor.tasks import Runner
 from .._pickling import PYTHON_VERSION, Pickled
 from .._submission import Submission
 from ..v1 import job_pb2
@@ -32,20 +33,36 @@ class Route:
         self.front = front
         self.native = front.native
         self.job = job
-        self.runner = LaneRunner(front.owner, front.initializer, uuid.uuid4().hex[:16])
+        self.runner = LaneRunner(
+            Runner(front.owner, front.initializer, {}, job.state.settings),
+            uuid.uuid4().hex[:16],
+            is_executor=front.is_executor,
+        )
         job.pack(job.spec.map.function, self.runner, "the initializer")
         job.spec.map.source.range.SetInParent()
         job.seal([job.spec])
         self.caller = self.native.Caller(front.is_executor, job.connection.server.max_input_bytes)
         self.task_type = derive(self.native.Task, front.task_methods)
         self.cache: dict[Any, Any] = {}
-        self.submit = self.caller.make_submit(self, self.task_type, self.cache)
+        self._probes: list[object] = [None]
+        self.submit = self.caller.make_submit(self, self.task_type, self.cache, self._probes)
         self.watchers: dict[int, Any] = {}
         """By task number, for the one listener to the caller's news."""
         self.keeper: Keeper | None = None
         self.start_thread = vars(_thread)["start_joinable_thread"]
         """For the extension, which must run no Python on the way."""
         _ROUTES.add(self)
+
+    def suits_caller(self) -> bool:
+        """Whether the calling code has the state that this route's tasks get."""
+        if self.native.probes_hold(self._probes[0]):
+            return True
+        reader = self.job.connection.state
+        probes = reader.probes(self.native.process_hash)  # First, so that they miss no change.
+        if reader.read() != self.job.state:
+            return False
+        self._probes[0] = probes
+        return True
 
     def start_keeper(self) -> None:
         """The extension calls it for the task that finds none."""

@@ -2,33 +2,51 @@
 
 import pickle
 from collections.abc import Sequence
+from contextvars import Context
 from typing import Any
 
-from .._executor.tasks import Runner
+from .._executor.tasks import Runner, Seat
 from .._pickling import Needs, dump
+from .._pickling.prepared import DEFAULTS
+from .._worker_state import STATE, State, new_context
 
 Definition = tuple[int, bytes, bool, str]
 """A function's key, its pickle, whether a worker may use one copy for many tasks, and its name."""
 
 
 class LaneRunner:
-    def __init__(self, owner: str, initializer: Any, prefix: str) -> None:
-        """The first two are as for Runner. Tasks' ids start with `prefix`."""
-        self._runner = Runner(owner, initializer, {})
+    def __init__(self, runner: Runner, prefix: str, *, is_executor: bool) -> None:
+        """Tasks' ids start with `prefix`."""
+        self._runner = runner
         self._prefix = prefix
+        self._is_executor = is_executor
+
+    def context(self) -> tuple[Context, State | None]:
+        """For this worker's next tasks; and its state, if a task may leave nothing there."""
+        if self._is_executor:
+            return self._runner.seat().context, None
+        context = new_context()
+        context.run(self._runner.settings.apply, DEFAULTS)
+        return context, context[STATE]
 
     def id_of(self, number: int) -> str:
         return f"{self._prefix}-{number}"
 
     def load_function(self, definition: Definition) -> tuple[Any, bool]:
         key, data, reusable, _ = definition
-        return self._runner.take_seat().function(key, data, reusable), reusable
+        return self._take_seat().function(key, data, reusable), reusable
 
     def load_arguments(self, parts: Sequence[Any]) -> Any:
-        return self._runner.take_seat().load(parts[0], "the arguments", parts[1:])
+        return self._take_seat().load(parts[0], "the arguments", parts[1:])
 
     def dump_result(self, value: object) -> list[Any]:
         return dump_parts(value, "the result")
+
+    def _take_seat(self) -> Seat:
+        seat = self._runner.seat()
+        if self._is_executor:
+            self._runner.prepare(seat)
+        return seat
 
 
 def dump_parts(

@@ -2,8 +2,10 @@
 
 import functools
 import importlib
+import sys
 import typing
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import cloudpickle
@@ -63,7 +65,24 @@ _PUBLIC_NAMES = {
     },
 }
 
-KINDS = frozenset([*_WRAPPERS, "function", "type"])
+# Each process has its own of these, which a copy would not stand for: the global generators with
+# their methods, and the environment. An engine's are of the type PerThread.
+_PROCESS_KINDS = (
+    "PerThread",
+    "Random",
+    "RandomState",
+    "_Environ",
+    "builtin_function_or_method",
+    "cython_function_or_method",
+    "method",
+)
+_PROCESS_OBJECTS = {
+    "random": ("_inst",),
+    "numpy.random.mtrand": ("_rand",),
+    "os": ("environ", "environb"),
+}
+
+KINDS = frozenset([*_WRAPPERS, *_PROCESS_KINDS, "function", "type"])
 """The names of the types that `reduce` may have something for."""
 
 
@@ -76,6 +95,8 @@ def reduce(obj: Any) -> Any:
     if kind is type:
         public = _PUBLIC_NAMES.get((obj.__module__, obj.__name__))
         return (make_public, public) if public else NotImplemented
+    if kind.__name__ in _PROCESS_KINDS:
+        return _reduce_by_name(obj)
     if kind.__name__ == "function":
         is_dispatcher = (
             obj.__code__.co_name == "wrapper"
@@ -95,6 +116,17 @@ def reduce(obj: Any) -> Any:
     if kind.__module__ not in ("functools", "typing", "annotationlib") or _is_importable(obj):
         return NotImplemented
     return _WRAPPERS[kind.__name__](obj)
+
+
+def _reduce_by_name(obj: Any) -> Any:
+    if isinstance(getattr(obj, "__self__", None), ModuleType):
+        return NotImplemented
+    method = getattr(obj, "__name__", None)
+    for module, names in _PROCESS_OBJECTS.items():
+        for name in (*names, method):
+            if isinstance(name, str) and getattr(sys.modules.get(module), name, None) is obj:
+                return make_public, (module, name)
+    return NotImplemented
 
 
 def _is_importable(obj: object) -> bool:

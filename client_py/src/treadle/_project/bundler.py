@@ -12,6 +12,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from .._client_state import Process
 from .._errors import LimitExceeded, SerializationError, TreadleError
 from .._sources import StrPath
 from ..v1.service_pb2 import Environment
@@ -64,22 +65,22 @@ class Bundler:
         return package in self._included_packages or bool(known and known.files)
 
     def bundle_for(
-        self, packages: Iterable[str], environment: Environment, limit: int, *, exact: bool
+        self, packages: Iterable[str], environment: Environment, process: Process, limit: int, *, exact: bool
     ) -> Bundle | None:
         """For a job that needs these top-level modules. If `exact`, earlier jobs play no part."""
         with self._lock:
             self._forget_reloaded()
             own = frozenset(name for name in packages if self._files_of(name))
-            if not own and not self._includes:
+            if not own and not self._includes and process == Process():
                 return None
             roots = own if exact else self._shipped.get(environment.runtime, own)
             roots = roots if own <= roots else roots | own
-            key = (roots, environment.runtime)
+            key = (roots, environment.runtime, process)
             if key not in self._bundles:
                 if len(self._bundles) == _KEPT_BUNDLES:
                     self._bundles.clear()
                 try:
-                    self._bundles[key] = self._pack(self._gather(roots, limit), environment)
+                    self._bundles[key] = self._pack(self._gather(roots, limit), environment, process)
                 except (TreadleError, OSError):
                     self._packages, self._included = {}, None  # The user may mend the files.
                     raise
@@ -157,15 +158,17 @@ class Bundler:
             fresh = [file for name in imported for file in self._files_of(name)]
         return sorted(files.values(), key=lambda file: file.name)
 
-    def _pack(self, files: list[File], environment: Environment) -> Bundle:
+    def _pack(self, files: list[File], environment: Environment, process: Process) -> Bundle:
         files = without_foreign_binaries(files, environment)
-        manifest = {
+        manifest: dict[str, object] = {
             "origins": {
                 str(each.name): str(each.path) for each in files if each.name.suffix == ".py"
             },
             "executables": [str(each.name) for each in files if each.is_executable],
             "is_working_directory": any(not each.is_package for each in self._includes),
         }
+        if process != Process():
+            manifest |= {"folder": process.folder, "environment": dict(process.environment)}
         buffer = io.BytesIO()
         with zipfile.ZipFile(buffer, "w") as archive:
             # A ZipInfo has a fixed date, so the same files make the same bytes.

@@ -1,4 +1,4 @@
-"""What a job has started or changed in the process that it shares with other jobs."""
+"""What a job has started in the process that it shares with other jobs."""
 
 import _thread
 import collections
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from .routine_reports import FailedRoutine
 
 _KEPT_CLOSING_ERRORS = 256
-_chdir = os.chdir
 
 
 class Thread(Protocol):
@@ -25,13 +24,9 @@ class Thread(Protocol):
 
 
 class Belongings:
-    home: ClassVar[str] = "/"
-    """The engine's working directory."""
-
     _with_processes: ClassVar[set[Belongings]] = set()
 
     def __init__(self) -> None:
-        self.changed_directory = False
         self.threads: weakref.WeakSet[Thread] = weakref.WeakSet()
         self.failed_routines: weakref.WeakSet[FailedRoutine] = weakref.WeakSet()
         self.uncollected: dict[object, BaseException] = {}
@@ -98,6 +93,4 @@ class Belongings:
         for pid in self._killed:
             with contextlib.suppress(ChildProcessError):
                 os.waitpid(pid, 0)
-        if self.changed_directory:
-            _chdir(self.home)
         return self.has_threads()

@@ -1,6 +1,6 @@
 """Adapts the standard library to an interpreter that many jobs share."""
 
-import contextlib
+import contextvars
 import functools
 import os
 import sys
@@ -18,8 +18,9 @@ from treadle._current import CURRENT
 from treadle._pickling import classes
 from treadle_host.streams import JobText
 
-from . import _native, thread_caches
+from . import _native, isolation, thread_caches
 from .belongings import Belongings
+from .isolation import environment, generators
 from .scope import current_scope
 
 type Note = Callable[[Belongings, Any, Any], object]
@@ -27,15 +28,12 @@ type Note = Callable[[Belongings, Any, Any], object]
 
 def install() -> None:
     sys.stdout, sys.stderr = JobText(1, "<stdout>", _log), JobText(2, "<stderr>", _log)
-    with contextlib.suppress(FileNotFoundError):
-        Belongings.home = os.getcwd()
+    isolation.install()
     _make_sleep_interruptible()
     _report_gil_warnings()
     _load_functions_without_pausing()
     classes.on_finished = _native.share_class
 
-    for name in ("chdir", "fchdir"):
-        _after(os, name, lambda job, _, __: setattr(job, "changed_directory", True))
     for name in ("fork", "posix_spawn", "posix_spawnp"):
         _after(os, name, lambda job, _, pid: job.adopt(pid))
     _after(os, "forkpty", lambda job, _, result: job.adopt(result[0]))
@@ -127,6 +125,14 @@ def _patch_subprocess(module: ModuleType) -> None:
 def _patch_process(module: ModuleType) -> None:
     # Not the fork server or the resource tracker, which serve every job.
     _after(module.BaseProcess, "start", lambda job, args, _: job.adopt(args[0].pid))
+    module.current_process()._config["environment"] = environment.Inheritance()
+
+
+def _patch_forkserver(module: ModuleType) -> None:
+    """It serves every job, so it must not start with one's environment."""
+    start = module.ForkServer.ensure_running
+    module.ForkServer.ensure_running = lambda self: contextvars.Context().run(start, self)
+    vars(module)["ensure_running"] = module._forkserver.ensure_running
 
 
 def _patch_reduction(module: ModuleType) -> None:
@@ -148,6 +154,9 @@ class _PatchOnImport:
         ("subprocess", _patch_subprocess),
         ("multiprocessing.process", _patch_process),
         ("multiprocessing.reduction", _patch_reduction),
+        ("multiprocessing.forkserver", _patch_forkserver),
+        ("random", generators.patch_random),
+        ("numpy.random.mtrand", generators.patch_numpy),
         ("re", thread_caches.patch_re),
         ("_strptime", thread_caches.patch_strptime),
         ("urllib.parse", thread_caches.patch_urllib_parse),

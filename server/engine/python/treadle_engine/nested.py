@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterable
 
 from treadle._client import Client
+from treadle._client_state import Process
 from treadle._connection import Connection
 from treadle._errors import TreadleError
 from treadle._local_transport import LocalTransport
@@ -30,7 +31,7 @@ class _OwnBundle(Bundler):
         return True  # So no version is compared.
 
     def bundle_for(
-        self, packages: Iterable[str], environment: Environment, limit: int, *, exact: bool
+        self, packages: Iterable[str], environment: Environment, process: Process, limit: int, *, exact: bool
     ) -> Bundle | None:
         return self._bundle
 

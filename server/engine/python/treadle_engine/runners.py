@@ -1,15 +1,15 @@
 """Where jobs' code runs: unless the engine is a runtime's, on its own threads."""
 
+import contextvars
 import os
 import threading
 from collections.abc import Callable
 from typing import Any
 
 from treadle._pickling import Pickled, dump
+from treadle._pickling.prepared import prepare
 from treadle._pickling.snapshots import Snapshots
 from treadle_host import bundles, failures
-
-from .belongings import Belongings
 
 
 class Runner:
@@ -32,12 +32,14 @@ class Runner:
                 self._entered = True
 
     def _activate(self, folder: str) -> None:
-        bundles.activate(folder)
-        Belongings.home = os.getcwd()
+        contextvars.Context().run(bundles.activate, folder)  # For the engine, not for this job.
 
     def load_function(self, pickled: Pickled) -> Any:
         """For a MapReduce, its three functions."""
         return pickled.load()
+
+    prepare = staticmethod(prepare)
+    """Gives the function itself, from what `load_function` has given."""
 
     def load_arguments(self, pickled: Pickled) -> Any:
         return pickled.load()

@@ -4,12 +4,14 @@ import contextvars
 from typing import cast
 
 from treadle._current import CURRENT, Current
+from treadle._worker_state import new_context
 
 from ._native import Scope
 
 
-def context_for(scope: Scope) -> contextvars.Context:
-    context = contextvars.Context()
+def context_for(scope: Scope, context: contextvars.Context | None = None) -> contextvars.Context:
+    """Makes the scope current in that context, or in a new one."""
+    context = new_context() if context is None else context
     context.run(CURRENT.set, cast("Current", scope))
     return context
 

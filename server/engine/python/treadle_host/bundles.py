@@ -5,11 +5,14 @@ import json
 import linecache
 import os
 import sys
+import time
 import tokenize
 from importlib import machinery
 from types import CodeType
 
 from treadle import SerializationError
+
+from .process import change_environment, enter_folder
 
 MANIFEST = ".treadle-bundle.json"
 
@@ -70,5 +73,9 @@ def activate(folder: str) -> None:
 
     sys.path_hooks.insert(0, find_in_bundle)
     sys.path.insert(1, folder)  # Behind only the modules that run the job.
+    change_environment(manifest.get("environment", {}))
+    time.tzset()
     if manifest.get("is_working_directory"):
         os.chdir(folder)
+    elif manifest.get("folder") is not None:
+        enter_folder(manifest["folder"])

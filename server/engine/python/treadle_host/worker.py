@@ -4,6 +4,7 @@ The engine sends the name of a method of Worker with its arguments, and gets any
 messages, and then VALUE or FAILURE.
 """
 
+import contextvars
 import dataclasses
 import faulthandler
 import os
@@ -15,14 +16,18 @@ import types
 from collections.abc import Callable, Coroutine, Sequence
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn, cast
+from weakref import WeakValueDictionary
 
-from treadle import TreadleError
+from treadle import TreadleError, _worker_state
 from treadle._current import CURRENT, Current
+from treadle._executor.tasks import Runner
 from treadle._pickling import Pickled, code, dump, shared
+from treadle._pickling.prepared import prepare
 
-from . import bundles, current, environment, failures
+from . import bundles, current, environment, failures, imports
 from .launch import LAST_WORDS_FD, SOCKET_FD
 from .streams import JobText
+from .switcher import Switcher
 
 LOG, VALUE, FAILURE = range(3)
 CANCEL_SIGNAL = signal.SIGRTMIN + 1
@@ -59,8 +64,12 @@ class Worker:
         self._connection = Connection(SOCKET_FD)
         self._sending = threading.RLock()
         self._pid = os.getpid()
-        self._home = os.getcwd()
+        self._switcher = Switcher()
         self._held: dict[int, Any] = {}
+        # A job's context lasts while something is held for it.
+        self._context = _worker_state.new_context()
+        self._contexts: WeakValueDictionary[str, contextvars.Context] = WeakValueDictionary()
+        self._holders: dict[int, contextvars.Context] = {}
         self._job = _Current("", 0, None, _Context())
         self._serving = self._interruptible = False
         self._culprit: dict[str, Any] = {}
@@ -69,10 +78,11 @@ class Worker:
     def serve(self) -> None:
         signal.signal(CANCEL_SIGNAL, self._cancel)
         signal.signal(INTERRUPT_SIGNAL, self._interrupt)
-        sys.stdout, sys.stderr = (
-            JobText(1, "<stdout>", self._log),
-            JobText(2, "<stderr>", self._log),
-        )
+        with self._switcher.for_all_jobs():
+            sys.stdout = JobText(1, "<stdout>", self._log)
+            sys.stderr = JobText(2, "<stderr>", self._log)
+        imports.install(self._switcher.for_all_jobs)
+        _worker_state.on_enter = self._switcher.switch_to
         self._connection.send((VALUE, environment.describe()))
         while True:
             try:
@@ -81,7 +91,7 @@ class Worker:
                 return
             self._begin(*job)
             try:
-                reply = VALUE, getattr(self, method)(*arguments)
+                reply = VALUE, self._context.run(getattr(self, method), *arguments)
             except BaseException as error:
                 self._last_error = error
                 reply = FAILURE, failures.describe(_from_the_job(error), **self._culprit)
@@ -92,10 +102,11 @@ class Worker:
                 self._connection.send(reply)
 
     def _begin(self, job_id: str, attempt: int, index: int | None, seed: str) -> None:
-        if job_id != self._job.id:
-            os.chdir(self._home)
+        if (context := self._contexts.get(job_id)) is None:
+            context = self._contexts[job_id] = _worker_state.new_context()
+        self._context = context
         self._job = _Current(job_id, attempt, index, _Context(), seed)
-        CURRENT.set(cast("Current", self._job))
+        context.run(CURRENT.set, cast("Current", self._job))
         self._culprit = {}
         self._serving = True
 
@@ -119,15 +130,21 @@ class Worker:
             raise failures.Interrupted
 
     def enter_bundle(self, folder: str) -> None:
-        bundles.activate(folder)
-        self._home = os.getcwd()
+        _worker_state.enter()
+        with self._switcher.for_all_jobs():
+            bundles.activate(folder)
 
     def hold(self, key: int, pickled: Pickled, forget: Sequence[int]) -> None:
         for each in forget:
             self._held.pop(each, None)
-        self._held[key] = pickled.load()
+            self._holders.pop(each, None)
+        _worker_state.enter()
+        loaded = pickled.load()
+        self._held[key] = self._interruptibly(prepare, loaded)
+        self._holders[key] = self._context
 
     def call(self, function: int, arguments: int) -> bytes:
+        self._contexts.pop(self._job.id)  # Its next attempt starts afresh.
         args, kwargs = self._held.pop(arguments)
         return self._run(self._held.pop(function), args, kwargs)
 
@@ -147,14 +164,19 @@ class Worker:
 
     def _run(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
         self._last_error = None
+        if type(function) is not Runner:  # Its tasks have their executor's state.
+            _worker_state.enter()
+        value = self._interruptibly(function, *args, **kwargs)
+        if isinstance(value, types.CoroutineType):
+            value = self._interruptibly(_await, value, self._job.context)
+        return dump(value, "the result")
+
+    def _interruptibly(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         try:
             self._interruptible = True
-            value = function(*args, **kwargs)
-            if isinstance(value, types.CoroutineType):
-                value = _await(value, self._job.context)
+            return function(*args, **kwargs)
         finally:
             self._interruptible = False
-        return dump(value, "the result")
 
 
 def _await(coroutine: Coroutine[Any, Any, Any], context: _Context) -> Any:

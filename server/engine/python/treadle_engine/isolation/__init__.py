@@ -1,0 +1,17 @@
+"""Gives each worker of a job its own copy of what Python keeps for the whole process.
+
+The copies are in `treadle._worker_state.STATE`. What has no such copy cannot be changed by a job
+that shares its process.
+"""
+
+from treadle_host import imports
+
+from . import environment, output, refusals, warning_filters
+
+
+def install() -> None:
+    imports.install()
+    environment.install()
+    output.install()
+    refusals.install()
+    warning_filters.install()

@@ -1,0 +1,51 @@
+"""A worker that replaces `sys.stdout` or `sys.stderr` does so for itself alone."""
+
+import sys
+from types import ModuleType
+from typing import Any, NoReturn
+
+from treadle._worker_state import STATE
+from treadle_host.imports import is_importing
+
+
+class _Stream:
+    """Native code such as `print` finds it in the dict of `sys`, and Python finds it on the class."""
+
+    def __init__(self, common: Any) -> None:
+        self._common = common
+
+    def __get__(self, module: object = None, kind: object = None) -> Any:
+        return STATE.get().get(self, self._common)
+
+    def __set__(self, module: object, stream: Any) -> None:
+        if stream is self or stream is self._common:
+            STATE.get().pop(self, None)
+        elif is_importing() and self not in STATE.get():
+            self._common = stream
+        else:
+            STATE.get()[self] = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__get__(), name)
+
+    def write(self, text: str, /) -> object:
+        return (stream := self.__get__()) is not None and stream.write(text)
+
+    def flush(self) -> object:
+        return (stream := self.__get__()) is not None and stream.flush()
+
+
+class _Sys(ModuleType):
+    def __getattr__(self, name: str) -> NoReturn:
+        """Without it, the interpreter would learn to read the module's dict directly."""
+        raise AttributeError(f"module 'sys' has no attribute {name!r}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return __import__, ("sys",)
+
+
+def install() -> None:
+    for name in ("stdout", "stderr"):
+        vars(sys)[name] = stream = _Stream(getattr(sys, name))
+        setattr(_Sys, name, stream)
+    sys.__class__ = _Sys

@@ -1,0 +1,105 @@
+"""A module is imported once, but what it sets in a context variable holds in every job's context.
+
+That covers NumPy's and `decimal`'s settings too, which are kept in such variables.
+"""
+
+import builtins
+import contextlib
+import decimal
+import importlib
+from collections.abc import Callable
+from contextvars import ContextVar, copy_context
+from typing import Any, TypeVar, cast
+
+from treadle import _worker_state
+from treadle._pickling.prepared import describe_decimal
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_UNSET = object()
+_CAUGHT_UP = object()
+_bootstrap: Any = vars(importlib)["_bootstrap"]
+_import = builtins.__import__
+# Threads that a module starts inherit this list, which is emptied when the import ends.
+_IMPORTING: ContextVar[list[str]] = ContextVar("treadle.importing")
+_assignments: list[tuple[ContextVar[Any], object]] = []
+
+
+def is_importing() -> bool:
+    return bool(_IMPORTING.get(None))
+
+
+def install(
+    around: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
+) -> None:
+    """Each import that is not part of another runs within `around()`."""
+    find_and_load, await_module = _bootstrap._find_and_load, _bootstrap._lock_unlock_module
+
+    @_as_part_of_importlib
+    def load(name: str, *arguments: object) -> Any:
+        before = {variable: _identity(value) for variable, value in copy_context().items()}
+        with contextlib.nullcontext() if is_importing() else around():
+            token = _IMPORTING.set(marker := [name])
+            try:
+                module = find_and_load(name, *arguments)
+            finally:
+                marker.clear()
+                _IMPORTING.reset(token)
+        _record_changes(before)
+        _catch_up()
+        return module
+
+    def wait(name: str) -> None:
+        await_module(name)
+        _catch_up()
+
+    _bootstrap._find_and_load, _bootstrap._lock_unlock_module = load, wait
+    _worker_state.on_new = _catch_up
+
+
+def _as_part_of_importlib(function: Function) -> Function:
+    """Tracebacks and warnings then pass over its frame."""
+    name = _bootstrap._gcd_import.__code__.co_filename
+    function.__code__ = function.__code__.replace(co_filename=name)
+    return function
+
+
+@_as_part_of_importlib
+def _import_and_catch_up(*arguments: Any, **options: Any) -> Any:
+    module = _import(*arguments, **options)
+    _catch_up()
+    return module
+
+
+def _identity(value: object) -> tuple[object, ...]:
+    """Equal for the same object, or for decimal contexts that are alike."""
+    if type(value) is decimal.Context:
+        return describe_decimal(value) or _identity(_UNSET)
+    return id(value), value  # The value keeps its id from being reused.
+
+
+def _copy(value: object) -> object:
+    return value.copy() if type(value) is decimal.Context else value
+
+
+def _record_changes(before: dict[ContextVar[Any], tuple[object, ...]]) -> None:
+    latest = {variable: _identity(value) for variable, value in _assignments}
+    for variable, value in copy_context().items():
+        known = before.get(variable, _identity(_UNSET)), latest.get(variable)
+        if _identity(value) not in known:
+            _assignments.append((variable, _copy(value)))
+            # From now on, a job that is under way must notice its import of a loaded module.
+            if builtins.__import__ is _import:
+                builtins.__import__ = cast("Any", _import_and_catch_up)
+
+
+def _catch_up() -> None:
+    """Leaves alone a variable that the job has set for itself."""
+    state, count = _worker_state.STATE.get(), len(_assignments)
+    if state.get(_CAUGHT_UP, 0) == count:
+        return
+    first, state[_CAUGHT_UP] = state.get(_CAUGHT_UP, 0), count
+    for index, (variable, value) in enumerate(_assignments[first:count], first):
+        earlier = [_UNSET, *(it for each, it in _assignments[:index] if each is variable)]
+        if _identity(variable.get(_UNSET)) in map(_identity, earlier):
+            variable.set(_copy(value))
