@@ -2,6 +2,7 @@
 
 import contextlib
 import decimal
+import functools
 import io
 import multiprocessing
 import operator
@@ -417,3 +418,94 @@ def test_no_job_starts_where_an_exception_has_been_injected(start, gate, durable
         assert stuck.cancel()
         assert [job.result() for job in later] == [False] * 20
         assert {job.status().attempts for job in later} == {1}
+
+
+@pytest.mark.parametrize("path", ["map", "lane", "executor", "batches", "mapper"])
+def test_what_a_scripts_class_holds_or_reaches_belongs_to_one_worker(client, path):
+    namespace = {"__name__": "__main__", "np": np, "time": time}
+    exec(STATEFUL, namespace)
+    expected = [(i * 1000, i * 1000, i, i) for i in range(60)]
+    assert run(client, path, namespace["use"], range(60)) == expected
+    assert run(client, path, namespace["Model"](), range(60)) == expected
+    models = [(namespace["Model"](), i) for i in range(60)]
+    assert run(client, path, lambda pair: pair[0](pair[1]), models) == expected
+    calls = [functools.partial(namespace["fill"], i) for i in range(60)]
+    assert run(client, path, lambda call: call(), calls) == [i * 1000 for i in range(60)]
+
+
+STATEFUL = """
+scratch, latest = np.empty(1000), 0
+
+def fill(i):
+    scratch[:] = i
+    time.sleep(0.001)
+    return scratch.sum()
+
+def remember(i):
+    global latest
+    latest = i
+
+class Model:
+    own = np.empty(1000)
+
+    def __call__(self, i):
+        self.own[:] = i
+        remember(i)
+        return fill(i), Model.own.sum(), self.latest, self.look()
+
+    @property
+    def latest(self):
+        return latest
+
+    @staticmethod
+    def look():
+        return latest
+
+def use(i):
+    result = Model()(i)
+    assert latest == i and scratch[0] == i
+    return result
+"""
+
+
+@pytest.mark.parametrize("way", ["calls", "lane", "executor", "initializer", "batches"])
+def test_a_class_is_as_it_was_at_each_submission(client, way):
+    namespace = {"__name__": "__main__"}
+    exec("B = 0\nclass Rule:\n A = 0\n def values(self): return self.A, B", namespace)
+    rule = namespace["Rule"]
+    view = client.options(durable=way == "calls", retries=int(way == "batches"))
+    if way not in ("calls", "lane"):
+        view = view.executor(initializer=int if way == "initializer" else None)
+    with contextlib.nullcontext() if way in ("calls", "lane") else view:
+        for a, b in [(0, 0), (1, 0), (1, 1), (0, 0)]:
+            rule.A, namespace["B"] = a, b
+            jobs = [view.submit(lambda: rule().values()) for _ in range(4)]
+            jobs += [view.submit(lambda it: it.values(), rule()) for _ in range(4)]
+            assert [job.result() for job in jobs] == [(a, b)] * 8
+
+
+@pytest.mark.parametrize("durable", [True, False])
+def test_no_call_sees_what_another_has_done_to_a_class(client, durable):
+    class Tally:
+        count, seen = 0, []
+
+    def job(tally):
+        Tally.count += 1
+        tally.seen.append(1)
+        Tally.extra = getattr(Tally, "extra", 0) + 1
+        return tally.count, len(Tally.seen), tally.extra
+
+    jobs = client.options(durable=durable).submit_many(job, [Tally() for _ in range(10)])
+    assert [each.result() for each in jobs] == [(1, 1, 1)] * 10
+
+
+def test_an_executors_tasks_keep_what_they_store_on_a_class(client):
+    class Model:
+        calls = 0
+
+        def count(self, _):
+            Model.calls += 1
+            return Model.calls
+
+    with client.executor() as pool:
+        assert max(pool.submit(Model().count, i).result() for i in range(10)) >= 5

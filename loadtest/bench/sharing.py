@@ -19,10 +19,8 @@ def _count(client: treadle.Client, path: str, mapper: workloads.Mapper) -> Any:
 
 
 def shared_reads() -> None:
-    ballast = frozenset(["unused" * 50_000])
     mappers = {
         "a closure, of which each worker has a copy": closing_over(STOP_WORDS),
-        "a closure that is too large for that": closing_over(STOP_WORDS | ballast),
         "a global of an imported module": without_stop_words,
     }
     with corpus_file(LINES) as path, treadle.local(WORKERS) as client:

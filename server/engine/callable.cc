@@ -27,7 +27,7 @@ Callable::Use::Use(Callable& callable, Worker& worker, const std::optional<Copy>
 
   const Trail::Aside loading(v1::PHASE_LOAD);
   const py::object loaded =
-      CallRunner("load_function", Fetch(callable.job_, callable.payload_, callable.what_));
+      CallRunner("load_worker_copy", Fetch(callable.job_, callable.payload_, callable.what_));
   {
     const Worker::UserCode running(worker);
     copy_.function = CallRunner("prepare", loaded);

@@ -87,9 +87,9 @@ PyObject* DropAll(PyObject* self, PyObject* /*unused*/) {
 }
 
 PyObject* GetAttribute(PyObject* self, PyObject* name) {
-  const bool is_own =
-      PyList_CheckExact(reinterpret_cast<PerThread*>(self)->objects) &&
-      (PyUnicode_EqualToUTF8(name, "clear") != 0 || PyUnicode_EqualToUTF8(name, "cache_clear") != 0);
+  const bool is_own = PyList_CheckExact(reinterpret_cast<PerThread*>(self)->objects) &&
+                      (PyUnicode_EqualToUTF8(name, "clear") != 0 ||
+                       PyUnicode_EqualToUTF8(name, "cache_clear") != 0);
   return is_own ? PyObject_GenericGetAttr(self, name) : PassOn<PyObject_GetAttr>(self, name);
 }
 

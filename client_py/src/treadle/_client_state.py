@@ -39,10 +39,12 @@ class StateReader:
     def probes(self, process_hash: Callable[[], int]) -> tuple[object, ...]:
         """Cheap functions, each followed by what it gives for as long as `read` would not change."""
         context = decimal.getcontext()
+        same_traps = functools.partial(context.traps.__eq__, (copy := context.copy()).traps)
+        vars(same_traps)["owner"] = copy  # The traps last only as long as their context.
         probes: list[Callable[[], object]] = [
             contextvars.copy_context,
             functools.partial(decimal_fields, context),
-            functools.partial(context.traps.__eq__, context.copy().traps),
+            same_traps,
         ]
         if getattr(numpy := sys.modules.get("numpy"), "__version__", "9") < "2.1" and numpy:
             probes += [numpy.geterr, numpy.get_printoptions]  # They are in no context variable.

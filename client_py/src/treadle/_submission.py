@@ -160,7 +160,8 @@ class Submission:
         exact = self._options.request_id is not None
         limit = connection.server.max_bundle_bytes
         bundle = connection.bundler.bundle_for(
- packages, environment, self.state.process, limit, exact=exact)
+            packages, environment, self.state.process, limit, exact=exact
+        )
         if bundle is not None:
             self._bundles[bundle.id] = bundle
             packages |= bundle.installed

@@ -142,7 +142,8 @@ PyObject* Submit(PyObject* self, PyObject* const* args, Py_ssize_t count) {
   });
 }
 
-// The C library keeps one string for each setting that it has seen, so addresses stand for contents.
+// The C library keeps one string for each setting that it has seen, so addresses stand for
+// contents.
 PyObject* HashProcess(PyObject* /*self*/, PyObject* /*unused*/) {
   const std::hash<std::string_view> hash;
   std::array<char, PATH_MAX> folder;  // NOLINT(cppcoreguidelines-pro-type-member-init)
@@ -250,7 +251,8 @@ bool ProbesHold(py::handle probes) {
 
 void DefineProcessHash(py::module_& module) {
   static PyMethodDef method{"process_hash", HashProcess, METH_NOARGS};
-  module.attr("process_hash") = py::reinterpret_steal<py::object>(PyCFunction_New(&method, nullptr));
+  module.attr("process_hash") =
+      py::reinterpret_steal<py::object>(PyCFunction_New(&method, nullptr));
 }
 
 py::object MakeSubmit(std::shared_ptr<CallerHandle> caller, py::handle route, py::handle type,

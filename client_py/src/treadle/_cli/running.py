@@ -13,6 +13,7 @@ from typing import TextIO
 
 import treadle
 
+from .._client_state import Process
 from .._errors import ChanClosed, StreamBroken
 from .._project.files import File
 from .._script.main import Script, run_script
@@ -73,7 +74,7 @@ def _submit(
     sys.path.insert(0, folder := str(path.resolve().parent))
     try:
         environment, limit = connection.environment(""), connection.server.max_bundle_bytes
-        connection.bundler.bundle_for(file.imports, environment, limit, exact=False)
+        connection.bundler.bundle_for(file.imports, environment, Process(), limit, exact=False)
     finally:
         sys.path.remove(folder)
     directory = os.getcwd() if connection.transport.same_host else None

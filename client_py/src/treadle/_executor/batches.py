@@ -61,7 +61,7 @@ class Batcher:
         self._options = options
         self.id = uuid.uuid4().hex
         self._keys = itertools.count()
-        self.shared_globals = None if initializer is None else Versions()
+        self.versions = Versions(shares_globals=initializer is not None)
         self._target = connection.environment(options.runtime or "").python_version
         self._guarded: dict[object, tuple[Function, list[Guard]]] = {}
         self._by_digest: dict[bytes, Packed] = {}
@@ -81,7 +81,9 @@ class Batcher:
             return known[0]
         guards = guards_for(function, _MISSING) if is_key else None
         reusable = isinstance(function, types.FunctionType | type)
-        captured = Function(self._pack(function, "the function"), reusable, name_of(function), state)
+        captured = Function(
+            self._pack(function, "the function"), reusable, name_of(function), state
+        )
         if guards is not None:
             if len(self._guarded) >= _KEPT_FUNCTIONS:
                 self._guarded.clear()
@@ -104,7 +106,7 @@ class Batcher:
 
     def snapshots(self) -> Snapshots:
         """For the arguments of a chunk."""
-        return Snapshots(self._target, shared_globals=self.shared_globals)
+        return Snapshots(self._target, versions=self.versions)
 
     def build(self, calls: Sequence[Call]) -> Submission:
         """The calls have the same state."""
@@ -155,4 +157,4 @@ class Batcher:
         return packed
 
     def _dump(self, value: object, what: str, needs: Needs) -> bytes:
-        return dump(value, what, self._target, needs, shared_globals=self.shared_globals)
+        return dump(value, what, self._target, needs, versions=self.versions)

@@ -47,6 +47,7 @@ class Seat:
         self.settings = DEFAULTS
         self.is_initialized = False
         self.failure = ""
+        self.job: object = None
 
     def load(self, data: bytes, what: str, buffers: Sequence[Any] = ()) -> Any:
         active, owned = namespaces.ACTIVE.set(self.namespaces), identity.OWNER.set(self._owner)

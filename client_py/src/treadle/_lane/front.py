@@ -55,7 +55,9 @@ class Front(abc.ABC):
         self.quickly: Submit = _nowhere
         """Takes a function that it knows, and plain arguments, with no Python in between."""
         self._base_needs = Needs()
-        self._functions = Functions(native, connection.state, lambda it, needs: self._dump(it, needs))
+        self._functions = Functions(
+            native, connection.state, lambda it, needs: self._dump(it, needs)
+        )
         self._lock = threading.Lock()
         self._route: Route | None = None
         self._imports_seen: object = None

@@ -31,7 +31,9 @@ class Packed(NamedTuple):
 class Functions:
     """Thread-safe."""
 
-    def __init__(self, native: Native, state: StateReader, dump: Callable[[object, Needs], bytes]) -> None:
+    def __init__(
+        self, native: Native, state: StateReader, dump: Callable[[object, Needs], bytes]
+    ) -> None:
         self._native = native
         self._state = state
         self._dump = dump

@@ -227,7 +227,7 @@ class ExecutorFront(Front):
                 route.caller.divert(task, future)
 
     def _pickling(self) -> dict[str, Any]:
-        return {"shared_globals": self._batcher.shared_globals}
+        return {"versions": self._batcher.versions}
 
     def _pack(self, function: Any, cache: object) -> tuple[Packed, list[Any] | None]:
         """As in a batch, a worker keeps its copy for as long as the pickle stays the same."""

@@ -1,12 +1,12 @@
 """What the engine calls for whatever of a lane's tasks is not plain."""
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import Context
 from typing import Any
 
 from .._executor.tasks import Runner, Seat
-from .._pickling import Needs, dump
+from .._pickling import Needs, classes, dump
 from .._pickling.prepared import DEFAULTS
 from .._worker_state import STATE, State, new_context
 
@@ -34,19 +34,26 @@ class LaneRunner:
 
     def load_function(self, definition: Definition) -> tuple[Any, bool]:
         key, data, reusable, _ = definition
-        return self._take_seat().function(key, data, reusable), reusable
+        # One that is not reusable is loaded for each task, just before its arguments.
+        self._runner.seat().job = None if reusable else object()
+        return self._load(Seat.function, key, data, reusable), reusable
 
     def load_arguments(self, parts: Sequence[Any]) -> Any:
-        return self._take_seat().load(parts[0], "the arguments", parts[1:])
+        return self._load(Seat.load, parts[0], "the arguments", parts[1:])
 
     def dump_result(self, value: object) -> list[Any]:
         return dump_parts(value, "the result")
 
-    def _take_seat(self) -> Seat:
+    def _load(self, load: Callable[..., Any], *arguments: Any) -> Any:
         seat = self._runner.seat()
         if self._is_executor:
             self._runner.prepare(seat)
-        return seat
+            return load(seat, *arguments)
+        token = classes.JOB.set(seat.job or object())
+        try:
+            return load(seat, *arguments)
+        finally:
+            classes.JOB.reset(token)
 
 
 def dump_parts(

@@ -5,6 +5,7 @@ suits only one version of Python. So it stays behind, and is made again where th
 """
 
 import collections
+import contextvars
 import dataclasses
 import enum
 import types
@@ -15,13 +16,19 @@ from typing import Any
 
 import cloudpickle
 
-from . import code, enums, identity
+from . import code, enums, identity, namespaces
 
 Attributes = dict[str, Any]
 
 on_finished: Callable[[type], None] | None = None
 """Sees each class that has been loaded, once it is complete."""
+on_loaded: Callable[[type, Attributes], None] | None = None
+"""Sees the attributes that each pickle brings for a class, of which the class keeps the first."""
 
+JOB: contextvars.ContextVar[object] = contextvars.ContextVar("job")
+"""Set where one job after another uses an owner's classes. Each gives them its own attributes."""
+
+_JOBS: "weakref.WeakKeyDictionary[type, tuple[object, set[str]]]" = weakref.WeakKeyDictionary()
 _FINISHED: "weakref.WeakSet[type]" = weakref.WeakSet()
 
 # Some versions keep these, and others would take them for a protocol's members.
@@ -39,7 +46,9 @@ _FIELD_OPTIONS = ("default", "default_factory", "init", "repr", "hash", "compare
 _FIELD_MARKERS = {"_FIELD_CLASSVAR": typing.ClassVar, "_FIELD_INITVAR": dataclasses.InitVar}
 
 
-def reduce(cls: type, reduction: tuple[Any, ...]) -> tuple[Any, ...]:
+def reduce(
+    cls: type, reduction: tuple[Any, ...], versions: namespaces.Versions | None
+) -> tuple[Any, ...]:
     """Amends cloudpickle's `reduction`."""
     _FINISHED.add(cls)
     make, arguments, (attributes, _) = reduction[:3]
@@ -70,6 +79,9 @@ def reduce(cls: type, reduction: tuple[Any, ...]) -> tuple[Any, ...]:
 
     if "__dataclass_fields__" in attributes:
         recipe["dataclass"] = _dataclass_recipe(attributes)
+    if versions is not None:
+        own = {name: it for name, it in attributes.items() if not _is_declaration(name, it)}
+        recipe["changed"] = versions.changes(tracker, own)
     return (
         identity.make_class,
         (tracker, make, arguments),
@@ -89,6 +101,11 @@ def _is_machinery(value: object) -> bool:
     return isinstance(function, types.FunctionType) and (
         function.__globals__.get("__name__") in ("collections", "enum", "typing")
     )
+
+
+def _is_declaration(name: str, value: object) -> bool:
+    """Such as `__module__` or `__annotations__`."""
+    return name == "_abc_impl" or (name.startswith("__") and not callable(value))
 
 
 def _dataclass_recipe(attributes: Attributes) -> tuple[Any, ...]:
@@ -130,8 +147,10 @@ def make_named_tuple(name: str, fields: tuple[str, ...], defaults: Any) -> Any:
 def finish_class(cls: Any, state: tuple[Attributes, dict[str, Any]]) -> None:
     attributes, recipe = state
     with identity.LOCK:
-        # An original must not get the copies of its methods, with their copies of the globals.
+        if on_loaded is not None and identity.is_copy(cls):
+            on_loaded(cls, attributes)
         if cls in _FINISHED:
+            _update(cls, attributes, recipe.get("changed"))
             return
         _FINISHED.add(cls)
         cloudpickle.cloudpickle._class_setstate(cls, (attributes, {}))
@@ -144,8 +163,29 @@ def finish_class(cls: Any, state: tuple[Attributes, dict[str, Any]]) -> None:
             cls.__protocol_attrs__ = typing._get_protocol_attrs(cls)  # type: ignore[attr-defined]
             if attributes.get("_is_runtime_protocol"):
                 typing.runtime_checkable(cls)
+        if "changed" in recipe:
+            namespaces.news(cls, attributes, recipe["changed"], ())
+        if job := JOB.get(None):
+            _JOBS[cls] = job, set(vars(cls))
     if on_finished is not None:
         on_finished(cls)
+
+
+def _update(cls: type, attributes: Attributes, changed: dict[str, int] | None) -> None:
+    """An original must not get the copies of its methods, with their copies of the globals."""
+    if changed is not None:
+        attributes = namespaces.news(cls, attributes, changed, vars(cls))
+    elif (job := JOB.get(None)) and (known := _JOBS.get(cls)) and known[0] is not job:
+        _JOBS[cls] = job, known[1]
+        if identity.is_copy(cls):
+            for name in vars(cls).keys() - known[1] - {"__slotnames__"}:
+                delattr(cls, name)
+    else:
+        return
+    if identity.is_copy(cls):
+        for name, value in attributes.items():
+            if not _is_declaration(name, value):
+                setattr(cls, name, value)
 
 
 def _make_dataclass(cls: Any, options: dict[str, bool], fields: list[Any]) -> None:

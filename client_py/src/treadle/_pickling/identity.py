@@ -37,6 +37,11 @@ def pin(cls: type) -> None:
             _BY_TRACKER[_PINNED + tracker] = cls
 
 
+def is_copy(cls: type) -> bool:
+    """Whether it was loaded for one owner: it is neither pinned, nor defined in this process."""
+    return _BY_TRACKER.get(_BY_CLASS.get(cls, "")) is not cls
+
+
 def make_class(tracker: str, make: Callable[..., type], arguments: tuple[Any, ...]) -> type:
     job = CURRENT.get()
     owner = OWNER.get("") or (job.id if job else "")

@@ -3,10 +3,12 @@
 import contextvars
 import hashlib
 import threading
+from collections.abc import Container
 from types import FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
+from cloudpickle.cloudpickle import _extract_code_globals, _should_pickle_by_reference
 
 ACTIVE: contextvars.ContextVar[dict[object, dict[str, Any]]] = contextvars.ContextVar("namespaces")
 """Set while such a pickle is loaded: the globals so far, by the name of their module."""
@@ -21,24 +23,41 @@ class _Namespace:
 
 
 class Versions:
-    """Counts the changes to each global, as they are seen in pickling. Thread-safe."""
+    """Counts the changes to each global or class attribute, as they are seen in pickling. Thread-safe."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, shares_globals: bool) -> None:
+        """Otherwise each pickle has its own globals, which then count as part of a method."""
+        self.shares_globals = shares_globals
         self._lock = threading.Lock()
         self._seen: dict[tuple[object, str], tuple[object, int]] = {}
 
-    def of(self, module: object, name: str, value: object) -> int:
-        mark = _fingerprint(value)
+    def changes(self, holder: object, values: dict[str, Any]) -> dict[str, int]:
+        """The versions of those that have changed. `holder` stands for their module or class."""
+        return {name: count for name, it in values.items() if (count := self._of(holder, name, it))}
+
+    def _of(self, holder: object, name: str, value: object) -> int:
+        mark = _fingerprint(value, None if self.shares_globals else set())
         with self._lock:
-            before, version = self._seen.get((module, name), (mark, 0))
+            before, version = self._seen.get((holder, name), (mark, 0))
             version += before is not mark and before != mark
-            self._seen[module, name] = mark, version
+            self._seen[holder, name] = mark, version
         return version
 
 
-def _fingerprint(value: object) -> object:
-    if isinstance(value, FunctionType):  # The globals that it uses have their own versions.
-        return value, value.__code__
+def _fingerprint(value: object, seen: set[object] | None) -> object:
+    """With `seen`, that of a function covers the globals that it uses."""
+    if isinstance(value, classmethod | staticmethod):
+        return _fingerprint(value.__func__, seen)
+    if isinstance(value, property):
+        return [_fingerprint(each, seen) for each in (value.fget, value.fset, value.fdel)]
+    if isinstance(value, FunctionType):
+        if seen is None or value in seen or _should_pickle_by_reference(value):
+            return value, value.__code__
+        seen.add(value)
+        used = map(value.__globals__.get, _extract_code_globals(value.__code__))
+        return value, value.__code__, [_fingerprint(each, seen) for each in used]
+    if value is None or type(value) in (bool, int, str, bytes):
+        return type(value), value
     if isinstance(value, ModuleType | type):
         return value
     try:
@@ -50,11 +69,7 @@ def _fingerprint(value: object) -> object:
 def amend(reduction: tuple[Any, ...], versions: Versions) -> tuple[Any, ...]:
     """Of a function, by cloudpickle."""
     make, (code, names, *rest), state = reduction[:3]
-    changed = {
-        name: version
-        for name, value in state[1]["__globals__"].items()
-        if (version := versions.of(names.get("__name__"), name, value))
-    }
+    changed = versions.changes(names.get("__name__"), state[1]["__globals__"])
     return make, (code, _Namespace(names), *rest), (*state, changed), None, None, finish_function
 
 
@@ -63,14 +78,17 @@ def make_namespace(names: dict[str, Any]) -> dict[str, Any]:
 
 
 def finish_function(function: FunctionType, state: tuple[Any, ...]) -> None:
-    """A global that is there already may have been set since. So it stays, unless the client's has
-    changed too."""
-    names = state[1]["__globals__"]
-    changed = state[2] if len(state) > 2 else {}
-    versions = ACTIVE.get().setdefault(("versions", function.__globals__.get("__name__")), {})
-    for name in list(names):
-        if changed.get(name, 0) > versions.get(name, 0):
-            versions[name] = changed[name]
-        elif name in function.__globals__:
-            del names[name]
+    module, changed = function.__globals__, state[2] if len(state) > 2 else {}
+    state[1]["__globals__"] = news(module.get("__name__"), state[1]["__globals__"], changed, module)
     cloudpickle.cloudpickle._function_setstate(function, state[:2])
+
+
+def news(
+    holder: object, values: dict[str, Any], changed: dict[str, int], present: Container[str]
+) -> dict[str, Any]:
+    """Those of `values` that must be set. One that is present may have been set by a task, so it
+    stays, unless the client's has changed too."""
+    versions = ACTIVE.get({}).setdefault(("versions", holder), {})
+    newer = {name: count for name, count in changed.items() if count > versions.get(name, 0)}
+    versions |= newer
+    return {name: it for name, it in values.items() if name in newer or name not in present}

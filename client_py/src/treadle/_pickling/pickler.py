@@ -20,13 +20,13 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         target: str | None = None,
         needs: Needs | None = None,
         *,
-        shared_globals: namespaces.Versions | None = None,
+        versions: namespaces.Versions | None = None,
         pins_classes: bool = False,
         put_id: str | None = None,
         buffer_callback: Callable[[Any], object] | None = None,
     ) -> None:
         """`target` is the version of the Python that will load it, if that is known. `needs` is
-        added to. For `shared_globals`, see `namespaces`; for `pins_classes`, `identity`. `put_id`
+        added to. For `versions`, see `namespaces`; for `pins_classes`, `identity`. `put_id`
         takes the place of each Shared's own, which differs from process to process."""
         super().__init__(file, protocol=5, buffer_callback=buffer_callback)
         self._foreign_target = None if target == code.PYTHON_VERSION else target
@@ -36,7 +36,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._modules = None if needs is None else needs.modules
         self._pins_classes = pins_classes
         self._maps_buffers = buffer_callback is not None
-        self._shared_globals = shared_globals
+        self._versions = versions
 
     def reducer_override(self, obj: Any) -> Any:
         kind = type(obj)
@@ -66,7 +66,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 # depends on who first imported it. A request id needs the same bytes each time.
                 return subimport, (sys.intern(obj.__name__),)
         elif issubclass(kind, type) and len(reduction) > 2:
-            return classes.reduce(obj, reduction)
+            return classes.reduce(obj, reduction, self._versions)
         return reduction
 
     def _dynamic_function_reduce(self, function: types.FunctionType) -> Any:
@@ -86,8 +86,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self._modules |= imported - {RELATIVE}
             if RELATIVE in imported and (package := function.__globals__.get("__package__")):
                 self._modules.add(package)
-        versions = self._shared_globals
-        return reduction if versions is None else namespaces.amend(reduction, versions)
+        if self._versions is not None and self._versions.shares_globals:
+            return namespaces.amend(reduction, self._versions)
+        return reduction
 
 
 def _add_submodules(function: types.FunctionType, state: dict[str, Any]) -> None:

@@ -65,7 +65,13 @@ class Bundler:
         return package in self._included_packages or bool(known and known.files)
 
     def bundle_for(
-        self, packages: Iterable[str], environment: Environment, process: Process, limit: int, *, exact: bool
+        self,
+        packages: Iterable[str],
+        environment: Environment,
+        process: Process,
+        limit: int,
+        *,
+        exact: bool,
     ) -> Bundle | None:
         """For a job that needs these top-level modules. If `exact`, earlier jobs play no part."""
         with self._lock:
@@ -80,7 +86,9 @@ class Bundler:
                 if len(self._bundles) == _KEPT_BUNDLES:
                     self._bundles.clear()
                 try:
-                    self._bundles[key] = self._pack(self._gather(roots, limit), environment, process)
+                    self._bundles[key] = self._pack(
+                        self._gather(roots, limit), environment, process
+                    )
                 except (TreadleError, OSError):
                     self._packages, self._included = {}, None  # The user may mend the files.
                     raise

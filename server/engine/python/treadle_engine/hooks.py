@@ -20,7 +20,7 @@ from treadle_host.streams import JobText
 
 from . import _native, isolation, thread_caches
 from .belongings import Belongings
-from .isolation import environment, generators
+from .isolation import definitions, environment, generators
 from .scope import current_scope
 
 type Note = Callable[[Belongings, Any, Any], object]
@@ -114,6 +114,7 @@ def _load_functions_without_pausing() -> None:
     def set_state(function: FunctionType, state: tuple[object, dict[str, object]]) -> None:
         _native.init_function(function, state[1])  # Removes those that it has set.
         original(function, state)
+        definitions.note_function(function)
 
     cloudpickle.cloudpickle._function_setstate = set_state
 

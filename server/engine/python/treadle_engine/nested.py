@@ -31,7 +31,13 @@ class _OwnBundle(Bundler):
         return True  # So no version is compared.
 
     def bundle_for(
-        self, packages: Iterable[str], environment: Environment, process: Process, limit: int, *, exact: bool
+        self,
+        packages: Iterable[str],
+        environment: Environment,
+        process: Process,
+        limit: int,
+        *,
+        exact: bool,
     ) -> Bundle | None:
         return self._bundle
 

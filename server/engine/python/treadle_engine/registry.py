@@ -46,6 +46,8 @@ class Registry(Runner):
             raise SerializationError(f"the function {name!r} is no longer registered")
         return self.functions[name]
 
+    load_worker_copy = load_function
+
     def load_arguments(self, pickled: Pickled) -> Any:
         given = _json.load(pickled.data, pickled.what)
         args, kwargs = (given, {}) if isinstance(given, list) else (given.pop("*", []), given)

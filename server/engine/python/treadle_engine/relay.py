@@ -75,6 +75,8 @@ class Relay(Runner):
     def load_function(self, pickled: Pickled) -> Callable[[object], Nested]:
         return functools.partial(self._run, self._load(pickled))
 
+    load_worker_copy = load_function
+
     def load_arguments(self, pickled: Pickled) -> Any:
         return (_Arguments(self._load(pickled)),), {}
 

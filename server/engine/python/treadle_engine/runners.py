@@ -11,6 +11,8 @@ from treadle._pickling.prepared import prepare
 from treadle._pickling.snapshots import Snapshots
 from treadle_host import bundles, failures
 
+from .isolation import definitions
+
 
 class Runner:
     """Any worker may call any method."""
@@ -35,8 +37,12 @@ class Runner:
         contextvars.Context().run(bundles.activate, folder)  # For the engine, not for this job.
 
     def load_function(self, pickled: Pickled) -> Any:
-        """For a MapReduce, its three functions."""
+        """A call's."""
         return pickled.load()
+
+    def load_worker_copy(self, pickled: Pickled) -> Any:
+        """Of a map's function, or of a MapReduce's three."""
+        return definitions.load(pickled)
 
     prepare = staticmethod(prepare)
     """Gives the function itself, from what `load_function` has given."""
@@ -45,7 +51,7 @@ class Runner:
         return pickled.load()
 
     def load_items(self, pickled: Pickled, count: int) -> Any:
-        return pickled.load()
+        return definitions.load(pickled, has_items=True)
 
     def load_result(self, pickled: Pickled, is_json: bool, has_pairs: bool) -> list[Any]:
         """One batch of another job's."""
@@ -55,7 +61,7 @@ class Runner:
             values = _json.load(pickled.data, pickled.what)
             return _json.as_pairs(values) if has_pairs else list(values)
         if not has_pairs:
-            return list(pickled.load())
+            return list(definitions.load(pickled))
         from treadle._columns import decode_pairs  # It needs protobuf, which is slow to import.
 
         return list(decode_pairs(pickled.data, pickled.python_version))

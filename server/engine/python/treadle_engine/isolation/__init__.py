@@ -6,11 +6,12 @@ that shares its process.
 
 from treadle_host import imports
 
-from . import environment, output, refusals, warning_filters
+from . import definitions, environment, output, refusals, warning_filters
 
 
 def install() -> None:
     imports.install()
+    definitions.install()
     environment.install()
     output.install()
     refusals.install()
