@@ -261,8 +261,7 @@ def test_jobs_that_run_at_once_keep_apart(client, gate):
         with contextlib.redirect_stdout(io.StringIO()) as output:
             door.wait()
             for _ in range(100):
-                print(tag, end="")
-                assert sys.stdout is output
+                print(tag if sys.stdout is output else "?", end="")
             try:
                 warnings.warn(tag, stacklevel=1)
             except UserWarning:
