@@ -33,7 +33,7 @@ void Backend::Serve(const v1::GetServerInfoRequest& /*request*/,
   response = info_;
   const std::vector<v1::Environment> latest = coordinator_.environments().Latest();
   response.mutable_environments()->Assign(latest.begin(), latest.end());
-  response.set_store_bytes(coordinator_.store_bytes());
+  response.set_store_bytes(store_.bytes());
   response.set_free_disk_bytes(store_.blobs().FreeDisk());
   done(absl::OkStatus());
 }
@@ -59,30 +59,61 @@ void Backend::Serve(const v1::SubmitJobsRequest& request, v1::SubmitJobsResponse
 
 void Backend::Serve(const v1::GetJobRequest& request, v1::GetJobResponse& response,
                     const Done& done) {
-  done(store_.Read([&](store::Reader& reader) {
-    *response.mutable_job() = reader.Status(reader.Resolve(request.job_id()));
-  }));
+  WhenCurrent([this, &request, &response, done] {
+    done(store_.Read([&](store::Reader& reader) {
+      *response.mutable_job() = reader.Status(reader.Resolve(request.job_id()));
+    }));
+  });
 }
 
 void Backend::Serve(const v1::ListJobsRequest& request, v1::ListJobsResponse& response,
                     const Done& done) {
+  WhenCurrent([this, &request, &response, done] { done(List(request, response)); });
+}
+
+void Backend::WhenCurrent(std::function<void()> read) {
+  if (!coordinator_.has_deferred_writes()) return read();
+  coordinator_.Flush([this, read = std::move(read)](const absl::Status&) { Offload(read); });
+}
+
+absl::Status Backend::List(const v1::ListJobsRequest& request, v1::ListJobsResponse& response) {
   // A page token is the id of the last job sent.
   store::JobId before = std::numeric_limits<store::JobId>::max();
   if (!request.page_token().empty()) {
     const auto last = store::PublicId::Parse(request.page_token());
-    if (!last) return done(absl::InvalidArgumentError("the page token is malformed"));
+    if (!last) return absl::InvalidArgumentError("the page token is malformed");
     before = last->job;
   }
   const int size = static_cast<int>(
       request.page_size() == 0 ? kDefaultPageSize : std::min(request.page_size(), kMaxPageSize));
-  done(store_.Read([&](store::Reader& reader) {
-    size_t bytes = 0;
-    for (v1::Job& job : reader.List(request, before, size + 1)) {
-      if (response.jobs_size() == size || bytes >= kResponseTarget) {
-        return response.set_next_page_token(response.jobs().rbegin()->id());
+  size_t bytes = 0;
+  while (before != 0 && response.next_page_token().empty()) {
+    ABSL_RETURN_IF_ERROR(store_.Read([&](store::Reader& reader) {
+      for (v1::Job& job : reader.List(request, before, size + 1 - response.jobs_size())) {
+        if (response.jobs_size() == size || bytes >= kResponseTarget) {
+          return response.set_next_page_token(response.jobs().rbegin()->id());
+        }
+        bytes += job.ByteSizeLong();
+        *response.add_jobs() = std::move(job);
       }
-      bytes += job.ByteSizeLong();
-      *response.add_jobs() = std::move(job);
+    }));
+  }
+  return absl::OkStatus();
+}
+
+void Backend::Serve(const v1::SettleDeliveriesRequest& request,
+                    v1::SettleDeliveriesResponse& response, const Done& done) {
+  const absl::Status checked = CheckSettlement(request);
+  checked.ok() ? coordinator_.Settle(request, response, done) : done(checked);
+}
+
+void Backend::Serve(const v1::MarkReadRequest& request, v1::MarkReadResponse& /*response*/,
+                    const Done& done) {
+  const absl::Status size = CheckLimit("the batch", request.job_ids_size(), kMaxJobsPerRequest, "jobs");
+  if (!size.ok()) return done(size);
+  done(store_.Read([&](store::Reader& reader) {
+    for (const std::string& id : request.job_ids()) {
+      if (const std::optional<store::JobId> job = reader.Find(id)) coordinator_.MarkRead(*job);
     }
   }));
 }
@@ -129,7 +160,7 @@ absl::Status Backend::Upload(const v1::UploadBlobRequest& request,
   }
   const uint64_t size = upload->size() + request.data().size();
   ABSL_RETURN_IF_ERROR(CheckLimit("the upload", size, info_.max_input_bytes()));
-  ABSL_RETURN_IF_ERROR(coordinator_.CheckRoom(size, request.data().size()));
+  ABSL_RETURN_IF_ERROR(coordinator_.AwaitRoom(request.data().size()));
   ABSL_RETURN_IF_ERROR(upload->Append(request.data()));
   if (request.last()) {
     ABSL_ASSIGN_OR_RETURN(*response.mutable_blob_id(), upload->Commit());

@@ -39,6 +39,8 @@ class Backend {
   void Serve(const v1::CancelJobRequest& request, v1::CancelJobResponse& response,
              const Done& done);
   void Serve(const v1::RetryJobRequest& request, v1::RetryJobResponse& response, const Done& done);
+  void Serve(const v1::SettleDeliveriesRequest& request, v1::SettleDeliveriesResponse& response, const Done& done);
+  void Serve(const v1::MarkReadRequest& request, v1::MarkReadResponse& response, const Done& done);
   void Serve(const v1::AckJobRequest& request, v1::AckJobResponse& response, const Done& done);
   void Serve(const v1::NackJobRequest& request, v1::NackJobResponse& response, const Done& done);
   void Serve(const v1::SetQueuePausedRequest& request, v1::SetQueuePausedResponse& response,
@@ -66,6 +68,9 @@ class Backend {
                       std::unique_ptr<store::Blobs::Upload>& upload,
                       v1::UploadBlobResponse& response);
 
+  std::function<void(store::JobId)> ReadMarker() {
+    return [this](store::JobId job) { coordinator_.MarkRead(job); };
+  }
   // Names one stream that takes from result queues.
   uint64_t NewConsumer() { return ++consumers_; }
 
@@ -76,6 +81,10 @@ class Backend {
   const v1::GetServerInfoResponse& info() const { return info_; }
 
  private:
+  // Runs `read` once the store has all that the coordinator has heard.
+  void WhenCurrent(std::function<void()> read);
+  absl::Status List(const v1::ListJobsRequest& request, v1::ListJobsResponse& response);
+
   store::Store& store_;
   coordinator::Coordinator& coordinator_;
   Insight& insight_;

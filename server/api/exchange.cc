@@ -98,7 +98,7 @@ absl::StatusOr<Step> Pull(Feed<Response>& feed, const coordinator::Hub& hub, std
 }
 
 FeedContext ContextOf(Backend& backend, Wake wake) {
-  return {.store = backend.store(), .hub = backend.coordinator().hub(), .wake = std::move(wake)};
+  return {.store = backend.store(), .hub = backend.coordinator().hub(), .mark_read = backend.ReadMarker(), .wake = std::move(wake)};
 }
 
 template <typename Request, typename Response>
@@ -189,11 +189,8 @@ class TakeExchange final : public Exchange {
     v1::TakeResultsRequest request;
     ABSL_RETURN_IF_ERROR(Parse(bytes, request));
     ABSL_ASSIGN_OR_RETURN(coordinator::Take take, CheckTake(request, consumer_));
-    take.reply = [answer = answer_](const absl::StatusOr<std::optional<v1::Job>>& job) {
-      if (!job.ok()) return answer->Give(job.status());
-      v1::TakeResultsResponse response;
-      if (const std::optional<v1::Job>& found = *job) *response.mutable_job() = *found;
-      answer->Give(response.SerializeAsString());
+    take.reply = [answer = answer_](const absl::StatusOr<v1::TakeResultsResponse>& response) {
+      response.ok() ? answer->Give(response->SerializeAsString()) : answer->Give(response.status());
     };
     return coordinator_.TakeResult(std::move(take)) ? absl::OkStatus()
                                                     : coordinator::StoppingError();
@@ -234,6 +231,8 @@ absl::StatusOr<std::unique_ptr<Exchange>> Exchange::Start(const std::string& met
       TREADLE_METHOD(Unary, ListJobs),
       TREADLE_METHOD(Unary, CancelJob),
       TREADLE_METHOD(Unary, RetryJob),
+      TREADLE_METHOD(Unary, SettleDeliveries),
+      TREADLE_METHOD(Unary, MarkRead),
       TREADLE_METHOD(Unary, AckJob),
       TREADLE_METHOD(Unary, NackJob),
       TREADLE_METHOD(Unary, SetQueuePaused),

@@ -61,7 +61,16 @@ class ResultFeed final : public JobFeed<v1::ReadResultRequest, v1::ReadResultRes
         response.job().state() == v1::JOB_STATE_SUCCEEDED) {
       if (AddBatches(reader, job, response)) return {.send = true, .then = Then::kAskAgain};
     }
+    // Whether a client has taken a longer result to its end, only it knows.
+    if (final && response.job().kind() == v1::JOB_KIND_CALL && !NamesBlobs(response)) {
+      context_.mark_read(job);
+    }
     return {.send = true, .then = final || request_.stored_only() ? Then::kEnd : Then::kWait};
+  }
+
+  static bool NamesBlobs(const v1::ReadResultResponse& response) {
+    return !wire::BlobIds(response.job().failure()).empty() ||
+           std::ranges::any_of(response.batches(), [](const auto& it) { return !wire::BlobIds(it).empty(); });
   }
 
   // Returns whether the response is full.
@@ -163,16 +172,8 @@ class WatchFeed final : public Feed<v1::WatchJobsResponse> {
 
   // Returns the update's size.
   size_t Describe(Reader& reader, JobId job, v1::WatchJobsResponse::Update& update) {
-    constexpr size_t kSmallValue = 4096;
-    const v1::Job& status = *update.mutable_job() = reader.Status(job);
-    if (store::IsFinal(status.state())) open_.erase(job);
-    if (request_.include_values() && status.kind() == v1::JOB_KIND_CALL &&
-        status.state() == v1::JOB_STATE_SUCCEEDED) {
-      reader.ForEachBatch(job, 0, [&](const v1::ResultBatch& batch) {
-        if (batch.ByteSizeLong() <= kSmallValue) *update.mutable_value() = batch.payload();
-        return false;
-      });
-    }
+    reader.Describe(job, request_.include_values(), update);
+    if (store::IsFinal(update.job().state())) open_.erase(job);
     return update.ByteSizeLong();
   }
 

@@ -34,6 +34,7 @@ class Feed {
 struct FeedContext {
   store::Store& store;
   coordinator::Hub& hub;
+  std::function<void(store::JobId)> mark_read;
   // Called from any thread, until the feed is destroyed. Must not block.
   std::function<void()> wake;
 };

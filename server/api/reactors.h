@@ -36,7 +36,7 @@ class Feeding : public Base {
 
   FeedContext Context() {
     return {
-        .store = backend_.store(), .hub = backend_.coordinator().hub(), .wake = [this] { Wake(); }};
+        .store = backend_.store(), .hub = backend_.coordinator().hub(), .mark_read = backend_.ReadMarker(), .wake = [this] { Wake(); }};
   }
   void Start(std::unique_ptr<Feed<Response>> feed) {
     feed_ = std::move(feed);
@@ -196,10 +196,9 @@ class TakeReactor final
  private:
   absl::StatusOr<coordinator::Take> Parse() {
     ABSL_ASSIGN_OR_RETURN(coordinator::Take take, CheckTake(request_, consumer_));
-    take.reply = [this](const absl::StatusOr<std::optional<v1::Job>>& job) {
-      if (!job.ok()) return Finish(ToGrpc(job.status()));
-      response_.Clear();
-      if (const std::optional<v1::Job>& found = *job) *response_.mutable_job() = *found;
+    take.reply = [this](absl::StatusOr<v1::TakeResultsResponse> response) {
+      if (!response.ok()) return Finish(ToGrpc(response.status()));
+      response_ = *std::move(response);
       StartWrite(&response_);
     };
     return take;

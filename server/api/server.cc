@@ -44,6 +44,8 @@ class JobService final : public v1::JobService::CallbackService {
   TREADLE_UNARY(ListJobs)
   TREADLE_UNARY(CancelJob)
   TREADLE_UNARY(RetryJob)
+  TREADLE_UNARY(SettleDeliveries)
+  TREADLE_UNARY(MarkRead)
   TREADLE_UNARY(AckJob)
   TREADLE_UNARY(NackJob)
   TREADLE_UNARY(SetQueuePaused)

@@ -2,6 +2,7 @@
 
 #include "absl/status/status_macros.h"
 #include "server/api/validation.h"
+#include "server/wire/blob_refs.h"
 
 namespace treadle::api {
 
@@ -106,6 +107,7 @@ bool Session::Describe(store::Reader& reader, JobId job, size_t& bytes, Update& 
   if (status.kind() == v1::JOB_KIND_MAP || status.state() == v1::JOB_STATE_SUCCEEDED) {
     reader.ForEachNewBatch(job, owned.batch_cursor, [&](v1::ResultBatch batch) {
       Embed(backend_.store().blobs(), batch);
+      owned.left_blobs |= !wire::BlobIds(batch).empty();
       bytes += batch.ByteSizeLong();
       *update.add_batches() = std::move(batch);
       return bytes < kResponseTarget;
@@ -114,6 +116,7 @@ bool Session::Describe(store::Reader& reader, JobId job, size_t& bytes, Update& 
   if (bytes >= kResponseTarget) return false;
   if (store::IsFinal(status.state())) {
     bytes += status.ByteSizeLong();
+    if (!owned.left_blobs && wire::BlobIds(status.failure()).empty()) backend_.coordinator().MarkRead(job);
     *update.mutable_job() = std::move(status);
     jobs_.erase(job);
     backend_.coordinator().Disown(job);

@@ -46,6 +46,7 @@ class Session final : public Feed<v1::OpenSessionResponse> {
   struct Owned {
     uint64_t tag = 0;
     store::Reader::BatchCursor batch_cursor;
+    bool left_blobs = false;  // For the client to download.
     uint64_t log_offset = 0;
     std::unique_ptr<coordinator::Hub::Subscription> subscription;
   };

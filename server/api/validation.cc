@@ -209,16 +209,16 @@ absl::Status CheckSeconds(std::string_view what, double seconds) {
 
 absl::StatusOr<std::string> CheckQueue(std::string_view name) {
   ABSL_RETURN_IF_ERROR(CheckLimit("the queue's name",
-                                  absl::StripSuffix(name, coordinator::kDeadLetterSuffix).size(),
+                                  absl::StripSuffix(name, scheduler::kDeadLetterSuffix).size(),
                                   kMaxNameBytes));
   ABSL_RETURN_IF_ERROR(Require(std::ranges::none_of(name, absl::ascii_iscntrl),
                                "the queue's name has a control character"));
-  return std::string(name.empty() ? store::kDefaultQueue : name);
+  return std::string(name.empty() ? scheduler::kDefaultQueue : name);
 }
 
 absl::StatusOr<coordinator::Take> CheckTake(const v1::TakeResultsRequest& request,
                                             uint64_t consumer) {
-  coordinator::Take take{.consumer = consumer};
+  coordinator::Take take{.consumer = consumer, .batch_size = std::min<uint32_t>(request.batch_size(), kMaxJobsPerRequest)};
   ABSL_ASSIGN_OR_RETURN(take.queue, CheckQueue(request.queue()));
   ABSL_RETURN_IF_ERROR(CheckSeconds("timeout", request.wait_seconds()));
   ABSL_RETURN_IF_ERROR(CheckSeconds("lease", request.lease_seconds()));
@@ -227,6 +227,14 @@ absl::StatusOr<coordinator::Take> CheckTake(const v1::TakeResultsRequest& reques
   }
   if (request.has_lease_seconds()) take.lease = concurrent::Seconds(request.lease_seconds());
   return take;
+}
+
+absl::Status CheckSettlement(const v1::SettleDeliveriesRequest& request) {
+  using Asked = v1::SettleDeliveriesRequest;
+  ABSL_RETURN_IF_ERROR(CheckLimit("the batch", request.job_ids_size(), kMaxJobsPerRequest, "jobs"));
+  ABSL_RETURN_IF_ERROR(Require(request.action() != Asked::ACTION_UNSPECIFIED && Asked::Action_IsValid(request.action()), "the action is unknown"));
+  ABSL_RETURN_IF_ERROR(Require(request.tokens_size() == request.job_ids_size() && std::ranges::count(request.tokens(), 0) == 0, "each job needs its token"));
+  return CheckSeconds(request.action() == Asked::ACTION_RENEW ? "lease" : "delay", request.seconds());
 }
 
 absl::Status CheckRange(const v1::BlobRange& range, const store::Blobs& blobs) {
@@ -246,7 +254,7 @@ absl::StatusOr<store::NewJob> CheckSubmission(const v1::SubmitJobsRequest::Submi
   ABSL_RETURN_IF_ERROR(CheckRuntime(spec, server));
   ABSL_ASSIGN_OR_RETURN(std::string queue, CheckQueue(spec.options().queue()));
 
-  store::NewJob job{.request_id = submission.request_id()};
+  store::NewJob job{.request_id = submission.request_id(), .rerun = submission.rerun()};
   ABSL_ASSIGN_OR_RETURN(const bool by_name, ResolveNames(spec, server));
   ABSL_RETURN_IF_ERROR(CheckShare(spec, by_name));
   job.lane = !spec.map().lane().empty();
@@ -271,6 +279,7 @@ absl::StatusOr<store::NewJob> CheckSubmission(const v1::SubmitJobsRequest::Submi
   job.options.Swap(spec.mutable_options());
   spec.clear_options();
   job.work = spec.SerializeAsString();
+  job.spec = std::move(spec);
   job.meta.swap(*job.options.mutable_meta_json());
   job.options.set_queue(std::move(queue));
   return job;

@@ -26,6 +26,7 @@ absl::Status CheckLimit(std::string_view what, uint64_t size, uint64_t limit,
 absl::Status CheckSeconds(std::string_view what, double seconds);
 // The queue that `name` stands for.
 absl::StatusOr<std::string> CheckQueue(std::string_view name);
+absl::Status CheckSettlement(const v1::SettleDeliveriesRequest& request);
 absl::Status CheckRange(const v1::BlobRange& range, const store::Blobs& blobs);
 
 absl::StatusOr<store::NewJob> CheckSubmission(const v1::SubmitJobsRequest::Submission& submission,

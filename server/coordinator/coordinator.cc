@@ -16,6 +16,7 @@ using concurrent::Seconds;
 
 // So that a flood from one side cannot put off the commit for ever.
 constexpr int kMaxEventsPerTurn = 512;
+constexpr size_t kMaxWaitingReads = 10'000;
 
 }  // namespace
 
@@ -30,7 +31,9 @@ Coordinator::Coordinator(const Options& options, store::Store& store,
                                   .hub = hub_,
                                   .results = results_,
                                   .retention = retention_,
-                                  .supervisor = supervisor,
+                                  .space = space_,
+ .runs = runs_,
+ .supervisor = supervisor,
                                   .stats = stats}) {}
 
 absl::Status Coordinator::Start() {
@@ -58,27 +61,27 @@ absl::Status Coordinator::Recover() {
     for (std::string& queue : reader.PausedQueues()) {
       driver_.Handle(scheduler::QueuePaused{.queue = std::move(queue), .paused = true});
     }
-    reader.ForEachUnfinished([this](const store::Unfinished& job) {
-      driver_.Handle(ToAdmitted(job));
-      if (job.cancelling) driver_.Handle(scheduler::CancelRequested{job.job});
+    reader.ForEachUnfinished([this](const store::Unfinished& job, const auto& recovery) {
+      scheduler::Admitted admitted = ToAdmitted(job);
+      admitted.recovery = recovery;
+      driver_.Handle(std::move(admitted));
     });
-    for (const auto& [job, until] : reader.HeldJobs()) {
-      results_.PutBackAt(job, Clock::now() + Seconds(absl::ToDoubleSeconds(until - absl::Now())));
-    }
+    results_.Recover(reader);
     for (const JobId job : reader.WithUnsyncedBatches()) {
       // A result must not pass for whole once its batches are gone.
       const bool final = store::IsFinal(reader.Status(job).state());
       ledger_.Record(store::Durability::kWritten, [this, job, final](store::Writer& writer) {
-        final ? retention_.Release(writer.Remove(job)) : writer.DropBatches(job);
+        retention_.Release(final ? writer.Remove(job) : writer.DropBatches(job));
       });
     }
-    retention_.Measure(reader);
     spdlog::info("{} unfinished jobs recovered", driver_.scheduler().unfinished_jobs());
   });
 }
 
 void Coordinator::Run() {
   while (stalled_ ? Clock::now() < give_up_ : !driver_.scheduler().stopped()) Turn();
+  RecordReads();
+  if (ledger_.Commit()) driver_.CarryOut();
   requests_.Close();
   while (const std::optional<Request> request = requests_.Receive()) (*request)(false);
   results_.Close(StoppingError());
@@ -96,21 +99,48 @@ void Coordinator::Stop(double grace_seconds) {
 void Coordinator::Turn() {
   Gather();
   driver_.Settle();
+  if (!stalled_) driver_.CarryOutEarly();
   results_.Settle();
+  if (std::min(ledger_.due(), retention_.NextDeadline()) <= Clock::now()) RecordReads();
   retention_.Settle();
+  deferring_ = !stalled_ && !ledger_.empty() && Clock::now() < ledger_.due() && !driver_.IsAwaited();
+  if (deferring_) return;
   admitted_this_turn_ = 0;
   stalled_ = !ledger_.Commit();
   driver_.SetStalled(stalled_);
   if (!stalled_) driver_.CarryOut();
 }
 
+void Coordinator::MarkRead(JobId job) {
+  std::unique_lock lock(reads_mutex_);
+  reads_.push_back(job);
+  if (reads_.size() != kMaxWaitingReads) return;
+  lock.unlock();
+  Flush([](const absl::Status&) {});
+}
+
+void Coordinator::RecordReads() {
+  std::vector<JobId> jobs;
+  if (const std::scoped_lock lock(reads_mutex_); true) jobs.swap(reads_);
+  if (jobs.empty()) return;
+  ledger_.Propose({.durability = store::Durability::kWritten,
+                   .write =
+                       [jobs = std::move(jobs)](store::Writer& writer) {
+                         for (const JobId job : jobs) scheduler::Deliveries::MarkRead(writer, job);
+                         return absl::OkStatus();
+                       },
+                   .done = [](const absl::Status&) {}});
+}
+
+void Coordinator::Flush(Done done) {
+  Propose([](store::Writer&) { return Followup(); }, std::move(done), store::Durability::kWritten);
+}
+
 void Coordinator::Gather() {
-  concurrent::Deadline deadline = concurrent::Deadline::min();
-  if (stalled_) {
-    deadline = Clock::now() + Seconds(0.1);
-  } else if (ledger_.empty()) {
-    deadline =
-        std::min({driver_.NextDeadline(), results_.NextDeadline(), retention_.NextDeadline()});
+  concurrent::Deadline deadline = Clock::now() + Seconds(0.1);
+  if (!stalled_) {
+    deadline = std::min({ledger_.due(), driver_.NextDeadline(), results_.NextDeadline(),
+                         retention_.NextDeadline()});
   }
   const bool hear_engines = !stalled_ || !environments().complete();
   for (int events = 0; events < kMaxEventsPerTurn; ++events) {
@@ -134,11 +164,12 @@ void Coordinator::Post(Request request) {
   if (sending.unsent) (*sending.unsent)(false);
 }
 
-void Coordinator::Propose(Change change, Done done, store::Durability durability) {
-  Post([this, durability, change = std::move(change), done = std::move(done)](bool running) {
+void Coordinator::Propose(Change change, Done done, store::Durability durability, bool adds_work) {
+  Post([this, durability, adds_work, change = std::move(change), done = std::move(done)](bool running) {
     if (!running) return done(StoppingError());
     auto followup = std::make_shared<absl::StatusOr<Followup>>();
     ledger_.Propose({.durability = durability,
+                     .adds_work = adds_work,
                      .write =
                          [change, followup](store::Writer& writer) {
                            *followup = change(writer);

@@ -1,11 +1,14 @@
 // The one thread that changes anything. Each turn it takes in all the requests and engine reports
 // that have arrived, commits what follows from them in one transaction, and only then answers,
 // dispatches and publishes. What arrives during a commit joins the next, so commits group by
-// themselves under load.
+// themselves under load. Writes that nobody waits for may stay a moment for the next commit.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
+#include <memory>
+#include <mutex>
 #include <set>
 #include <string>
 #include <vector>
@@ -28,6 +31,7 @@ class Coordinator {
   struct Options {
     scheduler::Scheduler::Options scheduler;
     Retention::Options retention;
+    uint64_t max_store_bytes = UINT64_MAX;
     size_t max_unfinished_jobs = 1'000'000;
     uint32_t max_deliveries = 10;
   };
@@ -58,6 +62,11 @@ class Coordinator {
   void EndSession(uint64_t session);
   // Its session has sent the job's outcome, and has no more use for it.
   void Disown(JobId job);
+  // It takes effect with the next commit, and does not wait for that.
+  void MarkRead(JobId job);
+  // Whether there are writes that wait for a commit; and to have them committed now.
+  bool has_deferred_writes() const { return deferring_; }
+  void Flush(Done done);
   void Cancel(std::string job_id, Done done);
   void Retry(std::string job_id, Done done);
   void SetPaused(std::string queue, bool paused, Done done);
@@ -68,11 +77,13 @@ class Coordinator {
   void Leave(uint64_t consumer);
   void Ack(std::string job_id, Done done);
   void Nack(std::string job_id, double delay_seconds, Done done);
+  // The messages must last until `done`.
+  void Settle(const v1::SettleDeliveriesRequest& request, v1::SettleDeliveriesResponse& response,
+              Done done);
 
-  absl::Status CheckRoom(uint64_t bytes, uint64_t unwritten) const {
-    return retention_.CheckRoom(bytes, unwritten);
-  }
-  int64_t store_bytes() const { return retention_.bytes(); }
+  // RESOURCE_EXHAUSTED unless an upload may grow by `bytes`. It may wait while room is made, so it is
+  // not for the coordinator's thread.
+  absl::Status AwaitRoom(uint64_t bytes);
   const Environments& environments() const { return driver_.environments(); }
   Hub& hub() { return hub_; }
 
@@ -83,34 +94,53 @@ class Coordinator {
   using Followup = std::function<void()>;
   using Change = std::function<absl::StatusOr<Followup>(store::Writer&)>;
 
+  struct Batch;
+
   // coordinator.cc: the loop.
   absl::Status Recover();
   void Turn();
   void Gather();
+  void RecordReads();
   void Post(Request request);
-  void Propose(Change change, Done done, store::Durability durability = store::Durability::kSynced);
+  void Propose(Change change, Done done, store::Durability durability = store::Durability::kSynced,
+               bool adds_work = false);
 
-  // requests.cc: what clients ask for.
-  absl::StatusOr<Followup> Admit(store::Writer& writer, std::vector<store::NewJob>& jobs,
-                                 std::vector<std::string>& ids);
+  // admission.cc: new jobs, and those that run again.
+  void ProposeBatch(const std::shared_ptr<Batch>& batch);
+  void Answer(Batch& batch, const absl::Status& status);
+  absl::StatusOr<Followup> Admit(store::Writer& writer, Batch& batch);
+  Followup Reopen(store::Writer& writer, JobId job, const scheduler::Record& last);
   absl::Status ReserveQueueSpace(size_t jobs);
+
+  // requests.cc: what else clients ask for.
+  // Null if the ticket no longer counts.
+  Followup Postpone(store::Writer& writer, const scheduler::Deliveries::Ticket& ticket, double seconds);
 
   const Options options_;
   store::Store& store_;
   supervisor::Supervisor& supervisor_;
   activity::JobStats& stats_;
   concurrent::Channel<Request> requests_{concurrent::kUnbounded};
-  Hub hub_;
+  Hub hub_{[this] {
+    if (deferring_) Post([](bool) {});
+  }};
   Ledger ledger_{store_};
-  ResultQueues results_{ledger_, options_.max_deliveries};
-  Retention retention_{options_.retention, store_, ledger_};
+  Space space_{options_.max_store_bytes, store_};
+  ResultQueues results_{ledger_, options_.max_deliveries, options_.scheduler.seed};
+  Retention retention_{options_.retention, store_, ledger_, space_};
+  Runs runs_{store_};
   Driver driver_;
 
   std::set<uint64_t> sessions_;
   size_t admitted_this_turn_ = 0;
+  concurrent::Deadline last_acceptance_;  // Of durable jobs.
+  std::atomic<bool> deferring_ = false;
   // While facts cannot be stored, engines are not heard, and so come to a halt.
   bool stalled_ = false;
   concurrent::Deadline give_up_ = concurrent::kNever;  // On a stop that is stalled.
+
+  std::mutex reads_mutex_;
+  std::vector<JobId> reads_;
 };
 
 }  // namespace treadle::coordinator

@@ -20,14 +20,22 @@ using concurrent::Clock;
 using store::Durability;
 using store::Writer;
 
-// The job that could not be loaded fails. Those behind it go back to the queue.
-scheduler::Ended Unloadable(const scheduler::Attempt& attempt, const absl::Status& error,
-                            bool at_fault) {
-  internal::Ended ended;
-  ended.set_ending(at_fault ? internal::ENDING_FAILED : internal::ENDING_STOPPED);
-  ended.mutable_failure()->set_message(
-      absl::StrCat("the daemon cannot load the job: ", error.message()));
-  return ToEnded(attempt, ended);
+constexpr size_t kLogBytesWhenFull = 256;
+// The start of a very short job then needs no commit of its own.
+constexpr auto kStartDelay = std::chrono::microseconds(200);
+
+v1::Failure FailureFromDamage(const absl::Status& error) {
+  v1::Failure failure;
+  failure.set_message(absl::StrCat("the daemon cannot load the job: ", error.message()));
+  return failure;
+}
+
+scheduler::Ended Unloadable(const scheduler::Attempt& attempt, const absl::Status& error) {
+  using How = scheduler::Ended::How;
+  spdlog::error("cannot load job {}: {}", attempt.job, error.message());
+  return {.attempt = attempt,
+          .how = absl::IsUnavailable(error) ? How::kPostponed : How::kFailed,
+          .failure = FailureFromDamage(error).SerializeAsString()};
 }
 
 Durability DurabilityOf(bool durable) {
@@ -74,6 +82,16 @@ class Mailer {
 
 }  // namespace
 
+Driver::Driver(const scheduler::Scheduler::Options& options, const Parts& parts)
+    : scheduler_(options),
+      parts_(parts),
+      credits_({.store = parts.store,
+                .space = parts.space,
+                .retention = parts.retention,
+                .supervisor = parts.supervisor,
+                .scheduler = scheduler_,
+                .handle = [this](scheduler::Event event) { Handle(std::move(event)); }}) {}
+
 scheduler::Time Driver::Now() const {
   return stalled_since_.value_or(Clock::now()) - time_stalled_;
 }
@@ -105,7 +123,9 @@ void Driver::Handle(supervisor::EngineEvent event) {
 }
 
 void Driver::OnReport(scheduler::EngineId engine, internal::Report& report) {
+  credits_.OnReport(engine, report);
   if (report.has_ready()) {
+    credits_.Open(engine);
     environments_.OnReady(engine, report.ready().environment());
     return Handle(scheduler::EngineReady{engine});
   }
@@ -130,11 +150,11 @@ void Driver::OnReport(scheduler::EngineId engine, internal::Report& report) {
   }
   const scheduler::Attempt attempt{.job = report.job(), .fence = report.fence()};
   if (!scheduler_.IsCurrent(attempt)) {
-    if (report.has_checkpoint()) parts_.retention.Release(wire::BlobIds(report));
+    parts_.retention.Release(wire::BlobIds(report));
     return;
   }
   const JobId job = attempt.job;
-  const Durability result = DurabilityOf(scheduler_.IsDurable(job));
+  const Durability result = DurabilityOf(scheduler_.PolicyOf(job).durable);
   switch (report.kind_case()) {
     case internal::Report::kStarted:
       return Handle(scheduler::Started{attempt});
@@ -146,12 +166,14 @@ void Driver::OnReport(scheduler::EngineId engine, internal::Report& report) {
       if (report.kept()) Handle(scheduler::Advanced{attempt});
       // A reader starts with the first batch, and that one's sync keeps its generation from being
       // used again after a power cut. The job's success syncs the rest.
-      const bool can_wait =
-          report.sync() == internal::SYNC_BEFORE_SUCCESS && report.batch().position() != 0;
-      const Durability needed = can_wait ? Durability::kWritten : result;
-      return Record(job, needed, [job, batch = std::move(*report.mutable_batch())](Writer& writer) {
-        writer.AddBatch(job, batch);
-      });
+      // So does a call's, whose value counts only then.
+      const bool is_call = !scheduler_.PolicyOf(job).wide;
+      const bool can_wait = is_call || (report.sync() == internal::SYNC_BEFORE_SUCCESS &&
+                                        report.batch().position() != 0);
+      return Record(
+          job, can_wait ? Durability::kWritten : result,
+          [job, batch = std::move(*report.mutable_batch())](Writer& writer) { writer.AddBatch(job, batch); },
+          is_call ? WithTheOutcome() : concurrent::Deadline::min());
     }
     case internal::Report::kCheckpoint:
       Handle(scheduler::Advanced{attempt});
@@ -171,14 +193,18 @@ void Driver::OnReport(scheduler::EngineId engine, internal::Report& report) {
     case internal::Report::kEnded:
       return Handle(ToEnded(attempt, report.ended()));
     case internal::Report::kLog:
-      return Record(job, Durability::kWritten, [job, text = report.log()](Writer& writer) {
-        writer.AppendLog(job, text, kLogBytes);
+      return Record(job, Durability::kWritten, [this, job, text = report.log()](Writer& writer) {
+        // While the store is full, a log keeps only its latest lines.
+        const bool is_full = parts_.space.Now().room < 0;
+        const size_t kept = is_full ? std::min<size_t>(text.size(), kLogBytesWhenFull) : text.size();
+        writer.AppendLog(job, text, kept, is_full ? kLogBytesWhenFull : kLogBytes);
       });
     case internal::Report::kGilEnabled:
       return Record(job, Durability::kWritten, [job, text = report.gil_enabled()](Writer& writer) {
         writer.SetWarning(job, text);
       });
     case internal::Report::kReady:
+    case internal::Report::kNeedsCredit:
     case internal::Report::kUsage:
     case internal::Report::kTally:
     case internal::Report::kWorn:
@@ -190,6 +216,7 @@ void Driver::OnReport(scheduler::EngineId engine, internal::Report& report) {
 
 void Driver::OnExit(scheduler::EngineId engine, const supervisor::Exit& exit) {
   parts_.supervisor.Forget(engine);
+  credits_.Close(engine);
   parts_.stats.EngineExited(/*crashed=*/!exit.cause.empty());
   if (exit.cause.empty()) {
     spdlog::debug("engine {} was retired", engine);
@@ -204,15 +231,59 @@ void Driver::OnExit(scheduler::EngineId engine, const supervisor::Exit& exit) {
   Handle(ToEngineDied(engine, exit));
 }
 
-void Driver::Record(JobId job, Durability durability, Ledger::Write write) {
-  parts_.ledger.Record(durability, std::move(write));
+void Driver::Record(JobId job, Durability durability, Ledger::Write write, concurrent::Deadline due) {
+  auto guarded = [this, job, write = std::move(write)](Writer& writer) {
+    const absl::Status status = store::Reader::Tolerating([&] {
+      write(writer);
+      return absl::OkStatus();
+    });
+    if (!status.ok()) damaged_.try_emplace(job, status);
+  };
+  parts_.ledger.Record(durability, std::move(guarded), due);
   if (news_.empty() || news_.back() != job) news_.push_back(job);
+}
+
+// When a write is due that may as well wait for a short job's outcome.
+concurrent::Deadline Driver::WithTheOutcome() const {
+  return std::max(Clock::now() + kStartDelay, next_sync_);
+}
+
+void Driver::RecordFinish(scheduler::Finish finish) {
+  const JobId job = finish.job;
+  if (!finish.policy.lane) {
+    parts_.stats.Finished(activity::Now(), StateOf(finish.verdict), activity::ToSeconds(finish.age.count()));
+  }
+  parts_.runs.Forget(job);
+  credits_.OnFinish(job);
+  finished_.push_back(job);
+  const bool durable = finish.policy.durable;
+  if (durable) parts_.results.Offer(finish.policy.queue);
+  Record(job, DurabilityOf(durable), [this, it = std::move(finish)](Writer& writer) { WriteFinish(writer, it); },
+         durable ? next_sync_ : concurrent::Deadline::min());
+}
+
+void Driver::WriteFinish(Writer& writer, const scheduler::Finish& finish) {
+  v1::JobState state = StateOf(finish.verdict);
+  std::optional<v1::Failure> failure = FailureOf(finish.verdict);
+  if (const auto damage = damaged_.find(finish.job); damage != damaged_.end() && !failure) {
+    state = v1::JOB_STATE_FAILED;
+    failure = FailureFromDamage(damage->second);
+  }
+  if (finish.policy.wide) SyncRemainingBlobs(writer, finish);
+  writer.Finish(finish.job, finish.record, state, failure, scheduler::QueueEntry::For(finish));
+  if (!finish.policy.wide) return;
+  // What it has written is what keeps every other job waiting.
+  const bool too_large = failure && failure->kind() == v1::FAILURE_KIND_NO_ROOM;
+  if (too_large) parts_.retention.Release(writer.DropBatches(finish.job));
+  if (too_large || !scheduler::KeepsCheckpoints(writer.StandingOf(finish.job))) {
+    parts_.retention.Release(writer.DropCheckpoints(finish.job));
+  }
 }
 
 // A success has waited for its blobs, unless the job is not durable and yet another's source. Any
 // other outcome may come from the daemon, while a MapReduce's batches are still being synced.
 void Driver::SyncRemainingBlobs(store::Reader& reader, const scheduler::Finish& finish) {
-  const bool needed = finish.durable ? StateOf(finish.verdict) != v1::JOB_STATE_SUCCEEDED
+  const bool needed = finish.policy.durable ? StateOf(finish.verdict) != v1::JOB_STATE_SUCCEEDED
                                      : reader.IsSource(finish.job);
   if (needed) store::Require(parts_.store.blobs().Sync(reader.UnsyncedBlobs(finish.job)));
 }
@@ -223,21 +294,9 @@ void Driver::Settle() {
   for (scheduler::Action& action : scheduler_.Settle(Now())) {
     if (const auto* persist = std::get_if<scheduler::Persist>(&action)) {
       Record(persist->job, Durability::kWritten,
-             [it = *persist](Writer& writer) { writer.Update(it.job, it.record); });
+             [it = *persist](Writer& writer) { writer.Update(it.job, it.record); }, WithTheOutcome());
     } else if (auto* finish = std::get_if<scheduler::Finish>(&action)) {
-      const JobId job = finish->job;
-      if (!finish->lane) {
-        parts_.stats.Finished(now, StateOf(finish->verdict),
-                              activity::ToSeconds(finish->age.count()));
-      }
-      Record(job, DurabilityOf(finish->durable), [this, it = std::move(*finish)](Writer& writer) {
-        if (it.wide) {
-          parts_.retention.Release(writer.DropCheckpoints(it.job));
-          SyncRemainingBlobs(writer, it);
-        }
-        parts_.results.Offer(
-            writer.Finish(it.job, it.record, StateOf(it.verdict), FailureOf(it.verdict)));
-      });
+      RecordFinish(std::move(*finish));
     } else if (const auto* setback = std::get_if<scheduler::Setback>(&action)) {
       Record(setback->job, Durability::kWritten, [it = *setback](Writer& writer) {
         writer.AddAttempt(it.job, it.attempt, FailureOf(it.verdict).value_or(v1::Failure()));
@@ -259,24 +318,30 @@ void Driver::Settle() {
   parts_.stats.SetDepth(now, {.queued = unfinished - running, .running = running});
 }
 
-absl::Status Driver::LoadRuns(std::vector<internal::Run>& runs) {
-  const auto is_dispatch = [](const scheduler::Action& action) {
-    return std::holds_alternative<scheduler::Dispatch>(action);
-  };
-  if (std::ranges::none_of(effects_, is_dispatch)) return absl::OkStatus();
-  return parts_.store.Read([&](store::Reader& reader) {
-    for (const scheduler::Action& action : effects_) {
-      if (!is_dispatch(action)) continue;
-      runs.push_back(reader.LoadRun(std::get<scheduler::Dispatch>(action).job));
-    }
+void Driver::CarryOutEarly() {
+  const auto later = std::ranges::find_if(effects_, [this](const scheduler::Action& action) {
+    const auto* dispatch = std::get_if<scheduler::Dispatch>(&action);
+    return dispatch != nullptr ? !parts_.runs.Has(dispatch->job)
+                               : !std::holds_alternative<scheduler::Grant>(action);
   });
+  const std::vector early(std::move_iterator(effects_.begin()), std::move_iterator(later));
+  effects_.erase(effects_.begin(), later);
+  Perform(early);
 }
 
 void Driver::CarryOut() {
-  std::vector<internal::Run> runs;
-  const absl::Status loaded = LoadRuns(runs);
-  if (!loaded.ok()) spdlog::error("cannot load a job: {}", loaded.message());
+  parts_.hub.Publish(std::exchange(news_, {}));
+  for (const JobId job : std::exchange(finished_, {})) damaged_.erase(job);
+  Perform(std::exchange(effects_, {}));
+  credits_.Settle();
+}
 
+void Driver::Perform(const std::vector<scheduler::Action>& actions) {
+  std::vector<JobId> jobs;
+  for (const scheduler::Action& action : actions) {
+    if (const auto* dispatch = std::get_if<scheduler::Dispatch>(&action)) jobs.push_back(dispatch->job);
+  }
+  std::vector<absl::StatusOr<internal::Run>> runs = parts_.runs.Take(jobs);
   Mailer mailer(parts_.supervisor);
   size_t next_run = 0;
   const absl::Overload perform{
@@ -290,12 +355,9 @@ void Driver::CarryOut() {
       },
       [&](const scheduler::KillEngine& it) { parts_.supervisor.Kill(it.engine); },
       [&](const scheduler::Dispatch& it) {
-        const size_t index = next_run++;
-        if (index >= runs.size()) {
-          return Handle(
-              Unloadable({.job = it.job, .fence = it.fence}, loaded, index == runs.size()));
-        }
-        internal::Run& run = runs[index];
+        absl::StatusOr<internal::Run>& loaded = runs.at(next_run++);
+        if (!loaded.ok()) return Handle(Unloadable({.job = it.job, .fence = it.fence}, loaded.status()));
+        internal::Run& run = *loaded;
         run.set_fence(it.fence);
         run.set_attempt(it.attempt);
         run.mutable_suspects()->Assign(it.suspects.begin(), it.suspects.end());
@@ -310,14 +372,13 @@ void Driver::CarryOut() {
       [&](const scheduler::Recall& it) { mailer.Add(it.engine, it.job).mutable_recall(); },
       [&](const scheduler::Interrupt& it) { mailer.Add(it.engine, it.job).mutable_interrupt(); },
       [](const auto& /*write*/) {}};
-  for (const scheduler::Action& action : std::exchange(effects_, {})) std::visit(perform, action);
-  parts_.hub.Publish(std::exchange(news_, {}));
+  for (const scheduler::Action& action : actions) std::visit(perform, action);
 }
 
 scheduler::Time Driver::NextDeadline() const {
   if (unsettled_) return scheduler::Time::min();
   const scheduler::Time next = scheduler_.NextDeadline();
-  return next == scheduler::Time::max() ? next : next + time_stalled_;
+  return std::min(next == scheduler::Time::max() ? next : next + time_stalled_, credits_.NextDeadline());
 }
 
 }  // namespace treadle::coordinator

@@ -3,17 +3,20 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "server/activity/job_stats.h"
+#include "server/coordinator/credits.h"
 #include "server/coordinator/environments.h"
 #include "server/coordinator/hub.h"
 #include "server/coordinator/ledger.h"
 #include "server/coordinator/result_queues.h"
 #include "server/coordinator/retention.h"
+#include "server/coordinator/runs.h"
 #include "server/scheduler/scheduler.h"
 #include "server/supervisor/supervisor.h"
 
@@ -30,19 +33,26 @@ class Driver {
     Hub& hub;
     ResultQueues& results;
     Retention& retention;
+    Space& space;
+    Runs& runs;
     supervisor::Supervisor& supervisor;
     activity::JobStats& stats;
   };
 
-  Driver(const scheduler::Scheduler::Options& options, const Parts& parts)
-      : scheduler_(options), parts_(parts) {}
+  Driver(const scheduler::Scheduler::Options& options, const Parts& parts);
 
   void Handle(scheduler::Event event);
   void Handle(supervisor::EngineEvent event);
 
   // Puts the scheduler's writes in the ledger. Once they are committed, call CarryOut().
   void Settle();
+  // Does what need not wait for the commit.
+  void CarryOutEarly();
   void CarryOut();
+  // Whether anybody waits for the commit of what is in the ledger.
+  bool IsAwaited() const { return !effects_.empty() || parts_.hub.IsWatched(finished_); }
+  // A synced commit is likely by then, which outcomes that nobody awaits can share.
+  void ExpectSyncBy(concurrent::Deadline time) { next_sync_ = time; }
   // The scheduler's clock stands still while engines are not heard, so that no job is called late
   // whose outcome is only waiting to be read.
   void SetStalled(bool stalled);
@@ -56,9 +66,13 @@ class Driver {
   scheduler::Time Now() const;
   void OnReport(scheduler::EngineId engine, internal::Report& report);
   void OnExit(scheduler::EngineId engine, const supervisor::Exit& exit);
-  void Record(JobId job, store::Durability durability, Ledger::Write write);
+  void Record(JobId job, store::Durability durability, Ledger::Write write,
+              concurrent::Deadline due = concurrent::Deadline::min());
+  concurrent::Deadline WithTheOutcome() const;
+  void RecordFinish(scheduler::Finish finish);
+  void WriteFinish(store::Writer& writer, const scheduler::Finish& finish);
   void SyncRemainingBlobs(store::Reader& reader, const scheduler::Finish& finish);
-  absl::Status LoadRuns(std::vector<internal::Run>& runs);
+  void Perform(const std::vector<scheduler::Action>& actions);
 
   scheduler::Scheduler scheduler_;
   const Parts parts_;
@@ -66,10 +80,15 @@ class Driver {
   std::optional<scheduler::Time> stalled_since_;
   scheduler::Duration time_stalled_{};
   Environments environments_;
+  Credits credits_;
+  concurrent::Deadline next_sync_ = concurrent::Deadline::min();
+  // Unfinished jobs for which a write has met a damaged row. They cannot succeed.
+  std::map<JobId, absl::Status> damaged_;
 
   // Waiting for the commit.
   std::vector<scheduler::Action> effects_;
   std::vector<JobId> news_;
+  std::vector<JobId> finished_;
 };
 
 }  // namespace treadle::coordinator

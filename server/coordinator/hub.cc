@@ -1,16 +1,25 @@
 #include "server/coordinator/hub.h"
 
+#include <algorithm>
+
 namespace treadle::coordinator {
 
 Hub::Subscription::Subscription(Hub& hub, const std::vector<JobId>& jobs, Listener listener)
     : hub_(hub), listener_(std::move(listener)) {
-  const std::scoped_lock lock(hub_.mutex_);
-  for (const JobId job : jobs) entries_.push_back(hub_.listeners_.emplace(job, &listener_));
+  if (const std::scoped_lock lock(hub_.mutex_); true) {
+    for (const JobId job : jobs) entries_.push_back(hub_.listeners_.emplace(job, &listener_));
+  }
+  hub_.on_subscribe_();
 }
 
 Hub::Subscription::~Subscription() {
   const std::scoped_lock lock(hub_.mutex_);
   for (const auto& entry : entries_) hub_.listeners_.erase(entry);
+}
+
+bool Hub::IsWatched(const std::vector<JobId>& jobs) const {
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::any_of(jobs, [this](JobId job) { return listeners_.contains(job); });
 }
 
 void Hub::Publish(const std::vector<JobId>& jobs) {

@@ -31,12 +31,17 @@ class Hub {
     std::vector<std::multimap<JobId, const Listener*>::iterator> entries_;
   };
 
+  // `on_subscribe` is called with no lock held, once a subscription is in place.
+  explicit Hub(std::function<void()> on_subscribe) : on_subscribe_(std::move(on_subscribe)) {}
+
+  bool IsWatched(const std::vector<JobId>& jobs) const;
   void Publish(const std::vector<JobId>& jobs);
   // Says that no more news will come, and calls every listener once more.
   void Close();
   bool closed() const;
 
  private:
+  const std::function<void()> on_subscribe_;
   mutable std::mutex mutex_;
   std::multimap<JobId, const Listener*> listeners_;
   bool closed_ = false;

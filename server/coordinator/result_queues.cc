@@ -11,6 +11,22 @@ using concurrent::Clock;
 using concurrent::Deadline;
 using store::JobId;
 
+namespace {
+
+// So that with its last job a batch stays under gRPC's default limit.
+constexpr size_t kBatchBytes = size_t{1} << 20;
+
+}  // namespace
+
+void ResultQueues::Recover(store::Reader& reader) {
+  for (const JobId job : reader.HeldJobs()) {
+    const std::optional<scheduler::QueueEntry> entry = reader.QueueEntryOf(job);
+    if (!entry || !entry->held_until) continue;
+    const std::chrono::duration<double> left = *entry->held_until - std::chrono::floor<std::chrono::microseconds>(std::chrono::system_clock::now());
+    deliveries_.Hold({.job = job, .token = entry->token, .until = Clock::now() + concurrent::Seconds(std::max(left.count(), 0.0))});
+  }
+}
+
 void ResultQueues::Wait(Take take) {
   offered_.insert(take.queue);
   waiting_[take.queue].push_back(std::move(take));
@@ -18,10 +34,7 @@ void ResultQueues::Wait(Take take) {
 
 void ResultQueues::Leave(uint64_t consumer) {
   Dismiss([&](const Take& take) { return take.consumer == consumer; }, absl::CancelledError());
-  for (auto it = by_consumer_.lower_bound({consumer, 0});
-       it != by_consumer_.end() && it->first == consumer;) {
-    PutBack((it++)->second);
-  }
+  PutBack(deliveries_.Leave(consumer));
 }
 
 void ResultQueues::Close(const absl::Status& why) {
@@ -32,40 +45,25 @@ void ResultQueues::Offer(const std::string& queue) {
   if (waiting_.contains(queue)) offered_.insert(queue);
 }
 
-void ResultQueues::Forget(JobId job) {
-  const auto held = held_.extract(job);
-  if (held.empty()) return;
-  by_consumer_.erase({held.mapped().consumer, job});
-  by_deadline_.erase({held.mapped().until, job});
-}
-
-void ResultQueues::Hold(JobId job, uint64_t consumer, Deadline until) {
-  Forget(job);
-  held_[job] = {.consumer = consumer, .until = until};
-  by_consumer_.emplace(consumer, job);
-  by_deadline_.emplace(until, job);
-}
-
-void ResultQueues::PutBack(JobId job) {
-  Forget(job);
-  ledger_.Record(store::Durability::kWritten, [this, job](store::Writer& writer) {
-    std::optional<store::Delivery> delivery = writer.FindDelivery(job);
-    if (!delivery) return;
-    if (delivery->count >= max_deliveries_ && !delivery->queue.ends_with(kDeadLetterSuffix)) {
-      delivery->queue += kDeadLetterSuffix;
-      spdlog::warn("job {} moves to the queue '{}' after {} deliveries", writer.Status(job).id(),
-                   delivery->queue, delivery->count);
+void ResultQueues::PutBack(std::vector<Lease> leases) {
+  if (leases.empty()) return;
+  ledger_.Record(store::Durability::kWritten, [this, leases = std::move(leases)](store::Writer& writer) {
+    for (const Lease& lease : leases) {
+      const std::string before = writer.Entry(lease.job).value_or(scheduler::QueueEntry()).queue;
+      const std::optional<scheduler::QueueEntry> entry = deliveries_.PutBack(writer, lease);
+      if (!entry) continue;
+      if (entry->queue != before) {
+        spdlog::warn("job {} moves to the queue '{}' after {} deliveries", writer.Label(lease.job).id(),
+                     entry->queue, entry->deliveries);
+      }
+      Offer(entry->queue);
     }
-    writer.Release(job, delivery->queue);
-    Offer(delivery->queue);
   });
 }
 
 void ResultQueues::Settle() {
   const Deadline now = Clock::now();
-  while (!by_deadline_.empty() && by_deadline_.begin()->first <= now) {
-    PutBack(by_deadline_.begin()->second);
-  }
+  PutBack(deliveries_.Expire(now));
   // Only after a look at the store, so that even a wait of zero finds what is there.
   Dismiss([&](const Take& take) { return take.give_up <= now && !offered_.contains(take.queue); },
           absl::OkStatus());
@@ -75,34 +73,44 @@ void ResultQueues::Settle() {
 }
 
 void ResultQueues::ProposeDeliveries(const std::string& queue) {
-  auto delivered = std::make_shared<std::vector<std::pair<JobId, v1::Job>>>();
-  ledger_.Propose({.durability = store::Durability::kWritten,
-                   .write =
-                       [this, queue, delivered](store::Writer& writer) {
-                         while (delivered->size() < waiting_.at(queue).size()) {
-                           const std::optional<JobId> job = writer.NextDeliverable(queue);
-                           if (!job) break;
-                           writer.Deliver(*job);
-                           delivered->emplace_back(*job, writer.Status(*job));
-                         }
-                         return absl::OkStatus();
-                       },
-                   .done =
-                       [this, queue, delivered](const absl::Status& status) {
-                         if (!status.ok()) {
-                           return Dismiss([&](const Take& take) { return take.queue == queue; },
-                                          status);
-                         }
-                         std::deque<Take>& takes = waiting_.at(queue);
-                         for (auto& [job, message] : *delivered) {
-                           const Take take = std::move(takes.front());
-                           takes.pop_front();
-                           Hold(job, take.consumer,
-                                take.lease ? Clock::now() + *take.lease : concurrent::kNever);
-                           take.reply(std::move(message));
-                         }
-                         if (takes.empty()) waiting_.erase(queue);
-                       }});
+  const auto handouts = std::make_shared<std::vector<Handout>>();
+  const auto write = [this, queue, handouts](store::Writer& writer) {
+    handouts->clear();
+    for (const Take& take : waiting_.at(queue)) {
+      Handout handout = Deliver(writer, take);
+      if (handout.leases.empty()) break;
+      handouts->push_back(std::move(handout));
+    }
+    return absl::OkStatus();
+  };
+  const auto done = [this, queue, handouts](const absl::Status& status) {
+    if (!status.ok()) return Dismiss([&](const Take& take) { return take.queue == queue; }, status);
+    std::deque<Take>& takes = waiting_.at(queue);
+    for (Handout& handout : *handouts) {
+      for (const Lease& lease : handout.leases) deliveries_.Hold(lease);
+      takes.front().reply(std::move(handout.response));
+      takes.pop_front();
+    }
+    if (takes.empty()) waiting_.erase(queue);
+  };
+  ledger_.Propose({.durability = store::Durability::kWritten, .write = write, .done = done});
+}
+
+ResultQueues::Handout ResultQueues::Deliver(store::Writer& writer, const Take& take) {
+  const Deadline until = take.lease ? Clock::now() + *take.lease : concurrent::kNever;
+  Handout handout;
+  size_t bytes = 0;
+  for (const JobId job : writer.Deliverable(take.queue, std::max(take.batch_size, 1U))) {
+    const Lease& lease = handout.leases.emplace_back(deliveries_.Deliver(writer, job, take.consumer, until));
+    v1::WatchJobsResponse::Update update;
+    writer.Describe(job, /*with_value=*/take.batch_size > 0, update);
+    update.mutable_job()->set_delivery_token(lease.token);
+    bytes += update.ByteSizeLong();
+    take.batch_size > 0 ? handout.response.add_batch()->Swap(&update)
+                        : handout.response.mutable_job()->Swap(update.mutable_job());
+    if (bytes >= kBatchBytes) break;
+  }
+  return handout;
 }
 
 // Answers the chosen requests with `why`, or with no job if that is OK.
@@ -110,7 +118,7 @@ void ResultQueues::Dismiss(const std::function<bool(const Take&)>& which, const 
   for (auto& [queue, takes] : waiting_) {
     std::erase_if(takes, [&](const Take& take) {
       if (!which(take)) return false;
-      why.ok() ? take.reply(std::nullopt) : take.reply(why);
+      why.ok() ? take.reply(v1::TakeResultsResponse()) : take.reply(why);
       return true;
     });
   }
@@ -119,7 +127,7 @@ void ResultQueues::Dismiss(const std::function<bool(const Take&)>& which, const 
 
 Deadline ResultQueues::NextDeadline() const {
   if (!offered_.empty()) return Deadline::min();
-  Deadline next = by_deadline_.empty() ? concurrent::kNever : by_deadline_.begin()->first;
+  Deadline next = deliveries_.NextDeadline();
   for (const auto& [queue, takes] : waiting_) {
     for (const Take& take : takes) next = std::min(next, take.give_up);
   }

@@ -6,7 +6,6 @@
 #include <memory>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/strings/str_cat.h"
 #include "server/wire/launch.h"
 
 namespace treadle::coordinator {
@@ -22,26 +21,13 @@ constexpr absl::Duration kDisownedAge = absl::Seconds(60);
 
 }  // namespace
 
-absl::Status Retention::CheckRoom(uint64_t bytes, uint64_t unwritten) const {
-  if (database_bytes_ + store_.blobs().bytes() + bytes > options_.max_bytes) {
-    return absl::ResourceExhaustedError(absl::StrCat(
-        "the store is full: its limit (--max-store-size) is ", options_.max_bytes,
-        " bytes; acknowledge results on named queues, or wait for older jobs to expire"));
-  }
-  if (store_.blobs().FreeDisk() < options_.disk_reserve + unwritten) {
-    return absl::ResourceExhaustedError("the daemon's disk is full");
-  }
-  return absl::OkStatus();
+void Retention::MakeRoom(int64_t bytes, std::function<void()> done) {
+  demands_.push_back({.bytes = bytes, .done = std::move(done)});
+  next_pass_ = concurrent::Deadline::min();
 }
 
-// How far the store is above the mark from which old jobs make way for new ones.
-int64_t Retention::Excess() const {
-  return bytes() - static_cast<int64_t>(options_.max_bytes / 4 * 3);
-}
-
-void Retention::Measure(store::Reader& reader) {
-  database_bytes_ = reader.UsedBytes();
-  if (Excess() > 0) next_pass_ = std::min(next_pass_, Clock::now() + Seconds(0.1));
+void Retention::Consider(const Space::Measure& measure) {
+  if (measure.excess() > 0) next_pass_ = std::min(next_pass_, Clock::now() + Seconds(0.1));
 }
 
 void Retention::Release(const std::vector<std::string>& blobs) {
@@ -54,54 +40,77 @@ void Retention::Settle() {
   const absl::Cleanup later = [this] { engines_have_had_jobs_ = true; };
   const concurrent::Deadline now = Clock::now();
   if (now < next_pass_) return;
+  const auto pass = std::make_shared<Pass>(std::exchange(demands_, {}));
   // During a backup, removing jobs would free none of their blobs, and so go on too far.
   if (!store_.blobs().TryLockForRemoval().ok()) {
     next_pass_ = now + Seconds(1);
-    return;
+    return EndPass(*pass, /*committed=*/false);
   }
   RemoveBlobs(std::exchange(postponed_, {}));
-  Sweep(now);
-  next_pass_ =
-      now + Seconds(std::clamp(options_.max_age_seconds / 4, 0.1, Excess() > 0 ? 1.0 : 10.0));
-
-  auto released = std::make_shared<std::vector<std::string>>();
-  auto more = std::make_shared<bool>(false);
+  store_.MeasureScratch();
+  const bool crowded = space_.Now().excess() > 0;
+  Sweep(now, crowded);
+  next_pass_ = now + Seconds(std::clamp(options_.max_age_seconds / 4, 0.1, crowded ? 1.0 : 10.0));
   ledger_.Propose({.write =
-                       [this, released, more](store::Writer& writer) {
-                         *more = RemoveJobs(writer, *released);
+                       [this, pass](store::Writer& writer) {
+                         RemoveJobs(writer, *pass);
                          return absl::OkStatus();
                        },
-                   .done =
-                       [this, released, more](const absl::Status& status) {
-                         if (!status.ok()) return;
-                         RemoveBlobs(*released);
-                         if (*more) next_pass_ = concurrent::Deadline::min();
-                       }});
+                   .done = [this, pass](const absl::Status& status) { EndPass(*pass, status.ok()); }});
 }
 
-bool Retention::RemoveJobs(store::Writer& writer, std::vector<std::string>& released) {
-  const auto older_than = [&](double seconds) {
-    return writer.Expirable(absl::Now() - absl::Seconds(seconds), kJobsPerPass);
+void Retention::RemoveJobs(store::Writer& writer, Pass& pass) {
+  pass.released.clear();
+  pass.removed = 0;
+  const Space::Measure measure = space_.Now();
+  const auto rows_before = static_cast<int64_t>(writer.UsedBytes());
+  int64_t blob_bytes = 0;  // Some may be shared, in which case the next pass goes on from here.
+  const auto remove = [&](const std::vector<store::JobId>& jobs, int64_t enough) {
+    for (const store::JobId job : jobs) {
+      if (enough != INT64_MAX &&
+          blob_bytes + rows_before - static_cast<int64_t>(writer.UsedBytes()) >= enough) {
+        return;
+      }
+      for (std::string& blob : writer.Remove(job)) {
+        const absl::StatusOr<store::Blobs::Info> info = store_.blobs().Stat(blob);
+        blob_bytes += info.ok() ? static_cast<int64_t>(info->size) : 0;
+        pass.released.push_back(std::move(blob));
+      }
+      ++pass.removed;
+    }
   };
-  size_t removed = 0;
-  const auto remove = [&](store::JobId job) {
-    std::ranges::move(writer.Remove(job), std::back_inserter(released));
-    ++removed;
-  };
-  for (const store::JobId job : older_than(options_.max_age_seconds)) remove(job);
-  for (const store::JobId job : writer.Disowned(absl::Now() - kDisownedAge, kJobsPerPass))
-    remove(job);
-  database_bytes_ = writer.UsedBytes();
-  if (Excess() > 0) {
-    for (const store::JobId job : older_than(options_.min_age_seconds)) {
-      // What blobs free is known only once they are gone, so the next pass goes on from here.
-      if (Excess() <= 0 || !released.empty()) break;
-      remove(job);
-      database_bytes_ = writer.UsedBytes();
+  // On a full disk the transaction must fit in what is left of the log.
+  const size_t most = measure.room < 0 ? kJobsPerPass / 10 : kJobsPerPass;
+  const absl::Time now = absl::Now();
+  remove(writer.Expirable(now - absl::Seconds(options_.max_age_seconds), most), INT64_MAX);
+  remove(writer.Disowned(now - kDisownedAge, most), INT64_MAX);
+  if (measure.excess() > 0) {
+    remove(writer.Disposable(now - absl::Seconds(options_.min_age_seconds), most), measure.excess());
+  }
+  int64_t wanted = 0;
+  for (const Demand& demand : pass.demands) wanted = std::max(wanted, demand.bytes);
+  if (wanted > 0) remove(writer.Disposable(absl::InfiniteFuture(), most), wanted - measure.room);
+  if (pass.removed > 0) writer.Shrink();
+}
+
+void Retention::EndPass(Pass& pass, bool committed) {
+  const bool removed = committed && pass.removed > 0;
+  if (removed) {
+    RemoveBlobs(pass.released);
+    if (const Space::Measure measure = space_.Now(); measure.disk_is_limit && measure.excess() > 0) {
+      store_.Checkpoint();
+    }
+    if (pass.removed >= kJobsPerPass / 10 || !pass.released.empty()) {
+      next_pass_ = concurrent::Deadline::min();
     }
   }
-  if (removed > 0) writer.Shrink();
-  return removed >= kJobsPerPass || !released.empty();
+  if (store_.reserve().size() < store_.reserve().full_size() && store_.DiskRoom() > -store_.overhead() / 2) {
+    store_.reserve().Refill();
+  }
+  for (Demand& demand : pass.demands) {
+    const bool goes_on = removed && space_.Now().room < demand.bytes;
+    goes_on ? MakeRoom(demand.bytes, std::move(demand.done)) : demand.done();
+  }
 }
 
 void Retention::RemoveBlobs(const std::vector<std::string>& released, absl::Duration grace) {
@@ -124,11 +133,10 @@ void Retention::RemoveBlobs(const std::vector<std::string>& released, absl::Dura
   if (!status.ok()) spdlog::error("cannot collect blobs: {}", status.message());
 }
 
-void Retention::Sweep(concurrent::Deadline now) {
+void Retention::Sweep(concurrent::Deadline now, bool crowded) {
   if (orphans_.valid() && orphans_.wait_for(Seconds(0)) == std::future_status::ready) {
     RemoveBlobs(orphans_.get());
   }
-  const bool crowded = Excess() > 0;
   if (now < last_sweep_ + Seconds(crowded ? 1 : 600)) return;
   last_sweep_ = now;
   if (crowded || !engines_have_had_jobs_) {

@@ -1,17 +1,18 @@
-// Keeps the store within its age and size, and says when it has no room. It never removes a job
-// that is unfinished, the source of one that is, or unacknowledged on a named queue.
+// Removes jobs: when they are old, and sooner to make room, if they have been read or acknowledged.
+// It never removes one that is unfinished, the source of one that is, or unacknowledged on a named
+// queue. For the coordinator's thread only.
 #pragma once
 
-#include <atomic>
 #include <cstdint>
+#include <functional>
 #include <future>
 #include <string>
 #include <vector>
 
-#include "absl/status/status.h"
 #include "absl/time/clock.h"
 #include "server/concurrent/waiter.h"
 #include "server/coordinator/ledger.h"
+#include "server/coordinator/space.h"
 
 namespace treadle::coordinator {
 
@@ -19,26 +20,17 @@ class Retention {
  public:
   struct Options {
     double max_age_seconds = 7 * 24 * 3600;
-    // No job is removed for its size sooner, so that its client has time to read it.
+    // A job that has been read stays this long, unless another needs its room.
     double min_age_seconds = 60;
-    uint64_t max_bytes = uint64_t{32} << 30;
-    // New jobs are refused below this much free disk, which leaves room for outcomes and acks.
-    uint64_t disk_reserve = uint64_t{16} << 20;
   };
 
-  Retention(const Options& options, store::Store& store, Ledger& ledger)
-      : options_(options), store_(store), ledger_(ledger) {}
+  Retention(const Options& options, store::Store& store, Ledger& ledger, const Space& space)
+      : options_(options), store_(store), ledger_(ledger), space_(space) {}
 
-  // RESOURCE_EXHAUSTED unless `bytes` more would fit, of which `unwritten` are not yet on the
-  // disk. Any thread may call it.
-  absl::Status CheckRoom(uint64_t bytes, uint64_t unwritten) const;
-  // The database's and the blobs'. Any thread may call it.
-  int64_t bytes() const { return static_cast<int64_t>(database_bytes_) + store_.blobs().bytes(); }
-
-  // The rest are for the coordinator's thread.
-
-  // Notes the database's size, and brings the next pass forward if it is getting large.
-  void Measure(store::Reader& reader);
+  // Calls `done` in a later turn: once Space has this much room, or nothing more may be removed.
+  void MakeRoom(int64_t bytes, std::function<void()> done);
+  // Brings the next pass forward if the store is getting full.
+  void Consider(const Space::Measure& measure);
   // Removes those of these blobs that no job uses, and that no upload has just renewed.
   void RemoveBlobs(const std::vector<std::string>& blobs) { RemoveBlobs(blobs, kOrphanGrace); }
   // The same, once what is now in the ledger has been committed.
@@ -50,19 +42,29 @@ class Retention {
   // How long an upload may wait for its job, while there is room.
   static constexpr absl::Duration kOrphanGrace = absl::Hours(24);
 
-  int64_t Excess() const;
-  // Returns whether there is more to remove.
-  bool RemoveJobs(store::Writer& writer, std::vector<std::string>& released);
+  struct Demand {
+    int64_t bytes = 0;
+    std::function<void()> done;
+  };
+  struct Pass {
+    std::vector<Demand> demands;
+    std::vector<std::string> released;
+    size_t removed = 0;
+  };
+
+  void RemoveJobs(store::Writer& writer, Pass& pass);
+  void EndPass(Pass& pass, bool committed);
   void RemoveBlobs(const std::vector<std::string>& released, absl::Duration grace);
-  void Sweep(concurrent::Deadline now);
+  void Sweep(concurrent::Deadline now, bool crowded);
   // Any thread may call it.
   std::vector<std::string> FindOrphans(absl::Duration grace, bool results_may_come) const;
 
   const Options options_;
   store::Store& store_;
   Ledger& ledger_;
+  const Space& space_;
 
-  std::atomic<uint64_t> database_bytes_ = 0;
+  std::vector<Demand> demands_;
   std::vector<std::string> postponed_;  // Blobs to remove in the next pass, if they are unused.
   bool engines_have_had_jobs_ = false;
   concurrent::Deadline next_pass_ = concurrent::Deadline::min();

@@ -20,6 +20,7 @@ scheduler::Admitted ToAdmitted(const store::Unfinished& job) {
       .retry_crashes = !options.has_retry_on() || options.retry_on().crashes(),
       .retry_timeouts = !options.has_retry_on() || options.retry_on().timeouts(),
       .durable = job.durable,
+      .session = job.session,
       .parent = job.parent,
       .source = job.source};
   if (options.timeout_seconds() > 0)

@@ -101,8 +101,8 @@ coordinator::Coordinator::Options CoordinatorOptions(const Flags& flags,
                         .bystander_grace = concurrent::Seconds(flags.bystander_grace),
                         .seed = std::random_device{}()},
           .retention = {.max_age_seconds = flags.retention,
-                        .min_age_seconds = flags.min_retention,
-                        .max_bytes = flags.max_store_size},
+                        .min_age_seconds = flags.min_retention},
+          .max_store_bytes = flags.max_store_size,
           .max_unfinished_jobs = flags.max_queued_jobs,
           .max_deliveries = flags.max_deliveries};
 }
@@ -136,7 +136,7 @@ supervisor::AdoptBlobs AdopterFor(store::Blobs& blobs) {
 
 absl::Status Serve(const Flags& flags, store::FileSystem& files) {
   StopSignals::Block();
-  ABSL_ASSIGN_OR_RETURN(const auto store, store::Store::Open(flags.data_dir, files));
+  ABSL_ASSIGN_OR_RETURN(const auto store, store::Store::Open(flags.data_dir, files, flags.max_store_size));
   ABSL_ASSIGN_OR_RETURN(api::Listeners listeners,
                         api::Listeners::Prepare({.addresses = flags.listen,
                                                  .http = flags.http,

@@ -56,6 +56,7 @@ void Open(Job& job, Worker& worker) {
 
 void Obey(Host& host, internal::Order& order) {
   if (order.has_run()) return Job::Open(host, order.job(), std::move(*order.mutable_run()), Open);
+  if (order.has_credit()) return host.credit.Add(order.credit());
   if (order.has_grant()) return host.tasks.SetGrant(order.grant());
   const std::shared_ptr<Job> job = host.jobs.Find(order.job());
   if (job != nullptr && order.has_recall()) job->Recall();

@@ -12,6 +12,7 @@
 
 #include "server/concurrent/channel.h"
 #include "server/engine/activity/trail.h"
+#include "server/engine/credit.h"
 #include "server/engine/dispatcher.h"
 #include "server/engine/link.h"
 #include "server/engine/task.h"
@@ -96,6 +97,7 @@ struct Host {
   wire::Page::Header& page;
   const std::span<wire::Page::Slot> slots;
   Link link{wire::kSocketFd};
+  Credit credit{link};
   JobTable jobs;
   Dispatcher tasks{link, settings.workers};
   concurrent::Channel<Sleeper> sleepers{concurrent::kUnbounded};

@@ -117,7 +117,8 @@ void Job::Fail(v1::Failure failure, bool retryable) {
   Send(std::move(report));
 }
 
-void Job::Send(internal::Report report) {
+void Job::Send(internal::Report report) const {
+  report.set_spent(unreported_bytes_.exchange(0));
   report.set_job(id_);
   report.set_fence(run_.fence());
   host_.link.Send(std::move(report));

@@ -73,7 +73,9 @@ class Job : public std::enable_shared_from_this<Job> {
 
   // Only the first failure counts, and none once the job has been interrupted.
   void Fail(v1::Failure failure, bool retryable = false);
-  void Send(internal::Report report);
+  void Send(internal::Report report) const;
+  // It has written this much, on credit. Its next report says so.
+  void NoteWritten(uint64_t bytes) const { unreported_bytes_ += bytes; }
   // Some of its work waits without a worker, so the daemon may send other jobs in its place.
   void NoteAwaiting();
   void SetTotal(uint64_t total);
@@ -121,6 +123,7 @@ class Job : public std::enable_shared_from_this<Job> {
   std::function<void()> on_recall_;
   std::atomic<bool> recalled_ = false;
   std::atomic<bool> awaiting_ = false;
+  mutable std::atomic<uint64_t> unreported_bytes_ = 0;
 
   Belongings belongings_;
 

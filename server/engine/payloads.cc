@@ -11,6 +11,9 @@
 namespace treadle::engine {
 namespace {
 
+// What a payload's rows take beside its bytes.
+constexpr uint64_t kPayloadRowBytes = 128;
+
 absl::Status WriteBlob(const std::filesystem::path& path, std::string_view bytes) {
   const py::gil_scoped_release detached;
   ABSL_ASSIGN_OR_RETURN(const posix::Fd file, posix::Open(path, O_WRONLY | O_CREAT | O_EXCL));
@@ -53,6 +56,8 @@ v1::Payload Store(const Job& job, v1::Codec codec, std::string_view bytes) {
   payload.set_python_version(absl::StrCat(PY_MAJOR_VERSION, ".", PY_MINOR_VERSION));
   // The daemon never sees what goes through a lane, and so would not keep its blobs.
   if (bytes.size() <= wire::kMaxEmbeddedResult || job.is_lane()) {
+    const uint64_t size = bytes.size() + kPayloadRowBytes;
+    if (!job.is_lane() && job.host().credit.Take(job, size)) job.NoteWritten(size);
     v1::Data& data = *payload.mutable_data();
     codec == v1::CODEC_JSON ? data.set_text(bytes) : data.set_embedded(bytes);
     return payload;
@@ -60,14 +65,24 @@ v1::Payload Store(const Job& job, v1::Codec codec, std::string_view bytes) {
   v1::BlobRange& range = *payload.mutable_data()->mutable_blob();
   range.set_blob_id(wire::kResultBlobPrefix + posix::RandomHex(16));
   range.set_size(bytes.size());
-  while (true) {
-    const absl::Status status = WriteBlob(job.host().settings.blob_folder / range.blob_id(), bytes);
+  WriteOnCredit(job, bytes.size(), [&] {
+    return WriteBlob(job.host().settings.blob_folder / range.blob_id(), bytes);
+  });
+  return payload;
+}
+
+void WriteOnCredit(const Job& job, uint64_t bytes, absl::FunctionRef<absl::Status()> write) {
+  absl::Status status = absl::ResourceExhaustedError("the store is full");
+  while (job.host().credit.Take(job, bytes)) {
+    status = write();
+    if (status.ok()) return job.NoteWritten(bytes);
+    job.host().credit.Forfeit(bytes);
     if (!absl::IsResourceExhausted(status) ||
         job.context().Wait(concurrent::Clock::now() + concurrent::Seconds(0.5))) {
-      RaiseIfError(status);
-      return payload;
+      break;
     }
   }
+  RaiseIfError(status);
 }
 
 uint64_t SizeOf(const v1::Payload& payload) {

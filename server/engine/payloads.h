@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "server/engine/job.h"
 #include "treadle/v1/payload.pb.h"
@@ -18,8 +19,10 @@ py::bytes Pickle(py::handle value, std::string_view what);
 // A result, in the job's codec.
 py::bytes Encode(py::handle value);
 
-// Embeds `bytes`, or writes them to a blob. On a full disk it waits for room, or the job's end.
+// Embeds `bytes`, or writes them to a blob. It waits for room in the store, or the job's end.
 v1::Payload Store(const Job& job, v1::Codec codec, std::string_view bytes);
+// Calls `write` once the store has room for `bytes`; and again if it finds the disk full.
+void WriteOnCredit(const Job& job, uint64_t bytes, absl::FunctionRef<absl::Status()> write);
 uint64_t SizeOf(const v1::Payload& payload);
 
 // Sends one batch of the job's result. `pairs` is for a MapReduce's.

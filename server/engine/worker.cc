@@ -120,7 +120,8 @@ bool Worker::AwaitAside(int socket, double seconds) {
 bool Worker::StepAside(absl::FunctionRef<void()> wait) {
   const Scope* armed = armed_;
   if (armed == nullptr) return false;
-  const Job* job = armed->job.get();
+  Job* job = armed->job.get();
+  job->NoteAwaiting();
   const py::gil_scoped_release detached;
   concurrent::ThreadWaiter waiter;
   const concurrent::Waiter::Scope scope(waiter);

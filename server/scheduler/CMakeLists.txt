@@ -1,4 +1,6 @@
-treadle_library(
-    scheduler SOURCES backlog.cc blame.cc budget.cc engines.cc scheduler.cc LINKS absl::check)
-    treadle_test(
-        scheduler SOURCES budget_test.cc scheduler_test.cc simulation_test.cc LINKS absl::overload)
+treadle_library(scheduler
+  SOURCES backlog.cc blame.cc budget.cc deliveries.cc engines.cc scheduler.cc
+  LINKS absl::check)
+treadle_test(scheduler
+  SOURCES budget_test.cc scheduler_test.cc simulation_test.cc
+  LINKS absl::overload)

@@ -1,5 +1,6 @@
-// What the scheduler asks for. The first four are writes. The others may be carried out only once
-// all the writes that were returned with them, or earlier, are committed; and then in order.
+// What the scheduler asks for. The first four are writes. The others are to be carried out in order,
+// and once all the writes that were returned with them, or earlier, are committed. Only a Grant,
+// and the first Dispatch of a job that has no source, need not wait for those.
 #pragma once
 
 #include <cstdint>
@@ -20,9 +21,7 @@ struct Finish {
   JobId job = 0;
   Record record;
   Verdict verdict;
-  bool durable = true;
-  bool wide = false;
-  bool lane = false;
+  Policy policy;
   Duration age{};  // Since it was admitted.
 };
 

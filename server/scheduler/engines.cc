@@ -11,6 +11,8 @@ namespace {
 constexpr auto kSpareDelay = std::chrono::milliseconds(100);
 // While habitats wait for an engine and none is idle, one engine is drained in each such time.
 constexpr auto kEvictionInterval = std::chrono::seconds(2);
+// Engines whose jobs wait are beside every other cap, until there are this many of any kind.
+constexpr size_t kMostEngines = 256;
 
 }  // namespace
 
@@ -124,11 +126,15 @@ bool Scheduler::MakeRoom() {
 
 // Shared engines that are only finishing their jobs. As many as there are slots are beside the cap.
 size_t Scheduler::Draining() const {
-  return std::ranges::count_if(engines_, [](const auto& it) {
+  const auto holds_engine = [&](JobId id) { return !jobs_.at(id).awaiting || !HasEnginesToSpare(); };
+  return std::ranges::count_if(engines_, [&](const auto& it) {
     const Engine& engine = it.second;
-    return engine.role == Role::kShared && engine.retired && !engine.killed && !engine.jobs.empty();
+    return engine.role == Role::kShared && engine.retired && !engine.killed &&
+           std::ranges::any_of(engine.jobs, holds_engine);
   });
 }
+
+bool Scheduler::HasEnginesToSpare() const { return engines_.size() < kMostEngines; }
 
 // Gives engines to the habitats that have jobs for one: by priority, then in their order of asking.
 void Scheduler::HouseWaitingPools() {

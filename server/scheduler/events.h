@@ -13,10 +13,21 @@ namespace treadle::scheduler {
 
 // A job is safely stored and not final: new, retried, or found at start-up.
 struct Admitted {
+  // What the store says of a job that an earlier daemon has left.
+  struct Recovery {
+    bool cancel_requested = false;
+    bool parent_failed = false;  // Or was cancelled.
+  };
+
   JobId job = 0;
   Policy policy;
   Record record;
   Habitat habitat;
+  std::optional<Recovery> recovery;
+};
+
+struct SessionEnded {
+  uint64_t session = 0;
 };
 
 // The request is already stored.
@@ -67,7 +78,13 @@ struct Failing {
 };
 
 struct Ended {
-  enum class How : uint8_t { kSucceeded, kFailed, kFailedRetryably, kStopped };
+  enum class How : uint8_t {
+    kSucceeded,
+    kFailed,
+    kFailedRetryably,
+    kStopped,
+    kPostponed,  // It could not be sent to its engine, for a reason that may pass.
+  };
   Attempt attempt;
   How how = How::kSucceeded;
   std::string failure;
@@ -119,7 +136,7 @@ struct EngineDied {
   std::string failure;
 };
 
-using Event = std::variant<Admitted, CancelRequested, QueuePaused, ShutdownRequested, Started,
+using Event = std::variant<Admitted, SessionEnded, CancelRequested, QueuePaused, ShutdownRequested, Started,
                            Advanced, Waited, Awaiting, Failing, Ended, Overdue, Usage, EngineReady,
                            EngineWorn, EngineDied>;
 

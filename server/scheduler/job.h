@@ -37,6 +37,8 @@ struct Policy {
   bool retry_crashes = true;
   bool retry_timeouts = true;
   bool durable = true;
+  // If it is not durable, the session with which it ends; or zero, if that has ended before.
+  uint64_t session = 0;
   // It stands for a client's stream of tasks. It can be recalled while it runs, and runs only once.
   bool lane = false;
   // The job that submitted it, and may be waiting for it; which has a lower priority. Or zero.
@@ -48,7 +50,8 @@ struct Policy {
 // The part of a job's state that survives a restart.
 struct Record {
   bool running = false;
-  // Raised each time the job is handed to an engine.
+  // Raised each time the job is handed to an engine. The first time is stored only once the job has
+  // started: until then it has left nothing, and no engine outlasts its daemon.
   uint64_t fence = 0;
   // Raised each time it starts there.
   uint32_t attempts = 0;

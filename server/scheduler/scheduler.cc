@@ -10,8 +10,10 @@ namespace {
 
 using Cause = Verdict::Cause;
 
-// Each has an event loop and a stack.
+// Each has a stack, and an event loop or a thread.
 constexpr size_t kMaxAwaitingJobs = 20'000;
+// A job that is postponed pauses as before this retry: under half a second.
+constexpr uint32_t kPostponedBackoff = 3;
 
 std::array<Backlog::Limits, Backlog::kKinds> LimitsFor(size_t workers) {
   const size_t calls = std::max<size_t>(256, 8 * workers);
@@ -100,6 +102,11 @@ void Scheduler::On(Admitted& event) {
   }
   ++job.pool->second.jobs;
   if (job.policy.parent != 0) children_.emplace(job.policy.parent, job.id);
+  if (job.policy.session != 0) owned_.emplace(job.policy.session, job.id);
+  if (const auto& found = event.recovery;
+      found && (found->cancel_requested || found->parent_failed || !job.policy.durable)) {
+    orphans_.push_back(job.id);  // Not at once, since its children are still to be admitted.
+  }
   job.admitted = now_;
   job.attempts_explained = job.record.attempts - (job.record.running ? 1 : 0);
   if (std::exchange(job.record.running, false)) changed_.insert(job.id);
@@ -112,6 +119,13 @@ void Scheduler::On(Admitted& event) {
   if (!jobs_.contains(job.policy.source)) return Enqueue(job);
   job.phase = Phase::kAwaitingSource;
   chained_.emplace(job.policy.source, job.id);
+}
+
+void Scheduler::On(const SessionEnded& event) {
+  for (auto it = owned_.lower_bound({event.session, 0});
+       it != owned_.end() && it->first == event.session; ++it) {
+    orphans_.push_back(it->second);
+  }
 }
 
 void Scheduler::On(const CancelRequested& event) {
@@ -163,8 +177,8 @@ void Scheduler::On(const Waited& event) {
 
 void Scheduler::On(const Awaiting& event) {
   Job* job = Find(event.attempt);
-  if (job == nullptr || job->awaiting || job->kind >= Backlog::kLane) return;
-  if (awaiting_jobs_ >= kMaxAwaitingJobs) return;
+  if (job == nullptr || job->awaiting || awaiting_jobs_ >= kMaxAwaitingJobs) return;
+  if (job->kind >= Backlog::kIsolated && !HasEnginesToSpare()) return;
   job->awaiting = true;
   ++awaiting_jobs_;
   BacklogOf(*job).Release(job->entry());
@@ -187,6 +201,7 @@ void Scheduler::On(Ended& event) {
   if (overruled) return Sentence(*job, std::move(job->verdict));
   if (succeeded) return Conclude(*job, {.cause = Cause::kSucceeded});
   if (event.how == Ended::How::kStopped) return Enqueue(*job);
+  if (event.how == Ended::How::kPostponed) return Retry(*job, kPostponedBackoff);
   if (event.how == Ended::How::kFailedRetryably &&
       job->record.retries_spent < job->policy.retries) {
     Explain(*job, {.cause = Cause::kFailed, .failure = std::move(event.failure)});
@@ -237,7 +252,7 @@ void Scheduler::Hand(Job& job, EngineId engine) {
   job.engine = engine;
   engines_.at(engine).jobs.insert(job.id);
   budget_.AddJob(engine, job.policy);
-  changed_.insert(job.id);
+  if (job.record.fence > 0) changed_.insert(job.id);
   actions_.emplace_back(Dispatch{.engine = engine,
                                  .job = job.id,
                                  .fence = ++job.record.fence,
@@ -283,16 +298,15 @@ void Scheduler::Conclude(Job& job, Verdict verdict) {
   SetDeadline(job, Time::max());
   if (verdict.cause != Cause::kSucceeded) Disown(id);
   children_.erase({job.policy.parent, id});
+  owned_.erase({job.policy.session, id});
+  chained_.erase({job.policy.source, id});
   actions_.emplace_back(Finish{.job = id,
                                .record = job.record,
                                .verdict = std::move(verdict),
-                               .durable = job.policy.durable,
-                               .wide = job.policy.wide,
-                               .lane = job.policy.lane,
+                               .policy = std::move(job.policy),
                                .age = now_ - job.admitted});
   --job.pool->second.jobs;
   changed_.erase(id);
-  chained_.erase({job.policy.source, id});
   jobs_.erase(id);
   for (auto it = chained_.lower_bound({id, 0}); it != chained_.end() && it->first == id;) {
     Enqueue(jobs_.at(it->second));

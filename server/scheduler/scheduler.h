@@ -56,7 +56,7 @@ class Scheduler {
   // Whether what this attempt reports may still be stored.
   bool IsCurrent(const Attempt& attempt) const;
   // Of a job that has a current attempt.
-  bool IsDurable(JobId job) const { return jobs_.at(job).policy.durable; }
+  const Policy& PolicyOf(JobId job) const { return jobs_.at(job).policy; }
   size_t unfinished_jobs() const { return jobs_.size(); }
   size_t running_jobs() const { return running_jobs_; }
   // Shutdown was requested, and every engine has ended.
@@ -125,6 +125,7 @@ class Scheduler {
 
   // scheduler.cc: a job's life.
   void On(Admitted& event);
+  void On(const SessionEnded& event);
   void On(const CancelRequested& event);
   void On(const QueuePaused& event);
   void On(const Started& event);
@@ -161,6 +162,7 @@ class Scheduler {
   void KillSpentEngines();
   bool MakeRoom();
   size_t Draining() const;
+  bool HasEnginesToSpare() const;
   void HouseWaitingPools();
   void FeedPool(Pool& pool);
   void HandOut();
@@ -180,7 +182,8 @@ class Scheduler {
   std::unordered_map<JobId, Job> jobs_;
   std::set<std::pair<JobId, JobId>> children_;  // Each after its parent.
   std::set<std::pair<JobId, JobId>> chained_;   // Each after the source that it awaits.
-  std::vector<JobId> orphans_;
+  std::set<std::pair<uint64_t, JobId>> owned_;  // Each after its session.
+  std::vector<JobId> orphans_;  // To cancel at the next Settle().
   size_t running_jobs_ = 0;
   size_t awaiting_jobs_ = 0;
   Pools pools_;

@@ -30,22 +30,28 @@ absl::StatusOr<posix::Fd> Lock(const std::filesystem::path& folder, int how) {
 
 }  // namespace
 
-Blobs::Upload::~Upload() { unlink(draft_.c_str()); }
+Blobs::Upload::~Upload() {
+  unlink(draft_.c_str());
+  blobs_.draft_bytes_ -= static_cast<int64_t>(size_);
+}
 
 absl::Status Blobs::Upload::Append(std::string_view bytes) {
   hash_.Update(bytes);
   size_ += bytes.size();
+  blobs_.draft_bytes_ += std::ssize(bytes);
   return blobs_.files_.Write(fd_.get(), bytes);
 }
 
 absl::StatusOr<std::string> Blobs::Upload::Commit() {
   std::string id = absl::BytesToHexString(hash_.Finish());
   const std::filesystem::path path = blobs_.folder_ / id;
+  if (const std::scoped_lock lock(blobs_.mutex_); true) ++blobs_.unclaimed_[id];
   // A fresh time tells the collector that a job may be about to use it.
   if (utimensat(AT_FDCWD, path.c_str(), nullptr, 0) != 0) {
     if (absl::Status synced = blobs_.files_.Sync(draft_); !synced.ok()) return synced;
     if (rename(draft_.c_str(), path.c_str()) != 0) return posix::LastError("rename");
     blobs_.bytes_ += static_cast<int64_t>(size_);
+    blobs_.draft_bytes_ -= static_cast<int64_t>(std::exchange(size_, 0));
   }
   if (absl::Status synced = blobs_.files_.Sync(blobs_.folder_); !synced.ok()) return synced;
   return id;
@@ -106,6 +112,9 @@ absl::StatusOr<Blobs::Info> Blobs::Stat(std::string_view id) const {
 
 void Blobs::Claim(const std::string& id) {
   constexpr std::array<timespec, 2> kLongAgo{};
+  const std::scoped_lock lock(mutex_);
+  if (const auto found = unclaimed_.find(id); found != unclaimed_.end() && --found->second > 0) return;
+  unclaimed_.erase(id);
   utimensat(AT_FDCWD, (folder_ / id).c_str(), kLongAgo.data(), 0);
 }
 
@@ -130,10 +139,13 @@ void Blobs::Remove(const Info& blob) {
   const bool slow = blob.size >= kSlowToFreeBytes && being_freed_ < kMostBeingFreed;
   const int held = slow ? open(path.c_str(), O_RDONLY | O_CLOEXEC) : -1;
   if (unlink(path.c_str()) == 0) bytes_ -= static_cast<int64_t>(blob.size);
+  if (const std::scoped_lock lock(mutex_); true) unclaimed_.erase(blob.id);
   if (held < 0) return;
   ++being_freed_;
-  threads_.Start([this, held] {
+  bytes_being_freed_ += blob.size;
+  threads_.Start([this, held, size = blob.size] {
     close(held);
+    bytes_being_freed_ -= size;
     --being_freed_;
     return absl::OkStatus();
   });
@@ -149,7 +161,8 @@ absl::StatusOr<posix::Fd> Blobs::HoldAll(const std::filesystem::path& folder) {
 
 uint64_t Blobs::FreeDisk() const {
   std::error_code ignored;
-  return std::filesystem::space(folder_, ignored).available;
+  const uint64_t available = std::filesystem::space(folder_.parent_path(), ignored).available;
+  return std::min<uint64_t>(available, INT64_MAX / 2) + bytes_being_freed_;
 }
 
 }  // namespace treadle::store

@@ -6,7 +6,9 @@
 #include <cstdint>
 #include <filesystem>
 #include <future>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -64,7 +66,8 @@ class Blobs {
   // Both fail with NOT_FOUND for an id that is unknown or malformed.
   absl::StatusOr<posix::Fd> Open(std::string_view id) const;
   absl::StatusOr<Info> Stat(std::string_view id) const;
-  // Notes that a job has come for an upload, so that it no longer counts as recently written.
+  // Notes that a job has come for an upload. Once one has for each upload of these bytes, the blob
+  // no longer counts as recently written.
   void Claim(const std::string& id);
   // Every blob. Also corrects bytes(), which misses what dead engines left.
   std::vector<Info> Survey();
@@ -76,9 +79,10 @@ class Blobs {
   absl::StatusOr<posix::Fd> TryLockForRemoval() const;
   static absl::StatusOr<posix::Fd> HoldAll(const std::filesystem::path& folder);
 
-  // The bytes left on its file system; the largest number if that is unknown.
+  // The bytes left on its file system, with those that are being freed. Huge if that is unknown.
   uint64_t FreeDisk() const;
-  int64_t bytes() const { return bytes_; }
+  // With those of unfinished uploads.
+  int64_t bytes() const { return bytes_ + draft_bytes_; }
   const std::filesystem::path& folder() const { return folder_; }
 
  private:
@@ -86,7 +90,11 @@ class Blobs {
   const std::filesystem::path drafts_;
   FileSystem& files_;
   std::atomic<int64_t> bytes_ = 0;
+  std::atomic<int64_t> draft_bytes_ = 0;
   std::atomic<int> being_freed_ = 0;
+  std::atomic<uint64_t> bytes_being_freed_ = 0;
+  std::mutex mutex_;
+  std::map<std::string, int> unclaimed_;  // How many uploads of each blob.
   DiskThreads threads_;
 };
 

@@ -13,7 +13,7 @@ namespace {
 #define TREADLE_SELECT_STATUS                                                               \
   "SELECT id, nonce, kind, state, name, meta, coalesce(inbox, queue), priority, attempts, " \
   "done, total, deliveries, submitted, started, finished, warning, failure, failed_items "  \
-  "FROM jobs JOIN definitions ON job = id "
+  "FROM jobs LEFT JOIN definitions ON job = id "
 
 void SetTime(int64_t micros, google::protobuf::Timestamp& time) {
   time.set_seconds(micros / 1'000'000);
@@ -41,9 +41,50 @@ v1::Job StatusOf(const Rows& row) {
   if (!row.IsNull(13)) SetTime(row.Int(13), *job.mutable_start_time());
   if (!row.IsNull(14)) SetTime(row.Int(14), *job.mutable_finish_time());
   job.set_warning(row.Text(15));
-  if (!row.IsNull(16)) row.Parse(16, *job.mutable_failure());
+  if (!row.IsNull(16) && !job.mutable_failure()->ParseFromString(row.Text(16))) {
+    job.mutable_failure()->Clear();
+    job.mutable_failure()->set_message("the stored cause of its failure is damaged");
+  }
   job.set_failed_items(row.Int(17));
   return job;
+}
+
+#define TREADLE_RECORD "state, fence, attempts, retries_spent, suspect, strikes"
+
+// From the first six columns.
+scheduler::Record RecordOf(const Rows& row) {
+  return {.running = row.Int(0) == v1::JOB_STATE_RUNNING,
+          .fence = static_cast<uint64_t>(row.Int(1)),
+          .attempts = static_cast<uint32_t>(row.Int(2)),
+          .retries_spent = static_cast<uint32_t>(row.Int(3)),
+          .suspect = row.Int(4) != 0,
+          .strikes = static_cast<uint32_t>(row.Int(5))};
+}
+
+#define TREADLE_SELECT_DEFINITION                                                           \
+  "SELECT " TREADLE_RECORD                                                                  \
+  ", id, kind, options, queue, bundle, parent, source, owner, cancelling, "                 \
+  "(SELECT state FROM jobs AS p WHERE p.id = parent) FROM jobs LEFT JOIN definitions ON job = id "
+
+Unfinished DefinitionOf(const Rows& row) {
+  Unfinished job{.job = static_cast<JobId>(row.Int(6)),
+                 .kind = static_cast<v1::JobKind>(row.Int(7)),
+                 .bundle = std::string(row.Text(10)),
+                 .parent = static_cast<JobId>(row.Int(11)),
+                 .source = static_cast<JobId>(row.Int(12)),
+                 .durable = row.IsNull(13),
+                 .session = static_cast<uint64_t>(row.Int(13)),
+                 .record = RecordOf(row)};
+  // If they are damaged, that is for LoadRun() to find, which fails this job alone.
+  if (!job.options.ParseFromString(row.Text(8))) job.options.Clear();
+  job.options.set_queue(row.Text(9));
+  return job;
+}
+
+std::vector<JobId> IdsIn(Rows rows) {
+  std::vector<JobId> jobs;
+  while (rows.Next()) jobs.push_back(rows.Int(0));
+  return jobs;
 }
 
 // SQLite's integers are signed.
@@ -62,16 +103,29 @@ absl::Status Reader::Tolerating(const std::function<absl::Status()>& body) {
   try {
     return body();
   } catch (const Error& error) {
-    if (!absl::IsNotFound(error.status)) throw;
+    if (!absl::IsNotFound(error.status) && !absl::IsDataLoss(error.status)) throw;
     return error.status;
   }
 }
 
-JobId Reader::Resolve(std::string_view public_id) {
+std::optional<JobId> Reader::Find(std::string_view public_id) {
   const std::optional<PublicId> id = PublicId::Parse(public_id);
   if (id && db_.Scalar("SELECT 1 FROM jobs WHERE id = ? AND nonce = ?", id->job, id->nonce) != 0) {
     return id->job;
   }
+  return std::nullopt;
+}
+
+bool Reader::HasExpired(std::string_view public_id) {
+  const std::optional<PublicId> id = PublicId::Parse(public_id);
+  return id && db_.Scalar(
+                   "SELECT ?1 BETWEEN 1 AND seq AND NOT EXISTS (SELECT 1 FROM jobs WHERE id = ?1) "
+                   "FROM sqlite_sequence WHERE name = 'jobs'",
+                   id->job) != 0;
+}
+
+JobId Reader::Resolve(std::string_view public_id) {
+  if (const std::optional<JobId> job = Find(public_id)) return *job;
   throw Error(absl::NotFoundError(absl::StrCat("there is no job '",
                                                absl::CHexEscape(public_id.substr(0, 64)),
                                                "': it never existed here, or has expired")));
@@ -81,14 +135,46 @@ v1::Job Reader::Status(JobId job) {
   return StatusOf(Require(db_.Query(TREADLE_SELECT_STATUS "WHERE id = ?", job)));
 }
 
-std::vector<v1::Job> Reader::List(const v1::ListJobsRequest& filter, JobId before, size_t limit) {
+void Reader::Describe(JobId job, bool with_value, v1::WatchJobsResponse::Update& update) {
+  constexpr int kSmallValue = 4096;
+  const v1::Job& status = *update.mutable_job() = Status(job);
+  if (!with_value || status.kind() != v1::JOB_KIND_CALL ||
+      status.state() != v1::JOB_STATE_SUCCEEDED) {
+    return;
+  }
+  Rows row =
+      db_.Query("SELECT batch FROM batches WHERE job = ? AND length(batch) <= ?", job, kSmallValue);
+  if (v1::ResultBatch batch; row.Next() && batch.ParseFromString(row.Text(0))) {
+    update.mutable_value()->Swap(batch.mutable_payload());
+  }
+}
+
+scheduler::Standing Reader::StandingOf(JobId job) {
+  using State = scheduler::Standing::State;
+  const Rows row = Require(db_.Query(
+      "SELECT " TREADLE_RECORD ", cancelling, failed_items FROM jobs WHERE id = ?", job));
+  State state = State::kUnfinished;
+  if (row.Int(0) == v1::JOB_STATE_SUCCEEDED) state = State::kSucceeded;
+  if (row.Int(0) == v1::JOB_STATE_FAILED) state = State::kFailed;
+  if (row.Int(0) == v1::JOB_STATE_CANCELLED) state = State::kCancelled;
+  return {.state = state,
+          .record = RecordOf(row),
+          .cancel_requested = row.Int(6) != 0,
+          .has_failed_items = row.Int(7) != 0,
+          .is_source = IsSource(job)};
+}
+
+std::vector<v1::Job> Reader::List(const v1::ListJobsRequest& filter, JobId& before, size_t limit) {
+  const JobId end = Clamp(before);
+  before = db_.Scalar("SELECT id FROM jobs WHERE id < ? ORDER BY id DESC LIMIT 1 OFFSET 2000", end);
   std::vector<v1::Job> jobs;
   Rows rows = db_.Query(
       TREADLE_SELECT_STATUS
-      "WHERE id < ?1 AND owner IS NULL AND ?2 IN (0, state) AND ?3 IN ('', coalesce(inbox, queue)) "
+      "WHERE id < ?1 AND id >= ?7 AND owner IS NULL AND ?2 IN (0, state) "
+      "AND ?3 IN ('', coalesce(inbox, queue)) "
       "AND ?4 IN ('', name) AND (?6 = '' OR instr(lower(printf('%08x-%d %s %s', nonce, id, name, "
       "coalesce(inbox, queue))), lower(?6))) ORDER BY id DESC LIMIT ?5",
-      Clamp(before), filter.state(), filter.queue(), filter.name(), limit, filter.search());
+      end, filter.state(), filter.queue(), filter.name(), limit, filter.search(), before);
   while (rows.Next()) {
     v1::Job& job = jobs.emplace_back(StatusOf(rows));
     if (!job.has_failure()) continue;
@@ -142,6 +228,9 @@ internal::Run Reader::LoadRun(JobId job) {
   row.Parse(2, *run.mutable_spec());
   row.Parse(3, *run.mutable_spec()->mutable_options());
   if (run.spec().has_call()) return run;
+  if (run.spec().work_case() == v1::JobSpec::WORK_NOT_SET) {
+    throw Error(absl::DataLossError("its stored definition is damaged"));
+  }
 
   for (Rows rows = db_.Query(
            "SELECT failure FROM item_failures WHERE job = ? AND condemned = 1 ORDER BY item", job);
@@ -182,28 +271,16 @@ v1::JobOptions Reader::Options(JobId job) {
   return options;
 }
 
-void Reader::ForEachUnfinished(const std::function<void(Unfinished)>& visit) {
-  Rows rows = db_.Query(
-      "SELECT id, kind, options, state, fence, attempts, retries_spent, suspect, strikes, "
-      "cancelling OR owner NOT NULL OR (SELECT state > 3 FROM jobs AS p WHERE p.id = parent), "
-      "bundle, parent, owner IS NULL, source FROM jobs CROSS JOIN definitions ON job = id "
-      "WHERE finished IS NULL ORDER BY id");
+Unfinished Reader::Definition(JobId job) {
+  return DefinitionOf(Require(db_.Query(TREADLE_SELECT_DEFINITION "WHERE id = ?", job)));
+}
+
+void Reader::ForEachUnfinished(
+    const std::function<void(Unfinished, scheduler::Admitted::Recovery)>& visit) {
+  Rows rows = db_.Query(TREADLE_SELECT_DEFINITION "WHERE finished IS NULL ORDER BY id");
   while (rows.Next()) {
-    Unfinished job{.job = static_cast<JobId>(rows.Int(0)),
-                   .kind = static_cast<v1::JobKind>(rows.Int(1)),
-                   .bundle = std::string(rows.Text(10)),
-                   .parent = static_cast<JobId>(rows.Int(11)),
-                   .source = static_cast<JobId>(rows.Int(13)),
-                   .durable = rows.Int(12) != 0,
-                   .record = {.running = rows.Int(3) == v1::JOB_STATE_RUNNING,
-                              .fence = static_cast<uint64_t>(rows.Int(4)),
-                              .attempts = static_cast<uint32_t>(rows.Int(5)),
-                              .retries_spent = static_cast<uint32_t>(rows.Int(6)),
-                              .suspect = rows.Int(7) != 0,
-                              .strikes = static_cast<uint32_t>(rows.Int(8))},
-                   .cancelling = rows.Int(9) != 0};
-    rows.Parse(2, job.options);
-    visit(std::move(job));
+    visit(DefinitionOf(rows), {.cancel_requested = rows.Int(14) != 0,
+                               .parent_failed = rows.Int(15) > v1::JOB_STATE_SUCCEEDED});
   }
 }
 
@@ -213,11 +290,6 @@ std::vector<std::string> Reader::PausedQueues() {
     queues.emplace_back(rows.Text(0));
   }
   return queues;
-}
-
-bool Reader::IsDoomed(JobId job) {
-  return db_.Scalar("SELECT cancelling OR state > ? FROM jobs WHERE id = ?",
-                    v1::JOB_STATE_SUCCEEDED, job) != 0;
 }
 
 bool Reader::IsSource(JobId job) {
@@ -291,48 +363,64 @@ v1::ReadLogResponse Reader::Log(JobId job, uint64_t offset) {
   return log;
 }
 
-std::optional<JobId> Reader::NextDeliverable(std::string_view queue) {
-  const JobId job = db_.Scalar(
-      "SELECT id FROM jobs WHERE inbox = ? AND held_until IS NULL ORDER BY finished LIMIT 1",
-      queue);
-  return job == 0 ? std::nullopt : std::optional(job);
+std::vector<JobId> Reader::Deliverable(std::string_view queue, size_t limit) {
+  return IdsIn(db_.Query(
+      "SELECT id FROM jobs WHERE inbox = ? AND held_until IS NULL AND finished NOT NULL "
+      "ORDER BY finished LIMIT ?",
+      queue, limit));
 }
 
-std::optional<Delivery> Reader::FindDelivery(JobId job) {
-  Rows row = db_.Query("SELECT inbox, deliveries FROM jobs WHERE id = ? AND inbox NOT NULL", job);
+std::vector<JobId> Reader::HeldJobs() {
+  return IdsIn(db_.Query("SELECT id FROM jobs WHERE held_until NOT NULL"));
+}
+
+std::optional<scheduler::QueueEntry> Reader::QueueEntryOf(JobId job) {
+  Rows row = db_.Query(
+      "SELECT inbox, deliveries, token, held_until, was_read FROM jobs "
+      "WHERE id = ? AND finished NOT NULL",
+      job);
   if (!row.Next()) return std::nullopt;
-  return Delivery{.queue = std::string(row.Text(0)), .count = static_cast<uint32_t>(row.Int(1))};
-}
-
-std::vector<std::pair<JobId, absl::Time>> Reader::HeldJobs() {
-  std::vector<std::pair<JobId, absl::Time>> held;
-  for (Rows rows = db_.Query("SELECT id, held_until FROM jobs WHERE held_until NOT NULL");
-       rows.Next();) {
-    held.emplace_back(rows.Int(0), absl::FromUnixMicros(rows.Int(1)));
-  }
-  return held;
+  scheduler::QueueEntry entry{.queue = std::string(row.Text(0)),
+                              .deliveries = static_cast<uint32_t>(row.Int(1)),
+                              .token = static_cast<uint64_t>(row.Int(2)),
+                              .read = row.Int(4) != 0};
+  if (!row.IsNull(3)) entry.held_until.emplace(std::chrono::microseconds(row.Int(3)));
+  return entry;
 }
 
 #define TREADLE_FEEDS_NONE \
   "NOT EXISTS (SELECT 1 FROM jobs AS next WHERE next.source = jobs.id AND next.finished IS NULL) "
 
 std::vector<JobId> Reader::Expirable(absl::Time finished_before, size_t limit) {
-  std::vector<JobId> jobs;
-  Rows rows = db_.Query(
+  return IdsIn(db_.Query(
       "SELECT id FROM jobs INDEXED BY expirable WHERE finished < ? AND "
       "(inbox IS NULL OR inbox = 'default') AND " TREADLE_FEEDS_NONE "ORDER BY finished LIMIT ?",
-      absl::ToUnixMicros(finished_before), limit);
-  while (rows.Next()) jobs.push_back(rows.Int(0));
-  return jobs;
+      absl::ToUnixMicros(finished_before), limit));
+}
+
+std::vector<JobId> Reader::Disposable(absl::Time before, size_t limit) {
+  return IdsIn(db_.Query("SELECT id FROM jobs WHERE disposable < ? AND " TREADLE_FEEDS_NONE
+                         "ORDER BY disposable LIMIT ?",
+                         absl::ToUnixMicros(before), limit));
 }
 
 std::vector<JobId> Reader::Disowned(absl::Time finished_before, size_t limit) {
-  std::vector<JobId> jobs;
-  Rows rows = db_.Query(
+  return IdsIn(db_.Query(
       "SELECT id FROM jobs WHERE owner = 0 AND finished < ? AND " TREADLE_FEEDS_NONE "LIMIT ?",
-      absl::ToUnixMicros(finished_before), limit);
-  while (rows.Next()) jobs.push_back(rows.Int(0));
-  return jobs;
+      absl::ToUnixMicros(finished_before), limit));
+}
+
+std::vector<std::string> Reader::BlobsOf(JobId job) {
+  std::vector<std::string> blobs;
+  for (Rows rows = db_.Query("SELECT blob FROM blob_uses WHERE job = ?", job); rows.Next();) {
+    blobs.emplace_back(rows.Text(0));
+  }
+  return blobs;
+}
+
+uint64_t Reader::RowBytes(JobId job) {
+  return db_.Scalar("SELECT length(work) FROM definitions WHERE job = ?", job) +
+         db_.Scalar("SELECT sum(length(batch)) FROM batches WHERE job = ?", job);
 }
 
 std::vector<std::string> Reader::UnsyncedBlobs(JobId job) {
@@ -346,15 +434,12 @@ std::vector<std::string> Reader::UnsyncedBlobs(JobId job) {
 }
 
 std::vector<JobId> Reader::WithUnsyncedBatches() {
-  std::vector<JobId> jobs;
-  Rows rows = db_.Query(
+  return IdsIn(db_.Query(
       "SELECT id FROM jobs WHERE iif(owner IS NULL, kind = ? AND finished IS NULL, "
       "EXISTS (SELECT 1 FROM blob_uses WHERE job = id AND unicode(blob) = ?) AND (finished IS NULL "
       "OR NOT EXISTS (SELECT 1 FROM jobs AS next WHERE next.source = jobs.id))) "
       "AND EXISTS (SELECT 1 FROM batches WHERE job = id) ORDER BY id",
-      v1::JOB_KIND_MAP_REDUCE, wire::kResultBlobPrefix);
-  while (rows.Next()) jobs.push_back(rows.Int(0));
-  return jobs;
+      v1::JOB_KIND_MAP_REDUCE, wire::kResultBlobPrefix));
 }
 
 bool Reader::IsBlobUsed(std::string_view blob) {

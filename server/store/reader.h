@@ -11,7 +11,9 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
-#include "server/scheduler/job.h"
+#include "server/scheduler/deliveries.h"
+#include "server/scheduler/events.h"
+#include "server/scheduler/reopening.h"
 #include "server/store/job_id.h"
 #include "treadle/internal/engine.pb.h"
 #include "treadle/v1/job.pb.h"
@@ -22,8 +24,6 @@ namespace treadle::store {
 class Database;
 class Rows;
 using scheduler::JobId;
-
-inline constexpr std::string_view kDefaultQueue = "default";
 
 inline bool IsFinal(v1::JobState state) { return state >= v1::JOB_STATE_SUCCEEDED; }
 
@@ -36,29 +36,32 @@ struct Unfinished {
   JobId parent = 0;
   JobId source = 0;
   bool durable = true;
+  uint64_t session = 0;
   scheduler::Record record;
-  bool cancelling = false;
-};
-
-// A job's place on a result queue.
-struct Delivery {
-  std::string queue;
-  uint32_t count = 0;
 };
 
 class Reader {
  public:
   explicit Reader(Database& db) : db_(db) {}
 
-  // Runs `body`, and returns its NOT_FOUND instead of letting that fail the whole transaction.
+  // Runs `body`. If a row that it needs is gone or damaged, returns that instead of letting it fail
+  // the whole transaction.
   static absl::Status Tolerating(const std::function<absl::Status()>& body);
 
   // The job with this public id; NOT_FOUND if there is none. So are those that take a JobId, where
   // they return a single thing.
   JobId Resolve(std::string_view public_id);
+  std::optional<JobId> Find(std::string_view public_id);
+  // Whether such a job has been here, as far as can be told without its row.
+  bool HasExpired(std::string_view public_id);
   v1::Job Status(JobId job);
-  // Newest first, from the one before `before`. Failures are cut down to their messages.
-  std::vector<v1::Job> List(const v1::ListJobsRequest& filter, JobId before, size_t limit);
+  // With the value of a call that has succeeded, if that is small and wanted.
+  void Describe(JobId job, bool with_value, v1::WatchJobsResponse::Update& update);
+  scheduler::Standing StandingOf(JobId job);
+  // Newest first, from the one before `before`. Failures are cut down to their messages. It looks at
+  // a few thousand jobs, since a long snapshot would keep the log from starting over; and moves
+  // `before` past those, to zero if they were the last.
+  std::vector<v1::Job> List(const v1::ListJobsRequest& filter, JobId& before, size_t limit);
 
   // Empty if the job has expired.
   v1::JobLabel Label(JobId job);
@@ -74,12 +77,11 @@ class Reader {
   internal::Run LoadRun(JobId job);
   std::vector<internal::Checkpoint> Checkpoints(JobId job);
   v1::JobOptions Options(JobId job);
-  // After a restart: those that were not durable, or whose parent has failed, count as cancelling.
-  void ForEachUnfinished(const std::function<void(Unfinished)>& visit);
+  Unfinished Definition(JobId job);
+  void ForEachUnfinished(
+      const std::function<void(Unfinished, scheduler::Admitted::Recovery)>& visit);
   std::vector<std::string> PausedQueues();
 
-  // Whether it has failed, or has been or is being cancelled.
-  bool IsDoomed(JobId job);
   // Whether a job that is still kept has it as its source.
   bool IsSource(JobId job);
   uint64_t Generation(JobId job);
@@ -98,19 +100,23 @@ class Reader {
   // The text that is kept from `offset` on.
   v1::ReadLogResponse Log(JobId job, uint64_t offset);
 
-  // The job that has waited longest on a result queue, and that nobody holds.
-  std::optional<JobId> NextDeliverable(std::string_view queue);
-  std::optional<Delivery> FindDelivery(JobId job);
-  // The jobs that were held when the daemon last ran, and until when.
-  std::vector<std::pair<JobId, absl::Time>> HeldJobs();
+  // The jobs that have waited longest on a result queue, and that nobody holds.
+  std::vector<JobId> Deliverable(std::string_view queue, size_t limit);
+  std::vector<JobId> HeldJobs();
+  // None if the job is unfinished, or gone.
+  std::optional<scheduler::QueueEntry> QueueEntryOf(JobId job);
 
   // The oldest final jobs that no named queue still needs.
   std::vector<JobId> Expirable(absl::Time finished_before, size_t limit);
+  // Those that have been free to go for longest, since before that time.
+  std::vector<JobId> Disposable(absl::Time before, size_t limit);
   // Final jobs that were not durable, and that their session has no more use for.
   std::vector<JobId> Disowned(absl::Time finished_before, size_t limit);
+  std::vector<std::string> BlobsOf(JobId job);
+  // Those of its input and its result that are in the database.
+  uint64_t RowBytes(JobId job);
   // Those of its blobs that may not be synced yet: what engines wrote for a job that is not
-  // durable,
-  // or for an unfinished MapReduce.
+  // durable, or for an unfinished MapReduce.
   std::vector<std::string> UnsyncedBlobs(JobId job);
   bool IsBlobUsed(std::string_view blob);
   // The jobs with batches that a power cut may have damaged: unfinished MapReduces, and those that
@@ -123,7 +129,7 @@ class Reader {
   Database& db_;
 
  private:
-  Rows Require(Rows rows);
+  static Rows Require(Rows rows);
 };
 
 }  // namespace treadle::store

@@ -120,6 +120,15 @@ constexpr std::array kMigrations{R"sql(
     checkpoint BLOB NOT NULL  -- treadle.internal.Checkpoint
   ) STRICT;
   CREATE INDEX checkpointed ON checkpoints (job);
+)sql",
+                                 R"sql(
+  -- The rest of the scheduler's QueueEntry.
+  ALTER TABLE jobs ADD COLUMN token INTEGER NOT NULL DEFAULT 0;
+  ALTER TABLE jobs ADD COLUMN was_read INTEGER NOT NULL DEFAULT 0;
+  ALTER TABLE jobs ADD COLUMN disposable INTEGER;  -- Since when it may be removed to make room.
+  UPDATE jobs SET was_read = 1, disposable = finished
+    WHERE finished NOT NULL AND inbox IS NULL AND owner IS NULL;
+  CREATE INDEX disposables ON jobs (disposable) WHERE disposable IS NOT NULL;
 )sql"};
 
 constexpr auto kFormatVersion = static_cast<int64_t>(kMigrations.size());

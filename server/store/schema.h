@@ -11,6 +11,7 @@ namespace treadle::store {
 // In a data folder.
 inline constexpr char kDatabaseName[] = "treadle.db";
 inline constexpr char kBlobsName[] = "blobs";
+inline constexpr char kReserveName[] = "treadle.reserve";
 
 // Each of these throws Error.
 

@@ -5,6 +5,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "server/store/schema.h"
 #include "server/store/sqlite.h"
@@ -27,9 +29,14 @@ void RequireWritable(const fs::path& path) {
       error, absl::StrCat("user ", getuid(), " cannot write to ", path.native())));
 }
 
+uint64_t LogBudget(const fs::path& folder, uint64_t max_bytes) {
+  const uint64_t size = std::min<uint64_t>(max_bytes, fs::space(folder).capacity);
+  return std::clamp(size / 16, uint64_t{128} << 10, uint64_t{16} << 20);
+}
+
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Store>> Store::Open(const fs::path& folder, FileSystem& files) {
+absl::StatusOr<std::unique_ptr<Store>> Store::Open(const fs::path& folder, FileSystem& files, uint64_t max_bytes) {
   std::unique_ptr<Store> store;
   const absl::Status status = Catching([&] {
     CreatePrivateFolder(folder);
@@ -41,7 +48,9 @@ absl::StatusOr<std::unique_ptr<Store>> Store::Open(const fs::path& folder, FileS
       throw Error(errno == EWOULDBLOCK ? absl::UnavailableError("another treadled is using it")
                                        : posix::LastError("flock"));
     }
-    store.reset(new Store(fs::canonical(folder), *std::move(lock), files));
+    store.reset(new Store(fs::canonical(folder), *std::move(lock), files, max_bytes));
+    // Opening makes SQLite's side files, for which a full disk has only the reserve.
+    if (store->blobs_.FreeDisk() < store->log_budget_) fs::remove(folder / kReserveName);
     store->Prepare();
   });
   if (status.ok()) return store;
@@ -51,10 +60,11 @@ absl::StatusOr<std::unique_ptr<Store>> Store::Open(const fs::path& folder, FileS
                    absl::IsDataLoss(status) ? "treadle.db is damaged: " : "", status.message()));
 }
 
-Store::Store(fs::path folder, posix::Fd lock, FileSystem& files)
+Store::Store(fs::path folder, posix::Fd lock, FileSystem& files, uint64_t max_bytes)
     : folder_(std::move(folder)),
       lock_(std::move(lock)),
       files_(files),
+      log_budget_(LogBudget(folder_, max_bytes)),
       blobs_(folder_ / kBlobsName, scratch_folder(), files) {}
 
 Store::~Store() = default;
@@ -73,13 +83,15 @@ void Store::Prepare() {
   }
   writer_ =
       std::make_unique<Database>(database_path(), Database::Mode::kReadWrite, files_.SqliteVfs());
-  writer_->Script("PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16777216");
+  writer_->Script(absl::StrCat("PRAGMA synchronous = FULL; PRAGMA journal_size_limit = ", log_budget_));
   Migrate(*writer_);
-  checkpointer_ = std::make_unique<WalCheckpointer>(*writer_, database_path(), files_.SqliteVfs());
+  checkpointer_ = std::make_unique<WalCheckpointer>(*writer_, database_path(), files_.SqliteVfs(), log_budget_);
+  database_bytes_ = Reader(*writer_).UsedBytes();
 
   fs::remove_all(scratch_folder());
   CreatePrivateFolder(scratch_folder());
   CreatePrivateFolder(blobs_.folder());
+  reserve_ = std::make_unique<Reserve>(folder_ / kReserveName, log_budget_);
   // A commit that the last daemon wrote but did not live to sync is about to be shown to clients.
   for (const fs::path& path :
        {fs::path(database_path().native() + "-wal"), folder_, folder_.parent_path()}) {
@@ -124,13 +136,41 @@ absl::Status Store::Write(Durability durability, const std::function<void(Writer
     writer_->Execute("BEGIN IMMEDIATE");
     Writer writer(*writer_);
     body(writer);
+    const uint64_t used = writer.UsedBytes();
     writer_->Execute("COMMIT");
+    database_bytes_ = used;
   });
   writer_->Rollback();
   // Emptying the log makes room in it, which may be all that the next commit needs.
   if (absl::IsResourceExhausted(status)) checkpointer_->CatchUp();
   if (status.ok()) checkpointer_->AfterCommit();
   return status;
+}
+
+void Store::Checkpoint() { checkpointer_->CatchUp(); }
+
+void Store::MeasureScratch() {
+  uint64_t bytes = 0;
+  std::error_code error;
+  for (fs::recursive_directory_iterator it(scratch_folder(), error), end; it != end;
+       it.increment(error)) {
+    // Uploads, at the top, are counted as they are written. A checkpoint is a blob as well.
+    struct stat file{};
+    if (it.depth() > 0 && lstat(it->path().c_str(), &file) == 0 && file.st_nlink == 1) {
+      bytes += file.st_size;
+    }
+  }
+  scratch_bytes_ = bytes;
+}
+
+int64_t Store::bytes() const {
+  const uint64_t log = std::max(log_budget_, checkpointer_->log_bytes());
+  return static_cast<int64_t>(database_bytes_ + log + log_budget_ + scratch_bytes_) + blobs_.bytes();
+}
+
+int64_t Store::DiskRoom() const {
+  const uint64_t free = blobs_.FreeDisk() + reserve_->size();
+  return static_cast<int64_t>(free) - static_cast<int64_t>(2 * log_budget_ + reserve_->full_size());
 }
 
 }  // namespace treadle::store

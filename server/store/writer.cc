@@ -1,5 +1,7 @@
 #include "server/store/writer.h"
 
+#include <algorithm>
+#include <iterator>
 #include <map>
 #include <random>
 
@@ -63,26 +65,25 @@ void Writer::SetWarning(JobId job, std::string_view warning) {
   db_.Execute("UPDATE jobs SET warning = ? WHERE id = ?", warning, job);
 }
 
-bool Writer::MarkCancelling(JobId job) {
-  return db_.Execute("UPDATE jobs SET cancelling = 1 WHERE id = ? AND finished IS NULL", job) > 0;
+void Writer::MarkCancelling(JobId job) {
+  db_.Execute("UPDATE jobs SET cancelling = 1 WHERE id = ?", job);
 }
 
-std::string Writer::Finish(JobId job, const scheduler::Record& record, v1::JobState state,
-                           const std::optional<v1::Failure>& failure) {
+void Writer::Finish(JobId job, const scheduler::Record& record, v1::JobState state,
+                    const std::optional<v1::Failure>& failure, const scheduler::QueueEntry& entry) {
   const int64_t changed = db_.Execute(
       "UPDATE jobs SET state = ?2, fence = ?3, started = iif(?4 > attempts, ?6, started), "
-      "attempts = ?4, failure = ?5, finished = ?6, inbox = iif(owner IS NULL, queue, NULL), "
+      "attempts = ?4, failure = ?5, finished = ?6, inbox = nullif(?7, ''), "
       "done = iif(?5 IS NULL, coalesce(total, done), done) WHERE id = ?1 AND finished IS NULL",
-      job, state, record.fence, record.attempts, failure, now_);
-  const std::optional<Delivery> delivery = FindDelivery(job);
+      job, state, record.fence, record.attempts, failure, now_, entry.queue);
   if (changed == 0) {
-    throw Error(absl::InternalError(absl::StrCat("job ", job, " has two outcomes")));
+    throw Error(absl::DataLossError(absl::StrCat("job ", job, " has two outcomes")));
   }
+  if (entry.read) SetEntry(job, entry);
   if (failure) UseBlobs(job, wire::BlobIds(*failure));
-  return delivery ? delivery->queue : "";
 }
 
-Unfinished Writer::Reopen(JobId job) {
+void Writer::Reopen(JobId job, const scheduler::Record& record) {
   v1::Job before = Status(job);
   if (!before.has_failure()) before.mutable_failure()->set_message("some of its items failed");
   AddAttempt(job, before.attempts(), before.failure());
@@ -91,38 +92,22 @@ Unfinished Writer::Reopen(JobId job) {
       "(SELECT item FROM item_failures WHERE job = ?1 AND condemned = 0)",
       job);
   db_.Execute("DELETE FROM item_failures WHERE job = ?", job);
-  Rows row = db_.Query(
-      "UPDATE jobs SET state = 1, cancelling = 0, retries_spent = 0, strikes = 0, finished = NULL, "
-      "inbox = NULL, held_until = NULL, deliveries = 0, failure = NULL, done = 0, "
-      "failed_items = 0 WHERE id = ? "
-      "RETURNING kind, fence, attempts, suspect, (SELECT bundle FROM definitions WHERE job = id), "
-      "(SELECT parent FROM definitions WHERE job = id), owner IS NULL, source",
+  db_.Execute(
+      "UPDATE jobs SET cancelling = 0, finished = NULL, failure = NULL, done = 0, "
+      "failed_items = 0 WHERE id = ?",
       job);
-  row.Next();
-  Unfinished reopened{.job = job,
-                      .kind = static_cast<v1::JobKind>(row.Int(0)),
-                      .options = Options(job),
-                      .bundle = std::string(row.Text(4)),
-                      .parent = static_cast<JobId>(row.Int(5)),
-                      .source = static_cast<JobId>(row.Int(7)),
-                      .durable = row.Int(6) != 0,
-                      .record = {.fence = static_cast<uint64_t>(row.Int(1)),
-                                 .attempts = static_cast<uint32_t>(row.Int(2)),
-                                 .suspect = row.Int(3) != 0}};
-  row.Next();
+  SetEntry(job, {});
+  Update(job, record);
   BeginAttempt(job);
-  return reopened;
 }
 
-std::vector<JobId> Writer::EndSession(std::optional<uint64_t> session) {
-  std::vector<JobId> unfinished;
-  Rows rows = db_.Query(
-      "UPDATE jobs SET owner = 0 WHERE owner BETWEEN ? AND ? RETURNING id, finished IS NULL",
-      session.value_or(1), session.value_or(INT64_MAX));
-  while (rows.Next()) {
-    if (rows.Int(1) != 0) unfinished.push_back(rows.Int(0));
-  }
-  return unfinished;
+void Writer::DropRequestId(JobId job) {
+  db_.Execute("UPDATE definitions SET request_id = NULL WHERE job = ?", job);
+}
+
+void Writer::EndSession(std::optional<uint64_t> session) {
+  db_.Execute("UPDATE jobs SET owner = 0 WHERE owner BETWEEN ? AND ?", session.value_or(1),
+              session.value_or(INT64_MAX));
 }
 
 void Writer::Disown(JobId job) { db_.Execute("UPDATE jobs SET owner = 0 WHERE id = ?", job); }
@@ -133,13 +118,17 @@ void Writer::SetPaused(std::string_view queue, bool paused) {
               queue);
 }
 
-void Writer::DropBatches(JobId job) {
-  ForEachBatch(job, 0, [&](const v1::ResultBatch& batch) {
-    DisuseBlobs(job, wire::BlobIds(batch));
-    return true;
-  });
-  db_.Execute("DELETE FROM batches WHERE job = ?", job);
+std::vector<std::string> Writer::DropBatches(JobId job) {
+  std::vector<std::string> blobs;
+  for (Rows rows = db_.Query("DELETE FROM batches WHERE job = ? RETURNING batch", job);
+       rows.Next();) {
+    if (v1::ResultBatch batch; batch.ParseFromString(rows.Text(0))) {
+      std::ranges::move(wire::BlobIds(batch), std::back_inserter(blobs));
+    }
+  }
+  DisuseBlobs(job, blobs);
   db_.Execute("UPDATE jobs SET generation = generation + 1 WHERE id = ?", job);
+  return blobs;
 }
 
 void Writer::BeginAttempt(JobId job) {
@@ -166,11 +155,13 @@ void Writer::AddCheckpoint(JobId job, const internal::Checkpoint& checkpoint) {
 
 std::vector<std::string> Writer::DropCheckpoints(JobId job) {
   std::vector<std::string> blobs;
-  for (const internal::Checkpoint& checkpoint : Checkpoints(job)) {
-    blobs.insert(blobs.end(), checkpoint.blob_ids().begin(), checkpoint.blob_ids().end());
+  for (Rows rows = db_.Query("DELETE FROM checkpoints WHERE job = ? RETURNING checkpoint", job);
+       rows.Next();) {
+    if (internal::Checkpoint checkpoint; checkpoint.ParseFromString(rows.Text(0))) {
+      blobs.insert(blobs.end(), checkpoint.blob_ids().begin(), checkpoint.blob_ids().end());
+    }
   }
   DisuseBlobs(job, blobs);
-  db_.Execute("DELETE FROM checkpoints WHERE job = ?", job);
   return blobs;
 }
 
@@ -201,41 +192,30 @@ void Writer::Condemn(JobId job, const v1::Failure& failure) {
               failure);
 }
 
-void Writer::AppendLog(JobId job, std::string_view text, uint64_t keep) {
+void Writer::AppendLog(JobId job, std::string_view text, size_t stored, uint64_t keep) {
   if (text.empty()) return;
   const uint64_t stop = db_.Scalar("SELECT max(stop) FROM logs WHERE job = ?", job) + text.size();
-  db_.Execute("INSERT INTO logs VALUES (?, ?, ?)", job, stop, Bytes{text});
+  db_.Execute("INSERT INTO logs VALUES (?, ?, ?)", job, stop, Bytes{text.substr(text.size() - stored)});
   if (stop > keep) db_.Execute("DELETE FROM logs WHERE job = ? AND stop <= ?", job, stop - keep);
 }
 
-void Writer::Deliver(JobId job) {
-  db_.Execute("UPDATE jobs SET held_until = 0, deliveries = deliveries + 1 WHERE id = ?", job);
-}
-
-void Writer::Hold(JobId job, absl::Time until) {
-  db_.Execute("UPDATE jobs SET held_until = ? WHERE id = ? AND inbox NOT NULL",
-              absl::ToUnixMicros(until), job);
-}
-
-void Writer::Release(JobId job, std::string_view queue) {
-  db_.Execute("UPDATE jobs SET held_until = NULL, inbox = ? WHERE id = ? AND inbox NOT NULL", queue,
-              job);
-}
-
-void Writer::Acknowledge(JobId job) {
-  db_.Execute("UPDATE jobs SET inbox = NULL, held_until = NULL WHERE id = ?", job);
+void Writer::SetEntry(JobId job, const scheduler::QueueEntry& entry) {
+  std::optional<int64_t> held_until;
+  if (entry.held_until) held_until = entry.held_until->time_since_epoch().count();
+  db_.Execute(
+      "UPDATE jobs SET inbox = nullif(?2, ''), deliveries = ?3, token = ?4, held_until = ?5, "
+      "was_read = ?6, disposable = iif(?7, coalesce(disposable, ?8), NULL) WHERE id = ?1",
+      job, entry.queue, entry.deliveries, entry.token, held_until, entry.read, entry.disposable(),
+      now_);
 }
 
 std::vector<std::string> Writer::Remove(JobId job) {
-  std::vector<std::string> blobs;
-  for (Rows rows = db_.Query("SELECT blob FROM blob_uses WHERE job = ?", job); rows.Next();) {
-    blobs.emplace_back(rows.Text(0));
-  }
+  std::vector<std::string> blobs = BlobsOf(job);
   for (const char* sql :
        {"DELETE FROM jobs WHERE id = ?", "DELETE FROM definitions WHERE job = ?",
         "DELETE FROM batches WHERE job = ?", "DELETE FROM item_failures WHERE job = ?",
         "DELETE FROM attempts WHERE job = ?", "DELETE FROM logs WHERE job = ?",
-        "DELETE FROM blob_uses WHERE job = ?"}) {
+        "DELETE FROM checkpoints WHERE job = ?", "DELETE FROM blob_uses WHERE job = ?"}) {
     db_.Execute(sql, job);
   }
   return blobs;

@@ -18,7 +18,9 @@ struct NewJob {
   v1::JobKind kind = v1::JOB_KIND_UNSPECIFIED;
   v1::JobOptions options;  // With its queue named, and without its meta.
   std::string meta;
-  std::string work;
+  v1::JobSpec spec;  // Without its options.
+  std::string work;  // The same, serialized.
+  bool rerun = false;
   std::string bundle;
   JobId parent = 0;
   std::string source_id;  // If another job's result is its input; `source` is found from this.
@@ -29,7 +31,8 @@ struct NewJob {
   std::vector<std::string> blobs;
 };
 
-class Writer : public Reader {
+// It applies what the scheduler has decided, and has no rules of its own.
+class Writer final : public Reader, public scheduler::Deliveries::Table {
  public:
   using Reader::Reader;
 
@@ -39,16 +42,16 @@ class Writer : public Reader {
   void AddAttempt(JobId job, uint32_t number, v1::Failure failure);
   void SetProgress(JobId job, uint64_t done, uint64_t total);
   void SetWarning(JobId job, std::string_view warning);
-  // Returns false if the job is final already.
-  bool MarkCancelling(JobId job);
-  // Records the outcome and puts a durable job on its result queue, whose name it returns. A job
-  // that is final already is an error: no job has two outcomes.
-  std::string Finish(JobId job, const scheduler::Record& record, v1::JobState state,
-                     const std::optional<v1::Failure>& failure);
-  // Makes a final job queued again, with fresh retries and without its failed items.
-  Unfinished Reopen(JobId job);
-  // Lets the session's jobs, or those of all sessions, expire soon. Returns the unfinished ones.
-  std::vector<JobId> EndSession(std::optional<uint64_t> session);
+  void MarkCancelling(JobId job);
+  // Records the outcome. A job that is final already is an error: no job has two outcomes.
+  void Finish(JobId job, const scheduler::Record& record, v1::JobState state,
+              const std::optional<v1::Failure>& failure, const scheduler::QueueEntry& entry);
+  // Takes away a job's outcome, its place on a result queue, and its failed items.
+  void Reopen(JobId job, const scheduler::Record& record);
+  // Frees the job's request id for another job.
+  void DropRequestId(JobId job);
+  // Lets the session's jobs, or those of all sessions, expire soon.
+  void EndSession(std::optional<uint64_t> session);
   // The same for one job.
   void Disown(JobId job);
   void SetPaused(std::string_view queue, bool paused);
@@ -56,9 +59,8 @@ class Writer : public Reader {
   // Drops what an earlier attempt of a call or MapReduce stored. A map's batches stay, and so do
   // checkpoints, with the failures of their items.
   void BeginAttempt(JobId job);
-  // Starts a new generation, with none. Their blobs are left to a sweep, as a client may be
-  // fetching one.
-  void DropBatches(JobId job);
+  // Starts a new generation, with none. Returns their blobs, one of which a client may be fetching.
+  std::vector<std::string> DropBatches(JobId job);
   void AddCheckpoint(JobId job, const internal::Checkpoint& checkpoint);
   // Returns their blobs.
   std::vector<std::string> DropCheckpoints(JobId job);
@@ -66,16 +68,11 @@ class Writer : public Reader {
   // For a map, this also adds the batch that takes the item's place.
   void AddItemFailure(JobId job, const v1::Failure& failure);
   void Condemn(JobId job, const v1::Failure& failure);
-  // Only about the last `keep` bytes stay.
-  void AppendLog(JobId job, std::string_view text, uint64_t keep);
+  // Stores the last `stored` bytes of `text`. Of the whole log, only about the last `keep` stay.
+  void AppendLog(JobId job, std::string_view text, size_t stored, uint64_t keep);
 
-  // Counts a delivery, and hides the job from other consumers.
-  void Deliver(JobId job);
-  // Hides it until Release(). The time is kept only for a restart.
-  void Hold(JobId job, absl::Time until);
-  // Makes it deliverable on `queue`, if it is not yet acknowledged.
-  void Release(JobId job, std::string_view queue);
-  void Acknowledge(JobId job);
+  std::optional<scheduler::QueueEntry> Entry(JobId job) override { return QueueEntryOf(job); }
+  void SetEntry(JobId job, const scheduler::QueueEntry& entry) override;
 
   // Returns the blobs that it used.
   std::vector<std::string> Remove(JobId job);

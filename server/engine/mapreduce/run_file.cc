@@ -52,8 +52,8 @@ py::object LoadPickledFrame(const std::string& path, uint64_t offset, uint64_t s
 
 class RunFile::Writer {
  public:
-  Writer(const fs::path& path, double weight, uint64_t memory_limit)
-      : weight_(weight + sizeof(Run::Value)), memory_(memory_limit) {
+  Writer(const Job& job, const fs::path& path, double weight)
+      : job_(job), weight_(weight + sizeof(Run::Value)), memory_(job.host().settings.memory_limit) {
     memory_.Reset();
     absl::StatusOr<posix::Fd> file = posix::Open(path, O_WRONLY | O_CREAT | O_EXCL);
     RaiseIfError(file.status());
@@ -97,11 +97,12 @@ class RunFile::Writer {
   }
 
   void Append(std::string_view bytes) {
-    RaiseIfError([&]() -> absl::Status {
+    WriteOnCredit(job_, bytes.size(), [&]() -> absl::Status {
       const py::gil_scoped_release detached;
-      const absl::Status status = posix::WriteAll(file_.get(), bytes);
-      return status.ok() ? status : posix::LastError("cannot spill to the daemon's disk");
-    }());
+      // A try that found the disk full may have written a part.
+      const bool written = lseek(file_.get(), static_cast<off_t>(size_), SEEK_SET) >= 0 && posix::WriteAll(file_.get(), bytes).ok();
+      return written ? absl::OkStatus() : posix::LastError("cannot spill to the daemon's disk");
+    });
     size_ += bytes.size();
   }
 
@@ -140,6 +141,7 @@ class RunFile::Writer {
     return extent;
   }
 
+  const Job& job_;
   const double weight_;
   MemoryWatch memory_;
   posix::Fd file_;
@@ -153,7 +155,7 @@ std::shared_ptr<RunFile> RunFile::Write(const Job& job, Runs& runs, double weigh
   fs::create_directories(folder);
   std::shared_ptr<RunFile> file(
       new RunFile(folder / (wire::kResultBlobPrefix + posix::RandomHex(16)), /*is_own=*/true));
-  Writer writer(file->path_, weight, job.host().settings.memory_limit);
+  Writer writer(job, file->path_, weight);
   uint64_t total = 0;
   for (const Run& run : runs.plain) total += writer.WeightOf(run);
   for (const Run& run : runs.general) total += writer.WeightOf(run);

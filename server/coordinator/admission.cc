@@ -1,0 +1,244 @@
+// How jobs come to the scheduler: new ones, and those that run again. Each change checks first and
+// writes after, since a refusal rolls nothing back.
+#include <future>
+#include <map>
+#include <memory>
+#include <set>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "server/coordinator/coordinator.h"
+#include "server/coordinator/translate.h"
+
+namespace treadle::coordinator {
+namespace {
+
+using store::Writer;
+
+// A producer that submits again this soon is taken to be in a loop.
+constexpr auto kProducerPause = std::chrono::milliseconds(1);
+// What a job's rows take beside its work and meta.
+constexpr uint64_t kJobRowBytes = 256;
+
+// What a request id stands for.
+struct Known {
+  std::string digest;
+  std::optional<store::PublicId> id;  // Once the job is stored.
+};
+
+// Whether the job's request id has been used, in the store or earlier in its batch.
+absl::StatusOr<bool> IsRepeat(Writer& writer, const store::NewJob& job,
+                              std::map<std::string_view, Known>& known) {
+  if (job.request_id.empty()) return false;
+  const auto [entry, added] = known.try_emplace(job.request_id, Known{.digest = job.digest});
+  if (added) {
+    const auto stored = writer.FindRequest(job.request_id);
+    if (!stored) return false;
+    entry->second = {.digest = stored->digest, .id = stored->id};
+  }
+  if (entry->second.digest == job.digest) return true;
+  return absl::AlreadyExistsError(absl::StrCat("the request id '",
+                                               absl::Utf8SafeCHexEscape(job.request_id),
+                                               "' was already used for a different job"));
+}
+
+// Puts a nested job under its parent.
+absl::Status Adopt(Writer& writer, store::NewJob& job) {
+  if (job.options.parent_id().empty()) return absl::OkStatus();
+  job.parent = writer.Resolve(job.options.parent_id());
+  if (writer.StandingOf(job.parent).doomed()) {
+    return absl::FailedPreconditionError("the parent job has failed, or been cancelled");
+  }
+  const int32_t priority = writer.Options(job.parent).priority();
+  if (priority == INT32_MAX) {
+    return absl::FailedPreconditionError("a job of the highest priority can have no children");
+  }
+  job.options.set_priority(std::max(job.options.priority(), priority + 1));
+  return absl::OkStatus();
+}
+
+// Ties a job to the one whose result is its input.
+absl::Status Chain(Writer& writer, store::Blobs& blobs, store::NewJob& job) {
+  if (job.source_id.empty()) return absl::OkStatus();
+  job.source = writer.Resolve(job.source_id);
+  const v1::Job source = writer.Status(job.source);
+  if (source.kind() == v1::JOB_KIND_CALL) {
+    return absl::InvalidArgumentError("a call has one value, so it cannot be a source of items");
+  }
+  // It may outlast a source that is not durable. One that is unfinished is synced at its end.
+  if (!store::IsFinal(source.state())) return absl::OkStatus();
+  return blobs.Sync(writer.UnsyncedBlobs(job.source));
+}
+
+}  // namespace
+
+struct Coordinator::Batch {
+  std::vector<store::NewJob> jobs;
+  Submitted done;
+  std::vector<std::string> ids;
+  int64_t room_needed = 0;  // Set if it was refused for want of that.
+  bool has_made_room = false;
+};
+
+void Coordinator::Submit(std::vector<store::NewJob> jobs, Submitted done) {
+  ProposeBatch(std::make_shared<Batch>(std::move(jobs), std::move(done)));
+}
+
+void Coordinator::ProposeBatch(const std::shared_ptr<Batch>& batch) {
+  const bool durable = batch->jobs.empty() || batch->jobs.front().session == 0;
+  const concurrent::Deadline arrival = concurrent::Clock::now();
+  const auto done = [this, batch, durable, arrival](const absl::Status& status) {
+    // The client sends it again after that, and so still needs its uploads.
+    if (status == StoppingError()) return batch->done(status);
+    if (!status.ok() && batch->room_needed > 0 && !std::exchange(batch->has_made_room, true)) {
+      return retention_.MakeRoom(batch->room_needed, [this, batch] { ProposeBatch(batch); });
+    }
+    Answer(*batch, status);
+    if (!durable) return;
+    const concurrent::Deadline now = concurrent::Clock::now();
+    if (arrival < std::exchange(last_acceptance_, now) + kProducerPause) {
+      driver_.ExpectSyncBy(now + kProducerPause);
+    }
+  };
+  Propose([this, batch](Writer& writer) { return Admit(writer, *batch); }, done,
+          durable ? store::Durability::kSynced : store::Durability::kWritten, /*adds_work=*/true);
+}
+
+void Coordinator::Answer(Batch& batch, const absl::Status& status) {
+  std::set<std::string> blobs;
+  for (const store::NewJob& job : batch.jobs) blobs.insert(job.blobs.begin(), job.blobs.end());
+  for (const std::string& blob : blobs) store_.blobs().Claim(blob);
+  if (!status.ok()) retention_.RemoveBlobs({blobs.begin(), blobs.end()});
+  status.ok() ? batch.done(std::move(batch.ids)) : batch.done(status);
+}
+
+absl::StatusOr<Coordinator::Followup> Coordinator::Admit(Writer& writer, Batch& batch) {
+  std::map<std::string_view, Known> known;
+  std::set<std::string_view> blobs;
+  std::map<JobId, scheduler::Record> reopened;
+  std::vector<JobId> replaced;
+  size_t fresh = 0;
+  uint64_t bytes = 0;
+  for (store::NewJob& job : batch.jobs) {
+    if (job.session != 0 && !sessions_.contains(job.session)) {
+      return absl::AbortedError("the client's session has ended");
+    }
+    ABSL_RETURN_IF_ERROR(Adopt(writer, job));
+    ABSL_ASSIGN_OR_RETURN(const bool repeat, IsRepeat(writer, job, known));
+    if (repeat) {
+      std::optional<store::PublicId>& id = known[job.request_id].id;
+      if (!job.rerun || !id) continue;
+      const scheduler::Standing earlier = writer.StandingOf(id->job);
+      const scheduler::RerunAnswer answer = scheduler::AnswerRerun(earlier);
+      if (answer == scheduler::RerunAnswer::kReopen) reopened[id->job] = earlier.record;
+      if (answer != scheduler::RerunAnswer::kReplace) continue;
+      replaced.push_back(id->job);
+      id.reset();
+    }
+    ABSL_RETURN_IF_ERROR(Chain(writer, store_.blobs(), job));
+    blobs.insert(job.blobs.begin(), job.blobs.end());
+    ++fresh;
+    bytes += job.work.size() + job.meta.size() + kJobRowBytes;
+  }
+  // Only on this thread can a blob not be collected between the check and the commit.
+  for (const std::string_view blob : blobs)
+    ABSL_RETURN_IF_ERROR(store_.blobs().Stat(blob).status());
+  if (fresh > 0) {
+    const Space::Measure space = space_.Now();
+    retention_.Consider(space);
+    // A child is how its parent finishes.
+    const int64_t room = batch.jobs.front().parent != 0 ? space.room : space.room_for_new_jobs();
+    if (const int64_t lacking = static_cast<int64_t>(bytes) - room; lacking > 0) {
+      batch.room_needed = space.room + lacking;
+      return absl::ResourceExhaustedError(space_.WhyFull(space));
+    }
+  }
+  if (fresh + reopened.size() > 0) ABSL_RETURN_IF_ERROR(ReserveQueueSpace(fresh + reopened.size()));
+
+  for (const JobId job : replaced) writer.DropRequestId(job);
+  std::vector<Followup> again;
+  again.reserve(reopened.size());
+  for (const auto& [job, last] : reopened) again.push_back(Reopen(writer, job, last));
+  std::vector<std::pair<store::PublicId, store::NewJob*>> inserted;
+  for (store::NewJob& job : batch.jobs) {
+    // Without a request id, a job is never one that came before.
+    std::optional<store::PublicId>& id = known[job.request_id].id;
+    if (!id || job.request_id.empty()) id = inserted.emplace_back(writer.Insert(job), &job).first;
+    batch.ids.push_back(id->ToString());
+  }
+  return [this, again = std::move(again), inserted = std::move(inserted)] {
+    for (const Followup& followup : again) followup();
+    stats_.Submitted(std::ranges::count(inserted, false, [](auto& it) { return it.second->lane; }));
+    for (const auto& [id, job] : inserted) {
+      scheduler::Admitted admitted = ToAdmitted({.job = id.job,
+                                                 .kind = job->kind,
+                                                 .options = job->options,
+                                                 .bundle = job->bundle,
+                                                 .parent = job->parent,
+                                                 .source = job->source,
+                                                 .durable = job->session == 0,
+                                                 .session = job->session});
+      admitted.policy.lane = job->lane;
+      driver_.Handle(std::move(admitted));
+      runs_.Keep(id, *job);
+    }
+  };
+}
+
+Coordinator::Followup Coordinator::Reopen(Writer& writer, JobId job, const scheduler::Record& last) {
+  writer.Reopen(job, scheduler::Reopened(last));
+  return [this, admitted = ToAdmitted(writer.Definition(job))] {
+    stats_.Submitted(1);
+    results_.deliveries().Forget(admitted.job);
+    driver_.Handle(admitted);
+  };
+}
+
+void Coordinator::Retry(std::string job_id, Done done) {
+  const auto change = [this, job_id = std::move(job_id)](Writer& writer) -> absl::StatusOr<Followup> {
+    const JobId job = writer.Resolve(job_id);
+    const scheduler::Standing standing = writer.StandingOf(job);
+    switch (scheduler::AnswerRetry(standing)) {
+      case scheduler::RetryAnswer::kUnfinished:
+        return Followup();
+      case scheduler::RetryAnswer::kNothingFailed:
+        return absl::FailedPreconditionError("the job succeeded, so there is nothing to retry");
+      case scheduler::RetryAnswer::kResultInUse:
+        return absl::FailedPreconditionError(
+            "the job's result is another job's input, so it must stay as it is");
+      case scheduler::RetryAnswer::kReopen:
+        break;
+    }
+    ABSL_RETURN_IF_ERROR(ReserveQueueSpace(1));
+    return Reopen(writer, job, standing.record);
+  };
+  Propose(change, std::move(done), store::Durability::kSynced, /*adds_work=*/true);
+}
+
+absl::Status Coordinator::ReserveQueueSpace(size_t jobs) {
+  if (driver_.scheduler().unfinished_jobs() + admitted_this_turn_ + jobs >
+      options_.max_unfinished_jobs) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the queue is full: its limit (--max-queued-jobs) is ",
+                     options_.max_unfinished_jobs, " unfinished jobs"));
+  }
+  admitted_this_turn_ += jobs;
+  return absl::OkStatus();
+}
+
+absl::Status Coordinator::AwaitRoom(uint64_t bytes) {
+  Space::Measure space = space_.Now();
+  const auto lacking = [&] { return static_cast<int64_t>(bytes) - space.room_for_new_jobs(); };
+  if (lacking() <= 0) return absl::OkStatus();
+  auto made = std::make_shared<std::promise<void>>();
+  const std::future<void> answer = made->get_future();
+  Post([this, made = std::move(made), needed = space.room + lacking()](bool running) {
+    if (running) retention_.MakeRoom(needed, [made] { made->set_value(); });
+  });
+  answer.wait_for(std::chrono::seconds(10));
+  space = space_.Now();
+  return lacking() <= 0 ? absl::OkStatus() : absl::ResourceExhaustedError(space_.WhyFull(space));
+}
+
+}  // namespace treadle::coordinator

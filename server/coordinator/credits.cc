@@ -1,0 +1,159 @@
+#include "server/coordinator/credits.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <set>
+
+#include "absl/strings/str_cat.h"
+
+namespace treadle::coordinator {
+namespace {
+
+using concurrent::Clock;
+
+constexpr int64_t kMaxAllowance = int64_t{64} << 20;
+constexpr auto kLookInterval = std::chrono::milliseconds(100);
+// How long jobs wait that hold most of the store themselves, in case somebody frees the rest.
+constexpr auto kPatience = std::chrono::seconds(5);
+
+}  // namespace
+
+void Credits::Close(scheduler::EngineId engine) {
+  unspent_.erase(engine);
+  requests_.remove_if([&](const Request& request) { return request.engine == engine; });
+}
+
+void Credits::OnReport(scheduler::EngineId engine, const internal::Report& report) {
+  const auto account = unspent_.find(engine);
+  if (account == unspent_.end()) return;
+  const scheduler::Attempt attempt{.job = report.job(), .fence = report.fence()};
+  if (const auto spent = static_cast<int64_t>(report.spent()); spent > 0) {
+    account->second = std::max<int64_t>(account->second - spent, 0);
+    if (!report.has_batch()) unmeasured_ += spent;
+    if (parts_.scheduler.IsCurrent(attempt)) written_[attempt.job] += spent;
+  }
+  if (!report.has_needs_credit()) return;
+  requests_.push_back({.engine = engine,
+                       .attempt = attempt,
+                       .ticket = report.needs_credit().ticket(),
+                       .bytes = static_cast<int64_t>(report.needs_credit().bytes())});
+}
+
+void Credits::Settle() {
+  const auto is_short = [this](const auto& account) { return 2 * account.second < allowance_; };
+  if (requests_.empty() && std::ranges::none_of(unspent_, is_short)) return;
+  if (unmeasured_ >= allowance_ / 4) {
+    unmeasured_ = 0;
+    parts_.store.MeasureScratch();
+  }
+  int64_t promised = 0;
+  for (const auto& [engine, bytes] : unspent_) promised += bytes;
+  parts_.space.Promise(promised);
+  Space::Measure measure = parts_.space.Now();
+  parts_.retention.Consider(measure);
+  capacity_ = std::max(capacity_, measure.capacity);
+  allowance_ = std::clamp<int64_t>(measure.capacity / 64, 1, kMaxAllowance);
+
+  const auto give = [&](scheduler::EngineId engine, int64_t bytes, uint64_t ticket) {
+    if (bytes > measure.room) return false;
+    measure.room -= bytes;
+    parts_.space.Promise(promised += bytes);
+    Give(engine, bytes, ticket);
+    return true;
+  };
+  requests_.remove_if([&](const Request& request) {
+    return !parts_.scheduler.IsCurrent(request.attempt) ||
+           give(request.engine, request.bytes, request.ticket);
+  });
+  if (!requests_.empty()) return Wait();
+  for (const auto& account : unspent_) {
+    if (is_short(account) && give(account.first, allowance_ - account.second, 0) &&
+        std::exchange(is_full_, false)) {
+      spdlog::info("the store has room again");
+    }
+  }
+}
+
+void Credits::Give(scheduler::EngineId engine, int64_t bytes, uint64_t ticket) {
+  unspent_.at(engine) += bytes;
+  internal::Orders orders;
+  internal::Credit& credit = *orders.add_orders()->mutable_credit();
+  credit.set_bytes(bytes);
+  credit.set_ticket(ticket);
+  parts_.supervisor.Send(engine, std::move(orders));
+}
+
+void Credits::Wait() {
+  const concurrent::Deadline now = Clock::now();
+  if (making_room_ || now < next_look_) return;
+  int64_t wanted = allowance_;
+  std::set<store::JobId> told;
+  for (Request& request : requests_) {
+    // No read result is removed for one that can never fit.
+    if (request.bytes <= capacity_) wanted += request.bytes;
+    const auto waited = now - std::exchange(request.told, now);
+    if (told.insert(request.attempt.job).second) parts_.handle(scheduler::Waited{request.attempt, waited});
+  }
+  making_room_ = true;
+  parts_.retention.MakeRoom(wanted, [this] {
+    making_room_ = false;
+    FailWhatCannotFit();
+  });
+}
+
+// All that may be removed has been. Acknowledgements and the disk's other users may free more, but
+// not what the waiting jobs hold themselves.
+void Credits::FailWhatCannotFit() {
+  const Space::Measure measure = parts_.space.Now();
+  const auto fits = [&](const Request& request) { return request.bytes <= measure.room; };
+  if (requests_.empty() || std::ranges::any_of(requests_, fits)) return;
+  const concurrent::Deadline now = Clock::now();
+  next_look_ = now + kLookInterval;
+
+  std::map<store::JobId, int64_t> held;
+  for (Request& request : requests_) {
+    if (!request.held) request.held = HeldBy(request.attempt.job);
+    held[request.attempt.job] = *request.held;
+  }
+  int64_t held_in_all = 0;
+  for (const auto& [job, bytes] : held) held_in_all += bytes;
+  const auto size = [&](const Request& it) { return held.at(it.attempt.job) + it.bytes; };
+  const Request largest = *std::ranges::max_element(requests_, {}, size);
+  // The daemon may have started on a full disk.
+  const int64_t capacity = std::max(capacity_, parts_.store.overhead());
+  const bool hopeless = size(largest) > capacity / 8 * 7 ||
+                        (held_in_all > capacity / 2 && now - largest.since > kPatience);
+  if (!hopeless) {
+    if (!std::exchange(is_full_, true)) {
+      spdlog::warn("results wait for room, so work is on hold: {}", parts_.space.WhyFull(measure));
+    }
+    return;
+  }
+  v1::Failure failure;
+  failure.set_kind(v1::FAILURE_KIND_NO_ROOM);
+  failure.set_message(absl::StrCat("the job needs ", size(largest), " bytes or more, and ",
+                                   parts_.space.WhyFull(measure)));
+  parts_.handle(scheduler::Failing{largest.attempt, failure.SerializeAsString()});
+  requests_.remove_if([&](const Request& it) { return it.attempt.job == largest.attempt.job; });
+  for (Request& request : requests_) request.since = now;
+}
+
+int64_t Credits::HeldBy(store::JobId job) {
+  uint64_t bytes = 0;
+  const absl::Status status = parts_.store.Read([&](store::Reader& reader) {
+    bytes = reader.RowBytes(job);
+    for (const std::string& blob : reader.BlobsOf(job)) {
+      bytes += parts_.store.blobs().Stat(blob).value_or(store::Blobs::Info()).size;
+    }
+  });
+  if (!status.ok()) spdlog::error("cannot measure a job: {}", status.message());
+  const auto written = written_.find(job);
+  return std::max(static_cast<int64_t>(bytes), written == written_.end() ? 0 : written->second);
+}
+
+concurrent::Deadline Credits::NextDeadline() const {
+  return requests_.empty() || making_room_ ? concurrent::kNever : next_look_;
+}
+
+}  // namespace treadle::coordinator
