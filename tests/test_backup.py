@@ -4,13 +4,15 @@ import fcntl
 import hashlib
 import os
 import random
+import signal
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import treadle
-from tests.harness import WITHOUT_PRIVILEGE, refusal, run
+from tests.harness import WITHOUT_PRIVILEGE, Script, refusal, run
 
 
 def noise(seed):
@@ -121,3 +123,19 @@ def test_a_backup_that_fails_says_why_and_leaves_nothing(start, folder):
     lost.unlink()
     assert f"{lost}: No such file" in refusal(source, f"--backup={folder}/copy")
     assert list(folder.iterdir()) == [daemon.folder]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_backup_leaves_nothing(start, folder, number):
+    (daemon := start()).stop()
+    blobs = os.open(daemon.folder / "blobs", os.O_RDONLY)
+    fcntl.flock(blobs, fcntl.LOCK_EX)
+    command = ["treadled", f"--data-dir={daemon.folder}", f"--backup={folder}/copy"]
+    with Script(command, stderr=subprocess.PIPE, text=True) as backup:
+        while not list(folder.glob("copy.partial-*")):
+            with pytest.raises(subprocess.TimeoutExpired):
+                backup.wait(0.01)
+        backup.send_signal(number)
+        os.close(blobs)
+        assert "it was interrupted" in backup.stderr.read()
+    assert (backup.returncode, list(folder.iterdir())) == (1, [daemon.folder])

@@ -76,12 +76,12 @@ def test_a_job_files_prints_and_misnamed_functions(cli, folder, text):
 
 def test_waiting_cancelling_and_retrying(cli, client, queue):
     assert cli("pause", queue).returncode == 0
-    job = client.options(queue=queue).submit(lambda: {1: float("nan")})
+    job = client.options(queue=queue).submit(lambda: {1: 0.5})
     assert cli("result", job.id, "--timeout", 0).returncode == 4
     assert cli("cancel", job.id).returncode == 0
     assert cli("result", job.id).returncode == 1
     assert cli("retry", job.id).returncode == cli("resume", queue).returncode == 0
-    assert json.loads(cli("result", job.id, "--json").stdout) == [[1, "nan"]]
+    assert json.loads(cli("result", job.id, "--json").stdout) == [[1, 0.5]]
 
 
 def test_logs_follow_a_running_job(client, gate):

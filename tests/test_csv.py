@@ -136,6 +136,7 @@ PEOPLE = "name,age\nAnn,3\nBob,4\n"
         "1,2\n",
         "1.5\n2.5\n",
         "Ann,3\nBob,4\n",
+        "Ann,ann@example.org\nBob,bob@example.org\n",
         "Ann,1990\nBob,1985\n",
         "Ann;-1,5\nBob;2\nCy;3\n",
         "2024-01-01T10:00:00Z,start\n2024-01-02T10:00:00Z,stop\n",
@@ -159,6 +160,9 @@ def test_a_first_row_of_data_is_not_lost_as_the_header(read, text):
         ("Staff,2024\n", "name,city\nAnn,Oslo\n"),
         ("Staff, May\n", "name,city\nAnn,Oslo\n"),
         ("Staff, May\n", "Name,City\nAnn,Oslo\n"),
+        ("Staff,May\n", "name,city\nAnn,Oslo\n"),
+        ("staff,may\n", "First Name,E-mail\nAnn,none\nBob,none\n"),
+        ("Who,Where,What\n", "user_id,Country,Mood\nann,Norway,glad\n"),
         ("Ages\n", "age\n3\n4\n"),
     ],
 )
@@ -191,12 +195,60 @@ def test_a_row_of_units_is_not_taken_for_data(read):
         "Name,Age\nAnn,#DIV/0!\nBob,4\nCy,5\n",
         "key,value\na,text\nb,4\nc,5\n",
         "Name,City\nAnn,Oslo\nBob,Rome\n",
+        "Field,Kind\nname,title\ncity,text\n",
+        "Name,Type\ncity,code\nx,y\n",
+        "Word,Next\nname,the\nof,a\n",
         "1st,2nd\n1,2\n",
         'a,b\n"",""\n1,2\n',
     ],
 )
 def test_an_unusual_header_is_still_read(read, text):
     assert read(text) == [row for _, row in as_python_reads(text)]
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize(
+    ("table", "totals"),
+    [
+        (PEOPLE, "Total,7"),
+        (PEOPLE, '\r\n"Grand total:", 7.00\r\n,\r\n\r\n'),
+        ("id;city;net;note\n1;Oslo;1.200,5;a\n2;Rome;3;\n", ";Summe;1.203,5;\n"),
+        ("name,age\n" + "Ann,3\n" * 50_000, "TOTAL,150000\n"),
+    ],
+    ids=range(4),
+)
+def test_a_row_of_totals_does_not_count_twice(read, table, totals, pack):
+    text = pack((table + totals).encode())
+    with pytest.raises(ValueError, match=r"in\.csv ends in a row .*totals='skip'.*totals='keep'"):
+        read(text, on_error="skip")
+    rows = read(table)
+    assert read(text, totals="skip") == read(table, totals="skip") == rows
+    assert read(text, totals="keep")[:-1] == rows
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "firm,staff\nShell,90\nTotal,100\n",
+        "firm,city,staff\nShell,London,90\nTotal,Paris,90\n",
+        "firm,staff\nTotal,100\n",
+        "sex,count\nmen,1\nTotal,1\nmen,2\nTotal,4\n",
+        "key,value\na,1\ntotal,1\n",
+        "word,count\n" + "a,1\n" * 20_000 + "sum,5\n",
+        'n,note\n1,a\n2,"b\nTotal,3"\n',
+    ],
+    ids=range(7),
+)
+def test_data_with_the_name_of_a_total_is_still_read(read, text):
+    assert read(text) == [row for _, row in as_python_reads(text)]
+
+
+def test_a_time_keeps_its_nanoseconds(read):
+    text, types = "at\n2024-02-01T03:04:05.1234567{}+01:00\n", {"at": datetime.datetime}
+    [row] = read(text.format(""), types=types)
+    assert (row["at"].microsecond, row["at"].nanosecond) == (123456, 700)
+    with pytest.raises(ValueError, match="which is no datetime"):
+        read(text.format("891"), types=types)
 
 
 def test_a_header_is_trusted_if_an_option_names_its_columns(read):
@@ -214,7 +266,8 @@ def test_only_the_header_may_have_spaces_after_its_delimiters(read):
 @pytest.mark.parametrize("ending", ["", ",\n"], ids=["by Arrow", "by record"])
 @pytest.mark.parametrize(
     ("kind", "text"),
-    [(int, "1_0"), (float, "1_0"), (decimal.Decimal, "1_0"), (int, "1.5"), (int, "1.2E+11")],
+    [(kind, "1_0") for kind in (int, float, decimal.Decimal)]
+    + [(int, text) for text in ("1.5", "1.2E+11", "12.000")],
 )
 def test_a_number_is_not_made_of_what_is_none(read, kind, text, ending):
     with pytest.raises(ValueError, match=f"line 3, has .* which is no {kind.__name__}"):
@@ -311,6 +364,8 @@ def test_bad_options_are_named(read):
     for name, value in {"delimiter": "::", "skip_rows": -1, "names": "", "columns": []}.items():
         with pytest.raises(ValueError, match=name):
             treadle.csv("x", **{name: ["a", "a"] if name == "names" else value})
+    with pytest.raises(ValueError, match="totals must be"):
+        treadle.csv("x", totals=True)
     with pytest.raises(ValueError, match="type of 'a' must be one of"):
         treadle.csv("x", types={"a": list})
 

@@ -9,7 +9,7 @@ import pytest
 
 import treadle
 from tests.harness import write_files
-from treadle import _file_ends, _inputs
+from treadle import _inputs
 
 
 @pytest.fixture(params=["in place", "on the server", "uploaded"])
@@ -89,9 +89,9 @@ def test_a_list_keeps_its_order_and_names_no_file_twice(read, folder):
 def test_a_file_may_grow_before_its_job_starts_but_not_change(start, folder, on_server):
     old, changes = "old\n" * 2000, {"same": "new\n" * 2000, "less": "old\n", "more": "n\n" * 5000}
     changes["tail"] = old[4:] + "new\n" * 2
-    write_files(folder, {f"in/{n}": "" for n in range(_file_ends.MAX_GROWING_FILES)})
+    write_files(folder, {f"in/{n}": "" for n in range(300)})
     write_files(folder, dict.fromkeys([*changes, "grown"], old))
-    for path in [*(folder / "in").iterdir(), *(folder / name for name in changes)]:
+    for path in [folder / name for name in [*changes, "grown"]]:
         os.utime(path, (1, 1))
     with start(f"--allow-files={folder}").connect() as client:
         client.pause("q")

@@ -192,6 +192,12 @@ def test_top(client):
     assert client.map(abs, [1, -5, 3]).top(2) == [5, 3]
 
 
+def test_nan_is_the_least_of_the_top_values(client):
+    job = client.map(float, ["1", "nan", "3", "2", "5", "nan", "4"])
+    assert job.top(2) == [5, 4]
+    assert repr(job.top(6)) == "[5.0, 4.0, 3.0, 2.0, 1.0, nan]"
+
+
 def test_asyncio_has_all_that_and_chains(client, folder):
     async def main():
         async with treadle.aio.connect(client.address) as other:

@@ -339,9 +339,11 @@ def test_the_command_prints_all_of_a_value_or_names_its_column(client):
     assert strict_json(printed(job, "--json").stdout) == [row]
     assert json.dumps(row) in printed(job).stdout
     assert strict_json(printed(client.submit(np.arange, 2000)).stdout) == row["numbers"]
-    refused = printed(client.map(lambda _: {"odd": object()}, [1]), "--json")
-    assert (refused.returncode, refused.stdout) == (1, "")
-    assert "the column 'odd'" in refused.stderr
+    assert printed(client.submit(np.array, [1, math.nan])).stdout == "[1.0, NaN]\n"
+    for odd in (object(), math.nan, b"a"):
+        refused = printed(client.map(lambda it: {"odd": it}, [odd]), "--json")
+        assert (refused.returncode, refused.stdout) == (1, "")
+        assert "the column 'odd'" in refused.stderr
 
 
 def test_the_command_ranks_numbers_of_any_type(client):

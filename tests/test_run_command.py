@@ -260,3 +260,41 @@ def test_a_routines_thread_is_waited_for(run_script):
         go(lambda: threading.Timer(0.2, print, ["late"]).start()).result()
         """)
     assert (done.returncode, done.stdout) == (0, "late\n")
+
+
+def test_a_script_reads_the_commands_standard_input(command, folder):
+    source = "import sys; print(input(), sum(map(int, sys.stdin)), repr(sys.stdin.read()))"
+    text = "é\n" + "".join(f"{n}\n" for n in range(100_000))
+    assert run(*command(source), cwd=folder, input=text).stdout == "é 4999950000 ''\n"
+
+
+@pytest.mark.parametrize(
+    "reading", ["open(0).read()", "open('/dev/stdin').read()", "subprocess.check_call('cat')"]
+)
+def test_the_input_never_passes_for_an_empty_one(command, folder, reading):
+    script = command(f"import subprocess; {reading}; print('read')")
+    done = run(*script, cwd=folder, input="text")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert run(*script, cwd=folder, stdin=subprocess.DEVNULL).stdout == "read\n"
+
+
+def test_a_script_that_does_not_read_leaves_the_input_to_others(command, folder):
+    done = run("sh", "-c", '"$@" && cat', "sh", *command("print(1)"), cwd=folder, input="rest")
+    assert done.stdout == "1\nrest"
+
+
+def test_a_script_that_waits_for_input_prints_and_can_be_interrupted(launch):
+    source = """
+        try:
+            while True:
+                print(input("next\\n").upper())
+        finally:
+            print("unwound")
+        """
+    with launch(source, stdin=subprocess.PIPE) as process:
+        assert process.stdout.readline() == b"next\n"
+        os.write(process.stdin.fileno(), b"a\n")
+        assert process.stdout.readline() + process.stdout.readline() == b"A\nnext\n"
+        process.send_signal(signal.SIGINT)
+        assert process.stdout.read() == b"unwound\n"
+        assert process.wait(PATIENCE) == 130

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <fstream>
 #include <map>
@@ -25,7 +26,6 @@ namespace fs = std::filesystem;
 
 constexpr size_t kMaxFiles = 100'000;
 // As in the Python client's _file_ends.py.
-constexpr size_t kMaxGrowingFiles = 256;
 constexpr uint64_t kEndBytes = 2048;
 
 bool IsUnder(const fs::path& path, const fs::path& folder) {
@@ -47,28 +47,30 @@ bool IsMarker(std::string_view name) {
 }
 
 uint32_t Crc32(std::string_view bytes) {
+  static constexpr auto kTable = [] {
+    std::array<uint32_t, 256> table{};
+    for (uint32_t byte = 0; byte < table.size(); ++byte) {
+      uint32_t crc = byte;
+      for (int bit = 0; bit < 8; ++bit) crc = (crc >> 1U) ^ ((crc & 1U) * 0xedb88320U);
+      table[byte] = crc;
+    }
+    return table;
+  }();
   uint32_t crc = UINT32_MAX;
-  for (const unsigned char byte : bytes) {
-    crc ^= byte;
-    for (int bit = 0; bit < 8; ++bit) crc = (crc >> 1U) ^ ((crc & 1U) * 0xedb88320U);
-  }
+  for (const unsigned char byte : bytes) crc = (crc >> 8U) ^ kTable[(crc ^ byte) & 0xffU];
   return ~crc;
 }
 
-// Lets the files that were written last, and so may be growing, be told from rewritten ones.
+// Lets a file that has grown be told from one that has been rewritten.
 void NoteEnds(v1::FindFilesResponse& response) {
-  std::vector<v1::File*> newest;
-  for (v1::File& file : *response.mutable_files()) newest.push_back(&file);
-  std::ranges::sort(newest, std::greater(), &v1::File::modified_ns);
-  newest.resize(std::min(newest.size(), kMaxGrowingFiles));
-  for (v1::File* file : newest) {
-    const uint64_t size = std::min(file->size(), kEndBytes);
+  for (v1::File& file : *response.mutable_files()) {
+    const uint64_t size = std::min(file.size(), kEndBytes);
     std::string ends(2 * size, '\0');
-    std::ifstream stream(file->path(), std::ios::binary);
+    std::ifstream stream(file.path(), std::ios::binary);
     stream.read(ends.data(), static_cast<std::streamsize>(size));
-    stream.seekg(static_cast<std::streamoff>(file->size() - size));
+    stream.seekg(static_cast<std::streamoff>(file.size() - size));
     stream.read(&ends[size], static_cast<std::streamsize>(size));
-    if (stream) file->set_ends_checksum(Crc32(ends));
+    if (stream) file.set_ends_checksum(Crc32(ends));
   }
 }
 

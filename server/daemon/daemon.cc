@@ -195,6 +195,11 @@ absl::Status CheckHealth(const Flags& flags) {
   return api::CheckHealth(address);
 }
 
+absl::Status MakeBackup(const Flags& flags, store::FileSystem& files) {
+  StopSignals::Block();  // So that it can remove what it has copied.
+  return store::BackUp(flags.data_dir, flags.backup, files, StopSignals::ArePending);
+}
+
 }  // namespace
 
 int Main(int argc, char** argv, store::FileSystem& files) {
@@ -218,10 +223,9 @@ int Main(int argc, char** argv, store::FileSystem& files) {
   absl::SetStderrThreshold(flags.log_level == "debug" ? absl::LogSeverityAtLeast::kInfo
                                                       : absl::LogSeverityAtLeast::kFatal);
 
-  const absl::Status status = flags.check_health ? CheckHealth(flags)
-                              : flags.backup.empty()
-                                  ? Serve(flags, files)
-                                  : store::BackUp(flags.data_dir, flags.backup, files);
+  const absl::Status status = flags.check_health     ? CheckHealth(flags)
+                              : flags.backup.empty() ? Serve(flags, files)
+                                                     : MakeBackup(flags, files);
   if (!status.ok()) std::cerr << "treadled: " << status.message() << '\n';
   return status.ok() ? 0 : 1;
 }

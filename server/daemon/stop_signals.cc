@@ -26,6 +26,12 @@ void StopSignals::Block() {
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 }
 
+bool StopSignals::ArePending() {
+  sigset_t pending;
+  sigpending(&pending);
+  return sigismember(&pending, SIGTERM) == 1 || sigismember(&pending, SIGINT) == 1;
+}
+
 StopSignals::StopSignals(pid_t owner, std::function<void(bool)> stop)
     : quit_(eventfd(0, EFD_CLOEXEC)) {
   thread_ = std::jthread([this, owner, stop = std::move(stop)] {

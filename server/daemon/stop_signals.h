@@ -14,6 +14,8 @@ class StopSignals {
  public:
   // Call it before any thread is started, so that all inherit the mask.
   static void Block();
+  // Whether one has come since `Block`, in a process that has no instance to take it.
+  static bool ArePending();
 
   // `owner` may be zero. `stop` is told whether this is the first request.
   StopSignals(pid_t owner, std::function<void(bool first)> stop);

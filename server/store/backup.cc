@@ -20,7 +20,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void Copy(const fs::path& folder, const fs::path& draft, FileSystem& files) {
+void Copy(const fs::path& folder, const fs::path& draft, FileSystem& files,
+          absl::FunctionRef<bool()> is_stopped) {
+  const auto require_going_on = [&] {
+    if (is_stopped()) Require(absl::CancelledError("it was interrupted"));
+  };
   const fs::path database = draft / kDatabaseName;
   // Taken before the snapshot, so that every blob in that is still there when its turn comes.
   const absl::StatusOr<posix::Fd> held = Blobs::HoldAll(folder / kBlobsName);
@@ -35,6 +39,7 @@ void Copy(const fs::path& folder, const fs::path& draft, FileSystem& files) {
                   files.SqliteVfs());
     Database(database, Database::Mode::kReadWrite, files.SqliteVfs()).CopyFrom(live);
   }
+  require_going_on();
   InspectDatabase(database, files);
 
   fs::create_directory(draft / kBlobsName, draft);
@@ -50,13 +55,15 @@ void Copy(const fs::path& folder, const fs::path& draft, FileSystem& files) {
     }
     fs::copy_file(folder / name, draft / name);
     Require(files.Sync(draft / name));
+    require_going_on();
   }
   for (const fs::path& path : {database, draft / kBlobsName, draft}) Require(files.Sync(path));
 }
 
 }  // namespace
 
-absl::Status BackUp(const fs::path& folder, const fs::path& target, FileSystem& files) {
+absl::Status BackUp(const fs::path& folder, const fs::path& target, FileSystem& files,
+                    absl::FunctionRef<bool()> is_stopped) {
   absl::Status status = Catching([&] {
     if (!fs::exists(folder / kDatabaseName)) Require(absl::NotFoundError("it has no treadle.db"));
     const fs::path place = (fs::absolute(target) / "").lexically_normal().parent_path();
@@ -68,7 +75,7 @@ absl::Status BackUp(const fs::path& folder, const fs::path& target, FileSystem& 
       fs::remove_all(draft, ignored);
     };
     fs::permissions(draft, fs::perms::owner_all);
-    Copy(folder, draft, files);
+    Copy(folder, draft, files, is_stopped);
     fs::rename(draft, place);
     Require(files.Sync(place.parent_path()));
   });

@@ -4,8 +4,6 @@ import os
 import zlib
 
 END_BYTES = 2048
-# Reading every file's ends would slow a submission of many. Those written last may be growing.
-MAX_GROWING_FILES = 256
 
 
 def checksum(descriptor: int, size: int) -> int:

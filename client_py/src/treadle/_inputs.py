@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import itertools
-import operator
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -26,6 +25,12 @@ _BLOB_BYTES = 8 << 20
 _STORED_ITERATORS: tuple[type, ...] = (type(iter([])), type(iter(())))
 _NUMBERS = frozenset([type(None), bool, int, float])
 _TEXT = frozenset([str, bytes])
+
+_TOTALS = {
+    None: job_pb2.Files.TOTALS_REFUSE,
+    "keep": job_pb2.Files.TOTALS_UNSPECIFIED,
+    "skip": job_pb2.Files.TOTALS_SKIP,
+}
 
 
 def fill_source(
@@ -68,6 +73,7 @@ def _fill_files(connection: Connection, message: job_pb2.Files, files: Files) ->
             unquoted=not files.quoted,
             as_submitted=True,
             check_header=not files.header,
+            totals=_TOTALS[files.totals],
         )
     )
     if files.on_server:
@@ -87,8 +93,7 @@ def _fill_files(connection: Connection, message: job_pb2.Files, files: Files) ->
             _upload_file(connection, file)
             file.path = files.label.encode() or file.path
     else:
-        by_time = operator.attrgetter("modified_ns")
-        for file in sorted(message.files, key=by_time)[-_file_ends.MAX_GROWING_FILES :]:
+        for file in message.files:
             _note_ends(file)
 
 

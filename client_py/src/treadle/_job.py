@@ -112,9 +112,14 @@ class Job:
 
     def top(self, k: int, *, key: Callable[[Any], Any] = lambda value: value) -> list[Any]:
         """A MapReduce's `k` pairs with the largest values, or a map's values; largest first."""
-        if self._get().kind == job_pb2.JOB_KIND_MAP_REDUCE:
-            return heapq.nlargest(k, self, key=lambda pair: key(pair[1]))
-        return heapq.nlargest(k, self, key=key)
+        has_pairs = self._get().kind == job_pb2.JOB_KIND_MAP_REDUCE
+
+        def rank(row: Any) -> tuple[Any, ...]:
+            value = key(row[1] if has_pairs else row)
+            # NaN is neither more nor less than a number, and would leave the others out of order.
+            return (value,) if value == value else ()
+
+        return heapq.nlargest(k, self, key=rank)
 
     def to_arrow(self) -> Any:
         """Waits for the result, and returns it as a pyarrow.Table with the columns of `save`."""

@@ -37,6 +37,7 @@ class Files:
     names: tuple[str, ...] = ()
     quoted: bool = True
     header: bool = False
+    totals: Literal["keep", "skip"] | None = None
     label: str = ""
     """For a file that will not last: it is uploaded even on this host, and goes by this name."""
 
@@ -102,6 +103,7 @@ def csv(
     skip_rows: int = 0,
     names: Iterable[str] | None = None,
     header: Literal[True] | None = None,
+    totals: Literal["keep", "skip"] | None = None,
     encoding: str = "utf-8",
     errors: str = "strict",
     with_source: bool = False,
@@ -112,10 +114,13 @@ def csv(
     `types` converts columns to int, float, bool, Decimal, date or datetime, and their empty cells
     to None. `skip_rows` lines of each file are passed over. The next is its header, unless `names`
     names the columns. A header that looks like data or a title fails the job, unless `header` is
-    True. Unless `quoted`, a quote is plain text. The rest is as for `lines`.
+    True. So does a last row that looks like totals, unless `totals` is "keep" or "skip". Unless
+    `quoted`, a quote is plain text. The rest is as for `lines`.
     """
     if header is not None and (header is not True or names is not None):
         raise ValueError("header may only be True, without names=; for no header, pass names=")
+    if totals not in (None, "keep", "skip"):
+        raise ValueError(f"totals must be 'keep' or 'skip', not {totals!r}")
     if delimiter is not None and not (
         len(delimiter) == 1 and delimiter.isascii() and delimiter not in '"\r\n\0'
     ):
@@ -132,6 +137,7 @@ def csv(
         delimiter=delimiter or "",
         quoted=quoted,
         header=bool(header),
+        totals=totals,
         skip_rows=skip_rows,
         names=_names("names", names),
     )

@@ -30,13 +30,14 @@ py::object StartReading(const Job& job, const v1::Files& spec) {
   for (const v1::Files::Type& type : spec.types()) types[py::str(type.column())] = type.name();
   using py::arg;
   return py::module_::import("treadle_engine.files")
-      .attr("Reading")(files, py::bytes(settings.scratch_folder.native()),
-                       v1::Format_Name(spec.format()), arg("encoding") = spec.encoding(),
-                       arg("errors") = spec.errors(), arg("with_source") = spec.with_source(),
-                       arg("columns") = listed(spec.columns()), arg("types") = types,
-                       arg("delimiter") = spec.delimiter(), arg("skip_rows") = spec.skip_rows(),
-                       arg("quoted") = !spec.unquoted(), arg("names") = listed(spec.names()),
-                       arg("check_header") = spec.check_header(), arg("survey") = spec.survey());
+      .attr("Reading")(
+          files, py::bytes(settings.scratch_folder.native()), v1::Format_Name(spec.format()),
+          arg("encoding") = spec.encoding(), arg("errors") = spec.errors(),
+          arg("with_source") = spec.with_source(), arg("columns") = listed(spec.columns()),
+          arg("types") = types, arg("delimiter") = spec.delimiter(),
+          arg("skip_rows") = spec.skip_rows(), arg("quoted") = !spec.unquoted(),
+          arg("names") = listed(spec.names()), arg("check_header") = spec.check_header(),
+          arg("totals") = v1::Files::Totals_Name(spec.totals()), arg("survey") = spec.survey());
 }
 
 class FilesSource final : public Source {

@@ -28,7 +28,7 @@ def print_json(value: object) -> None:
 
 def _jsonable(column: str, value: object) -> object:
     with naming_column(column):
-        return to_jsonable(value, otherwise=_as_repr)
+        return to_jsonable(value)
 
 
 def _jsonable_row(row: object) -> object:
@@ -37,7 +37,10 @@ def _jsonable_row(row: object) -> object:
     return _jsonable("value", row)
 
 
-def _as_repr(scalar: object) -> str:
+def _for_people(scalar: object) -> object:
+    """For what JSON lacks. `json.dumps` has its own words for NaN and the infinities."""
+    if isinstance(scalar, float):
+        return scalar
     return str(scalar) if isinstance(scalar, Nanotime) else repr(scalar)
 
 
@@ -47,9 +50,10 @@ def _shown(column: str, value: object, as_text: Callable[[object], str]) -> str:
         is_shortened = _holds_array(value)
     except RecursionError:
         is_shortened = False
-    return (
-        json.dumps(_jsonable(column, value), ensure_ascii=False) if is_shortened else as_text(value)
-    )
+    if not is_shortened:
+        return as_text(value)
+    with naming_column(column):
+        return json.dumps(to_jsonable(value, otherwise=_for_people), ensure_ascii=False)
 
 
 def _holds_array(value: object) -> bool:

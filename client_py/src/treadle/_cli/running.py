@@ -2,9 +2,13 @@
 
 import codecs
 import contextlib
+import errno
+import functools
 import itertools
 import operator
 import os
+import queue
+import stat
 import sys
 import threading
 from collections.abc import Sequence
@@ -15,6 +19,7 @@ import treadle
 
 from .._errors import ChanClosed, StreamBroken
 from .._project.files import File
+from .._script.input import Input
 from .._script.main import Script, run_script
 from .._script.output import Output
 from .._streams.ends import JobEnd
@@ -24,6 +29,7 @@ from ..v1 import service_pb2
 from .exits import Exit, fail, fail_with
 
 _WRITES_AHEAD = 1024
+_INPUT_PIECE = 256 << 10
 
 
 class _Printer:
@@ -42,11 +48,37 @@ class _Printer:
         self._file.buffer.flush()
 
 
+class _Feeder:
+    """Answers each of the script's requests with one read of standard input. That may wait, so it
+    has a thread of its own."""
+
+    def __init__(self, line: Line) -> None:
+        self._line = line
+        self._requests: queue.SimpleQueue[int] = queue.SimpleQueue()
+        threading.Thread(target=self._answer, daemon=True).start()
+
+    def write(self, data: bytes, *, is_last: bool = False) -> None:
+        """Each byte is a request."""
+        for request in data:
+            self._requests.put(request)
+
+    def _answer(self) -> None:
+        with contextlib.suppress(treadle.TreadleError):  # The output tells of the job's end.
+            while self._requests.get():
+                self._line.wait(functools.partial(self._line.offer, self._read()), None)
+
+    def _read(self) -> bytes:
+        try:
+            return b"\0" + (os.read(0, _INPUT_PIECE) if sys.stdin else b"")
+        except OSError as error:
+            return bytes([error.errno or errno.EIO])
+
+
 def run(client: treadle.Client, path: Path, arguments: Sequence[str]) -> int:
     """Returns the script's exit status."""
-    line = Line(client._connection, _WRITES_AHEAD)
-    job = _submit(client, path, arguments, JobEnd(line, Output))
-    printers = {1: _Printer(sys.stdout), 2: _Printer(sys.stderr)}
+    feed, line = Line(client._connection, 1), Line(client._connection, _WRITES_AHEAD)
+    job = _submit(client, path, arguments, (JobEnd(feed, Input), JobEnd(line, Output)))
+    printers = _Feeder(feed), _Printer(sys.stdout), _Printer(sys.stderr)
     # The log has what the engine says of the job, and what is written after the script's end.
     log = threading.Thread(target=_print_log, args=(job, _Printer(sys.stderr)), daemon=True)
     log.start()
@@ -55,6 +87,7 @@ def run(client: treadle.Client, path: Path, arguments: Sequence[str]) -> int:
     except KeyboardInterrupt:
         # Without waiting, since the script may have more to write as it unwinds.
         client._connection.call("CancelJob", lambda: service_pb2.CancelJobRequest(job_id=job.id))
+        feed.close()
         _print_output(line, printers)
         raise
     if broken is not None and isinstance(broken.__cause__, treadle.Unavailable):
@@ -66,7 +99,7 @@ def run(client: treadle.Client, path: Path, arguments: Sequence[str]) -> int:
 
 
 def _submit(
-    client: treadle.Client, path: Path, arguments: Sequence[str], end: JobEnd
+    client: treadle.Client, path: Path, arguments: Sequence[str], ends: tuple[JobEnd, JobEnd]
 ) -> treadle.Job:
     file, connection = File(path.absolute(), PurePosixPath("__main__.py")), client._connection
     # Only for as long as it takes to find its siblings, which this process must never import.
@@ -77,20 +110,24 @@ def _submit(
     finally:
         sys.path.remove(folder)
     directory = os.getcwd() if connection.transport.same_host else None
-    script = Script(str(file.path), file.data, [str(path), *arguments], directory)
+    script = Script(str(file.path), file.data, [str(path), *arguments], directory, _has_input())
     view = client.options(name=printable(path.stem)[:64], durable=False, isolated=True)
-    return view._store_call(run_script, (script, end), {}, file.imports)
+    return view._store_call(run_script, (script, *ends), {}, file.imports)
 
 
-def _print_output(line: Line, printers: dict[int, _Printer]) -> StreamBroken | None:
-    """Until the job has ended. Returns why, unless it succeeded."""
+def _has_input() -> bool:
+    return sys.stdin is not None and not stat.S_ISCHR(os.fstat(0).st_mode)
+
+
+def _print_output(line: Line, printers: Sequence[_Feeder | _Printer]) -> StreamBroken | None:
+    """Until the job has ended. Returns why, unless it succeeded. `printers` go by descriptor."""
     try:
         while True:
             values = line.wait(lambda: line.take_up_to(_WRITES_AHEAD), None)
             for descriptor, writes in itertools.groupby(values, operator.itemgetter(0)):
                 printers[descriptor].write(b"".join(each[1:] for each in writes))
     except (ChanClosed, StreamBroken) as ending:
-        for printer in printers.values():
+        for printer in printers:
             printer.write(b"", is_last=True)
         return ending if isinstance(ending, StreamBroken) else None
 

@@ -49,6 +49,9 @@ def source_options(command: Command) -> Command:
         click.option("--skip-rows", type=click.IntRange(min=0), help="Lines above a CSV header."),
         click.option("--names", metavar="A,B", callback=_listed, help="For CSV with no header."),
         click.option("--header", is_flag=True, help="For a CSV header that looks like data."),
+        click.option(
+            "--totals", type=click.Choice(["keep", "skip"]), help="For a CSV's last row of totals."
+        ),
         click.option("--with-source", is_flag=True, help="Make each item (path, line, item)."),
         click.option("--on-server", is_flag=True, help="The files are on the daemon's host."),
     ]

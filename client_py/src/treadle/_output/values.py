@@ -83,6 +83,10 @@ def simplify(value: Any) -> Any:
         return _from_numpy(value)
     if is_a(value, "pandas", "DataFrame", "Series"):
         return _from_pandas(value)
+    if is_a(value, "pandas", "Index", "Categorical"):
+        return _members(value)
+    if is_a(value, "pandas", "Period", "Interval"):
+        return str(value)
     if (pandas := sys.modules.get("pandas")) and (value is pandas.NA or value is pandas.NaT):
         return None
     if is_a(value, "pyarrow", "Scalar", "Array", "ChunkedArray", "Table", "RecordBatch"):

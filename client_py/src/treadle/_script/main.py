@@ -15,6 +15,7 @@ import types
 from typing import NamedTuple
 
 from .._current import current
+from .input import Input, make_descriptor_unreadable
 from .output import Output
 
 
@@ -25,19 +26,22 @@ class Script(NamedTuple):
     argv: list[str]
     directory: str | None
     """The client's, if the daemon is on its host."""
+    has_input: bool
+    """Whether the command's standard input is a pipe or a file."""
 
 
-def run_script(script: Script, output: Output) -> int:
+def run_script(script: Script, input: Input, output: Output) -> int:
     """Returns its exit status."""
     sys.argv[:] = script.argv
-    if script.directory is not None:
-        with contextlib.suppress(OSError):  # The daemon may be in a container, or another user's.
-            os.chdir(script.directory)
+    input.install(lambda: output.write(0, b"?"))
+    if script.has_input:
+        make_descriptor_unreadable()
     # Threads inherit this, and workers and routines count as daemons.
     vars(threading)["_DummyThread"].daemon = False
     pid = os.getpid()
     with output.capturing():
         try:
+            _enter_directory(script)
             status = _execute(script)
             vars(threading)["_shutdown"]()  # Waits for its threads and executors.
             atexit._run_exitfuncs()
@@ -46,6 +50,13 @@ def run_script(script: Script, output: Output) -> int:
         if os.getpid() != pid:  # A forked child, which shares the parent's stream.
             os._exit(status)
     return status
+
+
+def _enter_directory(script: Script) -> None:
+    try:
+        os.chdir(script.directory or os.curdir)
+    except OSError as error:  # The daemon may be in a container, or another user's.
+        print(f"treadle: the script runs in the daemon's own folder: {error}", file=sys.stderr)
 
 
 def _execute(script: Script) -> int:

@@ -1,6 +1,7 @@
 """Sends all that a process writes to its standard output and error down a stream, in order.
 
-A value is the descriptor's number, as one byte, and then what was written.
+A value is the descriptor's number, as one byte, and then what was written. One for descriptor 0
+asks for input.
 """
 
 import builtins

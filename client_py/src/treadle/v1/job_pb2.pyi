@@ -192,7 +192,15 @@ class Items(_message.Message):
     def __init__(self, blocks: _Optional[_Iterable[_Union[Items.Block, _Mapping]]] = ...) -> None: ...
 
 class Files(_message.Message):
-    __slots__ = ("files", "encoding", "format", "errors", "with_source", "columns", "types", "delimiter", "skip_rows", "names", "unquoted", "survey", "as_submitted", "check_header")
+    __slots__ = ("files", "encoding", "format", "errors", "with_source", "columns", "types", "delimiter", "skip_rows", "names", "unquoted", "survey", "as_submitted", "check_header", "totals")
+    class Totals(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        TOTALS_UNSPECIFIED: _ClassVar[Files.Totals]
+        TOTALS_REFUSE: _ClassVar[Files.Totals]
+        TOTALS_SKIP: _ClassVar[Files.Totals]
+    TOTALS_UNSPECIFIED: Files.Totals
+    TOTALS_REFUSE: Files.Totals
+    TOTALS_SKIP: Files.Totals
     class Type(_message.Message):
         __slots__ = ("column", "name")
         COLUMN_FIELD_NUMBER: _ClassVar[int]
@@ -214,6 +222,7 @@ class Files(_message.Message):
     SURVEY_FIELD_NUMBER: _ClassVar[int]
     AS_SUBMITTED_FIELD_NUMBER: _ClassVar[int]
     CHECK_HEADER_FIELD_NUMBER: _ClassVar[int]
+    TOTALS_FIELD_NUMBER: _ClassVar[int]
     files: _containers.RepeatedCompositeFieldContainer[File]
     encoding: str
     format: Format
@@ -228,7 +237,8 @@ class Files(_message.Message):
     survey: bool
     as_submitted: bool
     check_header: bool
-    def __init__(self, files: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., encoding: _Optional[str] = ..., format: _Optional[_Union[Format, str]] = ..., errors: _Optional[str] = ..., with_source: _Optional[bool] = ..., columns: _Optional[_Iterable[str]] = ..., types: _Optional[_Iterable[_Union[Files.Type, _Mapping]]] = ..., delimiter: _Optional[str] = ..., skip_rows: _Optional[int] = ..., names: _Optional[_Iterable[str]] = ..., unquoted: _Optional[bool] = ..., survey: _Optional[bool] = ..., as_submitted: _Optional[bool] = ..., check_header: _Optional[bool] = ...) -> None: ...
+    totals: Files.Totals
+    def __init__(self, files: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., encoding: _Optional[str] = ..., format: _Optional[_Union[Format, str]] = ..., errors: _Optional[str] = ..., with_source: _Optional[bool] = ..., columns: _Optional[_Iterable[str]] = ..., types: _Optional[_Iterable[_Union[Files.Type, _Mapping]]] = ..., delimiter: _Optional[str] = ..., skip_rows: _Optional[int] = ..., names: _Optional[_Iterable[str]] = ..., unquoted: _Optional[bool] = ..., survey: _Optional[bool] = ..., as_submitted: _Optional[bool] = ..., check_header: _Optional[bool] = ..., totals: _Optional[_Union[Files.Totals, str]] = ...) -> None: ...
 
 class File(_message.Message):
     __slots__ = ("path", "blob_id", "size", "modified_ns", "extent", "depth", "ends_checksum")

@@ -2,11 +2,16 @@
 
 import datetime
 import decimal
+import re
 from collections.abc import Callable
+
+from treadle._nanoseconds import with_nanoseconds
 
 type Conversion = Callable[[str], object]
 
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
+_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}\.000\s*")
+_BELOW_MICROSECONDS = re.compile(r"[.,]\d{6}(\d+)")
 
 
 def _ungrouped(text: str) -> str:
@@ -17,9 +22,11 @@ def _ungrouped(text: str) -> str:
 
 
 def _to_int(text: str) -> int:
-    """pandas writes integers as `1.0` if their column has a gap."""
+    """pandas writes integers as `1.0` if their column has a gap. But `1.000` may be a thousand."""
     whole, point, fraction = _ungrouped(text).partition(".")
     if point and (fraction.rstrip().strip("0") or whole[-1:].isspace()):
+        raise ValueError(text)
+    if len(fraction) > 2 and _THOUSANDS.fullmatch(text):
         raise ValueError(text)
     return int(whole)
 
@@ -32,6 +39,16 @@ def _to_decimal(text: str) -> decimal.Decimal:
     return decimal.Decimal(_ungrouped(text))
 
 
+def _to_datetime(text: str) -> object:
+    """`fromisoformat` drops the digits below the microsecond."""
+    moment = datetime.datetime.fromisoformat(text.strip())
+    if len(text) < 22 or not (found := _BELOW_MICROSECONDS.search(text)):
+        return moment
+    if len(digits := found[1].rstrip("0")) > 3:
+        raise ValueError(text)
+    return with_nanoseconds(moment, int(digits.ljust(3, "0")))
+
+
 CONVERSIONS: dict[str, Conversion | None] = {
     "str": None,
     "int": _to_int,
@@ -39,7 +56,7 @@ CONVERSIONS: dict[str, Conversion | None] = {
     "bool": lambda text: _TRUTHS[text.strip().lower()],
     "Decimal": _to_decimal,
     "date": lambda text: datetime.date.fromisoformat(text.strip()),
-    "datetime": lambda text: datetime.datetime.fromisoformat(text.strip()),
+    "datetime": _to_datetime,
 }
 
 # Each built-in type does the same, and much faster, for text that has none of these bytes.

@@ -16,6 +16,7 @@ from .header import Header, read_header
 from .pieces import Span, TextReader
 from .records import Record
 from .text import MAX_LINE
+from .totals import find_totals
 
 
 class CsvReader(TextReader):
@@ -34,6 +35,7 @@ class CsvReader(TextReader):
         self._header = header
         text.start += header.size
         self.first_line += header.lines
+        self._settle_totals()
         partitions = {k: v for k, v in self.partitions().items() if k not in header.names}
         names = [*header.names, *partitions]
         self.require_columns(names)
@@ -46,6 +48,18 @@ class CsvReader(TextReader):
             for name, _, convert in self._columns
             if name in partitions
         }
+
+    def _settle_totals(self) -> None:
+        choice = self.options.totals
+        if choice == "TOTALS_UNSPECIFIED" or not (totals := find_totals(self.text, self._header)):
+            return
+        if choice == "TOTALS_SKIP":
+            self.text.end = totals.start
+        elif totals.is_likely:
+            raise ValueError(
+                f"{self.file.name} ends in a row {totals.label!r}, which looks like the totals of "
+                "those above; to leave it out, pass totals='skip'; to read it, pass totals='keep'"
+            )
 
     def _convert_partition(self, name: str, text: str | None, convert: Conversion | None) -> object:
         try:

@@ -24,6 +24,7 @@ class Options:
     quoted: bool
     names: list[str]
     check_header: bool
+    totals: str
 
     @classmethod
     def checked(cls, encoding: str, errors: str, **rest: Any) -> Options:
