@@ -163,6 +163,9 @@ def test_a_first_row_of_data_is_not_lost_as_the_header(read, text):
         ("Staff,May\n", "name,city\nAnn,Oslo\n"),
         ("staff,may\n", "First Name,E-mail\nAnn,none\nBob,none\n"),
         ("Who,Where,What\n", "user_id,Country,Mood\nann,Norway,glad\n"),
+        ("Staff list\n", "name\nAnn\nBob\n"),
+        ("Exported by:,Ann\n", "Fruit,Taste\nApple,Sweet\n"),
+        ("# made by hand\n", "fruit\napple\n"),
         ("Ages\n", "age\n3\n4\n"),
     ],
 )
@@ -170,6 +173,13 @@ def test_a_title_as_wide_as_the_table_is_not_taken_for_its_header(read, above, t
     with pytest.raises(ValueError, match=r"in\.csv, line 1, .*title.*skip_rows="):
         read(above + table, on_error="skip")
     assert read(above + table, skip_rows=1) == [row for _, row in as_python_reads(table)]
+
+
+def test_a_heading_above_a_blank_line_is_not_taken_for_the_header(read):
+    with pytest.raises(ValueError, match=r"looks like a title.*pass skip_rows=2"):
+        read("Fruit report,Spring\n\nFruit,Taste\nApple,Sweet\n")
+    for text in ("First name,City\n\nAnn,Oslo\nBob,Rome\n", "A b,C\n\nAnn,Oslo\n\nBob,Rome\n"):
+        assert len(read(text)) == 2
 
 
 def test_a_row_of_units_is_not_taken_for_data(read):
@@ -198,6 +208,9 @@ def test_a_row_of_units_is_not_taken_for_data(read):
         "Field,Kind\nname,title\ncity,text\n",
         "Name,Type\ncity,code\nx,y\n",
         "Word,Next\nname,the\nof,a\n",
+        "word\nname\nthe\n",
+        "Fruit:,Taste:\nApple,Sweet\nLime,Sour\n",
+        "# fruit,taste\napple,sweet\nlime,sour\n",
         "1st,2nd\n1,2\n",
         'a,b\n"",""\n1,2\n',
     ],
@@ -214,8 +227,10 @@ def test_an_unusual_header_is_still_read(read, text):
         (PEOPLE, '\r\n"Grand total:", 7.00\r\n,\r\n\r\n'),
         ("id;city;net;note\n1;Oslo;1.200,5;a\n2;Rome;3;\n", ";Summe;1.203,5;\n"),
         ("name,age\n" + "Ann,3\n" * 50_000, "TOTAL,150000\n"),
+        (PEOPLE, "Total (2 rows),7\n"),
+        ("name,city,age\nAnn,Oslo,3\nBob,Rome,4\n", "All,-,7\n"),
     ],
-    ids=range(4),
+    ids=range(6),
 )
 def test_a_row_of_totals_does_not_count_twice(read, table, totals, pack):
     text = pack((table + totals).encode())
@@ -236,8 +251,10 @@ def test_a_row_of_totals_does_not_count_twice(read, table, totals, pack):
         "key,value\na,1\ntotal,1\n",
         "word,count\n" + "a,1\n" * 20_000 + "sum,5\n",
         'n,note\n1,a\n2,"b\nTotal,3"\n',
+        "film,out\nAlien,1979-05-25\nTotal Recall,1990-06-01\n",
+        "word,count\na,0\nb,0\nall,0\n",
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_data_with_the_name_of_a_total_is_still_read(read, text):
     assert read(text) == [row for _, row in as_python_reads(text)]

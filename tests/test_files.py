@@ -118,6 +118,12 @@ def test_a_bad_json_line_is_named_and_can_be_skipped(client, folder, bad):
     assert items(client.options(on_error="skip"), treadle.jsonl(folder)) == [{"a": 0}, {"a": 3}]
 
 
+def test_a_json_array_is_told_from_json_lines(client, folder):
+    (folder / "a").write_text(json.dumps([{"a": 1}], indent=2))
+    with pytest.raises(ValueError, match="if the file is one JSON array"):
+        items(client, treadle.jsonl(folder))
+
+
 def test_parquet(client, folder):
     numbers = range(30_000)
     table = pa.table(

@@ -110,6 +110,20 @@ def test_a_file_may_grow_before_its_job_starts_but_not_change(start, folder, on_
         assert jobs["less"].retry().result() == ["old"]
 
 
+def test_a_restart_does_not_hide_that_a_file_was_rewritten(start, folder, gate):
+    (path := folder / "a").write_text("old\n")
+    daemon, door = start(), gate.door
+    with daemon.connect() as client:
+        job = client.map(lambda line: door.wait() if line == "old" else line, treadle.lines(path))
+        gate.next()
+        daemon.kill()
+        path.write_text("rewritten\n")
+        daemon.start()
+        with pytest.raises(OSError, match="a has changed since the job was submitted"):
+            job.result()
+        assert job.retry().result() == ["rewritten"]
+
+
 def test_a_file_may_grow_while_it_is_uploaded_but_not_change(folder):
     (path := folder / "a").write_bytes(b"old\n")
     pieces = _inputs._read_one_version(str(path))

@@ -82,8 +82,21 @@ std::string Writer::Finish(JobId job, const scheduler::Record& record, v1::JobSt
   return delivery ? delivery->queue : "";
 }
 
+void Writer::AcceptChangedFiles(JobId job) {
+  v1::JobSpec work;
+  for (Rows row = db_.Query("SELECT work FROM definitions WHERE job = ?", job); row.Next();) {
+    row.Parse(0, work);
+  }
+  v1::Source& source = work.has_map() ? *work.mutable_map()->mutable_source()
+                                      : *work.mutable_map_reduce()->mutable_source();
+  if (!source.files().as_submitted()) return;
+  source.mutable_files()->set_as_submitted(false);
+  db_.Execute("UPDATE definitions SET work = ?2 WHERE job = ?1", job, work);
+}
+
 Unfinished Writer::Reopen(JobId job) {
   v1::Job before = Status(job);
+  if (before.kind() != v1::JOB_KIND_CALL) AcceptChangedFiles(job);
   if (!before.has_failure()) before.mutable_failure()->set_message("some of its items failed");
   AddAttempt(job, before.attempts(), before.failure());
   db_.Execute(

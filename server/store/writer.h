@@ -83,6 +83,8 @@ class Writer : public Reader {
   void Shrink();
 
  private:
+  // The user may have repaired them before retrying. Nothing else changes a map's definition.
+  void AcceptChangedFiles(JobId job);
   void UseBlobs(JobId job, const std::vector<std::string>& blobs);
   void DisuseBlobs(JobId job, const std::vector<std::string>& blobs);
 

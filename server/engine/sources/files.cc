@@ -84,8 +84,7 @@ void OpenFiles(Job& job, const v1::Files& files, const SourceReady& ready) {
   StepThrough(job, reading.attr("find")());
   job.Then([&job, reading, as_submitted = files.as_submitted()] {
     reading.attr("require_found")();
-    // A later attempt that starts afresh may be a retry() over files that the user has repaired.
-    if (as_submitted && job.run().attempt() <= 1) reading.attr("require_not_rewritten")();
+    if (as_submitted) reading.attr("require_not_rewritten")();
     // Values from two versions of a file must not meet in one result.
     const auto& checkpoints = job.run().checkpoints();
     if (!checkpoints.empty()) reading.attr("require_version")(checkpoints[0].files_version());

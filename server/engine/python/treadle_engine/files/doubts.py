@@ -24,13 +24,15 @@ _USUAL_NAME = re.compile(
 _OWN_NAMES = re.compile(r"key(_\d+)?|value|error")
 
 
-def find_doubt(top: Row, rows: Sequence[Row], line: int, is_spaced: bool) -> str | None:
+def find_doubt(
+    top: Row, rows: Sequence[Row], line: int, *, is_spaced: bool, is_set_apart: bool
+) -> str | None:
     """What is wrong with `top` as the header, and the options that settle it. `rows` are as wide,
-    `line` is the number of the first of them, and `is_spaced` says that only `top` has spaces after
-    its delimiters."""
+    and `line` is the number of the first of them. `is_spaced` says that only `top` has spaces after
+    its delimiters, and `is_set_apart` that only it has a blank line below."""
     if is_saved_result(top):
         return None
-    if rows and _is_under_title(top, rows, is_spaced):
+    if rows and _is_under_title(top, rows, is_spaced, is_set_apart):
         spaces = "has spaces after its delimiters, and " * is_spaced
         return (
             f"{spaces}looks like a title above the column names in line {line}; "
@@ -72,14 +74,14 @@ def _is_lower_case(row: Row) -> bool:
     return all(map(_LOWER_CASE_NAME.fullmatch, row))
 
 
-def _is_under_title(top: Row, rows: Sequence[Row], is_spaced: bool) -> bool:
+def _is_under_title(top: Row, rows: Sequence[Row], is_spaced: bool, is_set_apart: bool) -> bool:
     """Whether the first of `rows` has names, where the others have values."""
     second, *below = rows
     if not below or not all(is_text(cell) and _NAME.match(cell) for cell in second):
         return False
     if len(set(second)) < len(second) or list(second) == list(top):
         return False
-    if _has_usual_names(top, second, below):
+    if _has_usual_names(top, second, below) or _is_remark(top, is_set_apart):
         return True
     # Such names are seldom a title, so an odd cell below them is not enough.
     if _is_lower_case(top):
@@ -90,6 +92,15 @@ def _is_under_title(top: Row, rows: Sequence[Row], is_spaced: bool) -> bool:
     return any(map(_holds_values, zip(*below, strict=True)))
 
 
+def _is_remark(top: Row, is_set_apart: bool) -> bool:
+    """Whether it is written as a comment, as `Author:,Ann`, or as a heading of several words."""
+    if any(map(_USUAL_NAME.fullmatch, top)):
+        return False
+    is_labelled = top[0].endswith(":") and not top[-1].endswith(":")
+    is_comment = top[0].startswith("# ") and top[0].count(" ") > 1 and top[0][2:5] != "of "
+    return is_labelled or is_comment or (is_set_apart and " " in top[0])
+
+
 def _has_usual_names(top: Row, second: Row, below: Sequence[Row]) -> bool:
     """Whether only `second` has them. Nothing else tells it from rows that are all text."""
 
@@ -97,7 +108,9 @@ def _has_usual_names(top: Row, second: Row, below: Sequence[Row]) -> bool:
         return sum(1 for cell in row if _USUAL_NAME.fullmatch(cell))
 
     usual = count(second)
-    return usual >= max(2, len(second) / 2) and all(2 * count(it) < usual for it in [top, *below])
+    # A list of words may well start with `name`; a title has several.
+    least = 1 if len(top) == 1 and " " in top[0] else max(2, len(top) / 2)
+    return usual >= least and all(2 * count(it) < usual for it in [top, *below])
 
 
 def _find_data(top: Row, rows: Sequence[Row]) -> str | None:

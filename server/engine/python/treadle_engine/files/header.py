@@ -71,7 +71,11 @@ def read_header(text: Text, name: str, head: bytes, line: int, options: Options)
         # A user who names one of its columns has seen the header.
         is_known = not {*options.columns, *options.types}.isdisjoint(names)
         only_top = is_spaced and not (dialect.spaced or options.delimiter)
-        if not is_known and (doubt := find_doubt(names, cells, second, only_top)):
+        gaps = [low.line > up.line + up.lines for up, low in itertools.pairwise([top, *rows])]
+        is_set_apart = any(gaps[:1]) and not any(gaps[1:])
+        if not is_known and (
+            doubt := find_doubt(names, cells, second, is_spaced=only_top, is_set_apart=is_set_apart)
+        ):
             raise ValueError(f"{where}, {doubt}")
         # Under `types`, such a row fails as an item, and can be skipped.
         if is_units(cells) and options.types.keys().isdisjoint(itertools.compress(names, cells[0])):

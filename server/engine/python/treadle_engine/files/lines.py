@@ -61,4 +61,6 @@ class JsonReader(TextReader):
                 return {name: row.get(name) for name in columns} if columns else row
             fault = f"it is of type {type(row).__name__}"
         hint = "; if the file is UTF-16, pass encoding=" if "\0" in text else ""
+        if line == 1 and text.lstrip().startswith("["):
+            hint = "; if the file is one JSON array, read it with json.load and pass that list"
         raise ValueError(f"{self.file.name}, line {line}, is not one JSON object: {fault}{hint}")

@@ -10,7 +10,10 @@ from .text import Text
 _TAIL = 32 << 10
 _WORDS = r"(grand |sub-?)?total[es]?|totaal|totalt|sum|summe|suma|gesamt(summe|ergebnis)?"
 _LABEL = re.compile(rf"({_WORDS}) ?:?", re.IGNORECASE)
-_HINT = re.compile(rb"tota|sum|gesamt", re.IGNORECASE)
+# Also pandas' margin, and such labels as `Total sales`. These are often data, too.
+_LOOSE_LABEL = re.compile(rf"all|({_WORDS})([ :].*)?", re.IGNORECASE)
+_NO_VALUE = re.compile(r"\W*|all", re.IGNORECASE)
+_HINT = re.compile(rb"tota|sum|gesamt|all", re.IGNORECASE)
 _PLAIN_NUMBER = re.compile(r"-?\d+(\.\d{1,2}|\.\d{4,})?")  # `1.234` may be thousands.
 
 
@@ -31,31 +34,33 @@ def find_totals(text: Text, header: Header) -> Totals | None:
         return None
     last = next(dialect.records(text.read(start + cut, text.end)), None)
     cells = [cell.strip() for cell in last.fields] if last else []
-    filled = [index for index, cell in enumerate(cells) if cell]
-    if len(filled) < 2 or not _LABEL.fullmatch(label := cells[filled[0]]):
+    first = next((index for index, cell in enumerate(cells) if cell), None)
+    if first is None or not _LOOSE_LABEL.fullmatch(label := cells[first]):
         return None
-    if any(is_text(cells[index]) for index in filled[1:]):
+    sums = [at for at in range(first + 1, len(cells)) if not _NO_VALUE.fullmatch(cells[at])]
+    if not sums or any(is_text(cells[index]) for index in sums):
         return None
     rows = [row.fields for row in dialect.records(tail[:cut]) if len(row.fields) == len(cells)]
     is_whole = start == text.start
     columns = list(zip(*rows[0 if is_whole else 1 :], strict=True))
-    is_likely = (
-        bool(columns)
-        and not is_saved_result(header.names)
-        and label not in map(str.strip, columns[filled[0]])
-        and any(_may_be_sum(cells[index], columns[index], is_whole) for index in filled[1:])
-    )
+    if not columns or is_saved_result(header.names) or label in map(str.strip, columns[first]):
+        return Totals(start + cut, label, is_likely=False)
+    verdicts = [_is_sum(cells[index], columns[index], is_whole) for index in sums]
+    is_likely = True in verdicts or (None in verdicts and bool(_LABEL.fullmatch(label)))
     return Totals(start + cut, label, is_likely)
 
 
-def _may_be_sum(cell: str, column: Row, is_whole: bool) -> bool:
-    """Unless `is_whole`, `column` is only the last of the cells above."""
-    texts = [each for each in map(str.strip, column) if each]
-    if not _PLAIN_NUMBER.fullmatch(cell) or not all(map(_PLAIN_NUMBER.fullmatch, texts)):
-        return bool(texts)
+def _is_sum(cell: str, column: Row, is_whole: bool) -> bool | None:
+    """None if it may be. Unless `is_whole`, `column` is only the last of the cells above."""
+    if not (texts := [each for each in map(str.strip, column) if each]):
+        return False if is_whole else None
+    if not all(map(_PLAIN_NUMBER.fullmatch, [cell, *texts])):
+        return None
     total, numbers = float(cell), list(map(float, texts))
+    if not is_whole and min(numbers) < 0:
+        return None
     excess = total - sum(numbers)
     rounding = abs(total) / 100  # A spreadsheet adds digits that it does not show.
-    if is_whole:
-        return bool(numbers) and abs(excess) <= rounding
-    return excess >= -rounding or min(numbers, default=0) < 0
+    if excess < -rounding or (is_whole and excess > rounding):
+        return False
+    return True if sum(map(bool, numbers)) > 1 else None
