@@ -1,15 +1,17 @@
 """Where jobs' code runs: unless the engine is a runtime's, on its own threads."""
 
+import contextvars
 import os
 import threading
 from collections.abc import Callable
 from typing import Any
 
 from treadle._pickling import Pickled, dump
+from treadle._pickling.prepared import prepare
 from treadle._pickling.snapshots import Snapshots
 from treadle_host import bundles, failures
 
-from .belongings import Belongings
+from .isolation import definitions
 
 
 class Runner:
@@ -32,18 +34,24 @@ class Runner:
                 self._entered = True
 
     def _activate(self, folder: str) -> None:
-        bundles.activate(folder)
-        Belongings.home = os.getcwd()
+        contextvars.Context().run(bundles.activate, folder)  # For the engine, not for this job.
 
     def load_function(self, pickled: Pickled) -> Any:
-        """For a MapReduce, its three functions."""
+        """A call's."""
         return pickled.load()
+
+    def load_worker_copy(self, pickled: Pickled) -> Any:
+        """Of a map's function, or of a MapReduce's three."""
+        return definitions.load(pickled)
+
+    prepare = staticmethod(prepare)
+    """Gives the function itself, from what `load_function` has given."""
 
     def load_arguments(self, pickled: Pickled) -> Any:
         return pickled.load()
 
     def load_items(self, pickled: Pickled, count: int) -> Any:
-        return pickled.load()
+        return definitions.load(pickled, has_items=True)
 
     def load_result(self, pickled: Pickled, is_json: bool, has_pairs: bool) -> list[Any]:
         """One batch of another job's."""
@@ -53,7 +61,7 @@ class Runner:
             values = _json.load(pickled.data, pickled.what)
             return _json.as_pairs(values) if has_pairs else list(values)
         if not has_pairs:
-            return list(pickled.load())
+            return list(definitions.load(pickled))
         from treadle._columns import decode_pairs  # It needs protobuf, which is slow to import.
 
         return list(decode_pairs(pickled.data, pickled.python_version))
