@@ -23,14 +23,18 @@ import itertools
 import json
 import math
 import operator
+import os
 import pathlib
 import pickle
 import random
 import re
 import sqlite3
 import subprocess
+import sys
 import tempfile
 import threading
+import time
+import types
 import typing
 import uuid
 import warnings
@@ -244,6 +248,15 @@ def solve(n):
     return np.linalg.solve(2 * np.eye(n), np.arange(n))
 
 
+@over("colorsys", "sched")
+def import_a_module(name):
+    class Lazy(type(sys)):
+        pass
+
+    modules = __import__(name), type(sys)(name), Lazy(name)
+    return [(type(it) is types.ModuleType, isinstance(it, type(sys))) for it in modules]
+
+
 # Classes and other callables.
 
 
@@ -358,6 +371,11 @@ class Scratch:
         self.buffer[:] = n
         return self.buffer
 
+    def total(self, n):
+        self.buffer[:] = n
+        let_others_run()
+        return self.buffer.sum()
+
 
 add("reused_result", Scratch(100).fill, lambda: range(20))
 
@@ -383,6 +401,68 @@ def return_a_cycle(n):
 @over([1, 2], [3])
 def use_up_an_iterator(item):
     return list(itertools.pairwise(iter(item))), iter(item)
+
+
+# State that a process would have to itself. What could affect other cases is set back.
+
+
+def let_others_run():
+    time.sleep(0.001)
+
+
+add("large_scratch_array", Scratch(100_000).total, lambda: range(6))
+
+
+@over(*range(8))
+def seed_the_global_generators(seed):
+    random.seed(seed)
+    np.random.seed(seed)
+    let_others_run()
+    return random.random(), random.gauss(), np.random.rand(2), np.random.normal()
+
+
+@over(*range(1, 9))
+def set_the_precision(digits):
+    context = decimal.getcontext()
+    before, context.prec = context.prec, digits
+    let_others_run()
+    third = decimal.Decimal(1) / 3
+    context.prec = before
+    return third
+
+
+@over(*["raise", "ignore"] * 4)
+def set_numpys_errors(action):
+    before = np.seterr(divide=action)
+    let_others_run()
+    try:
+        return np.ones(1) / 0
+    except FloatingPointError as error:
+        return error
+    finally:
+        np.seterr(**before)
+
+
+@over(*range(1, 9))
+def set_numpys_printing(digits):
+    with np.printoptions(precision=digits):
+        let_others_run()
+        return str(np.ones(1) / 3)
+
+
+@over(*"abcdef")
+def set_a_variable(value):
+    os.environ["ORDINARY"] = value
+    inherited = subprocess.check_output("echo $ORDINARY", shell=True)
+    return inherited, os.getenv("ORDINARY"), os.environ.pop("ORDINARY")
+
+
+@over(*range(8))
+def capture_what_is_printed(n):
+    with contextlib.redirect_stdout(io.StringIO()) as text:
+        let_others_run()
+        print(n)
+    return text.getvalue()
 
 
 # Failures. The first item that fails is the only one.

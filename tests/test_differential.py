@@ -155,7 +155,7 @@ def check(cases):
         }
         wrong = [name for name in cases if found[name] != expected[name]]
         assert not wrong, "\n".join(
-            f"{name}\n  loop: {expected[name]!s:.900}\n  here: {found[name]!s:.900}"
+            f"{name}\n  loop: {expected[name]!s:.400}\n  here: {found[name]!s:.400}"
             for name in wrong
         )
 

@@ -13,6 +13,7 @@ import os
 import select
 import sys
 import threading
+import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -49,6 +50,8 @@ class Output:
             self._pipes[reading] = descriptor
             self._ready.register(reading, select.POLLIN)
         logs = sys.stdout, sys.stderr
+        # The engine's own class gives each worker its streams, but a script has the whole process.
+        sys.__class__ = types.ModuleType
         ours = [self._text_file(number, log) for number, log in enumerate(logs, 1)]
         vars(sys).update(
             zip(("stdout", "stderr", "__stdout__", "__stderr__"), ours * 2, strict=True)

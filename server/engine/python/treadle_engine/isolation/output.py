@@ -35,7 +35,23 @@ class _Stream:
         return (stream := self.__get__()) is not None and stream.flush()
 
 
-class _Sys(ModuleType):
+class _AsModuleType(type):
+    """importlib, like much other code, writes `type(sys)` for the type of all modules."""
+
+    def __new__(cls, name: str, bases: tuple[type, ...], members: dict[str, Any]) -> Any:
+        if any(type(base) is cls for base in bases):
+            plain = tuple(ModuleType if type(base) is cls else base for base in bases)
+            return type(name, plain, members)
+        return super().__new__(cls, name, bases, members)
+
+    def __call__(cls, *arguments: Any, **options: Any) -> ModuleType:
+        return ModuleType(*arguments, **options)
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, ModuleType)
+
+
+class _Sys(ModuleType, metaclass=_AsModuleType):
     def __getattr__(self, name: str) -> NoReturn:
         """Without it, the interpreter would learn to read the module's dict directly."""
         raise AttributeError(f"module 'sys' has no attribute {name!r}")
