@@ -129,10 +129,12 @@ def totals(folder):
 
 def test_each_format_is_known_by_its_ending_and_standard_input_by_an_option(totals, folder):
     (folder / "a.tsv.gz").write_bytes(gzip.compress(b"k\tn\nx\t1\nx\t2\n"))
+    (folder / "sums.csv").write_text("k,n\nx,1\nx,2\nTotal,3\n")
     (folder / "a.jsonl").write_text('{"k": "x", "n": 3}')
     pq.write_table(pa.table({"k": ["x"], "n": [3]}), folder / "a.parquet")
     for arguments in (
         ["a.tsv.gz", "--types=n=int", "--delimiter=\\t"],
+        ["sums.csv", "--types=n=int", "--totals=skip"],
         ["*.jsonl", "--columns=k,n"],
         ["a.parquet"],
         ["-", "--format=csv", "--skip-rows=1", "--names=k,n", "--types=n=int"],

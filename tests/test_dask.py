@@ -388,6 +388,14 @@ def test_a_tables_folders_give_columns_in_every_share(cluster, folder):
     assert job.result() == [{"n": "1", "city": "Oslo"}] * 100
 
 
+def test_a_row_of_totals_is_found_in_any_share(cluster, folder):
+    (path := folder / "a.csv").write_text("name,n\n" + "a,1\n" * 10 + "Total,10\n" + ",\n" * 20)
+    view = cluster.options(shares=7)
+    assert view.map(len, treadle.csv(path, totals="skip")).result() == [2] * 10
+    with pytest.raises(ValueError, match="looks like the totals"):
+        view.map(len, treadle.csv(path)).result()
+
+
 def test_a_fault_of_a_whole_file_names_its_line(cluster, folder):
     (folder / "a.csv").write_text("p,q\n" + "1,2\n" * 500 + '3,"open\n' + "1,2\n" * 500)
     with pytest.raises(ValueError, match=r"a\.csv, line 502: a quote is not closed"):
