@@ -234,3 +234,38 @@ def test_a_union_keeps_each_member_once_and_as_it_first_came(clients):
             result = job.result()
             assert result == expected
             assert {it for it in result["mixed"] if isinstance(it, float)} == {20.0}
+
+
+class Total:
+    def __init__(self, amount):
+        self.amount = amount
+
+    def __add__(self, other):
+        self.amount += getattr(other, "amount", other)
+        return self
+
+
+class TwoWayTotal(Total):
+    __radd__ = Total.__add__
+
+
+class Reset(Total):
+    """What came before it does not count."""
+
+    def __radd__(self, other):
+        return self
+
+
+@pytest.mark.parametrize("kind", [Total, TwoWayTotal])
+def test_numbers_may_be_added_to_an_object(client, kind):
+    job = client.map_reduce(range(999), lambda n: [(0, n or kind(5))], combine=operator.add)
+    assert job.result()[0].amount == 5 + sum(range(999))
+
+
+def test_a_sum_fails_if_the_place_of_its_numbers_matters(client):
+    def mapper(n):
+        yield "meter", Reset(0) if n == 500 else 1
+
+    with pytest.raises(TypeError, match="before a Reset differs from adding it after") as caught:
+        client.map_reduce(range(999), mapper, combine=operator.add).result()
+    assert "'meter'" in str(caught.value.__notes__)

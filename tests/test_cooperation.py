@@ -13,6 +13,7 @@ import select
 import selectors
 import socket
 import ssl
+import struct
 import subprocess
 import threading
 import time
@@ -346,3 +347,31 @@ def test_closing_a_socket_wakes_those_who_wait_on_it(closer):
             with contextlib.suppress(OSError):
                 assert waiter.result() == b""
         far.close()
+
+
+@in_job
+def test_the_kernels_timeouts_of_a_socket_hold():
+    def impatient(sock):
+        for option in socket.SO_RCVTIMEO, socket.SO_SNDTIMEO:
+            sock.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", 0, 10_000))
+        return sock
+
+    def check():
+        near, far = socket.socketpair()
+        with impatient(near), far, impatient(socket.create_server(("127.0.0.1", 0))) as server:
+            data = bytes(1 << 24)
+            assert 0 < near.send(data) < len(data)
+            for call, *args in (
+                (near.recv, 1),
+                (near.recv_into, bytearray(1)),
+                (near.recvfrom, 1),
+                (near.send, data),
+                (near.sendall, data),
+                (near.sendmsg, [data]),
+                (server.accept,),
+            ):
+                with raises(BlockingIOError):
+                    call(*args)
+
+    check()  # As on a thread.
+    go(check).result()

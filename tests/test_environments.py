@@ -124,3 +124,11 @@ def test_a_wrong_python_is_refused_at_start(folder, flags, complaint):
     done = run("treadled", f"--data-dir={folder}/data", "--log-level=off", *flags)
     assert (done.returncode != 0, done.stdout) == (True, "")
     assert re.fullmatch(f"treadled: .*{complaint}.*\n", done.stderr)
+
+
+def test_an_early_patch_release_is_refused_at_start(folder, own_python):
+    pretence = {"early.pth": "import sys; sys.version_info = (3, 14, 3)"}
+    write_files(folder / "venv/lib/python3.14t/site-packages", pretence)
+    done = run("treadled", f"--data-dir={folder}/data", f"--python={own_python}")
+    assert done.returncode != 0
+    assert "the engine needs 3.14.4 or later" in done.stderr

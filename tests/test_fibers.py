@@ -11,6 +11,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from select import select as select_descriptors
 
 import psutil
 import pytest
@@ -155,6 +156,51 @@ def test_endless_recursion_is_an_error():
 
     for handle in [go(descend, sys.getrecursionlimit() - 50) for _ in range(10)]:
         handle.result()
+
+
+@in_job
+def test_endless_recursion_through_a_large_frame_is_an_error():
+    class ThroughALargeFrame:
+        def fileno(self):
+            return select_descriptors([self], [], [], 0)
+
+    # Whether a frame steps over Python's own check depends on where the recursion starts.
+    def start_lower(calls):
+        return list(map(start_lower, [calls - 1])) if calls else ThroughALargeFrame().fileno()
+
+    for calls in range(0, 200, 5):
+        with raises(RecursionError):
+            go(start_lower, calls).result()
+
+
+@in_job
+def test_tracing_and_profiling_stay_with_their_routine():
+    seen, ready, finish = set(), Chan(), Chan()
+
+    def note(frame, event, argument):
+        seen.add(frame.f_code.co_name)
+
+    def own():
+        return sys.gettrace(), sys.getprofile()
+
+    def other():
+        return sys.gettrace(), sys.getprofile()
+
+    def traced():
+        sys.settrace(note)
+        sys.setprofile(note)
+        ready.send(None)
+        finish.recv()
+        return own()
+
+    handle = go(traced)
+    ready.recv()
+    others = [go(other).result() for _ in range(50)]
+    finish.send(None)
+    assert handle.result() == (note, note)
+    others += [go(other).result() for _ in range(50)]
+    assert set(others) == {(None, None)}
+    assert seen & {"own", "other"} == {"own"}
 
 
 @pytest.mark.unsanitized

@@ -37,7 +37,7 @@ Python_add_library(treadle_engine MODULE WITH_SOABI
   immortal.cc module_sharer.cc per_thread.cc sharing_plan.cc
   activity/trail.cc
   lane/lane.cc lane/porter.cc lane/runner.cc ../lane/python/values.cc
-  mapreduce/columns.cc mapreduce/combiner.cc mapreduce/fold.cc mapreduce/packer.cc
+  mapreduce/columns.cc mapreduce/combiner.cc mapreduce/copies.cc mapreduce/fold.cc mapreduce/packer.cc
   mapreduce/combine.cc mapreduce/general_key.cc mapreduce/numbers.cc mapreduce/runs.cc
   mapreduce/grouping.cc mapreduce/unions.cc mapreduce/allowance.cc mapreduce/decimals.cc
   mapreduce/map_reduce.cc mapreduce/rehash.cc mapreduce/run.cc mapreduce/run_file.cc

@@ -1,5 +1,3 @@
-#include <optional>
-
 #include "server/engine/coroutine.h"
 #include "server/engine/eager_map.h"
 #include "server/engine/kinds.h"
@@ -17,11 +15,7 @@ class MapSink final : public Sink {
       : job_(job), walk_(walk), source_(std::move(source)), function_(std::move(function)) {}
 
   void Process(uint64_t index, py::handle item, Feed* /*feed*/) override {
-    // A try that has failed may have changed the item.
-    const bool is_retry = std::exchange(latest_, index) == index;
-    const bool is_stale = is_retry && !IsSettled(item.ptr(), /*alone=*/false);
-    const py::object fresh = is_stale ? source_->Reload(index) : py::object();
-    py::object value = Own(PyObject_CallOneArg(function_.ptr(), fresh ? fresh.ptr() : item.ptr()));
+    py::object value = Own(PyObject_CallOneArg(function_.ptr(), item.ptr()));
     if (!IsCoroutine(value)) return Complete(index, value);
     coroutine_ = std::move(value);
   }
@@ -77,7 +71,6 @@ class MapSink final : public Sink {
   py::object coroutine_;
   py::object unsettled_;
   py::object take_snapshot_;
-  std::optional<uint64_t> latest_;
   uint64_t first_ = 0;
   py::list values_;
 };

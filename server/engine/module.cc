@@ -5,6 +5,7 @@
 #include <pybind11/stl/filesystem.h>
 
 #include "server/engine/engine.h"
+#include "server/engine/mapreduce/copies.h"
 #include "server/engine/mapreduce/run_file.h"
 #include "server/engine/module_sharer.h"
 #include "server/engine/parallel/objects.h"
@@ -68,7 +69,8 @@ PYBIND11_MODULE(_native, module, py::mod_gil_not_used()) {
 
   lane::DefineParcelType(module);
   DefinePerThread(module);
-  module.def("load_frame", &LoadPickledFrame);
+  module.def("read_frame", &ReadPickledFrame);
+  module.def("held_elsewhere", &HeldElsewhere);
   module.def("share_class", &ShareTemporaryClass);
   module.def("init_function", &InitFunction);
   module.def("await_aside", [](int socket, double seconds) {

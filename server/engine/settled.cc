@@ -8,10 +8,7 @@ namespace treadle::engine {
 
 bool IsSettled(PyObject* value, bool alone, int depth) {
   constexpr int kMaxDepth = 8;
-  if (PyLong_CheckExact(value) || PyUnicode_CheckExact(value) || PyFloat_CheckExact(value) ||
-      PyBytes_CheckExact(value) || PyBool_Check(value) || value == Py_None) {
-    return true;
-  }
+  if (IsScalar(value)) return true;
   if (depth == kMaxDepth) return false;
   alone = alone && PyUnstable_Object_IsUniquelyReferenced(value) != 0;
   const auto is_settled = [&](PyObject* member) { return IsSettled(member, alone, depth + 1); };

@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "server/engine/coroutine.h"
+#include "server/engine/settled.h"
 #include "server/scheduler/backoff.h"
 
 namespace treadle::engine {
@@ -121,6 +122,10 @@ class Walk::Walker final : public std::enable_shared_from_this<Walker>, Feed {
     }
     try {
       item = block_.Item(index, std::move(item));
+      // A try that has failed may have changed the item, and so may a rehearsal.
+      if ((tries_ > 0 || walk_->plan_.rehearsal) && !IsSettled(item.ptr(), /*alone=*/false)) {
+        item = walk_->plan_.source->Reload(index);
+      }
       if (condemned == nullptr) {
         const Worker::UserCode running(worker, index, tries_);
         running_ = {.worker = &worker, .code = &running};

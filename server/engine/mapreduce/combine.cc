@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "server/engine/mapreduce/copies.h"
+
 namespace treadle::engine {
 namespace {
 
@@ -47,19 +49,25 @@ bool IsAddition(py::handle function) {
   return IsOperator(function, "add") || IsOperator(function, "iadd");
 }
 
-py::object Combine::operator()(py::object a, py::handle b) const {
+py::object Combine::operator()(py::object a, py::object b) const {
   if (Extends(a, b) && Py_REFCNT(a.ptr()) == 1) {
     return Own(extended_ == &PySet_Type ? PyNumber_InPlaceOr(a.ptr(), b.ptr())
                                         : PySequence_InPlaceConcat(a.ptr(), b.ptr()));
   }
   const std::array arguments{a.ptr(), b.ptr()};
-  return Own(PyObject_Vectorcall(function_.ptr(), arguments.data(), arguments.size(), nullptr));
+  py::object joined =
+      Own(PyObject_Vectorcall(function_.ptr(), arguments.data(), arguments.size(), nullptr));
+  if (joined.is(a) || joined.is(b)) return joined;
+  // What it has taken over from these is then its own.
+  a = {};
+  b = {};
+  return SettlePartial(std::move(joined));
 }
 
 [[gnu::always_inline]] inline void Combine::JoinTop(Run& run, Group& group) const {
-  const py::object top = run.PopValue(group);
+  py::object top = run.PopValue(group);
   py::object& below = TopOf(run, group).object;
-  below = (*this)(std::exchange(below, py::none()), top);
+  below = (*this)(std::exchange(below, py::none()), std::move(top));
 }
 
 void Combine::Add(Run& run, Group& group, py::object value, const StampRange& range) const {
@@ -67,7 +75,7 @@ void Combine::Add(Run& run, Group& group, py::object value, const StampRange& ra
   if (!run.EndsWithObject(group)) return run.AddValue(group, {std::move(value), stamp});
   Run::Value& top = TopOf(run, group);
   if (range.Has(top.stamp) && Extends(top.object, value)) {
-    top.object = (*this)(std::exchange(top.object, py::none()), value);
+    top.object = (*this)(std::exchange(top.object, py::none()), std::move(value));
     return;
   }
   if (top.stamp != stamp) {
@@ -75,7 +83,7 @@ void Combine::Add(Run& run, Group& group, py::object value, const StampRange& ra
     return run.AddValue(group, {std::move(value), stamp});
   }
   if (!AreAlike(top.object, value)) return run.AddValue(group, {std::move(value), stamp});
-  top.object = (*this)(std::exchange(top.object, py::none()), value);
+  top.object = (*this)(std::exchange(top.object, py::none()), std::move(value));
   while (const Run::Value* below = BelowTop(run, group)) {
     if (below->stamp != stamp || !AreAlike(below->object, TopOf(run, group).object)) break;
     JoinTop(run, group);
@@ -95,8 +103,8 @@ void Combine::Collapse(Run& run, Group& group, const StampRange& range, Stamp ne
 py::object Combine::FoldAll(std::span<Run::Value> values) const {
   size_t size = 0;  // Of the stack, which takes the place of the values that have been used up.
   const auto join_top = [&] {
-    const py::object top = std::move(values[--size].object);
-    values[size - 1].object = (*this)(std::move(values[size - 1].object), top);
+    py::object top = std::move(values[--size].object);
+    values[size - 1].object = (*this)(std::move(values[size - 1].object), std::move(top));
   };
   const auto is_due = [&](Stamp next) {
     const auto& [below, top] = std::tie(values[size - 2], values[size - 1]);

@@ -19,7 +19,7 @@ class Combine {
   Combine(py::object function, PyTypeObject* extended, FoldTree tree)
       : function_(std::move(function)), extended_(extended), tree_(tree) {}
 
-  py::object operator()(py::object a, py::handle b) const;
+  py::object operator()(py::object a, py::object b) const;
 
   // The value's stamp is the last of `range`.
   void Add(Run& run, Group& group, py::object value, const StampRange& range) const;

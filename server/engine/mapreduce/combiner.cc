@@ -1,5 +1,6 @@
 #include "server/engine/mapreduce/combiner.h"
 
+#include "server/engine/mapreduce/copies.h"
 #include "server/engine/settled.h"
 
 namespace treadle::engine {
@@ -8,6 +9,14 @@ namespace {
 constexpr size_t kBatch = 64;
 // A shorter range leaves too few partial results to be worth a visit to every key.
 constexpr uint64_t kLeastChunksToCollapse = 8;
+
+// Each worker has its own copy of a key, and so has each spill, and the client.
+void RequireEqualCopies(py::handle key) {
+  if (!HasIdentity(key)) return;
+  const GeneralKey original = GeneralKey::Of(py::reinterpret_borrow<py::object>(key));
+  const GeneralKey copy = GeneralKey::Of(CallPython("reload_key", key));
+  if (!original.Matches(copy.hash, copy.lookup)) Raise(CallPython("unequal_key", key));
+}
 
 }  // namespace
 
@@ -47,38 +56,46 @@ void Combiner::EndRange() {
   fold_.EndRange(table_.runs(), range_);
 }
 
-[[gnu::always_inline]] inline void Combiner::Take(PyObject* key, PyObject* value, bool is_alone) {
+[[gnu::always_inline]] inline void Combiner::Take(PyObject* key, PyObject*& value, bool is_alone) {
   if (held_ == pending_.size()) [[unlikely]] {
     pending_.resize(held_ + kBatch);
   }
   Pending& pending = pending_[held_++];
   const Packer::Form form = packer_.AppendKey(key, pending.key);
   pending.has_key_object = form != Packer::Form::kPlain;
-  if (pending.has_key_object) HoldKeyObject(key, form, pending);
+  if (pending.has_key_object) HoldKeyObject(key, form, is_alone, pending);
   if (!fold_.Unbox(value, pending.number)) HoldValue(value, is_alone, pending);
   if ((held_ >= kBatch || is_urgent_) && !atomic_items_) CommitWithinItem();
 }
 
-void Combiner::HoldKeyObject(PyObject* key, Packer::Form form, Pending& pending) {
-  objects_.push_back(py::reinterpret_borrow<py::object>(key));
-  if (form == Packer::Form::kLocal) return;
+void Combiner::HoldKeyObject(PyObject* key, Packer::Form form, bool is_alone, Pending& pending) {
+  if (form == Packer::Form::kLocal) {
+    return objects_.push_back(py::reinterpret_borrow<py::object>(key));
+  }
+  objects_.push_back(Settle(key, is_alone));
   runs_python_ = is_urgent_ = true;
   try {
-    pending.hash = GeneralKey::Hash(key);
+    pending.hash = GeneralKey::Hash(objects_.back());
   } catch (const py::error_already_set& error) {
     Raise(CallPython("unusable_key", py::handle(key), job_.PublicIndex(item_.index), item_.object,
                      error.value()));
   }
 }
 
-void Combiner::HoldValue(PyObject* value, bool is_alone, Pending& pending) {
+void Combiner::HoldValue(PyObject*& value, bool is_alone, Pending& pending) {
   const size_t before = packer_.size();
   const bool is_packed = fold_.Pack(value, packer_);
+  const bool is_plain = is_packed || IsSettled(value, is_alone);
   if (!fold_.collects()) {
     runs_python_ = true;
-    is_urgent_ |= feed_ == nullptr || !(is_packed || IsSettled(value, is_alone));
+    is_urgent_ |= feed_ == nullptr || !is_plain;
   }
-  if (!is_packed) objects_.push_back(py::reinterpret_borrow<py::object>(value));
+  if (!is_packed) {
+    objects_.push_back(is_plain ? py::reinterpret_borrow<py::object>(value)
+                                : Settle(value, is_alone));
+    // Or what `combine` makes of the value would seem to be shared with the mapper.
+    if (is_alone) Py_SETREF(value, Py_None);
+  }
   pending.number.kind = Number::Kind::kNone;
   pending.value_size = packer_.size() - before;
 }
@@ -182,6 +199,7 @@ void Combiner::Commit() {
                          .hash = pending.hash,
                          .object = pending.has_key_object ? (object++)->ptr() : nullptr};
     const Table::Place place = table_.Find(key, range_.last);
+    if (place.is_first && key.bytes.empty()) RequireEqualCopies(key.object);
     if (pending.number.kind != Number::Kind::kNone) {
       fold_.AddNumber(place, pending.number, range_);
     } else if (pending.value_size != 0) {

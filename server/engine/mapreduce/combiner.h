@@ -46,10 +46,10 @@ class Combiner final : public Sink {
 
   friend MapperLoop<Combiner>;
   py::handle NextItem();
-  void Take(PyObject* key, PyObject* value, bool is_alone);
+  void Take(PyObject* key, PyObject*& value, bool is_alone);
 
-  void HoldKeyObject(PyObject* key, Packer::Form form, Pending& pending);
-  void HoldValue(PyObject* value, bool is_alone, Pending& pending);
+  void HoldKeyObject(PyObject* key, Packer::Form form, bool is_alone, Pending& pending);
+  void HoldValue(PyObject*& value, bool is_alone, Pending& pending);
   void NoteAccepted();
   void CommitWithinItem();
   // For pairs that are not just those of an item that is still running.
@@ -89,7 +89,7 @@ class Combiner final : public Sink {
   std::vector<py::object> objects_;
   Held accepted_pairs_;
   bool runs_python_ = false;  // Committing them may run the user's code.
-  bool is_urgent_ = false;    // One of them could change if it waited.
+  bool is_urgent_ = false;    // One of them may be large, or must be told by its item.
 
   StampRange range_;  // Its last stamp is the current one.
   bool has_range_ = false;

@@ -4,16 +4,23 @@
 #include <cmath>
 #include <limits>
 
+#include "server/engine/mapreduce/copies.h"
 #include "server/engine/mapreduce/unions.h"
 
 namespace treadle::engine {
 namespace {
 
+py::object BoxNumber(const Number& number) { return ToPython(ToOutcome(number)); }
+
 // Among other values, a native extreme takes its place in the input's order.
-void BoxExtreme(Run& run, Group& group) {
-  if (group.kind == Number::Kind::kNone) return;
-  run.AddValue(group, {.object = ToPython(ToOutcome(NumberOf(group))), .stamp = group.detail});
-  group.kind = Number::Kind::kNone;
+Run::Value BoxExtreme(const Group& group) {
+  return {.object = BoxNumber(NumberOf(group)), .stamp = group.detail};
+}
+
+// Python's min and max keep a NaN that comes first, and pass over any other. Returns `is_nan`.
+bool NoteNan(const Table::Place& place, bool is_nan) {
+  if (place.is_first) place.group.starts_with_nan = is_nan;
+  return is_nan;
 }
 
 }  // namespace
@@ -40,12 +47,9 @@ Fold::Kind Fold::KindOf(py::handle combine) {
 
 void Fold::AddCandidate(const Table::Place& place, const Number& number,
                         const StampRange& range) const {
-  // Python's min and max keep a NaN that comes first, and pass over any other.
-  const bool is_nan = number.kind == Number::Kind::kFloat && std::isnan(number.real);
-  if (place.is_first) place.group.starts_with_nan = is_nan;
-  if (is_nan) return;
+  if (NoteNan(place, number.kind == Number::Kind::kFloat && std::isnan(number.real))) return;
   if (place.group.last_value == 0) return AddToExtreme(extreme(), place.group, number, range.last);
-  AddObject({place.run, place.group, /*is_first=*/false}, ToPython(ToOutcome(number)), range);
+  AddObject(place, BoxNumber(number), range);
 }
 
 void Fold::AddPacked(const Table::Place& place, std::string_view bytes,
@@ -59,9 +63,11 @@ void Fold::AddObject(const Table::Place& place, py::object value, const StampRan
   if (collects()) return place.run.AddValue(place.group, {std::move(value), range.last});
   if (kind_ >= Kind::kMin) {
     const bool is_nan = PyFloat_Check(value.ptr()) && std::isnan(PyFloat_AS_DOUBLE(value.ptr()));
-    if (place.is_first) place.group.starts_with_nan = is_nan;
-    if (is_nan) return;
-    BoxExtreme(place.run, place.group);
+    if (NoteNan(place, is_nan)) return;
+    if (place.group.kind != Number::Kind::kNone) {
+      place.run.AddValue(place.group, BoxExtreme(place.group));
+      place.group.kind = Number::Kind::kNone;
+    }
   }
   NamingKey(place.run, place.group,
             [&] { combine_.Add(place.run, place.group, std::move(value), range); });
@@ -95,7 +101,7 @@ py::object Fold::FoldObjects(std::span<const Part> parts) const {
   for (const auto& [run, group] : parts) {
     if (kind_ < Kind::kMin || group->kind == Number::Kind::kNone) continue;
     values.insert(std::ranges::lower_bound(values, group->detail, {}, &Run::Value::stamp),
-                  {.object = ToPython(ToOutcome(NumberOf(*group))), .stamp = group->detail});
+                  BoxExtreme(*group));
   }
   return combine_.FoldAll(values);
 }
@@ -116,7 +122,7 @@ Outcome Fold::Merge(std::span<const Part> parts) const {
     std::optional<Outcome> total = TotalOf(parts);
     if (!total) return FoldObjects(parts);
     if (IsNative(parts)) return *std::move(total);
-    return combine_(ToPython(*std::move(total)), FoldObjects(parts));
+    return CallPython("add_numbers", ToPython(*std::move(total)), FoldObjects(parts));
   }
   if (parts.front().group->starts_with_nan) return std::numeric_limits<double>::quiet_NaN();
   if (!IsNative(parts)) return FoldObjects(parts);
@@ -140,7 +146,9 @@ void Fold::Condense(std::span<const Part> parts, Run& run, Group& group) const {
 py::object Fold::Reduce(py::handle key, Outcome merged) const {
   py::object values = ToPython(std::move(merged));
   if (!collects()) values = py::list(py::make_tuple(values));
-  return reduce_(key, values);
+  const py::object result = reduce_(key, values);
+  values = {};  // What the result has taken over from them is then its own.
+  return Settle(result, /*alone=*/true);
 }
 
 }  // namespace treadle::engine

@@ -61,7 +61,7 @@ class Importer {
 
   void SpillIfCrowded() {
     unchecked_ = 0;
-    const size_t objects = CountObjects(*runs_);
+    const size_t objects = CountObjects(*runs_).all;
     const double weight = objects == 0 ? 0 : SampleWeight(*runs_, random_);
     const uint64_t bytes =
         runs_->Bytes() + static_cast<uint64_t>(static_cast<double>(objects) * weight);

@@ -13,9 +13,10 @@
 namespace treadle::engine {
 
 // `Receiver` has two methods, either of which may throw:
-//   py::handle NextItem();                                      Null to end the loop.
-//   void Take(PyObject* key, PyObject* value, bool is_alone);   False if the mapper may keep the
-//   pair.
+//   py::handle NextItem();
+//     Null to end the loop.
+//   void Take(PyObject* key, PyObject*& value, bool is_alone);
+//     If the pair is alone, the mapper has not kept it, and its value may be replaced.
 template <typename Receiver>
 class MapperLoop {
  public:

@@ -15,7 +15,7 @@ std::vector<std::shared_ptr<RunFile>> Rehasher::Finish() {
 }
 
 void Rehasher::Write(bool only_if_full) {
-  const size_t objects = CountObjects(held_);
+  const size_t objects = CountObjects(held_).all;
   if (objects == 0) return;
   const double weight = SampleWeight(held_, random_);
   const double bytes = static_cast<double>(objects) * weight + static_cast<double>(held_.Bytes());

@@ -46,8 +46,8 @@ uint64_t HashOf(Run& run, const Group& group) {
 
 }  // namespace
 
-py::object LoadPickledFrame(const std::string& path, uint64_t offset, uint64_t size) {
-  return LoadPickle(ReadRange(path, offset, size, /*decompress=*/true));
+py::bytearray ReadPickledFrame(const std::string& path, uint64_t offset, uint64_t size) {
+  return py::bytearray(ReadRange(path, offset, size, /*decompress=*/true));
 }
 
 class RunFile::Writer {

@@ -33,8 +33,8 @@ struct Bucket {
   int bits = kLeastPartitionBits;
 };
 
-// One of a key's batches of values.
-py::object LoadPickledFrame(const std::string& path, uint64_t offset, uint64_t size);
+// The pickle of one of a key's batches of values.
+py::bytearray ReadPickledFrame(const std::string& path, uint64_t offset, uint64_t size);
 
 // All methods throw Python's errors. Any tasks may call the const ones at once.
 class RunFile {

@@ -41,7 +41,7 @@ bool Spiller::BetweenItems(uint64_t next, bool chunk_ends, Stamp stamp) {
   if (job_.context().Done()) return false;
   next_.mutable_items()->rbegin()->set_end(next);
   const Runs& runs = table_.runs();
-  const bool may_be_heavy = runs.collects && CountObjects(runs) != CountPacked(runs);
+  const bool may_be_heavy = runs.collects && CountObjects(runs).unpacked != 0;
   if (Clock::now() < checked_ + kLeastInterval && unreported_.empty() && !may_be_heavy &&
       std::max(bytes_, table_.Bytes()) < settings_.table_bytes / (4 * settings_.workers)) {
     return false;
@@ -75,8 +75,9 @@ void Spiller::Close(Stamp stamp) {
 
 uint64_t Spiller::Measure() {
   Runs& runs = table_.runs();
-  const size_t objects = CountObjects(runs);
-  const auto unpacked = static_cast<int64_t>(objects - CountPacked(runs));
+  const ObjectCount count = CountObjects(runs);
+  const size_t objects = count.all;
+  const auto unpacked = static_cast<int64_t>(count.unpacked);
   shuffle_.allowance().Add(unpacked - std::exchange(unpacked_, unpacked));
   if (objects != 0) {
     const double sample = SampleWeight(runs, random_);
@@ -95,7 +96,7 @@ bool Spiller::IsCrowded(uint64_t budget) {
 
 // Samples miss a few very large values, and what objects hold out of Python's sight.
 bool Spiller::IsUnderestimated() {
-  const size_t objects = CountObjects(table_.runs());
+  const size_t objects = CountObjects(table_.runs()).all;
   if (objects == 0 || !memory_.IsTight()) return false;
   least_weight_ = 2.0 * static_cast<double>(settings_.table_bytes) /
                   static_cast<double>(objects * settings_.workers);

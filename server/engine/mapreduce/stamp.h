@@ -1,9 +1,9 @@
-// Places in the input's order, and the tree in which a `combine` joins the values from those
-// places.
+// Places in the input's order, and the tree in which a `combine` joins the values from them.
 //
-// The leaves are the input's chunks, and each node has four children, which are folded from the
-// left. The tree depends on the input's length alone, so whichever worker folds a node gets the
-// same result. A worker takes consecutive chunks, and so holds one partial result for each level.
+// The leaves are the input's chunks. A node has up to four children, or 64 if the input is that
+// short, and folds them from the left. The tree depends on the input's length alone, so whichever
+// worker folds a node gets the same result. A worker takes consecutive chunks, and so holds one
+// partial result for each level.
 #pragma once
 
 #include <algorithm>

@@ -61,24 +61,19 @@ double Weigh(py::handle object, Py_ssize_t our_references) try {
   return 64;
 }
 
-size_t CountObjects(const Runs& runs) {
-  size_t count = 0;
+ObjectCount CountObjects(const Runs& runs) {
+  ObjectCount count;
   for (const auto* side : {&runs.plain, &runs.general}) {
-    for (const Run& run : *side) count += run.values.size() + run.keys.size();
-  }
-  return count;
-}
-
-size_t CountPacked(const Runs& runs) {
-  size_t count = 0;
-  for (const auto* side : {&runs.plain, &runs.general}) {
-    for (const Run& run : *side) count += run.packed_count;
+    for (const Run& run : *side) {
+      count.all += run.values.size() + run.keys.size();
+      count.unpacked += run.values.size() + run.keys.size() - run.packed_count;
+    }
   }
   return count;
 }
 
 double SampleWeight(const Runs& runs, std::minstd_rand& random) {
-  std::uniform_int_distribution<size_t> any(0, CountObjects(runs) - 1);
+  std::uniform_int_distribution<size_t> any(0, CountObjects(runs).all - 1);
   double sum = 0;
   for (int i = 0; i < kSamples; ++i) sum += WeighObject(runs, any(random));
   return sum / kSamples;

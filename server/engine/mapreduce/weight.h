@@ -12,11 +12,12 @@ namespace treadle::engine {
 // share, apart from `our_references`.
 double Weigh(py::handle object, Py_ssize_t our_references = 0);
 
-// The values and the general keys.
-size_t CountObjects(const Runs& runs);
-// Those of them that are packed, and so weigh nothing.
-size_t CountPacked(const Runs& runs);
-// The mean weight of a few of those. There must be at least one.
+struct ObjectCount {
+  size_t all = 0;       // The values and the general keys.
+  size_t unpacked = 0;  // The rest weigh nothing.
+};
+ObjectCount CountObjects(const Runs& runs);
+// The mean weight of a few of them all. There must be at least one.
 double SampleWeight(const Runs& runs, std::minstd_rand& random);
 
 }  // namespace treadle::engine

@@ -5,6 +5,7 @@
 #include <internal/pycore_critical_section.h>
 #include <internal/pycore_interpframe.h>
 #include <internal/pycore_pystate.h>
+#include <internal/pycore_runtime.h>
 
 #include <atomic>
 #include <new>
@@ -34,6 +35,8 @@ struct Strand::Saved {
   _PyErr_StackItem* handling;
   PyObject *raised, *async_raised, *delete_later, *context, *dict, *local_key, *local_sentinel;
   PyObject *first_iteration, *finalizer, *loop, *task;
+  Py_tracefunc trace, profile;
+  PyObject *tracer, *profiler;
 
   // The ends of its three chains. On the shelf, the last two lead on to the strand below.
   _PyErr_StackItem last_handled;
@@ -68,6 +71,8 @@ void Strand::Prepare(const Stack& stack) {
 
 void Strand::Clear() {
   PyThreadState* thread = PyThreadState_Get();
+  if (thread->c_tracefunc != nullptr) PyEval_SetTrace(nullptr, nullptr);
+  if (thread->c_profilefunc != nullptr) PyEval_SetProfile(nullptr, nullptr);
   for (bool again = true; std::exchange(again, false);) {
     for (PyObject** field :
          {&thread->threading_local_key, &thread->threading_local_sentinel, &thread->dict,
@@ -103,6 +108,10 @@ void Loom::Swap(Strand::Saved& saved) {
       thread.py_recursion_limit -
       std::exchange(saved.depth, thread.py_recursion_limit - thread.py_recursion_remaining);
   std::swap(saved.tracing, thread.tracing);
+  std::swap(saved.trace, thread.c_tracefunc);
+  std::swap(saved.tracer, thread.c_traceobj);
+  std::swap(saved.profile, thread.c_profilefunc);
+  std::swap(saved.profiler, thread.c_profileobj);
   std::swap(saved.handling, thread.exc_info);
   std::swap(saved.raised, thread.current_exception);
   std::swap(saved.async_raised, thread.async_exc);
@@ -168,6 +177,14 @@ void Loom::RequestVisit(void (*visit)(void*), void* argument) const {
   PyCapsule_SetContext(token, reinterpret_cast<void*>(visit));
   token->ob_tid = thread_id_;
   Py_DECREF(token);
+}
+
+bool HasExpectedLayout() {
+  return _PyRuntime.debug_offsets.thread_state.size == sizeof(PyThreadState);
+}
+
+bool HasStackFor(size_t bytes) {
+  return _Py_get_machine_stack_pointer() > Whole(PyThreadState_Get()).c_stack_soft_limit + bytes;
 }
 
 bool HasAsyncException(const PyThreadState* thread) {

@@ -14,7 +14,7 @@
 namespace treadle::engine::routines {
 
 // The part of a thread's state that belongs to the code it is running: frames, exceptions, context
-// variables, threading.local, the running event loop, and the limits of recursion.
+// variables, threading.local, the running event loop, tracing, and the limits of recursion.
 class Strand {
  public:
   Strand() = default;
@@ -31,7 +31,7 @@ class Strand {
   struct Saved;
   Saved& saved();
 
-  alignas(void*) std::array<std::byte, 320> storage_;
+  alignas(void*) std::array<std::byte, 352> storage_;
 };
 
 // Runs strands on the thread that made it, and shows the collector the frames of those that wait.
@@ -59,6 +59,12 @@ class Loom {
   PyThreadState* const shelf_;
   Strand::Saved* uppermost_ = nullptr;
 };
+
+// Whether the running Python's thread state is the one compiled in. A patch release may change it.
+bool HasExpectedLayout();
+// Whether so much more may be used before Python's limit. Python itself notices an overflow only
+// within 32 KiB of that, which a large frame can step over.
+bool HasStackFor(size_t bytes);
 
 // Whether PyThreadState_SetAsyncExc() has left an exception for `thread`. It needs no interpreter.
 bool HasAsyncException(const PyThreadState* thread);

@@ -3,6 +3,7 @@
 
 #include "server/concurrent/context.h"
 #include "server/engine/python.h"
+#include "server/engine/routines/internals.h"
 
 namespace treadle::engine::routines {
 
@@ -15,6 +16,10 @@ void DefineLocks(py::module_& module);
 void DefineTransfers(py::module_& module);
 
 inline void DefineModule(py::module_ module) {
+  if (!HasExpectedLayout()) {
+    throw py::import_error("its threads differ from those of " PY_VERSION
+                           ", for which the engine was built");
+  }
   for (const auto define : {DefinePrimitives, DefineSelect, DefineSpawn, DefineInterception,
                             DefineWaits, DefineLocks, DefineTransfers}) {
     define(module);

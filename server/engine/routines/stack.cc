@@ -1,7 +1,6 @@
 #include "server/engine/routines/stack.h"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <atomic>
 
@@ -9,6 +8,8 @@ namespace treadle::engine::routines {
 namespace {
 
 constexpr size_t kMappingBytes = 64 << 20;
+// A frame could step over a single page, and into the next stack.
+constexpr size_t kGuardBytes = Stack::kLargestFrame;
 constexpr size_t kWarmBytes = 1 << 30;  // Of addresses.
 constexpr size_t kFrameBytes = (16 << 10) + 768;
 // MADV_GUARD_INSTALL, of Linux 6.13: a guard page that needs no mapping of its own.
@@ -16,15 +17,10 @@ constexpr int kInstallGuard = 102;
 // Otherwise each guard costs two of the 65,530 mappings that a process may have by default.
 constexpr int kMaxMappedGuards = 8192;
 
-size_t PageBytes() {
-  static const size_t kPageBytes = sysconf(_SC_PAGESIZE);
-  return kPageBytes;
-}
-
-void Guard(std::byte* page) {
+void Guard(std::byte* start) {
   static std::atomic<int> mapped_guards = 0;
-  if (madvise(page, PageBytes(), kInstallGuard) == 0) return;
-  if (mapped_guards++ < kMaxMappedGuards) mprotect(page, PageBytes(), PROT_NONE);
+  if (madvise(start, kGuardBytes, kInstallGuard) == 0) return;
+  if (mapped_guards++ < kMaxMappedGuards) mprotect(start, kGuardBytes, PROT_NONE);
 }
 
 Stack Pop(std::vector<Stack>& stacks) {
@@ -36,7 +32,7 @@ Stack Pop(std::vector<Stack>& stacks) {
 }  // namespace
 
 std::span<std::byte> Stack::native() const {
-  return {start + PageBytes(), start + bytes - kFrameBytes};
+  return {start + kGuardBytes, start + bytes - kFrameBytes};
 }
 
 std::span<std::byte> Stack::frames() const { return {start + bytes - kFrameBytes, kFrameBytes}; }
@@ -59,7 +55,7 @@ std::optional<Stack> StackPool::Take() {
 
 void StackPool::Give(Stack stack) {
   if (warm_.size() * bytes_ < kWarmBytes) return warm_.push_back(stack);
-  madvise(stack.native().data(), bytes_ - PageBytes(), MADV_DONTNEED);
+  madvise(stack.native().data(), bytes_ - kGuardBytes, MADV_DONTNEED);
   cold_.push_back(stack);
 }
 

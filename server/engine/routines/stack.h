@@ -13,6 +13,8 @@ struct Stack {
   // Page tables take 1/512 of either. The second is a thread's.
   static constexpr size_t kSmall = 1 << 20;
   static constexpr size_t kLarge = 8 << 20;
+  // That of select.select, the standard library's largest, takes 48 KiB.
+  static constexpr size_t kLargestFrame = 64 << 10;
 
   std::span<std::byte> native() const;
   std::span<std::byte> frames() const;

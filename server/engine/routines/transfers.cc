@@ -29,6 +29,20 @@ Py_ssize_t SizeOf(py::handle number) {
   return value;
 }
 
+// The socket's SO_SNDTIMEO or SO_RCVTIMEO in seconds, or None.
+py::object KernelTimeoutOf(int fd, bool writing) {
+  timeval time{};
+  socklen_t size = sizeof(time);
+  getsockopt(fd, SOL_SOCKET, writing ? SO_SNDTIMEO : SO_RCVTIMEO, &time, &size);
+  if (time.tv_sec == 0 && time.tv_usec == 0) return py::none();
+  return py::float_(static_cast<double>(time.tv_sec) + (static_cast<double>(time.tv_usec) / 1e6));
+}
+
+py::object KernelTimeout(const Arguments& arguments) {
+  const auto [fd, writing] = arguments.Bind({"fd", "writing"});
+  return KernelTimeoutOf(fd.cast<int>(), writing.ptr() == Py_True);
+}
+
 // An object's bytes, which stay in place while this lives.
 class PinnedBytes {
  public:
@@ -47,7 +61,7 @@ class PinnedBytes {
   Py_buffer view_{};
 };
 
-// One call of a socket's method. All its waits share the socket's timeout.
+// One call of a socket's method. All its waits share the socket's timeout, or else the kernel's.
 class Transfer {
  public:
   Transfer(py::handle socket, py::handle flags)
@@ -63,26 +77,44 @@ class Transfer {
   }
 
   Py_ssize_t Receive(char* into, Py_ssize_t size) {
-    return Persist(false, [&](int fd) { return recv(fd, into, size, flags_ | MSG_DONTWAIT); });
+    const Py_ssize_t count =
+        Persist(false, [&](int fd) { return recv(fd, into, size, flags_ | MSG_DONTWAIT); });
+    return count >= 0 ? count : ThrowErrno(EAGAIN);
   }
+  // With no timeout Linux sends it all, and programs have come to count on that.
   Py_ssize_t Send(const char* data, Py_ssize_t size) {
-    return Persist(true, [&](int fd) { return send(fd, data, size, flags_ | MSG_DONTWAIT); });
+    if (!has_timeout()) deadline_.reset();
+    Py_ssize_t sent = 0;
+    do {
+      const Py_ssize_t count = Persist(
+          true, [&](int fd) { return send(fd, data + sent, size - sent, flags_ | MSG_DONTWAIT); });
+      if (count < 0) return sent > 0 ? sent : ThrowErrno(EAGAIN);
+      sent += count;
+    } while (sent < size && !has_timeout());
+    return sent;
   }
 
  private:
+  [[noreturn]] static Py_ssize_t ThrowErrno(int code) {
+    errno = code;
+    PyErr_SetFromErrno(PyExc_OSError);
+    throw py::error_already_set();
+  }
+
+  // Negative if the kernel's timeout has run out.
   template <typename Attempt>
   Py_ssize_t Persist(bool writing, Attempt attempt) {
     while (true) {
       // Each time, since the socket may have been closed during the wait.
       const int fd = IntOrZero(Own(PyObject_CallMethodNoArgs(socket_.ptr(), fileno_name)));
       if (const Py_ssize_t count = attempt(fd); count >= 0) return count;
-      if (errno != EAGAIN && errno != EINTR) {
-        PyErr_SetFromErrno(PyExc_OSError);
-        throw py::error_already_set();
-      }
-      if (!deadline_) deadline_ = DeadlineIn(timeout_);
+      if (errno != EAGAIN && errno != EINTR) ThrowErrno(errno);
+      if (!deadline_)
+        deadline_ = DeadlineIn(has_timeout() ? timeout_ : KernelTimeoutOf(fd, writing));
       Poller::Readiness ready(Fiber::Current()->carrier().poller(), fd, writing);
-      if (!Await(ready, *deadline_, /*on_kin=*/false)) Throw(PyExc_TimeoutError, "timed out");
+      if (Await(ready, *deadline_, /*on_kin=*/false)) continue;
+      if (has_timeout()) Throw(PyExc_TimeoutError, "timed out");
+      return -1;
     }
   }
 
@@ -125,8 +157,7 @@ py::object SocketSend(const Arguments& arguments) {
   const PinnedBytes bytes(data, PyBUF_SIMPLE);
   if (!bytes.ok() || !transfer.MayPark()) return original(socket, data, transfer.flags());
   Py_ssize_t sent = transfer.Send(bytes.data(), bytes.size());
-  // With no timeout Linux sends it all, and programs have come to count on that.
-  while (sent < bytes.size() && (kAll || !transfer.has_timeout())) {
+  while (kAll && sent < bytes.size()) {
     sent += transfer.Send(bytes.data() + sent, bytes.size() - sent);
   }
   if (kAll) return py::none();
@@ -141,7 +172,8 @@ void DefineTransfers(py::module_& module) {
   DefineFunctions(
       module,
       {Method<&SocketRecv>("socket_recv"), Method<&SocketRecvInto>("socket_recv_into"),
-       Method<&SocketSend<false>>("socket_send"), Method<&SocketSend<true>>("socket_sendall")});
+       Method<&SocketSend<false>>("socket_send"), Method<&SocketSend<true>>("socket_sendall"),
+       Method<&KernelTimeout>("kernel_timeout")});
 }
 
 }  // namespace treadle::engine::routines

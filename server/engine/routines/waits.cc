@@ -59,6 +59,11 @@ bool Retry(const Arguments& arguments) {
   return Watch::Retry(object.ptr(), succeeds, DeadlineIn(timeout));
 }
 
+void RequireLargeFrame(const Arguments& /*none*/) {
+  if (HasStackFor(Stack::kLargestFrame)) return;
+  Throw(PyExc_RecursionError, "maximum recursion depth exceeded: the routine's stack is full");
+}
+
 // Odd, which no thread's is.
 uintptr_t Identity(const Arguments& /*ignored*/) {
   return Fiber::Current() == nullptr ? 0 : reinterpret_cast<uintptr_t>(Fiber::Current()) + 1;
@@ -76,10 +81,11 @@ py::object Masks(const Arguments& arguments) {
 
 void DefineWaits(py::module_& module) {
   DefineFunctions(
-      module, {Method<&Pause>("pause"), Method<&Reprieve>("reprieve"),
-               Method<&AwaitDescriptor>("await_descriptor"),
-               Method<&AwaitDescriptors>("await_descriptors"), Method<&IsReady>("is_ready"),
-               Method<&Retry>("retry"), Method<&Identity>("identity"), Method<&Masks>("masks_of")});
+      module,
+      {Method<&Pause>("pause"), Method<&Reprieve>("reprieve"),
+       Method<&AwaitDescriptor>("await_descriptor"), Method<&AwaitDescriptors>("await_descriptors"),
+       Method<&IsReady>("is_ready"), Method<&Retry>("retry"), Method<&Identity>("identity"),
+       Method<&Masks>("masks_of"), Method<&RequireLargeFrame>("require_large_frame")});
 }
 
 }  // namespace treadle::engine::routines

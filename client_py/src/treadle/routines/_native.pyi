@@ -107,6 +107,12 @@ def await_descriptor(fd: int, writing: bool, timeout: float | None) -> bool: ...
 def await_descriptors(
     readers: Iterable[int], writers: Iterable[int], timeout: float | None
 ) -> bool: ...
+def kernel_timeout(fd: int, writing: bool) -> float | None:
+    """The socket's SO_SNDTIMEO or SO_RCVTIMEO."""
+
+def require_large_frame() -> None:
+    """Raises RecursionError unless the stack has room for one."""
+
 def masks_of(poll: poll) -> dict[int, int]: ...
 def identity(*ignored: object) -> int:
     """The running routine's, which is odd, as no thread's is; or 0."""

@@ -13,8 +13,20 @@ from treadle_host.failures import Interrupted
 from . import _native
 from .belongings import Belongings
 from .collector import raise_threshold
+from .copies import fill_copy, nature_of, take_apart
 from .gil import is_gil_enabled
-from .pairs import NAN_KEY, as_pair, drive, dump_plain, iterate_pairs, note_key, unusable_key
+from .mixed_sums import add_numbers
+from .pairs import (
+    NAN_KEY,
+    as_pair,
+    drive,
+    dump_plain,
+    iterate_pairs,
+    note_key,
+    reload_key,
+    unequal_key,
+    unusable_key,
+)
 from .placement import stable_hash
 from .routine_reports import FailedRoutine, deadlock, stack_here
 from .runners import Runner
@@ -33,6 +45,7 @@ __all__ = [
     "StoredBatch",
     "TreadleError",
     "Unreadable",
+    "add_numbers",
     "as_pair",
     "context_for",
     "current_scope",
@@ -41,16 +54,21 @@ __all__ = [
     "dump",
     "dump_plain",
     "dump_spilled",
+    "fill_copy",
     "is_gil_enabled",
     "iterate_pairs",
     "join_values",
     "load_spilled",
     "main",
+    "nature_of",
     "note_key",
     "raise_threshold",
+    "reload_key",
     "runner",
     "stable_hash",
     "stack_here",
+    "take_apart",
+    "unequal_key",
     "unusable_key",
 ]
 

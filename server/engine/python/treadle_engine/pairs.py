@@ -5,6 +5,7 @@ from collections.abc import AsyncIterable, Callable, Coroutine, Iterable, Iterat
 from types import FunctionType
 from typing import Any
 
+from treadle._pickling import PYTHON_VERSION, Pickled, dump
 from treadle_host.failures import add_note, brief
 
 NAN_KEY = object()
@@ -58,6 +59,19 @@ def unusable_key(key: object, index: int, item: object, cause: BaseException) ->
     return TypeError(
         f"the mapper's key {brief(key)}, of type {type(key).__name__}, cannot be hashed "
         f"({cause}); it came from item {index}: {brief(item)}"
+    )
+
+
+def reload_key(key: object) -> object:
+    what = f"a key, {brief(key)}"
+    return Pickled(dump(key, what), (), what, PYTHON_VERSION).load()
+
+
+def unequal_key(key: object) -> TypeError:
+    return TypeError(
+        f"the mapper's key {brief(key)}, of type {type(key).__name__}, is not equal to a copy of "
+        "itself, and each worker has its own copy; use a name, a number or an enum's member, or "
+        "give the class __eq__ and __hash__"
     )
 
 

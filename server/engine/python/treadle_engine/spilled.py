@@ -2,12 +2,17 @@
 
 import bisect
 import itertools
+import os
+import threading
+import weakref
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
 from treadle._pickling import PYTHON_VERSION, Pickled, dump_into
 
 from . import _native
+
+_LEAST_TO_RELEASE = 4
 
 
 class _Buffer(bytearray):
@@ -33,34 +38,55 @@ class StoredBatch(NamedTuple):
     weight: int
     """The bytes that they take once they are loaded."""
 
-    def read(self) -> list[Any]:
-        batch: list[Any] = _native.load_frame(self.path, self.offset, self.size)
-        return batch
+    def read(self) -> bytearray:
+        return _native.read_frame(self.path, self.offset, self.size)
 
 
 type Piece = StoredBatch | list[Any]
 
 
 def join_values(pieces: list[Piece], lazy_bytes: int) -> Sequence[Any]:
-    values = SpilledValues(pieces)
-    stored = sum(piece.weight for piece in pieces if isinstance(piece, StoredBatch))
-    return values if stored > lazy_bytes else list(values)
+    if sum(piece.weight for piece in pieces if isinstance(piece, StoredBatch)) > lazy_bytes:
+        return SpilledValues(pieces)
+    batches = (each if isinstance(each, list) else load_spilled(each.read()) for each in pieces)
+    return list(itertools.chain.from_iterable(batches))
+
+
+class _Loaded(NamedTuple):
+    values: list[Any]
+    pickled: bytearray
+
+
+class _Place(NamedTuple):
+    offset: int
+    size: int
 
 
 class SpilledValues(Sequence[Any]):
-    """It holds one batch at a time, so read it in order. It pickles as a list."""
+    """It holds two batches at a time, so read it in order. It pickles as a list.
+
+    A change to a value lasts, as in a list: a batch that has changed is written again, and a value
+    that the reducer still holds stays in memory.
+    """
 
     def __init__(self, pieces: list[Piece]) -> None:
         self._pieces = pieces
         sizes = (each.values if isinstance(each, StoredBatch) else len(each) for each in pieces)
         self._starts = list(itertools.accumulate(sizes, initial=0))
-        self._latest: tuple[int, list[Any]] = (-1, [])
+        self._lock = threading.RLock()
+        # These go by the number of the piece.
+        self._loaded: dict[int, _Loaded] = {}
+        self._readers: list[int] = []
+        self._held: dict[int, tuple[list[int], list[Any]]] = {}  # Offsets, and the values there.
+        self._rewritten: dict[int, _Place] = {}
+        self._release_at = _LEAST_TO_RELEASE
+        self._file: IO[bytes] | None = None
 
     def __len__(self) -> int:
         return self._starts[-1]
 
     def __iter__(self) -> Iterator[Any]:
-        return itertools.chain.from_iterable(map(self._load, range(len(self._pieces))))
+        return itertools.chain.from_iterable(self._batches())
 
     def __getitem__(self, index: Any) -> Any:
         places = range(len(self))[index]
@@ -82,11 +108,69 @@ class SpilledValues(Sequence[Any]):
     def __repr__(self) -> str:
         return f"<{len(self)} values, on disk>"
 
+    def _batches(self) -> Iterator[list[Any]]:
+        for number in range(len(self._pieces)):
+            self._readers.append(number)
+            try:
+                yield self._load(number)
+            finally:
+                self._readers.remove(number)
+
     def _load(self, number: int) -> list[Any]:
-        piece, (held, values) = self._pieces[number], self._latest
+        piece = self._pieces[number]
         if isinstance(piece, list):
             return piece
-        if held != number:
-            values = piece.read()
-            self._latest = (number, values)
-        return values
+        with self._lock:
+            if number not in self._loaded:
+                # The latest stays, since a loop's variable still holds its last value.
+                for earlier in list(self._loaded)[:-1]:
+                    if earlier not in self._readers:
+                        self._unload(earlier)
+                self._release()
+                self._loaded[number] = self._read(number)
+            return self._loaded[number].values
+
+    def _read(self, number: int) -> _Loaded:
+        if place := self._rewritten.get(number):
+            pickled = bytearray(place.size)
+            os.preadv(self._changes().fileno(), [pickled], place.offset)
+        else:
+            pickled = cast(StoredBatch, self._pieces[number]).read()
+        values = load_spilled(pickled)
+        for offset, value in zip(*self._held.pop(number, ((), ())), strict=True):
+            values[offset] = value
+        return _Loaded(values, pickled)
+
+    def _unload(self, number: int) -> None:
+        values, before = self._loaded.pop(number)
+        offsets = _native.held_elsewhere(values)
+        if offsets is None:
+            return
+        if offsets:
+            self._held[number] = offsets, [values[offset] for offset in offsets]
+        pickled = dump_spilled(values, "a value that reduce has changed")
+        if pickled != before:
+            file = self._changes()
+            self._rewritten[number] = _Place(file.tell(), len(pickled))
+            file.write(pickled)
+            file.flush()
+
+    def _release(self) -> None:
+        """Now and then, puts back on disk the values that the reducer has let go of."""
+        if len(self._held) < self._release_at:
+            return
+        for number, (offsets, values) in list(self._held.items()):
+            if 2 * len(_native.held_elsewhere(values) or ()) <= len(offsets):
+                del values
+                self._loaded[number] = self._read(number)
+                self._unload(number)
+        self._release_at = 2 * len(self._held) + _LEAST_TO_RELEASE
+
+    def _changes(self) -> IO[bytes]:
+        if self._file is None:
+            import tempfile  # It would slow an engine's start.
+
+            path = next(each.path for each in self._pieces if isinstance(each, StoredBatch))
+            self._file = tempfile.TemporaryFile(dir=os.path.dirname(path))  # noqa: SIM115
+            weakref.finalize(self, self._file.close)
+        return self._file

@@ -18,6 +18,8 @@ def main() -> None:
         refuse(f"{this}, and a runtime needs 3.10 or later")
     if not is_worker and not (sys.version_info[:2] == (3, 14) and free_threaded):
         refuse(f"{this}, and the engine needs free-threaded 3.14; for any other, see --runtime")
+    if not is_worker and sys.version_info < (3, 14, 4):
+        refuse(f"{this}, and the engine needs 3.14.4 or later")
     try:
         if is_worker:
             from .worker import main

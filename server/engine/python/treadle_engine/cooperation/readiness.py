@@ -4,7 +4,7 @@ import select
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from treadle.routines._native import await_descriptors, masks_of
+from treadle.routines._native import await_descriptors, masks_of, require_large_frame
 
 from .waiting import Original, deadline_in, left_until, replaces
 
@@ -29,6 +29,7 @@ def _numbers(files: list[Any]) -> list[int]:
 def _select(
     original: Original, readers: Any, writers: Any, others: Any, timeout: Any = None, /
 ) -> Any:
+    require_large_frame()
     if timeout is not None and not timeout > 0:
         return original(readers, writers, others, timeout)
     readers, writers, others = list(readers), list(writers), list(others)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from treadle.routines import _native
-from treadle.routines._native import await_descriptor, is_ready
+from treadle.routines._native import await_descriptor, is_ready, kernel_timeout
 
 from .names import resolved
 from .waiting import Original, deadline_in, left_until, look_until, replaces
@@ -31,14 +31,26 @@ def wait_for(fd: int, writing: bool, deadline: float | None, message: str = "tim
         raise TimeoutError(message)
 
 
-def _when_ready(sock: Socket, writing: bool, deadline: float | None, act: Callable[[], Any]) -> Any:
+def _deadline_of(sock: Socket, writing: bool) -> float | None:
+    return deadline_in(sock.timeout or kernel_timeout(sock.fileno(), writing))
+
+
+def _await_socket(sock: Socket, writing: bool, deadline: float | None) -> None:
+    if sock.timeout is not None:
+        wait_for(sock.fileno(), writing, deadline)
+    elif not await_descriptor(sock.fileno(), writing, left_until(deadline)):
+        raise OSError(errno.EAGAIN, os.strerror(errno.EAGAIN))
+
+
+def _when_ready(sock: Socket, writing: bool, act: Callable[[], Any]) -> Any:
     """For a call that begins by waiting in poll(), as any does on a socket with a timeout."""
+    deadline = _deadline_of(sock, writing)
     while True:
         fd = sock.fileno()
         with guard_of(fd):
             if is_ready(fd, writing):
                 return act()
-        wait_for(fd, writing, deadline)
+        _await_socket(sock, writing, deadline)
 
 
 def _transfer(
@@ -49,14 +61,15 @@ def _transfer(
     if timeout == 0 or flags & _LEFT_ALONE:
         return original(sock, *arrange(flags))
     if timeout is not None:
-        deadline = deadline_in(timeout)
-        return _when_ready(sock, writing, deadline, lambda: original(sock, *arrange(flags)))
+        return _when_ready(sock, writing, lambda: original(sock, *arrange(flags)))
+    deadline = None
     while True:
         try:
             return original(sock, *arrange(flags | _DONTWAIT))
         except BlockingIOError:
             pass
-        await_descriptor(sock.fileno(), writing, None)
+        deadline = deadline or _deadline_of(sock, writing)
+        _await_socket(sock, writing, deadline)
 
 
 _native.intercept(Socket.close, None, False, closes=True)
@@ -109,7 +122,7 @@ def _sendmsg(
 def _accept(original: Original, sock: Socket, /) -> Any:
     if sock.timeout == 0:
         return original(sock)
-    return _when_ready(sock, False, deadline_in(sock.timeout), lambda: original(sock))
+    return _when_ready(sock, False, lambda: original(sock))
 
 
 @replaces(Socket.connect_ex)
@@ -129,13 +142,13 @@ def _connect_ex(original: Original, sock: Socket, address: Any, /) -> Any:
             Socket.settimeout(sock, timeout)
         return code != errno.EAGAIN or timeout is not None
 
-    look_until(has_begun, None)
+    deadline = _deadline_of(sock, True)
+    look_until(has_begun, left_until(deadline))
     if code != errno.EINPROGRESS:
         return code
-    deadline = deadline_in(timeout)
     while not is_ready(sock.fileno(), True):
         if not await_descriptor(sock.fileno(), True, left_until(deadline)):
-            return errno.EAGAIN
+            return errno.EAGAIN if timeout else errno.EINPROGRESS
     return sock.getsockopt(_socket.SOL_SOCKET, _socket.SO_ERROR)
 
 

@@ -1,0 +1,223 @@
+#include "server/engine/mapreduce/copies.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <exception>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "server/engine/settled.h"
+
+namespace treadle::engine {
+namespace {
+
+// How a type's instances are copied. See treadle_engine.copies.Nature.
+enum class Nature : uint8_t { kConstant, kOpaque, kTuple, kContainer, kInstance, kArray, kOther };
+
+Nature NatureOf(PyObject* object) {
+  if (IsScalar(object)) return Nature::kConstant;
+  PyTypeObject* type = Py_TYPE(object);
+  if (type == &PyTuple_Type) return Nature::kTuple;
+  if (type == &PyList_Type || type == &PyDict_Type || type == &PySet_Type) {
+    return Nature::kContainer;
+  }
+  // Python gives a class a new version whenever it changes, and never uses one twice. Zero is none.
+  thread_local std::array<std::pair<uint32_t, Nature>, 127> known;
+  const std::atomic_ref tag(type->tp_version_tag);
+  if (tag.load() == 0) PyUnstable_Type_AssignVersionTag(type);
+  const uint32_t version = tag.load();
+  auto& entry = known[version % known.size()];
+  if (version == 0 || entry.first != version) {
+    const py::object number = CallPython("nature_of", py::type::handle_of(object));
+    entry = {version, static_cast<Nature>(number.cast<int>())};
+  }
+  return entry.second;
+}
+
+// Whether `test` holds for all that the object refers to. No other thread may be changing it.
+template <typename Test>
+bool AllReferents(PyObject* object, const Test& test) {
+  if (PyObject_IS_GC(object) == 0) return true;
+  struct Visit {
+    const Test& test;
+    std::exception_ptr thrown;
+  } visit{test, nullptr};
+  const visitproc each = [](PyObject* referent, void* argument) noexcept {
+    auto& it = *static_cast<Visit*>(argument);
+    try {
+      return it.test(referent) ? 0 : 1;
+    } catch (const std::exception&) {
+      it.thrown = std::current_exception();
+      return 1;
+    }
+  };
+  const bool all = Py_TYPE(object)->tp_traverse(object, each, &visit) == 0;
+  if (visit.thrown) std::rethrow_exception(visit.thrown);
+  return all;
+}
+
+enum class Scrutiny : uint8_t {
+  kFull,
+  kSample,    // Of the first members at each level.
+  kEvidence,  // An object whose insides cannot be judged counts as the caller's own.
+};
+
+// Whether all that is mutable in it is held by the caller alone.
+bool IsOwn(PyObject* value, bool alone, Scrutiny scrutiny, int depth = 0) {
+  constexpr int kMaxDepth = 16;
+  // A tuple that is shared may be reached in very many ways.
+  constexpr int kSharedTupleDepth = kMaxDepth - 4;
+  constexpr size_t kSampledAtTop = 32;
+  const Nature nature = NatureOf(value);
+  if (nature <= Nature::kOpaque) return true;
+  alone = alone && Py_REFCNT(value) == 1;
+  if (!alone && nature != Nature::kTuple) return false;
+  if (nature >= Nature::kArray && scrutiny == Scrutiny::kEvidence) return true;
+  if (nature == Nature::kArray) {
+    const py::handle array(value);
+    return array.attr("base").is_none() && !array.attr("dtype").attr("hasobject").cast<bool>();
+  }
+  if (nature == Nature::kOther && PyObject_IS_GC(value) == 0) return false;
+  if (depth == kMaxDepth) return scrutiny != Scrutiny::kFull;
+  const bool samples = scrutiny == Scrutiny::kSample;
+  size_t left = samples ? kSampledAtTop >> (2 * depth) : SIZE_MAX;
+  const int below = (alone || samples ? depth : std::max(depth, kSharedTupleDepth)) + 1;
+  bool is_own = true;
+  AllReferents(value, [&](PyObject* member) {
+    if (left-- == 0) return false;
+    is_own = IsScalar(member) || IsOwn(member, alone, scrutiny, below);
+    return is_own;
+  });
+  return is_own;
+}
+
+// Copies one value, with its aliases and cycles. A set's members and a dict's keys stay the same.
+class DeepCopy {
+ public:
+  py::object Of(py::handle value) {
+    const Nature nature = NatureOf(value.ptr());
+    if (nature <= Nature::kOpaque) return py::reinterpret_borrow<py::object>(value);
+    if (const auto found = copies_.find(value.ptr()); found != copies_.end()) {
+      return found->second.copy;
+    }
+    if (Py_EnterRecursiveCall(" while copying a value") != 0) throw py::error_already_set();
+    const absl::Cleanup leave = Py_LeaveRecursiveCall;
+    if (nature == Nature::kTuple) return OfTuple(value);
+    if (nature == Nature::kInstance) return OfInstance(value);
+    if (nature != Nature::kContainer) return OfOther(value);
+    if (PySet_CheckExact(value.ptr())) return Note(value, Own(PySet_New(value.ptr())));
+    if (PyDict_CheckExact(value.ptr())) return OfDict(value);
+    py::object list = Note(value, Own(PyList_GetSlice(value.ptr(), 0, PY_SSIZE_T_MAX)));
+    ReplaceMembers(list);
+    return list;
+  }
+
+ private:
+  struct Entry {
+    py::object original;  // So that no other gets its address.
+    py::object copy;
+  };
+
+  // In a cycle, an object may have been copied while its members were. That copy stands.
+  py::object Note(py::handle original, py::object copy) {
+    Entry entry{py::reinterpret_borrow<py::object>(original), std::move(copy)};
+    return copies_.try_emplace(original.ptr(), std::move(entry)).first->second.copy;
+  }
+
+  // Returns whether any has been replaced.
+  bool ReplaceMembers(py::handle list) {
+    bool any = false;
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(list.ptr()); ++i) {
+      PyObject* member = PyList_GET_ITEM(list.ptr(), i);
+      if (IsScalar(member)) continue;
+      py::object copy = Of(member);
+      any |= copy.ptr() != member;
+      PyList_SetItem(list.ptr(), i, copy.release().ptr());
+    }
+    return any;
+  }
+
+  py::object OfTuple(py::handle value) {
+    const py::list members;
+    for (const py::handle member : py::reinterpret_borrow<py::tuple>(value)) {
+      if (PyList_Append(members.ptr(), member.ptr()) != 0) throw py::error_already_set();
+    }
+    if (!ReplaceMembers(members)) return Note(value, py::reinterpret_borrow<py::object>(value));
+    if (PyTuple_CheckExact(value.ptr())) return Note(value, py::tuple(members));
+    const py::handle tuple(reinterpret_cast<PyObject*>(&PyTuple_Type));
+    return Note(value, tuple.attr("__new__")(py::type::handle_of(value), members));
+  }
+
+  py::object OfDict(py::handle value) {
+    py::object dict = Note(value, Own(PyDict_Copy(value.ptr())));
+    PyObject* key = nullptr;
+    PyObject* member = nullptr;
+    for (Py_ssize_t at = 0; PyDict_Next(dict.ptr(), &at, &key, &member) != 0;) {
+      if (!IsScalar(member)) dict[key] = Of(member);
+    }
+    return dict;
+  }
+
+  py::object OfInstance(py::handle value) {
+    py::object copy = Note(
+        value, Own(PyBaseObject_Type.tp_new(Py_TYPE(value.ptr()), py::tuple().ptr(), nullptr)));
+    const py::object attributes = Of(Own(PyObject_GenericGetDict(value.ptr(), nullptr)));
+    if (PyObject_GenericSetDict(copy.ptr(), attributes.ptr(), nullptr) != 0) {
+      throw py::error_already_set();
+    }
+    return copy;
+  }
+
+  py::object OfOther(py::handle value) {
+    const py::object recipe = CallPython("take_apart", value);
+    const auto part = [&recipe](int index) { return PyTuple_GET_ITEM(recipe.ptr(), index); };
+    if (part(0) == Py_None) return Note(value, py::reinterpret_borrow<py::object>(part(1)));
+    py::object copy = Note(value, Own(PyObject_CallObject(part(0), Of(part(1)).ptr())));
+    if (part(2) != Py_None) CallPython("fill_copy", copy, Of(part(2)));
+    return copy;
+  }
+
+  absl::flat_hash_map<PyObject*, Entry> copies_;
+};
+
+bool HasIdentity(PyObject* part, absl::flat_hash_set<PyObject*>& seen, int depth) {
+  constexpr int kMaxDepth = 32;
+  const Nature nature = NatureOf(part);
+  if (nature == Nature::kConstant) return false;
+  if (Py_TYPE(part)->tp_richcompare == PyBaseObject_Type.tp_richcompare) return true;
+  if (depth == kMaxDepth) return true;
+  if (depth > 1 && !seen.insert(part).second) return false;
+  return !AllReferents(part, [&](PyObject* it) { return !HasIdentity(it, seen, depth + 1); });
+}
+
+}  // namespace
+
+py::object Settle(py::handle value, bool alone) {
+  if (IsOwn(value.ptr(), alone, Scrutiny::kFull)) return py::reinterpret_borrow<py::object>(value);
+  return DeepCopy().Of(value);
+}
+
+py::object SettlePartial(py::object value) {
+  if (IsOwn(value.ptr(), /*alone=*/true, Scrutiny::kSample)) return value;
+  return DeepCopy().Of(value);
+}
+
+std::optional<std::vector<size_t>> HeldElsewhere(const py::list& values) {
+  std::optional<std::vector<size_t>> places;
+  for (Py_ssize_t i = 0; i < PyList_GET_SIZE(values.ptr()); ++i) {
+    PyObject* value = PyList_GET_ITEM(values.ptr(), i);
+    if (IsOwn(value, /*alone=*/false, Scrutiny::kFull)) continue;
+    if (!places) places.emplace();
+    if (!IsOwn(value, /*alone=*/true, Scrutiny::kEvidence)) places->push_back(i);
+  }
+  return places;
+}
+
+bool HasIdentity(py::handle key) {
+  absl::flat_hash_set<PyObject*> seen;
+  return HasIdentity(key.ptr(), seen, /*depth=*/0);
+}
+
+}  // namespace treadle::engine

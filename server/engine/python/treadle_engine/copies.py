@@ -1,0 +1,133 @@
+"""What mapreduce/copies.cc needs to know of the objects that are not built-in containers."""
+
+import collections
+import copyreg
+import enum
+import types
+from collections.abc import Callable
+from typing import Any
+
+import cloudpickle
+
+
+class Nature(enum.IntEnum):
+    CONSTANT = 0
+    """It cannot change, and is equal to itself wherever it is loaded."""
+    OPAQUE = 1
+    """It needs no copy, or can have none."""
+    TUPLE = 2
+    CONTAINER = 3
+    INSTANCE = 4
+    """All its state is in its `__dict__`."""
+    ARRAY = 5
+    OTHER = 6
+
+
+# By name, so that none has to be imported.
+_CONSTANTS = {
+    "builtins": {"int", "float", "complex", "str", "bytes", "range", "ellipsis"},
+    "datetime": {"date", "time", "datetime", "timedelta", "timezone"},
+    "decimal": {"Decimal"},
+    "fractions": {"Fraction"},
+    "ipaddress": {"IPv4Address", "IPv6Address", "IPv4Network", "IPv6Network"},
+    "pathlib": {"PurePosixPath", "PureWindowsPath", "PosixPath"},
+    "re": {"Pattern"},
+    "uuid": {"UUID"},
+    "zoneinfo": {"ZoneInfo"},
+}
+_DEFINITIONS = (type, enum.Enum, types.ModuleType)
+_OPAQUE = (
+    types.FunctionType,
+    types.BuiltinFunctionType,
+    types.CodeType,
+    types.GeneratorType,
+    BaseException,  # A copy would lose its traceback.
+    frozenset,
+)
+_PROTOCOL = (
+    "__deepcopy__",
+    "__getnewargs__",
+    "__getnewargs_ex__",
+    "__getstate__",
+    "__reduce__",
+    "__reduce_ex__",
+    "__setstate__",
+    "__slots__",
+)
+_REDUCERS: collections.ChainMap[type, Callable[[Any], Any]] = collections.ChainMap(
+    copyreg.dispatch_table,  # type: ignore[arg-type]
+    {
+        kind: cloudpickle.Pickler.dispatch_table[kind]
+        for kind in (type({}.keys()), type({}.values()), type({}.items()), types.MappingProxyType)
+    },
+)
+
+
+def nature_of(kind: type) -> Nature:
+    module = str(kind.__module__).partition(".")[0]
+    if issubclass(kind, _DEFINITIONS) or kind.__name__ in _CONSTANTS.get(module, ()):
+        return Nature.CONSTANT
+    bases = {base.__name__ for base in kind.__mro__}
+    if module == "numpy" and "generic" in bases and "void" not in bases:
+        return Nature.CONSTANT
+    if module == "numpy" and kind.__name__ == "ndarray":
+        return Nature.ARRAY
+    # A copy of one with a finalizer would release what the original owns.
+    has_finalizer = isinstance(getattr(kind, "__del__", None), types.FunctionType)
+    if kind is object or has_finalizer or issubclass(kind, _OPAQUE):
+        return Nature.OPAQUE
+    if issubclass(kind, tuple) and not kind.__dictoffset__:
+        return Nature.TUPLE
+    is_plain = kind.__base__ is not None and all(map(_is_plain, kind.__mro__[:-1]))
+    has_only_dict = kind.__dictoffset__ and kind.__basicsize__ == object.__basicsize__
+    if is_plain and has_only_dict and kind not in _REDUCERS:
+        return Nature.INSTANCE
+    return Nature.OTHER
+
+
+def _is_plain(base: type) -> bool:
+    return not any(vars(base).get(name) for name in _PROTOCOL)
+
+
+def take_apart(value: Any) -> tuple[Any, Any, Any]:
+    """Gives a function that makes a copy, its arguments, and None or what `fill_copy` must add. Or
+    else None, the finished copy, and None. What cannot be copied stands for itself."""
+    kind = type(value)
+    try:
+        if kind is memoryview:
+            return None, memoryview(value.tobytes()).cast(value.format, value.shape), None
+        if hasattr(kind, "__deepcopy__"):
+            return None, value.__deepcopy__({}), None
+        reducer = _REDUCERS.get(kind)
+        recipe = reducer(value) if reducer else value.__reduce_ex__(4)
+    except MemoryError, RecursionError:
+        raise
+    except Exception:
+        return None, value, None
+    if isinstance(recipe, str):  # It is the name of a global.
+        return None, value, None
+    make, arguments, state, members, pairs, set_state = (*recipe, None, None, None, None)[:6]
+    if state is None and members is None and pairs is None:
+        return make, arguments, None
+    return make, arguments, [state, list(members or ()), list(pairs or ()), set_state]
+
+
+def fill_copy(copy: Any, contents: list[Any]) -> None:
+    """As pickle does."""
+    state, members, pairs, set_state = contents
+    for member in members:
+        copy.append(member)
+    for key, member in pairs:
+        copy[key] = member
+    if state is None:
+        return
+    if set_state is not None:
+        set_state(copy, state)
+    elif hasattr(type(copy), "__setstate__"):
+        copy.__setstate__(state)
+    else:
+        attributes, slots = state if isinstance(state, tuple) else (state, None)
+        if attributes:
+            vars(copy).update(attributes)
+        for name, member in (slots or {}).items():
+            object.__setattr__(copy, name, member)
