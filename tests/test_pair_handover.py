@@ -22,6 +22,11 @@ class Slotted:
     content: object
 
 
+@dataclasses.dataclass(frozen=True, slots=True)
+class FrozenSlotted:
+    content: object
+
+
 class Bare:
     def method(self):
         pass
@@ -35,6 +40,8 @@ class Frozen:
 
 KINDS = HOLDERS | {
     "slots": (lambda: Slotted([0]), lambda it: it.content),
+    "frozen": (lambda: Frozen([0]), lambda it: it.compared),
+    "frozen slots": (lambda: FrozenSlotted([0]), lambda it: it.content),
     "counter": (collections.Counter, lambda it: it),
     "default dict": (lambda: collections.defaultdict(list, a=[0]), lambda it: it["a"]),
     "deque": (lambda: collections.deque([0]), lambda it: it),
@@ -162,6 +169,16 @@ def test_a_value_that_nobody_else_holds_is_not_copied(start):
             reduce=lambda _, them: them[0].count("copied"),
         )
         assert job.result() == {0: 0, 1: 0}
+
+
+def test_an_immutable_value_is_not_copied(client):
+    values = [(Frozen(1),), Frozen((1, 2)), FrozenSlotted(Frozen(1)), fractions.Fraction(1, 3)]
+    job = client.map_reduce(
+        [0],
+        lambda _: [(n, value) for n, value in enumerate(values) for _ in range(2)],
+        reduce=lambda _, them: them[0] is them[1],
+    )
+    assert job.result() == dict.fromkeys(range(4), True)
 
 
 @OPTIONS

@@ -1,5 +1,7 @@
 #include "server/engine/mapreduce/copies.h"
 
+#include <pybind11/numpy.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -14,7 +16,16 @@ namespace treadle::engine {
 namespace {
 
 // How a type's instances are copied. See treadle_engine.copies.Nature.
-enum class Nature : uint8_t { kConstant, kOpaque, kTuple, kContainer, kInstance, kArray, kOther };
+enum class Nature : uint8_t {
+  kConstant,
+  kOpaque,
+  kTuple,
+  kFrozen,
+  kContainer,
+  kInstance,
+  kArray,
+  kOther
+};
 
 Nature NatureOf(PyObject* object) {
   if (IsScalar(object)) return Nature::kConstant;
@@ -73,11 +84,13 @@ bool IsOwn(PyObject* value, bool alone, Scrutiny scrutiny, int depth = 0) {
   const Nature nature = NatureOf(value);
   if (nature <= Nature::kOpaque) return true;
   alone = alone && Py_REFCNT(value) == 1;
-  if (!alone && nature != Nature::kTuple) return false;
+  if (!alone && nature > Nature::kFrozen) return false;
   if (nature >= Nature::kArray && scrutiny == Scrutiny::kEvidence) return true;
   if (nature == Nature::kArray) {
-    const py::handle array(value);
-    return array.attr("base").is_none() && !array.attr("dtype").attr("hasobject").cast<bool>();
+    const auto array = py::reinterpret_borrow<py::array>(value);
+    const char kind = array.dtype().kind();
+    if (array.base() || kind == 'O') return false;
+    return kind != 'V' || !array.dtype().attr("hasobject").cast<bool>();
   }
   if (nature == Nature::kOther && PyObject_IS_GC(value) == 0) return false;
   if (depth == kMaxDepth) return scrutiny != Scrutiny::kFull;
@@ -85,11 +98,19 @@ bool IsOwn(PyObject* value, bool alone, Scrutiny scrutiny, int depth = 0) {
   size_t left = samples ? kSampledAtTop >> (2 * depth) : SIZE_MAX;
   const int below = (alone || samples ? depth : std::max(depth, kSharedTupleDepth)) + 1;
   bool is_own = true;
-  AllReferents(value, [&](PyObject* member) {
+  const auto look_at = [&](PyObject* member) {
     if (left-- == 0) return false;
     is_own = IsScalar(member) || IsOwn(member, alone, scrutiny, below);
     return is_own;
-  });
+  };
+  if (!alone && nature == Nature::kFrozen && Py_TYPE(value)->tp_dictoffset != 0) {
+    // Another thread may be adding a cached property.
+    const py::object members =
+        Own(PyDict_Values(Own(PyObject_GenericGetDict(value, nullptr)).ptr()));
+    AllReferents(members.ptr(), look_at);
+  } else {
+    AllReferents(value, look_at);
+  }
   return is_own;
 }
 
@@ -105,6 +126,9 @@ class DeepCopy {
     if (Py_EnterRecursiveCall(" while copying a value") != 0) throw py::error_already_set();
     const absl::Cleanup leave = Py_LeaveRecursiveCall;
     if (nature == Nature::kTuple) return OfTuple(value);
+    if (nature == Nature::kFrozen && IsOwn(value.ptr(), /*alone=*/false, Scrutiny::kFull)) {
+      return py::reinterpret_borrow<py::object>(value);
+    }
     if (nature == Nature::kInstance) return OfInstance(value);
     if (nature != Nature::kContainer) return OfOther(value);
     if (PySet_CheckExact(value.ptr())) return Note(value, Own(PySet_New(value.ptr())));

@@ -16,11 +16,13 @@ class Nature(enum.IntEnum):
     OPAQUE = 1
     """It needs no copy, or can have none."""
     TUPLE = 2
-    CONTAINER = 3
-    INSTANCE = 4
+    FROZEN = 3
+    """A frozen dataclass, with either slots or a `__dict__`."""
+    CONTAINER = 4
+    INSTANCE = 5
     """All its state is in its `__dict__`."""
-    ARRAY = 5
-    OTHER = 6
+    ARRAY = 6
+    OTHER = 7
 
 
 # By name, so that none has to be imported.
@@ -80,9 +82,21 @@ def nature_of(kind: type) -> Nature:
         return Nature.TUPLE
     is_plain = kind.__base__ is not None and all(map(_is_plain, kind.__mro__[:-1]))
     has_only_dict = kind.__dictoffset__ and kind.__basicsize__ == object.__basicsize__
+    if _is_frozen(kind) and (has_only_dict or not kind.__dictoffset__):
+        return Nature.FROZEN
     if is_plain and has_only_dict and kind not in _REDUCERS:
         return Nature.INSTANCE
     return Nature.OTHER
+
+
+def _is_frozen(kind: type) -> bool:
+    # A base that is no dataclass might hold state of its own, unless it adds nothing to the size.
+    return "__dataclass_params__" in vars(kind) and all(
+        base.__dataclass_params__.frozen
+        if hasattr(base, "__dataclass_params__")
+        else base.__basicsize__ == object.__basicsize__
+        for base in kind.__mro__
+    )
 
 
 def _is_plain(base: type) -> bool:
