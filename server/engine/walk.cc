@@ -114,7 +114,10 @@ class Walk::Walker final : public std::enable_shared_from_this<Walker>, Feed {
   // Returns false if the item is to be tried again.
   bool RunItem(Worker& worker) {
     const uint64_t index = items_.first;
-    if (!block_.Contains(index)) block_ = walk_->plan_.source->BlockOf(index);
+    if (!block_.Contains(index)) {
+      if (block_.block != nullptr) walk_->memory_.CollectIfTight();
+      block_ = walk_->plan_.source->BlockOf(index);
+    }
     py::object& item = item_;
     const v1::Failure* condemned = nullptr;
     if (const auto found = walk_->condemned_.find(index); found != walk_->condemned_.end()) {

@@ -14,6 +14,7 @@
 #include "server/engine/chunk_ranges.h"
 #include "server/engine/failures.h"
 #include "server/engine/job.h"
+#include "server/engine/memory_watch.h"
 #include "server/engine/sources/source.h"
 #include "server/engine/worker.h"
 
@@ -122,6 +123,7 @@ class Walk : public std::enable_shared_from_this<Walk> {
   std::map<uint64_t, const v1::Failure*> condemned_;
   bool has_uniform_items_;  // None is condemned, or needs a deadline of its own.
   std::atomic<uint64_t> failed_items_;
+  MemoryWatch memory_{job_.host().settings.memory_limit};
 
   std::mutex mutex_;
   std::map<uint64_t, uint64_t> unclaimed_;  // From first to end, if chunking is kByTime.

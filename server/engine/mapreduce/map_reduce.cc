@@ -4,10 +4,10 @@
 #include "server/engine/mapreduce/columns.h"
 #include "server/engine/mapreduce/combiner.h"
 #include "server/engine/mapreduce/importer.h"
-#include "server/engine/mapreduce/memory_watch.h"
 #include "server/engine/mapreduce/partitioner.h"
 #include "server/engine/mapreduce/shuffle.h"
 #include "server/engine/mapreduce/values.h"
+#include "server/engine/memory_watch.h"
 #include "server/engine/payloads.h"
 
 namespace treadle::engine {

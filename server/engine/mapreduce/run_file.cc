@@ -7,8 +7,8 @@
 #include <bit>
 
 #include "absl/status/status_macros.h"
-#include "server/engine/mapreduce/memory_watch.h"
 #include "server/engine/mapreduce/run_format.h"
+#include "server/engine/memory_watch.h"
 #include "server/engine/payloads.h"
 #include "server/posix/fd.h"
 #include "server/posix/random.h"

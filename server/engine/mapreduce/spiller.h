@@ -11,9 +11,9 @@
 #include <vector>
 
 #include "server/engine/job.h"
-#include "server/engine/mapreduce/memory_watch.h"
 #include "server/engine/mapreduce/shuffle.h"
 #include "server/engine/mapreduce/table.h"
+#include "server/engine/memory_watch.h"
 
 namespace treadle::engine {
 

@@ -56,12 +56,9 @@ _PROTOCOL = (
     "__setstate__",
     "__slots__",
 )
+_VIEWS: list[type] = [type({}.keys()), type({}.values()), type({}.items()), types.MappingProxyType]
 _REDUCERS: collections.ChainMap[type, Callable[[Any], Any]] = collections.ChainMap(
-    copyreg.dispatch_table,  # type: ignore[arg-type]
-    {
-        kind: cloudpickle.Pickler.dispatch_table[kind]
-        for kind in (type({}.keys()), type({}.values()), type({}.items()), types.MappingProxyType)
-    },
+    copyreg.dispatch_table, {kind: cloudpickle.Pickler.dispatch_table[kind] for kind in _VIEWS}
 )
 
 

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 
 #include "server/engine/python.h"
@@ -11,7 +12,7 @@
 
 namespace treadle::engine {
 
-// For one task.
+// Any tasks may share one.
 class MemoryWatch {
  public:
   // A `limit` of zero is none.
@@ -33,7 +34,7 @@ class MemoryWatch {
 
  private:
   const uint64_t limit_;
-  uint64_t baseline_ = 0;
+  std::atomic<uint64_t> baseline_ = 0;
 };
 
 }  // namespace treadle::engine
