@@ -206,14 +206,14 @@ class DeepCopy {
   absl::flat_hash_map<PyObject*, Entry> copies_;
 };
 
-bool HasIdentity(PyObject* part, absl::flat_hash_set<PyObject*>& seen, int depth) {
+bool FindIdentity(PyObject* part, absl::flat_hash_set<PyObject*>& seen, int depth) {
   constexpr int kMaxDepth = 32;
   const Nature nature = NatureOf(part);
   if (nature == Nature::kConstant) return false;
   if (Py_TYPE(part)->tp_richcompare == PyBaseObject_Type.tp_richcompare) return true;
   if (depth == kMaxDepth) return true;
   if (depth > 1 && !seen.insert(part).second) return false;
-  return !AllReferents(part, [&](PyObject* it) { return !HasIdentity(it, seen, depth + 1); });
+  return !AllReferents(part, [&](PyObject* it) { return !FindIdentity(it, seen, depth + 1); });
 }
 
 }  // namespace
@@ -241,7 +241,7 @@ std::optional<std::vector<size_t>> HeldElsewhere(const py::list& values) {
 
 bool HasIdentity(py::handle key) {
   absl::flat_hash_set<PyObject*> seen;
-  return HasIdentity(key.ptr(), seen, /*depth=*/0);
+  return FindIdentity(key.ptr(), seen, /*depth=*/0);
 }
 
 }  // namespace treadle::engine
