@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "server/engine/coroutine.h"
+#include "server/engine/settled.h"
 #include "server/scheduler/backoff.h"
 
 namespace treadle::engine {
@@ -119,7 +120,10 @@ class Walk::Walker final : public std::enable_shared_from_this<Walker>, Feed {
   // Returns false if the item is to be tried again.
   bool RunItem(Worker& worker) {
     const uint64_t index = items_.first;
-    if (!block_.Contains(index)) block_ = walk_->plan_.source->BlockOf(index);
+    if (!block_.Contains(index)) {
+      if (block_.block != nullptr) walk_->memory_.CollectIfTight();
+      block_ = walk_->plan_.source->BlockOf(index);
+    }
     py::object& item = item_;
     const v1::Failure* condemned = nullptr;
     if (const auto found = walk_->condemned_.find(index); found != walk_->condemned_.end()) {
@@ -127,6 +131,10 @@ class Walk::Walker final : public std::enable_shared_from_this<Walker>, Feed {
     }
     try {
       item = block_.Item(index, std::move(item));
+      // A try that has failed may have changed the item, and so may a rehearsal.
+      if ((tries_ > 0 || walk_->plan_.rehearsal) && !IsSettled(item.ptr(), /*alone=*/false)) {
+        item = walk_->plan_.source->Reload(index);
+      }
       if (condemned == nullptr) {
         const Worker::UserCode running(worker, index, tries_);
         running_ = {.worker = &worker, .code = &running};
