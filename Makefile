@@ -69,8 +69,7 @@ fuzz: build
 
 # The client's generated modules are committed, so that installing it needs no protoc.
 proto: envs
-	"$(SERVER)/bin/protoc" -I proto --python_out=client_py/src --pyi_out=client_py/src \
-	  proto/treadle/v1/*.proto
+	scripts/generate-proto client_py/src
 
 clean:
 	rm -rf build dist
@@ -107,10 +106,13 @@ envs: .envs/server/.ready .envs/dev/.ready
 	scripts/create-env deploy $(@D)
 	touch $@
 
+# The oldest Python gets the lowest versions that the client allows, and the others the newest.
 .envs/py%/.ready: deploy/environments/client.yaml client_py/pyproject.toml
 	scripts/create-env client $(@D) python=$*
+	sed -nE '$(if $(filter 3.10,$*),s/.*"([a-z]+)>=([0-9.]+).*/\1==\2/p)' client_py/pyproject.toml \
+	  > $(@D)/constraints.txt
 	$(@D)/bin/python -m pip install --quiet --root-user-action=ignore --only-binary=:all: \
-	  numpy ipykernel --editable client_py
+	  --constraint $(@D)/constraints.txt numpy ipykernel --editable client_py
 	touch $@
 
 build/%/build.ninja: .envs/server/.ready CMakePresets.json

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .._errors import SerializationError
+from . import numpy_versions
 from .code import PYTHON_VERSION, foreign_code_error
 from .pickler import Pickler
 from .shared import Needs, Shared
@@ -43,7 +44,7 @@ class Pickled(NamedTuple):
     def load(self) -> Any:
         try:
             if self.python_version == PYTHON_VERSION:
-                return pickle.loads(self.data, buffers=self.buffers)
+                return numpy_versions.loads(self.data, buffers=self.buffers)
             return _ForeignUnpickler(self).load()
         except (Exception, SystemExit) as error:
             raise SerializationError(f"cannot load {self.what}: {_summary(error)}") from error
@@ -64,7 +65,7 @@ def _summary(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"
 
 
-class _ForeignUnpickler(pickle.Unpickler):
+class _ForeignUnpickler(numpy_versions.Unpickler):
     """Refuses the bytecode of a plain cloudpickle, which could crash this process."""
 
     def __init__(self, pickled: Pickled) -> None:

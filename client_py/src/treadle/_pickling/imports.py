@@ -2,6 +2,7 @@
 
 import dis
 import functools
+import importlib
 import sys
 from collections.abc import Iterable, Iterator
 from types import CodeType, ModuleType
@@ -42,6 +43,27 @@ def submodules_used(code: CodeType, values: Iterable[object]) -> Iterator[Module
                 if isinstance(module, ModuleType) and module is imported:
                     yield module
                     yield from submodules_used(code, [module])
+
+
+class Submodule:
+    """Imports that module as it is loaded, if the package there has it.
+
+    A function may only seem to use it, and another version of the package may do without it.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._name = sys.intern(name)  # So that it pickles the same in any process.
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return make_submodule, (self._name,)
+
+
+def make_submodule(name: str) -> None:
+    try:
+        importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if "." not in (error.name or "") or not f"{name}.".startswith(f"{error.name}."):
+            raise
 
 
 @functools.lru_cache(maxsize=4096)

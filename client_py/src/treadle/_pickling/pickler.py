@@ -9,7 +9,7 @@ import cloudpickle
 from cloudpickle.cloudpickle import _get_cell_contents, _should_pickle_by_reference, subimport
 
 from . import classes, code, identity, namespaces, standard
-from .imports import RELATIVE, imports_of, submodules_used
+from .imports import RELATIVE, Submodule, imports_of, submodules_used
 from .shared import Needs, Shared, Snapshot
 
 
@@ -102,6 +102,7 @@ def _add_submodules(function: types.FunctionType, state: dict[str, Any]) -> None
     for module in submodules_used(function.__code__, held):
         if module not in found and _should_pickle_by_reference(module):
             found.append(module)
+    found[:] = [Submodule(module.__name__) for module in found]
 
 
 def _is_array_of_times(obj: Any) -> bool:

@@ -3,7 +3,6 @@
 import dataclasses
 import mmap
 import os
-import pickle
 import threading
 import uuid
 from collections import OrderedDict
@@ -11,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from .._errors import SerializationError
+from . import numpy_versions
 
 _ALIGNMENT = 64  # What Arrow asks for, and more than NumPy does.
 _KEPT_VALUES = 256
@@ -119,4 +119,4 @@ def _load(path: str, sizes: Sequence[int]) -> Any:
     for size in sizes:
         parts.append(whole[at : at + size])
         at += size + -size % _ALIGNMENT
-    return pickle.loads(parts[0], buffers=parts[1:])
+    return numpy_versions.loads(parts[0], buffers=parts[1:])
