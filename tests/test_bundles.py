@@ -112,7 +112,7 @@ def test_a_reload_ships_the_new_code_even_of_a_module_that_the_job_does_not_name
         importlib.reload(back)
         get(client)
     """
-    assert script(source, python=each_python).split() == ["1", "1", "22", "22"]
+    assert script(source, python=each_python).split() == ["1", "1", "1", "22"]
 
 
 def test_only_what_is_needed_ships_and_only_once(start, script, folder):

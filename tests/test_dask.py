@@ -745,3 +745,26 @@ def test_a_cluster_may_start_without_workers():
             treadle.dask.connect(empty.client, timeout=0.2)
         empty.add()
         assert treadle.dask.connect(empty.client).submit(abs, -1).result() == 1
+
+
+def test_leaving_waits_for_the_jobs_and_writes_their_output(hosts, folder):
+    with treadle.dask.connect(hosts.client, workers=2) as cluster:
+        cluster.options(output=folder / "a.jsonl").map(abs, [-1, -2])
+        cluster.submit(lambda: time.sleep(0.2) or (folder / "b").write_text("done"))
+    assert (folder / "a.jsonl").read_text() == '{"value":1}\n{"value":2}\n'
+    assert (folder / "b").read_text() == "done"
+
+
+def test_closing_warns_of_what_it_drops(cluster, folder):
+    cluster.options(output=folder / "a.jsonl").map(time.sleep, [3600])
+    with pytest.warns(RuntimeWarning) as caught:
+        cluster.close()
+    jobs, output = (str(each.message) for each in caught)
+    assert "dropped 1 unfinished" in jobs
+    assert f"without writing {folder}/a.jsonl" in output
+
+
+def test_a_submit_many_that_fails_gives_the_jobs_so_far(cluster):
+    with pytest.raises(ZeroDivisionError) as caught:
+        cluster.submit_many(abs, (-6 // n for n in (1, 2, 0)))
+    assert [job.result() for job in caught.value.submitted] == [6, 3]

@@ -1,5 +1,6 @@
 """Each value and function is what it was when it was handed over."""
 
+import asyncio
 import collections
 import dataclasses
 import datetime
@@ -153,6 +154,46 @@ def test_a_new_put_shows_no_change_to_an_earlier_one(view):
 def test_a_request_id_stands_for_equal_values_from_put(client, queue):
     once = client.options(request_id=queue)
     assert once.submit(len, client.put([1])) == once.submit(len, client.put([1]))
+
+
+def test_equal_values_from_put_are_apart_under_a_request_id(client, queue):
+    def submit():
+        a, b = client.put([]), client.put([])
+        once = client.options(request_id=queue)
+        return once.submit(lambda *lists: lists[0].append(1) or list(map(len, lists)), a, b, a)
+
+    assert submit() == submit()
+    assert submit().result() == [1, 0, 1]
+
+
+@pytest.mark.parametrize("durable", [True, False])
+@pytest.mark.parametrize("size", [1, 100_000])
+def test_asyncio_takes_each_argument_as_it_is_at_the_call(client, durable, size):
+    row = [np.zeros(size)]
+
+    def first(it):
+        return it[0][0]
+
+    async def main():
+        async with treadle.aio.connect(client.address) as base:
+            view, stream = base.options(durable=durable), await base.stream()
+            calls = [
+                view.submit(first, row),
+                view.submit(lambda: first(row)),
+                view.map(first, [row]),
+                view.map(lambda it: it[0], np.array(row)),
+                view.map_reduce([row], lambda it: [(first(it), first(row))]),
+            ]
+            many, shared, sent = view.submit_many(first, [row]), view.put(row), stream.send(row)
+            row[0] += 1
+            row.clear()
+            await sent
+            quick = base.options(durable=False)
+            calls.append(view.submit(first, await shared))
+            calls.append(quick.submit(lambda it: first(it.recv()), stream.receiver()))
+            return await asyncio.gather(*await asyncio.gather(*calls), *await many)
+
+    assert asyncio.run(main()) == [0, 0, [0], [0], {0: [0]}, 0, 0, 0]
 
 
 def test_each_result_of_a_large_value_is_its_own(client):

@@ -114,6 +114,14 @@ def test_a_writable_array_is_its_batchs_own(settings, dtype):
     assert Parallel(batch_size=1, **settings)([task] * 5) == [1] * 5
 
 
+@pytest.mark.parametrize("mode", ["r", "c"])
+def test_the_objects_in_a_large_array_are_their_batchs_own(mode):
+    array = np.zeros(200_000, object)
+    array[0] = []
+    task = delayed(lambda it: it[0].append(1) or len(it[0]))(array)
+    assert Parallel(batch_size=1, mmap_mode=mode)([task] * 5) == [1] * 5
+
+
 def test_n_jobs_counts_the_daemons_workers():
     assert [joblib.effective_n_jobs(n) for n in (None, -1, -2, -9, 2)] == [3, 3, 2, 1, 2]
     assert Parallel(n_jobs=1)([delayed(os.getpid)()]) == [os.getpid()]

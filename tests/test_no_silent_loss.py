@@ -1,6 +1,7 @@
 """What would be dropped, ignored or cut short in silence is an error or a warning."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import threading
@@ -42,6 +43,57 @@ def test_leaving_a_private_daemon_waits_for_the_jobs_that_can_run(folder):
     with pytest.warns(RuntimeWarning, match="dropped 2 unfinished"):
         leave()
     assert (folder / "a").read_text() == (folder / "b").read_text() == "done"
+
+
+@pytest.mark.parametrize("retries", [0, 1], ids=["lane", "daemon"])
+@pytest.mark.parametrize("keeps_jobs", [False, True])
+def test_it_waits_for_jobs_that_are_not_durable_too(folder, retries, keeps_jobs):
+    def leave(submit_to, name):
+        with treadle.local(1, folder / "data" if keeps_jobs else None) as client:
+            client.pause("held")
+            quick = client.options(durable=False, retries=retries)
+            submit_to(quick.options(queue="held")).submit(abs, 1)
+            submit_to(quick).submit(write_slowly, folder / name)
+
+    for name, submit_to in {"job": lambda it: it, "task": treadle.Client.executor}.items():
+        with pytest.warns(RuntimeWarning, match="dropped 1 unfinished"):
+            leave(submit_to, name)
+        assert (folder / name).read_text() == "done"
+
+
+def test_it_does_not_wait_for_a_job_whose_stream_is_open(folder):
+    def leave():
+        with treadle.local(2) as client:
+            held, done = client.stream(), client.stream()
+            quick = client.options(durable=False)
+            quick.submit(list, held.receiver())
+            quick.submit(lambda paths: list(map(write_slowly, paths)), done.receiver())
+            with done:
+                done.send(folder / "a")
+
+    with pytest.warns(RuntimeWarning, match="dropped 1 unfinished"):
+        leave()
+    assert (folder / "a").read_text() == "done"
+
+
+def test_any_client_counts_the_jobs_that_end_with_it(client, queue):
+    other = treadle.connect(client.address)
+    other.pause(queue)
+    held = other.options(durable=False, queue=queue)
+    held.submit_many(abs, [1, 2])
+    held.map(abs, [1])
+    with pytest.warns(RuntimeWarning, match="dropped 3 unfinished"):
+        other.close()
+
+
+def test_an_output_that_nobody_asks_for_is_written_or_named(client, folder):
+    with treadle.local(1) as private:
+        private.options(output=folder / "a.jsonl").map(abs, [-1])
+    assert (folder / "a.jsonl").read_text() == '{"value":1}\n'
+    other = treadle.connect(client.address)
+    other.options(output=folder / "b.jsonl").map(abs, [-1])
+    with pytest.warns(RuntimeWarning, match=r"without writing .*b\.jsonl"):
+        other.close()
 
 
 def test_so_does_leaving_it_in_asyncio(folder):
@@ -98,6 +150,16 @@ def test_a_routines_exception_that_nobody_collects_fails_the_job(client, how):
             job.result(PATIENCE)
 
 
+@pytest.mark.parametrize("how", ["with", "slow cleanup"])
+@pytest.mark.parametrize("retries", [0, 1], ids=["lane", "batches"])
+def test_it_fails_an_executors_task_and_no_other(client, how, retries):
+    with client.options(retries=retries).executor() as pool:
+        tasks = pool.map(lambda n: go(abs, n).result(), range(50))
+        futures = [pool.submit(*it) for it in [(sum_from_a_failing_routine, how), (abs, -1)] * 3]
+        assert [repr(it.exception(PATIENCE)) for it in futures] == ["KeyError('lost')", "None"] * 3
+        assert list(tasks) == list(range(50))
+
+
 def test_a_routine_that_meets_a_closed_channel_does_not_fail_the_job(client):
     def work():
         chan = Chan()
@@ -129,6 +191,17 @@ def test_an_exception_that_closes_a_stream_breaks_it(client):
     assert stream.recv(PATIENCE) == 1
     with pytest.raises(treadle.StreamBroken, match="KeyError"):
         stream.recv(PATIENCE)
+
+
+def test_an_exception_in_the_client_does_not_pass_for_the_end_of_its_stream(client):
+    stream = client.stream()
+    job = client.options(durable=False).submit(sum, stream.receiver())
+    with contextlib.suppress(KeyError), stream:
+        stream.send(1)
+        raise KeyError
+    stream.close()
+    with pytest.raises(treadle.JobCancelled):
+        job.result(PATIENCE)
 
 
 @needs_lane

@@ -189,10 +189,16 @@ class WatchFeed final : public Feed<v1::WatchJobsResponse> {
 
 class BlobFeed final : public Feed<v1::DownloadBlobResponse> {
  public:
-  BlobFeed(const v1::BlobRange& range, store::Blobs& blobs) : range_(range), blobs_(blobs) {}
+  BlobFeed(const v1::DownloadBlobRequest& request, store::Blobs& blobs)
+      : range_(request.range()), whole_(request.whole()), blobs_(blobs) {}
 
   absl::StatusOr<Step> Next(v1::DownloadBlobResponse& response) override {
     if (!file_.valid()) {
+      if (whole_) {
+        ABSL_ASSIGN_OR_RETURN(const store::Blobs::Info blob, blobs_.Stat(range_.blob_id()));
+        range_.set_offset(0);
+        range_.set_size(blob.size);
+      }
       ABSL_RETURN_IF_ERROR(CheckRange(range_, blobs_));
       ABSL_ASSIGN_OR_RETURN(file_, blobs_.Open(range_.blob_id()));
     }
@@ -204,7 +210,8 @@ class BlobFeed final : public Feed<v1::DownloadBlobResponse> {
   }
 
  private:
-  const v1::BlobRange& range_;
+  v1::BlobRange range_;
+  const bool whole_;
   store::Blobs& blobs_;
   posix::Fd file_;
   uint64_t sent_ = 0;
@@ -245,7 +252,7 @@ std::unique_ptr<Feed<v1::ReadLogResponse>> MakeFeed(const v1::ReadLogRequest& re
 
 std::unique_ptr<Feed<v1::DownloadBlobResponse>> MakeFeed(const v1::DownloadBlobRequest& request,
                                                          FeedContext context) {
-  return std::make_unique<BlobFeed>(request.range(), context.store.blobs());
+  return std::make_unique<BlobFeed>(request, context.store.blobs());
 }
 
 }  // namespace treadle::api

@@ -4,7 +4,9 @@
 #include <iterator>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "server/engine/coroutine.h"
+#include "server/engine/eager_scope.h"
 
 namespace treadle::engine {
 namespace {
@@ -78,13 +80,23 @@ class EagerSink final : public Sink {
       : job_(job), outbox_(std::move(outbox)), function_(std::move(function)) {}
 
   void Process(uint64_t index, py::handle item, Feed* /*feed*/) override {
-    py::object value = AwaitHere(Own(PyObject_CallOneArg(function_.ptr(), item.ptr())));
+    py::object value = RunTask(item);
     if (!job_.context().Done()) tray_.Add(index, std::move(value));
   }
   void Accept(Worker& /*worker*/) override { outbox_->FlushIfDue(); }
   void Flush() override { outbox_->Flush(); }
 
  private:
+  py::object RunTask(py::handle item) {
+    const Worker& worker = *Worker::Current();
+    auto& scope = dynamic_cast<EagerScope&>(*worker.scope());
+    scope.BeginTask();
+    const absl::Cleanup end = [&] { scope.EndTask(worker.interrupted() || job_.context().Done()); };
+    py::object value = AwaitHere(Own(PyObject_CallOneArg(function_.ptr(), item.ptr())));
+    scope.FinishTask();
+    return value;
+  }
+
   Job& job_;
   const std::shared_ptr<Outbox> outbox_;
   Outbox::Tray& tray_ = outbox_->NextTray();

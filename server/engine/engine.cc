@@ -49,6 +49,7 @@ void Open(Job& job, Worker& worker) {
   const v1::JobSpec& spec = job.run().spec();
   // The daemon gives an engine jobs of only one bundle.
   if (!job.bundle().empty()) CallRunner("enter_bundle", job.bundle());
+  job.NoteBundleState();
   if (spec.has_call()) RunCall(job, worker);
   if (spec.has_map()) job.is_lane() ? OpenLane(job) : PlanMap(job);
   if (spec.has_map_reduce()) PlanMapReduce(job);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "server/engine/bundle_changes.h"
 #include "server/engine/failures.h"
 #include "server/engine/worker.h"
 
@@ -125,6 +126,10 @@ void Job::NoteAwaiting() {
   Send(std::move(report));
 }
 
+void Job::NoteBundleState() { earlier_bundle_changes_ = CountBundleChanges(); }
+
+void Job::RequireUnchangedBundle() const { RefuseBundleChanges(earlier_bundle_changes_); }
+
 void Job::SetTotal(uint64_t total) {
   const std::scoped_lock lock(progress_mutex_);
   total_ = total;
@@ -222,6 +227,9 @@ void Job::End() {
   try {
     // A call has done this before it gave its value.
     if (!context().Done() && !run_.spec().has_call()) belongings_.Finish();
+    // So has each task of a lane. Otherwise, what a failed job has changed is only undone.
+    const bool answers = !context().Done() && !run_.spec().has_call() && !is_lane();
+    answers ? RequireUnchangedBundle() : NoteBundleState();
   } catch (const py::error_already_set& error) {
     internal::Ended failed;
     failed.set_ending(internal::ENDING_FAILED);
@@ -241,7 +249,8 @@ void Job::End() {
   ended.set_ending(stopped ? internal::ENDING_STOPPED : internal::ENDING_SUCCEEDED);
   if (const std::scoped_lock lock(mutex_); failed_) ended = *failed_;
   // A routine that is left may hold a thread which other jobs' routines need.
-  ended.set_threads_left((stopped && threads_left) || belongings_.HasRoutines());
+  ended.set_threads_left((stopped && threads_left) || belongings_.HasRoutines() ||
+                         has_stray_threads_);
   Forget(std::move(ended));
 }
 

@@ -84,6 +84,11 @@ class Job : public std::enable_shared_from_this<Job> {
   size_t tasks() const { return group_.unfinished(); }
 
   Belongings& belongings() { return belongings_; }
+  // Some of its code cannot be stopped, and is not among those belongings.
+  void NoteStrayThreads() { has_stray_threads_ = true; }
+  // The second raises if the bundle's files have been changed since the first.
+  void NoteBundleState();
+  void RequireUnchangedBundle() const;
   void ReportGil(const std::string& explanation);
 
   // For workers. A turn that BeginTurn() refuses must not run; either way EndTurn() follows.
@@ -122,6 +127,8 @@ class Job : public std::enable_shared_from_this<Job> {
   std::atomic<bool> awaiting_ = false;
 
   Belongings belongings_;
+  std::atomic<bool> has_stray_threads_ = false;
+  std::atomic<uint64_t> earlier_bundle_changes_ = 0;
 
   PythonMutex progress_mutex_;
   std::atomic<uint64_t> done_ = 0;

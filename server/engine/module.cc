@@ -4,6 +4,7 @@
 #include <pybind11/stl.h>
 #include <pybind11/stl/filesystem.h>
 
+#include "server/engine/bundle_changes.h"
 #include "server/engine/engine.h"
 #include "server/engine/mapreduce/run_file.h"
 #include "server/engine/module_sharer.h"
@@ -78,6 +79,8 @@ PYBIND11_MODULE(_native, module, py::mod_gil_not_used()) {
   module.def("sleep", [](double seconds) {
     return Worker::Current() != nullptr && Worker::Current()->Sleep(seconds);
   });
+  module.def("watch_folder", &WatchFolder);
+  module.def("take_folder_events", &TakeFolderEvents);
   module.def("bind_to_daemon", &BindToDaemon);
   py::class_<Settings>(module, "Settings")
       .def(py::init<size_t, std::filesystem::path, std::filesystem::path, std::string, uint64_t,

@@ -81,6 +81,7 @@ uint64_t SizeOf(const v1::Payload& payload) {
 }
 
 void SendBatch(Job& job, uint64_t position, uint64_t span, v1::Payload payload, uint64_t pairs) {
+  job.RequireUnchangedBundle();
   internal::Report report;
   report.mutable_batch()->set_pairs(pairs);
   report.mutable_batch()->set_position(position);

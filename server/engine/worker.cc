@@ -7,6 +7,7 @@
 #include <ctime>
 
 #include "server/engine/crew.h"
+#include "server/engine/eager_scope.h"
 #include "server/engine/failures.h"
 
 namespace treadle::engine {
@@ -153,7 +154,9 @@ Turn Worker::RunTurn(Task& task) {
   turn_ends_ns_ = CoarseNowNs() + kTurnNs;
   try {
     if (!task.scope) {
-      task.scope = py::cast(std::make_unique<Scope>(task.job));
+      const bool is_eager = task.job->run().spec().map().eager();
+      task.scope = py::cast(is_eager ? std::make_unique<EagerScope>(task.job)
+                                     : std::make_unique<Scope>(task.job));
       task.context = CallPython("context_for", task.scope);
     }
     if (task.job->belongings().threaded()) Lend();

@@ -216,6 +216,12 @@ void Caller::Finish(bool withdraw) {
   eventfd_write(bell_.get(), 1);
 }
 
+size_t Caller::CountPending() {
+  const std::scoped_lock lock(mutex_);
+  CollectLocked();
+  return pending_;
+}
+
 void Caller::Shut() {
   const std::scoped_lock lock(mutex_);
   shut_ = true;

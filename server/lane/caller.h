@@ -73,6 +73,8 @@ class Caller {
   // Spins, and then sleeps, for at most `timeout_ns`. It also returns on a signal, and for output
   // past `output_seen`. Returns whether the ticket has its fate.
   bool Await(const Ticket& ticket, int64_t timeout_ns, uint64_t output_seen = UINT64_MAX);
+  // How many tasks have no fate yet.
+  size_t CountPending();
   bool HasStarted(const Ticket& ticket);
   // Cancels it, unless it has started. Returns whether it did.
   bool Withdraw(Ticket& ticket);

@@ -12,8 +12,16 @@ namespace {
 
 #define TREADLE_SELECT_STATUS                                                               \
   "SELECT id, nonce, kind, state, name, meta, coalesce(inbox, queue), priority, attempts, " \
-  "done, total, deliveries, submitted, started, finished, warning, failure, failed_items "  \
+  "done, total, deliveries, submitted, started, finished, warning, failure, failed_items, " \
+  "bundle "                                                                                 \
   "FROM jobs JOIN definitions ON job = id "
+
+#define TREADLE_LIST(owned)                                                                    \
+  TREADLE_SELECT_STATUS                                                                        \
+  "WHERE id < ?1 AND " owned                                                                   \
+  " AND ?2 IN (0, state) AND ?3 IN ('', coalesce(inbox, queue)) "                              \
+  "AND ?4 IN ('', name) AND (?6 = '' OR instr(lower(printf('%08x-%d %s %s', nonce, id, name, " \
+  "coalesce(inbox, queue))), lower(?6))) ORDER BY id DESC LIMIT ?5"
 
 void SetTime(int64_t micros, google::protobuf::Timestamp& time) {
   time.set_seconds(micros / 1'000'000);
@@ -37,6 +45,7 @@ v1::Job StatusOf(const Rows& row) {
   job.set_done(row.Int(9));
   if (!row.IsNull(10)) job.set_total(row.Int(10));
   job.set_deliveries(row.Int(11));
+  job.set_bundle(row.Text(18));
   SetTime(row.Int(12), *job.mutable_submit_time());
   if (!row.IsNull(13)) SetTime(row.Int(13), *job.mutable_start_time());
   if (!row.IsNull(14)) SetTime(row.Int(14), *job.mutable_finish_time());
@@ -83,12 +92,10 @@ v1::Job Reader::Status(JobId job) {
 
 std::vector<v1::Job> Reader::List(const v1::ListJobsRequest& filter, JobId before, size_t limit) {
   std::vector<v1::Job> jobs;
-  Rows rows = db_.Query(
-      TREADLE_SELECT_STATUS
-      "WHERE id < ?1 AND owner IS NULL AND ?2 IN (0, state) AND ?3 IN ('', coalesce(inbox, queue)) "
-      "AND ?4 IN ('', name) AND (?6 = '' OR instr(lower(printf('%08x-%d %s %s', nonce, id, name, "
-      "coalesce(inbox, queue))), lower(?6))) ORDER BY id DESC LIMIT ?5",
-      Clamp(before), filter.state(), filter.queue(), filter.name(), limit, filter.search());
+  Rows rows = db_.Query(filter.session_id() == 0 ? TREADLE_LIST("owner IS NULL AND ?7 = 0")
+                                                 : TREADLE_LIST("owner = ?7"),
+                        Clamp(before), filter.state(), filter.queue(), filter.name(), limit,
+                        filter.search(), Clamp(filter.session_id()));
   while (rows.Next()) {
     v1::Job& job = jobs.emplace_back(StatusOf(rows));
     if (!job.has_failure()) continue;

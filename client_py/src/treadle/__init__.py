@@ -1,6 +1,7 @@
 """Treadle's client. Start with `treadle.local()` or `treadle.connect()`."""
 
 import importlib
+import sys
 
 from ._current import Context, Current, current
 from ._errors import (
@@ -21,6 +22,11 @@ from ._errors import (
 )
 from ._task import task
 from ._version import __version__
+
+if "treadle_host" not in sys.modules:  # Where jobs run, nobody edits modules.
+    from ._project.loaded import IMPORTS as _IMPORTS
+
+    _IMPORTS.start()
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import pickle
 import sys
 from collections import OrderedDict
 from collections.abc import Callable
@@ -9,7 +10,9 @@ from operator import methodcaller
 from typing import Any, NamedTuple
 
 from ._executor.tasks import PLAIN
-from ._pickling import Shared
+from ._pickling import Needs, Shared, dump
+from ._pickling.shared import Snapshot
+from ._pickling.snapshots import IMMUTABLE
 
 # A handle keeps its value in memory, and a generator may yield more of them than fit. Past both of
 # these, the least recently used is forgotten.
@@ -81,7 +84,8 @@ class BigArguments:
 
     def _upload(self, value: Any) -> _StandIn:
         sent, derive = _plan(value)
-        stand_in = _StandIn(self._put(sent), copy.deepcopy if self._writable else derive)
+        copies = self._writable and derive is not pickle.loads
+        stand_in = _StandIn(self._put(sent), copy.deepcopy if copies else derive)
         self._uploads[id(value)] = _Upload(value, stand_in)
         self._bytes += stand_in.handle.nbytes
         while len(self._uploads) > _KEPT_VALUES and self._bytes > _KEPT_BYTES:
@@ -113,8 +117,11 @@ def _size(value: Any) -> int:
 
 def _plan(value: Any) -> tuple[Any, Callable[[Any], Any]]:
     """What to upload, and how a task gets an object of its own from that."""
+    if _has_mutable_objects(value):
+        needs = Needs()
+        return Snapshot(dump(value, "the value", None, needs), bytes, needs), pickle.loads
     if _is(value, "pandas", "DataFrame", "Series"):
-        return value, methodcaller("copy", deep=False)
+        return value, methodcaller("copy", deep=bool(_arrays_of_objects(value)))
     if _is(value, "pyarrow", "Table", "RecordBatch"):
         return value, methodcaller("slice")
     numpy = sys.modules.get("numpy")
@@ -123,6 +130,18 @@ def _plan(value: Any) -> tuple[Any, Callable[[Any], Any]]:
         array = numpy.asarray(value)
         return array if array.flags.forc else array.copy(), methodcaller("view")
     return value, copy.copy
+
+
+def _arrays_of_objects(value: Any) -> list[Any]:
+    if _is(value, "pandas", "DataFrame"):
+        return [array for _, column in value.items() for array in _arrays_of_objects(column)]
+    if _is(value, "pandas", "Series"):
+        return [value.to_numpy()] if value.dtype.name == "object" else []
+    return [value] if _is(value, "numpy", "ndarray") and value.dtype.hasobject else []
+
+
+def _has_mutable_objects(value: Any) -> bool:
+    return not all(IMMUTABLE.issuperset(map(type, it.flat)) for it in _arrays_of_objects(value))
 
 
 def _has_buffer(array: Any) -> bool:

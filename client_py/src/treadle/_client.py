@@ -1,6 +1,7 @@
 """The client: submits jobs, finds them, and takes them from result queues."""
 
 import contextlib
+import functools
 import os
 import queue as queues
 import sys
@@ -22,7 +23,7 @@ from ._status import JobState, JobStatus, to_status
 from ._streams import ends
 from ._streams.line import Line
 from ._streams.stream import Stream
-from ._submission import Function, Submission
+from ._submission import Function, Submission, source_of
 from ._transport import Transport
 from .v1 import job_pb2, service_pb2
 
@@ -82,7 +83,7 @@ class Client:
     def __exit__(self, kind: object = None, *exception: object) -> None:
         try:
             if kind is None and self._leftovers is not None:
-                self._leftovers.wait()
+                self._leftovers.finish()
         finally:
             self.close()
 
@@ -107,14 +108,11 @@ class Client:
         Here and below, a function may be the name of one that the daemon has registered.
         """
         if (front := self._front) is not None:
-            try:
-                task: Job | None = front.quickly(fn, args, kwargs) or front.submit(fn, args, kwargs)
-                if task is not None:
-                    return task
-            except SerializationError as error:
-                # A lane may reuse a pickle, so a stream's end goes the ordinary way.
-                if not isinstance(error.__cause__, ends.MisplacedEnd):
-                    raise
+            task: Job | None = front.quickly(fn, args, kwargs) or offer_to_lane(
+                front, fn, args, kwargs
+            )
+            if task is not None:
+                return task
         return self._store_call(fn, args, kwargs)
 
     def submit_many(self, fn: Callable[[Any], Any] | str, items: Iterable[Any]) -> list[Job]:
@@ -124,14 +122,13 @@ class Client:
         """
         _inputs.refuse_path(items)
         if self._front is not None and callable(fn):
-            return self._submit_each(self._front, fn, items)
-        ids: list[str] = []
+            return submit_each(functools.partial(self.submit, fn), items)
         try:
-            Submission(self._connection, self._options, fn).submit_calls(fn, items, ids)
+            job = self._prepare_calls(fn)
         except BaseException as error:
-            vars(error)["submitted"] = self._in_cohorts(ids)
+            vars(error)["submitted"] = []
             raise
-        return self._in_cohorts(ids)
+        return self._store_calls(job, items)
 
     def map(self, fn: Callable[[Any], Any] | str, items: Iterable[Any] | Files) -> Job:
         """One job, whose result is `[fn(item) for item in items]`.
@@ -139,10 +136,7 @@ class Client:
         Here and below, `items` may be files, as from `treadle.csv`; or another job, whose values or
         pairs then stay in the server.
         """
-        job = self._new_wide_job(fn)
-        job.pack_function(job.spec.map, fn)
-        _inputs.fill_source(job, job.spec.map.source, items)
-        return Job(self._connection, job.submit(), output=job.output)
+        return self._store_wide_job(self._prepare_map(fn), items)
 
     def map_reduce(
         self,
@@ -157,6 +151,11 @@ class Client:
         A key's values, in input order, are folded by `combine(a, b)`, which must be associative,
         or else listed. `reduce(key, values)` then gets that list, or `[folded]`.
         """
+        return self._store_wide_job(self._prepare_map_reduce(mapper, combine, reduce), items)
+
+    def _prepare_map_reduce(
+        self, mapper: Function, combine: Function | None, reduce: Function | None
+    ) -> Submission:
         for name, function in (("combine", combine), ("reduce", reduce)):
             fits = isinstance(function, str) if isinstance(mapper, str) else callable(function)
             if function is not None and not fits:
@@ -175,8 +174,7 @@ class Client:
                 (*functions.values(),),
                 "the mapper, combine or reduce",
             )
-        _inputs.fill_source(job, job.spec.map_reduce.source, items)
-        return Job(self._connection, job.submit(), output=job.output)
+        return job
 
     def put(self, value: Any) -> Shared:
         """Uploads a value once, for many jobs. They get the value wherever they get the handle.
@@ -184,8 +182,6 @@ class Client:
         An engine loads it once for all its threads, so jobs must not change it. Nor must the
         caller change an array in it while the handle is in use.
         """
-        if self._connection.server.registered_only:
-            raise TreadleError("the daemon has --registered-only, so it takes no pickle")
         return _payloads.put(self._connection, value)
 
     def stream(self, capacity: int = 64) -> Stream:
@@ -332,25 +328,51 @@ class Client:
         imports: Iterable[str] = (),
     ) -> Job:
         """`imports` are modules that it needs, beyond those that its pickles name."""
+        return self._prepare_call(fn, args, kwargs, imports)()
+
+    # The `_prepare_` methods pickle, but never wait for the daemon, so an event loop may call them.
+
+    def _prepare_call(
+        self,
+        fn: Function,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        imports: Iterable[str] = (),
+    ) -> Callable[[], Job]:
+        """Returns what stores it."""
         job = Submission(self._connection, self._options, fn)
         job.needs.modules.update(imports)
         with ends.Handover(self._connection, self._options) as handover:
             job.pack_function(job.spec.call, fn)
             job.pack_arguments(job.spec.call, args, kwargs, "the arguments")
-            return handover.complete(lambda: Job(self._connection, job.submit()))
+        return lambda: handover.complete(lambda: Job(self._connection, job.submit()))
 
-    def _submit_each(
-        self, front: "Front", function: Callable[[Any], Any], items: Iterable[Any]
-    ) -> list[Job]:
-        jobs: list[Job] = []
+    def _prepare_calls(self, fn: Function) -> Submission:
+        job = Submission(self._connection, self._options, fn)
+        job.pack_repeated_function(fn)
+        return job
+
+    def _store_calls(self, job: Submission, items: Iterable[Any]) -> list[Job]:
+        ids: list[str] = []
         try:
-            for args in zip(items):
-                task = front.quickly(function, args, {}) or front.submit(function, args, {})
-                jobs.append(task or self._store_call(function, args, {}))
+            job.submit_calls(items, ids)
         except BaseException as error:
-            vars(error)["submitted"] = jobs
+            vars(error)["submitted"] = self._in_cohorts(ids)
             raise
-        return jobs
+        return self._in_cohorts(ids)
+
+    def _prepare_map(self, fn: Function) -> Submission:
+        job = self._new_wide_job(fn)
+        job.pack_function(job.spec.map, fn)
+        return job
+
+    def _store_wide_job(self, job: Submission, items: Iterable[Any] | Files) -> Job:
+        _inputs.fill_source(job, source_of(job.spec), items)
+        modules = job.needs.modules if job.source_bundle is None else None
+        stored = Job(self._connection, job.submit(), output=job.output, modules=modules)
+        if job.output is not None and not self._connection.transport.in_job:
+            self._connection.unwritten_outputs[stored.id] = stored
+        return stored
 
     def _new_wide_job(self, function: object) -> Submission:
         if self._options.max_errors is not None and self._options.on_error == "raise":
@@ -366,6 +388,29 @@ class Client:
             cohort = _cohort.Cohort(self._connection, members)
             jobs += (Job(self._connection, job_id, cohort) for job_id in members)
         return jobs
+
+
+def submit_each(submit: Callable[[Any], Job], items: Iterable[Any]) -> list[Job]:
+    """As `Client.submit_many`, but one by one."""
+    jobs: list[Job] = []
+    try:
+        for item in items:
+            jobs.append(submit(item))
+    except BaseException as error:
+        vars(error)["submitted"] = jobs
+        raise
+    return jobs
+
+
+def offer_to_lane(front: "Front", fn: Function, args: tuple[Any, ...], kwargs: Any) -> Job | None:
+    """None if the call must go through the daemon."""
+    try:
+        return front.submit(fn, args, kwargs)
+    except SerializationError as error:
+        # A lane may reuse a pickle, so a stream's end goes the ordinary way.
+        if not isinstance(error.__cause__, ends.MisplacedEnd):
+            raise
+    return None
 
 
 def connect(
@@ -419,7 +464,10 @@ def connect(
             unpickles=unpickle,
         )
         resources.callback(connection.close_lanes)
-        return Client(connection, Options(), resources.pop_all())
+        resources.callback((leftovers := Leftovers(connection)).warn)
+        client = Client(connection, Options(), resources.pop_all())
+        client._leftovers = leftovers
+        return client
 
 
 def _open_transport(

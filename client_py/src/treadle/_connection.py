@@ -4,8 +4,8 @@ import math
 import threading
 import time
 from collections.abc import Callable, Generator
-from typing import TYPE_CHECKING, Any
-from weakref import WeakValueDictionary
+from typing import TYPE_CHECKING, Any, Protocol
+from weakref import WeakSet, WeakValueDictionary
 
 from ._errors import TreadleError, Unavailable
 from ._project.bundler import Bundler
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ._job import Job
     from ._lane.front import Front
     from ._lane.keeper import Keeper
+    from ._streams.line import Line
 
 
 def deadline_after(seconds: float | None) -> float | None:
@@ -31,6 +32,23 @@ def deadline_after(seconds: float | None) -> float | None:
 
 def time_left(deadline: float | None) -> float | None:
     return None if deadline is None else max(deadline - time.monotonic(), 0.0)
+
+
+class TaskHolder(Protocol):
+    """Has tasks that the daemon does not know as jobs."""
+
+    @property
+    def queue(self) -> str: ...
+
+    @property
+    def session_id(self) -> int:
+        """Of the session in which they run."""
+
+    @property
+    def is_given_up(self) -> bool:
+        """Whether the user has stopped them."""
+
+    def count_unfinished(self) -> int: ...
 
 
 class Connection:
@@ -58,6 +76,10 @@ class Connection:
         """Those that this client has paused."""
         self.abandoned_jobs: set[str] = set()
         """Those for which a wait has been ended by Ctrl-C."""
+        self.unwritten_outputs: dict[str, Job] = {}
+        """The jobs with `output=` whose `result()` has not been asked for, by id."""
+        self.task_holders: WeakSet[TaskHolder] = WeakSet()
+        self.lines: WeakSet[Line] = WeakSet()
         self.dashboard: str | None = None
         self.server: service_pb2.GetServerInfoResponse = self._await_daemon(first_wait)
         self.unpickles = unpickles and not self.server.registered_only
@@ -81,6 +103,11 @@ class Connection:
             if self._session is None or self._session.has_ended:
                 self._session = self.open_session()
             return self._session
+
+    @property
+    def session_id(self) -> int:
+        """Zero if it has none."""
+        return 0 if self._session is None or self._session.has_ended else self._session.id
 
     def close_lanes(self) -> None:
         for front in list(self.fronts.values()):

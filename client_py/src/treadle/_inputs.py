@@ -6,7 +6,8 @@ import itertools
 import operator
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator, MappingView
 from typing import Any
 
 from . import _file_ends, _payloads
@@ -24,6 +25,7 @@ _MAX_BLOCK_ITEMS = 16_384
 _BLOB_BYTES = 8 << 20
 
 _STORED_ITERATORS: tuple[type, ...] = (type(iter([])), type(iter(())))
+_COLLECTIONS = (list, tuple, set, frozenset, dict, deque, bytearray, MappingView)
 _NUMBERS = frozenset([type(None), bool, int, float])
 _TEXT = frozenset([str, bytes])
 
@@ -35,11 +37,36 @@ def fill_source(
         _fill_files(submission.connection, source.files, items)
     elif isinstance(items, Job):
         source.job_id = items.id
+        _add_modules_of(items, submission)
     elif isinstance(items, range) and max(map(abs, (items.start, items.stop, items.step))) < 2**61:
         source.range.CopyFrom(job_pb2.Range(start=items.start, step=items.step, count=len(items)))
     else:
         refuse_path(items)
         _fill_items(submission, source.items, items)
+
+
+def _add_modules_of(source: Job, submission: Submission) -> None:
+    """Its values may be of their classes."""
+    connection = submission.connection
+    if submission.by_name or connection.transport.in_job:
+        return
+    if source._modules is not None and source._connection is connection:
+        submission.needs.modules |= source._modules
+    elif bundle := source._get().bundle:
+        submission.source_bundle = _payloads.fetch_blob(connection, bundle)
+
+
+def take_now(items: Any, submission: Submission) -> Any:
+    """Gives items that stay as these are now, if they are all in memory; and otherwise `items`."""
+    if not are_in_memory(items):
+        return items
+    take = submission.snapshots().take
+    return [item if type(item) in IMMUTABLE else take(item) for item in items]
+
+
+def are_in_memory(items: object) -> bool:
+    is_array = type(items) is getattr(sys.modules.get("numpy"), "ndarray", None)
+    return is_array or isinstance(items, _COLLECTIONS)
 
 
 def refuse_path(items: object) -> None:

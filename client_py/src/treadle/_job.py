@@ -36,11 +36,14 @@ class Job:
         job_id: str,
         cohort: Cohort | None = None,
         output: Output | None = None,
+        modules: set[str] | None = None,
     ) -> None:
+        """`modules` are those that it was submitted with, if this client did that."""
         self._connection = connection
         self._id = job_id
         self._cohort = cohort
         self._output = output
+        self._modules = modules
 
     @property
     def id(self) -> str:
@@ -162,6 +165,7 @@ class Job:
 
     def cancel(self) -> bool:
         """Stops the job and waits for that. Returns False if it had succeeded or failed already."""
+        self._connection.unwritten_outputs.pop(self._id, None)
         self._connection.call("CancelJob", lambda: service_pb2.CancelJobRequest(job_id=self._id))
         return self._wait().state == job_pb2.JOB_STATE_CANCELLED
 
@@ -180,7 +184,14 @@ class Job:
         self._connection.call("NackJob", lambda: request)
 
     def _save(self, output: Output, deadline: float | None, progress: bool) -> StrPath:
-        output.write(lambda: self._batches(deadline, progress))
+        unwritten = self._connection.unwritten_outputs
+        owed = unwritten.pop(self._id, None) if output is self._output else None
+        try:
+            output.write(lambda: self._batches(deadline, progress))
+        except TimeoutError:
+            if owed is not None:
+                unwritten[self._id] = owed
+            raise
         return output.given
 
     def _batches(self, deadline: float | None, progress: bool) -> Generator[Batch, None, None]:

@@ -17,7 +17,6 @@ from typing import IO
 
 from ._client import Client, connect
 from ._errors import TreadleError
-from ._leftovers import Leftovers
 from ._sources import StrPath
 from ._version import __version__
 
@@ -37,8 +36,8 @@ def local(
 ) -> Client:
     """Starts a daemon and returns its client. Closing that, or exiting, stops the daemon.
 
-    With `data_dir` its jobs are kept, and go on when it is next started there. Without, a `with`
-    block that ends normally waits for those that can run; others are dropped, with a warning.
+    With `data_dir` its durable jobs are kept, and go on when it is next started there. A `with`
+    block that ends normally waits for all others that can run; a warning counts any that are dropped.
 
     `flags` are treadled's, as in `memory_limit="2G"` or `runtime={"mine": sys.executable}`. Its log
     goes to the logger "treadle.daemon". `include` and `exclude` are as for `connect`.
@@ -53,9 +52,9 @@ def local(
         raise
     client._connection.dashboard = daemon.dashboard
     client._connection.gone_for_good = daemon.has_ended
-    if not data_dir:
-        client._leftovers = Leftovers(client._connection)
-        daemon.before_stop = client._leftovers.warn
+    if (leftovers := client._leftovers) is not None:
+        leftovers.waits, leftovers.has_all_jobs = True, not data_dir
+        daemon.before_stop = leftovers.warn
     client._resources.callback(daemon.stop)
     return client
 

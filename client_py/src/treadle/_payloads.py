@@ -6,7 +6,7 @@ from typing import Any
 
 from . import _json, _pickling
 from ._connection import Connection
-from ._errors import LimitExceeded, SerializationError
+from ._errors import LimitExceeded, SerializationError, TreadleError
 from .v1 import payload_pb2, service_pb2
 
 MAX_EMBEDDED = 64 << 10
@@ -39,6 +39,15 @@ def upload_bytes(connection: Connection, data: bytes) -> str:
 
 
 def put(connection: Connection, value: object) -> _pickling.Shared:
+    return prepare_put(connection, value, copies=False)()
+
+
+def prepare_put(
+    connection: Connection, value: object, *, copies: bool
+) -> Callable[[], _pickling.Shared]:
+    """Pickles it, and returns what uploads that. With `copies`, its arrays may change meanwhile."""
+    if connection.server.registered_only:
+        raise TreadleError("the daemon has --registered-only, so it takes no pickle")
     buffers: list[memoryview] = []
     needs = _pickling.Needs()
     data = _pickling.dump(
@@ -47,12 +56,18 @@ def put(connection: Connection, value: object) -> _pickling.Shared:
         None,
         needs,
         pins_classes=True,
-        buffer_callback=lambda it: buffers.append(it.raw()),
+        buffer_callback=lambda it: buffers.append(
+            memoryview(bytes(it.raw())) if copies else it.raw()
+        ),
     )
     shared = _pickling.Shared([memoryview(data), *buffers], needs)
     check_input_size(connection, shared.nbytes)
-    shared._blob_id = upload_shared(connection, shared)
-    return shared
+
+    def send() -> _pickling.Shared:
+        shared._blob_id = upload_shared(connection, shared)
+        return shared
+
+    return send
 
 
 def upload_shared(connection: Connection, shared: _pickling.Shared) -> str:
@@ -77,13 +92,23 @@ def pack(
 def fetch(connection: Connection, data: payload_pb2.Data) -> bytes:
     if not data.HasField("blob"):
         return data.embedded or data.text.encode()
+    return _download(connection, service_pb2.DownloadBlobRequest(range=data.blob))
+
+
+def fetch_blob(connection: Connection, blob_id: str) -> bytes:
+    return _download(
+        connection, service_pb2.DownloadBlobRequest(range={"blob_id": blob_id}, whole=True)
+    )
+
+
+def _download(connection: Connection, request: service_pb2.DownloadBlobRequest) -> bytes:
     pieces: list[bytes] = []
 
-    def request() -> service_pb2.DownloadBlobRequest:
+    def start() -> service_pb2.DownloadBlobRequest:
         pieces.clear()
-        return service_pb2.DownloadBlobRequest(range=data.blob)
+        return request
 
-    for response in connection.stream("DownloadBlob", request):
+    for response in connection.stream("DownloadBlob", start):
         pieces.append(response.data)
     return b"".join(pieces)
 

@@ -1,5 +1,6 @@
 """Builds jobs and has the daemon store them."""
 
+import functools
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -11,8 +12,10 @@ from ._connection import Connection
 from ._errors import SerializationError, TreadleError, UploadGone
 from ._options import Options
 from ._output import Output
+from ._pickling.shared import PutIds
 from ._pickling.snapshots import JsonSnapshots, Snapshots
 from ._project.bundler import Bundle
+from ._project.merging import with_modules_of
 from .v1 import job_pb2, payload_pb2, service_pb2
 
 _MAX_UPLOADS = 3
@@ -53,6 +56,10 @@ class Submission:
         self._environment = connection.environment(options.runtime or "")
         self._bundles: dict[str, Bundle] = {}
         self._uploads: Counter[str] = Counter()
+        self._unsent: list[Callable[[], object]] = []
+        self._put_ids = None if options.request_id is None else PutIds(options.request_id)
+        self.source_bundle: bytes | None = None
+        """That of the job whose result is its input, if another client has submitted that."""
         if options.retry_on is not None and self.by_name:
             raise ValueError(
                 "retry_on names classes, which a registered function's job cannot carry"
@@ -64,22 +71,40 @@ class Submission:
         if self.by_name:
             return _json.dump(value, what)
         target = self._environment.python_version
-        return _pickling.dump(value, what, target, self.needs, put_id=self._options.request_id)
+        return _pickling.dump(value, what, target, self.needs, put_ids=self._put_ids)
 
     def snapshots(self) -> Snapshots:
         """For values that are to be given to `dump` later."""
         kind = JsonSnapshots if self.by_name else Snapshots
-        return kind(self._environment.python_version, put_id=self._options.request_id)
+        return kind(self._environment.python_version, put_ids=self._put_ids)
 
     def mark(self, payload: payload_pb2.Payload) -> None:
         """Says how to read what `dump` gives."""
         payload.codec = payload_pb2.CODEC_JSON if self.by_name else payload_pb2.CODEC_PICKLE
         payload.python_version = _pickling.PYTHON_VERSION
 
-    def pack(self, payload: payload_pb2.Payload, value: object, what: str, *limit: int) -> int:
-        """Fills `payload` in with `value`, and returns how many bytes it embeds."""
+    def pack(
+        self,
+        payload: payload_pb2.Payload,
+        value: object,
+        what: str,
+        limit: int = _payloads.MAX_EMBEDDED,
+    ) -> int:
+        """Fills `payload` in with `value`, and returns how many bytes it embeds.
+
+        It never waits: a large one is complete only after `upload_packed`.
+        """
         self.mark(payload)
-        return _payloads.pack(self.connection, payload, self.dump(value, what), *limit)
+        data = self.dump(value, what)
+        fill = functools.partial(_payloads.pack, self.connection, payload, data, limit)
+        if len(data) <= limit:
+            return fill()
+        self._unsent.append(fill)
+        return 0
+
+    def upload_packed(self) -> None:
+        while self._unsent:
+            self._unsent.pop(0)()
 
     def pack_function(
         self, work: job_pb2.Call | job_pb2.Map, function: Function, *limit: int
@@ -97,16 +122,21 @@ class Submission:
 
     def submit(self) -> str:
         """Stores `spec`, and returns the job's id."""
+        self.upload_packed()
         request = service_pb2.SubmitJobsRequest()
         request_id = self._options.request_id or uuid.uuid4().hex
         self.seal([request.submissions.add(request_id=request_id, spec=self.spec).spec])
         return self._send(request)[0]
 
-    def submit_calls(self, function: Function, items: Iterable[object], ids: list[str]) -> None:
+    def pack_repeated_function(self, function: Function) -> None:
+        """For `submit_calls`."""
+        self.pack_function(self.spec.call, function, _MAX_REPEATED_FUNCTION)
+
+    def submit_calls(self, items: Iterable[object], ids: list[str]) -> None:
         """Pickles each batch while the one before is being stored. `ids` grows as they are."""
         with ThreadPoolExecutor(1, "treadle-submit") as sender:
             sent: Future[None] | None = None
-            for batch in self._requests(function, items):
+            for batch in self._requests(items):
                 self.seal(submission.spec for submission in batch.submissions)
                 if sent is not None:
                     sent.result()
@@ -114,11 +144,9 @@ class Submission:
             if sent is not None:
                 sent.result()
 
-    def _requests(
-        self, function: Function, items: Iterable[object]
-    ) -> Iterator[service_pb2.SubmitJobsRequest]:
+    def _requests(self, items: Iterable[object]) -> Iterator[service_pb2.SubmitJobsRequest]:
         spec = self.spec
-        self.pack_function(spec.call, function, _MAX_REPEATED_FUNCTION)
+        self.upload_packed()
         prefix, overhead = self._options.request_id or uuid.uuid4().hex, spec.ByteSize()
         request, size = service_pb2.SubmitJobsRequest(), 0
         for index, item in enumerate(items):
@@ -126,6 +154,7 @@ class Submission:
             if spec.options.seed:  # The same as that item would get in a map.
                 added.options.seed += f"/{index}"
             size += overhead + self.pack_arguments(added.call, (item,), {}, "an item")
+            self.upload_packed()
             if size >= _BATCH_BYTES or len(request.submissions) == _BATCH_JOBS:
                 yield request
                 request, size = service_pb2.SubmitJobsRequest(), 0
@@ -134,6 +163,7 @@ class Submission:
 
     def seal(self, specs: Iterable[job_pb2.JobSpec]) -> None:
         """Names the bundle and the shared values that all the pickles so far need."""
+        self.upload_packed()
         if self.by_name:
             return
         connection, environment = self.connection, self._environment
@@ -142,6 +172,8 @@ class Submission:
         exact = self._options.request_id is not None
         limit = connection.server.max_bundle_bytes
         bundle = connection.bundler.bundle_for(packages, environment, limit, exact=exact)
+        if self.source_bundle is not None:
+            bundle = with_modules_of(self.source_bundle, bundle)
         if bundle is not None:
             self._bundles[bundle.id] = bundle
             packages |= bundle.installed

@@ -2,6 +2,7 @@
 #include <optional>
 
 #include "absl/strings/str_cat.h"
+#include "server/engine/bundle_changes.h"
 #include "server/engine/coroutine.h"
 #include "server/engine/failures.h"
 #include "server/engine/lane/lane.h"
@@ -24,11 +25,9 @@ class Shift {
     lane::Envelope ending{.task = work_.envelope.task, .kind = lane::Kind::kValue};
     lane::Body reply;
     try {
-      const Worker::UserCode running(worker_, ending.task, /*earlier_tries=*/0);
-      const py::object value = AwaitHere(Call());
-      if (WasStopped()) Raise(Package().attr("Interrupted")());
-      reply = Encode(value);
-      if (scope_->used()) scope_->belongings().Finish();
+      const uint64_t earlier_changes = CountKnownBundleChanges();
+      reply = Perform(ending.task);
+      RefuseBundleChanges(earlier_changes);
     } catch (const lane::Rubbish&) {
       throw;
     } catch (const std::exception&) {
@@ -36,6 +35,7 @@ class Shift {
       ending.kind = lane::Kind::kFailure;
       reply = lane::Body(mishap.Describe(lane_.job()).SerializeAsString());
       if (scope_->used()) scope_->belongings().CancelChildren();
+      CountBundleChanges();  // So that the next task does not answer for this one's.
     }
     if (work_.arguments.parcel() != nullptr) work_.arguments = {};
     // Before the client hears, so that its next task finds the process as it should be.
@@ -65,6 +65,15 @@ class Shift {
     scope_object_ = py::cast(std::unique_ptr<Scope>(std::move(scope)));
     context_ = CallPython("context_for", scope_object_);
     inside_.emplace(worker_, *scope_, context_);
+  }
+
+  lane::Body Perform(uint64_t task) {
+    const Worker::UserCode running(worker_, task, /*earlier_tries=*/0);
+    const py::object value = AwaitHere(Call());
+    if (WasStopped()) Raise(Package().attr("Interrupted")());
+    lane::Body reply = Encode(value);
+    if (scope_->used()) scope_->belongings().Finish();
+    return reply;
   }
 
   py::object Call() {

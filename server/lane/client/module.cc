@@ -81,6 +81,7 @@ void DefineCaller(py::module_& module) {
            })
       .def("take_output", [](const CallerHandle& it) { return py::bytes(it.get().TakeOutput()); })
       .def("finish", [](const CallerHandle& it, bool withdraw) { it.get().Finish(withdraw); })
+      .def("count_pending", [](const CallerHandle& it) { return it.get().CountPending(); })
       .def("shut", [](const CallerHandle& it) { it.get().Shut(); })
       .def("forsake", &CallerHandle::Forsake)
       .def("open",

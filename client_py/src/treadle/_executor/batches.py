@@ -57,6 +57,7 @@ class Batcher:
     ) -> None:
         self._connection = connection
         self._options = options
+        self.queue = options.queue
         self.id = uuid.uuid4().hex
         self._keys = itertools.count()
         self.shared_globals = None if initializer is None else Versions()

@@ -44,9 +44,25 @@ class Pump:
         self._session_lock = threading.Lock()
         self.on_close: Callable[[bool], None] = lambda cancel: None
         """Comes when no more calls are taken."""
+        self.count_in_lanes: Callable[[], int] = lambda: 0
+        self.queue = batcher.queue
         self._broken = ""
         self._thread = threading.Thread(target=self._run, name="treadle-executor", daemon=True)
         self._thread.start()
+        connection.task_holders.add(self)
+
+    @property
+    def session_id(self) -> int:
+        return self._session.id
+
+    @property
+    def is_given_up(self) -> bool:
+        return bool(self._broken)
+
+    def count_unfinished(self) -> int:
+        in_lanes = self.count_in_lanes()
+        with self._lock:
+            return in_lanes + self._sent + sum(not it.future.cancelled() for it in self._pending)
 
     def check_open(self) -> None:
         self._connection.transport.check_usable()

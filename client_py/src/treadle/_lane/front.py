@@ -14,7 +14,8 @@ from .. import _payloads
 from .._connection import Connection
 from .._options import Options
 from .._pickling import Needs, dump
-from .._project.modules import IMPORTS, autoreloaded_cell
+from .._project.loaded import IMPORTS
+from .._project.modules import autoreloaded_cell
 from .._session import Session
 from .._submission import Submission
 from .functions import Functions, Packed
@@ -131,7 +132,7 @@ class Front(abc.ABC):
             return None  # A lane runs only as many at once as there are workers.
         missing = object()
         packed, guards = self._pack(function, missing)
-        imports = IMPORTS.total
+        watched = self.connection.bundler.guards()
         route = self._route_for(packed.needs, packed.name)
         is_key = type(function) in (types.FunctionType, types.BuiltinFunctionType, type)
         if route is not None and guards is not None and is_key and autoreloaded_cell() is None:
@@ -140,12 +141,13 @@ class Front(abc.ABC):
             guards = [
                 (it, name, route.cache if now is missing else now) for it, name, now in guards
             ]
-            route.cache[function] = packed._replace(guards=((IMPORTS, "total", imports), *guards))
+            route.cache[function] = packed._replace(guards=(*watched, *guards))
         return packed if route else None
 
     def _route_for(self, needs: Needs, name: str) -> Route | None:
         with self._lock:
-            route, imports = self._route, (IMPORTS.total, autoreloaded_cell())
+            included = self.connection.bundler.included_version
+            route, imports = self._route, (IMPORTS.total, autoreloaded_cell(), included)
             if route and imports == self._imports_seen and route.job.needs.covers(needs):
                 return route
             if time.monotonic() < self._avoided_until:
@@ -162,7 +164,7 @@ class Front(abc.ABC):
                 self._replace_route(Route(self, job))
             else:
                 return None
-            self._imports_seen = IMPORTS.total, imports[1]
+            self._imports_seen = IMPORTS.total, *imports[1:]
             return self._route
 
     def _new_job(self, name: str) -> Submission:

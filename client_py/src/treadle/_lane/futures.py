@@ -141,6 +141,7 @@ class ExecutorFront(Front):
         self.initializer, self._base_needs = batcher.initializer.data, batcher.initializer.needs
         self.pump = pump
         pump.on_close = self.shut_down
+        pump.count_in_lanes = lambda: sum(it.count_unfinished() for it in self._routes.copy())
         self._batcher = batcher
         self._routes: weakref.WeakSet[Route] = weakref.WeakSet()
         self._printing = threading.RLock()

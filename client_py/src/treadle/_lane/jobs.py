@@ -28,7 +28,7 @@ class LaneJob(Job):
 
     _route: Route
     _retried: Job | None = None
-    _cohort = _output = None
+    _cohort = _output = _modules = None
 
     @property
     def _id(self) -> str:  # type: ignore[override]

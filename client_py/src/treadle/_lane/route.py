@@ -46,6 +46,22 @@ class Route:
         self.start_thread = vars(_thread)["start_joinable_thread"]
         """For the extension, which must run no Python on the way."""
         _ROUTES.add(self)
+        job.connection.task_holders.add(self)
+
+    @property
+    def queue(self) -> str:
+        return self.front.options.queue
+
+    @property
+    def session_id(self) -> int:
+        return self.job.connection.session_id
+
+    @property
+    def is_given_up(self) -> bool:
+        return self.front.is_executor  # Its pump answers for it.
+
+    def count_unfinished(self) -> int:
+        return self.caller.count_pending()
 
     def start_keeper(self) -> None:
         """The extension calls it for the task that finds none."""

@@ -121,7 +121,7 @@ def _imported_by(node: ast.AST) -> frozenset[str]:
 def _pick(
     code: CodeType, places: dict[int, list[_Place]], lines: list[str], first_line: int
 ) -> Source | None:
-    wanted = _essence(code)
+    wanted = essence(code)
     for function, class_name, imports in places.get(code.co_firstlineno, ()):
         if getattr(function, "name", "<lambda>") != code.co_name:
             continue
@@ -141,25 +141,25 @@ def _pick(
                 imported_names=tuple(sorted(name for name in imported if name in text)),
             )
             try:
-                if _is_rewritten(code) or _essence(compile_source(source)) == wanted:
+                if is_rewritten(code) or essence(compile_source(source)) == wanted:
                     return source
             except (SyntaxError, ValueError):
                 break
     return None
 
 
-def _is_rewritten(code: CodeType) -> bool:
+def is_rewritten(code: CodeType) -> bool:
     """As by pytest, which gives the names that it adds to an assert a form that no source has."""
     inner = (each for each in code.co_consts if isinstance(each, CodeType))
-    return any(name.startswith("@") for name in code.co_names) or any(map(_is_rewritten, inner))
+    return any(name.startswith("@") for name in code.co_names) or any(map(is_rewritten, inner))
 
 
-def _essence(value: object) -> object:
+def essence(value: object) -> object:
     """Equal for code that does the same, wherever it was compiled."""
     if isinstance(value, CodeType):
         arguments = (value.co_argcount, value.co_posonlyargcount, value.co_kwonlyargcount)
         names = (value.co_names, value.co_varnames, value.co_freevars, value.co_cellvars)
-        return value.co_code, arguments, names, [*map(_essence, value.co_consts)]
+        return value.co_code, arguments, names, [*map(essence, value.co_consts)]
     if isinstance(value, str) and ".<locals>." in value:  # An inner function's qualified name.
         return value.rpartition(".")[2]
     return sorted(map(repr, value)) if isinstance(value, frozenset) else repr(value)

@@ -10,7 +10,7 @@ from cloudpickle.cloudpickle import _get_cell_contents, _should_pickle_by_refere
 
 from . import classes, code, identity, namespaces, standard
 from .imports import RELATIVE, Submodule, imports_of, submodules_used
-from .shared import Needs, Shared, Snapshot
+from .shared import Needs, PutIds, Shared, Snapshot
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -22,17 +22,17 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         *,
         shared_globals: namespaces.Versions | None = None,
         pins_classes: bool = False,
-        put_id: str | None = None,
+        put_ids: PutIds | None = None,
         buffer_callback: Callable[[Any], object] | None = None,
     ) -> None:
         """`target` is the version of the Python that will load it, if that is known. `needs` is
-        added to. For `shared_globals`, see `namespaces`; for `pins_classes`, `identity`. `put_id`
-        takes the place of each Shared's own, which differs from process to process."""
+        added to. For `shared_globals`, see `namespaces`; for `pins_classes`, `identity`. `put_ids`
+        take the place of each Shared's own, which differs from process to process."""
         super().__init__(file, protocol=5, buffer_callback=buffer_callback)
         self._foreign_target = None if target == code.PYTHON_VERSION else target
         self._needs = needs
         self._needs_added: Needs | None = None
-        self._put_id = put_id
+        self._put_ids = put_ids
         self._modules = None if needs is None else needs.modules
         self._pins_classes = pins_classes
         self._maps_buffers = buffer_callback is not None
@@ -52,7 +52,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind is Shared and self._needs is not None:
             self._needs.add(obj._needs)
             self._needs.shared[obj._blob_id] = obj
-            return obj._reduce(self._put_id)
+            return obj._reduce(self._put_ids)
         elif self._pins_classes and issubclass(kind, type):
             identity.pin(obj)
         reduction = standard.reduce(obj) if kind.__name__ in standard.KINDS else NotImplemented

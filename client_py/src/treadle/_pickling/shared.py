@@ -42,9 +42,9 @@ class Shared:
     def __reduce__(self) -> tuple[Any, ...]:
         return self._reduce(None)
 
-    def _reduce(self, put_id: str | None) -> tuple[Any, ...]:
+    def _reduce(self, put_ids: "PutIds | None") -> tuple[Any, ...]:
         sizes = [len(part) for part in self._parts]
-        return make_shared, (self._blob_id, sizes, put_id or self._put_id)
+        return make_shared, (self._blob_id, sizes, put_ids.of(self) if put_ids else self._put_id)
 
     def _pieces(self, size: int) -> Iterator[bytes]:
         """Its blob's contents."""
@@ -52,6 +52,18 @@ class Shared:
             for at in range(0, len(part), size):
                 yield bytes(part[at : at + size])
             yield bytes(-len(part) % _ALIGNMENT)
+
+
+class PutIds:
+    """Tells one request's handles apart, by ids that are the same in any process that repeats it."""
+
+    def __init__(self, request_id: str) -> None:
+        self._request_id = request_id
+        self._numbers: dict[str, dict[str, int]] = {}
+
+    def of(self, shared: Shared) -> str:
+        equal = self._numbers.setdefault(shared._blob_id, {})
+        return f"{self._request_id}/{equal.setdefault(shared._put_id, len(equal))}"
 
 
 @dataclasses.dataclass

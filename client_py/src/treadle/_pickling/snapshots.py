@@ -51,7 +51,7 @@ class Snapshots:
         elif kind is list or kind is set:
             if _are_immutable(map(type, value)):
                 return value.copy()
-        elif _is_immutable(value, _MAX_DEPTH):
+        elif kind is Snapshot or _is_immutable(value, _MAX_DEPTH):
             return value
         elif _is_plain_array(value):
             return value.copy("A")

@@ -18,7 +18,8 @@ from ..v1.service_pb2 import Environment
 from . import includes, modules
 from .binaries import without_foreign_binaries
 from .files import File, Lister
-from .modules import IMPORTS
+from .loaded import IMPORTS, is_own
+from .stamps import Stamps
 
 MANIFEST = ".treadle-bundle.json"
 _KEPT_BUNDLES = 8
@@ -38,7 +39,8 @@ class _Package(NamedTuple):
 
 
 class Bundler:
-    """One client's. It reads a package once, and again when this process loads any of its modules.
+    """One client's. It reads a package once, and again when this process loads any of its modules;
+    and the included files again when any has changed.
 
     Its bundle only grows, so that its jobs come to share one engine. Thread-safe.
     """
@@ -47,17 +49,32 @@ class Bundler:
         self, include: StrPath | Iterable[StrPath], exclude: StrPath | Iterable[StrPath]
     ) -> None:
         self._lister = Lister([os.fspath(each) for each in _listed(exclude)])
-        self._includes = [each for entry in _listed(include) for each in includes.resolve(entry)]
+        self._includes = list(map(includes.Include, _listed(include)))
         self._included_packages = {
-            each.name.parts[0].partition(".")[0] for each in self._includes if each.is_package
+            each.name.parts[0].partition(".")[0] for it in self._includes for each in it.package
         }
         self._lock = threading.Lock()
         self._imports_seen = -1
         self._packages: dict[str, _Package] = {}
         self._included: list[File] | None = None
+        self._stamps = Stamps()
+        self._included_version = object()
         self._cell_seen: int | None = None
         self._shipped: dict[str, frozenset[str]] = {}  # By runtime.
         self._bundles: dict[object, Bundle] = {}
+
+    @property
+    def included_version(self) -> object:
+        """The same object for as long as no included file has changed."""
+        if self._includes:
+            with self._lock:
+                self._forget_edited()
+        return self._included_version
+
+    def guards(self) -> list[tuple[object, str, object]]:
+        """Attributes, each with the very value that it has for as long as bundles stay the same."""
+        included = [(self, "included_version", self.included_version)] if self._includes else []
+        return [(IMPORTS, "total", IMPORTS.total), *included]
 
     def ships(self, package: str) -> bool:
         known = self._packages.get(package)
@@ -69,6 +86,7 @@ class Bundler:
         """For a job that needs these top-level modules. If `exact`, earlier jobs play no part."""
         with self._lock:
             self._forget_reloaded()
+            self._forget_edited()
             own = frozenset(name for name in packages if self._files_of(name))
             if not own and not self._includes:
                 return None
@@ -90,7 +108,7 @@ class Bundler:
     def _forget_reloaded(self) -> None:
         IMPORTS.keep_first()
         if self._cell_seen != (cell := modules.autoreloaded_cell()):
-            self._cell_seen, self._packages, self._bundles = cell, {}, {}
+            self._cell_seen, self._packages, self._bundles, self._included = cell, {}, {}, None
         if self._imports_seen == IMPORTS.total:
             return
         self._imports_seen = IMPORTS.total
@@ -99,8 +117,34 @@ class Bundler:
                 del self._packages[name]
                 if package.files or name in self._included_packages or self._files_of(name):
                     self._bundles.clear()
-                if name in self._included_packages:
+                if package.files or name in self._included_packages:
                     self._included = None
+
+    def _forget_edited(self) -> None:
+        if self._stamps.hold():
+            return
+        before, self._included = self._included, None
+        after = self._list_included()
+        if before is None or not _are_alike(before, after):
+            self._packages, self._bundles, self._included_version = {}, {}, object()
+
+    def _list_included(self) -> list[File]:
+        if self._included is None:
+            for name in self._included_packages:
+                self._files_of(name)  # From now on it is watched.
+            self._stamps = stamps = Stamps()
+            self._included = [
+                file
+                for include in self._includes
+                for each in include.find(stamps)
+                for file in self._lister.list(
+                    each.path,
+                    each.name,
+                    code_only=False,
+                    stamps=None if each.is_package and not is_own(each.path) else stamps,
+                )
+            ]
+        return self._included
 
     def _files_of(self, name: str) -> list[File]:
         if name not in self._packages:
@@ -109,7 +153,7 @@ class Bundler:
             if spec is None:
                 return []  # It may yet be written.
             files: list[File] = []
-            for path in filter(modules.is_own, modules.paths_of(spec)):
+            for path in filter(is_own, modules.paths_of(spec)):
                 ending = "" if path.is_dir() else "." + path.name.partition(".")[2]
                 place = PurePosixPath(name + (".py" if path.suffix == ".py" else ending))
                 if not path.exists() and not self._lister.excludes(path, place):
@@ -124,19 +168,11 @@ class Bundler:
 
     def _gather(self, roots: frozenset[str], limit: int) -> list[File]:
         """The included files, the roots', and those of all that these import."""
-        if self._included is None:
-            for name in self._included_packages:
-                self._files_of(name)  # From now on it is watched.
-            self._included = [
-                file
-                for each in self._includes
-                for file in self._lister.list(each.path, each.name, code_only=False)
-            ]
         files: dict[PurePosixPath, File] = {}
         seen = set(roots)
         fresh = [
             *(file for root in sorted(roots) for file in self._files_of(root)),
-            *self._included,
+            *self._list_included(),
         ]
         while fresh:
             for file in fresh:
@@ -164,7 +200,7 @@ class Bundler:
                 str(each.name): str(each.path) for each in files if each.name.suffix == ".py"
             },
             "executables": [str(each.name) for each in files if each.is_executable],
-            "is_working_directory": any(not each.is_package for each in self._includes),
+            "is_working_directory": any(not each.package for each in self._includes),
         }
         buffer = io.BytesIO()
         with zipfile.ZipFile(buffer, "w") as archive:
@@ -186,6 +222,11 @@ class Bundler:
 
 def _listed(entries: StrPath | Iterable[StrPath]) -> list[StrPath]:
     return [entries] if isinstance(entries, str | os.PathLike) else list(entries)
+
+
+def _are_alike(old: list[File], new: list[File]) -> bool:
+    """It reads only those that may have changed."""
+    return [it.name for it in old] == [it.name for it in new] and all(map(File.is_like, old, new))
 
 
 def _check_size(files: Sequence[File], limit: int) -> None:

@@ -10,6 +10,9 @@ from pathlib import Path, PurePosixPath
 from .._errors import SerializationError
 from .._pickling.compiling import quietly
 from .._pickling.imports import imports_of
+from .loaded import IMPORTS
+from .modules import autoreloaded_cell
+from .stamps import Stamps
 
 BINARY_ENDINGS = (".so", ".pyd", ".dll", ".dylib")
 
@@ -26,9 +29,26 @@ class File:
         status = path.stat()
         self.size = status.st_size
         self.is_executable = bool(status.st_mode & 0o100)
+        self._stamps = Stamps()
+        self._stamps.add([path])
+
+    def is_like(self, later: "File") -> bool:
+        if (self.size, self.is_executable) != (later.size, later.is_executable):
+            return False
+        return self._stamps.hold() or ("data" in vars(self) and self.data == later.data)
 
     @functools.cached_property
     def data(self) -> bytes:
+        """For a module that this process has imported, the text that it loaded."""
+        module = ".".join(self.name.with_suffix("").parts).removesuffix(".__init__")
+        may_be_patched = autoreloaded_cell() is not None
+        if loaded := IMPORTS.text_of(module, str(self.path), may_be_patched=may_be_patched):
+            if loaded.text is None:
+                raise SerializationError(
+                    f"cannot ship {self.path}: it has been edited since this process imported it. "
+                    f"Call importlib.reload({module}), or start the process again"
+                )
+            return loaded.text
         try:
             return self.path.read_bytes()
         except OSError as error:
@@ -64,11 +84,19 @@ class Lister:
         return any(_fits(pattern, *place) for place in places for pattern in self._exclude)
 
     def list(
-        self, path: Path, name: PurePosixPath, *, code_only: bool, above: tuple[Path, ...] = ()
+        self,
+        path: Path,
+        name: PurePosixPath,
+        *,
+        code_only: bool,
+        stamps: Stamps | None = None,
+        above: tuple[Path, ...] = (),
     ) -> Iterator[File]:
         """It follows links, though not in a circle, and leaves out what is hidden in a folder."""
         if self.excludes(path, name):
             return
+        if stamps is not None:
+            stamps.add([path])
         if path.is_file():
             if not code_only or path.name.endswith((".py", *BINARY_ENDINGS)):
                 yield File(path, name)
@@ -76,7 +104,11 @@ class Lister:
             for entry in sorted(path.iterdir()):
                 if _belongs(entry, code_only=code_only):
                     yield from self.list(
-                        entry, name / entry.name, code_only=code_only, above=(*above, real)
+                        entry,
+                        name / entry.name,
+                        code_only=code_only,
+                        stamps=stamps,
+                        above=(*above, real),
                     )
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from .._sources import StrPath
 from . import modules
+from .stamps import Stamps
 
 
 class Included(NamedTuple):
@@ -20,19 +21,36 @@ class Included(NamedTuple):
     is_package: bool
 
 
-def resolve(entry: StrPath) -> list[Included]:
+class Include:
     """A package or module by its name; or else files and folders, by a path or a glob."""
-    text = os.path.expanduser(entry)
-    paths = [text] if os.path.exists(text) else sorted(glob.glob(text, recursive=True))
-    is_name = isinstance(entry, str) and all(map(str.isidentifier, text.split(".")))
-    is_data = paths and not os.path.exists(os.path.join(text, "__init__.py"))
-    if is_name and not is_data and (found := list(_package(text))):
-        return found
-    if not paths:
-        raise FileNotFoundError(errno.ENOENT, "include= names no package, file or folder", text)
-    return [
-        Included(path, _name_of(path), False) for path in map(Path, map(os.path.abspath, paths))
-    ]
+
+    def __init__(self, entry: StrPath) -> None:
+        text = os.path.expanduser(entry)
+        self._roots = [Path(os.path.abspath(each)) for each in ("", *sys.path)]
+        pattern = glob.escape(text) if os.path.exists(text) else text
+        self._pattern = os.path.join(glob.escape(os.getcwd()), pattern)
+        paths = glob.glob(self._pattern, recursive=True)
+        is_name = isinstance(entry, str) and all(map(str.isidentifier, text.split(".")))
+        is_data = paths and not os.path.exists(os.path.join(text, "__init__.py"))
+        self.package = list(_package(text)) if is_name and not is_data else []
+        """Empty unless it names one."""
+        if not (paths or self.package):
+            raise FileNotFoundError(errno.ENOENT, "include= names no package, file or folder", text)
+
+    def find(self, stamps: Stamps) -> list[Included]:
+        """What it names now. `stamps` gets the folders in which more may appear."""
+        if self.package:
+            return self.package
+        folders = self._pattern.rstrip(os.sep)
+        if os.path.basename(folders) == "**":
+            stamps.add(glob.glob(os.path.join(folders, ""), recursive=True))
+        while True:
+            folders = os.path.dirname(folders)
+            stamps.add(glob.glob(os.path.join(folders, ""), recursive=True))
+            if not any(sign in folders for sign in "*?["):
+                break
+        paths = map(os.path.abspath, sorted(glob.glob(self._pattern, recursive=True)))
+        return [Included(path, _name_of(path, self._roots), False) for path in map(Path, paths)]
 
 
 def _package(name: str) -> Iterator[Included]:
@@ -51,9 +69,9 @@ def _package(name: str) -> Iterator[Included]:
             yield Included(metadata, PurePosixPath(*metadata.parts[-2:]), True)
 
 
-def _name_of(path: Path) -> PurePosixPath:
+def _name_of(path: Path, roots: list[Path]) -> PurePosixPath:
     """It keeps its place among the modules, so that they find it beside themselves."""
-    folders = [Path(os.path.abspath(each)) for each in ("", *sys.path)]
+    folders = roots.copy()
     for parent in path.parents:
         if (parent / "__init__.py").exists() and not (parent.parent / "__init__.py").exists():
             folders.append(parent.parent)

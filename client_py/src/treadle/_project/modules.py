@@ -1,44 +1,18 @@
-"""Where modules are, whose they are, and when they have been loaded anew."""
+"""Where modules are."""
 
 import contextlib
 import functools
 import json
 import os
-import site
 import sys
 import urllib.parse
-from collections import Counter
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 
+from .loaded import IMPORTS
+
 # Every engine has these, in the versions that it needs.
 _PROVIDED = ("__main__", "__mp_main__", "treadle", "cloudpickle", "tblib")
-
-
-class _ImportWatch:
-    """Counts each import and reload of the watched packages' modules, so that a submission can know
-    that nothing has changed without looking at any of them."""
-
-    def __init__(self) -> None:
-        self.loads: Counter[str] = Counter()
-        self.total = 0
-
-    def watch(self, package: str) -> int:
-        """Returns its count."""
-        return self.loads.setdefault(package, 0)
-
-    def keep_first(self) -> None:
-        """A finder ahead of this one would hide what it finds."""
-        if sys.meta_path[0] is not self:
-            sys.meta_path = [self, *(finder for finder in sys.meta_path if finder is not self)]
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if (package := name.partition(".")[0]) in self.loads:
-            self.loads[package] += 1
-            self.total += 1
-
-
-IMPORTS = _ImportWatch()
 
 
 def autoreloaded_cell() -> int | None:
@@ -85,19 +59,3 @@ def _editable_installs() -> list[tuple[Path, Path]]:
                     project = urllib.parse.unquote(urllib.parse.urlsplit(origin["url"]).path)
                     installs.append((Path(project), record.with_name("METADATA")))
     return installs
-
-
-def is_own(path: Path) -> bool:
-    """Whether it is in neither the standard library nor an installed package."""
-    if not {"site-packages", "dist-packages"}.isdisjoint(path.parts):
-        return False
-    return not any(path.is_relative_to(folder) for folder in _installed_folders())
-
-
-@functools.cache
-def _installed_folders() -> list[str]:
-    library = os.path.dirname(os.__file__)
-    # On Windows the list holds the prefix itself, and the project may well be under that.
-    packages = [each for each in site.getsitepackages() if each not in site.PREFIXES]
-    extensions = [each for each in sys.path if os.path.basename(each) in ("lib-dynload", "DLLs")]
-    return [library, *packages, *extensions]

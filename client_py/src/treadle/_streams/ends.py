@@ -1,5 +1,6 @@
 """The end of a stream that travels to a job, and the rules for passing one."""
 
+import contextlib
 import pickle
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -52,7 +53,6 @@ class Handover:
         self._connection = connection
         self._options = options
         self._pickled: list[Line] = []
-        self._claimed: list[Line] = []
 
     def __enter__(self) -> "Handover":
         self._token = _PICKLED.set(self._pickled)
@@ -60,18 +60,18 @@ class Handover:
 
     def __exit__(self, *exception: object) -> None:
         _PICKLED.reset(self._token)
-        for line in self._claimed:
-            line.unclaim()
 
     def complete(self, submit: Callable[[], Job]) -> Job:
         """Ties the ends to the job. If it raises, they can be passed again."""
+        with contextlib.ExitStack() as claims:
+            for line in self._pickled:
+                self._check(line)
+                line.claim()
+                claims.callback(line.unclaim)
+            job = submit()
+            claims.pop_all()
         for line in self._pickled:
-            self._check(line)
-            line.claim()
-            self._claimed.append(line)
-        job = submit()
-        while self._claimed:
-            self._claimed.pop().follow(job)
+            line.follow(job)
         return job
 
     def _check(self, line: Line) -> None:

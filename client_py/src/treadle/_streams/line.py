@@ -1,5 +1,6 @@
 """The client's side of a stream, as bytes: its call to the daemon, and its watch on the job."""
 
+import contextlib
 import queue
 import threading
 from collections import deque
@@ -8,7 +9,7 @@ from typing import Literal, NoReturn, TypeVar
 
 from .. import _failures
 from .._connection import Connection, deadline_after, time_left
-from .._errors import ChanClosed, StreamBroken
+from .._errors import ChanClosed, StreamBroken, TreadleError
 from .._job import Job
 from ..v1 import job_pb2, service_pb2
 from ..v1.service_pb2 import OpenStreamRequest, OpenStreamResponse
@@ -39,7 +40,9 @@ class Line:
         self._is_claimed = False
         self._window = Window(capacity)
         self._arrived: deque[bytes] = deque()
+        self._job: Job | None = None
         self._was_joined = False
+        self._is_abandoned = self._is_aborted = False
         self._job_ending: Exception | None = None
         self._ending: Exception | None = None
 
@@ -52,6 +55,15 @@ class Line:
             self._words.put("left")
             raise
         _start(self._listen, responses)
+        connection.lines.add(self)
+
+    @property
+    def job_id(self) -> str | None:
+        return None if self._job is None else self._job.id
+
+    @property
+    def is_open(self) -> bool:
+        return self._ending is None and not self._is_abandoned
 
     def point(self, direction: Direction) -> None:
         """Its first use decides which way it goes."""
@@ -101,12 +113,26 @@ class Line:
 
     def close(self) -> None:
         with self._changed:
-            self._words.put("closed")
+            if not self._is_aborted:
+                self._words.put("closed")
             self._end(ChanClosed("the stream is closed"))
+
+    def abort(self, cause: BaseException) -> None:
+        """A job that receives must not take what it has had so far for the whole."""
+        with self._changed:
+            if self._direction != "to the job" or self._ending is not None:
+                return self.close()
+            self._is_aborted = True
+            self._end(_broken("an exception has left its `with`", cause))
+            if self._job is not None:
+                _start(_cancel, self._job)
+        return None
 
     def abandon(self) -> None:
         """Nobody holds the stream any more. It takes no lock, since a collection may call it."""
-        self._words.put("closed")
+        self._is_abandoned = True
+        if not self._is_aborted:
+            self._words.put("closed")
         if not self._is_claimed:
             self._words.put("left")
 
@@ -123,6 +149,10 @@ class Line:
 
     def follow(self, job: Job) -> None:
         """The stream ends with `job`, unless it is closed before."""
+        with self._changed:
+            self._job = job
+            if self._is_aborted:
+                _start(_cancel, job)
         _start(self._await_job, job)
 
     def _await_job(self, job: Job) -> None:
@@ -199,7 +229,12 @@ def _start(work: Callable[[T], None], argument: T) -> None:
     threading.Thread(target=work, args=(argument,), name="treadle-stream", daemon=True).start()
 
 
-def _broken(why: str, cause: Exception) -> StreamBroken:
+def _cancel(job: Job) -> None:
+    with contextlib.suppress(TreadleError):  # Then it has ended with its session.
+        job.cancel()
+
+
+def _broken(why: str, cause: BaseException) -> StreamBroken:
     """The cause itself could pass for a clean close, or for a wait that has run out."""
     summary = f"{type(cause).__name__}: {cause}".partition("\n")[0]
     error = StreamBroken(f"the stream is broken: {why} ({summary})")

@@ -69,8 +69,8 @@ class Stream:
     def __enter__(self) -> "Stream":
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.close() if error is None else self._line.abort(error)
 
     def __repr__(self) -> str:
         return f"<treadle.Stream of capacity {self._line.capacity}>"

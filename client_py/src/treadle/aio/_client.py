@@ -1,20 +1,23 @@
 """The client for asyncio: submits jobs, finds them, and takes them from result queues."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable
+import contextlib
+import functools
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from .. import _client, _job
+from .. import _client, _inputs, _job, _payloads
 from .._activity import Span
 from .._connection import deadline_after, time_left
 from .._options import OptionValues
 from .._pickling import Shared
 from .._sources import Files
 from .._status import JobState, JobStatus
-from .._submission import Function
+from .._submission import Function, Submission
 from ..v1 import service_pb2
 from ._connection import AsyncConnection
+from ._handover import at_the_call
 from ._job import Job
 from ._lane_job import LaneJob
 from ._stream import Stream
@@ -24,6 +27,8 @@ if TYPE_CHECKING:
 
     from .._timeline.timeline import Timeline
 
+T = TypeVar("T")
+_Rest = Callable[[], Awaitable[T]]
 _Asks = asyncio.Queue[service_pb2.TakeResultsRequest | None]
 
 
@@ -67,7 +72,7 @@ class Client:
     async def __aexit__(self, kind: object = None, *exception: object) -> None:
         try:
             if kind is None and self._twin._leftovers is not None:
-                await self._run(self._twin._leftovers.wait)
+                await self._run(self._twin._leftovers.finish)
         finally:
             await self.close()
 
@@ -81,40 +86,52 @@ class Client:
         """A view of this client whose jobs take these options. Closing it does nothing."""
         return Client(self._connection, self._twin.options(**options))
 
-    async def submit(self, fn: Function, /, *args: Any, **kwargs: Any) -> Job:
+    @at_the_call
+    def submit(self, fn: Function, /, *args: Any, **kwargs: Any) -> _Rest[Job]:
         """Returns as soon as the job is safely stored. Await that for its result."""
-        self._connection.transport.check_usable()
-        if (front := self._twin._front) and (task := front.quickly(fn, args, kwargs)):
-            return LaneJob(self._connection, task)
-        return self._wrap(await self._upload(self._twin.submit, fn, *args, **kwargs))
+        if front := self._twin._front:
+            task = front.quickly(fn, args, kwargs) or _client.offer_to_lane(front, fn, args, kwargs)
+            if task is not None:
+                return functools.partial(self._give, LaneJob(self._connection, task))
+        return functools.partial(self._store, self._twin._prepare_call(fn, args, kwargs))
 
-    async def submit_many(self, fn: Callable[[Any], Any] | str, items: Iterable[Any]) -> list[Job]:
+    @at_the_call
+    def submit_many(self, fn: Callable[[Any], Any] | str, items: Iterable[Any]) -> _Rest[list[Job]]:
         """If it raises, the exception's `submitted` holds the jobs that had been stored."""
-        try:
-            return list(map(self._wrap, await self._upload(self._twin.submit_many, fn, items)))
-        except Exception as error:
-            vars(error)["submitted"] = list(map(self._wrap, vars(error).get("submitted", ())))
-            raise
+        twin = self._twin
+        with self._wrapping_submitted():
+            _inputs.refuse_path(items)
+            if twin._front is not None and callable(fn) and _inputs.are_in_memory(items):
+                jobs = list(map(self._wrap, twin.submit_many(fn, items)))
+                return functools.partial(self._give, jobs)
+            job = twin._prepare_calls(fn)
+            items = _inputs.take_now(items, job)
 
-    async def map(self, fn: Callable[[Any], Any] | str, items: Iterable[Any] | Files | Job) -> Job:
-        return self._wrap(await self._upload(self._twin.map, fn, _unwrap(items)))
+        async def store() -> list[Job]:
+            with self._wrapping_submitted():
+                return list(map(self._wrap, await self._upload(twin._store_calls, job, items)))
 
-    async def map_reduce(
+        return store
+
+    @at_the_call
+    def map(self, fn: Callable[[Any], Any] | str, items: Iterable[Any] | Files | Job) -> _Rest[Job]:
+        return self._take_items(self._twin._prepare_map(fn), items)
+
+    @at_the_call
+    def map_reduce(
         self,
         items: Iterable[Any] | Files | Job,
         mapper: Callable[[Any], Iterable[tuple[Any, Any]]] | str,
         *,
         combine: Callable[[Any, Any], Any] | str | None = None,
         reduce: Callable[[Any, list[Any]], Any] | str | None = None,
-    ) -> Job:
-        return self._wrap(
-            await self._upload(
-                self._twin.map_reduce, _unwrap(items), mapper, combine=combine, reduce=reduce
-            )
-        )
+    ) -> _Rest[Job]:
+        return self._take_items(self._twin._prepare_map_reduce(mapper, combine, reduce), items)
 
-    async def put(self, value: Any) -> Shared:
-        return await self._upload(self._twin.put, value)
+    @at_the_call
+    def put(self, value: Any) -> _Rest[Shared]:
+        send = _payloads.prepare_put(self._twin._connection, value, copies=True)
+        return functools.partial(self._upload, send)
 
     async def stream(self, capacity: int = 64) -> Stream:
         return Stream(await self._run(self._twin.stream, capacity))
@@ -196,6 +213,25 @@ class Client:
 
     async def resume(self, queue: str = "default") -> None:
         await self._run(self._twin.resume, queue)
+
+    def _take_items(self, job: Submission, items: Iterable[Any] | Files | Job) -> _Rest[Job]:
+        taken = _inputs.take_now(_unwrap(items), job)
+        return functools.partial(self._store, lambda: self._twin._store_wide_job(job, taken))
+
+    async def _store(self, store: Callable[[], _job.Job]) -> Job:
+        return self._wrap(await self._upload(store))
+
+    async def _give(self, value: T) -> T:
+        self._connection.transport.check_usable()
+        return value
+
+    @contextlib.contextmanager
+    def _wrapping_submitted(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            vars(error)["submitted"] = list(map(self._wrap, vars(error).get("submitted", ())))
+            raise
 
     def _wrap(self, job: _job.Job) -> Job:
         return (Job if type(job) is _job.Job else LaneJob)(self._connection, job)

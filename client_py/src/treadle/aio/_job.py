@@ -132,6 +132,7 @@ class Job:
 
     async def cancel(self) -> bool:
         """Stops the job and waits for that. Returns False if it had succeeded or failed already."""
+        self._twin._connection.unwritten_outputs.pop(self.id, None)
         await self._connection.call("CancelJob", service_pb2.CancelJobRequest(job_id=self.id))
         return (await self._wait()).state == job_pb2.JOB_STATE_CANCELLED
 

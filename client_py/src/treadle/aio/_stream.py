@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from .._connection import deadline_after, time_left
@@ -10,6 +10,7 @@ from .._errors import ChanClosed
 from .._streams import stream
 from .._streams.ends import JobEnd
 from .._streams.line import timed_out
+from ._handover import at_the_call
 
 T = TypeVar("T")
 
@@ -27,9 +28,14 @@ class Stream:
     def sender(self) -> JobEnd:
         return self._twin.sender()
 
-    async def send(self, value: Any, timeout: float | None = None) -> None:
+    @at_the_call
+    def send(self, value: Any, timeout: float | None = None) -> Callable[[], Awaitable[None]]:
         data = self._twin._encode(value)
-        await self._wait(lambda: self._line.offer(data), timeout)
+
+        async def offer() -> None:
+            await self._wait(lambda: self._line.offer(data), timeout)
+
+        return offer
 
     def try_send(self, value: Any) -> bool:
         return self._twin.try_send(value)
@@ -56,8 +62,8 @@ class Stream:
     async def __aenter__(self) -> "Stream":
         return self
 
-    async def __aexit__(self, *exception: object) -> None:
-        await self.close()
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._twin.__exit__(kind, error, traceback)
 
     def __repr__(self) -> str:
         return f"<treadle.aio.Stream of capacity {self._line.capacity}>"

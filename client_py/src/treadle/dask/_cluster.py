@@ -2,17 +2,19 @@
 
 import asyncio
 import contextlib
+import functools
 import json
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from .._activity import Span
-from .._client import Client
+from .._client import Client, submit_each
 from .._connection import Connection
 from .._errors import TreadleError, Unavailable
 from .._inputs import refuse_path
 from .._job import Job
+from .._leftovers import Leftovers
 from .._options import Options, OptionValues
 from .._pickling import Shared
 from .._pickling.finding import remember_script
@@ -41,8 +43,10 @@ class ClusterJob(Job):
     """Once the job has ended, its result stays on the workers for as long as this is held."""
 
     def __init__(self, job: Job, driver: Driver) -> None:
-        super().__init__(job._connection, job.id, output=job._output)
+        super().__init__(job._connection, job.id, output=job._output, modules=job._modules)
         self._driver = driver
+        if job.id in job._connection.unwritten_outputs:
+            job._connection.unwritten_outputs[job.id] = self
 
 
 class Cluster:
@@ -70,7 +74,7 @@ class Cluster:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.close()
+        self._client.__exit__(*exception)
 
     def close(self) -> None:
         """Cancels its jobs and drops their results. The Dask client and the daemons stay."""
@@ -93,7 +97,7 @@ class Cluster:
 
     def submit_many(self, fn: Callable[[Any], Any], items: Iterable[Any]) -> list[Job]:
         refuse_path(items)
-        return [self.submit(fn, item) for item in items]
+        return submit_each(functools.partial(self.submit, fn), items)
 
     def map(self, fn: Callable[[Any], Any], items: Iterable[Any] | Files) -> Job:
         self._check_wide(fn)
@@ -179,7 +183,11 @@ def connect(
     resources = contextlib.ExitStack()
     resources.callback(transport.close)
     connection = Connection(transport, bundler, first_wait=1, outage_limit=0)
-    return Cluster(dask_client, transport, Client(connection, Options(), resources))
+    client = Client(connection, Options(), resources)
+    client._leftovers = leftovers = Leftovers(connection)
+    leftovers.waits = leftovers.has_all_jobs = True
+    resources.callback(leftovers.warn)
+    return Cluster(dask_client, transport, client)
 
 
 def _require_one_python(dask: Any) -> None:

@@ -90,6 +90,8 @@ class ClusterTransport:
                 yield service_pb2.SubmitJobsResponse(job_ids=ids)
             case "GetJob":
                 yield service_pb2.GetJobResponse(job=self._find(request.job_id).record.status())
+            case "ListJobs":
+                yield service_pb2.ListJobsResponse(jobs=self._unfinished(request.state))
             case "CancelJob":
                 self._find(request.job_id).cancel()
                 yield service_pb2.CancelJobResponse()
@@ -130,6 +132,17 @@ class ClusterTransport:
         job_id, share, done = event[1]
         if driver := self._drivers.get(job_id):
             driver.note_progress(share, done)
+
+    def _unfinished(self, state: int) -> list[job_pb2.Job]:
+        """Each counts as running, since it may wait long for a host."""
+        if state != job_pb2.JOB_STATE_RUNNING or self._dask.status != "running":
+            return []
+        jobs = (driver.record.status() for driver in self._running.copy())
+        return [
+            job_pb2.Job(id=job.id, state=job_pb2.JOB_STATE_RUNNING)
+            for job in jobs
+            if not is_final(job)
+        ]
 
     def _find(self, job_id: str) -> Driver:
         if (driver := self._drivers.get(job_id)) is None:

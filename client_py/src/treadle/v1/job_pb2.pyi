@@ -301,7 +301,7 @@ class JobOptions(_message.Message):
     def __init__(self, name: _Optional[str] = ..., meta_json: _Optional[str] = ..., queue: _Optional[str] = ..., priority: _Optional[int] = ..., timeout_seconds: _Optional[float] = ..., item_timeout_seconds: _Optional[float] = ..., retries: _Optional[int] = ..., retry_on: _Optional[_Union[JobOptions.RetryFilter, _Mapping]] = ..., on_error: _Optional[_Union[OnError, str]] = ..., max_errors: _Optional[int] = ..., isolated: _Optional[bool] = ..., runtime: _Optional[str] = ..., seed: _Optional[str] = ..., parent_id: _Optional[str] = ..., concurrency: _Optional[int] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("id", "kind", "state", "name", "meta_json", "queue", "priority", "attempts", "done", "total", "deliveries", "submit_time", "start_time", "finish_time", "failure", "warning", "failed_items")
+    __slots__ = ("id", "kind", "state", "name", "meta_json", "queue", "priority", "attempts", "done", "total", "deliveries", "submit_time", "start_time", "finish_time", "failure", "warning", "failed_items", "bundle")
     ID_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
@@ -319,6 +319,7 @@ class Job(_message.Message):
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     WARNING_FIELD_NUMBER: _ClassVar[int]
     FAILED_ITEMS_FIELD_NUMBER: _ClassVar[int]
+    BUNDLE_FIELD_NUMBER: _ClassVar[int]
     id: str
     kind: JobKind
     state: JobState
@@ -336,7 +337,8 @@ class Job(_message.Message):
     failure: Failure
     warning: str
     failed_items: int
-    def __init__(self, id: _Optional[str] = ..., kind: _Optional[_Union[JobKind, str]] = ..., state: _Optional[_Union[JobState, str]] = ..., name: _Optional[str] = ..., meta_json: _Optional[str] = ..., queue: _Optional[str] = ..., priority: _Optional[int] = ..., attempts: _Optional[int] = ..., done: _Optional[int] = ..., total: _Optional[int] = ..., deliveries: _Optional[int] = ..., submit_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., start_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., finish_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., warning: _Optional[str] = ..., failed_items: _Optional[int] = ...) -> None: ...
+    bundle: str
+    def __init__(self, id: _Optional[str] = ..., kind: _Optional[_Union[JobKind, str]] = ..., state: _Optional[_Union[JobState, str]] = ..., name: _Optional[str] = ..., meta_json: _Optional[str] = ..., queue: _Optional[str] = ..., priority: _Optional[int] = ..., attempts: _Optional[int] = ..., done: _Optional[int] = ..., total: _Optional[int] = ..., deliveries: _Optional[int] = ..., submit_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., start_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., finish_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., warning: _Optional[str] = ..., failed_items: _Optional[int] = ..., bundle: _Optional[str] = ...) -> None: ...
 
 class Attempt(_message.Message):
     __slots__ = ("number", "start_time", "end_time", "failure")

@@ -172,20 +172,22 @@ class GetJobResponse(_message.Message):
     def __init__(self, job: _Optional[_Union[_job_pb2.Job, _Mapping]] = ...) -> None: ...
 
 class ListJobsRequest(_message.Message):
-    __slots__ = ("state", "queue", "name", "page_size", "page_token", "search")
+    __slots__ = ("state", "queue", "name", "page_size", "page_token", "search", "session_id")
     STATE_FIELD_NUMBER: _ClassVar[int]
     QUEUE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
     PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
     SEARCH_FIELD_NUMBER: _ClassVar[int]
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
     state: _job_pb2.JobState
     queue: str
     name: str
     page_size: int
     page_token: str
     search: str
-    def __init__(self, state: _Optional[_Union[_job_pb2.JobState, str]] = ..., queue: _Optional[str] = ..., name: _Optional[str] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., search: _Optional[str] = ...) -> None: ...
+    session_id: int
+    def __init__(self, state: _Optional[_Union[_job_pb2.JobState, str]] = ..., queue: _Optional[str] = ..., name: _Optional[str] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., search: _Optional[str] = ..., session_id: _Optional[int] = ...) -> None: ...
 
 class ListJobsResponse(_message.Message):
     __slots__ = ("jobs", "next_page_token")
@@ -307,10 +309,12 @@ class UploadBlobResponse(_message.Message):
     def __init__(self, blob_id: _Optional[str] = ...) -> None: ...
 
 class DownloadBlobRequest(_message.Message):
-    __slots__ = ("range",)
+    __slots__ = ("range", "whole")
     RANGE_FIELD_NUMBER: _ClassVar[int]
+    WHOLE_FIELD_NUMBER: _ClassVar[int]
     range: _payload_pb2.BlobRange
-    def __init__(self, range: _Optional[_Union[_payload_pb2.BlobRange, _Mapping]] = ...) -> None: ...
+    whole: bool
+    def __init__(self, range: _Optional[_Union[_payload_pb2.BlobRange, _Mapping]] = ..., whole: _Optional[bool] = ...) -> None: ...
 
 class DownloadBlobResponse(_message.Message):
     __slots__ = ("data",)

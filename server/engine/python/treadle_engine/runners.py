@@ -3,13 +3,16 @@
 import os
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from treadle._pickling import Pickled, dump
 from treadle._pickling.snapshots import Snapshots
 from treadle_host import bundles, failures
 
 from .belongings import Belongings
+
+if TYPE_CHECKING:
+    from .bundle_copy import BundleCopy
 
 
 class Runner:
@@ -20,6 +23,7 @@ class Runner:
         self._folder = os.path.join(scratch, "bundle")
         self._entering = threading.Lock()
         self._entered = False
+        self._copy: BundleCopy | None = None
 
     def enter_bundle(self, bundle: str) -> None:
         """Comes before each of the bundle's jobs. An engine only ever gets one bundle."""
@@ -27,9 +31,19 @@ class Runner:
             return
         with self._entering:
             if not self._entered:
-                bundles.unpack(os.path.join(self._blobs, bundle), self._folder)
+                from .bundle_copy import BundleCopy  # It needs zipfile, which is slow to import.
+
+                bundles.unpack(archive := os.path.join(self._blobs, bundle), self._folder)
+                self._copy = BundleCopy(archive, self._folder)
                 self._activate(self._folder)
                 self._entered = True
+
+    def count_bundle_changes(self) -> int:
+        return self._copy.count_changes() if self._copy else 0
+
+    def refuse_bundle_changes(self) -> None:
+        if self._copy:
+            raise self._copy.error()
 
     def _activate(self, folder: str) -> None:
         bundles.activate(folder)
