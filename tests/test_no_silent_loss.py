@@ -193,6 +193,22 @@ def test_an_exception_that_closes_a_stream_breaks_it(client):
         stream.recv(PATIENCE)
 
 
+@pytest.mark.slow
+def test_so_does_a_close_in_finally_however_long_the_cleanup(client):
+    def work(out):
+        try:
+            raise KeyError("lost")
+        finally:
+            out.close()
+            time.sleep(3600)
+
+    stream = client.stream()
+    job = client.options(durable=False).submit(work, stream.sender())
+    with pytest.raises(treadle.StreamBroken, match="KeyError"):
+        stream.recv(PATIENCE)
+    job.cancel()
+
+
 def test_an_exception_in_the_client_does_not_pass_for_the_end_of_its_stream(client):
     stream = client.stream()
     job = client.options(durable=False).submit(sum, stream.receiver())

@@ -1,7 +1,6 @@
 """The client: submits jobs, finds them, and takes them from result queues."""
 
 import contextlib
-import functools
 import os
 import queue as queues
 import sys
@@ -121,8 +120,13 @@ class Client:
         If it raises, the exception's `submitted` holds the jobs that had been stored.
         """
         _inputs.refuse_path(items)
-        if self._front is not None and callable(fn):
-            return submit_each(functools.partial(self.submit, fn), items)
+        if (front := self._front) is not None and callable(fn):
+
+            def submit(args: tuple[Any]) -> Job:
+                task = front.quickly(fn, args, {}) or front.submit(fn, args, {})
+                return task or self._store_call(fn, args, {})
+
+            return submit_each(submit, zip(items))
         try:
             job = self._prepare_calls(fn)
         except BaseException as error:

@@ -1,4 +1,4 @@
-"""The work that would be lost with a client: jobs that end with it, and files that it is to write."""
+"""What would be lost with a client: jobs that end with it, and files that it is to write."""
 
 import atexit
 import contextlib
@@ -72,8 +72,12 @@ class Leftovers:
     def _look(self) -> tuple[bool, bool]:
         """Whether any is still to run, and whether any is running."""
         connection = self._connection
-        paused, holders = connection.paused_queues, connection.task_holders.copy()
-        holders = {it for it in holders if not it.is_given_up and it.queue not in paused}
+        paused = connection.paused_queues
+        holders = {
+            it
+            for it in connection.task_holders.copy()
+            if not it.is_given_up and it.queue not in paused
+        }
         # Tasks first, since one may become a job meanwhile.
         is_waiting = any(each.count_unfinished() for each in holders)
         held_up = {line.job_id for line in connection.lines.copy() if line.is_open}

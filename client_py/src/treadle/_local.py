@@ -37,7 +37,7 @@ def local(
     """Starts a daemon and returns its client. Closing that, or exiting, stops the daemon.
 
     With `data_dir` its durable jobs are kept, and go on when it is next started there. A `with`
-    block that ends normally waits for all others that can run; a warning counts any that are dropped.
+    block that ends normally waits for all others that can run; a warning counts those dropped.
 
     `flags` are treadled's, as in `memory_limit="2G"` or `runtime={"mine": sys.executable}`. Its log
     goes to the logger "treadle.daemon". `include` and `exclude` are as for `connect`.

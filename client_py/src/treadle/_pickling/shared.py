@@ -55,7 +55,7 @@ class Shared:
 
 
 class PutIds:
-    """Tells one request's handles apart, by ids that are the same in any process that repeats it."""
+    """Tells a request's handles apart, by ids that are the same in any process that repeats it."""
 
     def __init__(self, request_id: str) -> None:
         self._request_id = request_id

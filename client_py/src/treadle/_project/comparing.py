@@ -1,6 +1,7 @@
 """Compares a loaded module with a text: its names, functions, defaults and constants."""
 
 import ast
+import contextlib
 import inspect
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -53,9 +54,9 @@ class _Comparison:
         return _fits_literal(getattr(node, "value", None), value)
 
     def _fits_function(self, node: _Definition, value: Any) -> bool:
-        function = value.fget if isinstance(value, property) else value
-        while (inner := inspect.getattr_static(function, "__wrapped__", None)) is not None:
-            function = function.__func__ if inspect.isdatadescriptor(inner) else inner
+        function: Any = value.fget if isinstance(value, property) else value
+        with contextlib.suppress(Exception):  # A decorator may have given any object.
+            function = inspect.unwrap(function)
         if type(function) is not FunctionType or is_rewritten(code := function.__code__):
             return True
         if (code.co_filename, code.co_name) != (self._filename, node.name):

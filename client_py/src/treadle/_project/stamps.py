@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Iterable
+from pathlib import Path
 
 # A second change within a tick of the file system's clock leaves the times as they were.
 _TICK_NS = 20 * 10**6
@@ -14,9 +15,9 @@ class Stamps:
         self._stamps: dict[str, tuple[int, ...] | None] = {}
         self._is_too_early = False
 
-    def add(self, paths: Iterable[str | os.PathLike[str]]) -> None:
+    def add(self, paths: Iterable[str | Path]) -> None:
         """Comes before they are read."""
-        for path in map(os.fspath, paths):
+        for path in map(str, paths):
             if (stamp := self._stamps.setdefault(path, _stamp(path))) is not None:
                 changed = max(stamp[2:])
                 tick = _TICK_NS if changed % 10**9 else _COARSE_TICK_NS

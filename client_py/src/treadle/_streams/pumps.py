@@ -162,22 +162,20 @@ class _PicklingSender(Sender[Any]):
         self._pump = pump
 
     def close(self) -> None:
-        if _is_failure(sys.exc_info()[1]) and not self._chan.closed:
-            self._pump.close_seconds = _UNWIND_SECONDS
+        self._note_failure(sys.exc_info()[1])
         super().close()
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if _is_failure(error) and not self._chan.closed:
+        self._note_failure(error)
+        super().__exit__(kind, error, traceback)
+
+    def _note_failure(self, error: BaseException | None) -> None:
+        if not (error is None or isinstance(error, ChanClosed) or self._chan.closed):
             self._pump.close_seconds = _UNWIND_SECONDS
             self._pump.cut_short_by = f"{type(error).__name__}: {error}"
-        super().__exit__(kind, error, traceback)
 
     def _as_sent(self, value: object) -> bytes | TreadleError:
         try:
             return check_size(dump(value, "a stream's value"))
         except (SerializationError, LimitExceeded) as error:
             return error
-
-
-def _is_failure(error: BaseException | None) -> bool:
-    return error is not None and not isinstance(error, ChanClosed)

@@ -25,6 +25,7 @@ from ._stream import Stream
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+    from .._lane.front import Front
     from .._timeline.timeline import Timeline
 
 T = TypeVar("T")
@@ -92,7 +93,7 @@ class Client:
         if front := self._twin._front:
             task = front.quickly(fn, args, kwargs) or _client.offer_to_lane(front, fn, args, kwargs)
             if task is not None:
-                return functools.partial(self._give, LaneJob(self._connection, task))
+                return functools.partial(self._give, task)
         return functools.partial(self._store, self._twin._prepare_call(fn, args, kwargs))
 
     @at_the_call
@@ -102,14 +103,14 @@ class Client:
         with self._wrapping_submitted():
             _inputs.refuse_path(items)
             if twin._front is not None and callable(fn) and _inputs.are_in_memory(items):
-                jobs = list(map(self._wrap, twin.submit_many(fn, items)))
-                return functools.partial(self._give, jobs)
-            job = twin._prepare_calls(fn)
-            items = _inputs.take_now(items, job)
+                submit = _begin_in_lane(twin, twin._front, fn, items)
+            else:
+                job = twin._prepare_calls(fn)
+                submit = functools.partial(twin._store_calls, job, _inputs.take_now(items, job))
 
         async def store() -> list[Job]:
             with self._wrapping_submitted():
-                return list(map(self._wrap, await self._upload(twin._store_calls, job, items)))
+                return list(map(self._wrap, await self._upload(submit)))
 
         return store
 
@@ -221,9 +222,9 @@ class Client:
     async def _store(self, store: Callable[[], _job.Job]) -> Job:
         return self._wrap(await self._upload(store))
 
-    async def _give(self, value: T) -> T:
+    async def _give(self, task: _job.Job) -> Job:
         self._connection.transport.check_usable()
-        return value
+        return LaneJob(self._connection, task)
 
     @contextlib.contextmanager
     def _wrapping_submitted(self) -> Iterator[None]:
@@ -235,6 +236,26 @@ class Client:
 
     def _wrap(self, job: _job.Job) -> Job:
         return (Job if type(job) is _job.Job else LaneJob)(self._connection, job)
+
+
+def _begin_in_lane(
+    twin: _client.Client, front: "Front", fn: Callable[[Any], Any], items: Iterable[Any]
+) -> Callable[[], list[_job.Job]]:
+    """Returns what stores the calls that the lane has not taken, and gives all the jobs."""
+    begun: list[_job.Job | Callable[[], _job.Job] | Exception] = []
+    try:
+        for args in zip(items):
+            task = front.quickly(fn, args, {}) or front.submit(fn, args, {})
+            begun.append(task or twin._prepare_call(fn, args, {}))
+    except Exception as error:
+        begun.append(error)
+
+    def finish(step: _job.Job | Callable[[], _job.Job] | Exception) -> _job.Job:
+        if isinstance(step, Exception):
+            raise step
+        return step if isinstance(step, _job.Job) else step()
+
+    return functools.partial(_client.submit_each, finish, begun)
 
 
 def _id_of(job: Job | str | None) -> str | None:

@@ -44,10 +44,11 @@ class BundleCopy:
             return self._count
 
     def error(self) -> TreadleError:
+        names = ", ".join(self._latest[:_NAMED_FILES])
         return TreadleError(
-            f"this job, or one that ran beside it, has changed {', '.join(self._latest[:_NAMED_FILES])} "
-            "among its modules and included files. Those are a temporary copy, so the change is "
-            "lost. Write to an absolute path outside them"
+            f"this job, or one that ran beside it, has changed {names} among its modules and "
+            "included files. Those are a temporary copy, so the change is lost. "
+            "Write to an absolute path outside them"
         )
 
     def _find_changes(self) -> list[str]:
