@@ -83,6 +83,8 @@ class Client:
         try:
             if kind is None and self._leftovers is not None:
                 self._leftovers.finish()
+            elif kind is BrokenPipeError and self._leftovers is not None:
+                self._leftovers.forget()  # A program whose reader has gone ends quietly.
         finally:
             self.close()
 

@@ -41,13 +41,18 @@ class Leftovers:
                 if job._get().state == job_pb2.JOB_STATE_SUCCEEDED:
                     job.result()
 
+    def forget(self) -> None:
+        _OPEN.discard(self)
+
     def warn(self) -> None:
         """Comes before the client or its daemon stops. Only the first call counts."""
         if self not in _OPEN or os.getpid() != self._owner:
             return
-        _OPEN.discard(self)
-        holders = self._connection.task_holders.copy()
-        count = sum(each.count_unfinished() for each in holders if not each.is_given_up)
+        self.forget()
+        holders = [each for each in self._connection.task_holders.copy() if not each.is_given_up]
+        if any(each.count_unfinished() for each in holders):
+            time.sleep(_POLL_SECONDS)  # A future gets its result just before its task is counted.
+        count = sum(each.count_unfinished() for each in holders)
         if count := count + len({job.id for job in self._unfinished() if not _is_lane(job)}):
             _warn(
                 f"the client has closed, and dropped {count} unfinished job(s) that end with it; "
