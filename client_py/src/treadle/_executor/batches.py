@@ -59,6 +59,7 @@ class Batcher:
     ) -> None:
         self._connection = connection
         self._options = options
+        self.queue = options.queue
         self.id = uuid.uuid4().hex
         self._keys = itertools.count()
         self.versions = Versions(shares_globals=initializer is not None)
