@@ -23,6 +23,8 @@ import treadle
 ROOT = Path(__file__).parent.parent
 BUILD = Path(shutil.which("treadled")).parent.parent
 PATIENCE = 60
+# With this flag a job ends only if it has stopped, and never because its engine is killed.
+NEVER_KILLS = "--stop-grace=3600"
 PIDFD_OPEN = 434  # The system call, which this build of Python does not offer.
 # A command's prefix, so that files' modes bind root too.
 WITHOUT_PRIVILEGE = ["setpriv", "--bounding-set=-all"] if os.geteuid() == 0 else []

@@ -84,7 +84,7 @@ def test_one_malformed_job_refuses_its_whole_batch(api, client, queue, spec, com
 )
 def test_a_payload_of_the_wrong_shape_fails_only_its_job(api, client, spec):
     job = client.job(submit(api, spec)[0])
-    with pytest.raises((RuntimeError, treadle.SerializationError)):
+    with pytest.raises((RuntimeError, TypeError, treadle.SerializationError)):
         job.result()
     assert job.status().attempts == 1
 

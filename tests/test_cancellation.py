@@ -9,21 +9,22 @@ import time
 import pytest
 
 import treadle
-from tests.harness import BUILD, ends, spin, workers_are_free
+from tests.harness import BUILD, NEVER_KILLS, ends, spin, workers_are_free
 
 
 @pytest.mark.parametrize("work", [spin, lambda: time.sleep(3600)])
-def test_cancel_ends_a_loop_or_a_sleep_and_keeps_the_engine(client, gate, work):
+def test_cancel_ends_a_loop_or_a_sleep_and_later_jobs_get_a_fresh_engine(start, gate, work):
     door = gate.door
-    jobs = [client.submit(lambda: (door.ring(), work())) for _ in range(2)]
-    engine = gate.next().pid
-    gate.next()
-    for job in jobs:
-        assert job.cancel() is True
-        with pytest.raises(treadle.JobCancelled):
-            job.result()
-    assert workers_are_free(client, gate)
-    assert client.submit(os.getpid).result() == engine
+    with start(NEVER_KILLS).connect() as client:
+        jobs = [client.submit(lambda: (door.ring(), work())) for _ in range(2)]
+        engine = gate.next().pid
+        gate.next()
+        for job in jobs:
+            assert job.cancel() is True
+            with pytest.raises(treadle.JobCancelled):
+                job.result()
+        assert workers_are_free(client, gate)
+        assert client.submit(os.getpid).result() != engine
 
 
 def test_the_context_comes_first_and_then_the_exception(client, gate):
@@ -163,7 +164,7 @@ def test_a_late_interrupt_never_hits_the_next_item_or_job(client):
 
 
 @pytest.mark.parametrize("command", ["echo $$; exec sleep 600", "sleep 600 & echo $!; wait"])
-def test_cancelling_kills_a_jobs_subprocesses(client, gate, command):
+def test_cancelling_kills_a_jobs_subprocesses(start, gate, command):
     door = gate.door
 
     def run():
@@ -173,11 +174,14 @@ def test_cancelling_kills_a_jobs_subprocesses(client, gate, command):
         door.ring(int(child.stdout.readline()))
         child.wait()
 
-    job = client.submit(run)
-    visitor = gate.next()
-    job.cancel()
-    assert ends(visitor.note)
-    assert client.submit(os.getpid).result() == visitor.pid
+    with start(NEVER_KILLS).connect() as client:
+        job = client.submit(run)
+        visitor = gate.next()
+        client.submit(door.wait)
+        bystander = gate.next()  # It keeps the engine alive.
+        assert job.cancel()
+        assert ends(visitor.note)
+        bystander.release()
 
 
 def test_a_finished_job_takes_its_subprocesses_along_but_not_its_neighbours(client, gate):

@@ -505,7 +505,8 @@ def test_strptime_follows_the_time_zone_on_every_thread(start):
         return zone_after("ABC"), zone_after("XYZ")
 
     with start().connect() as client:
-        assert client.submit(job).result() == (["ABC", "ABC"], ["XYZ", "XYZ"])
+        zones = client.options(isolated=True).submit(job).result()
+        assert zones == (["ABC", "ABC"], ["XYZ", "XYZ"])
 
 
 DIFFERENT_JOB = """

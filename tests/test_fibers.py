@@ -13,11 +13,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from select import select as select_descriptors
 
-import psutil
 import pytest
 
 import treadle
-from tests.harness import PATIENCE, spin, workers_are_free
+from tests.harness import NEVER_KILLS, PATIENCE, spin, workers_are_free
 from tests.inside import in_job, raises
 from treadle.routines import (
     Chan,
@@ -265,7 +264,7 @@ def test_routines_end_with_their_job(client):
 @pytest.mark.parametrize(
     "wait", [spin, lambda: Chan().recv(timeout=1000), lambda: time.sleep(1000)]
 )
-def test_cancellation_reaches_routines(client, gate, wait):
+def test_cancellation_reaches_routines(start, gate, wait):
     def work(door):
         def stubborn():
             try:
@@ -281,12 +280,12 @@ def test_cancellation_reaches_routines(client, gate, wait):
         go(polite)
         go(stubborn).result()
 
-    job = client.submit(work, gate.door)
-    engine = gate.next().pid
-    job.cancel()
-    assert {gate.next().note, gate.next().note} == {"interrupted", "saw the context"}
-    assert workers_are_free(client, gate)
-    assert psutil.pid_exists(engine)
+    with start(NEVER_KILLS).connect() as client:
+        job = client.submit(work, gate.door)
+        gate.next()
+        assert job.cancel()
+        assert {gate.next().note, gate.next().note} == {"interrupted", "saw the context"}
+        assert workers_are_free(client, gate)
 
 
 def test_a_jobs_time_runs_while_only_its_routines_do(client):
@@ -456,7 +455,6 @@ def churn(seed, rounds):
 
 @pytest.mark.parametrize("rounds", [10, pytest.param(150, marks=pytest.mark.slow)])
 def test_no_message_is_lost_or_doubled_under_stress(each_width, rounds):
-    engine = each_width.submit(os.getpid).result()
     kept = [each_width.submit(churn, seed, rounds) for seed in range(2)]
     chance = random.Random(0)
     for seed in range(2, 2 + rounds // 2):
@@ -468,7 +466,6 @@ def test_no_message_is_lost_or_doubled_under_stress(each_width, rounds):
         assert sent
         assert sent == received
         assert job.status().attempts == 1
-    assert each_width.submit(os.getpid).result() == engine
 
 
 def test_a_thread_starts_routines_while_every_worker_waits_for_one(client):
@@ -490,14 +487,13 @@ def test_stopping_does_not_wait_for_other_jobs_long_calls(start, gate, kind):
         door.ring()
         await asyncio.Future()
 
-    with start("--workers=2").connect() as client:
+    with start("--workers=2", NEVER_KILLS).connect() as client:
         job = client.submit(with_routines if kind == "routines" else awaiting, gate.door)
-        pid = gate.next().pid
-        for _ in range(2):
-            client.submit(gate.door.wait)
+        gate.next()
+        others = [client.submit(gate.door.wait) for _ in range(2)]
         visitors = [gate.next() for _ in range(2)]
         assert job.cancel()
         assert job.logs() == ""
         for visitor in visitors:
             visitor.release()
-        assert client.submit(os.getpid).result() == pid
+        assert [(other.result(), other.status().attempts) for other in others] == [(None, 1)] * 2

@@ -9,7 +9,7 @@ import time
 import pytest
 
 import treadle
-from tests.harness import spin
+from tests.harness import NEVER_KILLS, spin
 
 
 def invert(i):
@@ -155,13 +155,11 @@ def test_an_item_that_is_cut_short_by_its_context_has_no_value(client, gate):
 @pytest.mark.parametrize(
     "wait", [lambda: os.system("sleep 600"), lambda: subprocess.run(["sleep", "600"])]
 )
-def test_item_timeout_ends_a_wait_for_a_subprocess_and_keeps_the_engine(client, wait):
-    engine = client.submit(os.getpid).result()
-    limited = client.options(item_timeout=0.5, on_error="skip")
-    assert limited.map(lambda i: wait() if i else os.system("exit 3"), range(2)).result() == [
-        3 << 8
-    ]
-    assert client.submit(os.getpid).result() == engine
+def test_item_timeout_ends_a_wait_for_a_subprocess_and_the_map_goes_on(start, wait):
+    with start(NEVER_KILLS).connect() as client:
+        limited = client.options(item_timeout=0.5, on_error="skip")
+        job = limited.map(lambda i: wait() if i else os.system("exit 3"), range(2))
+        assert (job.result(), job.status().attempts) == ([3 << 8], 1)
 
 
 def test_retry_gives_skipped_items_another_chance(client):

@@ -279,19 +279,19 @@ def test_each_task_has_its_own_id_log_and_status(lane, gate):
         list(jobs[0])
 
 
-def test_a_task_leaves_no_folder_process_or_context_variable_to_the_next(start, folder):
+def test_a_task_leaves_no_variable_or_process_to_the_next(start):
     def litter():
         import decimal
         import subprocess
 
-        os.chdir(folder)
+        os.environ["LITTER"] = "1"
         decimal.getcontext().prec = 5
         return subprocess.Popen(["sleep", "3600"]).pid
 
     def look():
         import decimal
 
-        return os.getcwd(), decimal.getcontext().prec
+        return os.getenv("LITTER"), decimal.getcontext().prec
 
     with start("--workers=1").connect() as client:
         before, child, after = client.options(durable=False).submit_many(

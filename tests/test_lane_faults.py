@@ -136,7 +136,8 @@ def test_a_killed_client_leaves_nothing_though_its_forked_child_lives(start, gat
     source = (
         CLIENT
         + """
-jobs = [lane.submit(lambda _: time.sleep(3600), bytes(200_000)) for _ in range(200)]
+def wait(_): treadle.current().context.wait()  # It needs no interrupt, so its engine stays.
+jobs = [lane.submit(wait, bytes(200_000)) for _ in range(200)]
 while jobs[1].status().state != "running": pass
 if os.fork() == 0:
     sys.stdin.read()

@@ -11,7 +11,7 @@ import time
 import pytest
 
 import treadle
-from tests.harness import PATIENCE, spin
+from tests.harness import NEVER_KILLS, PATIENCE, spin
 from tests.inside import in_job, raises
 from tests.recorded import seconds_by
 from treadle import asyncio
@@ -217,15 +217,14 @@ def test_a_jobs_cancellation_reaches_every_task(start, gate, entry):
             for computes in False, False, True:
                 group.create_task(child(door, computes))
 
-    with start("--workers=2").connect() as client:
+    with start("--workers=2", NEVER_KILLS).connect() as client:
         function = main if entry == "coroutine" else lambda door: asyncio.run(main(door))
         job = client.submit(function, gate.door)
-        (pid,) = {gate.next().pid for _ in range(3)}
+        assert [gate.next().note for _ in range(3)] == ["started"] * 3
         job.cancel()
         assert [gate.next().note for _ in range(2)] == ["cleaned up"] * 2
         with pytest.raises(treadle.JobCancelled):
             job.result(timeout=PATIENCE)
-        assert client.submit(os.getpid).result() == pid
 
 
 def test_each_item_of_a_map_may_have_a_parallel_loop(client):

@@ -47,7 +47,7 @@ def test_a_retry_and_each_reducer_start_their_stream_afresh(client):
     assert len(set(reduced.values())) == 1
 
 
-def test_the_global_generator_is_shared_but_seeds_and_isolation_are_repeatable(client, gate):
+def test_no_other_job_disturbs_a_seeded_generator(client, gate):
     def task(n, generator=lambda: random):
         generator().seed(n)
         time.sleep(0.01)
@@ -66,7 +66,7 @@ def test_the_global_generator_is_shared_but_seeds_and_isolation_are_repeatable(c
     visitor = gate.next()
     client.submit(lambda: random.seed(2)).result()
     visitor.release()
-    assert first.result() == expected[2]
+    assert first.result() == expected[1]
 
 
 def test_generators_are_made_only_when_used(start):

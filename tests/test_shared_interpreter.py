@@ -61,14 +61,16 @@ def test_a_long_call_into_c_does_not_hold_up_the_loading_of_other_jobs(start, ga
             assert client.submit(lambda a=1, *, b=2: a + b).result(timeout=30) == 3
 
 
-def test_the_working_directory_is_restored(client, folder):
+def test_no_job_leaves_another_in_a_folder_that_is_gone(client, folder):
     def wander(path):
         os.chdir(path)
         os.rmdir(path)
 
     home = client.submit(os.getcwd).result()
     (folder / "doomed").mkdir()
-    client.submit(wander, folder / "doomed").result()
+    with pytest.raises(treadle.TreadleError, match="isolated=True"):
+        client.submit(wander, folder / "doomed").result()
+    client.options(isolated=True).submit(wander, folder / "doomed").result()
     assert client.submit(os.path.abspath, "x").result() == os.path.join(home, "x")
 
 

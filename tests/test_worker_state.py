@@ -232,7 +232,8 @@ decimal.getcontext().prec = 5
 os.environ["TREADLETEST"] = "set"
 def look(_):
     time.sleep(0.002)
-    return VARIABLE.get(), np.geterr()["divide"], decimal.getcontext().prec, os.getenv("TREADLETEST")
+    numbers = np.geterr()["divide"], decimal.getcontext().prec
+    return VARIABLE.get(), *numbers, os.getenv("TREADLETEST")
 """
 
 

@@ -37,7 +37,7 @@ class StateReader:
         return ClientState(self._read_process(), Settings.current())
 
     def probes(self, process_hash: Callable[[], int]) -> tuple[object, ...]:
-        """Cheap functions, each followed by what it gives for as long as `read` would not change."""
+        """Cheap functions, each followed by what it gives while `read` would not change."""
         context = decimal.getcontext()
         same_traps = functools.partial(context.traps.__eq__, (copy := context.copy()).traps)
         vars(same_traps)["owner"] = copy  # The traps last only as long as their context.

@@ -23,7 +23,7 @@ class _Namespace:
 
 
 class Versions:
-    """Counts the changes to each global or class attribute, as they are seen in pickling. Thread-safe."""
+    """Counts the changes to each global or class attribute, as pickling sees them. Thread-safe."""
 
     def __init__(self, *, shares_globals: bool) -> None:
         """Otherwise each pickle has its own globals, which then count as part of a method."""

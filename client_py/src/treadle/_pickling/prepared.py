@@ -60,7 +60,7 @@ class Settings(NamedTuple):
         if self.decimal != before.decimal:
             fields, traps = self.decimal or _PLAIN_DECIMAL
             signals = [getattr(decimal, name) for name in traps]
-            decimal.setcontext(decimal.Context(*fields, flags=[], traps=signals))
+            decimal.setcontext(decimal.Context(*fields, [], signals))
         if self[1:] == before[1:] or not importlib.util.find_spec("numpy"):
             return
         import numpy

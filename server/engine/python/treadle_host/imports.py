@@ -34,10 +34,10 @@ def install(
 ) -> None:
     """Each import that is not part of another runs within `around()`."""
     find_and_load, await_module = _bootstrap._find_and_load, _bootstrap._lock_unlock_module
+    call = _bootstrap._call_with_frames_removed
 
     @_as_part_of_importlib
     def load(name: str, *arguments: object) -> Any:
-        before = {variable: _identity(value) for variable, value in copy_context().items()}
         with contextlib.nullcontext() if is_importing() else around():
             token = _IMPORTING.set(marker := [name])
             try:
@@ -45,15 +45,25 @@ def install(
             finally:
                 marker.clear()
                 _IMPORTING.reset(token)
-        _record_changes(before)
         _catch_up()
         return module
+
+    @_as_part_of_importlib
+    def run_code(function: Any, /, *arguments: Any, **options: Any) -> Any:
+        """It runs a module's code. Other threads may use the module once this has returned."""
+        if not is_importing():
+            return call(function, *arguments, **options)
+        before = {variable: _identity(value) for variable, value in copy_context().items()}
+        value = call(function, *arguments, **options)
+        _record_changes(before)
+        return value
 
     def wait(name: str) -> None:
         await_module(name)
         _catch_up()
 
     _bootstrap._find_and_load, _bootstrap._lock_unlock_module = load, wait
+    _bootstrap._call_with_frames_removed = run_code
     _worker_state.on_new = _catch_up
 
 

@@ -67,7 +67,9 @@ def _generators() -> Iterator[tuple[Any, Callable[[], Any], Callable[[Any], obje
 
 
 def _read() -> Values:
-    return {name: read() for name, (read, _) in _settings().items()} | vars(os.environ)["_data"]
+    values: Values = {name: read() for name, (read, _) in _settings().items()}
+    values.update(vars(os.environ)["_data"])
+    return values
 
 
 def _changes(old: Values, new: Values) -> Values:

@@ -1,7 +1,8 @@
 """The functions and classes of a script, where they hold something that can change.
 
 A job has one copy of each class, since its instances pass between workers. So an attribute that is
-mutable, or a method that reaches a mutable global, gives way to a descriptor that finds the worker's.
+mutable, or a method that reaches a mutable global, is replaced by a descriptor. That finds the
+worker's own.
 """
 
 import abc

@@ -9,7 +9,7 @@ from treadle_host.imports import is_importing
 
 
 class _Stream:
-    """Native code such as `print` finds it in the dict of `sys`, and Python finds it on the class."""
+    """Native code such as `print` finds it in the dict of `sys`; Python, on the class."""
 
     def __init__(self, common: Any) -> None:
         self._common = common
@@ -49,6 +49,9 @@ class _AsModuleType(type):
 
     def __instancecheck__(cls, instance: object) -> bool:
         return isinstance(instance, ModuleType)
+
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        return issubclass(subclass, ModuleType)
 
 
 class _Sys(ModuleType, metaclass=_AsModuleType):
