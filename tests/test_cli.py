@@ -76,12 +76,12 @@ def test_a_job_files_prints_and_misnamed_functions(cli, folder, text):
 
 def test_waiting_cancelling_and_retrying(cli, client, queue):
     assert cli("pause", queue).returncode == 0
-    job = client.options(queue=queue).submit(lambda: {1: float("nan")})
+    job = client.options(queue=queue).submit(lambda: {1: 0.5})
     assert cli("result", job.id, "--timeout", 0).returncode == 4
     assert cli("cancel", job.id).returncode == 0
     assert cli("result", job.id).returncode == 1
     assert cli("retry", job.id).returncode == cli("resume", queue).returncode == 0
-    assert json.loads(cli("result", job.id, "--json").stdout) == [[1, "nan"]]
+    assert json.loads(cli("result", job.id, "--json").stdout) == [[1, 0.5]]
 
 
 def test_logs_follow_a_running_job(client, gate):
@@ -129,10 +129,12 @@ def totals(folder):
 
 def test_each_format_is_known_by_its_ending_and_standard_input_by_an_option(totals, folder):
     (folder / "a.tsv.gz").write_bytes(gzip.compress(b"k\tn\nx\t1\nx\t2\n"))
+    (folder / "sums.csv").write_text("k,n\nx,1\nx,2\nTotal,3\n")
     (folder / "a.jsonl").write_text('{"k": "x", "n": 3}')
     pq.write_table(pa.table({"k": ["x"], "n": [3]}), folder / "a.parquet")
     for arguments in (
         ["a.tsv.gz", "--types=n=int", "--delimiter=\\t"],
+        ["sums.csv", "--types=n=int", "--totals=skip"],
         ["*.jsonl", "--columns=k,n"],
         ["a.parquet"],
         ["-", "--format=csv", "--skip-rows=1", "--names=k,n", "--types=n=int"],

@@ -11,12 +11,12 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from select import select as select_descriptors
 
-import psutil
 import pytest
 
 import treadle
-from tests.harness import PATIENCE, spin, workers_are_free
+from tests.harness import NEVER_KILLS, PATIENCE, spin, workers_are_free
 from tests.inside import in_job, raises
 from treadle.routines import (
     Chan,
@@ -157,6 +157,51 @@ def test_endless_recursion_is_an_error():
         handle.result()
 
 
+@in_job
+def test_endless_recursion_through_a_large_frame_is_an_error():
+    class ThroughALargeFrame:
+        def fileno(self):
+            return select_descriptors([self], [], [], 0)
+
+    # Whether a frame steps over Python's own check depends on where the recursion starts.
+    def start_lower(calls):
+        return list(map(start_lower, [calls - 1])) if calls else ThroughALargeFrame().fileno()
+
+    for calls in range(0, 200, 5):
+        with raises(RecursionError):
+            go(start_lower, calls).result()
+
+
+@in_job
+def test_tracing_and_profiling_stay_with_their_routine():
+    seen, ready, finish = set(), Chan(), Chan()
+
+    def note(frame, event, argument):
+        seen.add(frame.f_code.co_name)
+
+    def own():
+        return sys.gettrace(), sys.getprofile()
+
+    def other():
+        return sys.gettrace(), sys.getprofile()
+
+    def traced():
+        sys.settrace(note)
+        sys.setprofile(note)
+        ready.send(None)
+        finish.recv()
+        return own()
+
+    handle = go(traced)
+    ready.recv()
+    others = [go(other).result() for _ in range(50)]
+    finish.send(None)
+    assert handle.result() == (note, note)
+    others += [go(other).result() for _ in range(50)]
+    assert set(others) == {(None, None)}
+    assert seen & {"own", "other"} == {"own"}
+
+
 @pytest.mark.unsanitized
 def test_too_many_routines_are_refused_and_the_rest_go_on(start):
     def flood():
@@ -219,7 +264,7 @@ def test_routines_end_with_their_job(client):
 @pytest.mark.parametrize(
     "wait", [spin, lambda: Chan().recv(timeout=1000), lambda: time.sleep(1000)]
 )
-def test_cancellation_reaches_routines(client, gate, wait):
+def test_cancellation_reaches_routines(start, gate, wait):
     def work(door):
         def stubborn():
             try:
@@ -235,12 +280,12 @@ def test_cancellation_reaches_routines(client, gate, wait):
         go(polite)
         go(stubborn).result()
 
-    job = client.submit(work, gate.door)
-    engine = gate.next().pid
-    job.cancel()
-    assert {gate.next().note, gate.next().note} == {"interrupted", "saw the context"}
-    assert workers_are_free(client, gate)
-    assert psutil.pid_exists(engine)
+    with start(NEVER_KILLS).connect() as client:
+        job = client.submit(work, gate.door)
+        gate.next()
+        assert job.cancel()
+        assert {gate.next().note, gate.next().note} == {"interrupted", "saw the context"}
+        assert workers_are_free(client, gate)
 
 
 def test_a_jobs_time_runs_while_only_its_routines_do(client):
@@ -410,7 +455,6 @@ def churn(seed, rounds):
 
 @pytest.mark.parametrize("rounds", [10, pytest.param(150, marks=pytest.mark.slow)])
 def test_no_message_is_lost_or_doubled_under_stress(each_width, rounds):
-    engine = each_width.submit(os.getpid).result()
     kept = [each_width.submit(churn, seed, rounds) for seed in range(2)]
     chance = random.Random(0)
     for seed in range(2, 2 + rounds // 2):
@@ -422,7 +466,6 @@ def test_no_message_is_lost_or_doubled_under_stress(each_width, rounds):
         assert sent
         assert sent == received
         assert job.status().attempts == 1
-    assert each_width.submit(os.getpid).result() == engine
 
 
 def test_a_thread_starts_routines_while_every_worker_waits_for_one(client):
@@ -444,14 +487,13 @@ def test_stopping_does_not_wait_for_other_jobs_long_calls(start, gate, kind):
         door.ring()
         await asyncio.Future()
 
-    with start("--workers=2").connect() as client:
+    with start("--workers=2", NEVER_KILLS).connect() as client:
         job = client.submit(with_routines if kind == "routines" else awaiting, gate.door)
-        pid = gate.next().pid
-        for _ in range(2):
-            client.submit(gate.door.wait)
+        gate.next()
+        others = [client.submit(gate.door.wait) for _ in range(2)]
         visitors = [gate.next() for _ in range(2)]
         assert job.cancel()
         assert job.logs() == ""
         for visitor in visitors:
             visitor.release()
-        assert client.submit(os.getpid).result() == pid
+        assert [(other.result(), other.status().attempts) for other in others] == [(None, 1)] * 2

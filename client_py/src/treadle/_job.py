@@ -36,11 +36,14 @@ class Job:
         job_id: str,
         cohort: Cohort | None = None,
         output: Output | None = None,
+        modules: set[str] | None = None,
     ) -> None:
+        """`modules` are those that it was submitted with, if this client did that."""
         self._connection = connection
         self._id = job_id
         self._cohort = cohort
         self._output = output
+        self._modules = modules
 
     @property
     def id(self) -> str:
@@ -112,9 +115,14 @@ class Job:
 
     def top(self, k: int, *, key: Callable[[Any], Any] = lambda value: value) -> list[Any]:
         """A MapReduce's `k` pairs with the largest values, or a map's values; largest first."""
-        if self._get().kind == job_pb2.JOB_KIND_MAP_REDUCE:
-            return heapq.nlargest(k, self, key=lambda pair: key(pair[1]))
-        return heapq.nlargest(k, self, key=key)
+        has_pairs = self._get().kind == job_pb2.JOB_KIND_MAP_REDUCE
+
+        def rank(row: Any) -> tuple[Any, ...]:
+            value = key(row[1] if has_pairs else row)
+            # NaN is neither more nor less than a number, and would leave the others out of order.
+            return (value,) if value == value else ()
+
+        return heapq.nlargest(k, self, key=rank)
 
     def to_arrow(self) -> Any:
         """Waits for the result, and returns it as a pyarrow.Table with the columns of `save`."""
@@ -162,6 +170,7 @@ class Job:
 
     def cancel(self) -> bool:
         """Stops the job and waits for that. Returns False if it had succeeded or failed already."""
+        self._connection.unwritten_outputs.pop(self._id, None)
         self._connection.call("CancelJob", lambda: service_pb2.CancelJobRequest(job_id=self._id))
         return self._wait().state == job_pb2.JOB_STATE_CANCELLED
 
@@ -180,7 +189,14 @@ class Job:
         self._connection.call("NackJob", lambda: request)
 
     def _save(self, output: Output, deadline: float | None, progress: bool) -> StrPath:
-        output.write(lambda: self._batches(deadline, progress))
+        unwritten = self._connection.unwritten_outputs
+        owed = unwritten.pop(self._id, None) if output is self._output else None
+        try:
+            output.write(lambda: self._batches(deadline, progress))
+        except TimeoutError:
+            if owed is not None:
+                unwritten[self._id] = owed
+            raise
         return output.given
 
     def _batches(self, deadline: float | None, progress: bool) -> Generator[Batch, None, None]:

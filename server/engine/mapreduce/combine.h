@@ -21,7 +21,7 @@ class Combine {
 
   void SetFunction(py::object function) { function_ = std::move(function); }
 
-  py::object operator()(py::object a, py::handle b) const;
+  py::object operator()(py::object a, py::object b) const;
 
   // The value's stamp is the last of `range`.
   void Add(Run& run, Group& group, py::object value, const StampRange& range) const;

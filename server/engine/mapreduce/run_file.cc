@@ -7,8 +7,8 @@
 #include <bit>
 
 #include "absl/status/status_macros.h"
-#include "server/engine/mapreduce/memory_watch.h"
 #include "server/engine/mapreduce/run_format.h"
+#include "server/engine/memory_watch.h"
 #include "server/engine/payloads.h"
 #include "server/posix/fd.h"
 #include "server/posix/random.h"
@@ -46,8 +46,8 @@ uint64_t HashOf(Run& run, const Group& group) {
 
 }  // namespace
 
-py::object LoadPickledFrame(const std::string& path, uint64_t offset, uint64_t size) {
-  return LoadPickle(ReadRange(path, offset, size, /*decompress=*/true));
+py::bytearray ReadPickledFrame(const std::string& path, uint64_t offset, uint64_t size) {
+  return py::bytearray(ReadRange(path, offset, size, /*decompress=*/true));
 }
 
 class RunFile::Writer {

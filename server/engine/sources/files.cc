@@ -30,13 +30,14 @@ py::object StartReading(const Job& job, const v1::Files& spec) {
   for (const v1::Files::Type& type : spec.types()) types[py::str(type.column())] = type.name();
   using py::arg;
   return py::module_::import("treadle_engine.files")
-      .attr("Reading")(files, py::bytes(settings.scratch_folder.native()),
-                       v1::Format_Name(spec.format()), arg("encoding") = spec.encoding(),
-                       arg("errors") = spec.errors(), arg("with_source") = spec.with_source(),
-                       arg("columns") = listed(spec.columns()), arg("types") = types,
-                       arg("delimiter") = spec.delimiter(), arg("skip_rows") = spec.skip_rows(),
-                       arg("quoted") = !spec.unquoted(), arg("names") = listed(spec.names()),
-                       arg("check_header") = spec.check_header(), arg("survey") = spec.survey());
+      .attr("Reading")(
+          files, py::bytes(settings.scratch_folder.native()), v1::Format_Name(spec.format()),
+          arg("encoding") = spec.encoding(), arg("errors") = spec.errors(),
+          arg("with_source") = spec.with_source(), arg("columns") = listed(spec.columns()),
+          arg("types") = types, arg("delimiter") = spec.delimiter(),
+          arg("skip_rows") = spec.skip_rows(), arg("quoted") = !spec.unquoted(),
+          arg("names") = listed(spec.names()), arg("check_header") = spec.check_header(),
+          arg("totals") = v1::Files::Totals_Name(spec.totals()), arg("survey") = spec.survey());
 }
 
 class FilesSource final : public Source {
@@ -83,8 +84,7 @@ void OpenFiles(Job& job, const v1::Files& files, const SourceReady& ready) {
   StepThrough(job, reading.attr("find")());
   job.Then([&job, reading, as_submitted = files.as_submitted()] {
     reading.attr("require_found")();
-    // A later attempt that starts afresh may be a retry() over files that the user has repaired.
-    if (as_submitted && job.run().attempt() <= 1) reading.attr("require_not_rewritten")();
+    if (as_submitted) reading.attr("require_not_rewritten")();
     // Values from two versions of a file must not meet in one result.
     const auto& checkpoints = job.run().checkpoints();
     if (!checkpoints.empty()) reading.attr("require_version")(checkpoints[0].files_version());

@@ -192,7 +192,15 @@ class Items(_message.Message):
     def __init__(self, blocks: _Optional[_Iterable[_Union[Items.Block, _Mapping]]] = ...) -> None: ...
 
 class Files(_message.Message):
-    __slots__ = ("files", "encoding", "format", "errors", "with_source", "columns", "types", "delimiter", "skip_rows", "names", "unquoted", "survey", "as_submitted", "check_header")
+    __slots__ = ("files", "encoding", "format", "errors", "with_source", "columns", "types", "delimiter", "skip_rows", "names", "unquoted", "survey", "as_submitted", "check_header", "totals")
+    class Totals(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        TOTALS_UNSPECIFIED: _ClassVar[Files.Totals]
+        TOTALS_REFUSE: _ClassVar[Files.Totals]
+        TOTALS_SKIP: _ClassVar[Files.Totals]
+    TOTALS_UNSPECIFIED: Files.Totals
+    TOTALS_REFUSE: Files.Totals
+    TOTALS_SKIP: Files.Totals
     class Type(_message.Message):
         __slots__ = ("column", "name")
         COLUMN_FIELD_NUMBER: _ClassVar[int]
@@ -214,6 +222,7 @@ class Files(_message.Message):
     SURVEY_FIELD_NUMBER: _ClassVar[int]
     AS_SUBMITTED_FIELD_NUMBER: _ClassVar[int]
     CHECK_HEADER_FIELD_NUMBER: _ClassVar[int]
+    TOTALS_FIELD_NUMBER: _ClassVar[int]
     files: _containers.RepeatedCompositeFieldContainer[File]
     encoding: str
     format: Format
@@ -228,7 +237,8 @@ class Files(_message.Message):
     survey: bool
     as_submitted: bool
     check_header: bool
-    def __init__(self, files: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., encoding: _Optional[str] = ..., format: _Optional[_Union[Format, str]] = ..., errors: _Optional[str] = ..., with_source: _Optional[bool] = ..., columns: _Optional[_Iterable[str]] = ..., types: _Optional[_Iterable[_Union[Files.Type, _Mapping]]] = ..., delimiter: _Optional[str] = ..., skip_rows: _Optional[int] = ..., names: _Optional[_Iterable[str]] = ..., unquoted: _Optional[bool] = ..., survey: _Optional[bool] = ..., as_submitted: _Optional[bool] = ..., check_header: _Optional[bool] = ...) -> None: ...
+    totals: Files.Totals
+    def __init__(self, files: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., encoding: _Optional[str] = ..., format: _Optional[_Union[Format, str]] = ..., errors: _Optional[str] = ..., with_source: _Optional[bool] = ..., columns: _Optional[_Iterable[str]] = ..., types: _Optional[_Iterable[_Union[Files.Type, _Mapping]]] = ..., delimiter: _Optional[str] = ..., skip_rows: _Optional[int] = ..., names: _Optional[_Iterable[str]] = ..., unquoted: _Optional[bool] = ..., survey: _Optional[bool] = ..., as_submitted: _Optional[bool] = ..., check_header: _Optional[bool] = ..., totals: _Optional[_Union[Files.Totals, str]] = ...) -> None: ...
 
 class File(_message.Message):
     __slots__ = ("path", "blob_id", "size", "modified_ns", "extent", "depth", "ends_checksum")
@@ -301,7 +311,7 @@ class JobOptions(_message.Message):
     def __init__(self, name: _Optional[str] = ..., meta_json: _Optional[str] = ..., queue: _Optional[str] = ..., priority: _Optional[int] = ..., timeout_seconds: _Optional[float] = ..., item_timeout_seconds: _Optional[float] = ..., retries: _Optional[int] = ..., retry_on: _Optional[_Union[JobOptions.RetryFilter, _Mapping]] = ..., on_error: _Optional[_Union[OnError, str]] = ..., max_errors: _Optional[int] = ..., isolated: _Optional[bool] = ..., runtime: _Optional[str] = ..., seed: _Optional[str] = ..., parent_id: _Optional[str] = ..., concurrency: _Optional[int] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("id", "kind", "state", "name", "meta_json", "queue", "priority", "attempts", "done", "total", "deliveries", "submit_time", "start_time", "finish_time", "failure", "warning", "failed_items")
+    __slots__ = ("id", "kind", "state", "name", "meta_json", "queue", "priority", "attempts", "done", "total", "deliveries", "submit_time", "start_time", "finish_time", "failure", "warning", "failed_items", "bundle")
     ID_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
@@ -319,6 +329,7 @@ class Job(_message.Message):
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     WARNING_FIELD_NUMBER: _ClassVar[int]
     FAILED_ITEMS_FIELD_NUMBER: _ClassVar[int]
+    BUNDLE_FIELD_NUMBER: _ClassVar[int]
     id: str
     kind: JobKind
     state: JobState
@@ -336,7 +347,8 @@ class Job(_message.Message):
     failure: Failure
     warning: str
     failed_items: int
-    def __init__(self, id: _Optional[str] = ..., kind: _Optional[_Union[JobKind, str]] = ..., state: _Optional[_Union[JobState, str]] = ..., name: _Optional[str] = ..., meta_json: _Optional[str] = ..., queue: _Optional[str] = ..., priority: _Optional[int] = ..., attempts: _Optional[int] = ..., done: _Optional[int] = ..., total: _Optional[int] = ..., deliveries: _Optional[int] = ..., submit_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., start_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., finish_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., warning: _Optional[str] = ..., failed_items: _Optional[int] = ...) -> None: ...
+    bundle: str
+    def __init__(self, id: _Optional[str] = ..., kind: _Optional[_Union[JobKind, str]] = ..., state: _Optional[_Union[JobState, str]] = ..., name: _Optional[str] = ..., meta_json: _Optional[str] = ..., queue: _Optional[str] = ..., priority: _Optional[int] = ..., attempts: _Optional[int] = ..., done: _Optional[int] = ..., total: _Optional[int] = ..., deliveries: _Optional[int] = ..., submit_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., start_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., finish_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., warning: _Optional[str] = ..., failed_items: _Optional[int] = ..., bundle: _Optional[str] = ...) -> None: ...
 
 class Attempt(_message.Message):
     __slots__ = ("number", "start_time", "end_time", "failure")

@@ -6,17 +6,8 @@
 """Generated protocol buffer code."""
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import descriptor_pool as _descriptor_pool
-from google.protobuf import runtime_version as _runtime_version
 from google.protobuf import symbol_database as _symbol_database
 from google.protobuf.internal import builder as _builder
-_runtime_version.ValidateProtobufRuntimeVersion(
-    _runtime_version.Domain.PUBLIC,
-    7,
-    35,
-    1,
-    '',
-    'treadle/v1/service.proto'
-)
 # @@protoc_insertion_point(imports)
 
 _sym_db = _symbol_database.Default()
@@ -28,7 +19,7 @@ from treadle.v1 import job_pb2 as treadle_dot_v1_dot_job__pb2
 from treadle.v1 import payload_pb2 as treadle_dot_v1_dot_payload__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18treadle/v1/service.proto\x12\ntreadle.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19treadle/v1/activity.proto\x1a\x14treadle/v1/job.proto\x1a\x18treadle/v1/payload.proto\"\x16\n\x14GetServerInfoRequest\"\x8d\x03\n\x15GetServerInfoResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x16\n\x0epython_version\x18\x02 \x01(\t\x12\x0f\n\x07workers\x18\x03 \x01(\r\x12\x17\n\x0fmax_input_bytes\x18\x04 \x01(\x04\x12\x0b\n\x03gil\x18\x05 \x01(\x08\x12\x11\n\tmax_spans\x18\x06 \x01(\r\x12-\n\x0c\x65nvironments\x18\x07 \x03(\x0b\x32\x17.treadle.v1.Environment\x12\x18\n\x10max_bundle_bytes\x18\x08 \x01(\x04\x12\x11\n\tfunctions\x18\t \x03(\t\x12\x17\n\x0fregistered_only\x18\n \x01(\x08\x12\x1a\n\x12memory_limit_bytes\x18\x0b \x01(\x04\x12\x13\n\x0bstore_bytes\x18\x0c \x01(\x04\x12\x17\n\x0fmax_store_bytes\x18\r \x01(\x04\x12\x17\n\x0f\x66ree_disk_bytes\x18\x0e \x01(\x04\x12\x14\n\x0c\x66ile_folders\x18\x0f \x03(\x0c\x12\x13\n\x0blane_folder\x18\x10 \x01(\x0c\"\xe0\x01\n\x0b\x45nvironment\x12\x0f\n\x07runtime\x18\x01 \x01(\t\x12\x16\n\x0epython_version\x18\x02 \x01(\t\x12\x0f\n\x07machine\x18\x03 \x01(\t\x12\x1a\n\x12\x65xtension_suffixes\x18\x04 \x03(\t\x12\x37\n\x08packages\x18\x05 \x03(\x0b\x32%.treadle.v1.Environment.PackagesEntry\x12\x11\n\tfunctions\x18\x06 \x03(\t\x1a/\n\rPackagesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xab\x01\n\x11SubmitJobsRequest\x12=\n\x0bsubmissions\x18\x01 \x03(\x0b\x32(.treadle.v1.SubmitJobsRequest.Submission\x12\x12\n\nsession_id\x18\x02 \x01(\x04\x1a\x43\n\nSubmission\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12!\n\x04spec\x18\x02 \x01(\x0b\x32\x13.treadle.v1.JobSpec\"D\n\x12OpenSessionRequest\x12\x0b\n\x03tag\x18\x01 \x01(\x04\x12!\n\x04spec\x18\x02 \x01(\x0b\x32\x13.treadle.v1.JobSpec\"\xf6\x01\n\x13OpenSessionResponse\x12\x12\n\nsession_id\x18\x01 \x01(\x04\x12\x37\n\x07updates\x18\x02 \x03(\x0b\x32&.treadle.v1.OpenSessionResponse.Update\x1a\x91\x01\n\x06Update\x12\x0b\n\x03tag\x18\x01 \x01(\x04\x12(\n\x07\x62\x61tches\x18\x02 \x03(\x0b\x32\x17.treadle.v1.ResultBatch\x12\x0b\n\x03log\x18\x03 \x01(\x0c\x12\x1c\n\x03job\x18\x04 \x01(\x0b\x32\x0f.treadle.v1.Job\x12\x14\n\x0crefusal_code\x18\x05 \x01(\x05\x12\x0f\n\x07refusal\x18\x06 \x01(\x0c\"J\n\nStreamNews\x12\x0e\n\x06values\x18\x01 \x03(\x0c\x12\r\n\x05taken\x18\x02 \x01(\x04\x12\x0e\n\x06\x63losed\x18\x03 \x01(\x08\x12\r\n\x05\x65rror\x18\x04 \x01(\t\"L\n\x11OpenStreamRequest\x12\x11\n\tstream_id\x18\x01 \x01(\t\x12$\n\x04news\x18\x02 \x01(\x0b\x32\x16.treadle.v1.StreamNews\"k\n\x12OpenStreamResponse\x12\x11\n\tstream_id\x18\x01 \x01(\t\x12$\n\x04news\x18\x02 \x01(\x0b\x32\x16.treadle.v1.StreamNews\x12\x0e\n\x06joined\x18\x03 \x01(\x08\x12\x0c\n\x04left\x18\x04 \x01(\x08\"%\n\x12SubmitJobsResponse\x12\x0f\n\x07job_ids\x18\x01 \x03(\t\"\x1f\n\rGetJobRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\".\n\x0eGetJobResponse\x12\x1c\n\x03job\x18\x01 \x01(\x0b\x32\x0f.treadle.v1.Job\"\x8a\x01\n\x0fListJobsRequest\x12#\n\x05state\x18\x01 \x01(\x0e\x32\x14.treadle.v1.JobState\x12\r\n\x05queue\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x11\n\tpage_size\x18\x04 \x01(\r\x12\x12\n\npage_token\x18\x05 \x01(\t\x12\x0e\n\x06search\x18\x06 \x01(\t\"J\n\x10ListJobsResponse\x12\x1d\n\x04jobs\x18\x01 \x03(\x0b\x32\x0f.treadle.v1.Job\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\";\n\x10WatchJobsRequest\x12\x0f\n\x07job_ids\x18\x01 \x03(\t\x12\x16\n\x0einclude_values\x18\x02 \x01(\x08\"\x96\x01\n\x11WatchJobsResponse\x12\x35\n\x07updates\x18\x01 \x03(\x0b\x32$.treadle.v1.WatchJobsResponse.Update\x1aJ\n\x06Update\x12\x1c\n\x03job\x18\x01 \x01(\x0b\x32\x0f.treadle.v1.Job\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.treadle.v1.Payload\"\"\n\x10\x43\x61ncelJobRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\"\x13\n\x11\x43\x61ncelJobResponse\"!\n\x0fRetryJobRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\"\x12\n\x10RetryJobResponse\"s\n\x11ReadResultRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x10\n\x08position\x18\x02 \x01(\x04\x12\x12\n\ngeneration\x18\x03 \x01(\x04\x12\x13\n\x0bstored_only\x18\x04 \x01(\x08\x12\x13\n\x0bleave_blobs\x18\x05 \x01(\x08\"p\n\x12ReadResultResponse\x12\x1c\n\x03job\x18\x01 \x01(\x0b\x32\x0f.treadle.v1.Job\x12(\n\x07\x62\x61tches\x18\x02 \x03(\x0b\x32\x17.treadle.v1.ResultBatch\x12\x12\n\ngeneration\x18\x03 \x01(\x04\"=\n\x11ReadErrorsRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x18\n\x10\x66irst_item_index\x18\x02 \x01(\x04\";\n\x12ReadErrorsResponse\x12%\n\x08\x66\x61ilures\x18\x01 \x03(\x0b\x32\x13.treadle.v1.Failure\"@\n\x0eReadLogRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x0e\n\x06\x66ollow\x18\x03 \x01(\x08\"/\n\x0fReadLogResponse\x12\x0e\n\x06offset\x18\x01 \x01(\x04\x12\x0c\n\x04text\x18\x02 \x01(\x0c\"/\n\x11UploadBlobRequest\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x0c\n\x04last\x18\x02 \x01(\x08\"%\n\x12UploadBlobResponse\x12\x0f\n\x07\x62lob_id\x18\x01 \x01(\t\";\n\x13\x44ownloadBlobRequest\x12$\n\x05range\x18\x01 \x01(\x0b\x32\x15.treadle.v1.BlobRange\"$\n\x14\x44ownloadBlobResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"H\n\x10\x46indFilesRequest\x12\x10\n\x08patterns\x18\x01 \x03(\x0c\x12\"\n\x06\x66ormat\x18\x02 \x01(\x0e\x32\x12.treadle.v1.Format\"4\n\x11\x46indFilesResponse\x12\x1f\n\x05\x66iles\x18\x01 \x03(\x0b\x32\x10.treadle.v1.File\"}\n\x12TakeResultsRequest\x12\r\n\x05queue\x18\x01 \x01(\t\x12\x19\n\x0cwait_seconds\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x1a\n\rlease_seconds\x18\x03 \x01(\x01H\x01\x88\x01\x01\x42\x0f\n\r_wait_secondsB\x10\n\x0e_lease_seconds\"3\n\x13TakeResultsResponse\x12\x1c\n\x03job\x18\x01 \x01(\x0b\x32\x0f.treadle.v1.Job\"\x1f\n\rAckJobRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\"\x10\n\x0e\x41\x63kJobResponse\"7\n\x0eNackJobRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x15\n\rdelay_seconds\x18\x02 \x01(\x01\"\x11\n\x0fNackJobResponse\"6\n\x15SetQueuePausedRequest\x12\r\n\x05queue\x18\x01 \x01(\t\x12\x0e\n\x06paused\x18\x02 \x01(\x08\"\x18\n\x16SetQueuePausedResponse\"V\n\x12GetActivityRequest\x12\x14\n\x07seconds\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\x0e\n\x06\x63ursor\x18\x03 \x01(\tB\n\n\x08_seconds\"\xfb\x01\n\x13GetActivityResponse\x12*\n\x06origin\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05start\x18\x02 \x01(\x01\x12\x0b\n\x03\x65nd\x18\x03 \x01(\x01\x12 \n\x05spans\x18\x04 \x01(\x0b\x32\x11.treadle.v1.Spans\x12%\n\nopen_spans\x18\x05 \x01(\x0b\x32\x11.treadle.v1.Spans\x12\"\n\x04jobs\x18\x06 \x03(\x0b\x32\x14.treadle.v1.JobLabel\x12\x0e\n\x06\x63ursor\x18\x07 \x01(\t\x12\x0c\n\x04more\x18\x08 \x01(\x08\x12\x11\n\trestarted\x18\t \x01(\x08\"#\n\x11\x45xplainJobRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\"\x7f\n\x12\x45xplainJobResponse\x12-\n\x10\x65\x61rlier_attempts\x18\x01 \x03(\x0b\x32\x13.treadle.v1.Attempt\x12$\n\x07profile\x18\x02 \x01(\x0b\x32\x13.treadle.v1.Profile\x12\x14\n\x0c\x66\x61iled_items\x18\x03 \x01(\x04\"\x10\n\x0eGetLoadRequest\"Y\n\x0fGetLoadResponse\x12%\n\x06points\x18\x01 \x03(\x0b\x32\x15.treadle.v1.LoadPoint\x12\x0e\n\x06queued\x18\x02 \x01(\r\x12\x0f\n\x07running\x18\x03 \x01(\r2\x9e\r\n\nJobService\x12T\n\rGetServerInfo\x12 .treadle.v1.GetServerInfoRequest\x1a!.treadle.v1.GetServerInfoResponse\x12K\n\nSubmitJobs\x12\x1d.treadle.v1.SubmitJobsRequest\x1a\x1e.treadle.v1.SubmitJobsResponse\x12R\n\x0bOpenSession\x12\x1e.treadle.v1.OpenSessionRequest\x1a\x1f.treadle.v1.OpenSessionResponse(\x01\x30\x01\x12O\n\nOpenStream\x12\x1d.treadle.v1.OpenStreamRequest\x1a\x1e.treadle.v1.OpenStreamResponse(\x01\x30\x01\x12?\n\x06GetJob\x12\x19.treadle.v1.GetJobRequest\x1a\x1a.treadle.v1.GetJobResponse\x12\x45\n\x08ListJobs\x12\x1b.treadle.v1.ListJobsRequest\x1a\x1c.treadle.v1.ListJobsResponse\x12J\n\tWatchJobs\x12\x1c.treadle.v1.WatchJobsRequest\x1a\x1d.treadle.v1.WatchJobsResponse0\x01\x12H\n\tCancelJob\x12\x1c.treadle.v1.CancelJobRequest\x1a\x1d.treadle.v1.CancelJobResponse\x12\x45\n\x08RetryJob\x12\x1b.treadle.v1.RetryJobRequest\x1a\x1c.treadle.v1.RetryJobResponse\x12M\n\nReadResult\x12\x1d.treadle.v1.ReadResultRequest\x1a\x1e.treadle.v1.ReadResultResponse0\x01\x12M\n\nReadErrors\x12\x1d.treadle.v1.ReadErrorsRequest\x1a\x1e.treadle.v1.ReadErrorsResponse0\x01\x12\x44\n\x07ReadLog\x12\x1a.treadle.v1.ReadLogRequest\x1a\x1b.treadle.v1.ReadLogResponse0\x01\x12M\n\nUploadBlob\x12\x1d.treadle.v1.UploadBlobRequest\x1a\x1e.treadle.v1.UploadBlobResponse(\x01\x12S\n\x0c\x44ownloadBlob\x12\x1f.treadle.v1.DownloadBlobRequest\x1a .treadle.v1.DownloadBlobResponse0\x01\x12H\n\tFindFiles\x12\x1c.treadle.v1.FindFilesRequest\x1a\x1d.treadle.v1.FindFilesResponse\x12R\n\x0bTakeResults\x12\x1e.treadle.v1.TakeResultsRequest\x1a\x1f.treadle.v1.TakeResultsResponse(\x01\x30\x01\x12?\n\x06\x41\x63kJob\x12\x19.treadle.v1.AckJobRequest\x1a\x1a.treadle.v1.AckJobResponse\x12\x42\n\x07NackJob\x12\x1a.treadle.v1.NackJobRequest\x1a\x1b.treadle.v1.NackJobResponse\x12W\n\x0eSetQueuePaused\x12!.treadle.v1.SetQueuePausedRequest\x1a\".treadle.v1.SetQueuePausedResponse\x12N\n\x0bGetActivity\x12\x1e.treadle.v1.GetActivityRequest\x1a\x1f.treadle.v1.GetActivityResponse\x12K\n\nExplainJob\x12\x1d.treadle.v1.ExplainJobRequest\x1a\x1e.treadle.v1.ExplainJobResponse\x12\x42\n\x07GetLoad\x12\x1a.treadle.v1.GetLoadRequest\x1a\x1b.treadle.v1.GetLoadResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18treadle/v1/service.proto\x12\ntreadle.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19treadle/v1/activity.proto\x1a\x14treadle/v1/job.proto\x1a\x18treadle/v1/payload.proto\"\x16\n\x14GetServerInfoRequest\"\x8d\x03\n\x15GetServerInfoResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x16\n\x0epython_version\x18\x02 \x01(\t\x12\x0f\n\x07workers\x18\x03 \x01(\r\x12\x17\n\x0fmax_input_bytes\x18\x04 \x01(\x04\x12\x0b\n\x03gil\x18\x05 \x01(\x08\x12\x11\n\tmax_spans\x18\x06 \x01(\r\x12-\n\x0c\x65nvironments\x18\x07 \x03(\x0b\x32\x17.treadle.v1.Environment\x12\x18\n\x10max_bundle_bytes\x18\x08 \x01(\x04\x12\x11\n\tfunctions\x18\t \x03(\t\x12\x17\n\x0fregistered_only\x18\n \x01(\x08\x12\x1a\n\x12memory_limit_bytes\x18\x0b \x01(\x04\x12\x13\n\x0bstore_bytes\x18\x0c \x01(\x04\x12\x17\n\x0fmax_store_bytes\x18\r \x01(\x04\x12\x17\n\x0f\x66ree_disk_bytes\x18\x0e \x01(\x04\x12\x14\n\x0c\x66ile_folders\x18\x0f \x03(\x0c\x12\x13\n\x0blane_folder\x18\x10 \x01(\x0c\"\xe0\x01\n\x0b\x45nvironment\x12\x0f\n\x07runtime\x18\x01 \x01(\t\x12\x16\n\x0epython_version\x18\x02 \x01(\t\x12\x0f\n\x07machine\x18\x03 \x01(\t\x12\x1a\n\x12\x65xtension_suffixes\x18\x04 \x03(\t\x12\x37\n\x08packages\x18\x05 \x03(\x0b\x32%.treadle.v1.Environment.PackagesEntry\x12\x11\n\tfunctions\x18\x06 \x03(\t\x1a/\n\rPackagesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xab\x01\n\x11SubmitJobsRequest\x12=\n\x0bsubmissions\x18\x01 \x03(\x0b\x32(.treadle.v1.SubmitJobsRequest.Submission\x12\x12\n\nsession_id\x18\x02 \x01(\x04\x1a\x43\n\nSubmission\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12!\n\x04spec\x18\x02 \x01(\x0b\x32\x13.treadle.v1.JobSpec\"D\n\x12OpenSessionRequest\x12\x0b\n\x03tag\x18\x01 \x01(\x04\x12!\n\x04spec\x18\x02 \x01(\x0b\x32\x13.treadle.v1.JobSpec\"\xf6\x01\n\x13OpenSessionResponse\x12\x12\n\nsession_id\x18\x01 \x01(\x04\x12\x37\n\x07updates\x18\x02 \x03(\x0b\x32&.treadle.v1.OpenSessionResponse.Update\x1a\x91\x01\n\x06Update\x12\x0b\n\x03tag\x18\x01 \x01(\x04\x12(\n\x07\x62\x61tches\x18\x02 \x03(\x0b\x32\x17.treadle.v1.ResultBatch\x12\x0b\n\x03log\x18\x03 \x01(\x0c\x12\x1c\n\x03job\x18\x04 \x01(\x0b\x32\x0f.treadle.v1.Job\x12\x14\n\x0crefusal_code\x18\x05 \x01(\x05\x12\x0f\n\x07refusal\x18\x06 \x01(\x0c\"J\n\nStreamNews\x12\x0e\n\x06values\x18\x01 \x03(\x0c\x12\r\n\x05taken\x18\x02 \x01(\x04\x12\x0e\n\x06\x63losed\x18\x03 \x01(\x08\x12\r\n\x05\x65rror\x18\x04 \x01(\t\"L\n\x11OpenStreamRequest\x12\x11\n\tstream_id\x18\x01 \x01(\t\x12$\n\x04news\x18\x02 \x01(\x0b\x32\x16.treadle.v1.StreamNews\"k\n\x12OpenStreamResponse\x12\x11\n\tstream_id\x18\x01 \x01(\t\x12$\n\x04news\x18\x02 \x01(\x0b\x32\x16.treadle.v1.StreamNews\x12\x0e\n\x06joined\x18\x03 \x01(\x08\x12\x0c\n\x04left\x18\x04 \x01(\x08\"%\n\x12SubmitJobsResponse\x12\x0f\n\x07job_ids\x18\x01 \x03(\t\"\x1f\n\rGetJobRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\".\n\x0eGetJobResponse\x12\x1c\n\x03job\x18\x01 \x01(\x0b\x32\x0f.treadle.v1.Job\"\x9e\x01\n\x0fListJobsRequest\x12#\n\x05state\x18\x01 \x01(\x0e\x32\x14.treadle.v1.JobState\x12\r\n\x05queue\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x11\n\tpage_size\x18\x04 \x01(\r\x12\x12\n\npage_token\x18\x05 \x01(\t\x12\x0e\n\x06search\x18\x06 \x01(\t\x12\x12\n\nsession_id\x18\x07 \x01(\x04\"J\n\x10ListJobsResponse\x12\x1d\n\x04jobs\x18\x01 \x03(\x0b\x32\x0f.treadle.v1.Job\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\";\n\x10WatchJobsRequest\x12\x0f\n\x07job_ids\x18\x01 \x03(\t\x12\x16\n\x0einclude_values\x18\x02 \x01(\x08\"\x96\x01\n\x11WatchJobsResponse\x12\x35\n\x07updates\x18\x01 \x03(\x0b\x32$.treadle.v1.WatchJobsResponse.Update\x1aJ\n\x06Update\x12\x1c\n\x03job\x18\x01 \x01(\x0b\x32\x0f.treadle.v1.Job\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.treadle.v1.Payload\"\"\n\x10\x43\x61ncelJobRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\"\x13\n\x11\x43\x61ncelJobResponse\"!\n\x0fRetryJobRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\"\x12\n\x10RetryJobResponse\"s\n\x11ReadResultRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x10\n\x08position\x18\x02 \x01(\x04\x12\x12\n\ngeneration\x18\x03 \x01(\x04\x12\x13\n\x0bstored_only\x18\x04 \x01(\x08\x12\x13\n\x0bleave_blobs\x18\x05 \x01(\x08\"p\n\x12ReadResultResponse\x12\x1c\n\x03job\x18\x01 \x01(\x0b\x32\x0f.treadle.v1.Job\x12(\n\x07\x62\x61tches\x18\x02 \x03(\x0b\x32\x17.treadle.v1.ResultBatch\x12\x12\n\ngeneration\x18\x03 \x01(\x04\"=\n\x11ReadErrorsRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x18\n\x10\x66irst_item_index\x18\x02 \x01(\x04\";\n\x12ReadErrorsResponse\x12%\n\x08\x66\x61ilures\x18\x01 \x03(\x0b\x32\x13.treadle.v1.Failure\"@\n\x0eReadLogRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x0e\n\x06\x66ollow\x18\x03 \x01(\x08\"/\n\x0fReadLogResponse\x12\x0e\n\x06offset\x18\x01 \x01(\x04\x12\x0c\n\x04text\x18\x02 \x01(\x0c\"/\n\x11UploadBlobRequest\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x0c\n\x04last\x18\x02 \x01(\x08\"%\n\x12UploadBlobResponse\x12\x0f\n\x07\x62lob_id\x18\x01 \x01(\t\"J\n\x13\x44ownloadBlobRequest\x12$\n\x05range\x18\x01 \x01(\x0b\x32\x15.treadle.v1.BlobRange\x12\r\n\x05whole\x18\x02 \x01(\x08\"$\n\x14\x44ownloadBlobResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"H\n\x10\x46indFilesRequest\x12\x10\n\x08patterns\x18\x01 \x03(\x0c\x12\"\n\x06\x66ormat\x18\x02 \x01(\x0e\x32\x12.treadle.v1.Format\"4\n\x11\x46indFilesResponse\x12\x1f\n\x05\x66iles\x18\x01 \x03(\x0b\x32\x10.treadle.v1.File\"}\n\x12TakeResultsRequest\x12\r\n\x05queue\x18\x01 \x01(\t\x12\x19\n\x0cwait_seconds\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x1a\n\rlease_seconds\x18\x03 \x01(\x01H\x01\x88\x01\x01\x42\x0f\n\r_wait_secondsB\x10\n\x0e_lease_seconds\"3\n\x13TakeResultsResponse\x12\x1c\n\x03job\x18\x01 \x01(\x0b\x32\x0f.treadle.v1.Job\"\x1f\n\rAckJobRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\"\x10\n\x0e\x41\x63kJobResponse\"7\n\x0eNackJobRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x15\n\rdelay_seconds\x18\x02 \x01(\x01\"\x11\n\x0fNackJobResponse\"6\n\x15SetQueuePausedRequest\x12\r\n\x05queue\x18\x01 \x01(\t\x12\x0e\n\x06paused\x18\x02 \x01(\x08\"\x18\n\x16SetQueuePausedResponse\"V\n\x12GetActivityRequest\x12\x14\n\x07seconds\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\x0e\n\x06\x63ursor\x18\x03 \x01(\tB\n\n\x08_seconds\"\xfb\x01\n\x13GetActivityResponse\x12*\n\x06origin\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05start\x18\x02 \x01(\x01\x12\x0b\n\x03\x65nd\x18\x03 \x01(\x01\x12 \n\x05spans\x18\x04 \x01(\x0b\x32\x11.treadle.v1.Spans\x12%\n\nopen_spans\x18\x05 \x01(\x0b\x32\x11.treadle.v1.Spans\x12\"\n\x04jobs\x18\x06 \x03(\x0b\x32\x14.treadle.v1.JobLabel\x12\x0e\n\x06\x63ursor\x18\x07 \x01(\t\x12\x0c\n\x04more\x18\x08 \x01(\x08\x12\x11\n\trestarted\x18\t \x01(\x08\"#\n\x11\x45xplainJobRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\"\x7f\n\x12\x45xplainJobResponse\x12-\n\x10\x65\x61rlier_attempts\x18\x01 \x03(\x0b\x32\x13.treadle.v1.Attempt\x12$\n\x07profile\x18\x02 \x01(\x0b\x32\x13.treadle.v1.Profile\x12\x14\n\x0c\x66\x61iled_items\x18\x03 \x01(\x04\"\x10\n\x0eGetLoadRequest\"Y\n\x0fGetLoadResponse\x12%\n\x06points\x18\x01 \x03(\x0b\x32\x15.treadle.v1.LoadPoint\x12\x0e\n\x06queued\x18\x02 \x01(\r\x12\x0f\n\x07running\x18\x03 \x01(\r2\x9e\r\n\nJobService\x12T\n\rGetServerInfo\x12 .treadle.v1.GetServerInfoRequest\x1a!.treadle.v1.GetServerInfoResponse\x12K\n\nSubmitJobs\x12\x1d.treadle.v1.SubmitJobsRequest\x1a\x1e.treadle.v1.SubmitJobsResponse\x12R\n\x0bOpenSession\x12\x1e.treadle.v1.OpenSessionRequest\x1a\x1f.treadle.v1.OpenSessionResponse(\x01\x30\x01\x12O\n\nOpenStream\x12\x1d.treadle.v1.OpenStreamRequest\x1a\x1e.treadle.v1.OpenStreamResponse(\x01\x30\x01\x12?\n\x06GetJob\x12\x19.treadle.v1.GetJobRequest\x1a\x1a.treadle.v1.GetJobResponse\x12\x45\n\x08ListJobs\x12\x1b.treadle.v1.ListJobsRequest\x1a\x1c.treadle.v1.ListJobsResponse\x12J\n\tWatchJobs\x12\x1c.treadle.v1.WatchJobsRequest\x1a\x1d.treadle.v1.WatchJobsResponse0\x01\x12H\n\tCancelJob\x12\x1c.treadle.v1.CancelJobRequest\x1a\x1d.treadle.v1.CancelJobResponse\x12\x45\n\x08RetryJob\x12\x1b.treadle.v1.RetryJobRequest\x1a\x1c.treadle.v1.RetryJobResponse\x12M\n\nReadResult\x12\x1d.treadle.v1.ReadResultRequest\x1a\x1e.treadle.v1.ReadResultResponse0\x01\x12M\n\nReadErrors\x12\x1d.treadle.v1.ReadErrorsRequest\x1a\x1e.treadle.v1.ReadErrorsResponse0\x01\x12\x44\n\x07ReadLog\x12\x1a.treadle.v1.ReadLogRequest\x1a\x1b.treadle.v1.ReadLogResponse0\x01\x12M\n\nUploadBlob\x12\x1d.treadle.v1.UploadBlobRequest\x1a\x1e.treadle.v1.UploadBlobResponse(\x01\x12S\n\x0c\x44ownloadBlob\x12\x1f.treadle.v1.DownloadBlobRequest\x1a .treadle.v1.DownloadBlobResponse0\x01\x12H\n\tFindFiles\x12\x1c.treadle.v1.FindFilesRequest\x1a\x1d.treadle.v1.FindFilesResponse\x12R\n\x0bTakeResults\x12\x1e.treadle.v1.TakeResultsRequest\x1a\x1f.treadle.v1.TakeResultsResponse(\x01\x30\x01\x12?\n\x06\x41\x63kJob\x12\x19.treadle.v1.AckJobRequest\x1a\x1a.treadle.v1.AckJobResponse\x12\x42\n\x07NackJob\x12\x1a.treadle.v1.NackJobRequest\x1a\x1b.treadle.v1.NackJobResponse\x12W\n\x0eSetQueuePaused\x12!.treadle.v1.SetQueuePausedRequest\x1a\".treadle.v1.SetQueuePausedResponse\x12N\n\x0bGetActivity\x12\x1e.treadle.v1.GetActivityRequest\x1a\x1f.treadle.v1.GetActivityResponse\x12K\n\nExplainJob\x12\x1d.treadle.v1.ExplainJobRequest\x1a\x1e.treadle.v1.ExplainJobResponse\x12\x42\n\x07GetLoad\x12\x1a.treadle.v1.GetLoadRequest\x1a\x1b.treadle.v1.GetLoadResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -68,75 +59,75 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GETJOBRESPONSE']._serialized_start=1627
   _globals['_GETJOBRESPONSE']._serialized_end=1673
   _globals['_LISTJOBSREQUEST']._serialized_start=1676
-  _globals['_LISTJOBSREQUEST']._serialized_end=1814
-  _globals['_LISTJOBSRESPONSE']._serialized_start=1816
-  _globals['_LISTJOBSRESPONSE']._serialized_end=1890
-  _globals['_WATCHJOBSREQUEST']._serialized_start=1892
-  _globals['_WATCHJOBSREQUEST']._serialized_end=1951
-  _globals['_WATCHJOBSRESPONSE']._serialized_start=1954
-  _globals['_WATCHJOBSRESPONSE']._serialized_end=2104
-  _globals['_WATCHJOBSRESPONSE_UPDATE']._serialized_start=2030
-  _globals['_WATCHJOBSRESPONSE_UPDATE']._serialized_end=2104
-  _globals['_CANCELJOBREQUEST']._serialized_start=2106
-  _globals['_CANCELJOBREQUEST']._serialized_end=2140
-  _globals['_CANCELJOBRESPONSE']._serialized_start=2142
-  _globals['_CANCELJOBRESPONSE']._serialized_end=2161
-  _globals['_RETRYJOBREQUEST']._serialized_start=2163
-  _globals['_RETRYJOBREQUEST']._serialized_end=2196
-  _globals['_RETRYJOBRESPONSE']._serialized_start=2198
-  _globals['_RETRYJOBRESPONSE']._serialized_end=2216
-  _globals['_READRESULTREQUEST']._serialized_start=2218
-  _globals['_READRESULTREQUEST']._serialized_end=2333
-  _globals['_READRESULTRESPONSE']._serialized_start=2335
-  _globals['_READRESULTRESPONSE']._serialized_end=2447
-  _globals['_READERRORSREQUEST']._serialized_start=2449
-  _globals['_READERRORSREQUEST']._serialized_end=2510
-  _globals['_READERRORSRESPONSE']._serialized_start=2512
-  _globals['_READERRORSRESPONSE']._serialized_end=2571
-  _globals['_READLOGREQUEST']._serialized_start=2573
-  _globals['_READLOGREQUEST']._serialized_end=2637
-  _globals['_READLOGRESPONSE']._serialized_start=2639
-  _globals['_READLOGRESPONSE']._serialized_end=2686
-  _globals['_UPLOADBLOBREQUEST']._serialized_start=2688
-  _globals['_UPLOADBLOBREQUEST']._serialized_end=2735
-  _globals['_UPLOADBLOBRESPONSE']._serialized_start=2737
-  _globals['_UPLOADBLOBRESPONSE']._serialized_end=2774
-  _globals['_DOWNLOADBLOBREQUEST']._serialized_start=2776
-  _globals['_DOWNLOADBLOBREQUEST']._serialized_end=2835
-  _globals['_DOWNLOADBLOBRESPONSE']._serialized_start=2837
-  _globals['_DOWNLOADBLOBRESPONSE']._serialized_end=2873
-  _globals['_FINDFILESREQUEST']._serialized_start=2875
-  _globals['_FINDFILESREQUEST']._serialized_end=2947
-  _globals['_FINDFILESRESPONSE']._serialized_start=2949
-  _globals['_FINDFILESRESPONSE']._serialized_end=3001
-  _globals['_TAKERESULTSREQUEST']._serialized_start=3003
-  _globals['_TAKERESULTSREQUEST']._serialized_end=3128
-  _globals['_TAKERESULTSRESPONSE']._serialized_start=3130
-  _globals['_TAKERESULTSRESPONSE']._serialized_end=3181
-  _globals['_ACKJOBREQUEST']._serialized_start=3183
-  _globals['_ACKJOBREQUEST']._serialized_end=3214
-  _globals['_ACKJOBRESPONSE']._serialized_start=3216
-  _globals['_ACKJOBRESPONSE']._serialized_end=3232
-  _globals['_NACKJOBREQUEST']._serialized_start=3234
-  _globals['_NACKJOBREQUEST']._serialized_end=3289
-  _globals['_NACKJOBRESPONSE']._serialized_start=3291
-  _globals['_NACKJOBRESPONSE']._serialized_end=3308
-  _globals['_SETQUEUEPAUSEDREQUEST']._serialized_start=3310
-  _globals['_SETQUEUEPAUSEDREQUEST']._serialized_end=3364
-  _globals['_SETQUEUEPAUSEDRESPONSE']._serialized_start=3366
-  _globals['_SETQUEUEPAUSEDRESPONSE']._serialized_end=3390
-  _globals['_GETACTIVITYREQUEST']._serialized_start=3392
-  _globals['_GETACTIVITYREQUEST']._serialized_end=3478
-  _globals['_GETACTIVITYRESPONSE']._serialized_start=3481
-  _globals['_GETACTIVITYRESPONSE']._serialized_end=3732
-  _globals['_EXPLAINJOBREQUEST']._serialized_start=3734
-  _globals['_EXPLAINJOBREQUEST']._serialized_end=3769
-  _globals['_EXPLAINJOBRESPONSE']._serialized_start=3771
-  _globals['_EXPLAINJOBRESPONSE']._serialized_end=3898
-  _globals['_GETLOADREQUEST']._serialized_start=3900
-  _globals['_GETLOADREQUEST']._serialized_end=3916
-  _globals['_GETLOADRESPONSE']._serialized_start=3918
-  _globals['_GETLOADRESPONSE']._serialized_end=4007
-  _globals['_JOBSERVICE']._serialized_start=4010
-  _globals['_JOBSERVICE']._serialized_end=5704
+  _globals['_LISTJOBSREQUEST']._serialized_end=1834
+  _globals['_LISTJOBSRESPONSE']._serialized_start=1836
+  _globals['_LISTJOBSRESPONSE']._serialized_end=1910
+  _globals['_WATCHJOBSREQUEST']._serialized_start=1912
+  _globals['_WATCHJOBSREQUEST']._serialized_end=1971
+  _globals['_WATCHJOBSRESPONSE']._serialized_start=1974
+  _globals['_WATCHJOBSRESPONSE']._serialized_end=2124
+  _globals['_WATCHJOBSRESPONSE_UPDATE']._serialized_start=2050
+  _globals['_WATCHJOBSRESPONSE_UPDATE']._serialized_end=2124
+  _globals['_CANCELJOBREQUEST']._serialized_start=2126
+  _globals['_CANCELJOBREQUEST']._serialized_end=2160
+  _globals['_CANCELJOBRESPONSE']._serialized_start=2162
+  _globals['_CANCELJOBRESPONSE']._serialized_end=2181
+  _globals['_RETRYJOBREQUEST']._serialized_start=2183
+  _globals['_RETRYJOBREQUEST']._serialized_end=2216
+  _globals['_RETRYJOBRESPONSE']._serialized_start=2218
+  _globals['_RETRYJOBRESPONSE']._serialized_end=2236
+  _globals['_READRESULTREQUEST']._serialized_start=2238
+  _globals['_READRESULTREQUEST']._serialized_end=2353
+  _globals['_READRESULTRESPONSE']._serialized_start=2355
+  _globals['_READRESULTRESPONSE']._serialized_end=2467
+  _globals['_READERRORSREQUEST']._serialized_start=2469
+  _globals['_READERRORSREQUEST']._serialized_end=2530
+  _globals['_READERRORSRESPONSE']._serialized_start=2532
+  _globals['_READERRORSRESPONSE']._serialized_end=2591
+  _globals['_READLOGREQUEST']._serialized_start=2593
+  _globals['_READLOGREQUEST']._serialized_end=2657
+  _globals['_READLOGRESPONSE']._serialized_start=2659
+  _globals['_READLOGRESPONSE']._serialized_end=2706
+  _globals['_UPLOADBLOBREQUEST']._serialized_start=2708
+  _globals['_UPLOADBLOBREQUEST']._serialized_end=2755
+  _globals['_UPLOADBLOBRESPONSE']._serialized_start=2757
+  _globals['_UPLOADBLOBRESPONSE']._serialized_end=2794
+  _globals['_DOWNLOADBLOBREQUEST']._serialized_start=2796
+  _globals['_DOWNLOADBLOBREQUEST']._serialized_end=2870
+  _globals['_DOWNLOADBLOBRESPONSE']._serialized_start=2872
+  _globals['_DOWNLOADBLOBRESPONSE']._serialized_end=2908
+  _globals['_FINDFILESREQUEST']._serialized_start=2910
+  _globals['_FINDFILESREQUEST']._serialized_end=2982
+  _globals['_FINDFILESRESPONSE']._serialized_start=2984
+  _globals['_FINDFILESRESPONSE']._serialized_end=3036
+  _globals['_TAKERESULTSREQUEST']._serialized_start=3038
+  _globals['_TAKERESULTSREQUEST']._serialized_end=3163
+  _globals['_TAKERESULTSRESPONSE']._serialized_start=3165
+  _globals['_TAKERESULTSRESPONSE']._serialized_end=3216
+  _globals['_ACKJOBREQUEST']._serialized_start=3218
+  _globals['_ACKJOBREQUEST']._serialized_end=3249
+  _globals['_ACKJOBRESPONSE']._serialized_start=3251
+  _globals['_ACKJOBRESPONSE']._serialized_end=3267
+  _globals['_NACKJOBREQUEST']._serialized_start=3269
+  _globals['_NACKJOBREQUEST']._serialized_end=3324
+  _globals['_NACKJOBRESPONSE']._serialized_start=3326
+  _globals['_NACKJOBRESPONSE']._serialized_end=3343
+  _globals['_SETQUEUEPAUSEDREQUEST']._serialized_start=3345
+  _globals['_SETQUEUEPAUSEDREQUEST']._serialized_end=3399
+  _globals['_SETQUEUEPAUSEDRESPONSE']._serialized_start=3401
+  _globals['_SETQUEUEPAUSEDRESPONSE']._serialized_end=3425
+  _globals['_GETACTIVITYREQUEST']._serialized_start=3427
+  _globals['_GETACTIVITYREQUEST']._serialized_end=3513
+  _globals['_GETACTIVITYRESPONSE']._serialized_start=3516
+  _globals['_GETACTIVITYRESPONSE']._serialized_end=3767
+  _globals['_EXPLAINJOBREQUEST']._serialized_start=3769
+  _globals['_EXPLAINJOBREQUEST']._serialized_end=3804
+  _globals['_EXPLAINJOBRESPONSE']._serialized_start=3806
+  _globals['_EXPLAINJOBRESPONSE']._serialized_end=3933
+  _globals['_GETLOADREQUEST']._serialized_start=3935
+  _globals['_GETLOADREQUEST']._serialized_end=3951
+  _globals['_GETLOADRESPONSE']._serialized_start=3953
+  _globals['_GETLOADRESPONSE']._serialized_end=4042
+  _globals['_JOBSERVICE']._serialized_start=4045
+  _globals['_JOBSERVICE']._serialized_end=5739
 # @@protoc_insertion_point(module_scope)
