@@ -116,6 +116,21 @@ absl::StatusOr<v1::Job> AwaitFinal(const Connection& connection, const std::stri
   }
 }
 
+using Settlement = v1::SettleDeliveriesRequest;
+
+absl::StatusOr<bool> Settle(const detail::Connection& connection, const std::string& id,
+                            uint64_t token, Settlement::Action action, absl::Duration time,
+                            absl::Time deadline) {
+  Settlement request;
+  request.set_action(action);
+  request.add_job_ids(id);
+  request.add_tokens(token);
+  request.set_seconds(absl::ToDoubleSeconds(time));
+  v1::SettleDeliveriesResponse response;
+  ABSL_RETURN_IF_ERROR(connection.Call("SettleDeliveries", request, response, deadline));
+  return !response.settled().empty() && response.settled(0);
+}
+
 }  // namespace
 
 std::optional<Failure> FailureOf(const absl::Status& status) {
@@ -264,15 +279,25 @@ absl::StatusOr<bool> Job::Cancel(absl::Time deadline) const {
 }
 
 absl::Status Job::Ack(absl::Time deadline) const {
+  if (token_ != 0)
+    return Settle(*connection_, id_, token_, Settlement::ACTION_ACK, {}, deadline).status();
   v1::AckJobResponse response;
   return connection_->Call("AckJob", About<v1::AckJobRequest>(id_), response, deadline);
 }
 
 absl::Status Job::Nack(absl::Duration delay, absl::Time deadline) const {
+  if (token_ != 0)
+    return Settle(*connection_, id_, token_, Settlement::ACTION_NACK, delay, deadline).status();
   auto request = About<v1::NackJobRequest>(id_);
   request.set_delay_seconds(absl::ToDoubleSeconds(delay));
   v1::NackJobResponse response;
   return connection_->Call("NackJob", request, response, deadline);
+}
+
+absl::StatusOr<bool> Job::Renew(absl::Duration lease, absl::Time deadline) const {
+  if (token_ == 0)
+    return absl::FailedPreconditionError("only a job from a ResultQueue has a lease");
+  return Settle(*connection_, id_, token_, Settlement::ACTION_RENEW, lease, deadline);
 }
 
 }  // namespace treadle

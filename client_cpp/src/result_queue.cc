@@ -46,7 +46,7 @@ class ResultQueue::Impl {
             answered.ok() ? absl::UnavailableError("the stream has ended") : answered.status(),
             answer_by));
       } else if (response.has_job()) {
-        return Job(connection_, response.job().id());
+        return Job(connection_, response.job().id(), response.job().delivery_token());
       } else if (!inherited) {
         return std::nullopt;
       }

@@ -5,6 +5,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "src/json_text.h"
 
 namespace treadle::detail {
@@ -14,7 +15,10 @@ absl::StatusOr<std::optional<ResultReader::Batch>> ResultReader::Next(absl::Time
     if (next_batch_ == response_.batches_size()) {
       v1::ReadResultResponse response;
       ABSL_ASSIGN_OR_RETURN(const bool more, feed_.Next(response, deadline));
-      if (!more) return std::nullopt;
+      if (!more) {
+        MarkRead();
+        return std::nullopt;
+      }
       response_ = std::move(response);
       next_batch_ = 0;
       downloaded_.clear();
@@ -46,6 +50,16 @@ absl::StatusOr<std::optional<ResultReader::Batch>> ResultReader::Next(absl::Time
   }
 }
 
+// If that fails, the job only stays for longer.
+void ResultReader::MarkRead() {
+  const bool is_known = job().kind() == v1::JOB_KIND_CALL && !has_downloaded_;
+  if (is_known || job().state() != v1::JOB_STATE_SUCCEEDED) return;
+  v1::MarkReadRequest request;
+  request.add_job_ids(request_.job_id());
+  v1::MarkReadResponse response;
+  connection_.Call("MarkRead", request, response, absl::Now() + absl::Seconds(1)).IgnoreError();
+}
+
 absl::StatusOr<Json::array_t> ResultReader::Unpack(const v1::Payload& payload,
                                                    absl::Time deadline) {
   if (payload.codec() != v1::CODEC_JSON) {
@@ -59,6 +73,7 @@ absl::StatusOr<Json::array_t> ResultReader::Unpack(const v1::Payload& payload,
   if (data.has_blob()) {
     ABSL_RETURN_IF_ERROR(connection_.Download(data.blob(), downloaded_, deadline));
     text = downloaded_;
+    has_downloaded_ = true;
   }
   ABSL_ASSIGN_OR_RETURN(Json value, Decode(text, "the result"));
   Json::array_t values;

@@ -37,6 +37,7 @@ class ResultReader {
   uint64_t generation() const { return request_.generation(); }
 
  private:
+  void MarkRead();
   absl::StatusOr<Json::array_t> Unpack(const v1::Payload& payload, absl::Time deadline);
 
   const Connection& connection_;
@@ -44,6 +45,7 @@ class ResultReader {
   Feed feed_;
   v1::ReadResultResponse response_;
   int next_batch_ = 0;
+  bool has_downloaded_ = false;
   std::string downloaded_;  // Of that batch's blob.
   std::optional<uint64_t> generation_missing_a_blob_;
 };

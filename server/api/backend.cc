@@ -109,7 +109,8 @@ void Backend::Serve(const v1::SettleDeliveriesRequest& request,
 
 void Backend::Serve(const v1::MarkReadRequest& request, v1::MarkReadResponse& /*response*/,
                     const Done& done) {
-  const absl::Status size = CheckLimit("the batch", request.job_ids_size(), kMaxJobsPerRequest, "jobs");
+  const absl::Status size =
+      CheckLimit("the batch", request.job_ids_size(), kMaxJobsPerRequest, "jobs");
   if (!size.ok()) return done(size);
   done(store_.Read([&](store::Reader& reader) {
     for (const std::string& id : request.job_ids()) {

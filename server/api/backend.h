@@ -39,7 +39,8 @@ class Backend {
   void Serve(const v1::CancelJobRequest& request, v1::CancelJobResponse& response,
              const Done& done);
   void Serve(const v1::RetryJobRequest& request, v1::RetryJobResponse& response, const Done& done);
-  void Serve(const v1::SettleDeliveriesRequest& request, v1::SettleDeliveriesResponse& response, const Done& done);
+  void Serve(const v1::SettleDeliveriesRequest& request, v1::SettleDeliveriesResponse& response,
+             const Done& done);
   void Serve(const v1::MarkReadRequest& request, v1::MarkReadResponse& response, const Done& done);
   void Serve(const v1::AckJobRequest& request, v1::AckJobResponse& response, const Done& done);
   void Serve(const v1::NackJobRequest& request, v1::NackJobResponse& response, const Done& done);

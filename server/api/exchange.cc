@@ -98,7 +98,10 @@ absl::StatusOr<Step> Pull(Feed<Response>& feed, const coordinator::Hub& hub, std
 }
 
 FeedContext ContextOf(Backend& backend, Wake wake) {
-  return {.store = backend.store(), .hub = backend.coordinator().hub(), .mark_read = backend.ReadMarker(), .wake = std::move(wake)};
+  return {.store = backend.store(),
+          .hub = backend.coordinator().hub(),
+          .mark_read = backend.ReadMarker(),
+          .wake = std::move(wake)};
 }
 
 template <typename Request, typename Response>

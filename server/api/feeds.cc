@@ -70,7 +70,8 @@ class ResultFeed final : public JobFeed<v1::ReadResultRequest, v1::ReadResultRes
 
   static bool NamesBlobs(const v1::ReadResultResponse& response) {
     return !wire::BlobIds(response.job().failure()).empty() ||
-           std::ranges::any_of(response.batches(), [](const auto& it) { return !wire::BlobIds(it).empty(); });
+           std::ranges::any_of(response.batches(),
+                               [](const auto& it) { return !wire::BlobIds(it).empty(); });
   }
 
   // Returns whether the response is full.

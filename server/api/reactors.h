@@ -35,8 +35,10 @@ class Feeding : public Base {
   explicit Feeding(Backend& backend) : backend_(backend) {}
 
   FeedContext Context() {
-    return {
-        .store = backend_.store(), .hub = backend_.coordinator().hub(), .mark_read = backend_.ReadMarker(), .wake = [this] { Wake(); }};
+    return {.store = backend_.store(),
+            .hub = backend_.coordinator().hub(),
+            .mark_read = backend_.ReadMarker(),
+            .wake = [this] { Wake(); }};
   }
   void Start(std::unique_ptr<Feed<Response>> feed) {
     feed_ = std::move(feed);

@@ -116,7 +116,8 @@ bool Session::Describe(store::Reader& reader, JobId job, size_t& bytes, Update& 
   if (bytes >= kResponseTarget) return false;
   if (store::IsFinal(status.state())) {
     bytes += status.ByteSizeLong();
-    if (!owned.left_blobs && wire::BlobIds(status.failure()).empty()) backend_.coordinator().MarkRead(job);
+    if (!owned.left_blobs && wire::BlobIds(status.failure()).empty())
+      backend_.coordinator().MarkRead(job);
     *update.mutable_job() = std::move(status);
     jobs_.erase(job);
     backend_.coordinator().Disown(job);

@@ -218,7 +218,9 @@ absl::StatusOr<std::string> CheckQueue(std::string_view name) {
 
 absl::StatusOr<coordinator::Take> CheckTake(const v1::TakeResultsRequest& request,
                                             uint64_t consumer) {
-  coordinator::Take take{.consumer = consumer, .batch_size = std::min<uint32_t>(request.batch_size(), kMaxJobsPerRequest)};
+  coordinator::Take take{
+      .consumer = consumer,
+      .batch_size = std::min<uint32_t>(request.batch_size(), kMaxJobsPerRequest)};
   ABSL_ASSIGN_OR_RETURN(take.queue, CheckQueue(request.queue()));
   ABSL_RETURN_IF_ERROR(CheckSeconds("timeout", request.wait_seconds()));
   ABSL_RETURN_IF_ERROR(CheckSeconds("lease", request.lease_seconds()));
@@ -232,9 +234,14 @@ absl::StatusOr<coordinator::Take> CheckTake(const v1::TakeResultsRequest& reques
 absl::Status CheckSettlement(const v1::SettleDeliveriesRequest& request) {
   using Asked = v1::SettleDeliveriesRequest;
   ABSL_RETURN_IF_ERROR(CheckLimit("the batch", request.job_ids_size(), kMaxJobsPerRequest, "jobs"));
-  ABSL_RETURN_IF_ERROR(Require(request.action() != Asked::ACTION_UNSPECIFIED && Asked::Action_IsValid(request.action()), "the action is unknown"));
-  ABSL_RETURN_IF_ERROR(Require(request.tokens_size() == request.job_ids_size() && std::ranges::count(request.tokens(), 0) == 0, "each job needs its token"));
-  return CheckSeconds(request.action() == Asked::ACTION_RENEW ? "lease" : "delay", request.seconds());
+  ABSL_RETURN_IF_ERROR(Require(
+      request.action() != Asked::ACTION_UNSPECIFIED && Asked::Action_IsValid(request.action()),
+      "the action is unknown"));
+  ABSL_RETURN_IF_ERROR(Require(request.tokens_size() == request.job_ids_size() &&
+                                   std::ranges::count(request.tokens(), 0) == 0,
+                               "each job needs its token"));
+  return CheckSeconds(request.action() == Asked::ACTION_RENEW ? "lease" : "delay",
+                      request.seconds());
 }
 
 absl::Status CheckRange(const v1::BlobRange& range, const store::Blobs& blobs) {

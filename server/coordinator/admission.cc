@@ -154,7 +154,9 @@ absl::StatusOr<Coordinator::Followup> Coordinator::Admit(Writer& writer, Batch& 
       return absl::ResourceExhaustedError(space_.WhyFull(space));
     }
   }
-  if (fresh + reopened.size() > 0) ABSL_RETURN_IF_ERROR(ReserveQueueSpace(fresh + reopened.size()));
+  if (const size_t added = fresh + reopened.size(); added > 0) {
+    ABSL_RETURN_IF_ERROR(ReserveQueueSpace(added));
+  }
 
   for (const JobId job : replaced) writer.DropRequestId(job);
   std::vector<Followup> again;
@@ -186,7 +188,8 @@ absl::StatusOr<Coordinator::Followup> Coordinator::Admit(Writer& writer, Batch& 
   };
 }
 
-Coordinator::Followup Coordinator::Reopen(Writer& writer, JobId job, const scheduler::Record& last) {
+Coordinator::Followup Coordinator::Reopen(Writer& writer, JobId job,
+                                          const scheduler::Record& last) {
   writer.Reopen(job, scheduler::Reopened(last));
   return [this, admitted = ToAdmitted(writer.Definition(job))] {
     stats_.Submitted(1);
@@ -196,7 +199,8 @@ Coordinator::Followup Coordinator::Reopen(Writer& writer, JobId job, const sched
 }
 
 void Coordinator::Retry(std::string job_id, Done done) {
-  const auto change = [this, job_id = std::move(job_id)](Writer& writer) -> absl::StatusOr<Followup> {
+  const auto change = [this,
+                       job_id = std::move(job_id)](Writer& writer) -> absl::StatusOr<Followup> {
     const JobId job = writer.Resolve(job_id);
     const scheduler::Standing standing = writer.StandingOf(job);
     switch (scheduler::AnswerRetry(standing)) {

@@ -32,8 +32,8 @@ Coordinator::Coordinator(const Options& options, store::Store& store,
                                   .results = results_,
                                   .retention = retention_,
                                   .space = space_,
- .runs = runs_,
- .supervisor = supervisor,
+                                  .runs = runs_,
+                                  .supervisor = supervisor,
                                   .stats = stats}) {}
 
 absl::Status Coordinator::Start() {
@@ -103,7 +103,8 @@ void Coordinator::Turn() {
   results_.Settle();
   if (std::min(ledger_.due(), retention_.NextDeadline()) <= Clock::now()) RecordReads();
   retention_.Settle();
-  deferring_ = !stalled_ && !ledger_.empty() && Clock::now() < ledger_.due() && !driver_.IsAwaited();
+  deferring_ =
+      !stalled_ && !ledger_.empty() && Clock::now() < ledger_.due() && !driver_.IsAwaited();
   if (deferring_) return;
   admitted_this_turn_ = 0;
   stalled_ = !ledger_.Commit();
@@ -165,7 +166,8 @@ void Coordinator::Post(Request request) {
 }
 
 void Coordinator::Propose(Change change, Done done, store::Durability durability, bool adds_work) {
-  Post([this, durability, adds_work, change = std::move(change), done = std::move(done)](bool running) {
+  Post([this, durability, adds_work, change = std::move(change),
+        done = std::move(done)](bool running) {
     if (!running) return done(StoppingError());
     auto followup = std::make_shared<absl::StatusOr<Followup>>();
     ledger_.Propose({.durability = durability,

@@ -81,8 +81,8 @@ class Coordinator {
   void Settle(const v1::SettleDeliveriesRequest& request, v1::SettleDeliveriesResponse& response,
               Done done);
 
-  // RESOURCE_EXHAUSTED unless an upload may grow by `bytes`. It may wait while room is made, so it is
-  // not for the coordinator's thread.
+  // RESOURCE_EXHAUSTED unless an upload may grow by `bytes`. It may wait while room is made, so it
+  // is not for the coordinator's thread.
   absl::Status AwaitRoom(uint64_t bytes);
   const Environments& environments() const { return driver_.environments(); }
   Hub& hub() { return hub_; }
@@ -114,7 +114,8 @@ class Coordinator {
 
   // requests.cc: what else clients ask for.
   // Null if the ticket no longer counts.
-  Followup Postpone(store::Writer& writer, const scheduler::Deliveries::Ticket& ticket, double seconds);
+  Followup Postpone(store::Writer& writer, const scheduler::Deliveries::Ticket& ticket,
+                    double seconds);
 
   const Options options_;
   store::Store& store_;

@@ -93,7 +93,8 @@ void Credits::Wait() {
     // No read result is removed for one that can never fit.
     if (request.bytes <= capacity_) wanted += request.bytes;
     const auto waited = now - std::exchange(request.told, now);
-    if (told.insert(request.attempt.job).second) parts_.handle(scheduler::Waited{request.attempt, waited});
+    if (told.insert(request.attempt.job).second)
+      parts_.handle(scheduler::Waited{request.attempt, waited});
   }
   making_room_ = true;
   parts_.retention.MakeRoom(wanted, [this] {

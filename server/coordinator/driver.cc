@@ -172,7 +172,9 @@ void Driver::OnReport(scheduler::EngineId engine, internal::Report& report) {
                                         report.batch().position() != 0);
       return Record(
           job, can_wait ? Durability::kWritten : result,
-          [job, batch = std::move(*report.mutable_batch())](Writer& writer) { writer.AddBatch(job, batch); },
+          [job, batch = std::move(*report.mutable_batch())](Writer& writer) {
+            writer.AddBatch(job, batch);
+          },
           is_call ? WithTheOutcome() : concurrent::Deadline::min());
     }
     case internal::Report::kCheckpoint:
@@ -196,7 +198,8 @@ void Driver::OnReport(scheduler::EngineId engine, internal::Report& report) {
       return Record(job, Durability::kWritten, [this, job, text = report.log()](Writer& writer) {
         // While the store is full, a log keeps only its latest lines.
         const bool is_full = parts_.space.Now().room < 0;
-        const size_t kept = is_full ? std::min<size_t>(text.size(), kLogBytesWhenFull) : text.size();
+        const size_t kept =
+            is_full ? std::min<size_t>(text.size(), kLogBytesWhenFull) : text.size();
         writer.AppendLog(job, text, kept, is_full ? kLogBytesWhenFull : kLogBytes);
       });
     case internal::Report::kGilEnabled:
@@ -231,7 +234,8 @@ void Driver::OnExit(scheduler::EngineId engine, const supervisor::Exit& exit) {
   Handle(ToEngineDied(engine, exit));
 }
 
-void Driver::Record(JobId job, Durability durability, Ledger::Write write, concurrent::Deadline due) {
+void Driver::Record(JobId job, Durability durability, Ledger::Write write,
+                    concurrent::Deadline due) {
   auto guarded = [this, job, write = std::move(write)](Writer& writer) {
     const absl::Status status = store::Reader::Tolerating([&] {
       write(writer);
@@ -251,15 +255,18 @@ concurrent::Deadline Driver::WithTheOutcome() const {
 void Driver::RecordFinish(scheduler::Finish finish) {
   const JobId job = finish.job;
   if (!finish.policy.lane) {
-    parts_.stats.Finished(activity::Now(), StateOf(finish.verdict), activity::ToSeconds(finish.age.count()));
+    parts_.stats.Finished(activity::Now(), StateOf(finish.verdict),
+                          activity::ToSeconds(finish.age.count()));
   }
   parts_.runs.Forget(job);
   credits_.OnFinish(job);
   finished_.push_back(job);
   const bool durable = finish.policy.durable;
   if (durable) parts_.results.Offer(finish.policy.queue);
-  Record(job, DurabilityOf(durable), [this, it = std::move(finish)](Writer& writer) { WriteFinish(writer, it); },
-         durable ? next_sync_ : concurrent::Deadline::min());
+  Record(
+      job, DurabilityOf(durable),
+      [this, it = std::move(finish)](Writer& writer) { WriteFinish(writer, it); },
+      durable ? next_sync_ : concurrent::Deadline::min());
 }
 
 void Driver::WriteFinish(Writer& writer, const scheduler::Finish& finish) {
@@ -284,7 +291,7 @@ void Driver::WriteFinish(Writer& writer, const scheduler::Finish& finish) {
 // other outcome may come from the daemon, while a MapReduce's batches are still being synced.
 void Driver::SyncRemainingBlobs(store::Reader& reader, const scheduler::Finish& finish) {
   const bool needed = finish.policy.durable ? StateOf(finish.verdict) != v1::JOB_STATE_SUCCEEDED
-                                     : reader.IsSource(finish.job);
+                                            : reader.IsSource(finish.job);
   if (needed) store::Require(parts_.store.blobs().Sync(reader.UnsyncedBlobs(finish.job)));
 }
 
@@ -293,8 +300,9 @@ void Driver::Settle() {
   const activity::Nanos now = activity::Now();
   for (scheduler::Action& action : scheduler_.Settle(Now())) {
     if (const auto* persist = std::get_if<scheduler::Persist>(&action)) {
-      Record(persist->job, Durability::kWritten,
-             [it = *persist](Writer& writer) { writer.Update(it.job, it.record); }, WithTheOutcome());
+      Record(
+          persist->job, Durability::kWritten,
+          [it = *persist](Writer& writer) { writer.Update(it.job, it.record); }, WithTheOutcome());
     } else if (auto* finish = std::get_if<scheduler::Finish>(&action)) {
       RecordFinish(std::move(*finish));
     } else if (const auto* setback = std::get_if<scheduler::Setback>(&action)) {
@@ -339,7 +347,8 @@ void Driver::CarryOut() {
 void Driver::Perform(const std::vector<scheduler::Action>& actions) {
   std::vector<JobId> jobs;
   for (const scheduler::Action& action : actions) {
-    if (const auto* dispatch = std::get_if<scheduler::Dispatch>(&action)) jobs.push_back(dispatch->job);
+    if (const auto* dispatch = std::get_if<scheduler::Dispatch>(&action))
+      jobs.push_back(dispatch->job);
   }
   std::vector<absl::StatusOr<internal::Run>> runs = parts_.runs.Take(jobs);
   Mailer mailer(parts_.supervisor);
@@ -356,7 +365,8 @@ void Driver::Perform(const std::vector<scheduler::Action>& actions) {
       [&](const scheduler::KillEngine& it) { parts_.supervisor.Kill(it.engine); },
       [&](const scheduler::Dispatch& it) {
         absl::StatusOr<internal::Run>& loaded = runs.at(next_run++);
-        if (!loaded.ok()) return Handle(Unloadable({.job = it.job, .fence = it.fence}, loaded.status()));
+        if (!loaded.ok())
+          return Handle(Unloadable({.job = it.job, .fence = it.fence}, loaded.status()));
         internal::Run& run = *loaded;
         run.set_fence(it.fence);
         run.set_attempt(it.attempt);
@@ -378,7 +388,8 @@ void Driver::Perform(const std::vector<scheduler::Action>& actions) {
 scheduler::Time Driver::NextDeadline() const {
   if (unsettled_) return scheduler::Time::min();
   const scheduler::Time next = scheduler_.NextDeadline();
-  return std::min(next == scheduler::Time::max() ? next : next + time_stalled_, credits_.NextDeadline());
+  return std::min(next == scheduler::Time::max() ? next : next + time_stalled_,
+                  credits_.NextDeadline());
 }
 
 }  // namespace treadle::coordinator

@@ -64,7 +64,8 @@ absl::Status Ledger::TransactOnReserve(bool with_facts, const std::vector<Pendin
 
 absl::Status Ledger::Transact(bool with_facts, const std::vector<Pending*>& proposals) {
   store::Durability durability = with_facts ? facts_need_ : store::Durability::kWritten;
-  for (const Pending* each : proposals) durability = std::max(durability, each->proposal.durability);
+  for (const Pending* each : proposals)
+    durability = std::max(durability, each->proposal.durability);
   absl::Status status = store_.Write(durability, [&](store::Writer& writer) {
     for (const Write& fact : std::span(facts_).first(with_facts ? facts_.size() : 0)) {
       const absl::Status skipped = store::Reader::Tolerating([&] {

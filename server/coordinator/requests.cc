@@ -31,7 +31,8 @@ void Coordinator::EndSession(uint64_t session) {
     if (!running) return;
     sessions_.erase(session);
     driver_.Handle(scheduler::SessionEnded{session});
-    ledger_.Record(store::Durability::kWritten, [session](Writer& writer) { writer.EndSession(session); });
+    ledger_.Record(store::Durability::kWritten,
+                   [session](Writer& writer) { writer.EndSession(session); });
   });
 }
 
@@ -90,7 +91,8 @@ void Coordinator::Ack(std::string job_id, Done done) {
 
 void Coordinator::Nack(std::string job_id, double delay_seconds, Done done) {
   Propose(
-      [this, job_id = std::move(job_id), delay_seconds](Writer& writer) -> absl::StatusOr<Followup> {
+      [this, job_id = std::move(job_id),
+       delay_seconds](Writer& writer) -> absl::StatusOr<Followup> {
         const JobId job = writer.Resolve(job_id);
         ABSL_RETURN_IF_ERROR(RequireFinal(writer, job));
         return Postpone(writer, {.job = job}, delay_seconds);
@@ -98,11 +100,13 @@ void Coordinator::Nack(std::string job_id, double delay_seconds, Done done) {
       std::move(done));
 }
 
-Coordinator::Followup Coordinator::Postpone(Writer& writer, const Deliveries::Ticket& ticket, double seconds) {
+Coordinator::Followup Coordinator::Postpone(Writer& writer, const Deliveries::Ticket& ticket,
+                                            double seconds) {
   const auto delay = concurrent::Seconds(seconds);
   const auto lease = Deliveries::Postpone(
       writer, ticket, concurrent::Clock::now() + delay,
-      std::chrono::floor<std::chrono::microseconds>(std::chrono::system_clock::now()) + std::chrono::floor<std::chrono::microseconds>(delay));
+      std::chrono::floor<std::chrono::microseconds>(std::chrono::system_clock::now()) +
+          std::chrono::floor<std::chrono::microseconds>(delay));
   if (!lease) return nullptr;
   return [this, lease = *lease] { results_.deliveries().Hold(lease); };
 }
@@ -114,7 +118,8 @@ void Coordinator::Settle(const v1::SettleDeliveriesRequest& request,
     response.Clear();
     std::vector<Followup> followups;
     for (int i = 0; i < request.job_ids_size(); ++i) {
-      const Deliveries::Ticket ticket{.job = writer.Find(request.job_ids(i)).value_or(0), .token = request.tokens(i)};
+      const Deliveries::Ticket ticket{.job = writer.Find(request.job_ids(i)).value_or(0),
+                                      .token = request.tokens(i)};
       Followup followup;
       if (request.action() == Asked::ACTION_NACK) {
         followup = Postpone(writer, ticket, request.seconds());
@@ -132,7 +137,8 @@ void Coordinator::Settle(const v1::SettleDeliveriesRequest& request,
     };
   };
   const bool writes = request.action() != Asked::ACTION_RENEW;
-  Propose(change, std::move(done), writes ? store::Durability::kSynced : store::Durability::kWritten);
+  Propose(change, std::move(done),
+          writes ? store::Durability::kSynced : store::Durability::kWritten);
 }
 
 }  // namespace treadle::coordinator

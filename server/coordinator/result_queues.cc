@@ -22,8 +22,12 @@ void ResultQueues::Recover(store::Reader& reader) {
   for (const JobId job : reader.HeldJobs()) {
     const std::optional<scheduler::QueueEntry> entry = reader.QueueEntryOf(job);
     if (!entry || !entry->held_until) continue;
-    const std::chrono::duration<double> left = *entry->held_until - std::chrono::floor<std::chrono::microseconds>(std::chrono::system_clock::now());
-    deliveries_.Hold({.job = job, .token = entry->token, .until = Clock::now() + concurrent::Seconds(std::max(left.count(), 0.0))});
+    const std::chrono::duration<double> left =
+        *entry->held_until -
+        std::chrono::floor<std::chrono::microseconds>(std::chrono::system_clock::now());
+    deliveries_.Hold({.job = job,
+                      .token = entry->token,
+                      .until = Clock::now() + concurrent::Seconds(std::max(left.count(), 0.0))});
   }
 }
 
@@ -47,14 +51,15 @@ void ResultQueues::Offer(const std::string& queue) {
 
 void ResultQueues::PutBack(std::vector<Lease> leases) {
   if (leases.empty()) return;
-  ledger_.Record(store::Durability::kWritten, [this, leases = std::move(leases)](store::Writer& writer) {
+  ledger_.Record(store::Durability::kWritten, [this,
+                                               leases = std::move(leases)](store::Writer& writer) {
     for (const Lease& lease : leases) {
       const std::string before = writer.Entry(lease.job).value_or(scheduler::QueueEntry()).queue;
       const std::optional<scheduler::QueueEntry> entry = deliveries_.PutBack(writer, lease);
       if (!entry) continue;
       if (entry->queue != before) {
-        spdlog::warn("job {} moves to the queue '{}' after {} deliveries", writer.Label(lease.job).id(),
-                     entry->queue, entry->deliveries);
+        spdlog::warn("job {} moves to the queue '{}' after {} deliveries",
+                     writer.Label(lease.job).id(), entry->queue, entry->deliveries);
       }
       Offer(entry->queue);
     }
@@ -101,7 +106,8 @@ ResultQueues::Handout ResultQueues::Deliver(store::Writer& writer, const Take& t
   Handout handout;
   size_t bytes = 0;
   for (const JobId job : writer.Deliverable(take.queue, std::max(take.batch_size, 1U))) {
-    const Lease& lease = handout.leases.emplace_back(deliveries_.Deliver(writer, job, take.consumer, until));
+    const Lease& lease =
+        handout.leases.emplace_back(deliveries_.Deliver(writer, job, take.consumer, until));
     v1::WatchJobsResponse::Update update;
     writer.Describe(job, /*with_value=*/take.batch_size > 0, update);
     update.mutable_job()->set_delivery_token(lease.token);

@@ -1,5 +1,5 @@
-// Hands final jobs to the consumers that wait for them. The queues are in the store, and their rules
-// in scheduler::Deliveries. For the coordinator's thread only.
+// Hands final jobs to the consumers that wait for them. The queues are in the store, and their
+// rules in scheduler::Deliveries. For the coordinator's thread only.
 #pragma once
 
 #include <cstdint>

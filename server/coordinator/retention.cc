@@ -51,12 +51,13 @@ void Retention::Settle() {
   const bool crowded = space_.Now().excess() > 0;
   Sweep(now, crowded);
   next_pass_ = now + Seconds(std::clamp(options_.max_age_seconds / 4, 0.1, crowded ? 1.0 : 10.0));
-  ledger_.Propose({.write =
-                       [this, pass](store::Writer& writer) {
-                         RemoveJobs(writer, *pass);
-                         return absl::OkStatus();
-                       },
-                   .done = [this, pass](const absl::Status& status) { EndPass(*pass, status.ok()); }});
+  ledger_.Propose(
+      {.write =
+           [this, pass](store::Writer& writer) {
+             RemoveJobs(writer, *pass);
+             return absl::OkStatus();
+           },
+       .done = [this, pass](const absl::Status& status) { EndPass(*pass, status.ok()); }});
 }
 
 void Retention::RemoveJobs(store::Writer& writer, Pass& pass) {
@@ -85,7 +86,8 @@ void Retention::RemoveJobs(store::Writer& writer, Pass& pass) {
   remove(writer.Expirable(now - absl::Seconds(options_.max_age_seconds), most), INT64_MAX);
   remove(writer.Disowned(now - kDisownedAge, most), INT64_MAX);
   if (measure.excess() > 0) {
-    remove(writer.Disposable(now - absl::Seconds(options_.min_age_seconds), most), measure.excess());
+    remove(writer.Disposable(now - absl::Seconds(options_.min_age_seconds), most),
+           measure.excess());
   }
   int64_t wanted = 0;
   for (const Demand& demand : pass.demands) wanted = std::max(wanted, demand.bytes);
@@ -97,14 +99,16 @@ void Retention::EndPass(Pass& pass, bool committed) {
   const bool removed = committed && pass.removed > 0;
   if (removed) {
     RemoveBlobs(pass.released);
-    if (const Space::Measure measure = space_.Now(); measure.disk_is_limit && measure.excess() > 0) {
+    if (const Space::Measure measure = space_.Now();
+        measure.disk_is_limit && measure.excess() > 0) {
       store_.Checkpoint();
     }
     if (pass.removed >= kJobsPerPass / 10 || !pass.released.empty()) {
       next_pass_ = concurrent::Deadline::min();
     }
   }
-  if (store_.reserve().size() < store_.reserve().full_size() && store_.DiskRoom() > -store_.overhead() / 2) {
+  if (store_.reserve().size() < store_.reserve().full_size() &&
+      store_.DiskRoom() > -store_.overhead() / 2) {
     store_.reserve().Refill();
   }
   for (Demand& demand : pass.demands) {

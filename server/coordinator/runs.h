@@ -1,5 +1,5 @@
-// What an engine needs to run a job: from memory if the job is new, and otherwise from the store. For
-// the coordinator's thread only.
+// What an engine needs to run a job: from memory if the job is new, and otherwise from the store.
+// For the coordinator's thread only.
 #pragma once
 
 #include <cstdint>

@@ -11,7 +11,8 @@ int64_t Space::Measure::room_for_new_jobs() const {
 }
 
 Space::Space(uint64_t max_bytes, store::Store& store)
-    : max_bytes_(static_cast<int64_t>(std::min<uint64_t>(max_bytes, INT64_MAX / 2))), store_(store) {}
+    : max_bytes_(static_cast<int64_t>(std::min<uint64_t>(max_bytes, INT64_MAX / 2))),
+      store_(store) {}
 
 Space::Measure Space::Now() const {
   const int64_t used = store_.bytes();
@@ -24,9 +25,9 @@ Space::Measure Space::Now() const {
 
 std::string Space::WhyFull(const Measure& measure) const {
   return absl::StrCat(
-      measure.disk_is_limit
-          ? "the daemon's disk is full"
-          : absl::StrCat("the store is full: its limit (--max-store-size) is ", max_bytes_, " bytes"),
+      measure.disk_is_limit ? "the daemon's disk is full"
+                            : absl::StrCat("the store is full: its limit (--max-store-size) is ",
+                                           max_bytes_, " bytes"),
       "; results make way once they are acknowledged, or read on the default queue");
 }
 

@@ -100,8 +100,7 @@ coordinator::Coordinator::Options CoordinatorOptions(const Flags& flags,
                         .stop_grace = concurrent::Seconds(flags.stop_grace),
                         .bystander_grace = concurrent::Seconds(flags.bystander_grace),
                         .seed = std::random_device{}()},
-          .retention = {.max_age_seconds = flags.retention,
-                        .min_age_seconds = flags.min_retention},
+          .retention = {.max_age_seconds = flags.retention, .min_age_seconds = flags.min_retention},
           .max_store_bytes = flags.max_store_size,
           .max_unfinished_jobs = flags.max_queued_jobs,
           .max_deliveries = flags.max_deliveries};
@@ -136,7 +135,8 @@ supervisor::AdoptBlobs AdopterFor(store::Blobs& blobs) {
 
 absl::Status Serve(const Flags& flags, store::FileSystem& files) {
   StopSignals::Block();
-  ABSL_ASSIGN_OR_RETURN(const auto store, store::Store::Open(flags.data_dir, files, flags.max_store_size));
+  ABSL_ASSIGN_OR_RETURN(const auto store,
+                        store::Store::Open(flags.data_dir, files, flags.max_store_size));
   ABSL_ASSIGN_OR_RETURN(api::Listeners listeners,
                         api::Listeners::Prepare({.addresses = flags.listen,
                                                  .http = flags.http,

@@ -43,7 +43,8 @@ bool Credit::Take(const Job& job, uint64_t bytes) {
 
 void Credit::Forfeit(uint64_t taken) {
   internal::Report report;
-  if (const std::scoped_lock lock(mutex_); true) report.set_spent(taken + std::exchange(balance_, 0));
+  if (const std::scoped_lock lock(mutex_); true)
+    report.set_spent(taken + std::exchange(balance_, 0));
   link_.Send(std::move(report));
 }
 

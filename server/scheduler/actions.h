@@ -1,6 +1,6 @@
-// What the scheduler asks for. The first four are writes. The others are to be carried out in order,
-// and once all the writes that were returned with them, or earlier, are committed. Only a Grant,
-// and the first Dispatch of a job that has no source, need not wait for those.
+// What the scheduler asks for. The first four are writes. The others are to be carried out in
+// order, and once all the writes that were returned with them, or earlier, are committed. Only a
+// Grant, and the first Dispatch of a job that has no source, need not wait for those.
 #pragma once
 
 #include <cstdint>

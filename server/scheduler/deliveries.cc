@@ -33,7 +33,8 @@ Deliveries::Lease Deliveries::Deliver(Table& table, JobId job, uint64_t consumer
 bool Deliveries::Acknowledge(Table& table, const Ticket& ticket) {
   const std::optional<QueueEntry> entry = EntryFor(table, ticket);
   if (!entry) return false;
-  table.SetEntry(ticket.job, {.deliveries = entry->deliveries, .token = entry->token, .read = true});
+  table.SetEntry(ticket.job,
+                 {.deliveries = entry->deliveries, .token = entry->token, .read = true});
   return true;
 }
 

@@ -126,7 +126,9 @@ bool Scheduler::MakeRoom() {
 
 // Shared engines that are only finishing their jobs. As many as there are slots are beside the cap.
 size_t Scheduler::Draining() const {
-  const auto holds_engine = [&](JobId id) { return !jobs_.at(id).awaiting || !HasEnginesToSpare(); };
+  const auto holds_engine = [&](JobId id) {
+    return !jobs_.at(id).awaiting || !HasEnginesToSpare();
+  };
   return std::ranges::count_if(engines_, [&](const auto& it) {
     const Engine& engine = it.second;
     return engine.role == Role::kShared && engine.retired && !engine.killed &&

@@ -136,8 +136,8 @@ struct EngineDied {
   std::string failure;
 };
 
-using Event = std::variant<Admitted, SessionEnded, CancelRequested, QueuePaused, ShutdownRequested, Started,
-                           Advanced, Waited, Awaiting, Failing, Ended, Overdue, Usage, EngineReady,
-                           EngineWorn, EngineDied>;
+using Event = std::variant<Admitted, SessionEnded, CancelRequested, QueuePaused, ShutdownRequested,
+                           Started, Advanced, Waited, Awaiting, Failing, Ended, Overdue, Usage,
+                           EngineReady, EngineWorn, EngineDied>;
 
 }  // namespace treadle::scheduler

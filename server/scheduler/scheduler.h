@@ -183,7 +183,7 @@ class Scheduler {
   std::set<std::pair<JobId, JobId>> children_;  // Each after its parent.
   std::set<std::pair<JobId, JobId>> chained_;   // Each after the source that it awaits.
   std::set<std::pair<uint64_t, JobId>> owned_;  // Each after its session.
-  std::vector<JobId> orphans_;  // To cancel at the next Settle().
+  std::vector<JobId> orphans_;                  // To cancel at the next Settle().
   size_t running_jobs_ = 0;
   size_t awaiting_jobs_ = 0;
   Pools pools_;

@@ -95,9 +95,11 @@ class SimulatedConsumers final : private Deliveries::Table {
                  .delivery = ++last_delivery_,
                  .consumer = 1 + random_() % kConsumers,
                  .leased_until = now + kLease};
-      const Deliveries::Lease lease = deliveries_->Deliver(*this, job, outcome.consumer, outcome.leased_until);
+      const Deliveries::Lease lease =
+          deliveries_->Deliver(*this, job, outcome.consumer, outcome.leased_until);
       deliveries_->Hold(lease);
-      given_.push_back({.ticket = {job, lease.token}, .outcome = outcome.number, .delivery = outcome.delivery});
+      given_.push_back(
+          {.ticket = {job, lease.token}, .outcome = outcome.number, .delivery = outcome.delivery});
       return;
     }
   }
@@ -116,7 +118,8 @@ class SimulatedConsumers final : private Deliveries::Table {
     EXPECT_TRUE(settled || !counts);
     if (!settled) return;
     // Its consumer may repeat itself.
-    EXPECT_EQ(acknowledged_.try_emplace(given.outcome, given.delivery).first->second, given.delivery)
+    EXPECT_EQ(acknowledged_.try_emplace(given.outcome, given.delivery).first->second,
+              given.delivery)
         << "an outcome was acknowledged twice";
     EXPECT_TRUE(counts || !open_.contains(given.ticket.job)) << "it settled another delivery";
     open_.erase(given.ticket.job);

@@ -1,5 +1,5 @@
-// Drives the scheduler with a random world of clients, consumers, engines, crashes and restarts, and
-// checks its promises after every event.
+// Drives the scheduler with a random world of clients, consumers, engines, crashes and restarts,
+// and checks its promises after every event.
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -53,6 +53,7 @@ struct FakeEngine {
   bool killed = false;
   bool exclusive = false;
   bool written_off = false;
+  bool had_child = false;  // For which it may have been started past the cap.
   size_t jobs_ever = 0;
   Habitat habitat;
   Grant grant;
@@ -62,7 +63,8 @@ struct FakeEngine {
     return std::ranges::count_if(runs, [](const auto& it) { return !it.second.started; });
   }
   size_t Busy() const {
-    return std::ranges::count_if(runs, [](const auto& it) { return it.second.started && !it.second.waiting; });
+    return std::ranges::count_if(
+        runs, [](const auto& it) { return it.second.started && !it.second.waiting; });
   }
 };
 
@@ -131,9 +133,12 @@ class World {
     ++session_;
     for (auto& [id, job] : jobs_) {
       const auto parent = ended_.find(job.policy.parent);
-      const bool parent_failed = parent != ended_.end() && parent->second.state != Standing::State::kSucceeded;
+      const bool parent_failed =
+          parent != ended_.end() && parent->second.state != Standing::State::kSucceeded;
       job.orphaned = parent_failed || !job.policy.durable;
-      scheduler_->Handle(now_, Admitted{id, job.policy, job.record, job.habitat, {{job.cancelling, parent_failed}}});
+      scheduler_->Handle(
+          now_,
+          Admitted{id, job.policy, job.record, job.habitat, {{job.cancelling, parent_failed}}});
     }
     consumers_.Restart(now_);
     Pass({});
@@ -183,14 +188,22 @@ class World {
     if (ended_.empty()) return;
     const JobId id = std::prev(ended_.end(), 1 + Below(std::min<size_t>(ended_.size(), 20)))->first;
     StoredJob job = ended_.at(id);
-    const bool is_source = std::ranges::any_of(jobs_, [&](const auto& it) { return it.second.policy.source == id; });
-    const RetryAnswer answer = AnswerRetry({.state = job.state, .has_failed_items = job.condemned, .is_source = is_source});
+    const bool is_source =
+        std::ranges::any_of(jobs_, [&](const auto& it) { return it.second.policy.source == id; });
+    const RetryAnswer answer = AnswerRetry(
+        {.state = job.state, .has_failed_items = job.condemned, .is_source = is_source});
     EXPECT_TRUE(answer == RetryAnswer::kReopen || job.state == Standing::State::kSucceeded);
-    if (answer != RetryAnswer::kReopen || is_source || !job.policy.durable || job.policy.parent != 0) return;
+    if (answer != RetryAnswer::kReopen || is_source || !job.policy.durable ||
+        job.policy.parent != 0)
+      return;
     ended_.erase(id);
     consumers_.OnRetry(id);
     const Record record = Reopened(job.record);
-    jobs_[id] = {.policy = job.policy, .habitat = job.habitat, .nature = job.nature, .record = record, .setbacks = record.attempts};
+    jobs_[id] = {.policy = job.policy,
+                 .habitat = job.habitat,
+                 .nature = job.nature,
+                 .record = record,
+                 .setbacks = record.attempts};
     Feed(Admitted{id, job.policy, record, job.habitat});
   }
 
@@ -206,8 +219,7 @@ class World {
     if (engine.killed && Below(2) == 0) return Die(id, EngineDied::Fault::kOwn);
     if (!std::exchange(engine.ready, true)) return Feed(EngineReady{id});
     if (engine.grant.shared && Below(3) == 0) {
-      return Feed(
-          Usage{id, engine.grant.number, engine.Busy(), engine.Ready()});
+      return Feed(Usage{id, engine.grant.number, engine.Busy(), engine.Ready()});
     }
     if (!engine.runs.empty()) StepARun(id, engine, Any(engine.runs).second);
   }
@@ -232,7 +244,8 @@ class World {
     const Nature nature = job.condemned ? Nature::kSucceeds : job.nature;
     if (nature == Nature::kWaits) {
       if (!std::exchange(run.waiting, true)) return Feed(Awaiting{attempt});
-      if (run.interrupted || outside_answers) end(run.interrupted ? How::kStopped : How::kSucceeded);
+      if (run.interrupted || outside_answers)
+        end(run.interrupted ? How::kStopped : How::kSucceeded);
     } else if (nature == Nature::kHangs) {
       if (job.policy.wide && Below(4) == 0) Feed(Overdue{id, attempt.job, kBadItem});
     } else if (nature == Nature::kCrashes) {
@@ -251,7 +264,8 @@ class World {
     EngineDied death{.engine = id, .fault = fault};
     for (const auto& [job, run] : engines_.at(id).runs) {
       // With no worker busy, a thread of any job may be at fault.
-      if (run.waiting && jobs_.contains(job) && fault != EngineDied::Fault::kOwn) ++jobs_.at(job).outside_kills;
+      if (run.waiting && jobs_.contains(job) && fault != EngineDied::Fault::kOwn)
+        ++jobs_.at(job).outside_kills;
       if (!run.started || run.waiting) continue;
       const auto stored = jobs_.find(job);
       if (stored != jobs_.end() && fault != EngineDied::Fault::kOwn) ++stored->second.outside_kills;
@@ -309,10 +323,14 @@ class World {
     size_t shared = 0;
     size_t busy = 0;
     for (auto& [id, engine] : engines_) {
-      const bool only_waits = !engine.runs.empty() && std::ranges::all_of(engine.runs, [this](const auto& it) {
-        return it.second.waiting || !scheduler_->IsCurrent({it.first, it.second.dispatch.fence});
-      });
-      if (!engine.killed && !engine.exclusive && engine.jobs_ever > 0 && !only_waits) ++shared;
+      const bool only_waits =
+          !engine.runs.empty() && std::ranges::all_of(engine.runs, [this](const auto& it) {
+            return it.second.waiting ||
+                   !scheduler_->IsCurrent({it.first, it.second.dispatch.fence});
+          });
+      if (!engine.killed && !engine.exclusive && engine.jobs_ever > 0 && !only_waits &&
+          !engine.had_child)
+        ++shared;
       // Where a job was abandoned, its slot is not waited for.
       const auto is_current = [this](const auto& it) {
         return scheduler_->IsCurrent({it.first, it.second.dispatch.fence});
@@ -358,7 +376,8 @@ class World {
     consumers_.OnFinish(finish);
     ++outcomes[cause];
     EXPECT_EQ(cause == Cause::kCancelled, job.cancelling || job.orphaned || IsOrphaned(job));
-    EXPECT_TRUE(cause != Cause::kSucceeded || job.nature == Nature::kSucceeds || job.nature == Nature::kWaits || job.condemned);
+    EXPECT_TRUE(cause != Cause::kSucceeded || job.nature == Nature::kSucceeds ||
+                job.nature == Nature::kWaits || job.condemned);
     EXPECT_TRUE(cause != Cause::kTimedOut || job.policy.timeout);
     EXPECT_TRUE(cause != Cause::kCrashed || job.nature == Nature::kCrashes ||
                 job.outside_kills >= 3);
@@ -376,17 +395,21 @@ class World {
   // Children are cancelled with their parent, before that has stopped.
   bool IsOrphaned(const StoredJob& job) const {
     const auto parent = jobs_.find(job.policy.parent);
-    return parent != jobs_.end() && (parent->second.cancelling || parent->second.orphaned || IsOrphaned(parent->second));
+    return parent != jobs_.end() &&
+           (parent->second.cancelling || parent->second.orphaned || IsOrphaned(parent->second));
   }
 
   void Perform(const Dispatch& dispatch) {
     const StoredJob& job = jobs_.at(dispatch.job);
-    EXPECT_TRUE(job.record.fence == dispatch.fence || (job.record.fence == 0 && dispatch.fence == 1)) << "it would run unrecorded";
+    EXPECT_TRUE(job.record.fence == dispatch.fence ||
+                (job.record.fence == 0 && dispatch.fence == 1))
+        << "it would run unrecorded";
     EXPECT_FALSE(paused_.contains(job.policy.queue) || job.cancelling);
     EXPECT_FALSE(jobs_.contains(job.policy.source)) << "it would run before its source has ended";
     FakeEngine& engine = engines_.at(dispatch.engine);
     if (engine.jobs_ever == 0) engine.habitat.bundle = job.habitat.bundle;
     EXPECT_TRUE(engine.habitat == job.habitat) << "it would run with other code";
+    engine.had_child |= job.policy.parent != 0;
     engine.exclusive |= job.policy.isolated || job.record.suspect;
     EXPECT_FALSE(engine.killed || (++engine.jobs_ever > 1 && engine.exclusive));
     EXPECT_TRUE(engine.runs.emplace(dispatch.job, FakeEngine::Run{dispatch}).second);

@@ -18,7 +18,7 @@ namespace {
 
 #define TREADLE_LIST(owned)                                                                    \
   TREADLE_SELECT_STATUS                                                                        \
-  "WHERE id < ?1 AND id >= ?8 AND " owned                                                                   \
+  "WHERE id < ?1 AND id >= ?8 AND " owned                                                      \
   " AND ?2 IN (0, state) AND ?3 IN ('', coalesce(inbox, queue)) "                              \
   "AND ?4 IN ('', name) AND (?6 = '' OR instr(lower(printf('%08x-%d %s %s', nonce, id, name, " \
   "coalesce(inbox, queue))), lower(?6))) ORDER BY id DESC LIMIT ?5"
@@ -70,9 +70,9 @@ scheduler::Record RecordOf(const Rows& row) {
           .strikes = static_cast<uint32_t>(row.Int(5))};
 }
 
-#define TREADLE_SELECT_DEFINITION                                                           \
-  "SELECT " TREADLE_RECORD                                                                  \
-  ", id, kind, options, queue, bundle, parent, source, owner, cancelling, "                 \
+#define TREADLE_SELECT_DEFINITION                                           \
+  "SELECT " TREADLE_RECORD                                                  \
+  ", id, kind, options, queue, bundle, parent, source, owner, cancelling, " \
   "(SELECT state FROM jobs AS p WHERE p.id = parent) FROM jobs LEFT JOIN definitions ON job = id "
 
 Unfinished DefinitionOf(const Rows& row) {
@@ -160,8 +160,8 @@ void Reader::Describe(JobId job, bool with_value, v1::WatchJobsResponse::Update&
 
 scheduler::Standing Reader::StandingOf(JobId job) {
   using State = scheduler::Standing::State;
-  const Rows row = Require(db_.Query(
-      "SELECT " TREADLE_RECORD ", cancelling, failed_items FROM jobs WHERE id = ?", job));
+  const Rows row = Require(
+      db_.Query("SELECT " TREADLE_RECORD ", cancelling, failed_items FROM jobs WHERE id = ?", job));
   State state = State::kUnfinished;
   if (row.Int(0) == v1::JOB_STATE_SUCCEEDED) state = State::kSucceeded;
   if (row.Int(0) == v1::JOB_STATE_FAILED) state = State::kFailed;
@@ -175,12 +175,15 @@ scheduler::Standing Reader::StandingOf(JobId job) {
 
 std::vector<v1::Job> Reader::List(const v1::ListJobsRequest& filter, JobId& before, size_t limit) {
   const JobId end = Clamp(before);
-  before = filter.session_id() != 0 ? 0 : db_.Scalar("SELECT id FROM jobs WHERE id < ? ORDER BY id DESC LIMIT 1 OFFSET 2000", end);
+  before = filter.session_id() != 0
+               ? 0
+               : db_.Scalar("SELECT id FROM jobs WHERE id < ? ORDER BY id DESC LIMIT 1 OFFSET 2000",
+                            end);
   std::vector<v1::Job> jobs;
   Rows rows = db_.Query(filter.session_id() == 0 ? TREADLE_LIST("owner IS NULL AND ?7 = 0")
                                                  : TREADLE_LIST("owner = ?7"),
-                        end, filter.state(), filter.queue(), filter.name(), limit,
-                        filter.search(), Clamp(filter.session_id()), before);
+                        end, filter.state(), filter.queue(), filter.name(), limit, filter.search(),
+                        Clamp(filter.session_id()), before);
   while (rows.Next()) {
     v1::Job& job = jobs.emplace_back(StatusOf(rows));
     if (!job.has_failure()) continue;
@@ -370,10 +373,10 @@ v1::ReadLogResponse Reader::Log(JobId job, uint64_t offset) {
 }
 
 std::vector<JobId> Reader::Deliverable(std::string_view queue, size_t limit) {
-  return IdsIn(db_.Query(
-      "SELECT id FROM jobs WHERE inbox = ? AND held_until IS NULL AND finished NOT NULL "
-      "ORDER BY finished LIMIT ?",
-      queue, limit));
+  return IdsIn(
+      db_.Query("SELECT id FROM jobs WHERE inbox = ? AND held_until IS NULL AND finished NOT NULL "
+                "ORDER BY finished LIMIT ?",
+                queue, limit));
 }
 
 std::vector<JobId> Reader::HeldJobs() {

@@ -58,8 +58,8 @@ class Reader {
   // With the value of a call that has succeeded, if that is small and wanted.
   void Describe(JobId job, bool with_value, v1::WatchJobsResponse::Update& update);
   scheduler::Standing StandingOf(JobId job);
-  // Newest first, from the one before `before`. Failures are cut down to their messages. It looks at
-  // a few thousand jobs, since a long snapshot would keep the log from starting over; and moves
+  // Newest first, from the one before `before`. Failures are cut down to their messages. It looks
+  // at a few thousand jobs, since a long snapshot would keep the log from starting over; and moves
   // `before` past those, to zero if they were the last.
   std::vector<v1::Job> List(const v1::ListJobsRequest& filter, JobId& before, size_t limit);
 

@@ -36,7 +36,8 @@ uint64_t LogBudget(const fs::path& folder, uint64_t max_bytes) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Store>> Store::Open(const fs::path& folder, FileSystem& files, uint64_t max_bytes) {
+absl::StatusOr<std::unique_ptr<Store>> Store::Open(const fs::path& folder, FileSystem& files,
+                                                   uint64_t max_bytes) {
   std::unique_ptr<Store> store;
   const absl::Status status = Catching([&] {
     CreatePrivateFolder(folder);
@@ -83,9 +84,11 @@ void Store::Prepare() {
   }
   writer_ =
       std::make_unique<Database>(database_path(), Database::Mode::kReadWrite, files_.SqliteVfs());
-  writer_->Script(absl::StrCat("PRAGMA synchronous = FULL; PRAGMA journal_size_limit = ", log_budget_));
+  writer_->Script(
+      absl::StrCat("PRAGMA synchronous = FULL; PRAGMA journal_size_limit = ", log_budget_));
   Migrate(*writer_);
-  checkpointer_ = std::make_unique<WalCheckpointer>(*writer_, database_path(), files_.SqliteVfs(), log_budget_);
+  checkpointer_ =
+      std::make_unique<WalCheckpointer>(*writer_, database_path(), files_.SqliteVfs(), log_budget_);
   database_bytes_ = Reader(*writer_).UsedBytes();
 
   fs::remove_all(scratch_folder());
@@ -165,7 +168,8 @@ void Store::MeasureScratch() {
 
 int64_t Store::bytes() const {
   const uint64_t log = std::max(log_budget_, checkpointer_->log_bytes());
-  return static_cast<int64_t>(database_bytes_ + log + log_budget_ + scratch_bytes_) + blobs_.bytes();
+  return static_cast<int64_t>(database_bytes_ + log + log_budget_ + scratch_bytes_) +
+         blobs_.bytes();
 }
 
 int64_t Store::DiskRoom() const {

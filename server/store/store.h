@@ -33,7 +33,8 @@ class Store {
   // use, damaged or of a newer format is left as it is. `files` must outlive the store. The log
   // and the reserve are sized to suit `max_bytes`, which is for the caller to enforce.
   static absl::StatusOr<std::unique_ptr<Store>> Open(const std::filesystem::path& folder,
-                                                     FileSystem& files, uint64_t max_bytes = UINT64_MAX);
+                                                     FileSystem& files,
+                                                     uint64_t max_bytes = UINT64_MAX);
   ~Store();
 
   // Runs `body` on one snapshot. Any thread may call it.

@@ -14,7 +14,8 @@ absl::Status CopyLog(Database& db) {
 
 WalCheckpointer::WalCheckpointer(Database& writer, const std::filesystem::path& path,
                                  const char* vfs, uint64_t max_bytes)
-    : writer_(writer), own_(path, Database::Mode::kReadWrite, vfs),
+    : writer_(writer),
+      own_(path, Database::Mode::kReadWrite, vfs),
       max_bytes_(max_bytes),
       most_pages_(static_cast<int>(max_bytes / 8 * 7 / kLoggedPageBytes)) {
   own_.Script("PRAGMA synchronous = FULL; PRAGMA busy_timeout = 200");
@@ -26,8 +27,8 @@ WalCheckpointer::~WalCheckpointer() { writer_.CountLogPages(nullptr); }
 void WalCheckpointer::AfterCommit() {
   if (pages_ * kLoggedPageBytes < log_bytes_) StartOver();
   log_bytes_ = pages_ * kLoggedPageBytes;
-  // The log starts over only if no commit has come during a copy, and no reader is left in it. Where
-  // those never pause, the writer makes that pause, with little left to copy.
+  // The log starts over only if no commit has come during a copy, and no reader is left in it.
+  // Where those never pause, the writer makes that pause, with little left to copy.
   if (pages_ >= pause_at_) {
     pause_at_ = pages_ + most_pages_ / 4;
     return CatchUp();
@@ -42,7 +43,8 @@ void WalCheckpointer::CatchUp() {
   // A file of the usual length stays, so that a full disk leaves room for the next commits.
   const bool too_long = log_bytes_ > max_bytes_;
   Catching([&] {
-    const bool busy = own_.Scalar(too_long ? "PRAGMA wal_checkpoint(TRUNCATE)" : "PRAGMA wal_checkpoint(RESTART)") != 0;
+    const bool busy = own_.Scalar(too_long ? "PRAGMA wal_checkpoint(TRUNCATE)"
+                                           : "PRAGMA wal_checkpoint(RESTART)") != 0;
     if (busy) return;
     pages_ = 0;
     StartOver();

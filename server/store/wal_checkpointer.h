@@ -14,7 +14,8 @@ class WalCheckpointer {
  public:
   // `writer` is the connection that commits, and must outlive it. The log stays within about
   // `max_bytes`, unless one transaction is larger or another process keeps a snapshot.
-  WalCheckpointer(Database& writer, const std::filesystem::path& path, const char* vfs, uint64_t max_bytes);
+  WalCheckpointer(Database& writer, const std::filesystem::path& path, const char* vfs,
+                  uint64_t max_bytes);
   ~WalCheckpointer();
 
   // Any thread may ask.

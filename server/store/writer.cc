@@ -208,7 +208,8 @@ void Writer::Condemn(JobId job, const v1::Failure& failure) {
 void Writer::AppendLog(JobId job, std::string_view text, size_t stored, uint64_t keep) {
   if (text.empty()) return;
   const uint64_t stop = db_.Scalar("SELECT max(stop) FROM logs WHERE job = ?", job) + text.size();
-  db_.Execute("INSERT INTO logs VALUES (?, ?, ?)", job, stop, Bytes{text.substr(text.size() - stored)});
+  db_.Execute("INSERT INTO logs VALUES (?, ?, ?)", job, stop,
+              Bytes{text.substr(text.size() - stored)});
   if (stop > keep) db_.Execute("DELETE FROM logs WHERE job = ? AND stop <= ?", job, stop - keep);
 }
 

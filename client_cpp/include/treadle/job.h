@@ -131,20 +131,25 @@ class Job {
   absl::StatusOr<bool> Cancel(absl::Time deadline = kNoDeadline) const;
 
   // Takes the finished job off its result queue, which Result() does not. It stays readable by id.
+  // For a job from a ResultQueue, this and the next two concern that delivery alone. They change
+  // nothing if the job has been delivered again or retried since.
   absl::Status Ack(absl::Time deadline = kNoDeadline) const;
   // Puts the job back on its result queue, to be delivered again after `delay`.
   absl::Status Nack(absl::Duration delay = absl::ZeroDuration(),
                     absl::Time deadline = kNoDeadline) const;
+  // Makes the delivery's lease end so long from now. Returns false if it has ended.
+  absl::StatusOr<bool> Renew(absl::Duration lease, absl::Time deadline = kNoDeadline) const;
 
  private:
   friend class Client;
   friend class ResultQueue;
 
-  Job(std::shared_ptr<const detail::Connection> connection, std::string id)
-      : connection_(std::move(connection)), id_(std::move(id)) {}
+  Job(std::shared_ptr<const detail::Connection> connection, std::string id, uint64_t token = 0)
+      : connection_(std::move(connection)), id_(std::move(id)), token_(token) {}
 
   std::shared_ptr<const detail::Connection> connection_;
   std::string id_;
+  uint64_t token_;  // Of its delivery; or zero.
 };
 
 }  // namespace treadle

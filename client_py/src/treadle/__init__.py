@@ -37,12 +37,14 @@ if TYPE_CHECKING:
     from ._local import local
     from ._pickling import Shared
     from ._profile import Diagnosis, Profile
+    from ._results import Batch, Results
     from ._sources import Files, csv, jsonl, lines, parquet
     from ._status import JobState, JobStatus
     from ._streams.stream import Stream
     from ._timeline.timeline import Timeline
 
 __all__ = [
+    "Batch",
     "ChanClosed",
     "Client",
     "Context",
@@ -62,6 +64,7 @@ __all__ = [
     "LimitExceeded",
     "Profile",
     "RemoteError",
+    "Results",
     "SerializationError",
     "Shared",
     "Span",
@@ -95,6 +98,8 @@ _MODULE_OF = {
     "ItemError": "_job",
     "Job": "_job",
     "local": "_local",
+    "Batch": "_results",
+    "Results": "_results",
     "Files": "_sources",
     "csv": "_sources",
     "jsonl": "_sources",

@@ -2,14 +2,13 @@
 
 import contextlib
 import os
-import queue as queues
 import sys
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from . import _activity, _cohort, _inputs, _payloads
-from ._connection import Connection, deadline_after, time_left
+from ._connection import Connection
 from ._errors import SerializationError, TreadleError
 from ._job import Job
 from ._leftovers import Leftovers
@@ -17,6 +16,7 @@ from ._options import Options, OptionValues
 from ._pickling import Shared
 from ._pickling.finding import remember_script
 from ._project.bundler import Bundler
+from ._results import Asker, Results
 from ._sources import Files, StrPath
 from ._status import JobState, JobStatus, to_status
 from ._streams import ends
@@ -249,38 +249,14 @@ class Client:
 
     def results(
         self, queue: str = "default", *, timeout: float | None = None, lease: float | None = None
-    ) -> Generator[Job, None, None]:
+    ) -> Results:
         """Yields a queue's jobs as they finish, until `timeout` seconds pass with none.
 
         Call `ack()` on each once it is dealt with. Otherwise it is delivered again when this
         iterator is closed, its process ends, or `lease` seconds have passed.
+        `results(...).batches(size)` takes many at once, which is far faster.
         """
-        deadline = deadline_after(timeout)
-        asks: queues.SimpleQueue[service_pb2.TakeResultsRequest | None] = queues.SimpleQueue()
-
-        def ask() -> None:
-            wait = time_left(deadline)
-            asks.put(
-                service_pb2.TakeResultsRequest(queue=queue, wait_seconds=wait, lease_seconds=lease)
-            )
-
-        def open_stream() -> Iterator[Any]:
-            nonlocal asks
-            asks.put(None)
-            asks = queues.SimpleQueue()
-            ask()
-            return iter(asks.get, None)
-
-        try:
-            with contextlib.closing(self._connection.stream("TakeResults", open_stream)) as stream:
-                for response in stream:
-                    if not response.HasField("job"):
-                        return
-                    yield Job(self._connection, response.job.id)
-                    deadline = deadline_after(timeout)
-                    ask()
-        finally:
-            asks.put(None)
+        return Results(Asker(self._connection, queue, timeout, lease))
 
     def activity(
         self, seconds: float | None = None, *, job: Job | str | None = None

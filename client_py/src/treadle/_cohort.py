@@ -9,6 +9,7 @@ from ._status import is_final
 from .v1 import payload_pb2, service_pb2
 
 SIZE = 1000
+_LONG_WAIT = 0.2
 
 
 class Cohort:
@@ -20,15 +21,39 @@ class Cohort:
         self._started = False
         self._pending = set(ids)
         self._values: dict[str, payload_pb2.Payload] = {}
+        self._read: list[str] = []  # The daemon is still to be told of these.
 
     def take_value(self, job_id: str, deadline: float | None) -> payload_pb2.Payload | None:
         """Waits for the job. Without a value, the caller must ask the daemon what happened."""
+        if job_id in self._pending:
+            self._await(job_id, deadline)
+        if (value := self._values.pop(job_id, None)) is not None:
+            self._read.append(job_id)
+        if not (self._pending or self._values):
+            self._mark_read()
+        return value
+
+    def _await(self, job_id: str, deadline: float | None) -> None:
+        def has_ended() -> bool:
+            return job_id not in self._pending
+
         with self._changed:
             if not self._started:
                 self._started = True
                 threading.Thread(target=self._watch, name="treadle-watch", daemon=True).start()
-            self._changed.wait_for(lambda: job_id not in self._pending, time_left(deadline))
-            return self._values.pop(job_id, None)
+            left = time_left(deadline)
+            if self._changed.wait_for(
+                has_ended, _LONG_WAIT if left is None else min(left, _LONG_WAIT)
+            ):
+                return
+        self._mark_read()  # The job may be waiting for the room that those take.
+        with self._changed:
+            self._changed.wait_for(has_ended, time_left(deadline))
+
+    def _mark_read(self) -> None:
+        read, self._read = self._read, []
+        if read:
+            self._connection.mark_read(read)
 
     def _watch(self) -> None:
         def request() -> service_pb2.WatchJobsRequest:
@@ -48,7 +73,7 @@ class Cohort:
             for update in response.updates:
                 job = update.job
                 if is_final(job):
-                    self._pending.discard(job.id)
                     if update.HasField("value") and not job.warning:
                         self._values[job.id] = update.value
+                    self._pending.discard(job.id)
             self._changed.notify_all()

@@ -1,5 +1,6 @@
 """A transport that rides out the daemon's restarts."""
 
+import contextlib
 import math
 import threading
 import time
@@ -128,6 +129,11 @@ class Connection:
         raise TreadleError(
             f"the daemon has no runtime {runtime!r}; it has {known or 'none'} (see --runtime)"
         )
+
+    def mark_read(self, job_ids: list[str]) -> None:
+        """Lets them go early if the store fills. If that fails, they only stay for longer."""
+        with contextlib.suppress(TreadleError, TimeoutError):
+            self.transport.call("MarkRead", service_pb2.MarkReadRequest(job_ids=job_ids), timeout=1)
 
     def call(self, method: str, make_request: Callable[[], Request]) -> Any:
         while True:

@@ -4,13 +4,21 @@ import contextlib
 
 from . import _payloads
 from ._connection import Connection
-from ._errors import JobCancelled, JobTimedOut, RemoteError, SerializationError, WorkerCrashed
+from ._errors import (
+    JobCancelled,
+    JobTimedOut,
+    LimitExceeded,
+    RemoteError,
+    SerializationError,
+    WorkerCrashed,
+)
 from .v1 import job_pb2
 
 _OWN_ERRORS = {
     job_pb2.FAILURE_KIND_CANCELLED: JobCancelled,
     job_pb2.FAILURE_KIND_TIMED_OUT: JobTimedOut,
     job_pb2.FAILURE_KIND_CRASHED: WorkerCrashed,
+    job_pb2.FAILURE_KIND_NO_ROOM: LimitExceeded,
 }
 
 

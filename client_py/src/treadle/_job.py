@@ -84,6 +84,8 @@ class Job:
                 if not whole.add(response):
                     break
         self._raise_unless_succeeded(job)
+        if whole.must_be_marked:
+            self._mark_read()
         return whole.value(job)
 
     def __iter__(self) -> Iterator[Any]:
@@ -103,6 +105,7 @@ class Job:
                 for batch in response.batches:
                     yield from self._decode(job, batch)
         self._raise_unless_succeeded(job)
+        self._mark_read()
 
     def save(
         self, path: StrPath, timeout: float | None = None, *, progress: bool = False
@@ -129,7 +132,9 @@ class Job:
         from ._output.parquet import to_table
 
         self._wait()
-        return to_table(lambda: self._batches(None, progress=False))
+        table = to_table(lambda: self._batches(None, progress=False))
+        self._mark_read()
+        return table
 
     def finished(self) -> Iterator[tuple[int, Any]]:
         """Yields (index, value) for each item of a map that has its value now, in any state."""
@@ -179,14 +184,30 @@ class Job:
         self._connection.call("RetryJob", lambda: service_pb2.RetryJobRequest(job_id=self._id))
         return self
 
-    def ack(self) -> None:
-        """Takes the finished job off its result queue. It stays readable by id."""
-        self._connection.call("AckJob", lambda: service_pb2.AckJobRequest(job_id=self._id))
+    def ack(self) -> bool:
+        """Takes the finished job off its result queue. It stays readable by id.
 
-    def nack(self, delay: float = 0) -> None:
+        For a job from `results()`, this and the next two concern that delivery alone. They change
+        nothing, and return False, if the job has been delivered again or retried since.
+        """
+        self._connection.call("AckJob", lambda: service_pb2.AckJobRequest(job_id=self._id))
+        return True
+
+    def nack(self, delay: float = 0) -> bool:
         """Puts the job back on its result queue, to be delivered again after `delay` seconds."""
         request = service_pb2.NackJobRequest(job_id=self._id, delay_seconds=delay)
         self._connection.call("NackJob", lambda: request)
+        return True
+
+    def renew(self, lease: float | None = None) -> bool:
+        """Makes its lease end so many seconds from now; by default, as many as at first.
+
+        Returns False if the lease has ended.
+        """
+        raise TypeError("only a job from results() has a lease")
+
+    def _mark_read(self) -> None:
+        self._connection.mark_read([self._id])
 
     def _save(self, output: Output, deadline: float | None, progress: bool) -> StrPath:
         unwritten = self._connection.unwritten_outputs
@@ -197,6 +218,7 @@ class Job:
             if owed is not None:
                 unwritten[self._id] = owed
             raise
+        self._mark_read()
         return output.given
 
     def _batches(self, deadline: float | None, progress: bool) -> Generator[Batch, None, None]:

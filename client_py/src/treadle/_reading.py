@@ -31,6 +31,8 @@ class WholeResult:
         self._values: list[Any] = []
         self._pairs: dict[Any, Any] = {}
         self._generation = 0
+        self.must_be_marked = False
+        """Whether the daemon cannot tell by itself when all of it has been read."""
 
     def add(self, response: service_pb2.ReadResultResponse) -> bool:
         """Returns False if the job has ended without a result."""
@@ -41,7 +43,9 @@ class WholeResult:
         if is_final(job) and job.state != job_pb2.JOB_STATE_SUCCEEDED:
             return False
         add = self._pairs.update if job.kind == job_pb2.JOB_KIND_MAP_REDUCE else self._values.extend
+        self.must_be_marked |= job.kind != job_pb2.JOB_KIND_CALL
         for batch in response.batches:
+            self.must_be_marked |= batch.payload.data.HasField("blob")
             if batch.payload.codec == payload_pb2.CODEC_PAIRS and self._loader is not None:
                 load_pairs(self._loader, self._pairs, *self._job._fetch_pairs(batch.payload))
             else:

@@ -100,7 +100,8 @@ class RunFile::Writer {
     WriteOnCredit(job_, bytes.size(), [&]() -> absl::Status {
       const py::gil_scoped_release detached;
       // A try that found the disk full may have written a part.
-      const bool written = lseek(file_.get(), static_cast<off_t>(size_), SEEK_SET) >= 0 && posix::WriteAll(file_.get(), bytes).ok();
+      const bool written = lseek(file_.get(), static_cast<off_t>(size_), SEEK_SET) >= 0 &&
+                           posix::WriteAll(file_.get(), bytes).ok();
       return written ? absl::OkStatus() : posix::LastError("cannot spill to the daemon's disk");
     });
     size_ += bytes.size();

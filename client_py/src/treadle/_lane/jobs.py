@@ -111,11 +111,13 @@ class LaneJob(Job):
     def profile(self) -> None:
         """The timeline has the lane's spans, not each task's."""
 
-    def ack(self) -> None:
+    def ack(self) -> bool:
         """It is on no result queue."""
+        return True
 
-    def nack(self, delay: float = 0) -> None:
+    def nack(self, delay: float = 0) -> bool:
         """It is on no result queue."""
+        return True
 
     def _has_no_rows(self, *arguments: object, **options: object) -> NoReturn:
         raise TypeError("a call has one value, and so no rows or items; use result()")

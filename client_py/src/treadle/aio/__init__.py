@@ -3,6 +3,7 @@
 from ._client import Client
 from ._job import Job
 from ._opening import connect, local
+from ._results import Batch, Results
 from ._stream import Stream
 
-__all__ = ["Client", "Job", "Stream", "connect", "local"]
+__all__ = ["Batch", "Client", "Job", "Results", "Stream", "connect", "local"]

@@ -3,23 +3,22 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Iterator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .. import _client, _inputs, _job, _payloads
 from .._activity import Span
-from .._connection import deadline_after, time_left
 from .._options import OptionValues
 from .._pickling import Shared
+from .._results import Asker
 from .._sources import Files
 from .._status import JobState, JobStatus
 from .._submission import Function, Submission
-from ..v1 import service_pb2
 from ._connection import AsyncConnection
 from ._handover import at_the_call
 from ._job import Job
 from ._lane_job import LaneJob
+from ._results import Results
 from ._stream import Stream
 
 if TYPE_CHECKING:
@@ -30,7 +29,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _Rest = Callable[[], Awaitable[T]]
-_Asks = asyncio.Queue[service_pb2.TakeResultsRequest | None]
 
 
 class Client:
@@ -160,40 +158,15 @@ class Client:
         statuses = self._twin.statuses(state=state, queue=queue, name=name)
         return self._connection.errands.iterate(statuses)
 
-    async def results(
+    def results(
         self, queue: str = "default", *, timeout: float | None = None, lease: float | None = None
-    ) -> AsyncGenerator[Job, None]:
+    ) -> Results:
         """Yields a queue's jobs as they finish, until `timeout` seconds pass with none.
 
         Await `ack()` on each once it is dealt with. Otherwise it is delivered again when this
         iterator is closed or cancelled, its process ends, or `lease` seconds have passed.
         """
-        deadline = deadline_after(timeout)
-        asks = _Asks()
-
-        def ask() -> None:
-            wait = time_left(deadline)
-            asks.put_nowait(
-                service_pb2.TakeResultsRequest(queue=queue, wait_seconds=wait, lease_seconds=lease)
-            )
-
-        def open_stream() -> AsyncIterator[Any]:
-            nonlocal asks
-            asks.put_nowait(None)
-            asks = _Asks()
-            ask()
-            return _until_none(asks)
-
-        try:
-            async with aclosing(self._connection.stream("TakeResults", open_stream)) as stream:
-                async for response in stream:
-                    if not response.HasField("job"):
-                        return
-                    yield self._wrap(_job.Job(self._twin._connection, response.job.id))
-                    deadline = deadline_after(timeout)
-                    ask()
-        finally:
-            asks.put_nowait(None)
+        return Results(self._connection, Asker(self._twin._connection, queue, timeout, lease))
 
     async def activity(
         self, seconds: float | None = None, *, job: Job | str | None = None
@@ -260,11 +233,6 @@ def _begin_in_lane(
 
 def _id_of(job: Job | str | None) -> str | None:
     return job.id if isinstance(job, Job) else job
-
-
-async def _until_none(asks: _Asks) -> AsyncIterator[service_pb2.TakeResultsRequest]:
-    while (request := await asks.get()) is not None:
-        yield request
 
 
 def _unwrap(items: Iterable[Any] | Files | Job) -> Iterable[Any] | Files:

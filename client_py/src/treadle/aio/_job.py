@@ -68,6 +68,8 @@ class Job:
                     if not goes_on:
                         break
         await self._raise_unless_succeeded(job)
+        if whole.must_be_marked:
+            await self._run(self._twin._mark_read)
         return whole.value(job)
 
     async def __aiter__(self) -> AsyncGenerator[Any, None]:
@@ -86,6 +88,7 @@ class Job:
                         for value in await self._run(self._decode, job, batch):
                             yield value
         await self._raise_unless_succeeded(job)
+        await self._run(self._twin._mark_read)
 
     async def save(
         self, path: StrPath, timeout: float | None = None, *, progress: bool = False
@@ -141,13 +144,17 @@ class Job:
         await self._run(self._twin.retry)
         return self
 
-    async def ack(self) -> None:
+    async def ack(self) -> bool:
         """Takes the finished job off its result queue. It stays readable by id."""
-        await self._run(self._twin.ack)
+        return await self._run(self._twin.ack)
 
-    async def nack(self, delay: float = 0) -> None:
+    async def nack(self, delay: float = 0) -> bool:
         """Puts the job back on its result queue, to be delivered again after `delay` seconds."""
-        await self._run(self._twin.nack, delay)
+        return await self._run(self._twin.nack, delay)
+
+    async def renew(self, lease: float | None = None) -> bool:
+        """Makes its lease end so many seconds from now; by default, as many as at first."""
+        return await self._run(self._twin.renew, lease)
 
     async def _save(self, output: Output, deadline: float | None, progress: bool) -> StrPath:
         """It waits on the loop, where it can be cancelled, and only then takes a thread."""

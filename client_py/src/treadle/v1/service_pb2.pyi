@@ -5,6 +5,7 @@ from treadle.v1 import activity_pb2 as _activity_pb2
 from treadle.v1 import job_pb2 as _job_pb2
 from treadle.v1 import payload_pb2 as _payload_pb2
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from collections.abc import Iterable as _Iterable, Mapping as _Mapping
@@ -78,12 +79,14 @@ class Environment(_message.Message):
 class SubmitJobsRequest(_message.Message):
     __slots__ = ("submissions", "session_id")
     class Submission(_message.Message):
-        __slots__ = ("request_id", "spec")
+        __slots__ = ("request_id", "spec", "rerun")
         REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
         SPEC_FIELD_NUMBER: _ClassVar[int]
+        RERUN_FIELD_NUMBER: _ClassVar[int]
         request_id: str
         spec: _job_pb2.JobSpec
-        def __init__(self, request_id: _Optional[str] = ..., spec: _Optional[_Union[_job_pb2.JobSpec, _Mapping]] = ...) -> None: ...
+        rerun: bool
+        def __init__(self, request_id: _Optional[str] = ..., spec: _Optional[_Union[_job_pb2.JobSpec, _Mapping]] = ..., rerun: _Optional[bool] = ...) -> None: ...
     SUBMISSIONS_FIELD_NUMBER: _ClassVar[int]
     SESSION_ID_FIELD_NUMBER: _ClassVar[int]
     submissions: _containers.RepeatedCompositeFieldContainer[SubmitJobsRequest.Submission]
@@ -337,20 +340,62 @@ class FindFilesResponse(_message.Message):
     def __init__(self, files: _Optional[_Iterable[_Union[_job_pb2.File, _Mapping]]] = ...) -> None: ...
 
 class TakeResultsRequest(_message.Message):
-    __slots__ = ("queue", "wait_seconds", "lease_seconds")
+    __slots__ = ("queue", "wait_seconds", "lease_seconds", "batch_size")
     QUEUE_FIELD_NUMBER: _ClassVar[int]
     WAIT_SECONDS_FIELD_NUMBER: _ClassVar[int]
     LEASE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
     queue: str
     wait_seconds: float
     lease_seconds: float
-    def __init__(self, queue: _Optional[str] = ..., wait_seconds: _Optional[float] = ..., lease_seconds: _Optional[float] = ...) -> None: ...
+    batch_size: int
+    def __init__(self, queue: _Optional[str] = ..., wait_seconds: _Optional[float] = ..., lease_seconds: _Optional[float] = ..., batch_size: _Optional[int] = ...) -> None: ...
 
 class TakeResultsResponse(_message.Message):
-    __slots__ = ("job",)
+    __slots__ = ("job", "batch")
     JOB_FIELD_NUMBER: _ClassVar[int]
+    BATCH_FIELD_NUMBER: _ClassVar[int]
     job: _job_pb2.Job
-    def __init__(self, job: _Optional[_Union[_job_pb2.Job, _Mapping]] = ...) -> None: ...
+    batch: _containers.RepeatedCompositeFieldContainer[WatchJobsResponse.Update]
+    def __init__(self, job: _Optional[_Union[_job_pb2.Job, _Mapping]] = ..., batch: _Optional[_Iterable[_Union[WatchJobsResponse.Update, _Mapping]]] = ...) -> None: ...
+
+class SettleDeliveriesRequest(_message.Message):
+    __slots__ = ("action", "job_ids", "tokens", "seconds")
+    class Action(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        ACTION_UNSPECIFIED: _ClassVar[SettleDeliveriesRequest.Action]
+        ACTION_ACK: _ClassVar[SettleDeliveriesRequest.Action]
+        ACTION_NACK: _ClassVar[SettleDeliveriesRequest.Action]
+        ACTION_RENEW: _ClassVar[SettleDeliveriesRequest.Action]
+    ACTION_UNSPECIFIED: SettleDeliveriesRequest.Action
+    ACTION_ACK: SettleDeliveriesRequest.Action
+    ACTION_NACK: SettleDeliveriesRequest.Action
+    ACTION_RENEW: SettleDeliveriesRequest.Action
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    JOB_IDS_FIELD_NUMBER: _ClassVar[int]
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    action: SettleDeliveriesRequest.Action
+    job_ids: _containers.RepeatedScalarFieldContainer[str]
+    tokens: _containers.RepeatedScalarFieldContainer[int]
+    seconds: float
+    def __init__(self, action: _Optional[_Union[SettleDeliveriesRequest.Action, str]] = ..., job_ids: _Optional[_Iterable[str]] = ..., tokens: _Optional[_Iterable[int]] = ..., seconds: _Optional[float] = ...) -> None: ...
+
+class SettleDeliveriesResponse(_message.Message):
+    __slots__ = ("settled",)
+    SETTLED_FIELD_NUMBER: _ClassVar[int]
+    settled: _containers.RepeatedScalarFieldContainer[bool]
+    def __init__(self, settled: _Optional[_Iterable[bool]] = ...) -> None: ...
+
+class MarkReadRequest(_message.Message):
+    __slots__ = ("job_ids",)
+    JOB_IDS_FIELD_NUMBER: _ClassVar[int]
+    job_ids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, job_ids: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class MarkReadResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
 
 class AckJobRequest(_message.Message):
     __slots__ = ("job_id",)
