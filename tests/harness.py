@@ -13,6 +13,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+import time
 from pathlib import Path
 
 import psutil
@@ -226,3 +227,24 @@ def write_files(folder, files):
 
 IS_LOCAL = os.environ.get("TREADLE_TRANSPORT", "local") == "local"
 needs_lane = pytest.mark.skipif(not IS_LOCAL, reason="gRPC has no lane")
+
+
+def eventually(holds):
+    """For what the daemon does on a timer, and announces to nobody."""
+    deadline = time.monotonic() + PATIENCE
+    while not holds():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def on_a_small_disk(start, folder, size):
+    """Starts the test's first daemon. Also returns the path of a file with which to fill its disk."""
+    import pytest  # Jobs import this module too.
+
+    unshare = ["unshare", "--map-root-user", "--mount"]
+    if run(*unshare, "true").returncode != 0:
+        pytest.skip("this system allows no mount namespaces")
+    data = shlex.quote(str(folder / "data0"))
+    mount = f'mkdir {data} && mount -t tmpfs -o size={size} none {data} && exec "$@"'
+    daemon = start(f"--listen=unix:{folder}/socket", prefix=[*unshare, "sh", "-c", mount, "sh"])
+    return daemon, Path(f"/proc/{daemon.process.pid}/root{daemon.folder}/ballast")

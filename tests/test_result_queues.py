@@ -1,3 +1,4 @@
+import asyncio
 import threading
 import time
 
@@ -118,3 +119,74 @@ def test_only_a_finished_job_can_be_acknowledged(client, gate):
     for answer in (job.ack, job.nack):
         with pytest.raises(treadle.TreadleError, match="has not finished"):
             answer()
+
+
+def test_an_ack_does_not_swallow_the_outcome_of_a_retry(client, queue, folder):
+    client.options(queue=queue).submit((folder / "input").read_text)
+    results = client.results(queue)
+    failed = next(results)
+    (folder / "input").write_text("there")
+    assert client.job(failed.id).retry().result() == "there"
+    assert (failed.ack(), failed.nack(), failed.renew()) == (False, False, False)
+    assert next(results).ack()
+    assert list(client.results(queue, timeout=0)) == []
+
+
+def test_a_consumer_whose_lease_has_ended_settles_nothing_of_the_next(client, queue):
+    job = client.options(queue=queue).submit(abs, 1)
+    first, second = client.results(queue, lease=0.01), client.results(queue)
+    late, holder = next(first), next(second)
+    assert (late.nack(), late.renew(), late.ack()) == (False, False, False)
+    assert list(client.results(queue, timeout=0)) == []
+    assert holder.nack()
+    assert next(second) == job
+
+
+def test_a_renewal_sets_the_lease_anew(client, queue):
+    job = client.options(queue=queue).submit(abs, 1)
+    results = client.results(queue, lease=3600)
+    held = next(results)
+    assert held.renew()
+    assert list(client.results(queue, timeout=0)) == []
+    assert held.renew(0.01)
+    assert next(client.results(queue)) == job
+    with pytest.raises(TypeError, match="from results"):
+        job.renew()
+
+
+def test_batches_take_and_settle_many_at_once(client, queue):
+    jobs = client.options(queue=queue).submit_many(bytes, [1, 10_000, -1, 2, 3])
+    for job in jobs:
+        job._wait()
+    batches = client.results(queue, timeout=0).batches(3)
+    first, second = next(batches), next(batches)
+    assert (len(first), len(second), {*first, *second}) == (3, 2, set(jobs))
+    values = [job.result() for job in first + second if job != jobs[2]]
+    assert sorted(map(len, values)) == [1, 2, 3, 10_000]
+    left = first.pop()
+    assert (first.ack(), second.renew(60)) == (True, True)
+    batches.close()
+    again = client.results(queue).batches(10)
+    taken = next(again)
+    assert set(taken) == {left, *second}
+    assert not second.ack()
+    assert taken.nack()
+    assert next(again).ack()
+    assert list(client.results(queue, timeout=0)) == []
+    with pytest.raises(ValueError, match="size"):
+        client.results(queue).batches(0)
+
+
+def test_batches_in_asyncio(client, queue):
+    async def consume():
+        async with await treadle.aio.connect(client.address) as consumer:
+            values = []
+            async for batch in consumer.results(queue, timeout=0).batches(8):
+                values += [await job for job in batch]
+                assert await batch.renew()
+                assert await batch.ack()
+            return sorted(values)
+
+    for job in client.options(queue=queue).submit_many(abs, range(20)):
+        job.result()
+    assert asyncio.run(consume()) == list(range(20))

@@ -107,3 +107,17 @@ def test_slow_items_after_many_quick_ones_are_shared_out(client, gate):
         for visitor in [gate.next(), gate.next()]:
             visitor.release()
     assert len(job.result()) == 100_000
+
+
+@pytest.mark.parametrize(("count", "options"), [(300, {}), (5, {"isolated": True})])
+def test_jobs_that_wait_for_another_keep_none_from_starting(start, count, options):
+    with start().connect() as client:
+        client.pause("later")
+        awaited = client.options(queue="later", priority=-1).submit(abs, -7).id
+        view = client.options(**options)
+        waiting = view.submit_many(
+            lambda it: treadle.current().client.job(it).result(), [awaited] * count
+        )
+        assert view.submit(abs, -1).result() == 1
+        client.resume("later")
+        assert [job.result() for job in waiting] == [7] * count

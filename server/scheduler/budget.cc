@@ -77,7 +77,8 @@ void Budget::Settle(Time now, std::vector<Action>& actions) {
     account->granted = std::min(account->target, has + workers_ - taken);
     taken += std::max(account->granted, has) - has;
     account->held = std::max(account->held, account->granted);
-    Send(*account, actions);
+    // One that has every slot may have only jobs that wait, so it must report if others want some.
+    Send(*account, account->granted < workers_ || claimant_count > 1, actions);
   }
 }
 
@@ -137,9 +138,8 @@ void Budget::TakeTurns(Time now, bool contended) {
   std::ranges::shuffle(served, random_);
 }
 
-void Budget::Send(Account& account, std::vector<Action>& actions) const {
+void Budget::Send(Account& account, bool shared, std::vector<Action>& actions) const {
   const size_t slots = account.granted == 0 ? 0 : account.granted + account.written_off;
-  const bool shared = account.granted < workers_;
   if (!shared) account.wanted = workers_;
   if (slots == account.sent.slots && shared == account.sent.shared) return;
   account.sent = {.engine = account.engine,

@@ -56,7 +56,7 @@ class Budget {
   static void Share(size_t slots, const std::vector<Account*>& accounts);
   void Plan(const std::vector<Account*>& claimants) const;
   void TakeTurns(Time now, bool contended);
-  void Send(Account& account, std::vector<Action>& actions) const;
+  void Send(Account& account, bool shared, std::vector<Action>& actions) const;
 
   const size_t workers_;
   std::minstd_rand random_;

@@ -107,7 +107,7 @@ void Scheduler::KillSpentEngines() {
   }
 }
 
-// Returns whether another shared engine may start, having retired an idle one if need be.
+// Returns whether another shared engine may start, having retired idle ones if need be.
 bool Scheduler::MakeRoom() {
   size_t serving = 0;
   std::optional<std::pair<Time, EngineId>> idlest;
@@ -120,8 +120,9 @@ bool Scheduler::MakeRoom() {
   const size_t draining = Draining();
   if (serving + (draining - std::min(draining, options_.workers)) < options_.max_engines)
     return true;
-  if (idlest) Retire(idlest->second, Time::max());
-  return idlest.has_value();
+  if (!idlest) return false;
+  Retire(idlest->second, Time::max());
+  return MakeRoom();
 }
 
 // Shared engines that are only finishing their jobs. As many as there are slots are beside the cap.

@@ -58,10 +58,12 @@ class SchedulerTest : public testing::Test {
   std::map<JobId, Finish> finished_;
 };
 
-TEST_F(SchedulerTest, RecordsAnAttemptAlongWithItsDispatch) {
+TEST_F(SchedulerTest, RecordsEveryAttemptButTheFirstAlongWithItsDispatch) {
   Submit(1);
+  EXPECT_TRUE(Last<Persist>().empty());
+  Feed(Ended{AttemptOf(1), How::kStopped});
   ASSERT_EQ(Last<Persist>().size(), 1);
-  EXPECT_EQ(Last<Persist>()[0].record.fence, handed_.at(1).fence);
+  EXPECT_EQ(Last<Persist>()[0].record.fence, 2);
 }
 
 TEST_F(SchedulerTest, IgnoresTheOutcomeOfAnEarlierAttempt) {

@@ -1,6 +1,7 @@
-// treadled on a file system that fails on demand, set by two environment variables.
+// treadled on a file system that fails on demand, set by environment variables.
 //
 // FAULTS_DISK_FULL=FILE   While FILE exists, every write fails for lack of space.
+// FAULTS_UNREADABLE=FILE  While FILE exists, SQLite's read-only connections get I/O errors.
 // FAULTS_SYNCED=FOLDER    FOLDER mirrors what a power cut would leave: a file's contents, named by
 //                         its inode, as of its last sync; and NAME.listing, a folder's entries.
 #include <sqlite3.h>
@@ -18,10 +19,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool DiskIsFull() {
-  const char* flag = secure_getenv("FAULTS_DISK_FULL");
+bool IsFlagged(const char* variable) {
+  const char* flag = secure_getenv(variable);
   return flag != nullptr && fs::exists(flag);
 }
+
+bool DiskIsFull() { return IsFlagged("FAULTS_DISK_FULL"); }
 
 std::string InodeOf(const fs::path& path) {
   struct stat status{};
@@ -56,7 +59,7 @@ void Mirror(const fs::path& path) {
   fs::rename(draft, mirror / (path.filename().native() + ".listing"));
 }
 
-// SQLite's own VFS, with two of each file's methods wrapped.
+// SQLite's own VFS, with some of each file's methods wrapped.
 class FaultyVfs {
  public:
   static const char* Register() {
@@ -82,16 +85,23 @@ class FaultyVfs {
     const int result = real_->xOpen(real_, name, file, flags, out);
     if (result != SQLITE_OK || name == nullptr) return result;
     static std::mutex mutex;
-    static std::map<std::string, Methods> by_path;
+    static std::map<std::pair<std::string, bool>, Methods> by_path;
+    const bool read_only = (flags & SQLITE_OPEN_READONLY) != 0;
     const std::scoped_lock lock(mutex);
     const auto [place, added] =
-        by_path.try_emplace(name, Methods{*file->pMethods, file->pMethods, name});
+        by_path.try_emplace({name, read_only}, Methods{*file->pMethods, file->pMethods, name});
     if (added) {
       place->second.xWrite = Write;
       place->second.xSync = Sync;
+      if (read_only) place->second.xRead = Read;
     }
     file->pMethods = &place->second;
     return result;
+  }
+
+  static int Read(sqlite3_file* file, void* data, int size, sqlite3_int64 offset) {
+    return IsFlagged("FAULTS_UNREADABLE") ? SQLITE_IOERR_READ
+                                          : MethodsOf(file).real->xRead(file, data, size, offset);
   }
 
   static int Write(sqlite3_file* file, const void* data, int size, sqlite3_int64 offset) {
