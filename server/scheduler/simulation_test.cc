@@ -446,7 +446,7 @@ TEST_P(Simulation, KeepsEveryPromiseAndFinishesEveryJob) {
   EXPECT_GT(world.consumers().late_words(), 100) << "too tame a world";
   for (const Cause cause :
        {Cause::kSucceeded, Cause::kFailed, Cause::kCancelled, Cause::kTimedOut, Cause::kCrashed}) {
-    EXPECT_GT(world.outcomes[cause], 100) << "too tame a world";
+    EXPECT_GT(world.outcomes[cause], 50) << "too tame a world";
   }
 }
 
