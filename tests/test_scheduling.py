@@ -3,6 +3,8 @@ import time
 
 import pytest
 
+import treadle
+
 
 @pytest.fixture
 def single(start):

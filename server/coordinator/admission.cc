@@ -18,6 +18,8 @@ using store::Writer;
 
 // A producer that submits again this soon is taken to be in a loop.
 constexpr auto kProducerPause = std::chrono::milliseconds(1);
+// Results may take the room that has been made for a new job.
+constexpr int kMaxTries = 3;
 // What a job's rows take beside its work and meta.
 constexpr uint64_t kJobRowBytes = 256;
 
@@ -78,7 +80,7 @@ struct Coordinator::Batch {
   Submitted done;
   std::vector<std::string> ids;
   int64_t room_needed = 0;  // Set if it was refused for want of that.
-  bool has_made_room = false;
+  int tries = 0;
 };
 
 void Coordinator::Submit(std::vector<store::NewJob> jobs, Submitted done) {
@@ -91,7 +93,7 @@ void Coordinator::ProposeBatch(const std::shared_ptr<Batch>& batch) {
   const auto done = [this, batch, durable, arrival](const absl::Status& status) {
     // The client sends it again after that, and so still needs its uploads.
     if (status == StoppingError()) return batch->done(status);
-    if (!status.ok() && batch->room_needed > 0 && !std::exchange(batch->has_made_room, true)) {
+    if (!status.ok() && batch->room_needed > 0 && ++batch->tries < kMaxTries) {
       return retention_.MakeRoom(batch->room_needed, [this, batch] { ProposeBatch(batch); });
     }
     Answer(*batch, status);
@@ -150,7 +152,7 @@ absl::StatusOr<Coordinator::Followup> Coordinator::Admit(Writer& writer, Batch& 
     // A child is how its parent finishes.
     const int64_t room = batch.jobs.front().parent != 0 ? space.room : space.room_for_new_jobs();
     if (const int64_t lacking = static_cast<int64_t>(bytes) - room; lacking > 0) {
-      batch.room_needed = space.room + lacking;
+      batch.room_needed = space.room + lacking + space.capacity / 32;
       return absl::ResourceExhaustedError(space_.WhyFull(space));
     }
   }
@@ -237,7 +239,7 @@ absl::Status Coordinator::AwaitRoom(uint64_t bytes) {
   if (lacking() <= 0) return absl::OkStatus();
   auto made = std::make_shared<std::promise<void>>();
   const std::future<void> answer = made->get_future();
-  Post([this, made = std::move(made), needed = space.room + lacking()](bool running) {
+  Post([this, made = std::move(made), needed = space.room + lacking() + space.capacity / 32](bool running) {
     if (running) retention_.MakeRoom(needed, [made] { made->set_value(); });
   });
   answer.wait_for(std::chrono::seconds(10));

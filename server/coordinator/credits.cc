@@ -41,15 +41,15 @@ void Credits::OnReport(scheduler::EngineId engine, const internal::Report& repor
 }
 
 void Credits::Settle() {
+  int64_t promised = 0;
+  for (const auto& [engine, bytes] : unspent_) promised += bytes;
+  parts_.space.Promise(promised);
   const auto is_short = [this](const auto& account) { return 2 * account.second < allowance_; };
   if (requests_.empty() && std::ranges::none_of(unspent_, is_short)) return;
   if (unmeasured_ >= allowance_ / 4) {
     unmeasured_ = 0;
     parts_.store.MeasureScratch();
   }
-  int64_t promised = 0;
-  for (const auto& [engine, bytes] : unspent_) promised += bytes;
-  parts_.space.Promise(promised);
   Space::Measure measure = parts_.space.Now();
   parts_.retention.Consider(measure);
   capacity_ = std::max(capacity_, measure.capacity);
