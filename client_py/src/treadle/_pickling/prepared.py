@@ -59,8 +59,8 @@ class Settings(NamedTuple):
         """Sets what differs from `before`."""
         if self.decimal != before.decimal:
             fields, traps = self.decimal or _PLAIN_DECIMAL
-            signals = [getattr(decimal, name) for name in traps]
-            decimal.setcontext(decimal.Context(*fields, [], signals))
+            arguments: list[Any] = [*fields, [], [getattr(decimal, name) for name in traps]]
+            decimal.setcontext(decimal.Context(*arguments))
         if self[1:] == before[1:] or not importlib.util.find_spec("numpy"):
             return
         import numpy
