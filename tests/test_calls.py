@@ -150,7 +150,8 @@ def test_an_empty_map(client):
 
 
 def test_a_wait_that_runs_out_leaves_the_job_running(client, gate):
-    for job in (client.submit(gate.door.wait), *client.submit_many(gate.door.wait, [0])):
+    for submit in (client.submit, lambda fn: client.submit_many(fn, [0])[0]):
+        job = submit(gate.door.wait)
         visitor = gate.next()
         with pytest.raises(TimeoutError):
             job.result(timeout=0.01)

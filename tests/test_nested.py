@@ -95,7 +95,6 @@ def test_children_end_with_a_parent_that_does_not_succeed(single, gate, queue, e
             raise KeyError
         return children[0].result()
 
-    engine = single.submit(os.getpid).result()
     root = single.options(timeout=1.5 if ending == "timed out" else None).submit(family, 2)
     if ending == "cancelled":
         gate.next()
@@ -106,7 +105,7 @@ def test_children_end_with_a_parent_that_does_not_succeed(single, gate, queue, e
     for child in single.jobs(name=queue):
         with pytest.raises(treadle.JobCancelled):
             child.result()
-    assert single.submit(os.getpid).result() == engine
+    assert single.submit(abs, -1).result() == 1
 
 
 def test_a_child_outlives_a_parent_that_succeeds(single):

@@ -54,6 +54,8 @@ def test_nanoseconds_are_kept_at_any_depth(read, kind, count, text):
     table = pa.table({"flat": pa.array([count, 1000, None], kind), "deep": pa.array(deep, nested)})
     first, second, third = read(table)
     exact, plain = first["flat"], pa.scalar(1000, kind).as_py()
+    for from_pandas in ("to_pydatetime", "to_pytimedelta"):
+        plain = getattr(plain, from_pandas, lambda it=plain: it)()
     assert str(exact) == text
     assert isinstance(exact, type(plain))
     assert first["deep"] == {"list": [exact, None], "map": [("k", exact)]}

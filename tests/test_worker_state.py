@@ -19,6 +19,7 @@ import numpy as np
 import pytest
 
 import treadle
+from tests.harness import run as run_program
 
 PATHS = ["calls", "map", "lane", "executor", "batches", "runtime", "runtime executor", "mapper"]
 
@@ -509,3 +510,117 @@ def test_an_executors_tasks_keep_what_they_store_on_a_class(client):
 
     with client.executor() as pool:
         assert max(pool.submit(Model().count, i).result() for i in range(10)) >= 5
+
+
+SCRIPT_CLASSES = """
+import abc, json, sys, time, typing, numpy as np, treadle
+
+class Plain: scratch = np.zeros(10)
+class Lazy: scratch = None
+class Added(Lazy): pass
+class Shape(typing.Protocol): ...
+class Typed(Shape): scratch = np.zeros(10)
+class Meta(abc.ABCMeta):
+    def __setattr__(cls, name, value): super().__setattr__(name, value)
+class Custom(metaclass=Meta): scratch = np.zeros(10)
+class Config: layers, depth = [64, 32], 2
+
+def prepare():
+    global SCALE
+    SCALE, Added.scratch = 7, np.zeros(10)
+
+def fill(i):
+    if Lazy.scratch is None:
+        Lazy.scratch = np.zeros(10)
+    for cls in (Plain, Lazy, Added, Typed, Custom):
+        cls.scratch *= 0
+        cls.scratch += i
+    Config.latest = i
+    time.sleep(0.002)
+    sums = [cls().scratch.sum() for cls in (Plain, Lazy, Added, Typed, Custom)]
+    shown = json.dumps(sorted(it for it in vars(Config).items() if it[0][0] != "_"))
+    del Config.latest
+    return sums, shown, hasattr(Config, "latest"), type(Plain) is type
+
+SCALE = 1
+def scaled(i): return SCALE * i
+class Scaler:
+    def __call__(self, i): return SCALE * i
+
+with treadle.connect(sys.argv[1]) as client:
+    view = client.options(initializer=prepare)
+    mapped = view.map(fill, range(40))
+    reduced = view.map_reduce(range(40), lambda i: [(i, fill(i))])
+    called = view.submit(lambda it: it(2), scaled)
+    items = view.map(lambda it: it(2), [scaled, Scaler()] * 10)
+    prepare()
+    expected = [fill(i) for i in range(40)]
+    assert mapped.result() == expected
+    assert reduced.result() == {i: [it] for i, it in enumerate(expected)}
+    assert (called.result(), items.result()) == (14, [14] * 20)
+"""
+
+
+def test_what_a_worker_assigns_to_a_class_or_a_global_is_its_own_everywhere(client):
+    done = run_program(sys.executable, "-c", SCRIPT_CLASSES, client.address)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("path", ["calls", "map", "lane", "runtime"])
+def test_the_callers_later_settings_hold_over_those_of_its_modules(
+    client, path, folder, monkeypatch
+):
+    name = f"overridden_{path}"
+    (folder / f"{name}.py").write_text(MODULE + "os.chdir(os.path.dirname(__file__))\n")
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.setenv("TREADLETEST", "")
+    with decimal.localcontext(), np.errstate(), monkeypatch.context() as patch:
+        patch.chdir(".")
+        module = __import__(name)
+    monkeypatch.setenv("TREADLETEST", "later")
+    assert set(run(client, path, module.look, range(8))) == {("imported", "warn", 28, "later")}
+    assert run(client, path, lambda _: (settings()[:2], os.getcwd()), [0]) == [
+        (PLAIN[:2], os.getcwd())
+    ]
+
+
+@pytest.mark.parametrize("path", ["calls", "lane", "runtime"])
+def test_a_folder_that_takes_anothers_name_is_the_one_that_jobs_get(
+    client, path, folder, monkeypatch
+):
+    for turn in ("first", "second"):
+        (folder / "work").mkdir()
+        (folder / "work" / turn).touch()
+        monkeypatch.chdir(folder / "work")
+        assert run(client, path, os.listdir, ["."] * 2) == [[turn]] * 2
+        (folder / "work").rename(folder / turn)
+
+
+def test_what_outlasts_a_job_keeps_nothing_of_its_environment(client, folder):
+    def job(value):
+        import tempfile
+        from concurrent.futures import ThreadPoolExecutor
+
+        if value:
+            os.environ["TMPDIR"] = value
+        pool = vars(operator).setdefault("pool", ThreadPoolExecutor(1))
+        child = treadle.current().client.submit(os.getenv, "TMPDIR")
+        seen = pool.submit(os.getenv, "TMPDIR").result(), child.result(), tempfile.gettempdir()
+        return [each == str(folder) for each in seen]
+
+    assert client.submit(job, str(folder)).result() == [True] * 3
+    assert client.submit(job, None).result() == [False] * 3
+
+
+def test_a_patch_of_stdout_inside_a_redirection_gives_that_back(client):
+    def job():
+        from unittest import mock
+
+        with contextlib.redirect_stdout(io.StringIO()) as output:
+            print("a")
+            with mock.patch("sys.stdout"):
+                print("b")
+            print("c")
+        return output.getvalue()
+
+    assert client.submit(job).result() == "a\nc\n"

@@ -5,6 +5,7 @@
 #include <pybind11/stl/filesystem.h>
 
 #include "server/engine/bundle_changes.h"
+#include "server/engine/class_hooks.h"
 #include "server/engine/engine.h"
 #include "server/engine/mapreduce/copies.h"
 #include "server/engine/mapreduce/run_file.h"
@@ -78,6 +79,7 @@ PYBIND11_MODULE(_native, module, py::mod_gil_not_used()) {
 
   lane::DefineParcelType(module);
   DefinePerThread(module);
+  DefineClassHooks(module);
   module.def("read_frame", &ReadPickledFrame);
   module.def("held_elsewhere", &HeldElsewhere);
   module.def("share_class", &ShareTemporaryClass);

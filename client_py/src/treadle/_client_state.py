@@ -23,6 +23,13 @@ class Process(NamedTuple):
 
     folder: str | None = None
     environment: tuple[tuple[str, str | None], ...] = ()
+    inode: int | None = None
+    """The folder's, since another may take its name."""
+    is_callers: bool = False
+    """Whether jobs get this process's folder and environment at all."""
+
+    def differs(self) -> bool:
+        return self.folder is not None or bool(self.environment)
 
 
 class ClientState(NamedTuple):
@@ -73,12 +80,13 @@ class OwnDaemonStateReader(StateReader):
             names = sorted(name for name in now | first if now.get(name) != first.get(name))
             self._latest = seen, (changes := tuple((name, now.get(name)) for name in names))
         folder = _working_directory()
-        return Process(None if folder == self._folder else folder, changes)
+        path, inode = (None, None) if folder == self._folder else folder
+        return Process(path, changes, inode, is_callers=True)
 
 
-def _working_directory() -> str:
-    """Empty if it has been removed."""
+def _working_directory() -> tuple[str, int]:
+    """Its path, which is empty if it has been removed; and its inode."""
     try:
-        return os.getcwd()
-    except FileNotFoundError:
-        return ""
+        return os.getcwd(), os.stat(".").st_ino
+    except (FileNotFoundError, PermissionError):
+        return "", 0

@@ -57,7 +57,7 @@ def _add_modules_of(source: Job, submission: Submission) -> None:
         return
     if source._modules is not None and source._connection is connection:
         submission.needs.modules |= source._modules
-    elif bundle := source._get().bundle:
+    elif bundle := Job(connection, source.id)._get().bundle:
         submission.source_bundle = _payloads.fetch_blob(connection, bundle)
 
 

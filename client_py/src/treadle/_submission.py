@@ -83,12 +83,14 @@ class Submission:
         if self.by_name:
             return _json.dump(value, what)
         target = self._environment.python_version
-        return _pickling.dump(value, what, target, self.needs, put_ids=self._put_ids)
+        return _pickling.dump(
+            value, what, target, self.needs, put_ids=self._put_ids, is_job_input=True
+        )
 
     def snapshots(self) -> Snapshots:
         """For values that are to be given to `dump` later."""
         kind = JsonSnapshots if self.by_name else Snapshots
-        return kind(self._environment.python_version, put_ids=self._put_ids)
+        return kind(self._environment.python_version, put_ids=self._put_ids, is_job_input=True)
 
     def mark(self, payload: payload_pb2.Payload) -> None:
         """Says how to read what `dump` gives."""

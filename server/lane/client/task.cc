@@ -1,11 +1,12 @@
 #include "server/lane/client/task.h"
 
+#include <fcntl.h>
 #include <pthread.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <climits>
 #include <system_error>
 
 namespace treadle::lane {
@@ -146,12 +147,12 @@ PyObject* Submit(PyObject* self, PyObject* const* args, Py_ssize_t count) {
 // contents.
 PyObject* HashProcess(PyObject* /*self*/, PyObject* /*unused*/) {
   const std::hash<std::string_view> hash;
-  std::array<char, PATH_MAX> folder;  // NOLINT(cppcoreguidelines-pro-type-member-init)
-  const char* path = getcwd(folder.data(), folder.size());
+  struct stat folder{};
+  fstatat(AT_FDCWD, "", &folder, AT_EMPTY_PATH);
   size_t count = 0;
   char** const variables = environ;
   while (variables != nullptr && variables[count] != nullptr) ++count;
-  return PyLong_FromSize_t(hash(path != nullptr ? path : "") ^
+  return PyLong_FromSize_t(folder.st_ino ^ (folder.st_dev << 40U) ^
                            hash({reinterpret_cast<const char*>(variables), count * sizeof(char*)}));
 }
 

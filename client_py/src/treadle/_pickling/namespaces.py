@@ -2,6 +2,7 @@
 
 import contextvars
 import hashlib
+import sys
 import threading
 from collections.abc import Container
 from types import FunctionType, ModuleType
@@ -10,8 +11,11 @@ from typing import Any
 import cloudpickle
 from cloudpickle.cloudpickle import _extract_code_globals, _should_pickle_by_reference
 
+from .._worker_state import OUTSIDE_JOBS, STATE
+
 ACTIVE: contextvars.ContextVar[dict[object, dict[str, Any]]] = contextvars.ContextVar("namespaces")
-"""Set while such a pickle is loaded: the globals so far, by the name of their module."""
+"""The globals so far, by the name of their module, if they outlast a job. Otherwise they are in the
+worker's state."""
 
 
 class _Namespace:
@@ -66,15 +70,23 @@ def _fingerprint(value: object, seen: set[object] | None) -> object:
         return id(value)
 
 
-def amend(reduction: tuple[Any, ...], versions: Versions) -> tuple[Any, ...]:
+def amend(reduction: tuple[Any, ...], versions: Versions | None) -> tuple[Any, ...]:
     """Of a function, by cloudpickle."""
     make, (code, names, *rest), state = reduction[:3]
-    changed = versions.changes(names.get("__name__"), state[1]["__globals__"])
+    changed = versions.changes(names.get("__name__"), state[1]["__globals__"]) if versions else {}
     return make, (code, _Namespace(names), *rest), (*state, changed), None, None, finish_function
 
 
+def is_of_a_module(function: FunctionType) -> bool:
+    """The globals of others, as from `exec`, may have the same name and yet be different ones."""
+    module = sys.modules.get(function.__globals__.get("__name__", ""))
+    return getattr(module, "__dict__", None) is function.__globals__
+
+
 def make_namespace(names: dict[str, Any]) -> dict[str, Any]:
-    return ACTIVE.get().setdefault(names.get("__name__"), names)
+    if (known := ACTIVE.get(None)) is None:
+        known = {} if (state := STATE.get()) is OUTSIDE_JOBS else state.setdefault(ACTIVE, {})
+    return known.setdefault(names.get("__name__"), names)
 
 
 def finish_function(function: FunctionType, state: tuple[Any, ...]) -> None:

@@ -21,12 +21,13 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         needs: Needs | None = None,
         *,
         versions: namespaces.Versions | None = None,
+        is_job_input: bool = False,
         pins_classes: bool = False,
         put_ids: PutIds | None = None,
         buffer_callback: Callable[[Any], object] | None = None,
     ) -> None:
         """`target` is the version of the Python that will load it, if that is known. `needs` is
-        added to. For `versions`, see `namespaces`; for `pins_classes`, `identity`. `put_ids`
+        added to. For `versions` and `is_job_input`, see `namespaces`; for `pins_classes`, `identity`. `put_ids`
         take the place of each Shared's own, which differs from process to process."""
         super().__init__(file, protocol=5, buffer_callback=buffer_callback)
         self._foreign_target = None if target == code.PYTHON_VERSION else target
@@ -37,6 +38,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._pins_classes = pins_classes
         self._maps_buffers = buffer_callback is not None
         self._versions = versions
+        self._is_job_input = is_job_input
 
     def reducer_override(self, obj: Any) -> Any:
         kind = type(obj)
@@ -88,6 +90,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 self._modules.add(package)
         if self._versions is not None and self._versions.shares_globals:
             return namespaces.amend(reduction, self._versions)
+        if self._is_job_input and namespaces.is_of_a_module(function):
+            return namespaces.amend(reduction, None)
         return reduction
 
 

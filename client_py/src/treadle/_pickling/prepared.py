@@ -3,6 +3,7 @@
 import decimal
 import importlib.util
 import operator
+import os
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -42,6 +43,8 @@ class Settings(NamedTuple):
     decimal: tuple[Any, ...] | None = None
     errors: dict[str, Any] | None = None
     printing: dict[str, Any] | None = None
+    environment: tuple[tuple[bytes, bytes | None], ...] = ()
+    """What a parent job has changed."""
 
     @classmethod
     def current(cls) -> "Settings":
@@ -61,7 +64,12 @@ class Settings(NamedTuple):
             fields, traps = self.decimal or _PLAIN_DECIMAL
             arguments: list[Any] = [*fields, [], [getattr(decimal, name) for name in traps]]
             decimal.setcontext(decimal.Context(*arguments))
-        if self[1:] == before[1:] or not importlib.util.find_spec("numpy"):
+        for name, value in self.environment:
+            os.environb.pop(name, None) if value is None else os.environb.update({name: value})
+        if (self.errors, self.printing) == (
+            before.errors,
+            before.printing,
+        ) or not importlib.util.find_spec("numpy"):
             return
         import numpy
 

@@ -95,8 +95,9 @@ class Bundler:
             self._forget_reloaded()
             self._forget_edited()
             own = frozenset(name for name in packages if self._files_of(name))
-            if not own and not self._includes and process == Process():
+            if not own and not self._includes and not process.differs():
                 return None
+            process = process._replace(inode=None) if exact else process
             roots = own if exact else self._shipped.get(environment.runtime, own)
             roots = roots if own <= roots else roots | own
             key = (roots, environment.runtime, process)
@@ -211,8 +212,14 @@ class Bundler:
             "executables": [str(each.name) for each in files if each.is_executable],
             "is_working_directory": any(not each.package for each in self._includes),
         }
-        if process != Process():
-            manifest |= {"folder": process.folder, "environment": dict(process.environment)}
+        names = (
+            each.name.with_suffix("").as_posix() for each in files if each.name.suffix == ".py"
+        )
+        dotted = (name.removesuffix("/__init__").replace("/", ".") for name in names)
+        manifest["imported"] = [name for name in dotted if name in sys.modules]
+        if process.is_callers:
+            manifest |= {"folder": process.folder, "inode": process.inode}
+            manifest["environment"] = dict(process.environment)
         buffer = io.BytesIO()
         with zipfile.ZipFile(buffer, "w") as archive:
             # A ZipInfo has a fixed date, so the same files make the same bytes.

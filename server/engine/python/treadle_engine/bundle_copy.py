@@ -75,7 +75,7 @@ class BundleCopy:
                         if not _comes_from_reading(name, status.st_size):
                             found[name] = status.st_size, status.st_mtime_ns
                     elif entry.name != "__pycache__":
-                        found |= self._list(name)
+                        found |= self._list(name) or {name + os.sep: (0, 0)}
         return found
 
     def _mark(self, name: str) -> tuple[int, int]:
@@ -96,6 +96,9 @@ class BundleCopy:
 
     def _remove(self, name: str) -> None:
         path = os.path.join(self._folder, name)
+        if name.endswith(os.sep):
+            os.rmdir(path)
+            return
         try:
             if os.stat(path, follow_symlinks=False).st_nlink == 1 and os.path.isfile(path):
                 file = os.fdopen(os.open(path, os.O_WRONLY | os.O_NOFOLLOW), "wb")
@@ -103,6 +106,8 @@ class BundleCopy:
                 file.truncate(0)
         finally:
             os.unlink(path)
+            with contextlib.suppress(OSError):
+                os.removedirs(os.path.dirname(path))  # Those that this has left empty.
             if len(self._removed) > _KEPT_REMOVED_FILES:
                 self._removed.popleft()[1].close()
 

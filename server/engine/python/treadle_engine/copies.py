@@ -3,6 +3,7 @@
 import collections
 import copyreg
 import enum
+import pickle
 import types
 from collections.abc import Callable
 from typing import Any
@@ -107,6 +108,8 @@ def take_apart(value: Any) -> tuple[Any, Any, Any]:
     try:
         if kind is memoryview:
             return None, memoryview(value.tobytes()).cast(value.format, value.shape), None
+        if _has_pandas_objects(value):
+            return None, pickle.loads(cloudpickle.dumps(value)), None
         if hasattr(kind, "__deepcopy__"):
             return None, value.__deepcopy__({}), None
         reducer = _REDUCERS.get(kind)
@@ -121,6 +124,15 @@ def take_apart(value: Any) -> tuple[Any, Any, Any]:
     if state is None and members is None and pairs is None:
         return make, arguments, None
     return make, arguments, [state, list(members or ()), list(pairs or ()), set_state]
+
+
+def _has_pandas_objects(value: Any) -> bool:
+    """A deep copy by pandas would share those."""
+    if any(base.__name__ == "NDFrame" for base in type(value).__mro__):
+        return any(
+            kind.name == "object" for kind in (value.dtypes if value.ndim == 2 else [value.dtype])
+        )
+    return False
 
 
 def fill_copy(copy: Any, contents: list[Any]) -> None:

@@ -20,7 +20,7 @@ from treadle_host.streams import JobText
 
 from . import _native, isolation, thread_caches
 from .belongings import Belongings
-from .isolation import definitions, environment, generators
+from .isolation import definitions, environment, generators, thread_pools
 from .scope import current_scope
 
 type Note = Callable[[Belongings, Any, Any], object]
@@ -156,6 +156,8 @@ class _PatchOnImport:
         ("multiprocessing.process", _patch_process),
         ("multiprocessing.reduction", _patch_reduction),
         ("multiprocessing.forkserver", _patch_forkserver),
+        ("concurrent.futures.thread", thread_pools.patch),
+        ("tempfile", environment.patch_tempfile),
         ("random", generators.patch_random),
         ("numpy.random.mtrand", generators.patch_numpy),
         ("re", thread_caches.patch_re),

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterable
 
 from treadle._client import Client
-from treadle._client_state import Process
+from treadle._client_state import ClientState, Process, StateReader
 from treadle._connection import Connection
 from treadle._errors import TreadleError
 from treadle._local_transport import LocalTransport
@@ -15,6 +15,7 @@ from treadle._project.bundler import Bundle, Bundler
 from treadle.v1.service_pb2 import CancelJobRequest, Environment
 
 from . import _native
+from .isolation.environment import own_changes
 
 _LOCK = threading.Lock()
 _connection: Connection | None = None
@@ -42,6 +43,12 @@ class _OwnBundle(Bundler):
         return self._bundle
 
 
+class _ParentsState(StateReader):
+    def read(self) -> ClientState:
+        process, settings = super().read()
+        return ClientState(process, settings._replace(environment=tuple(own_changes().items())))
+
+
 def client_for(scope: _native.Scope, socket_name: str) -> Client:
     global _connection
     with _LOCK:
@@ -49,6 +56,7 @@ def client_for(scope: _native.Scope, socket_name: str) -> Client:
             transport = LocalTransport(f"@{socket_name}", _native.await_aside)
             bundler = _OwnBundle(scope._bundle)
             _connection = Connection(transport, bundler, first_wait=60, outage_limit=60)
+            _connection.state = _ParentsState()
     # The daemon knows a lane, but not its tasks, so it cannot cancel the children of one.
     is_task = scope.id != scope._job_id
     on_stored = functools.partial(_adopt, _connection, scope) if is_task else None

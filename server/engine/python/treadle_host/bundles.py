@@ -12,6 +12,7 @@ from types import CodeType
 
 from treadle import SerializationError
 
+from . import imports
 from .process import change_environment, enter_folder
 
 MANIFEST = ".treadle-bundle.json"
@@ -73,6 +74,7 @@ def activate(folder: str) -> None:
 
     sys.path_hooks.insert(0, find_in_bundle)
     sys.path.insert(1, folder)  # Behind only the modules that run the job.
+    imports.note_callers(manifest.get("imported", ()), with_process="environment" in manifest)
     change_environment(manifest.get("environment", {}))
     time.tzset()
     if manifest.get("is_working_directory"):

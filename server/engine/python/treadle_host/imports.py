@@ -1,18 +1,22 @@
 """A module is imported once, but what it sets in a context variable holds in every job's context.
 
-That covers NumPy's and `decimal`'s settings too, which are kept in such variables.
+That covers NumPy's and `decimal`'s settings too, which are kept in such variables. But a job brings
+its caller's settings, so those that a module has already set there are undone here.
 """
 
 import builtins
 import contextlib
 import decimal
 import importlib
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar, cast
 
 from treadle import _worker_state
 from treadle._pickling.prepared import describe_decimal
+
+from .process import change_environment
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -23,6 +27,17 @@ _import = builtins.__import__
 # Threads that a module starts inherit this list, which is emptied when the import ends.
 _IMPORTING: ContextVar[list[str]] = ContextVar("treadle.importing")
 _assignments: list[tuple[ContextVar[Any], object]] = []
+_NUMPY_SETTINGS = ("numpy.ufunc.extobj", "format_options")
+_UNDOING: ContextVar[bool] = ContextVar("treadle.undoing")
+_callers_modules: set[str] = set()
+_has_callers_process = False
+
+
+def note_callers(modules: Iterable[str], *, with_process: bool) -> None:
+    """The caller has imported these. `with_process`: jobs have its folder and environment."""
+    global _has_callers_process
+    _callers_modules.update(modules)
+    _has_callers_process = with_process
 
 
 def is_importing() -> bool:
@@ -54,8 +69,10 @@ def install(
         if not is_importing():
             return call(function, *arguments, **options)
         before = {variable: _identity(value) for variable, value in copy_context().items()}
-        value = call(function, *arguments, **options)
-        _record_changes(before)
+        is_callers = function is exec and arguments[1].get("__name__") in _callers_modules
+        with _undoing() if is_callers else contextlib.nullcontext():
+            value = call(function, *arguments, **options)
+            _record_changes(before)
         return value
 
     def wait(name: str) -> None:
@@ -65,6 +82,30 @@ def install(
     _bootstrap._find_and_load, _bootstrap._lock_unlock_module = load, wait
     _bootstrap._call_with_frames_removed = run_code
     _worker_state.on_new = _catch_up
+
+
+@contextlib.contextmanager
+def _undoing() -> Iterator[None]:
+    """Puts back the settings; and the folder and the environment, if those are the caller's."""
+    if _UNDOING.get(False):  # The module that imports this one may count on them.
+        yield
+        return
+    context, numbers = copy_context(), decimal.getcontext().copy()
+    environment, folder = dict(os.environ), os.open(".", os.O_PATH)
+    token = _UNDOING.set(True)
+    try:
+        yield
+    finally:
+        _UNDOING.reset(token)
+        decimal.setcontext(numbers)
+        for variable in copy_context():
+            if variable.name in _NUMPY_SETTINGS and variable.get() is not context.run(variable.get):
+                variable.set(context.run(variable.get))
+        if _has_callers_process:
+            os.chdir(folder)
+            changed = {name for name, _ in environment.items() ^ dict(os.environ).items()}
+            change_environment({name: environment.get(name) for name in changed})
+        os.close(folder)
 
 
 def _as_part_of_importlib(function: Function) -> Function:
@@ -95,6 +136,9 @@ def _copy(value: object) -> object:
 def _record_changes(before: dict[ContextVar[Any], tuple[object, ...]]) -> None:
     latest = {variable: _identity(value) for variable, value in _assignments}
     for variable, value in copy_context().items():
+        is_setting = type(value) is decimal.Context or variable.name in _NUMPY_SETTINGS
+        if is_setting and _UNDOING.get(False):
+            continue
         known = before.get(variable, _identity(_UNSET)), latest.get(variable)
         if _identity(value) not in known:
             _assignments.append((variable, _copy(value)))

@@ -61,6 +61,8 @@ class JsonReader(TextReader):
                 return {name: row.get(name) for name in columns} if columns else row
             fault = f"it is of type {type(row).__name__}"
         hint = "; if the file is UTF-16, pass encoding=" if "\0" in text else ""
-        if line == 1 and text.lstrip().startswith("["):
+        # Any line of an array that is spread over several may be the first to fail.
+        is_within = text.startswith((" ", "\t", "]")) or text.rstrip().endswith(",")
+        if is_within or (line == 1 and text.startswith("[")):
             hint = "; if the file is one JSON array, read it with json.load and pass that list"
         raise ValueError(f"{self.file.name}, line {line}, is not one JSON object: {fault}{hint}")

@@ -1,28 +1,24 @@
-"""The functions and classes of a script, where they hold something that can change.
+"""Finds the functions and classes of a script that hold something which can change."""
 
-A job has one copy of each class, since its instances pass between workers. So an attribute that is
-mutable, or a method that reaches a mutable global, is replaced by a descriptor. That finds the
-worker's own.
-"""
-
-import abc
 import contextvars
 import dis
 import enum
 import functools
-import operator
 import re
-from collections.abc import Iterator
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from cloudpickle.cloudpickle import _extract_code_globals, _get_cell_contents
+from cloudpickle.cloudpickle import (
+    _extract_code_globals,
+    _get_cell_contents,
+    _should_pickle_by_reference,
+)
 
-from treadle._pickling import Pickled, classes, identity
+from treadle._pickling import Pickled, classes
 from treadle._pickling.snapshots import IMMUTABLE
 from treadle._worker_state import STATE
 
-from ..scope import current_scope
+from . import class_attributes
 
 _ASSIGNMENTS = frozenset(["STORE_GLOBAL", "DELETE_GLOBAL", "STORE_DEREF"])
 _WRAPPED = ("__func__", "__wrapped__", "func", "fget", "fset", "fdel")
@@ -41,11 +37,18 @@ def load(pickled: Pickled, *, has_items: bool = False) -> Any:
         value = pickled.load()
     finally:
         _LOADING.reset(token)
+    contents.note_assignments()
     for cls, attributes in contents.classes:
+        class_attributes.adopt(cls)
         for name, own in attributes.items():
-            if contents.needs_descriptor(cls, name, own):
-                _add_attribute(cls, name, own, pickled)
+            if contents.needs_own(name, own):
+                class_attributes.add(cls, name, own, functools.partial(_load_again, pickled))
     return OwnItems(value) if has_items and contents.has_other_state() else value
+
+
+def _load_again(pickled: Pickled) -> None:
+    if _LOADING.get(None) is None:
+        load(pickled)
 
 
 def note_function(function: FunctionType) -> None:
@@ -55,6 +58,7 @@ def note_function(function: FunctionType) -> None:
 
 def install() -> None:
     classes.on_loaded = _note_class
+    class_attributes.install()
 
 
 def _note_class(cls: type, attributes: dict[str, Any]) -> None:
@@ -69,34 +73,34 @@ class _Contents:
         self.functions: set[FunctionType] = set()
         self.classes: list[tuple[type, dict[str, Any]]] = []
         self._methods: set[FunctionType] = set()  # And all that they call.
+        self._assigned: set[str] = set()
 
-    @functools.cached_property
-    def _assigned(self) -> set[str]:
-        return {name for it in self.functions for name in _assigned_names(it.__code__)}
+    def note_assignments(self) -> None:
+        """The worker's functions share their globals, so those of earlier pickles count too."""
+        self._assigned = STATE.get().setdefault(_Contents, set()) if self.functions else set()
+        self._assigned.update(*(_assigned_names(it.__code__) for it in self.functions))
 
-    def needs_descriptor(self, cls: type, name: str, value: object) -> bool:
-        # Another metaclass may read the class's dict, and the standard library's read these names.
-        is_data = type(cls) in (type, abc.ABCMeta) and not name.startswith(("__", "_abc_"))
-        if not (is_data or hasattr(type(value), "__get__")):
+    def needs_own(self, name: str, value: object) -> bool:
+        if not (class_attributes.is_data(name) or hasattr(type(value), "__get__")):
             return False
         found = self._has_state(value, seen := set[FunctionType]())
         self._methods |= seen
         return found
 
     def has_other_state(self) -> bool:
-        others = (it for it in self.functions - self._methods if not it.__closure__)
-        return any(self._has_state(function, set()) for function in others)
+        others = self.functions - self._methods
+        return any(self._has_state(it, set(), with_cells=False) for it in others)
 
-    def _has_state(self, value: Any, seen: set[FunctionType]) -> bool:
+    def _has_state(self, value: Any, seen: set[FunctionType], *, with_cells: bool = True) -> bool:
         if type(value) is FunctionType:
-            if value in seen or value not in self.functions:
+            if value in seen or _should_pickle_by_reference(value):
                 return False
             seen.add(value)
             names = _extract_code_globals(value.__code__)
             if not self._assigned.isdisjoint([*names, *value.__code__.co_freevars]):
                 return True
             parts = [*map(value.__globals__.get, names), *(value.__defaults__ or ())]
-            parts += map(_get_cell_contents, value.__closure__ or ())
+            parts += map(_get_cell_contents, (with_cells and value.__closure__) or ())
             parts += [*(value.__kwdefaults__ or {}).values(), *vars(value).values()]
         elif type(value) in (tuple, frozenset):
             parts = list(value)
@@ -107,55 +111,8 @@ class _Contents:
         return any([self._has_state(part, seen) for part in parts])  # noqa: C419  `seen` gets all.
 
 
-def _assigned_names(code: CodeType) -> Iterator[str]:
-    for step in dis.get_instructions(code):
-        if step.opname in _ASSIGNMENTS and step.argval not in code.co_cellvars:
-            yield step.argval
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _assigned_names(constant)
-
-
-def _add_attribute(cls: type, name: str, value: object, pickled: Pickled) -> None:
-    with identity.LOCK:
-        descriptor = vars(cls).get(name)
-        if type(descriptor) is type(value):
-            kind = _DataAttribute if hasattr(type(value), "__set__") else _Attribute
-            setattr(cls, name, descriptor := kind(value, pickled))
-    if isinstance(descriptor, _Attribute):
-        STATE.get().setdefault(descriptor, value)
-
-
-class _Attribute:
-    def __init__(self, first: object, pickled: Pickled) -> None:
-        self._first, self._pickled, self._job = first, pickled, _job_id()
-        self._bind = getattr(type(first), "__get__", None)
-
-    def __get__(self, instance: object, cls: type | None = None) -> Any:
-        try:
-            value = STATE.get()[self]
-        except KeyError:
-            value = self._own()
-        return value if self._bind is None else self._bind(value, instance, cls)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return operator.getitem, ([self._own()], 0)
-
-    def _own(self) -> Any:
-        """A worker may meet the class in items that another has loaded."""
-        if self not in STATE.get() and _job_id() == self._job and _LOADING.get(None) is None:
-            load(self._pickled)
-        return STATE.get().get(self, self._first)
-
-
-class _DataAttribute(_Attribute):
-    def __set__(self, instance: object, value: object) -> None:
-        self._own().__set__(instance, value)
-
-    def __delete__(self, instance: object) -> None:
-        self._own().__delete__(instance)
-
-
-def _job_id() -> str | None:
-    scope = current_scope()
-    return None if scope is None else scope._job_id
+@functools.lru_cache(maxsize=1024)
+def _assigned_names(code: CodeType) -> frozenset[str]:
+    steps = (step for step in dis.get_instructions(code) if step.opname in _ASSIGNMENTS)
+    inner = (_assigned_names(it) for it in code.co_consts if isinstance(it, CodeType))
+    return frozenset(it.argval for it in steps if it.argval not in code.co_cellvars).union(*inner)

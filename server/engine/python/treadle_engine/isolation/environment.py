@@ -78,6 +78,17 @@ class Inheritance:
         return change_environment, (own_changes(),)
 
 
+def patch_tempfile(module: Any) -> None:
+    """It keeps the folder that it has found, which must not be by one job's `TMPDIR`."""
+    find = module._gettempdir
+
+    def find_own() -> Any:
+        is_own = not own_changes().keys().isdisjoint([b"TMPDIR", b"TEMP", b"TMP"])
+        return module._get_default_tempdir() if is_own else find()
+
+    module._gettempdir = find_own
+
+
 def install() -> None:
     variables = _Variables(vars(os.environ)["_data"])
     vars(os.environ)["_data"] = vars(os.environb)["_data"] = variables

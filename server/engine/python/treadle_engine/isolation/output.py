@@ -1,11 +1,14 @@
 """A worker that replaces `sys.stdout` or `sys.stderr` does so for itself alone."""
 
+import itertools
 import sys
 from types import ModuleType
 from typing import Any, NoReturn
 
 from treadle._worker_state import STATE
 from treadle_host.imports import is_importing
+
+_KEPT_STREAMS = 8
 
 
 class _Stream:
@@ -15,15 +18,22 @@ class _Stream:
         self._common = common
 
     def __get__(self, module: object = None, kind: object = None) -> Any:
-        return STATE.get().get(self, self._common)
+        return STATE.get().get(self, (self._common,))[-1]
 
     def __set__(self, module: object, stream: Any) -> None:
-        if stream is self or stream is self._common:
-            STATE.get().pop(self, None)
-        elif is_importing() and self not in STATE.get():
+        """Code that has found this object in the dict of `sys` means the stream before the last."""
+        streams = STATE.get().pop(self, ())
+        if stream is self:
+            streams = streams[:-1]
+        elif stream is self._common:
+            streams = ()
+        elif is_importing() and not streams:
             self._common = stream
         else:
-            STATE.get()[self] = stream
+            earlier = itertools.takewhile(lambda it: it is not stream, streams)
+            streams = (*earlier, stream)[-_KEPT_STREAMS:]
+        if streams:
+            STATE.get()[self] = streams
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__get__(), name)
