@@ -112,11 +112,8 @@ void Backend::Serve(const v1::MarkReadRequest& request, v1::MarkReadResponse& /*
   const absl::Status size =
       CheckLimit("the batch", request.job_ids_size(), kMaxJobsPerRequest, "jobs");
   if (!size.ok()) return done(size);
-  done(store_.Read([&](store::Reader& reader) {
-    for (const std::string& id : request.job_ids()) {
-      if (const std::optional<store::JobId> job = reader.Find(id)) coordinator_.MarkRead(*job);
-    }
-  }));
+  for (const std::string& id : request.job_ids()) coordinator_.MarkRead(id);
+  done(absl::OkStatus());
 }
 
 void Backend::Serve(const v1::CancelJobRequest& request, v1::CancelJobResponse& /*response*/,

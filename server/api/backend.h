@@ -69,8 +69,8 @@ class Backend {
                       std::unique_ptr<store::Blobs::Upload>& upload,
                       v1::UploadBlobResponse& response);
 
-  std::function<void(store::JobId)> ReadMarker() {
-    return [this](store::JobId job) { coordinator_.MarkRead(job); };
+  std::function<void(std::string_view)> ReadMarker() {
+    return [this](std::string_view job_id) { coordinator_.MarkRead(job_id); };
   }
   // Names one stream that takes from result queues.
   uint64_t NewConsumer() { return ++consumers_; }

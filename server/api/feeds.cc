@@ -63,7 +63,7 @@ class ResultFeed final : public JobFeed<v1::ReadResultRequest, v1::ReadResultRes
     }
     // Whether a client has taken a longer result to its end, only it knows.
     if (final && response.job().kind() == v1::JOB_KIND_CALL && !NamesBlobs(response)) {
-      context_.mark_read(job);
+      context_.mark_read(response.job().id());
     }
     return {.send = true, .then = final || request_.stored_only() ? Then::kEnd : Then::kWait};
   }
@@ -149,7 +149,8 @@ class WatchFeed final : public Feed<v1::WatchJobsResponse> {
     ABSL_RETURN_IF_ERROR(context_.store.Read([&](Reader& reader) {
       while (!to_read_.empty() && bytes < kResponseTarget) {
         const JobId job = to_read_.extract(to_read_.begin()).value();
-        if (open_.contains(job)) bytes += Describe(reader, job, *response.add_updates());
+        if (!open_.contains(job) || (request_.final_only() && reader.IsUnfinished(job))) continue;
+        bytes += Describe(reader, job, *response.add_updates());
       }
     }));
     if (open_.empty()) return Step{.send = bytes > 0, .then = Then::kEnd};

@@ -34,7 +34,7 @@ class Feed {
 struct FeedContext {
   store::Store& store;
   coordinator::Hub& hub;
-  std::function<void(store::JobId)> mark_read;
+  std::function<void(std::string_view job_id)> mark_read;
   // Called from any thread, until the feed is destroyed. Must not block.
   std::function<void()> wake;
 };

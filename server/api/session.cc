@@ -117,7 +117,7 @@ bool Session::Describe(store::Reader& reader, JobId job, size_t& bytes, Update& 
   if (store::IsFinal(status.state())) {
     bytes += status.ByteSizeLong();
     if (!owned.left_blobs && wire::BlobIds(status.failure()).empty())
-      backend_.coordinator().MarkRead(job);
+      backend_.coordinator().MarkRead(status.id());
     *update.mutable_job() = std::move(status);
     jobs_.erase(job);
     backend_.coordinator().Disown(job);

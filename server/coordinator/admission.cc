@@ -192,6 +192,7 @@ absl::StatusOr<Coordinator::Followup> Coordinator::Admit(Writer& writer, Batch& 
 
 Coordinator::Followup Coordinator::Reopen(Writer& writer, JobId job,
                                           const scheduler::Record& last) {
+  reads_.Forget(job);
   writer.Reopen(job, scheduler::Reopened(last));
   return [this, admitted = ToAdmitted(writer.Definition(job))] {
     stats_.Submitted(1);
@@ -239,7 +240,8 @@ absl::Status Coordinator::AwaitRoom(uint64_t bytes) {
   if (lacking() <= 0) return absl::OkStatus();
   auto made = std::make_shared<std::promise<void>>();
   const std::future<void> answer = made->get_future();
-  Post([this, made = std::move(made), needed = space.room + lacking() + space.capacity / 32](bool running) {
+  Post([this, made = std::move(made),
+        needed = space.room + lacking() + space.capacity / 32](bool running) {
     if (running) retention_.MakeRoom(needed, [made] { made->set_value(); });
   });
   answer.wait_for(std::chrono::seconds(10));

@@ -16,7 +16,9 @@ using concurrent::Seconds;
 
 // So that a flood from one side cannot put off the commit for ever.
 constexpr int kMaxEventsPerTurn = 512;
-constexpr size_t kMaxWaitingReads = 10'000;
+constexpr size_t kMaxWaitingReads = 250'000;
+constexpr size_t kReadsPerTurn = 1000;
+constexpr auto kQuiet = std::chrono::milliseconds(500);
 
 }  // namespace
 
@@ -80,7 +82,7 @@ absl::Status Coordinator::Recover() {
 
 void Coordinator::Run() {
   while (stalled_ ? Clock::now() < give_up_ : !driver_.scheduler().stopped()) Turn();
-  RecordReads();
+  reads_.Propose();
   if (ledger_.Commit()) driver_.CarryOut();
   requests_.Close();
   while (const std::optional<Request> request = requests_.Receive()) (*request)(false);
@@ -101,7 +103,7 @@ void Coordinator::Turn() {
   driver_.Settle();
   if (!stalled_) driver_.CarryOutEarly();
   results_.Settle();
-  if (std::min(ledger_.due(), retention_.NextDeadline()) <= Clock::now()) RecordReads();
+  SettleReads();
   retention_.Settle();
   deferring_ =
       !stalled_ && !ledger_.empty() && Clock::now() < ledger_.due() && !driver_.IsAwaited();
@@ -112,25 +114,17 @@ void Coordinator::Turn() {
   if (!stalled_) driver_.CarryOut();
 }
 
-void Coordinator::MarkRead(JobId job) {
-  std::unique_lock lock(reads_mutex_);
-  reads_.push_back(job);
-  if (reads_.size() != kMaxWaitingReads) return;
-  lock.unlock();
-  Flush([](const absl::Status&) {});
+void Coordinator::MarkRead(std::string_view job_id) {
+  if (const auto id = store::PublicId::Parse(job_id)) reads_.Add(*id);
 }
 
-void Coordinator::RecordReads() {
-  std::vector<JobId> jobs;
-  if (const std::scoped_lock lock(reads_mutex_); true) jobs.swap(reads_);
-  if (jobs.empty()) return;
-  ledger_.Propose({.durability = store::Durability::kWritten,
-                   .write =
-                       [jobs = std::move(jobs)](store::Writer& writer) {
-                         for (const JobId job : jobs) scheduler::Deliveries::MarkRead(writer, job);
-                         return absl::OkStatus();
-                       },
-                   .done = [](const absl::Status&) {}});
+void Coordinator::SettleReads() {
+  const concurrent::Deadline now = Clock::now();
+  if (retention_.NextDeadline() <= now && (retention_.has_demands() || space_.Now().excess() > 0)) {
+    reads_.Propose();
+  } else if (now >= last_event_ + kQuiet || reads_.size() > kMaxWaitingReads) {
+    reads_.Propose(kReadsPerTurn);
+  }
 }
 
 void Coordinator::Flush(Done done) {
@@ -142,6 +136,10 @@ void Coordinator::Gather() {
   if (!stalled_) {
     deadline = std::min({ledger_.due(), driver_.NextDeadline(), results_.NextDeadline(),
                          retention_.NextDeadline()});
+    // Reads wake nobody, and most come just after a commit.
+    if (const auto quiet = last_event_ + kQuiet; Clock::now() < quiet || reads_.size() > 0) {
+      deadline = std::min(deadline, quiet);
+    }
   }
   const bool hear_engines = !stalled_ || !environments().complete();
   for (int events = 0; events < kMaxEventsPerTurn; ++events) {
@@ -155,6 +153,7 @@ void Coordinator::Gather() {
     } else {
       return;
     }
+    if (events == 0) last_event_ = Clock::now();
     deadline = concurrent::Deadline::min();
   }
 }

@@ -8,7 +8,6 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <set>
 #include <string>
 #include <vector>
@@ -18,6 +17,7 @@
 #include "server/coordinator/driver.h"
 #include "server/coordinator/hub.h"
 #include "server/coordinator/ledger.h"
+#include "server/coordinator/reads.h"
 #include "server/coordinator/result_queues.h"
 #include "server/coordinator/retention.h"
 
@@ -62,8 +62,8 @@ class Coordinator {
   void EndSession(uint64_t session);
   // Its session has sent the job's outcome, and has no more use for it.
   void Disown(JobId job);
-  // It takes effect with the next commit, and does not wait for that.
-  void MarkRead(JobId job);
+  // It does not wait for a commit.
+  void MarkRead(std::string_view job_id);
   // Whether there are writes that wait for a commit; and to have them committed now.
   bool has_deferred_writes() const { return deferring_; }
   void Flush(Done done);
@@ -100,7 +100,7 @@ class Coordinator {
   absl::Status Recover();
   void Turn();
   void Gather();
-  void RecordReads();
+  void SettleReads();
   void Post(Request request);
   void Propose(Change change, Done done, store::Durability durability = store::Durability::kSynced,
                bool adds_work = false);
@@ -130,18 +130,17 @@ class Coordinator {
   ResultQueues results_{ledger_, options_.max_deliveries, options_.scheduler.seed};
   Retention retention_{options_.retention, store_, ledger_, space_};
   Runs runs_{store_};
+  Reads reads_{ledger_};
   Driver driver_;
 
   std::set<uint64_t> sessions_;
   size_t admitted_this_turn_ = 0;
   concurrent::Deadline last_acceptance_;  // Of durable jobs.
+  concurrent::Deadline last_event_;
   std::atomic<bool> deferring_ = false;
   // While facts cannot be stored, engines are not heard, and so come to a halt.
   bool stalled_ = false;
   concurrent::Deadline give_up_ = concurrent::kNever;  // On a stop that is stalled.
-
-  std::mutex reads_mutex_;
-  std::vector<JobId> reads_;
 };
 
 }  // namespace treadle::coordinator

@@ -29,6 +29,7 @@ class Retention {
 
   // Calls `done` in a later turn: once Space has this much room, or nothing more may be removed.
   void MakeRoom(int64_t bytes, std::function<void()> done);
+  bool has_demands() const { return !demands_.empty(); }
   // Brings the next pass forward if the store is getting full.
   void Consider(const Space::Measure& measure);
   // Removes those of these blobs that no job uses, and that no upload has just renewed.

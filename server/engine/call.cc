@@ -36,11 +36,11 @@ Step ReportLater(Job& job, Awaited awaited) {
 
 void RunCall(Job& job, Worker& worker) {
   const v1::Call& call = job.run().spec().call();
-  const py::object loaded =
-      CallRunner("load_function", Fetch(job, call.function(), "the function"));
   const auto [args, kwargs] =
       CallRunner("load_arguments", Fetch(job, call.arguments(), "the arguments"))
           .cast<std::pair<py::tuple, py::dict>>();
+  const py::object loaded =
+      CallRunner("load_function", Fetch(job, call.function(), "the function"));
   Trail::SetPhase(v1::PHASE_MAP);
   Awaited outcome;
   {

@@ -119,10 +119,15 @@ absl::Status Reader::Tolerating(const std::function<absl::Status()>& body) {
 
 std::optional<JobId> Reader::Find(std::string_view public_id) {
   const std::optional<PublicId> id = PublicId::Parse(public_id);
-  if (id && db_.Scalar("SELECT 1 FROM jobs WHERE id = ? AND nonce = ?", id->job, id->nonce) != 0) {
-    return id->job;
-  }
-  return std::nullopt;
+  return id && Has(*id) ? std::optional(id->job) : std::nullopt;
+}
+
+bool Reader::Has(const PublicId& id) {
+  return db_.Scalar("SELECT 1 FROM jobs WHERE id = ? AND nonce = ?", id.job, id.nonce) != 0;
+}
+
+bool Reader::IsUnfinished(JobId job) {
+  return db_.Scalar("SELECT finished IS NULL FROM jobs WHERE id = ?", job) != 0;
 }
 
 bool Reader::HasExpired(std::string_view public_id) {
@@ -456,8 +461,7 @@ bool Reader::IsBlobUsed(std::string_view blob) {
 }
 
 uint64_t Reader::UsedBytes() {
-  return (db_.Scalar("PRAGMA page_count") - db_.Scalar("PRAGMA freelist_count")) *
-         db_.Scalar("PRAGMA page_size");
+  return (db_.Scalar("PRAGMA page_count") - db_.Scalar("PRAGMA freelist_count")) * db_.page_size();
 }
 
 }  // namespace treadle::store

@@ -52,9 +52,11 @@ class Reader {
   // they return a single thing.
   JobId Resolve(std::string_view public_id);
   std::optional<JobId> Find(std::string_view public_id);
+  bool Has(const PublicId& id);
   // Whether such a job has been here, as far as can be told without its row.
   bool HasExpired(std::string_view public_id);
   v1::Job Status(JobId job);
+  bool IsUnfinished(JobId job);
   // With the value of a call that has succeeded, if that is small and wanted.
   void Describe(JobId job, bool with_value, v1::WatchJobsResponse::Update& update);
   scheduler::Standing StandingOf(JobId job);

@@ -95,6 +95,8 @@ void Rows::Bind(int index, const google::protobuf::MessageLite& message) {
 }
 
 Database::Database(const std::filesystem::path& path, Mode mode, const char* vfs) {
+  // The statistics take a lock for each allocation.
+  [[maybe_unused]] static const int kOnce = sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
   const std::string uri =
       absl::StrCat("file://",
                    absl::StrReplaceAll(std::filesystem::absolute(path).native(),
@@ -108,6 +110,8 @@ Database::Database(const std::filesystem::path& path, Mode mode, const char* vfs
     throw Error(status);
   }
   sqlite3_busy_timeout(connection_, 10'000);
+  // Otherwise some statements are planned anew for each set of values.
+  sqlite3_db_config(connection_, SQLITE_DBCONFIG_ENABLE_QPSG, 1, nullptr);
 }
 
 Database::~Database() {
@@ -141,6 +145,11 @@ void Database::Rollback() noexcept {
 }
 
 int64_t Database::last_inserted_id() const { return sqlite3_last_insert_rowid(connection_); }
+
+int64_t Database::page_size() {
+  if (page_size_ == 0) page_size_ = Scalar("PRAGMA page_size");
+  return page_size_;
+}
 
 sqlite3_stmt* Database::Prepare(const char* sql) {
   sqlite3_stmt*& statement = statements_[sql];

@@ -121,12 +121,14 @@ class Database {
   // Ends the open transaction, if there is one, without its changes.
   void Rollback() noexcept;
   int64_t last_inserted_id() const;
+  int64_t page_size();
 
  private:
   sqlite3_stmt* Prepare(const char* sql);
   int64_t changes() const;
 
   sqlite3* connection_ = nullptr;
+  int64_t page_size_ = 0;
   std::unordered_map<const char*, sqlite3_stmt*> statements_;
 };
 

@@ -9,8 +9,7 @@ from collections.abc import Callable
 from operator import methodcaller
 from typing import Any, NamedTuple
 
-from ._executor.tasks import PLAIN
-from ._pickling import Needs, Shared, dump
+from ._pickling import PLAIN, Needs, Shared, dump
 from ._pickling.shared import Snapshot
 from ._pickling.snapshots import IMMUTABLE
 

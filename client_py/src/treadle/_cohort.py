@@ -57,7 +57,9 @@ class Cohort:
 
     def _watch(self) -> None:
         def request() -> service_pb2.WatchJobsRequest:
-            return service_pb2.WatchJobsRequest(job_ids=self._pending, include_values=True)
+            return service_pb2.WatchJobsRequest(
+                job_ids=self._pending, include_values=True, final_only=True
+            )
 
         try:
             with contextlib.suppress(TreadleError):

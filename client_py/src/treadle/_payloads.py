@@ -122,11 +122,11 @@ def check_trust(connection: Connection, what: str) -> None:
 
 
 def unpack(connection: Connection, payload: payload_pb2.Payload, what: str) -> Any:
-    if payload.codec == payload_pb2.CODEC_JSON:
+    if (codec := payload.codec) == payload_pb2.CODEC_JSON:
         return _json.load(fetch(connection, payload.data), what)
     check_trust(connection, what)
-    if payload.codec != payload_pb2.CODEC_PICKLE:
-        raise SerializationError(f"cannot load {what}: its codec, {payload.codec}, is unknown")
+    if codec != payload_pb2.CODEC_PICKLE:
+        raise SerializationError(f"cannot load {what}: its codec, {codec}, is unknown")
     buffers = [fetch(connection, buffer) for buffer in payload.buffers]
     data = fetch(connection, payload.data)
     return _pickling.Pickled(data, buffers, what, payload.python_version).load()

@@ -1,7 +1,9 @@
 """Builds jobs and has the daemon store them."""
 
 import functools
-import uuid
+import os
+import pickle
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -138,13 +140,19 @@ class Submission:
         self, call: job_pb2.Call, args: tuple[Any, ...], kwargs: dict[str, Any], what: str
     ) -> int:
         value = {**kwargs, "*": args} if self.by_name else (args, kwargs)
+        if not self.by_name and not kwargs and _pickling.PLAIN.issuperset(map(type, args)):
+            data = pickle.dumps(value, 5)  # As `pack` would, in a fraction of the time.
+            if len(data) <= _payloads.MAX_EMBEDDED:
+                self.mark(call.arguments)
+                call.arguments.data.embedded = data
+                return len(data)
         return self.pack(call.arguments, value, what)
 
     def submit(self) -> str:
         """Stores `spec`, and returns the job's id."""
         self.upload_packed()
         request = service_pb2.SubmitJobsRequest()
-        request_id = self._options.request_id or uuid.uuid4().hex
+        request_id = self._options.request_id or _new_request_id()
         self.seal([request.submissions.add(request_id=request_id, spec=self.spec).spec])
         return self._send(request)[0]
 
@@ -157,7 +165,6 @@ class Submission:
         with ThreadPoolExecutor(1, "treadle-submit") as sender:
             sent: Future[None] | None = None
             for batch in self._requests(items):
-                self.seal(submission.spec for submission in batch.submissions)
                 if sent is not None:
                     sent.result()
                 sent = sender.submit(lambda it: ids.extend(self._send(it)), batch)
@@ -165,21 +172,29 @@ class Submission:
                 sent.result()
 
     def _requests(self, items: Iterable[object]) -> Iterator[service_pb2.SubmitJobsRequest]:
-        spec = self.spec
-        self.upload_packed()
-        prefix, overhead = self._options.request_id or uuid.uuid4().hex, spec.ByteSize()
-        request, size = service_pb2.SubmitJobsRequest(), 0
+        spec, are_plain = self.spec, True
+        self.seal([spec])
+        prefix, overhead = self._options.request_id or _new_request_id(), spec.ByteSize()
+        request, size, seed = service_pb2.SubmitJobsRequest(), 0, spec.options.seed
+
+        def sealed() -> service_pb2.SubmitJobsRequest:
+            if not are_plain:
+                self.seal(submission.spec for submission in request.submissions)
+            return request
+
         for index, item in enumerate(items):
             added = request.submissions.add(request_id=f"{prefix}/{index}", spec=spec).spec
-            if spec.options.seed:  # The same as that item would get in a map.
-                added.options.seed += f"/{index}"
+            if seed:  # The same as that item would get in a map.
+                added.options.seed = f"{seed}/{index}"
+            are_plain = are_plain and type(item) in _pickling.PLAIN
             size += overhead + self.pack_arguments(added.call, (item,), {}, "an item")
-            self.upload_packed()
+            if self._unsent:
+                self.upload_packed()
             if size >= _BATCH_BYTES or len(request.submissions) == _BATCH_JOBS:
-                yield request
+                yield sealed()
                 request, size = service_pb2.SubmitJobsRequest(), 0
         if request.submissions:
-            yield request
+            yield sealed()
 
     def seal(self, specs: Iterable[job_pb2.JobSpec]) -> None:
         """Names the bundle and the shared values that all the pickles so far need."""
@@ -201,7 +216,7 @@ class Submission:
             packages |= bundle.installed
         for function in map(function_of, specs if bundle or self.needs.shared else ()):
             function.bundle = bundle.id if bundle else ""
-            function.shared_blob_ids.extend(self.needs.shared)
+            function.shared_blob_ids[:] = self.needs.shared
         installed = (name for name in packages if not connection.bundler.ships(name))
         connection.versions.check(installed, environment)
 
@@ -242,6 +257,11 @@ class Submission:
                 if self._options.on_stored is not None:
                     self._options.on_stored(ids)
                 return ids
+
+
+def _new_request_id() -> str:
+    """It starts with the time, so that the store's index of them grows at one end."""
+    return f"{time.time_ns() // 1000:x}{os.urandom(10).hex()}"
 
 
 def function_of(spec: job_pb2.JobSpec) -> payload_pb2.Payload:

@@ -14,11 +14,11 @@ from .._client_state import ClientState
 from .._connection import Connection
 from .._lane.guards import Guard, guards_for, still_hold
 from .._options import Options, name_of
-from .._pickling import Needs, dump
+from .._pickling import PLAIN, Needs, dump
 from .._pickling.namespaces import Versions
 from .._pickling.snapshots import Snapshots
 from .._submission import Submission
-from .tasks import PLAIN, Runner, Task
+from .tasks import Runner, Task
 
 # Above this, a pickle that every batch would repeat is uploaded instead.
 _MAX_REPEATED = 16 << 10

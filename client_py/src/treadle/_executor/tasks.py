@@ -10,11 +10,10 @@ from typing import Any
 from .. import _worker_state
 from .._current import CURRENT, Current
 from .._errors import TreadleError
-from .._pickling import PYTHON_VERSION, Pickled, dump, identity, namespaces
+from .._pickling import PLAIN, PYTHON_VERSION, Pickled, dump, identity, namespaces
 from .._pickling.prepared import DEFAULTS, Settings
 from .._pickling.snapshots import Snapshots
 
-PLAIN = frozenset([type(None), bool, int, float, str, bytes])
 """These cannot be changed, and load anywhere. So they need no pickle of their own."""
 
 # Nothing tells a worker that an executor has ended, so it keeps those that it has used last.

@@ -9,8 +9,7 @@ from typing import Any
 
 from cloudpickle.cloudpickle import _extract_code_globals, _should_pickle_by_reference
 
-from .._executor.tasks import PLAIN
-from .._pickling import Shared
+from .._pickling import PLAIN, Shared
 
 Guard = tuple[object, str | None, object]
 """A dict and a key, or an object and an attribute; and the very value that it must still have.

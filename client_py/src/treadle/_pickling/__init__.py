@@ -16,13 +16,27 @@ from .code import PYTHON_VERSION, foreign_code_error
 from .pickler import Pickler
 from .shared import Needs, Shared
 
-__all__ = ["PYTHON_VERSION", "Needs", "Nested", "Pickled", "Pickler", "Shared", "dump", "dump_into"]
+__all__ = [
+    "PLAIN",
+    "PYTHON_VERSION",
+    "Needs",
+    "Nested",
+    "Pickled",
+    "Pickler",
+    "Shared",
+    "dump",
+    "dump_into",
+]
+
+PLAIN = frozenset([type(None), bool, int, float, str, bytes])
 
 
 def dump(
     value: object, what: str, target: str | None = None, needs: Needs | None = None, **options: Any
 ) -> bytes:
     """The last three are as for Pickler."""
+    if type(value) in PLAIN:
+        return pickle.dumps(value, 5)
     buffer = io.BytesIO()
     dump_into(buffer, value, what, target, needs, **options)
     return buffer.getvalue()

@@ -83,6 +83,11 @@ def is_of_a_module(function: FunctionType) -> bool:
     return getattr(module, "__dict__", None) is function.__globals__
 
 
+def has_any() -> bool:
+    """Whether the running job has loaded a script's function on this worker."""
+    return ACTIVE in STATE.get()
+
+
 def make_namespace(names: dict[str, Any]) -> dict[str, Any]:
     if (known := ACTIVE.get(None)) is None:
         known = {} if (state := STATE.get()) is OUTSIDE_JOBS else state.setdefault(ACTIVE, {})

@@ -201,12 +201,14 @@ class ListJobsResponse(_message.Message):
     def __init__(self, jobs: _Optional[_Iterable[_Union[_job_pb2.Job, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
 
 class WatchJobsRequest(_message.Message):
-    __slots__ = ("job_ids", "include_values")
+    __slots__ = ("job_ids", "include_values", "final_only")
     JOB_IDS_FIELD_NUMBER: _ClassVar[int]
     INCLUDE_VALUES_FIELD_NUMBER: _ClassVar[int]
+    FINAL_ONLY_FIELD_NUMBER: _ClassVar[int]
     job_ids: _containers.RepeatedScalarFieldContainer[str]
     include_values: bool
-    def __init__(self, job_ids: _Optional[_Iterable[str]] = ..., include_values: _Optional[bool] = ...) -> None: ...
+    final_only: bool
+    def __init__(self, job_ids: _Optional[_Iterable[str]] = ..., include_values: _Optional[bool] = ..., final_only: _Optional[bool] = ...) -> None: ...
 
 class WatchJobsResponse(_message.Message):
     __slots__ = ("updates",)

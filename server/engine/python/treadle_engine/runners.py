@@ -11,6 +11,7 @@ from treadle._pickling.prepared import prepare
 from treadle._pickling.snapshots import Snapshots
 from treadle_host import bundles, failures
 
+from . import function_cache
 from .isolation import definitions
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ class Runner:
 
     def load_function(self, pickled: Pickled) -> Any:
         """A call's."""
-        return pickled.load()
+        return function_cache.load(pickled)
 
     def load_worker_copy(self, pickled: Pickled) -> Any:
         """Of a map's function, or of a MapReduce's three."""

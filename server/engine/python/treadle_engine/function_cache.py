@@ -1,0 +1,40 @@
+"""Keeps the functions of calls that hold nothing which could change, so that each is loaded once."""
+
+import threading
+from typing import Any
+
+from treadle._lane.guards import Guard, guards_for, still_hold
+from treadle._pickling import Pickled, namespaces
+
+_KEPT_FUNCTIONS = 64
+_MAX_BYTES = 64 << 10
+_MISSING = object()
+
+
+class _Worker(threading.local):
+    def __init__(self) -> None:
+        # By their pickles. None stands for one that must be loaded each time.
+        self.functions: dict[bytes, tuple[Any, list[Guard]] | None] = {}
+
+
+_WORKER = _Worker()
+
+
+def load(pickled: Pickled) -> Any:
+    """Comes after the call's arguments, whose functions must share their globals with this."""
+    functions, key = _WORKER.functions, pickled.data
+    if len(key) > _MAX_BYTES or pickled.buffers or namespaces.has_any():
+        return pickled.load()
+    known = functions.get(key)
+    if known is not None and still_hold(known[1], _MISSING):
+        return known[0]
+    function = pickled.load()
+    if key in functions:
+        functions[key] = None
+        return function
+    if len(functions) == _KEPT_FUNCTIONS:
+        functions.clear()
+    guards = guards_for(function, _MISSING)
+    # One without any is a module's, which is quick to find, and may be replaced there.
+    functions[key] = (function, guards) if guards else None
+    return function
