@@ -27,8 +27,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         buffer_callback: Callable[[Any], object] | None = None,
     ) -> None:
         """`target` is the version of the Python that will load it, if that is known. `needs` is
-        added to. For `versions` and `is_job_input`, see `namespaces`; for `pins_classes`, `identity`. `put_ids`
-        take the place of each Shared's own, which differs from process to process."""
+        added to. For `versions` and `is_job_input`, see `namespaces`; for `pins_classes`,
+        `identity`. `put_ids` take the place of each Shared's own, which differs from process to
+        process."""
         super().__init__(file, protocol=5, buffer_callback=buffer_callback)
         self._foreign_target = None if target == code.PYTHON_VERSION else target
         self._needs = needs
