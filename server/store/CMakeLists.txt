@@ -1,5 +1,5 @@
 treadle_library(store
-  SOURCES backup.cc blobs.cc disk_threads.cc file_system.cc job_id.cc reader.cc reserve.cc
+  SOURCES backup.cc blobs.cc disk_threads.cc file_system.cc job_id.cc log_vfs.cc reader.cc reserve.cc
           result_syncer.cc schema.cc sha256.cc sqlite.cc store.cc wal_checkpointer.cc writer.cc
   LINKS treadle_concurrent treadle_posix treadle_proto treadle_scheduler treadle_wire absl::time
         PRIVATE absl::cleanup absl::status_macros OpenSSL::Crypto SQLite3::SQLite3)

@@ -113,9 +113,9 @@ absl::StatusOr<Blobs::Info> Blobs::Stat(std::string_view id) const {
 void Blobs::Claim(const std::string& id) {
   constexpr std::array<timespec, 2> kLongAgo{};
   const std::scoped_lock lock(mutex_);
-  if (const auto found = unclaimed_.find(id); found != unclaimed_.end() && --found->second > 0)
-    return;
-  unclaimed_.erase(id);
+  const auto found = unclaimed_.find(id);
+  if (found == unclaimed_.end() || --found->second > 0) return;
+  unclaimed_.erase(found);
   utimensat(AT_FDCWD, (folder_ / id).c_str(), kLongAgo.data(), 0);
 }
 

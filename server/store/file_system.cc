@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "server/posix/fd.h"
+#include "server/store/log_vfs.h"
 
 namespace treadle::store {
 
@@ -16,5 +17,7 @@ absl::Status FileSystem::Sync(const std::filesystem::path& path) {
   if (!fd.ok()) return fd.status();
   return fsync(fd->get()) == 0 ? absl::OkStatus() : posix::LastError(path.native());
 }
+
+const char* FileSystem::SqliteVfs() { return LogVfs(); }
 
 }  // namespace treadle::store

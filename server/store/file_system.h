@@ -16,8 +16,8 @@ class FileSystem {
   virtual absl::Status Write(int fd, std::string_view bytes);
   // Makes a file's contents, or a folder's entries, survive a power cut.
   virtual absl::Status Sync(const std::filesystem::path& path);
-  // The name of the VFS through which SQLite does the same; null for its default.
-  virtual const char* SqliteVfs() { return nullptr; }
+  // The name of the VFS through which SQLite does the same.
+  virtual const char* SqliteVfs();
 };
 
 }  // namespace treadle::store

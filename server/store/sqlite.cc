@@ -95,8 +95,6 @@ void Rows::Bind(int index, const google::protobuf::MessageLite& message) {
 }
 
 Database::Database(const std::filesystem::path& path, Mode mode, const char* vfs) {
-  // The statistics take a lock for each allocation.
-  [[maybe_unused]] static const int kOnce = sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
   const std::string uri =
       absl::StrCat("file://",
                    absl::StrReplaceAll(std::filesystem::absolute(path).native(),
