@@ -59,7 +59,7 @@ lint: build
 format: envs
 	scripts/lint --fix
 
-bench: build package .envs/peers/.ready
+bench: build package .envs/peers/.ready .envs/valkey/.ready
 	"$(DEV)/bin/python" -m pip install --quiet --root-user-action=ignore \
 	  -r deploy/environments/bench-requirements.txt
 	scripts/with-env python -m loadtest.bench $(BENCH)
@@ -102,8 +102,8 @@ envs: .envs/server/.ready .envs/dev/.ready
 	PATH="$(SERVER)/bin:$$PATH" $(@D)/bin/python -m pip install --quiet -r $<
 	touch $@
 
-.envs/deploy/.ready: deploy/environments/deploy.yaml
-	scripts/create-env deploy $(@D)
+.envs/deploy/.ready .envs/valkey/.ready: .envs/%/.ready: deploy/environments/%.yaml
+	scripts/create-env $* $(@D)
 	touch $@
 
 # The oldest Python gets the lowest versions that the client allows, and the others the newest.

@@ -53,7 +53,7 @@ def durable_jobs() -> None:
         rivals = {"Treadle, submit_many": timed(ours), "ProcessPoolExecutor, submit": timed(theirs)}
         treadle_time, pool_time = race("20,000 no-op jobs, to their results", rivals).values()
     print(f"  {len(items) / treadle_time:,.0f} durable jobs a second")
-    judge("speed against the pool", pool_time / treadle_time, "x", at_least=1)
+    judge("speed against the pool", pool_time / treadle_time, "x", at_least=4)
 
 
 def cpu_bound() -> None:
