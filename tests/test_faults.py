@@ -1,77 +1,72 @@
-"""Daemons and engines are killed at random, under load from several clients.
+"""Daemons and engines are killed at random, under load, and run short of disk and descriptors.
 
-FAULT_SEED picks another sequence of kills. What it meets still depends on timing.
+FAULT_SEED picks another sequence of faults. What it meets still depends on timing.
+FAULT_KILLS sets the length of the slow runs.
 """
 
 import collections
 import contextlib
-import operator
+import errno
+import itertools
 import os
 import random
 import shutil
-import threading
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psutil
 import pytest
 
-from tests.harness import ends
+import treadle
+from tests.fault_load import Load
+from tests.harness import ends, eventually, inside_mount, needs_namespaces
 
 SEED = int(os.environ.get("FAULT_SEED", "1"))
+NO_DEAD_LETTERS = "--max-deliveries=1000"
 
 
-def unique(value):
-    """Differs between two runs of one job, so a second outcome would show."""
-    return value, os.urandom(8)
+@contextlib.contextmanager
+def failing_writes(flag):
+    flag.touch()
+    try:
+        yield
+    finally:
+        flag.unlink()
 
 
-def slow_square(i):
-    time.sleep(0.001)
-    return unique(i * i)
+@contextlib.contextmanager
+def filled_disk(ballast):
+    try:
+        with open(ballast, "wb", buffering=0) as file:
+            while True:
+                file.write(bytes(1 << 20))
+    except OSError as error:
+        if error.errno != errno.ENOSPC:
+            raise
+    try:
+        yield
+    finally:
+        ballast.unlink()
 
 
-def submit_something(client, rng):
-    """Returns jobs, each with the test of its result."""
-    n = rng.randrange(1, 200)
-    match rng.randrange(4):
-        case 0:
-            data = rng.randbytes(n * 1000)
-            return [(client.submit(unique, data), lambda it: it[0] == data)]
-        case 1:
-            jobs = client.submit_many(slow_square, range(n // 10 + 1))
-            return [(job, lambda it, i=i: it[0] == i * i) for i, job in enumerate(jobs)]
-        case 2:
-            squares = [i * i for i in range(n)]
-            return [(client.map(slow_square, range(n)), lambda it: [v for v, _ in it] == squares)]
-    job = client.map_reduce(range(n * 100), lambda i: [(i // 2, i)], combine=operator.add)
-    return [(job, lambda it: it == {k: 4 * k + 1 for k in range(n * 50)})]
-
-
-def produce(daemon, seed, stop):
-    """Returns the first result seen of each job that was acknowledged as stored."""
-    rng, seen = random.Random(seed), {}
-    with daemon.connect(timeout=120) as client:
-        # A few kills in a row, of an engine that a suspect has to itself, pass for its fault.
-        client = client.options(queue="work", retries=100)
-        while not stop.is_set():
-            for job, is_right in submit_something(client, rng):
-                seen[job.id] = job.result()
-                assert is_right(seen[job.id])
-    return seen
-
-
-def consume(daemon, done):
-    acknowledged = set()
-    with daemon.connect(timeout=120) as client:
-        while True:
-            last_round = done.is_set()
-            for job in client.results("work", timeout=0.5):
-                assert job.id not in acknowledged
-                job.ack()
-                acknowledged.add(job.id)
-            if last_round:
-                return acknowledged
+@contextlib.contextmanager
+def few_descriptors(daemon, spare):
+    process = psutil.Process(daemon.process.pid)
+    soft, hard = process.rlimit(psutil.RLIMIT_NOFILE)
+    used = set(map(int, os.listdir(f"/proc/{process.pid}/fd")))
+    free = (number for number in itertools.count() if number not in used)
+    process.rlimit(psutil.RLIMIT_NOFILE, (next(itertools.islice(free, spare, None)), hard))
+    try:
+        yield
+    finally:
+        # An engine that has started meanwhile has inherited the limit.
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.rlimit(psutil.RLIMIT_NOFILE, (soft, hard))
+            for engine in process.children():
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    engine.rlimit(psutil.RLIMIT_NOFILE, (soft, hard))
 
 
 def cut_power(folder, synced):
@@ -96,54 +91,131 @@ def cut_power(folder, synced):
             print(inode, path.name, file=listing)
 
 
-def endure(daemon, kills, after_kill=lambda: None):
-    rng, stop, done = random.Random(SEED), threading.Event(), threading.Event()
-    victims = collections.Counter()
-    with ThreadPoolExecutor() as pool:
-        producers = [pool.submit(produce, daemon, SEED * 10 + i, stop) for i in range(3)]
-        consumer = pool.submit(consume, daemon, done)
+def kill_daemon(daemon):
+    engines = daemon.engines()
+    daemon.kill()
+    assert all(ends(engine.pid) for engine in engines)
+
+
+def inflict(daemon, shortages, after_kill, rng, counts):
+    """One kill. Half of them follow a shortage, and half of those come before it is over."""
+    time.sleep(rng.uniform(0, 0.8))
+    kills_daemon = rng.random() < 0.5
+    with contextlib.ExitStack() as shortage:
+        if rng.random() < 0.5:
+            name = rng.choice(list(shortages))
+            shortage.enter_context(shortages[name](rng))
+            counts[name] += 1
+            time.sleep(rng.uniform(0.1, 0.5))
+            if rng.random() < 0.5:
+                shortage.close()
+                time.sleep(rng.uniform(0, 0.3))
+        if kills_daemon:
+            kill_daemon(daemon)
+            counts["daemon"] += 1
+        elif engines := daemon.engines():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                rng.choice(engines[:-1] or engines).kill()  # The youngest is the spare.
+                counts["engine"] += 1
+    if kills_daemon:
+        after_kill()
+        daemon.start()
+
+
+def endure(daemon, kills, shortages, after_kill=lambda: None, tight=False):
+    rng, load, counts = random.Random(SEED), Load(daemon, tight), collections.Counter()
+    with ThreadPoolExecutor(5) as pool:
+        producers = [pool.submit(load.produce, SEED * 10 + i) for i in range(3)]
+        consumers = [pool.submit(load.consume), pool.submit(load.consume_late, SEED)]
+
+        def while_all_is_well(holds):
+            for each in (*producers, *consumers):
+                if each.done():
+                    each.result()
+            return holds
+
         try:
-            while victims.total() < kills:
-                time.sleep(rng.uniform(0, 0.8))
-                engines = daemon.engines()
-                if rng.random() < 0.5:
-                    daemon.kill()
-                    assert all(ends(engine.pid) for engine in engines)
-                    after_kill()
-                    daemon.start()
-                    victims["daemon"] += 1
-                elif engines:
-                    with contextlib.suppress(psutil.NoSuchProcess):
-                        rng.choice(engines[:-1] or engines).kill()  # The youngest is the spare.
-                        victims["engine"] += 1
-            stop.set()
-            seen = {id: value for each in producers for id, value in each.result().items()}
+            while while_all_is_well(counts["daemon"] + counts["engine"] < kills):
+                inflict(daemon, shortages, after_kill, rng, counts)
+            # With no restart to help it, the daemon must get over each shortage.
+            for shortage in shortages.values():
+                with shortage(rng):
+                    time.sleep(0.3)
+            eventually(lambda: while_all_is_well(load.counts["late acks"] or not kills))
+            load.stop_producing.set()
+            for producer in producers:
+                producer.result()
+            eventually(lambda: while_all_is_well(load.submitted <= load.acks.keys()))
         finally:
-            stop.set()
-            done.set()
+            load.stop_producing.set()
+            load.stop_consuming.set()
+    for consumer in consumers:
+        consumer.result()
 
-    assert consumer.result() == seen.keys()
-    with daemon.connect() as client:
-        statuses = list(client.statuses())
-        assert {status.id for status in statuses} == seen.keys()
-        assert all(client.job(id).result() == value for id, value in seen.items())
-    reruns = sum(status.attempts > 1 for status in statuses)
-    assert reruns > 0, "no kill met a running job"
-    print(f"kills: {dict(victims)}; {len(seen)} jobs, {reruns} rerun; none lost, doubled or wrong")
-
-
-LENGTHS = [12, pytest.param(200, marks=[pytest.mark.slow, pytest.mark.timeout(1200)])]
-
-
-@pytest.mark.parametrize("kills", LENGTHS)
-def test_kills_lose_nothing(start, kills):
-    endure(start("--max-deliveries=1000"), kills)
+    kill_daemon(daemon)
+    after_kill()
+    daemon.start()
+    reruns = sum(status.attempts > 1 for status in load.check())
+    assert reruns > 0 or tight or not kills, "no kill met a running job"
+    print(
+        f"{dict(counts + load.counts)}; {len(load.submitted)} jobs; {reruns} rerun, with children"
+    )
 
 
-@pytest.mark.parametrize("kills", [12, pytest.param(60, marks=LENGTHS[1].marks)])
+def lengths(quick, full):
+    marks = [pytest.mark.slow, pytest.mark.timeout(3600)]
+    full = int(os.environ.get("FAULT_KILLS", full))
+    return pytest.mark.parametrize("kills", [quick, pytest.param(full, marks=marks)])
+
+
+def start_faulty(start, folder, **settings):
+    """Also returns the shortage of disk that it can be given."""
+    flag = folder / "full"
+    env = {"FAULTS_DISK_FULL": str(flag), **settings}
+    daemon = start(NO_DEAD_LETTERS, program="treadled-faulty", env=env)
+    return daemon, {"full disk": lambda _: failing_writes(flag)}
+
+
+@lengths(12, 1000)
+def test_kills_and_shortages_lose_nothing(start, folder, kills):
+    daemon, shortages = start_faulty(start, folder)
+    shortages["few descriptors"] = lambda rng: few_descriptors(daemon, rng.randrange(4))
+    endure(daemon, kills, shortages)
+
+
+@needs_namespaces
+@lengths(6, 100)
+def test_kills_on_a_real_disk_that_fills_lose_nothing(start, folder, kills):
+    data = folder / "data0"
+    data.mkdir()
+    # This process keeps the disk mounted between one daemon and the next.
+    mount = inside_mount("-t", "tmpfs", "-o", "size=64m", "none", data)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([*mount, "sh", "-c", "echo; read _"], **pipes) as holder:
+        assert holder.stdout.readline()
+        enter = ["nsenter", f"--target={holder.pid}", "--user", "--mount", "--preserve-credentials"]
+        daemon = start(NO_DEAD_LETTERS, f"--listen=unix:{folder}/socket", prefix=enter)
+        ballast = Path(f"/proc/{holder.pid}/root{data}/ballast")
+        endure(daemon, kills, {"full disk": lambda _: filled_disk(ballast)}, tight=True)
+
+
+@lengths(12, 60)
 def test_power_cuts_lose_nothing(start, folder, kills):
     synced = folder / "synced"
-    daemon = start(
-        "--max-deliveries=1000", program="treadled-faulty", env={"FAULTS_SYNCED": str(synced)}
-    )
-    endure(daemon, kills, lambda: cut_power(daemon.folder, synced))
+    daemon, shortages = start_faulty(start, folder, FAULTS_SYNCED=str(synced))
+    endure(daemon, kills, shortages, lambda: cut_power(daemon.folder, synced))
+
+
+@pytest.mark.parametrize(
+    ("path", "complaint"),
+    [
+        pytest.param(r"treadle\.db-wal$", "(jobs|acks) are lost", id="log"),
+        pytest.param("/blobs/.", "past the end of its blob", id="blob"),
+        pytest.param("/blobs$", "blob", id="blob's name"),
+    ],
+)
+def test_a_power_cut_shows_a_sync_that_is_missing(start, folder, path, complaint):
+    synced = folder / "synced"
+    daemon, _ = start_faulty(start, folder, FAULTS_SYNCED=str(synced), FAULTS_NO_SYNC=path)
+    with pytest.raises((AssertionError, treadle.TreadleError), match=complaint):
+        endure(daemon, 0, {}, lambda: cut_power(daemon.folder, synced))

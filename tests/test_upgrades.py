@@ -2,16 +2,18 @@
 
 import dataclasses
 import datetime
+import itertools
 import shutil
+import signal
 import sqlite3
 import sys
 import types
-from contextlib import closing
+from contextlib import closing, suppress
 from decimal import Decimal
 
 import pytest
 
-from tests.harness import ROOT
+from tests.harness import ROOT, Daemon
 
 STORES = ROOT / "tests/stores"
 
@@ -83,3 +85,54 @@ def test_format_3_keeps_every_kind_of_job_finished_queued_or_begun(start, folder
         # It was killed after some checkpoints.
         assert jobs["begun"].result() == {"é0": 6, "é1": 9}
         assert next(client.results("kept")) == jobs["finished call"]
+
+
+def read_a_copy(data, query):
+    """Opening the store itself would recover its log, which is the next daemon's work."""
+    copy = data.with_name("copy")
+    shutil.copytree(data, copy, ignore=shutil.ignore_patterns("*.sock", "*.reserve", "blobs"))
+    with closing(sqlite3.connect(copy / "treadle.db")) as db:
+        values = [value for (value,) in db.execute(query)]
+    shutil.rmtree(copy)
+    return values
+
+
+@pytest.mark.parametrize("stride", [7, pytest.param(1, marks=pytest.mark.slow)])
+def test_a_kill_at_any_write_of_a_migration_loses_nothing(start, folder, stride):
+    original = folder / "original"
+    restore("format-3", original)
+    with closing(sqlite3.connect(original / "treadle.db")) as db:
+        db.executescript("""
+            UPDATE jobs SET inbox = NULL, deliveries = 1 WHERE id <= 3;  -- Acknowledged.
+            UPDATE jobs SET held_until = 0, deliveries = 1 WHERE id = 4;  -- With a consumer.
+            INSERT INTO paused_queues VALUES ('begun');
+        """)
+    names = read_a_copy(original, "SELECT name FROM jobs ORDER BY id")
+    acknowledged, unacknowledged = names[:3], names[3:10]
+
+    formats_left = set()
+    for number, write in enumerate(itertools.count(1, stride)):
+        data = shutil.copytree(original, folder / f"data{number}")
+        env = {"FAULTS_KILL_AT": str(write)}
+        doomed = Daemon(data, "--retention=1e10", program="treadled-faulty", env=env)
+        with suppress(RuntimeError):
+            doomed.start().stop()  # As it stops, it copies its log into the database.
+        if doomed.process.returncode == 0:
+            break
+        assert doomed.process.returncode == -signal.SIGKILL, doomed.log
+        formats_left.update(read_a_copy(data, "PRAGMA user_version"))
+
+        daemon = start("--retention=1e10")
+        with daemon.connect() as client:
+            jobs = {status.name: client.job(status.id) for status in client.statuses()}
+            assert sorted(jobs) == sorted(names)
+            for name, value in FORMAT_3_VALUES.items():
+                assert jobs[f"finished {name}"].result() == value
+                assert jobs[f"queued {name}"].status().state == "queued"
+            removable = "SELECT name FROM jobs WHERE disposable NOT NULL ORDER BY id"
+            assert read_a_copy(data, removable) == acknowledged
+            taken = {job: job.ack() for job in client.results("kept", timeout=0)}
+            assert taken == {jobs[name]: True for name in unacknowledged}
+        assert daemon.stop() == 0
+        assert read_a_copy(data, "PRAGMA integrity_check") == ["ok"]
+    assert formats_left == {3, 4}

@@ -4,14 +4,22 @@
 // FAULTS_UNREADABLE=FILE  While FILE exists, SQLite's read-only connections get I/O errors.
 // FAULTS_SYNCED=FOLDER    FOLDER mirrors what a power cut would leave: a file's contents, named by
 //                         its inode, as of its last sync; and NAME.listing, a folder's entries.
+// FAULTS_NO_SYNC=REGEX    That mirror misses the syncs of the paths in which REGEX is found.
+// FAULTS_KILL_AT=N        The process is killed halfway through SQLite's Nth write, or before the
+//                         sync that comes in its place.
 #include <sqlite3.h>
 #include <sys/stat.h>
 
+#include <atomic>
 #include <cerrno>
+#include <csignal>
 #include <filesystem>
 #include <fstream>
 #include <map>
 #include <mutex>
+#include <regex>
+#include <string>
+#include <tuple>
 
 #include "server/daemon/daemon.h"
 
@@ -26,6 +34,17 @@ bool IsFlagged(const char* variable) {
 
 bool DiskIsFull() { return IsFlagged("FAULTS_DISK_FULL"); }
 
+bool IsTimeToDie() {
+  static std::atomic<int> steps = 0;
+  const char* last = secure_getenv("FAULTS_KILL_AT");
+  return last != nullptr && ++steps == std::stoi(last);
+}
+
+bool MissesSync(const fs::path& path) {
+  const char* pattern = secure_getenv("FAULTS_NO_SYNC");
+  return pattern != nullptr && std::regex_search(path.native(), std::regex(pattern));
+}
+
 std::string InodeOf(const fs::path& path) {
   struct stat status{};
   stat(path.c_str(), &status);
@@ -34,7 +53,7 @@ std::string InodeOf(const fs::path& path) {
 
 void Mirror(const fs::path& path) {
   const char* setting = secure_getenv("FAULTS_SYNCED");
-  if (setting == nullptr) return;
+  if (setting == nullptr || MissesSync(path)) return;
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
   const fs::path mirror = setting;
@@ -105,10 +124,15 @@ class FaultyVfs {
   }
 
   static int Write(sqlite3_file* file, const void* data, int size, sqlite3_int64 offset) {
+    if (IsTimeToDie()) {
+      MethodsOf(file).real->xWrite(file, data, size / 2, offset);
+      std::ignore = raise(SIGKILL);
+    }
     return DiskIsFull() ? SQLITE_FULL : MethodsOf(file).real->xWrite(file, data, size, offset);
   }
 
   static int Sync(sqlite3_file* file, int flags) {
+    if (IsTimeToDie()) std::ignore = raise(SIGKILL);
     Mirror(MethodsOf(file).path);
     return MethodsOf(file).real->xSync(file, flags);
   }
