@@ -6,6 +6,7 @@ Jobs here measure out their own CPU time or sleep. No test depends on how fast t
 import gc
 import itertools
 import os
+import select
 import signal
 import sys
 import threading
@@ -15,7 +16,8 @@ import pytest
 
 import treadle
 from tests.harness import BUILD, ends, spin
-from tests.recorded import at_least_as_long, await_state, burn, finished, seconds_by
+from tests.recorded import at_least_as_long, await_spans, await_state, burn, finished, seconds_by
+from tests.shortages import few_descriptors
 
 
 def shared_lock():
@@ -80,6 +82,17 @@ def test_a_socket_read_is_an_io_wait_while_it_is_still_open(client, gate):
     assert (last.state, last.cause, last.phase, last.open) == ("io_wait", "io", "map", True)
     visitor.release()
     job.result()
+
+
+def test_sampling_goes_on_after_the_daemon_has_run_out_of_descriptors(start):
+    daemon = start()
+    with daemon.connect() as client:
+        await_state(client, client.submit(select.select, [], [], []), "io_wait")
+        with few_descriptors(daemon, spare=0):
+            job = client.submit(select.select, [], [], [])  # Its worker is new to the sampler.
+            await_spans(client, job, lambda spans: seconds_by("state", spans).total() > 0.1)
+        assert await_state(client, job, "io_wait")[-1].cause == "io"
+    assert "withholds" not in "".join(daemon.log)
 
 
 def test_a_contended_lock_is_blocked(client, gate):

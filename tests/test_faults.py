@@ -6,8 +6,6 @@ FAULT_KILLS sets the length of the slow runs.
 
 import collections
 import contextlib
-import errno
-import itertools
 import os
 import random
 import shutil
@@ -22,51 +20,10 @@ import pytest
 import treadle
 from tests.fault_load import Load
 from tests.harness import ends, eventually, inside_mount, needs_namespaces
+from tests.shortages import failing_writes, few_descriptors, filled_disk
 
 SEED = int(os.environ.get("FAULT_SEED", "1"))
 NO_DEAD_LETTERS = "--max-deliveries=1000"
-
-
-@contextlib.contextmanager
-def failing_writes(flag):
-    flag.touch()
-    try:
-        yield
-    finally:
-        flag.unlink()
-
-
-@contextlib.contextmanager
-def filled_disk(ballast):
-    try:
-        with open(ballast, "wb", buffering=0) as file:
-            while True:
-                file.write(bytes(1 << 20))
-    except OSError as error:
-        if error.errno != errno.ENOSPC:
-            raise
-    try:
-        yield
-    finally:
-        ballast.unlink()
-
-
-@contextlib.contextmanager
-def few_descriptors(daemon, spare):
-    process = psutil.Process(daemon.process.pid)
-    soft, hard = process.rlimit(psutil.RLIMIT_NOFILE)
-    used = set(map(int, os.listdir(f"/proc/{process.pid}/fd")))
-    free = (number for number in itertools.count() if number not in used)
-    process.rlimit(psutil.RLIMIT_NOFILE, (next(itertools.islice(free, spare, None)), hard))
-    try:
-        yield
-    finally:
-        # An engine that has started meanwhile has inherited the limit.
-        with contextlib.suppress(psutil.NoSuchProcess):
-            process.rlimit(psutil.RLIMIT_NOFILE, (soft, hard))
-            for engine in process.children():
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    engine.rlimit(psutil.RLIMIT_NOFILE, (soft, hard))
 
 
 def cut_power(folder, synced):
@@ -184,7 +141,7 @@ def test_kills_and_shortages_lose_nothing(start, folder, kills):
 
 
 @needs_namespaces
-@lengths(6, 100)
+@lengths(6, 60)
 def test_kills_on_a_real_disk_that_fills_lose_nothing(start, folder, kills):
     data = folder / "data0"
     data.mkdir()

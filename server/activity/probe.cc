@@ -42,6 +42,13 @@ void Probe::OpenFiles() {
                                : absl::StrCat("/proc/", process_, "/task/", thread_, "/");
   absl::StatusOr<posix::Fd> system_call = posix::Open(task + "syscall", O_RDONLY);
   absl::StatusOr<posix::Fd> cpu_time = posix::Open(task + "schedstat", O_RDONLY);
+  if (absl::IsResourceExhausted(system_call.status()) ||
+      absl::IsResourceExhausted(cpu_time.status())) {
+    // No descriptor is left. The next look tries again.
+    thread_ = 0;
+    system_call_ = posix::Fd();
+    return;
+  }
   if (system_call.ok()) system_call_ = *std::move(system_call);
   if (cpu_time.ok()) cpu_time_ = *std::move(cpu_time);
   Line line{};
