@@ -1,10 +1,13 @@
 """Jobs that submit jobs, and wait for them."""
 
+import dataclasses
+import enum
 import os
 import socket
 import sys
 import time
 
+import numpy as np
 import pytest
 
 import treadle
@@ -184,3 +187,140 @@ def test_an_item_times_out_while_its_child_has_the_only_slot(single):
     with pytest.raises(treadle.JobTimedOut):
         single.options(item_timeout=0.3).map(parent, [1]).result()
     assert single.submit(abs, -1).result() == 1
+
+
+def test_a_chain_finds_its_children_after_a_restart(start, gate):
+    door = gate.door
+
+    def chain(depth):
+        if depth == 0:
+            return door.wait() or 0
+        return 1 + treadle.current().client.submit(chain, depth - 1).result()
+
+    daemon = start()
+    with daemon.connect() as client:
+        job = client.submit(chain, 20)
+        gate.next()
+        daemon.kill()
+        daemon.start()
+        gate.next().release()
+        assert job.result() == 20
+        assert len(client.jobs()) == 21
+
+
+def test_children_are_matched_in_any_process_and_any_order(start, gate):
+    door = gate.door
+
+    @dataclasses.dataclass(frozen=True)
+    class Point:
+        name: str
+
+    class Color(enum.Enum):
+        RED, GREEN, BLUE, BLACK = range(4)
+
+    def parent():
+        client, words = treadle.current().client, {f"word{n}" for n in range(40)}
+        points = {Point(word) for word in words}
+        ways = {
+            "closure": lambda: client.submit(lambda: any(w in {"a", "b", "c"} for w in words)),
+            "class": lambda: client.submit(lambda it: it, Point("a")),
+            "other argument": lambda: client.submit(lambda it: it, Point("b")),
+            "sets": lambda: client.submit(len, [points, set(Color), {frozenset(words), (1, "a")}]),
+            "put": lambda: client.submit(len, client.put(words)),
+            "other put": lambda: client.submit(len, client.put(words | {"more"})),
+            "array": lambda: client.submit(len, client.put(np.arange(100_000))),
+            "option": lambda: client.options(retries=1).submit(len, client.put(words)),
+            "map": lambda: client.map(len, [words, [Point("a")], {"a": points}]),
+            "other items": lambda: client.map(len, [words, [Point("b")], {"a": points}]),
+            "range": lambda: client.map(abs, range(3)),
+            "other range": lambda: client.map(abs, range(4)),
+            "chained": lambda: client.map(str, client.map(abs, range(5))),
+            "map_reduce": lambda: client.map_reduce([words], lambda it: [(len(it), 1)]),
+        }
+        step = 1 if treadle.current().attempt == 1 else -1
+        jobs = {name: ways[name]() for name in list(ways)[::step]}
+        items = ["x", "y", "z"][::step]
+        jobs |= zip(items, client.submit_many(lambda it: it in words, items), strict=True)
+        jobs |= {f"equal {n}": client.submit(os.urandom, 8) for n in range(2)}
+        results = {name: job.result() for name, job in jobs.items()}
+        door.wait({name: job.id for name, job in jobs.items()})
+        return results["class"] == Point("a")
+
+    daemon = start()
+    with daemon.connect() as client:
+        job = client.submit(parent)
+        first = gate.next().note
+        assert len(set(first.values())) == len(first)
+        daemon.kill()
+        daemon.start()
+        second = gate.next()
+        second.release()
+        assert second.note == first
+        assert job.result()
+
+
+@pytest.mark.parametrize("kind", ["map", "async map", "mapper"])
+def test_each_item_finds_its_own_children_when_it_is_retried(client, folder, kind):
+    def item(_):
+        current = treadle.current()
+        ids = [current.client.submit(abs, 1).id for _ in range(2)]
+        (folder / f"{current.index}.{current.attempt}").write_text(" ".join(ids))
+        if current.attempt == 1:
+            raise KeyError
+        return [(each, 1) for each in ids]
+
+    async def async_item(each):
+        return item(each)
+
+    view = client.options(retries=1)
+    if kind == "mapper":
+        ids = set(view.map_reduce([0] * 6, item).result())
+    else:
+        job = view.map(item if kind == "map" else async_item, [0] * 6)
+        ids = {each for pairs in job.result() for each, _ in pairs}
+    assert len(ids) == 12
+    for index in range(6):
+        assert (folder / f"{index}.1").read_text() == (folder / f"{index}.2").read_text()
+
+
+def test_reducers_and_tasks_never_share_a_child(client):
+    def child_id(*_):
+        return treadle.current().client.submit(abs, 1).id
+
+    reduced = client.map_reduce(range(20), lambda n: [(n, n)], reduce=child_id).result()
+    assert len(set(reduced.values())) == 20
+    tasks = client.options(durable=False).submit_many(child_id, [0] * 20)
+    assert len({task.result() for task in tasks}) == 20
+    for view in (client, client.options(retries=1)):  # The second has no lane.
+        with view.executor() as executor:
+            assert len(set(executor.map(child_id, [0] * 20))) == 20
+
+
+@pytest.mark.parametrize("request_id", [None, "own"])
+def test_a_child_that_was_cancelled_runs_again_with_its_parent(client, queue, request_id):
+    def parent():
+        current = treadle.current()
+        view = current.client.options(queue=queue, request_id=request_id and queue)
+        child = view.submit(abs, -3)
+        if current.attempt == 1:
+            raise KeyError
+        current.client.resume(queue)
+        return child.result()
+
+    client.pause(queue)
+    job = client.submit(parent)
+    with pytest.raises(KeyError):
+        job.result()
+    [child] = client.jobs(queue=queue)
+    with pytest.raises(treadle.JobCancelled):
+        child.result()
+    job.retry()
+    assert job.result() == 3
+    assert [each.id for each in client.jobs(queue=queue)] == [child.id]
+
+
+def test_a_child_that_failed_runs_again_with_its_parent(client):
+    def parent():
+        return treadle.current().client.submit(lambda: 1 / (treadle.current().attempt - 1)).result()
+
+    assert client.options(retries=1).submit(parent).result() == 1

@@ -171,6 +171,40 @@ def test_a_job_does_not_resume_over_a_changed_file_and_a_retry_starts_afresh(sta
         assert job.result() == {"new": 1000}
 
 
+@pytest.mark.parametrize("contents", ["old", "newer"])
+def test_a_retry_after_a_timeout_resumes_unless_the_file_has_changed(start, folder, gate, contents):
+    path, calls, door = folder / "in.txt", folder / "calls", gate.door
+    path.write_text("old\n" * 100)
+
+    def mapper(line):
+        current = treadle.current()
+        with open(calls, "a") as log:
+            log.write(f"{current.index}\n")
+        if (current.index, current.attempt) == (90, 1):
+            current.context.wait()
+        if (current.index, current.attempt) == (95, 2):
+            door.wait()
+        yield line, 1
+
+    daemon = start("--workers=1", "--checkpoint-interval=0.000001", "--table-memory=1")
+    with daemon.connect() as client:
+        client.map_reduce(treadle.lines(path), lambda _: ()).result()  # The engine is up.
+        view = client.options(timeout=2)
+        job = view.map_reduce(treadle.lines(path), mapper, combine=operator.add)
+        with pytest.raises(treadle.JobTimedOut):
+            job.result()
+        assert checkpoints(daemon)
+        if contents != "old":
+            path.write_text(f"{contents}\n" * 100)
+        job.retry()
+        gate.next()
+        daemon.kill()  # The next attempt must not meet checkpoints of both versions.
+        daemon.start()
+        assert job.result() == {contents: 100}
+        until(client, lambda: not files_of(daemon))
+    assert (calls.read_text().split().count("0") == 1) == (contents == "old")
+
+
 @pytest.mark.parametrize("end", ["cancel", "kill and cancel"])
 def test_spill_files_go_with_their_job(start, gate, end):
     door = gate.door

@@ -1,5 +1,6 @@
 """What a deployment hands the daemon at its start: variables, folders, ports, keys and limits."""
 
+import _ctypes
 import os
 import shutil
 import signal
@@ -8,10 +9,11 @@ import ssl
 import stat
 import urllib.request
 
+import psutil
 import pytest
 
 import treadle
-from tests.harness import PATIENCE, WITHOUT_PRIVILEGE, inside_mount, needs_namespaces, refusal, run
+from tests.harness import PATIENCE, WITHOUT_PRIVILEGE, inside_mount, needs_namespaces, refusal, run, write_files
 
 LOOPBACK = "--listen=127.0.0.1:0"
 
@@ -174,7 +176,7 @@ def test_a_host_cannot_add_to_the_certificate(folder):
     ("files", "flags", "workers", "mebibytes"),
     [
         ({"cpu.max": "50000 100000", "memory.max": "1073741824"}, [], 1, 832),
-        ({"cpu.max": "max 100000", "memory.max": "max"}, [], None, 0),
+        ({"cpu.max": "max 100000", "memory.max": "max"}, [], None, None),
         ({"cpu.max": "99900000 100000", "memory.max": "1000000"}, [], None, 128),
         ({"cpu.max": "1 1", "memory.max": "1073741824"}, ["--workers=3", "--memory-limit=0"], 3, 0),
     ],
@@ -186,7 +188,72 @@ def test_workers_and_memory_follow_the_cgroup(start, folder, files, flags, worke
     inside = inside_mount("--bind", folder / "cgroup", "/sys/fs/cgroup")
     with start(*flags, prefix=inside, env={"TREADLE_WORKERS": ""}).connect() as client:
         assert client.workers == (workers or len(os.sched_getaffinity(0)))
-        assert client._connection.server.memory_limit_bytes == mebibytes << 20
+        of_machine = psutil.virtual_memory().total // 8 * 7 - (64 << 20)
+        limit = of_machine if mebibytes is None else mebibytes << 20
+        assert client._connection.server.memory_limit_bytes == limit
+
+
+@needs_namespaces
+@pytest.mark.unsanitized
+def test_by_default_a_job_that_allocates_without_end_fails_alone(start, folder, gate):
+    def hog():
+        held = []
+        while len(held) < 400:
+            held.append(b"x" * (10 << 20))
+
+    write_files(folder, {"cgroup/memory.max": f"{400 << 20}\n"})
+    inside = inside_mount("--bind", folder / "cgroup", "/sys/fs/cgroup")
+    with start(prefix=inside).connect() as client:
+        bystander = client.submit(gate.door.wait)
+        gate.next()
+        with pytest.raises(treadle.WorkerCrashed, match="memory limit of 286 MiB"):
+            client.submit(hog).result()
+        gate.next().release()
+        assert bystander.result() is None
+
+
+@pytest.mark.unsanitized
+def test_the_malloc_setting_of_a_dask_worker_does_not_slow_arrays(start):
+    def faults():
+        import resource
+
+        import numpy as np
+
+        for count in (5, 100):
+            before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+            for _ in range(count):
+                np.ones(1 << 17)
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
+
+    with start(env={"MALLOC_TRIM_THRESHOLD_": "65536"}).connect() as client:
+        assert client.submit(faults).result() < 2500  # A tenth of the arrays' pages.
+
+
+@needs_namespaces
+def test_bundled_binaries_run_from_a_data_folder_that_is_mounted_noexec(start, folder, script):
+    write_files(folder, {"tool": "#!/bin/sh\necho ran"})
+    (folder / "tool").chmod(0o755)
+    shutil.copy(_ctypes.__file__, folder / "lib.so")
+    data, temporary = folder / "data0", folder / "tmp"
+    data.mkdir(mode=0o700)
+    temporary.mkdir()
+    inside = inside_mount("--bind", "-o", "noexec", data, data)
+    daemon = start(prefix=inside, env={"TMPDIR": str(temporary)})
+    source = """
+        import ctypes, subprocess
+        def work():
+            ctypes.CDLL("./lib.so")
+            return subprocess.check_output("./tool", text=True)
+        print(client.submit(work).result(), end="")
+    """
+    assert script(source, address=daemon.address, connect="include=['tool', 'lib.so']") == "ran\n"
+    left = set(temporary.iterdir())
+    assert left
+    daemon.kill()
+    daemon.start()
+    assert left.isdisjoint(temporary.iterdir())
+    daemon.stop()
+    assert not list(temporary.iterdir())
 
 
 def test_systemd_hears_when_it_is_ready_and_jobs_cannot_speak_for_it(start, folder):

@@ -18,6 +18,8 @@
 namespace treadle::api {
 namespace {
 
+// Such an id is made from the job's values, whose pickles may differ from one process to the next.
+constexpr std::string_view kChildRequestPrefix = "treadle-child/";
 constexpr size_t kMaxLaneName = 100;
 constexpr uint32_t kMaxShares = 1 << 24;
 constexpr uint32_t kMaxPartitions = 1 << 16;
@@ -281,7 +283,11 @@ absl::StatusOr<store::NewJob> CheckSubmission(const v1::SubmitJobsRequest::Submi
   }
   job.blobs = inputs.blob_ids();
   job.bundle = inputs.bundle();
-  if (!job.request_id.empty()) job.digest = store::Sha256::Of(spec.SerializeAsString());
+  if (job.request_id.starts_with(kChildRequestPrefix) && !spec.options().parent_id().empty()) {
+    job.digest = store::Sha256::Of(spec.options().parent_id());
+  } else if (!job.request_id.empty()) {
+    job.digest = store::Sha256::Of(spec.SerializeAsString());
+  }
 
   job.options.Swap(spec.mutable_options());
   spec.clear_options();

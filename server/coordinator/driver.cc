@@ -182,6 +182,10 @@ void Driver::OnReport(scheduler::EngineId engine, internal::Report& report) {
       return Record(job, result, [job, checkpoint = report.checkpoint()](Writer& writer) {
         writer.AddCheckpoint(job, checkpoint);
       });
+    case internal::Report::kCheckpointsOutdated:
+      return Record(job, result, [this, job](Writer& writer) {
+        parts_.retention.Release(writer.DropCheckpoints(job));
+      });
     case internal::Report::kItemFailed:
       return Record(job, result, [job, failure = report.item_failed()](Writer& writer) {
         writer.AddItemFailure(job, failure);

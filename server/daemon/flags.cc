@@ -18,8 +18,8 @@ constexpr uint64_t kMinMemoryLimit = uint64_t{128} << 20;
 // Leaves room for the daemon, and for what jobs can take between two checks.
 uint64_t DefaultMemoryLimit() {
   constexpr uint64_t kDaemonBytes = uint64_t{64} << 20;
-  const std::optional<uint64_t> cgroup = CgroupMemory();
-  return cgroup ? std::max(*cgroup / 8 * 7, kMinMemoryLimit + kDaemonBytes) - kDaemonBytes : 0;
+  const uint64_t memory = CgroupMemory().value_or(MachineMemory());
+  return std::max(memory / 8 * 7, kMinMemoryLimit + kDaemonBytes) - kDaemonBytes;
 }
 
 class Parser {
@@ -209,15 +209,15 @@ void Declare(Parser& parser, Flags& flags, std::vector<std::string>& runtimes) {
 
   parser.Group("Limits (sizes take K, M, G or T)");
   parser.Size("--memory-limit", flags.memory_limit,
-              "For all engines together; an overrun counts as a crash. By default, most of what a "
-              "container or a systemd unit allows; 0 for none.");
+              "For all engines together; an overrun counts as a crash. By default, most of what "
+              "the machine, a container or a systemd unit allows; 0 for none.");
   parser.Size(
       "--recycle-size", flags.recycle_size,
       "An engine past this, or past half the memory limit, finishes its jobs and is replaced.");
   parser.Size(
       "--table-memory", flags.table_memory,
       "What an engine's MapReduce tables may take before they spill to disk. By default two "
-      "fifths of the memory limit, or else a quarter of the machine's memory.");
+      "fifths of the memory limit, and at most a quarter of the machine's memory.");
   parser.Seconds(
       "--checkpoint-interval", flags.checkpoint_interval, 0,
       "How often a MapReduce saves its tables, to resume from. 0 for only when it spills.");
@@ -280,7 +280,8 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
     flags.tls_key = flags.data_dir / "key.pem";
   }
   if (flags.table_memory == 0) {
-    flags.table_memory = flags.memory_limit != 0 ? flags.memory_limit / 5 * 2 : MachineMemory() / 4;
+    const uint64_t limit = flags.memory_limit != 0 ? flags.memory_limit : UINT64_MAX;
+    flags.table_memory = std::min(limit / 5 * 2, MachineMemory() / 4);
   }
   if (flags.memory_limit != 0)
     flags.recycle_size = std::min(flags.recycle_size, flags.memory_limit / 2);

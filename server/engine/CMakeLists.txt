@@ -32,7 +32,7 @@ foreach(module ${modules})
 endforeach()
 
 Python_add_library(treadle_engine MODULE WITH_SOABI
-  abc_cache.cc settled.cc belongings.cc call.cc callable.cc coroutine.cc credit.cc crew.cc dispatcher.cc eager_map.cc engine.cc failures.cc job.cc job_log.cc
+  abc_cache.cc settled.cc batch_size.cc belongings.cc call.cc callable.cc coroutine.cc credit.cc crew.cc dispatcher.cc eager_map.cc engine.cc failures.cc job.cc job_log.cc
   link.cc map.cc module.cc payloads.cc task.cc walk.cc watchdog.cc worker.cc
   immortal.cc module_sharer.cc per_thread.cc sharing_plan.cc
   activity/trail.cc

@@ -5,8 +5,10 @@
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
+#include "server/concurrent/channel.h"
 #include "server/engine/coroutine.h"
 #include "server/engine/eager_scope.h"
+#include "server/engine/batch_size.h"
 
 namespace treadle::engine {
 namespace {
@@ -14,6 +16,8 @@ namespace {
 using concurrent::Clock;
 
 constexpr auto kLongestHold = std::chrono::milliseconds(1);
+// The most that a walker leaves for the watchdog, which cannot wait for room in the store.
+constexpr size_t kMostHeldBytes = size_t{256} << 10;
 
 // The values of all walkers, so that those of neighbouring items share a batch.
 class Outbox {
@@ -22,13 +26,17 @@ class Outbox {
 
   // One for each worker, on its own cache line, so that walkers seldom share a lock.
   struct alignas(64) Tray {
-    void Add(uint64_t index, py::object value) {
+    // Returns whether it is full.
+    bool Add(uint64_t index, py::object value) {
       const std::scoped_lock lock(mutex);
+      size.Add(value);
       values.emplace_back(index, std::move(value));
+      return size.bytes() >= kMostHeldBytes;
     }
 
     PythonMutex mutex;
     std::vector<Value> values;
+    BatchSize size;
   };
 
   explicit Outbox(Job& job) : job_(job), trays_(job.host().settings.workers) {}
@@ -43,14 +51,28 @@ class Outbox {
   }
 
   void Flush() {
+    sending_.Send({});
+    SendAll();
+  }
+
+  // For the watchdog. A walker that is sending may be waiting for room in the store.
+  void FlushUnlessBusy() {
+    if (sending_.TrySend({})) SendAll();
+  }
+
+ private:
+  void SendAll() {
     // Held to the end, so that the job cannot end while the watchdog still has some of its values.
-    const std::scoped_lock sending(sending_);
+    const absl::Cleanup release = [this] { sending_.TryReceive(); };
     due_ = Clock::now() + kLongestHold;
     std::vector<Value> values;
     for (Tray& tray : trays_) {
       const std::scoped_lock lock(tray.mutex);
+      // Its walker is about to send it.
+      if (tray.size.bytes() >= kMostHeldBytes && Worker::Current() == nullptr) continue;
       std::ranges::move(tray.values, std::back_inserter(values));
       tray.values.clear();
+      tray.size.Clear();
     }
     if (values.empty()) return;
     const Trail::Aside encoding(v1::PHASE_ENCODE);
@@ -66,9 +88,8 @@ class Outbox {
     }
   }
 
- private:
   Job& job_;
-  PythonMutex sending_;
+  concurrent::Channel<std::monostate> sending_{1};  // Full while a thread sends.
   std::atomic<concurrent::Deadline> due_ = Clock::now() + kLongestHold;
   std::vector<Tray> trays_;
   std::atomic<size_t> next_tray_ = 0;
@@ -82,9 +103,9 @@ class EagerSink final : public Sink {
   void SetFunction(py::object function) override { function_ = std::move(function); }
   void Process(uint64_t index, py::handle item, Feed* /*feed*/) override {
     py::object value = RunTask(item);
-    if (!job_.context().Done()) tray_.Add(index, std::move(value));
+    if (!job_.context().Done()) is_tray_full_ = tray_.Add(index, std::move(value));
   }
-  void Accept(Worker& /*worker*/) override { outbox_->FlushIfDue(); }
+  void Accept(Worker& /*worker*/) override { is_tray_full_ ? outbox_->Flush() : outbox_->FlushIfDue(); }
   void Flush() override { outbox_->Flush(); }
 
  private:
@@ -101,6 +122,7 @@ class EagerSink final : public Sink {
   Job& job_;
   const std::shared_ptr<Outbox> outbox_;
   Outbox::Tray& tray_ = outbox_->NextTray();
+  bool is_tray_full_ = false;
   py::object function_;
 };
 
@@ -111,7 +133,7 @@ Walk::Plan PlanEagerly(Job& job, std::shared_ptr<Source> source,
   const auto outbox = std::make_shared<Outbox>(job);
   job.OnTend([&job, weak = std::weak_ptr(outbox)] {
     try {
-      if (const std::shared_ptr<Outbox> alive = weak.lock()) alive->Flush();
+      if (const std::shared_ptr<Outbox> alive = weak.lock()) alive->FlushUnlessBusy();
     } catch (const std::exception&) {
       job.Fail(Describe(job, CurrentException()));
     }

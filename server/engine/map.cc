@@ -1,12 +1,15 @@
 #include "server/engine/coroutine.h"
 #include "server/engine/eager_map.h"
 #include "server/engine/kinds.h"
+#include "server/engine/batch_size.h"
 #include "server/engine/payloads.h"
 #include "server/engine/settled.h"
 #include "server/engine/walk.h"
 
 namespace treadle::engine {
 namespace {
+
+constexpr size_t kMapBatchBytes = size_t{4} << 20;
 
 // Collects the values of consecutive items, and sends them as one batch.
 class MapSink final : public Sink {
@@ -28,25 +31,34 @@ class MapSink final : public Sink {
     // A function that watches its Context returns early, with what must not pass for its value.
     if (job_.context().Done()) return;
     if (values_.empty()) first_ = index;
-    if (IsSettled(value.ptr(), /*alone=*/true)) return values_.append(value);
+    if (IsSettled(value.ptr(), /*alone=*/true)) return Add(value);
     unsettled_ = py::reinterpret_borrow<py::object>(value);
   }
 
   // The function may change a value when it runs again, long before the batch is pickled.
   void Accept(Worker& /*worker*/) override {
-    if (!unsettled_) return;
-    const Trail::Aside encoding(v1::PHASE_ENCODE);
-    if (!take_snapshot_) take_snapshot_ = CallRunner("snapshot_taker");
-    values_.append(take_snapshot_(std::exchange(unsettled_, {})));
+    if (unsettled_) {
+      const Trail::Aside encoding(v1::PHASE_ENCODE);
+      if (!take_snapshot_) take_snapshot_ = CallRunner("snapshot_taker");
+      const py::object snapshot = take_snapshot_(std::exchange(unsettled_, {}));
+      Add(snapshot);
+    }
+    if (size_.bytes() >= kMapBatchBytes) Flush();
   }
 
   void Flush() override {
     if (values_.empty()) return;
     const Trail::Aside encoding(v1::PHASE_ENCODE);
+    size_.Clear();
     Send(first_, std::exchange(values_, py::list()));
   }
 
  private:
+  void Add(py::handle value) {
+    size_.Add(value);
+    values_.append(value);
+  }
+
   // If the values cannot be pickled, it halves them until it has found those at fault.
   void Send(uint64_t first, const py::list& values) {
     const auto count = static_cast<Py_ssize_t>(values.size());
@@ -75,6 +87,7 @@ class MapSink final : public Sink {
   py::object take_snapshot_;
   uint64_t first_ = 0;
   py::list values_;
+  BatchSize size_;
 };
 
 // The items that no earlier attempt has finished.

@@ -5,6 +5,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "server/engine/worker.h"
 #include "server/posix/fd.h"
 #include "server/posix/random.h"
 
@@ -77,7 +78,7 @@ void WriteOnCredit(const Job& job, uint64_t bytes, absl::FunctionRef<absl::Statu
     status = write();
     if (status.ok()) return job.NoteWritten(bytes);
     job.host().credit.Forfeit(bytes);
-    if (!absl::IsResourceExhausted(status) ||
+    if (!absl::IsResourceExhausted(status) || Worker::Current() == nullptr ||
         job.context().Wait(concurrent::Clock::now() + concurrent::Seconds(0.5))) {
       break;
     }

@@ -11,6 +11,7 @@
 #include "server/store/schema.h"
 #include "server/store/sqlite.h"
 #include "server/store/wal_checkpointer.h"
+#include "server/posix/scratch.h"
 
 namespace treadle::store {
 namespace {
@@ -91,6 +92,10 @@ void Store::Prepare() {
       std::make_unique<WalCheckpointer>(*writer_, database_path(), files_.SqliteVfs(), log_budget_);
   database_bytes_ = Reader(*writer_).UsedBytes();
 
+  std::error_code absent;
+  for (const fs::directory_entry& left : fs::directory_iterator(scratch_folder(), absent)) {
+    posix::RemoveExecutableFolder(left.path());
+  }
   fs::remove_all(scratch_folder());
   CreatePrivateFolder(scratch_folder());
   CreatePrivateFolder(blobs_.folder());

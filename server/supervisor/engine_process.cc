@@ -16,6 +16,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "server/posix/memory.h"
+#include "server/posix/scratch.h"
 
 namespace treadle::supervisor {
 namespace {
@@ -30,14 +31,24 @@ std::string SignalName(int signal) {
   return name != nullptr ? absl::StrCat("SIG", name) : absl::StrCat("signal ", signal);
 }
 
+void RemoveScratch(const std::filesystem::path& scratch) {
+  posix::RemoveExecutableFolder(scratch);
+  std::error_code ignored;
+  std::filesystem::remove_all(scratch, ignored);
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<EngineProcess>> EngineProcess::Start(EngineId id, Launch launch,
                                                                     AdoptBlobs adopt,
                                                                     EventChannel& events) {
   launch.scratch_folder /= absl::StrCat("engine-", id);
+  posix::LinkExecutableFolder(launch.scratch_folder);
   absl::StatusOr<Spawned> process = Spawn(launch);
-  if (!process.ok()) return process.status();
+  if (!process.ok()) {
+    RemoveScratch(launch.scratch_folder);
+    return process.status();
+  }
   std::unique_ptr<EngineProcess> engine(
       new EngineProcess(id, *std::move(process), launch.scratch_folder, std::move(adopt), events));
   auto page = wire::Page::Map(engine->process_.page.get(), launch.workers);
@@ -126,8 +137,7 @@ void EngineProcess::Listen() {
   }
   Exit exit = Examine();
   Kill();
-  std::error_code ignored;
-  std::filesystem::remove_all(scratch_, ignored);
+  RemoveScratch(scratch_);
   events_.Send({.engine = id_, .what = std::move(exit)});
 }
 

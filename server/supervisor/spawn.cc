@@ -28,6 +28,8 @@ std::vector<std::string> Environment(bool gil) {
         variable.starts_with("PYTHONHOME=") || variable.starts_with("NOTIFY_SOCKET=")) {
       continue;
     }
+    // Dask sets it for its workers. With it, malloc maps and unmaps each large array anew.
+    if (variable.starts_with("MALLOC_TRIM_THRESHOLD_=")) continue;
     variables.emplace_back(variable);
   }
   if (gil) variables.emplace_back("PYTHON_GIL=1");

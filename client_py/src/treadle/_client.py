@@ -15,6 +15,7 @@ from ._leftovers import Leftovers
 from ._options import Options, OptionValues
 from ._pickling import Shared
 from ._pickling.finding import remember_script
+from ._pickling.fingerprint import Fingerprint
 from ._project.bundler import Bundler
 from ._results import Asker, Results
 from ._sources import Files, StrPath
@@ -188,7 +189,11 @@ class Client:
         An engine loads it once for all its threads, so jobs must not change it. Nor must the
         caller change an array in it while the handle is in use.
         """
-        return _payloads.put(self._connection, value)
+        shared = _payloads.put(self._connection, value)
+        if self._options.parent is not None:
+            (fingerprint := Fingerprint()).add(value)
+            shared._fingerprint = fingerprint.digest()
+        return shared
 
     def stream(self, capacity: int = 64) -> Stream:
         """A channel between this client and one call that is not durable.

@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable
 from typing import Any, Literal, TypedDict
 
+from ._children import Parent
 from ._errors import JobTimedOut, WorkerCrashed
 from ._sources import StrPath
 from .v1 import job_pb2
@@ -63,6 +64,8 @@ class Options:
     output: StrPath | None = None
     initializer: Callable[[], object] | None = None
     parent_id: str | None = None
+    parent: Callable[[], Parent | None] | None = None
+    """Gives the try that is submitting, if a later one can find its children."""
     on_stored: Callable[[list[str]], None] | None = None
     """Hears of the ids of the jobs."""
 

@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from . import _json, _payloads, _pickling
+from . import _children, _json, _payloads, _pickling
 from ._client_state import ClientState
 from ._connection import Connection
 from ._errors import SerializationError, TreadleError, UploadGone
 from ._options import Options
 from ._output import Output
+from ._pickling.fingerprint import Fingerprint
 from ._pickling.prepared import DEFAULTS, Prepared
 from ._pickling.shared import PutIds
 from ._pickling.snapshots import JsonSnapshots, Snapshots
@@ -70,6 +71,8 @@ class Submission:
         self._uploads: Counter[str] = Counter()
         self._unsent: list[Callable[[], object]] = []
         self._put_ids = None if options.request_id is None else PutIds(options.request_id)
+        self._parent = options.parent() if options.parent and options.durable else None
+        self._fingerprint = Fingerprint() if self._parent and not options.request_id else None
         self.source_bundle: bytes | None = None
         """That of the job whose result is its input, if another client has submitted that."""
         if options.retry_on is not None and self.by_name:
@@ -81,14 +84,19 @@ class Submission:
 
     def dump(self, value: object, what: str) -> bytes:
         if self.by_name:
-            return _json.dump(value, what)
-        target = self._environment.python_version
-        return _pickling.dump(value, what, target, self.needs, put_ids=self._put_ids)
+            data = _json.dump(value, what)
+        else:
+            target = self._environment.python_version
+            data = _pickling.dump(value, what, target, self.needs, put_ids=self._put_ids)
+        if self._fingerprint is not None:
+            self._fingerprint.add(data if self.by_name else value)
+        return data
 
     def snapshots(self) -> Snapshots:
         """For values that are to be given to `dump` later."""
         kind = JsonSnapshots if self.by_name else Snapshots
-        return kind(self._environment.python_version, put_ids=self._put_ids)
+        on_pickled = None if self._fingerprint is None else self._fingerprint.add
+        return kind(self._environment.python_version, on_pickled, put_ids=self._put_ids)
 
     def mark(self, payload: payload_pb2.Payload) -> None:
         """Says how to read what `dump` gives."""
@@ -143,8 +151,19 @@ class Submission:
         self.upload_packed()
         request = service_pb2.SubmitJobsRequest()
         request_id = self._options.request_id or uuid.uuid4().hex
-        self.seal([request.submissions.add(request_id=request_id, spec=self.spec).spec])
+        submission = request.submissions.add(request_id=request_id, spec=self.spec)
+        if self._parent is not None:
+            self._mark_as_child(submission, self._parent)
+        self.seal([submission.spec])
         return self._send(request)[0]
+
+    def _mark_as_child(
+        self, submission: service_pb2.SubmitJobsRequest.Submission, parent: _children.Parent
+    ) -> None:
+        submission.rerun = self._fingerprint is not None or parent.has_run_before
+        if self._fingerprint is not None:
+            digest = _children.digest_of(submission.spec, self._fingerprint)
+            submission.request_id = parent.next_request_id(digest)
 
     def pack_repeated_function(self, function: Function) -> None:
         """For `submit_calls`."""
@@ -167,12 +186,17 @@ class Submission:
         self.upload_packed()
         prefix, overhead = self._options.request_id or uuid.uuid4().hex, spec.ByteSize()
         request, size = service_pb2.SubmitJobsRequest(), 0
+        of_function = self._fingerprint
         for index, item in enumerate(items):
-            added = request.submissions.add(request_id=f"{prefix}/{index}", spec=spec).spec
+            submission = request.submissions.add(request_id=f"{prefix}/{index}", spec=spec)
+            added = submission.spec
+            self._fingerprint = of_function and of_function.copy()
             if spec.options.seed:  # The same as that item would get in a map.
                 added.options.seed += f"/{index}"
             size += overhead + self.pack_arguments(added.call, (item,), {}, "an item")
             self.upload_packed()
+            if self._parent is not None:
+                self._mark_as_child(submission, self._parent)
             if size >= _BATCH_BYTES or len(request.submissions) == _BATCH_JOBS:
                 yield request
                 request, size = service_pb2.SubmitJobsRequest(), 0

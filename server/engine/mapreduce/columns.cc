@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_map.h"
-#include "server/engine/mapreduce/weight.h"
 #include "server/engine/payloads.h"
 
 namespace treadle::engine {
@@ -136,7 +135,8 @@ void ColumnBuilder::Add(Outcome value) {
   if (!has_objects_ && packer_.AppendValue(object.ptr())) return;
   has_objects_ = true;
   // Weighing may miss much of an object, so a batch holds only a few thousand.
-  object_bytes_ += static_cast<size_t>(Weigh(object)) + 256;
+  object_bytes_ += 256;
+  objects_size_.Add(object);
   entry.object = std::move(object);
 }
 
@@ -175,6 +175,7 @@ void ColumnBuilder::Finish(v1::Column& column, std::string_view what) {
   entries_.clear();
   has_objects_ = false;
   object_bytes_ = 0;
+  objects_size_.Clear();
 }
 
 std::string PairsBuilder::Finish() {

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "server/engine/batch_size.h"
 #include "server/engine/mapreduce/fold.h"
 #include "treadle/v1/payload.pb.h"
 
@@ -21,7 +22,8 @@ class ColumnBuilder {
   bool AddPacked(const Fold& fold, std::span<const Part> parts);
 
   size_t size() const { return entries_.size(); }
-  size_t bytes() const { return packer_.size() + object_bytes_; }  // A rough count.
+  // A rough count.
+  size_t bytes() const { return packer_.size() + object_bytes_ + objects_size_.bytes(); }
   // `what` completes "cannot pickle ...". The builder is empty again.
   void Finish(v1::Column& column, std::string_view what);
 
@@ -35,6 +37,7 @@ class ColumnBuilder {
   std::vector<Entry> entries_;
   bool has_objects_ = false;
   size_t object_bytes_ = 0;
+  BatchSize objects_size_;
 };
 
 struct PairsBuilder {

@@ -155,7 +155,13 @@ void Merge(const std::shared_ptr<Shared>& shared) {
 }
 
 void Resume(Shared& shared) {
-  for (const internal::Checkpoint& checkpoint : shared.job.run().checkpoints()) {
+  const auto& checkpoints = shared.job.run().checkpoints();
+  if (!checkpoints.empty() && checkpoints[0].files_version() != shared.earlier.files_version) {
+    internal::Report report;
+    report.set_checkpoints_outdated(true);
+    return shared.job.Send(std::move(report));
+  }
+  for (const internal::Checkpoint& checkpoint : checkpoints) {
     if (checkpoint.format() != kCheckpointFormat) continue;
     for (const std::string& blob : checkpoint.blob_ids()) {
       shared.shuffle.AddFile(RunFile::OpenBlob(shared.job, blob));
@@ -198,8 +204,8 @@ void PlanMapReduce(Job& job) {
     return job.Then([shared] { Merge(shared); });
   }
   OpenSource(job, spec.source(), [&job, shared](const std::shared_ptr<Source>& source) {
-    Resume(*shared);
     shared->earlier.files_version = source->version();
+    Resume(*shared);
     job.SetTotal(shared->items = source->total());
     const std::vector<Range> everything{{0, source->total()}};
     // Running a suspect for real, out of its turn, would upset the order of values.

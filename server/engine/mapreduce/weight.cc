@@ -20,6 +20,19 @@ double WeighMembers(const py::object& members, int depth) {
   return seen == 0 ? 0 : sum * static_cast<double>(py::len(members)) / static_cast<double>(seen);
 }
 
+double WeighSlots(PyObject* object, int depth) {
+  double sum = 0;
+  for (PyMemberDef* slot = Py_TYPE(object)->tp_members; slot != nullptr && slot->name != nullptr;
+       ++slot) {
+    if (slot->type != Py_T_OBJECT_EX) continue;
+    const auto member = py::reinterpret_steal<py::object>(
+        PyMember_GetOne(reinterpret_cast<const char*>(object), slot));
+    if (member) sum += Weigh(member, 1, depth + 1);
+    PyErr_Clear();  // The slot may be empty.
+  }
+  return sum;
+}
+
 double Weigh(py::handle object, Py_ssize_t our_references, int depth) {
   PyObject* it = object.ptr();
   if (PyUnstable_IsImmortal(it) != 0 || PyType_Check(it) || PyModule_Check(it)) return 0;
@@ -31,6 +44,8 @@ double Weigh(py::handle object, Py_ssize_t our_references, int depth) {
     if (PyDict_Check(it)) bytes += WeighMembers(object.attr("values")(), depth);
   } else if (Py_TYPE(it)->tp_dictoffset != 0) {
     bytes += Weigh(Own(PyObject_GenericGetDict(it, nullptr)), 1, depth + 1);
+  } else if (PyType_HasFeature(Py_TYPE(it), Py_TPFLAGS_HEAPTYPE) != 0) {
+    bytes += WeighSlots(it, depth);
   }
   return bytes / owners;
 }

@@ -86,8 +86,12 @@ void OpenFiles(Job& job, const v1::Files& files, const SourceReady& ready) {
     reading.attr("require_found")();
     if (as_submitted) reading.attr("require_not_rewritten")();
     // Values from two versions of a file must not meet in one result.
-    const auto& checkpoints = job.run().checkpoints();
-    if (!checkpoints.empty()) reading.attr("require_version")(checkpoints[0].files_version());
+    // A retry takes the files as they are, and starts afresh if it knows nothing of their items.
+    const internal::Run& run = job.run();
+    if (!run.checkpoints().empty() &&
+        (as_submitted || run.failed_items() != 0 || !run.condemned().empty())) {
+      reading.attr("require_version")(run.checkpoints(0).files_version());
+    }
     if (!job.run().finished().empty()) reading.attr("require_as_submitted")();
     StepThrough(job, reading.attr("open")());
   });

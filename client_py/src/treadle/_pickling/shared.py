@@ -29,6 +29,7 @@ class Shared:
         self._parts = parts
         self._needs = needs
         self._blob_id = ""
+        self._fingerprint = b""  # Of its value, if a job has put it.
         # Equal values share a blob. But a job may have changed what an earlier one was loaded as.
         self._put_id = uuid.uuid4().hex
 

@@ -10,6 +10,7 @@ import io
 import pickle
 import sys
 import types
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from .. import _json
@@ -32,8 +33,14 @@ _RECALL = pickle.NEXT_BUFFER + pickle.MEMOIZE + pickle.POP
 class Snapshots:
     """For one thread at a time."""
 
-    def __init__(self, target: str | None = None, **options: Any) -> None:
-        """The arguments are as for Pickler."""
+    def __init__(
+        self,
+        target: str | None = None,
+        on_pickled: Callable[[object], None] | None = None,
+        **options: Any,
+    ) -> None:
+        """`on_pickled` sees each value that becomes a Snapshot. The rest are as for Pickler."""
+        self._on_pickled = on_pickled
         self.pickled_bytes = 0
         self._target = target
         self._options = options
@@ -65,6 +72,8 @@ class Snapshots:
             self._pickler = _SeparatePickler(self._target, **self._options)
         snapshot = self._pickler.take(value)
         self.pickled_bytes += len(snapshot.data)
+        if self._on_pickled is not None:
+            self._on_pickled(value)
         return snapshot
 
 

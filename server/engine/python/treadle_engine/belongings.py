@@ -37,6 +37,8 @@ class Belongings:
         """Those under which a channel was closed, and whether each left the channel's `with`."""
         self.is_stopping_routines = False
         self.child_cancellers: list[Callable[[], object]] = []
+        self.child_counts: dict[bytes, int] = {}
+        """How many equal children each try has submitted."""
         self.at_end: list[Callable[[], object]] = []
         self.shared: dict[str, object] = {}
         """What all copies of the job's functions have in common."""

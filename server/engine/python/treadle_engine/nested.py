@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import threading
 from collections.abc import Iterable
 
@@ -15,8 +16,10 @@ from treadle._project.bundler import Bundle, Bundler
 from treadle.v1.service_pb2 import CancelJobRequest, Environment
 
 from . import _native
+from .scope import current_scope
 
 _LOCK = threading.Lock()
+_COUNTING = threading.Lock()
 _connection: Connection | None = None
 
 
@@ -42,6 +45,33 @@ class _OwnBundle(Bundler):
         return self._bundle
 
 
+class _Try:
+    """Of a call, or of an item. All of a job's other code, such as its reducers, counts as one."""
+
+    def __init__(self, scope: _native.Scope, counts: dict[bytes, int]) -> None:
+        index, attempt = scope.index, scope.attempt
+        self.has_run_before = attempt > 1
+        self._place = f"{scope._job_id}/{index}/".encode()
+        self._attempt = b"" if index is None else b"%d" % attempt
+        self._counts = counts
+
+    def next_request_id(self, digest: bytes) -> str:
+        name = hashlib.sha256(self._place + digest).digest()[:20]
+        key = name + self._attempt
+        with _COUNTING:
+            count = self._counts[key] = self._counts.get(key, 0) + 1
+        return f"treadle-child/{name.hex()}/{count}"
+
+
+def _current_try(first: _native.Scope) -> _Try | None:
+    """A client may be kept, and used by another item than the `first`, or by another job."""
+    scope = current_scope() or first
+    # A lane's task has no place in its job by which to know it again.
+    if scope.id != first._job_id or (belongings := scope._belongings()) is None:
+        return None
+    return _Try(scope, belongings.child_counts)
+
+
 def client_for(scope: _native.Scope, socket_name: str) -> Client:
     global _connection
     with _LOCK:
@@ -52,7 +82,8 @@ def client_for(scope: _native.Scope, socket_name: str) -> Client:
     # The daemon knows a lane, but not its tasks, so it cannot cancel the children of one.
     is_task = scope.id != scope._job_id
     on_stored = functools.partial(_adopt, _connection, scope) if is_task else None
-    options = Options(parent_id=scope._job_id, on_stored=on_stored)
+    parent = None if is_task else functools.partial(_current_try, scope)
+    options = Options(parent_id=scope._job_id, parent=parent, on_stored=on_stored)
     return Client(_connection, options, contextlib.ExitStack())
 
 

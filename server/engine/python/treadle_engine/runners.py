@@ -22,7 +22,9 @@ class Runner:
 
     def __init__(self, blobs: str, scratch: str) -> None:
         self._blobs = blobs
-        self._folder = os.path.join(scratch, "bundle")
+        # The daemon makes this link if no library could be loaded from `scratch`.
+        link = os.path.join(scratch, "executable")
+        self._folder = os.path.join(os.readlink(link) if os.path.islink(link) else scratch, "bundle")
         self._entering = threading.Lock()
         self._entered = False
         self._copy: BundleCopy | None = None
