@@ -28,11 +28,13 @@ size_t BufferBytes(PyObject* object) {
 size_t BatchSize::Count(PyObject* value, bool alone, int depth) {
   constexpr size_t kLeast = 8;
   constexpr size_t kLarge = 1024;
+  constexpr size_t kSharedDiscount = 16;
   const bool is_unique = PyUnstable_Object_IsUniquelyReferenced(value) != 0;
   if (!is_unique && !large_.empty() && large_.contains(value)) return kLeast;
   const size_t bytes = kLeast + CountContents(value, alone && is_unique, depth);
-  if (!is_unique && bytes >= kLarge) large_.insert(value);
-  return bytes;
+  if (is_unique || bytes < kLarge) return bytes;
+  large_.insert(value);
+  return alone ? bytes / kSharedDiscount : bytes;
 }
 
 // Unless it is `alone`, another thread may be changing it.

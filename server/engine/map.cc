@@ -9,7 +9,7 @@
 namespace treadle::engine {
 namespace {
 
-constexpr size_t kMapBatchBytes = size_t{4} << 20;
+constexpr size_t kMapBatchBytes = size_t{1} << 20;
 
 // Collects the values of consecutive items, and sends them as one batch.
 class MapSink final : public Sink {

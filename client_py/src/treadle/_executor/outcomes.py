@@ -36,6 +36,7 @@ class Batch:
         self._unsettled = dict(enumerate(futures))
         self._on_settled = on_settled
         self._on_broken = on_broken
+        self._has_blobs = False
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="backslashreplace")
 
     def send(self) -> None:
@@ -63,12 +64,15 @@ class Batch:
         if update.log and sys.stdout is not None:
             print(self._decoder.decode(update.log), end="", flush=True)
         for batch in update.batches:
+            self._has_blobs |= batch.payload.data.HasField("blob")
             if batch.HasField("failure"):
                 self._fail(batch.position, batch.failure)
             else:
                 values = _payloads.unpack(self._job.connection, batch.payload, "the result")
                 for position, value in enumerate(values, batch.position):
                     self._succeed(position, value)
+        if update.HasField("job") and self._has_blobs:  # Or else the daemon knows by itself.
+            self._job.connection.mark_read([update.job.id])
         if update.HasField("job") and self._unsettled:
             if update.job.HasField("failure"):
                 raise _failures.to_exception(self._job.connection, update.job.failure)
