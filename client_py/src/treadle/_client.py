@@ -15,7 +15,9 @@ from ._leftovers import Leftovers
 from ._options import Options, OptionValues
 from ._pickling import Shared
 from ._pickling.finding import remember_script
+from ._pickling.fingerprint import Fingerprint
 from ._project.bundler import Bundler
+from ._repeated_calls import RepeatedCalls
 from ._results import Asker, Results
 from ._sources import Files, StrPath
 from ._status import JobState, JobStatus, to_status
@@ -49,6 +51,9 @@ class Client:
         self._transient: Client | None = None
         self._front: Front | None = None
         self._leftovers: Leftovers | None = None
+        self._repeated: RepeatedCalls | None = None
+        if connection.is_to_a_daemon and RepeatedCalls.suits(options):
+            self._repeated = RepeatedCalls(connection, options)
         if not options.durable:
             from ._lane.jobs import front_for
 
@@ -114,6 +119,8 @@ class Client:
             )
             if task is not None:
                 return task
+        elif self._repeated is not None and (job := self._repeated.submit(fn, args, kwargs)):
+            return job
         return self._store_call(fn, args, kwargs)
 
     def submit_many(self, fn: Callable[[Any], Any] | str, items: Iterable[Any]) -> list[Job]:
@@ -188,7 +195,11 @@ class Client:
         An engine loads it once for all its threads, so jobs must not change it. Nor must the
         caller change an array in it while the handle is in use.
         """
-        return _payloads.put(self._connection, value)
+        shared = _payloads.put(self._connection, value)
+        if self._options.parent is not None:
+            (fingerprint := Fingerprint()).add(value)
+            shared._fingerprint = fingerprint.digest()
+        return shared
 
     def stream(self, capacity: int = 64) -> Stream:
         """A channel between this client and one call that is not durable.
@@ -445,6 +456,7 @@ def connect(
             outage_limit=_OUTAGE_LIMIT if timeout is None else timeout,
             unpickles=unpickle,
         )
+        connection.is_to_a_daemon = True
         resources.callback(connection.close_lanes)
         resources.callback((leftovers := Leftovers(connection)).warn)
         client = Client(connection, Options(), resources.pop_all())

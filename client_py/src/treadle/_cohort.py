@@ -9,6 +9,8 @@ from ._status import is_final
 from .v1 import payload_pb2, service_pb2
 
 SIZE = 1000
+# With fewer, a request for each is quicker than a thread.
+_WORTH_WATCHING = 8
 _LONG_WAIT = 0.2
 
 
@@ -22,6 +24,13 @@ class Cohort:
         self._pending = set(ids)
         self._values: dict[str, payload_pb2.Payload] = {}
         self._read: list[str] = []  # The daemon is still to be told of these.
+
+    def add(self, job_id: str) -> bool:
+        """Returns False if it is full, or a wait has begun."""
+        with self._changed:
+            if is_open := not self._started and len(self._pending) < SIZE:
+                self._pending.add(job_id)
+            return is_open
 
     def take_value(self, job_id: str, deadline: float | None) -> payload_pb2.Payload | None:
         """Waits for the job. Without a value, the caller must ask the daemon what happened."""
@@ -40,15 +49,18 @@ class Cohort:
         with self._changed:
             if not self._started:
                 self._started = True
+                if len(self._pending) < _WORTH_WATCHING:
+                    return self._pending.clear()
                 threading.Thread(target=self._watch, name="treadle-watch", daemon=True).start()
             left = time_left(deadline)
             if self._changed.wait_for(
                 has_ended, _LONG_WAIT if left is None else min(left, _LONG_WAIT)
             ):
-                return
+                return None
         self._mark_read()  # The job may be waiting for the room that those take.
         with self._changed:
             self._changed.wait_for(has_ended, time_left(deadline))
+        return None
 
     def _mark_read(self) -> None:
         read, self._read = self._read, []

@@ -72,6 +72,8 @@ class Connection:
         self.bundler = bundler
         self.versions = VersionCheck()
         self.state = StateReader()
+        self.is_to_a_daemon = False
+        """From outside it: it is neither a job's nor a cluster's."""
         self._outage_limit = outage_limit
         # Whether there is no use in waiting for the daemon.
         self.gone_for_good: Callable[[], bool] = lambda: False
