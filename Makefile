@@ -35,7 +35,7 @@ package: envs
 demo: build
 	@scripts/with-env python examples/demo.py $(FILES)
 
-test: build package .envs/jobs/.ready .envs/py3.10/.ready .envs/py3.12/.ready
+test: build package .envs/jobs/.ready .envs/py3.10/.ready .envs/py3.12/.ready .envs/proxy/.ready
 	@$(MAKE) --no-print-directory build TARGETS=tests
 	@$(MAKE) --no-print-directory build PRESET=tsan TARGETS="concurrent_test lane_test"
 	"$(SERVER)/bin/ctest" --test-dir build/release --output-on-failure
@@ -102,8 +102,8 @@ envs: .envs/server/.ready .envs/dev/.ready
 	PATH="$(SERVER)/bin:$$PATH" $(@D)/bin/python -m pip install --quiet -r $<
 	touch $@
 
-.envs/deploy/.ready: deploy/environments/deploy.yaml
-	scripts/create-env deploy $(@D)
+.envs/deploy/.ready .envs/proxy/.ready: .envs/%/.ready: deploy/environments/%.yaml
+	scripts/create-env $* $(@D)
 	touch $@
 
 # The oldest Python gets the lowest versions that the client allows, and the others the newest.

@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import functools
+import itertools
 import operator
 import sys
 import threading
@@ -189,6 +190,34 @@ async def test_a_cancelled_consumer_gives_its_job_back(address, queue, busy):
         consumer.cancel()
         assert await anext(client.results(queue, timeout=PATIENCE)) == job
         assert consumer.cancelled()
+
+
+@pytest.mark.parametrize("method", ["submit", "map", "submit_many"])
+@on_a_loop
+async def test_a_cancelled_submission_leaves_no_job_to_run(start, monkeypatch, method):
+    daemon, stored, resume = start(), threading.Event(), threading.Event()
+    async with aio.connect(daemon.address) as client:
+        await client.pause()
+        transport = client._twin._connection.transport
+        send = transport.call
+
+        def answer_late(name, request, **options):
+            response = send(name, request, **options)
+            if name == "SubmitJobs":
+                stored.set()
+                resume.wait(PATIENCE)
+            return response
+
+        monkeypatch.setattr(transport, "call", answer_late)
+        items = itertools.count() if method == "submit_many" else [1]
+        submission = asyncio.create_task(getattr(client, method)(str, items))
+        await asyncio.to_thread(stored.wait, PATIENCE)
+        submission.cancel()
+        await asyncio.wait([submission])
+        assert submission.cancelled()
+        resume.set()
+    with daemon.connect() as client:
+        assert {status.state for status in client.statuses()} == {"cancelled"}
 
 
 @on_a_loop

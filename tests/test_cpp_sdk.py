@@ -13,6 +13,7 @@ import threading
 import pytest
 
 from tests.harness import BUILD, PATIENCE, ROOT, run
+from tests.network import TOKEN, NameServer, Relay, WebProxy, move, nginx, on_tcp
 from treadle._grpc_transport import GrpcTransport
 from treadle.v1 import service_pb2
 
@@ -65,8 +66,9 @@ def await_batches(daemon, job_id):
 def passes(programs, folder):
     """Runs one suite of client_test.cc, and does to the daemon what that asks."""
 
-    def passes(suite, daemon, **env):
+    def passes(suite, daemon, disturb=None, **env):
         actions = {
+            "disturb": disturb,
             "kill": daemon.kill,
             "start": daemon.start,
             "freeze": daemon.freeze,
@@ -124,6 +126,41 @@ def test_access_over_tcp(serve, passes, certificate, folder, tls):
         TREADLE_CA_FILE=cert if tls else "",
         OTHER_CA_FILE=other,
     )
+
+
+def test_a_restart_behind_nginx_with_http_proxy_set(serve, passes, certificate, folder):
+    daemon = on_tcp(serve, folder)
+    with nginx(folder, certificate, daemon.tcp_address) as address, WebProxy() as proxy:
+        passes(
+            "Network",
+            daemon,
+            disturb=lambda: (daemon.kill(), daemon.start()),
+            TREADLE_ADDRESS=address,
+            TREADLE_TOKEN=TOKEN,
+            TREADLE_CA_FILE=certificate[0],
+            http_proxy=f"http://{proxy.address}",
+        )
+        assert not proxy.requests
+
+
+def test_a_dropped_connection(serve, passes, folder):
+    daemon = on_tcp(serve, folder)
+    with Relay(daemon.tcp_address) as relay:
+        passes("Network", daemon, relay.drop, TREADLE_ADDRESS=relay.address, TREADLE_TOKEN=TOKEN)
+
+
+def test_a_new_address(serve, passes, folder):
+    daemon = on_tcp(serve, folder)
+
+    def return_elsewhere():
+        daemon.kill()
+        names.host = "127.0.0.2"
+        move(daemon, daemon.tcp_address.replace("127.0.0.1", names.host))
+        daemon.start()
+
+    with NameServer() as names:
+        address = names.name_for(daemon.tcp_address)
+        passes("Network", daemon, return_elsewhere, TREADLE_ADDRESS=address, TREADLE_TOKEN=TOKEN)
 
 
 def test_a_pickle_is_never_decoded(serve, passes):

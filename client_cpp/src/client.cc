@@ -87,8 +87,8 @@ absl::StatusOr<Client> Client::Connect(const ConnectOptions& options, absl::Time
     ABSL_ASSIGN_OR_RETURN(certificates, ReadCertificates(ca_file));
   }
   auto connection = std::make_shared<const detail::Connection>(
-      detail::Transport::Create(target, std::move(token), certificates), address,
-      options.outage_limit);
+      detail::Transport::Create(target, std::move(token), certificates, options.outage_limit),
+      address, options.outage_limit);
   ABSL_RETURN_IF_ERROR(connection->AwaitDaemon(deadline));
   return Client(std::move(connection));
 }

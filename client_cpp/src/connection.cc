@@ -90,7 +90,7 @@ absl::Status Connection::AwaitDaemon(absl::Time until) const {
 
 absl::Status Connection::RideOut(const absl::Status& error, absl::Time deadline) const {
   if (!absl::IsUnavailable(error)) return error;
-  const absl::Time limit = absl::Now() + outage_limit_;
+  const absl::Time limit = absl::Now() + outage_limit_ - SilenceBefore(error);
   const absl::Time until = std::min(limit, deadline);
   Pause(until);  // A daemon that is stopping still answers for a moment.
   const absl::Status status = AwaitDaemon(until);
@@ -101,11 +101,21 @@ absl::Status Connection::RideOut(const absl::Status& error, absl::Time deadline)
 
 absl::Status Connection::Repeat(std::string_view method, absl::FunctionRef<void(Rpc&)> send,
                                 Message& response, absl::Time deadline) const {
+  // Tries that fail in quick succession are one outage, even if the daemon answers other calls.
+  const absl::Duration limit = std::max(outage_limit_, absl::Seconds(1));
+  absl::Time give_up = absl::InfiniteFuture();
   while (true) {
+    const absl::Time began = absl::Now();
     const std::unique_ptr<Rpc> rpc = Start(method);
     send(*rpc);
     const absl::Status status = ReceiveOnly(*rpc, response, deadline);
     if (status.ok()) return absl::OkStatus();
+    const absl::Time failed = absl::Now() - SilenceBefore(status);
+    if (give_up == absl::InfiniteFuture() || failed - began >= limit) {
+      give_up = failed + limit;
+    } else if (absl::Now() >= give_up) {
+      return status;
+    }
     ABSL_RETURN_IF_ERROR(RideOut(status, deadline));
   }
 }

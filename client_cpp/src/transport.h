@@ -11,6 +11,9 @@
 
 namespace treadle::detail {
 
+// For how long the daemon had been silent when a call was given up with this error; mostly zero.
+absl::Duration SilenceBefore(const absl::Status& error);
+
 // One call, of any shape. Destroying it cancels it. For one thread at a time.
 class Rpc {
  public:
@@ -23,12 +26,14 @@ class Rpc {
   virtual absl::StatusOr<std::optional<std::string>> Receive(absl::Time deadline) = 0;
 };
 
-// Thread-safe. It connects on demand, and again after an outage.
+// Thread-safe. It connects on demand, and again after an outage. While it is in use it probes the
+// daemon, and fails the calls on a connection that is silent, well within `outage_limit`.
 class Transport {
  public:
   // Without `certificates` there is no TLS.
   static std::unique_ptr<Transport> Create(const std::string& target, std::string token,
-                                           const std::string& certificates);
+                                           const std::string& certificates,
+                                           absl::Duration outage_limit);
   virtual ~Transport() = default;
 
   virtual std::unique_ptr<Rpc> Start(std::string_view method) = 0;

@@ -323,6 +323,34 @@ TEST_F(Queues, AreSharedByThreads) {
   EXPECT_EQ(Sorted(taken), Json({0, 1, 4, 9, 16, 25, 36, 49}));
 }
 
+// Each way to the daemon has its own test in test_cpp_sdk.py, which says what "disturb" does.
+using Network = Connected;
+
+TEST_F(Network, AWaitOutlastsADisturbance) {
+  const Client hasty = Must(Client::Connect({.outage_limit = absl::Seconds(6)}));
+  ResultStream stream = Must(hasty.Map("hold", {1, gate})).Stream();
+  EXPECT_EQ(Must(stream.Next()).value().value, 1);
+  Ask("disturb");
+  Open();
+  EXPECT_EQ(Drain(std::move(stream)), Json::array({gate}));
+}
+
+TEST_F(Network, AFrozenDaemonIsAnOutage) {
+  const Client hasty = Must(Client::Connect({.outage_limit = absl::Seconds(1)}));
+  const Job job = Must(hasty.Submit("hold", {gate}));
+  Ask("freeze");
+  const absl::Time began = absl::Now();
+  std::jthread upload([&] {
+    EXPECT_TRUE(Fails(hasty.Submit("echo", {std::string(8 << 20, 'x')}), Code::kUnavailable));
+  });
+  EXPECT_TRUE(Fails(job.Result(), Code::kUnavailable, "no daemon answers"));
+  upload.join();
+  EXPECT_LT(absl::Now() - began, absl::Seconds(6));
+  Ask("thaw");
+  Open();
+  EXPECT_EQ(Must(job.Result()), gate);
+}
+
 using Restarts = Connected;
 
 TEST_F(Restarts, AreRiddenOutInMidWait) {

@@ -2,13 +2,16 @@
 
 #include <netdb.h>
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <openssl/crypto.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstring>
 #include <memory>
+#include <set>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
@@ -40,19 +43,41 @@ absl::StatusOr<Resolved> Resolve(const Address& address) {
   return Resolved(found, freeaddrinfo);
 }
 
+// Connections inherit the options.
+posix::Fd OpenTcpSocket(int family) {
+  posix::Fd fd(socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  if (!fd.valid()) return fd;
+  const int on = 1;
+  const int off = 0;
+  setsockopt(fd.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
+  setsockopt(fd.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+  if (family == AF_INET6) setsockopt(fd.get(), IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof(off));
+  return fd;
+}
+
 // A host may stand for several addresses. One that this machine has is enough, if none is taken.
-absl::Status CheckPort(const Address& address) {
+absl::StatusOr<std::vector<posix::Fd>> ListenOnEach(const Address& address, int& port) {
   ABSL_ASSIGN_OR_RETURN(const Resolved found, Resolve(address));
+  std::vector<posix::Fd> sockets;
+  std::set<std::string_view> seen;
   int error = 0;
-  bool bound = false;
   for (const addrinfo* it = found.get(); it != nullptr && error != EADDRINUSE; it = it->ai_next) {
-    const posix::Fd probe(socket(it->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-    const int on = 1;
-    setsockopt(probe.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
-    error = bind(probe.get(), it->ai_addr, it->ai_addrlen) == 0 ? 0 : errno;
-    bound |= error == 0;
+    if (!seen.emplace(reinterpret_cast<const char*>(it->ai_addr), it->ai_addrlen).second) continue;
+    sockaddr_in6 local{};  // Its port is where IPv4 has it.
+    socklen_t size = it->ai_addrlen;
+    std::memcpy(&local, it->ai_addr, size);
+    local.sin6_port = htons(port);
+    auto* name = reinterpret_cast<sockaddr*>(&local);
+    posix::Fd fd = OpenTcpSocket(it->ai_family);
+    if (!fd.valid() || bind(fd.get(), name, size) != 0 || listen(fd.get(), SOMAXCONN) != 0 ||
+        getsockname(fd.get(), name, &size) != 0) {
+      error = errno;
+      continue;
+    }
+    port = ntohs(local.sin6_port);
+    sockets.push_back(std::move(fd));
   }
-  if (bound && error != EADDRINUSE) return absl::OkStatus();
+  if (!sockets.empty() && error != EADDRINUSE) return sockets;
   return absl::ErrnoToStatus(error, "cannot listen on " + address.ToString());
 }
 
@@ -125,8 +150,15 @@ absl::StatusOr<bool> Address::IsLoopback() const {
   return true;
 }
 
+absl::StatusOr<std::vector<posix::Fd>> Address::Listen() {
+  if (host != "0.0.0.0" && host != "[::]") return ListenOnEach(*this, port);
+  // Either means every address, of IPv6 too if this machine has that.
+  auto sockets = ListenOnEach({.host = "[::]", .port = port}, port);
+  return sockets.ok() ? std::move(sockets) : ListenOnEach({.host = "0.0.0.0", .port = port}, port);
+}
+
 absl::Status Address::CheckVacant() const {
-  if (tcp()) return CheckPort(*this);
+  if (tcp()) return Address(*this).Listen().status();
   if (access(socket.parent_path().c_str(), W_OK) != 0) {
     const int error = errno;
     return absl::ErrnoToStatus(error, "cannot listen on " + ToString());

@@ -4,8 +4,10 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
+#include "server/posix/fd.h"
 
 namespace treadle::api {
 
@@ -39,9 +41,11 @@ struct Address {
   bool tcp() const { return socket.empty(); }
   // Whether every address that the host stands for is a loopback one.
   absl::StatusOr<bool> IsLoopback() const;
-  // Refuses a port that cannot be had, of which gRPC would not say why; and a unix socket on which
-  // somebody is listening, which it would take over.
+  // Refuses a port that cannot be had; and a unix socket on which somebody is listening, which
+  // would be taken over.
   absl::Status CheckVacant() const;
+  // For TCP: a socket for each address that the host stands for. A port of 0 becomes the real one.
+  absl::StatusOr<std::vector<posix::Fd>> Listen();
 
   std::filesystem::path socket;
   std::string host;

@@ -6,6 +6,7 @@
 #include "server/api/feeds.h"
 #include "server/api/server_files.h"
 #include "server/api/validation.h"
+#include "server/posix/shortage.h"
 
 namespace treadle::api {
 namespace {
@@ -157,6 +158,7 @@ absl::Status Backend::Upload(const v1::UploadBlobRequest& request,
                              std::unique_ptr<store::Blobs::Upload>& upload,
                              v1::UploadBlobResponse& response) {
   if (upload == nullptr) {
+    if (!posix::MayOpen(posix::Use::kJobOrTransfer)) return posix::NoDescriptorError();
     ABSL_ASSIGN_OR_RETURN(upload, store_.blobs().StartUpload());
   }
   const uint64_t size = upload->size() + request.data().size();

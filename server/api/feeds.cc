@@ -8,6 +8,7 @@
 
 #include "absl/status/status_macros.h"
 #include "server/api/validation.h"
+#include "server/posix/shortage.h"
 #include "server/store/sqlite.h"
 #include "server/wire/blob_refs.h"
 
@@ -195,23 +196,37 @@ class BlobFeed final : public Feed<v1::DownloadBlobResponse> {
       : range_(request.range()), whole_(request.whole()), blobs_(blobs) {}
 
   absl::StatusOr<Step> Next(v1::DownloadBlobResponse& response) override {
-    if (!file_.valid()) {
+    if (sent_ == 0) {
       if (whole_) {
         ABSL_ASSIGN_OR_RETURN(const store::Blobs::Info blob, blobs_.Stat(range_.blob_id()));
         range_.set_offset(0);
         range_.set_size(blob.size);
       }
       ABSL_RETURN_IF_ERROR(CheckRange(range_, blobs_));
-      ABSL_ASSIGN_OR_RETURN(file_, blobs_.Open(range_.blob_id()));
     }
     std::string& data = *response.mutable_data();
     data.resize(std::min(range_.size() - sent_, kResponseTarget));
-    ABSL_RETURN_IF_ERROR(posix::ReadAt(file_.get(), range_.offset() + sent_, data));
+    ABSL_RETURN_IF_ERROR(ReadPiece(data));
     sent_ += data.size();
     return Step{.send = true, .then = sent_ < range_.size() ? Then::kAskAgain : Then::kEnd};
   }
 
  private:
+  // The file stays open, in case the blob is removed meanwhile, unless descriptors are short.
+  absl::Status ReadPiece(std::string& data) {
+    const auto read = [&](const posix::Fd& file) {
+      return posix::ReadAt(file.get(), range_.offset() + sent_, data);
+    };
+    if (!file_.valid() && posix::MayOpen(posix::Use::kClient)) {
+      ABSL_ASSIGN_OR_RETURN(file_, blobs_.Open(range_.blob_id()));
+    }
+    if (file_.valid()) return read(file_);
+    return posix::DespiteShortage([&] {
+      const absl::StatusOr<posix::Fd> file = blobs_.Open(range_.blob_id());
+      return file.ok() ? read(*file) : file.status();
+    });
+  }
+
   v1::BlobRange range_;
   const bool whole_;
   store::Blobs& blobs_;

@@ -27,29 +27,39 @@ absl::StatusOr<LocalSocket> LocalSocket::Open() {
   return local;
 }
 
-LocalServer::LocalServer(Backend& backend, ToGrpc to_grpc)
+LocalServer::LocalServer(Backend& backend, Grpc grpc)
     : backend_(backend),
-      to_grpc_(std::move(to_grpc)),
+      to_grpc_(std::move(grpc.serve)),
+      acceptor_(std::move(grpc.refuse)),
       poller_(std::make_shared<posix::Fd>(epoll_create1(EPOLL_CLOEXEC))),
       stop_(eventfd(0, EFD_CLOEXEC)) {}
 
-absl::StatusOr<std::unique_ptr<LocalServer>> LocalServer::Start(
-    posix::Fd for_jobs, const std::vector<std::filesystem::path>& paths, Backend& backend,
-    ToGrpc to_grpc) {
-  std::unique_ptr<LocalServer> server(new LocalServer(backend, std::move(to_grpc)));
+absl::StatusOr<std::unique_ptr<LocalServer>> LocalServer::Start(posix::Fd for_jobs,
+                                                                std::vector<Address>& addresses,
+                                                                Backend& backend, Grpc grpc) {
+  std::unique_ptr<LocalServer> server(new LocalServer(backend, std::move(grpc)));
   if (!server->poller_->valid() || !server->stop_.valid()) return posix::LastError("epoll");
-  server->listeners_.push_back(std::move(for_jobs));
-  for (const std::filesystem::path& path : paths) {
-    ABSL_ASSIGN_OR_RETURN(server->listeners_.emplace_back(), posix::Listen(path));
-    server->paths_.push_back(path);
-  }
+  server->listeners_.push_back({.fd = std::move(for_jobs), .origin = Origin::kJob});
+  for (Address& address : addresses) ABSL_RETURN_IF_ERROR(server->Listen(address));
   server->Watch(EPOLL_CTL_ADD, server->stop_.get(), kStopTag, EPOLLIN);
-  for (const posix::Fd& listener : server->listeners_) {
-    server->Watch(EPOLL_CTL_ADD, listener.get(), server->next_tag_++, kOnce);
+  for (const ListeningSocket& listener : server->listeners_) {
+    server->Watch(EPOLL_CTL_ADD, listener.fd.get(), server->next_tag_++, kOnce);
   }
   for (int i = 0; i < kPollingThreads; ++i)
     server->threads_.emplace_back(&LocalServer::Run, server.get());
   return server;
+}
+
+absl::Status LocalServer::Listen(Address& address) {
+  if (address.tcp()) {
+    ABSL_ASSIGN_OR_RETURN(std::vector<posix::Fd> sockets, address.Listen());
+    for (posix::Fd& fd : sockets)
+      listeners_.push_back({.fd = std::move(fd), .origin = Origin::kTcp});
+  } else {
+    ABSL_ASSIGN_OR_RETURN(listeners_.emplace_back().fd, posix::Listen(address.socket));
+    paths_.push_back(address.socket);
+  }
+  return absl::OkStatus();
 }
 
 LocalServer::~LocalServer() {
@@ -82,13 +92,12 @@ void LocalServer::Run() {
 }
 
 void LocalServer::Accept(uint64_t listener) {
-  const int listening = listeners_[listener].get();
-  posix::Fd socket(accept4(listening, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
-  // It is out of descriptors, and the caller is still waiting.
-  if (!socket.valid() && errno != EAGAIN)
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
-  Watch(EPOLL_CTL_MOD, listening, listener, kOnce);
-  if (!socket.valid() || (listener == 0 && !posix::IsOurUser(socket.get()))) return;
+  const ListeningSocket& listening = listeners_[listener];
+  posix::Fd socket = acceptor_.Accept(listening);
+  Watch(EPOLL_CTL_MOD, listening.fd.get(), listener, kOnce);
+  if (!socket.valid()) return;
+  if (listening.origin == Origin::kJob && !posix::IsOurUser(socket.get())) return;
+  if (listening.origin == Origin::kTcp) return to_grpc_(std::move(socket), Origin::kTcp);
 
   const int fd = socket.get();
   const std::scoped_lock lock(mutex_);
@@ -104,7 +113,7 @@ void LocalServer::Serve(uint64_t tag) {
   if (fate == LocalPeer::Fate::kGoesOn) return;
   posix::Fd socket = peer->Leave();
   if (const std::scoped_lock lock(mutex_); true) peers_.erase(tag);
-  if (fate == LocalPeer::Fate::kSpeaksGrpc) to_grpc_(std::move(socket));
+  if (fate == LocalPeer::Fate::kSpeaksGrpc) to_grpc_(std::move(socket), Origin::kUnix);
 }
 
 }  // namespace treadle::api

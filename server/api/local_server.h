@@ -1,5 +1,5 @@
-// Accepts on the daemon's unix sockets. It serves those who speak proto/treadle/v1/local.proto, on
-// a few threads however many they are, and passes the others on to gRPC.
+// Accepts on the daemon's sockets. It serves those who speak proto/treadle/v1/local.proto on a unix
+// socket, on a few threads however many they are, and passes the others on to gRPC.
 #pragma once
 
 #include <cstdint>
@@ -13,6 +13,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "server/api/acceptor.h"
+#include "server/api/access.h"
 #include "server/api/backend.h"
 #include "server/posix/fd.h"
 
@@ -31,28 +33,34 @@ struct LocalSocket {
 
 class LocalServer {
  public:
-  using ToGrpc = std::function<void(posix::Fd)>;
+  struct Grpc {
+    Acceptor::ToGrpc serve;
+    Acceptor::ToGrpc refuse;
+  };
 
-  // `for_jobs` serves only the daemon's own user. `backend` must outlive the server.
-  static absl::StatusOr<std::unique_ptr<LocalServer>> Start(
-      posix::Fd for_jobs, const std::vector<std::filesystem::path>& paths, Backend& backend,
-      ToGrpc to_grpc);
+  // `for_jobs` serves only the daemon's own user. `backend` must outlive the server. Ports of 0
+  // become the real ones.
+  static absl::StatusOr<std::unique_ptr<LocalServer>> Start(posix::Fd for_jobs,
+                                                            std::vector<Address>& addresses,
+                                                            Backend& backend, Grpc grpc);
   // Ends the calls that are still open, after a moment for them to finish.
   ~LocalServer();
 
  private:
-  LocalServer(Backend& backend, ToGrpc to_grpc);
+  LocalServer(Backend& backend, Grpc grpc);
+  absl::Status Listen(Address& address);
   void Watch(int operation, int fd, uint64_t tag, uint32_t events);
   void Run();
   void Accept(uint64_t listener);
   void Serve(uint64_t tag);
 
   Backend& backend_;
-  const ToGrpc to_grpc_;
+  const Acceptor::ToGrpc to_grpc_;
+  Acceptor acceptor_;
   const std::shared_ptr<const posix::Fd> poller_;
   const posix::Fd stop_;
-  // The poller's tag for each is its place here; the first is for jobs.
-  std::vector<posix::Fd> listeners_;
+  // The poller's tag for each is its place here.
+  std::vector<ListeningSocket> listeners_;
   std::vector<std::filesystem::path> paths_;
 
   std::mutex mutex_;

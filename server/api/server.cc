@@ -3,18 +3,19 @@
 #include <grpc/credentials.h>
 #include <grpc/grpc_security.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/generic/callback_generic_service.h>
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/passive_listener.h>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "grpc/health/v1/health.pb.h"
 #include "server/api/local_server.h"
 #include "server/api/reactors.h"
 #include "server/api/session.h"
 #include "server/api/stream_end.h"
+#include "server/posix/shortage.h"
 #include "treadle/v1/service.grpc.pb.h"
 
 namespace treadle::api {
@@ -131,57 +132,99 @@ std::string SocketUri(const Address& address) {
   return absl::StrReplaceAll(address.ToString(), {{"%", "%25"}, {"?", "%3f"}, {"#", "%23"}});
 }
 
+class RefusingService final : public grpc::CallbackGenericService {
+  class Reactor final : public grpc::ServerGenericBidiReactor {
+   public:
+    Reactor() { Finish(ToGrpc(posix::NoDescriptorError())); }
+    void OnDone() override { delete this; }
+  };
+
+  grpc::ServerGenericBidiReactor* CreateReactor(
+      grpc::GenericCallbackServerContext* /*call*/) override {
+    return new Reactor;
+  }
+};
+
+// A gRPC server for connections that have been accepted elsewhere.
+class PassiveServer {
+ public:
+  PassiveServer() = default;
+  PassiveServer(const PassiveServer&) = delete;
+  PassiveServer& operator=(const PassiveServer&) = delete;
+  ~PassiveServer() {
+    if (server_) server_->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(1));
+  }
+
+  // Null if it fails.
+  grpc::Server* Start(grpc::ServerBuilder& builder, Listeners& listeners) {
+    builder.experimental().AddPassiveListener(grpc::InsecureServerCredentials(), unix_callers_);
+    if (listeners.token) {
+      builder.experimental().AddPassiveListener(std::make_shared<TcpCredentials>(listeners),
+                                                tcp_callers_);
+    }
+    server_ = builder.BuildAndStart();
+    return server_.get();
+  }
+
+  void Take(posix::Fd socket, Origin origin) {
+    const auto& callers = origin == Origin::kTcp ? tcp_callers_ : unix_callers_;
+    if (callers->AcceptConnectedFd(socket.get()).ok()) socket.Release();
+  }
+
+ private:
+  std::unique_ptr<grpc::Server> server_;
+  std::unique_ptr<grpc::experimental::PassiveListener> unix_callers_;
+  std::unique_ptr<grpc::experimental::PassiveListener> tcp_callers_;
+};
+
 class GrpcServer final : public Server {
  public:
   GrpcServer(Listeners listeners, Backend& backend)
-      : listeners_(std::move(listeners)), service_(backend) {
+      : listeners_(std::move(listeners)), service_(backend) {}
+
+  absl::Status Listen(posix::Fd for_jobs, Backend& backend) {
+    if (!StartRefusing() || !StartServing()) return absl::InternalError("cannot start gRPC");
+    ABSL_ASSIGN_OR_RETURN(
+        local_, LocalServer::Start(std::move(for_jobs), listeners_.addresses, backend,
+                                   {.serve = std::bind_front(&PassiveServer::Take, &serving_),
+                                    .refuse = std::bind_front(&PassiveServer::Take, &refusing_)}));
+    return absl::OkStatus();
+  }
+
+  const std::vector<Address>& addresses() const override { return listeners_.addresses; }
+
+ private:
+  // It comes first, and so has neither health checks nor reflection.
+  bool StartRefusing() {
+    grpc::ServerBuilder builder;
+    builder.RegisterCallbackGenericService(&refusals_);
+    builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 1000);
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS, 250);
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_GRACE_MS, 500);
+    return refusing_.Start(builder, listeners_) != nullptr;
+  }
+
+  bool StartServing() {
     grpc::EnableDefaultHealthCheckService(true);
     google::protobuf::LinkMessageReflection<grpc::health::v1::HealthCheckRequest>();
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     builder.RegisterService(&service_);
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
-    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     // Finds consumers whose host has vanished, and lets clients do the same for us.
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 30'000);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5'000);
-    for (Address& address : listeners_.addresses) {
-      if (!address.tcp()) continue;
-      builder.AddListeningPort(address.ToString(), std::make_shared<TcpCredentials>(listeners_),
-                               &address.port);
-    }
-    builder.experimental().AddPassiveListener(grpc::InsecureServerCredentials(), unix_callers_);
-    server_ = builder.BuildAndStart();
-    if (started()) {
-      server_->GetHealthCheckService()->SetServingStatus(v1::JobService::service_full_name(), true);
-    }
+    const grpc::Server* server = serving_.Start(builder, listeners_);
+    if (server == nullptr) return false;
+    server->GetHealthCheckService()->SetServingStatus(v1::JobService::service_full_name(), true);
+    return true;
   }
 
-  absl::Status ListenLocally(posix::Fd for_jobs, Backend& backend) {
-    std::vector<std::filesystem::path> paths;
-    for (const Address& address : listeners_.addresses) {
-      if (!address.tcp()) paths.push_back(address.socket);
-    }
-    const auto to_grpc = [this](posix::Fd socket) {
-      if (unix_callers_->AcceptConnectedFd(socket.get()).ok()) socket.Release();
-    };
-    ABSL_ASSIGN_OR_RETURN(local_, LocalServer::Start(std::move(for_jobs), paths, backend, to_grpc));
-    return absl::OkStatus();
-  }
-
-  ~GrpcServer() override {
-    local_ = nullptr;
-    if (started()) server_->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(1));
-  }
-
-  bool started() const { return server_ != nullptr; }
-  const std::vector<Address>& addresses() const override { return listeners_.addresses; }
-
- private:
   Listeners listeners_;
   JobService service_;
-  std::unique_ptr<grpc::Server> server_;
-  std::unique_ptr<grpc::experimental::PassiveListener> unix_callers_;
+  RefusingService refusals_;
+  PassiveServer serving_;
+  PassiveServer refusing_;
   std::unique_ptr<LocalServer> local_;
 };
 
@@ -189,15 +232,8 @@ class GrpcServer final : public Server {
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(Listeners listeners, posix::Fd for_jobs,
                                                       Backend& backend) {
-  const std::string wanted = absl::StrJoin(
-      listeners.addresses, " and ",
-      [](std::string* out, const Address& address) { out->append(address.ToString()); });
   auto server = std::make_unique<GrpcServer>(std::move(listeners), backend);
-  if (!server->started()) {
-    return absl::UnavailableError(
-        absl::StrCat("cannot listen on ", wanted, ": the address is taken or not allowed"));
-  }
-  ABSL_RETURN_IF_ERROR(server->ListenLocally(std::move(for_jobs), backend));
+  ABSL_RETURN_IF_ERROR(server->Listen(std::move(for_jobs), backend));
   return server;
 }
 

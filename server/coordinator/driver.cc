@@ -223,7 +223,7 @@ void Driver::OnExit(scheduler::EngineId engine, const supervisor::Exit& exit) {
   parts_.stats.EngineExited(/*crashed=*/!exit.cause.empty());
   if (exit.cause.empty()) {
     spdlog::debug("engine {} was retired", engine);
-  } else {
+  } else if (exit.launched || !std::exchange(cannot_launch_, true)) {
     spdlog::warn("engine {} {}", engine, exit.cause);
   }
   const bool at_fault = !exit.cause.empty() && exit.fault == scheduler::EngineDied::Fault::kOwn;
@@ -359,7 +359,10 @@ void Driver::Perform(const std::vector<scheduler::Action>& actions) {
         environments_.OnStart(it.engine, it.runtime);
         if (const absl::Status status = parts_.supervisor.Start(it.engine, it.runtime);
             !status.ok()) {
-          OnExit(it.engine, {.cause = absl::StrCat("could not be started: ", status.message())});
+          OnExit(it.engine, {.cause = absl::StrCat("could not be started: ", status.message()),
+                             .launched = false});
+        } else {
+          cannot_launch_ = false;
         }
       },
       [&](const scheduler::KillEngine& it) { parts_.supervisor.Kill(it.engine); },

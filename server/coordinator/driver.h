@@ -76,6 +76,7 @@ class Driver {
 
   scheduler::Scheduler scheduler_;
   const Parts parts_;
+  bool cannot_launch_ = false;  // The log says so once.
   bool unsettled_ = true;
   std::optional<scheduler::Time> stalled_since_;
   scheduler::Duration time_stalled_{};

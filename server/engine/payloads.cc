@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "server/posix/fd.h"
 #include "server/posix/random.h"
+#include "server/posix/shortage.h"
 
 namespace treadle::engine {
 namespace {
@@ -16,10 +17,12 @@ constexpr uint64_t kPayloadRowBytes = 128;
 
 absl::Status WriteBlob(const std::filesystem::path& path, std::string_view bytes) {
   const py::gil_scoped_release detached;
-  ABSL_ASSIGN_OR_RETURN(const posix::Fd file, posix::Open(path, O_WRONLY | O_CREAT | O_EXCL));
-  absl::Status status = posix::WriteAll(file.get(), bytes);
-  if (!status.ok()) unlink(path.c_str());
-  return status;
+  return posix::DespiteShortage([&]() -> absl::Status {
+    ABSL_ASSIGN_OR_RETURN(const posix::Fd file, posix::Open(path, O_WRONLY | O_CREAT | O_EXCL));
+    absl::Status status = posix::WriteAll(file.get(), bytes);
+    if (!status.ok()) unlink(path.c_str());
+    return status;
+  });
 }
 
 }  // namespace
@@ -30,9 +33,8 @@ py::bytes Read(const Job& job, const v1::Data& data) {
   py::bytes bytes = Own(PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(range.size())));
   RaiseIfError([&, buffer = PyBytes_AS_STRING(bytes.ptr())]() -> absl::Status {
     const py::gil_scoped_release detached;
-    ABSL_ASSIGN_OR_RETURN(const posix::Fd file,
-                          posix::Open(job.host().settings.blob_folder / range.blob_id(), O_RDONLY));
-    return posix::ReadAt(file.get(), range.offset(), {buffer, range.size()});
+    return posix::ReadFileAt(job.host().settings.blob_folder / range.blob_id(), range.offset(),
+                             {buffer, range.size()});
   }());
   return bytes;
 }

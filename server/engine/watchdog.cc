@@ -4,6 +4,8 @@
 #include <map>
 #include <set>
 
+#include "server/posix/shortage.h"
+
 namespace treadle::engine {
 
 using concurrent::Clock;
@@ -38,6 +40,12 @@ bool Watchdog::Patrol(Deadline now) {
   }
   for (const std::shared_ptr<Worker>& worker : crew_.Members()) {
     worker->Enforce(now, [&](const Job* job) { return doomed.contains(job); });
+  }
+  if (!lacks_descriptors_ && posix::IsNearLimit()) {
+    lacks_descriptors_ = true;
+    internal::Report report;
+    report.set_worn("its jobs hold nearly all of its file descriptors");
+    host_.link.Send(std::move(report));
   }
   if (!host_.gil_enabled) sharer_.Rouse();
   return !jobs.empty();

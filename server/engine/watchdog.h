@@ -29,6 +29,7 @@ class Watchdog {
   const Crew& crew_;
   ModuleSharer& sharer_;
   concurrent::Channel<std::monostate> roused_{1};
+  bool lacks_descriptors_ = false;
 };
 
 }  // namespace treadle::engine

@@ -1,3 +1,3 @@
 treadle_library(posix
-  SOURCES fd.cc memory.cc random.cc socket.cc
+  SOURCES fd.cc memory.cc random.cc shortage.cc socket.cc
   LINKS absl::check absl::status absl::statusor absl::strings)

@@ -8,6 +8,8 @@
 #include <array>
 #include <cerrno>
 
+#include "server/posix/shortage.h"
+
 namespace treadle::posix {
 
 absl::Status LastError(std::string_view what) { return absl::ErrnoToStatus(errno, what); }
@@ -37,6 +39,14 @@ absl::Status ReadAt(int fd, uint64_t offset, std::span<char> buffer) {
     offset += got;
   }
   return absl::OkStatus();
+}
+
+absl::Status ReadFileAt(const std::filesystem::path& path, uint64_t offset,
+                        std::span<char> buffer) {
+  return DespiteShortage([&] {
+    const absl::StatusOr<Fd> file = Open(path, O_RDONLY);
+    return file.ok() ? ReadAt(file->get(), offset, buffer) : file.status();
+  });
 }
 
 absl::StatusOr<std::string> ReadToEnd(int fd) {

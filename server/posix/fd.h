@@ -25,6 +25,8 @@ absl::StatusOr<Fd> Open(const std::filesystem::path& path, int flags);
 absl::Status WriteAll(int fd, std::string_view bytes);
 // Fills `buffer` from `offset`. Fails with OUT_OF_RANGE if the file ends first.
 absl::Status ReadAt(int fd, uint64_t offset, std::span<char> buffer);
+// The same from a file, even if the process has no descriptor left.
+absl::Status ReadFileAt(const std::filesystem::path& path, uint64_t offset, std::span<char> buffer);
 // Reads from the descriptor's position to the end.
 absl::StatusOr<std::string> ReadToEnd(int fd);
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path);

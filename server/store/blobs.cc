@@ -130,7 +130,7 @@ std::vector<Blobs::Info> Blobs::Survey() {
       blobs.push_back(*std::move(info));
     }
   }
-  bytes_ = static_cast<int64_t>(bytes);
+  if (!error) bytes_ = static_cast<int64_t>(bytes);
   return blobs;
 }
 

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "server/posix/fd.h"
+#include "server/posix/shortage.h"
 
 namespace treadle::store {
 
@@ -12,9 +13,11 @@ absl::Status FileSystem::Write(int fd, std::string_view bytes) {
 }
 
 absl::Status FileSystem::Sync(const std::filesystem::path& path) {
-  const absl::StatusOr<posix::Fd> fd = posix::Open(path, O_RDONLY);
-  if (!fd.ok()) return fd.status();
-  return fsync(fd->get()) == 0 ? absl::OkStatus() : posix::LastError(path.native());
+  return posix::DespiteShortage([&] {
+    const absl::StatusOr<posix::Fd> fd = posix::Open(path, O_RDONLY);
+    if (!fd.ok()) return fd.status();
+    return fsync(fd->get()) == 0 ? absl::OkStatus() : posix::LastError(path.native());
+  });
 }
 
 }  // namespace treadle::store

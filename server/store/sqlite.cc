@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "server/posix/shortage.h"
 
 namespace treadle::store {
 namespace {
@@ -16,6 +17,7 @@ absl::Status LastStatus(sqlite3* connection) {
       ((code & 0xff) == SQLITE_IOERR && (cause == ENOSPC || cause == EDQUOT || cause == EFBIG))) {
     return absl::ResourceExhaustedError("the daemon's disk is full");
   }
+  if ((code & 0xff) == SQLITE_CANTOPEN && cause == EMFILE) return posix::NoDescriptorError();
   if ((code & 0xff) == SQLITE_CORRUPT || code == SQLITE_NOTADB) return absl::DataLossError(message);
   return absl::InternalError(absl::StrCat("SQLite: ", message));
 }

@@ -24,6 +24,7 @@ struct Exit {
   std::string cause;
   // Python's stack, if it had time to write one.
   std::string stack;
+  bool launched = true;
 };
 
 struct EngineEvent {

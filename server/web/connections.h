@@ -12,6 +12,7 @@
 #include <list>
 
 #include "server/posix/fd.h"
+#include "server/posix/shortage.h"
 
 namespace treadle::web {
 
@@ -27,7 +28,7 @@ class ConnectionThreads final : public httplib::TaskQueue {
     std::erase_if(threads_, [](const std::future<void>& it) {
       return it.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
     });
-    if (threads_.size() >= kMaxConnections) return false;
+    if (threads_.size() >= kMaxConnections || !posix::MayOpen(posix::Use::kClient)) return false;
     try {
       threads_.push_back(std::async(std::launch::async, std::move(serve)));
       return true;

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from . import _activity, _cohort, _inputs, _payloads
-from ._connection import Connection
+from ._connection import Connection, deadline_after
 from ._errors import SerializationError, TreadleError
 from ._job import Job
 from ._leftovers import Leftovers
@@ -432,17 +432,19 @@ def connect(
     if not (token.isascii() and token.isprintable()):
         raise ValueError("a token has only printable ASCII characters")
     ca_file = ca_file or os.environ.get("TREADLE_CA_FILE")
+    deadline_after(timeout)  # It refuses NaN.
     bundler = Bundler(include, exclude)
     remember_script()
 
     with contextlib.ExitStack() as resources:
-        way = _open_transport(transport, address, token, ca_file)
+        outage_limit = _OUTAGE_LIMIT if timeout is None else timeout
+        way = _open_transport(transport, address, token, ca_file, outage_limit)
         resources.callback(way.close)
         connection = Connection(
             way,
             bundler,
             first_wait=_FIRST_WAIT if timeout is None else timeout,
-            outage_limit=_OUTAGE_LIMIT if timeout is None else timeout,
+            outage_limit=outage_limit,
             unpickles=unpickle,
         )
         resources.callback(connection.close_lanes)
@@ -453,7 +455,7 @@ def connect(
 
 
 def _open_transport(
-    kind: str | None, address: str, token: str, ca_file: StrPath | None
+    kind: str | None, address: str, token: str, ca_file: StrPath | None, outage_limit: float
 ) -> Transport:
     is_unix = address.startswith("unix:")
     if kind == "local" and not is_unix:
@@ -465,11 +467,11 @@ def _open_transport(
     if kind == "local" and is_unix and sys.platform == "linux":
         from ._local_transport import LocalTransport
 
-        return LocalTransport(address)
+        return LocalTransport(address, outage_limit=outage_limit)
     try:
         from ._grpc_transport import GrpcTransport
     except ModuleNotFoundError as error:
         raise TreadleError(
             f"this Python cannot use gRPC ({error}), so it can reach only a unix socket"
         ) from None
-    return GrpcTransport(address, token, authorities)
+    return GrpcTransport(address, token, authorities, outage_limit)

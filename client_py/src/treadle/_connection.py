@@ -5,11 +5,12 @@ import math
 import threading
 import time
 from collections.abc import Callable, Generator
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 from weakref import WeakSet, WeakValueDictionary
 
 from ._client_state import StateReader
 from ._errors import TreadleError, Unavailable
+from ._outages import PAUSE, Outages
 from ._project.bundler import Bundler
 from ._project.versions import VersionCheck
 from ._session import Session
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from ._lane.front import Front
     from ._lane.keeper import Keeper
     from ._streams.line import Line
+
+T = TypeVar("T")
 
 
 def deadline_after(seconds: float | None) -> float | None:
@@ -84,7 +87,8 @@ class Connection:
         self.task_holders: WeakSet[TaskHolder] = WeakSet()
         self.lines: WeakSet[Line] = WeakSet()
         self.dashboard: str | None = None
-        self.server: service_pb2.GetServerInfoResponse = self._await_daemon(first_wait)
+        self.server: service_pb2.GetServerInfoResponse
+        self._ride_out(Outages(transport.address, first_wait, first_wait), None)
         self.unpickles = unpickles and not self.server.registered_only
         self._session: Session | None = None
         self._session_lock = threading.Lock()
@@ -94,11 +98,7 @@ class Connection:
         self.lane_jobs: WeakValueDictionary[str, Job] = WeakValueDictionary()
 
     def open_session(self) -> Session:
-        while True:
-            try:
-                return Session(self.transport)
-            except Unavailable:
-                self._ride_out(None)
+        return self._repeat(lambda: Session(self.transport))
 
     def session(self) -> Session:
         """The one that lasts as long as this connection, or its daemon."""
@@ -136,53 +136,56 @@ class Connection:
             self.transport.call("MarkRead", service_pb2.MarkReadRequest(job_ids=job_ids), timeout=1)
 
     def call(self, method: str, make_request: Callable[[], Request]) -> Any:
-        while True:
-            try:
-                return self.transport.call(method, make_request())
-            except Unavailable:
-                self._ride_out(None)
+        return self._repeat(lambda: self.transport.call(method, make_request()))
 
     def stream(
         self, method: str, make_request: Callable[[], Request], deadline: float | None = None
     ) -> Generator[Any, None, None]:
+        outages = None
         while True:
             try:
                 yield from self.transport.stream(
                     method, make_request(), timeout=time_left(deadline)
                 )
-            except Unavailable:
-                self._ride_out(deadline)
+            except Unavailable as error:
+                outages = outages or self.outages(is_stream=True)
+                self._ride_out(outages, error, deadline)
             else:
                 return
 
-    def _ride_out(self, deadline: float | None) -> None:
-        # A daemon that is stopping still answers for a moment.
-        time.sleep(0.05)
-        left = time_left(deadline)
-        try:
-            self.server = self._await_daemon(
-                self._outage_limit if left is None else min(left, self._outage_limit)
-            )
-        except Unavailable:
-            if time_left(deadline) == 0:
-                raise TimeoutError from None
-            raise
+    def outages(self, *, is_stream: bool) -> Outages:
+        """A proxy may cut a long wait off now and then, with no harm done."""
+        limit = self._outage_limit
+        return Outages(self.transport.address, limit, recovery=0 if is_stream else limit)
 
-    def _await_daemon(self, seconds: float) -> Any:
-        request = service_pb2.GetServerInfoRequest()
-        deadline = deadline_after(seconds)
-        while not self.gone_for_good():
+    def _repeat(self, attempt: Callable[[], T]) -> T:
+        outages = None
+        while True:
             try:
-                return self.transport.call(
-                    "GetServerInfo", request, timeout=time_left(deadline), patient=True
+                return attempt()
+            except Unavailable as error:
+                outages = outages or self.outages(is_stream=False)
+                self._ride_out(outages, error)
+
+    def _ride_out(
+        self, outages: Outages, cause: Unavailable | None, deadline: float | None = None
+    ) -> None:
+        request = service_pb2.GetServerInfoRequest()
+        outages.begin(cause)
+        is_patient = False  # Only a call that does not wait says what is wrong.
+        while not self.gone_for_good():
+            if cause is not None or is_patient:
+                time.sleep(min(PAUSE, outages.next_wait(deadline)))
+            seconds = outages.next_wait(deadline)
+            try:
+                self.server = self.transport.call(
+                    "GetServerInfo", request, timeout=seconds, patient=is_patient
                 )
-            except Unavailable:
-                time.sleep(0.05)  # It went away again in mid-call.
+            except Unavailable as error:
+                outages.note(error)
             except TimeoutError:
-                break
-        try:
-            # Only a call that does not wait says what is wrong.
-            return self.transport.call("GetServerInfo", request, timeout=0.5)
-        except (Unavailable, TimeoutError) as error:
-            cause = str(error).rpartition("last error: ")[2]
-            raise Unavailable(f"no daemon answers at {self.transport.address} ({cause})") from None
+                pass
+            else:
+                return outages.resume()
+            is_patient = True
+        raise outages.error() from None

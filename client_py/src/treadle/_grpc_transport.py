@@ -1,31 +1,17 @@
 """The Transport over gRPC. Only this and its twin in `aio` import grpcio."""
 
 import os
+import threading
 import urllib.parse
 from collections.abc import Generator
 from typing import Any
 
 import grpc
-from google.protobuf import message_factory
 
-from ._codes import to_error
 from ._errors import TreadleError
+from ._grpc_channel import Channel, error_of
+from ._outages import PROBE_STEPS, Probing
 from ._transport import Request
-from .v1 import service_pb2
-
-_SERVICE = service_pb2.DESCRIPTOR.services_by_name["JobService"]
-
-_OPTIONS = (
-    ("grpc.max_receive_message_length", 64 << 20),
-    ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.max_reconnect_backoff_ms", 500),
-    # Otherwise a new client inherits the backoff of an older one to the same address.
-    ("grpc.use_local_subchannel_pool", 1),
-    # Notices a daemon whose host has vanished in the middle of a long wait.
-    ("grpc.keepalive_time_ms", 10_000),
-    ("grpc.http2.max_pings_without_data", 0),
-    ("grpc.enable_retries", 0),
-)
 
 _owner_pid: int | None = None  # The process that first used gRPC.
 
@@ -38,26 +24,28 @@ def _refuse_after_fork() -> None:
         )
 
 
-def _bind(channel: Any, method: Any) -> Any:
-    takes = "stream" if method.client_streaming else "unary"
-    gives = "stream" if method.server_streaming else "unary"
-    return getattr(channel, f"{takes}_{gives}")(
-        f"/{_SERVICE.full_name}/{method.name}",
-        request_serializer=lambda message: message.SerializeToString(),
-        response_deserializer=message_factory.GetMessageClass(method.output_type).FromString,
-    )
-
-
 class GrpcTransport:
+    """While it is in use, a thread probes the daemon, and replaces a channel that is silent."""
+
     is_local = in_job = False
 
-    def __init__(self, address: str, token: str | None, ca_certificates: bytes | None) -> None:
+    def __init__(
+        self,
+        address: str,
+        token: str | None,
+        ca_certificates: bytes | None,
+        outage_limit: float = 30,
+    ) -> None:
         global _owner_pid
         _refuse_after_fork()
         _owner_pid = os.getpid()
         self.address = address
         self.same_host = address.startswith("unix:")
-        self._closed = False
+        self.probing = Probing.within(outage_limit, reconnects=not self.same_host)
+        self._closed = threading.Event()
+        self._lock = threading.Lock()
+        self._calls: set[object] = set()
+        self._is_watched = self._was_used = False
         self.metadata = (("authorization", f"Bearer {token}"),) if token else None
         self._target, self._credentials = address, None
         if self.same_host:
@@ -65,52 +53,88 @@ class GrpcTransport:
             self._target = f"unix:{urllib.parse.quote(path)}"
         elif ca_certificates is not None:
             self._credentials = grpc.ssl_channel_credentials(ca_certificates)
-        self._channel, self._methods = self.open_channel(grpc)
+        self._channel = self.open_channel(grpc)
 
-    def open_channel(self, api: Any) -> tuple[Any, dict[str, Any]]:
-        """A new channel to the daemon, and its methods by name. `api` is grpc or grpc.aio."""
-        if self._credentials is None:
-            channel = api.insecure_channel(self._target, _OPTIONS)
-        else:
-            channel = api.secure_channel(self._target, self._credentials, _OPTIONS)
-        return channel, {method.name: _bind(channel, method) for method in _SERVICE.methods}
+    def open_channel(self, api: Any) -> Channel:
+        """`api` is grpc or grpc.aio."""
+        return Channel(api, self._target, self._credentials)
 
     def call(
         self, method: str, request: Request, *, timeout: float | None = None, patient: bool = False
     ) -> Any:
-        _refuse_after_fork()
+        channel = self._begin(key := object())
         try:
-            return self._methods[method](
+            return channel.methods[method](
                 request, timeout=timeout, metadata=self.metadata, wait_for_ready=patient
             )
         except (grpc.RpcError, ValueError) as error:
-            raise self._translate(method, error) from None
+            raise self._translate(channel, method, error) from None
+        finally:
+            self._calls.discard(key)
 
     def stream(
         self, method: str, request: Request, *, timeout: float | None = None
     ) -> Generator[Any, None, None]:
-        _refuse_after_fork()
+        channel = self._begin(key := object())
         try:
-            call = self._methods[method](request, timeout=timeout, metadata=self.metadata)
+            call = channel.methods[method](request, timeout=timeout, metadata=self.metadata)
             try:
                 yield from call
             finally:
                 if _owner_pid == os.getpid():
                     call.cancel()
         except (grpc.RpcError, ValueError) as error:
-            raise self._translate(method, error) from None
+            raise self._translate(channel, method, error) from None
+        finally:
+            self._calls.discard(key)
 
     def check_usable(self) -> None:
         _refuse_after_fork()
 
     def close(self) -> None:
-        self._closed = True
         if _owner_pid == os.getpid():
+            with self._lock:
+                self._closed.set()
             self._channel.close()
 
-    def _translate(self, method: str, error: Exception) -> Exception:
-        if self._closed:
+    def _begin(self, key: object) -> Channel:
+        _refuse_after_fork()
+        with self._lock:
+            self._calls.add(key)
+            self._was_used = True
+            if not self._is_watched:
+                threading.Thread(target=self._watch, name="treadle-probe", daemon=True).start()
+                self._is_watched = True
+            return self._channel
+
+    def _watch(self) -> None:
+        while not self._closed.wait(self.probing.interval):
+            with self._lock:
+                if not (self._calls or self._was_used):
+                    self._is_watched = False
+                    return
+                self._was_used = False
+            if self._answers(channel := self._channel):
+                continue
+            with self._lock:
+                if self._closed.is_set():
+                    return
+                channel.is_silent, self._channel = True, self.open_channel(grpc)
+            channel.close()
+
+    def _answers(self, channel: Channel) -> bool:
+        """An error will do, since the calls then get one too."""
+        answered = threading.Event()
+        try:
+            probe = channel.probe.future(b"")
+        except ValueError:  # It is closed.
+            return True
+        probe.add_done_callback(lambda _: answered.set())
+        return any(answered.wait(self.probing.patience / PROBE_STEPS) for _ in range(PROBE_STEPS))
+
+    def _translate(self, channel: Channel, method: str, error: Exception) -> Exception:
+        if self._closed.is_set():
             return TreadleError("the client is closed")
-        if not isinstance(error, grpc.RpcError):
-            return error
-        return to_error(method, error.code().value[0], error.details() or "")
+        if channel.is_silent:
+            return self.probing.silence()
+        return error_of(method, error) if isinstance(error, grpc.RpcError) else error

@@ -1,6 +1,7 @@
 """A handle on one job."""
 
 import heapq
+import time
 import warnings
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
@@ -14,7 +15,7 @@ from ._output import Output
 from ._output.batch import Batch, Rerun
 from ._profile import Profile, to_profile
 from ._progress import progress_bar
-from ._reading import LogReader, WholeResult, advance
+from ._reading import LogReader, WholeResult, advance, grace_after
 from ._sources import StrPath
 from ._status import JobStatus, is_final, to_status
 from .v1 import job_pb2, payload_pb2, service_pb2
@@ -273,11 +274,15 @@ class Job:
         self, deadline: float | None, *, stored_only: bool = False
     ) -> Generator[service_pb2.ReadResultResponse, None, None]:
         request = service_pb2.ReadResultRequest(job_id=self._id, stored_only=stored_only)
+        began, has_ended = time.monotonic(), False
         try:
-            yield from self._read_from(request, deadline)
+            with closing(self._read_from(request, deadline)) as responses:
+                for response in responses:
+                    has_ended = is_final(response.job)
+                    yield response
         except TimeoutError:
             # The timeout is on the job, not on fetching what it has made.
-            if not self._is_final_now():
+            if not (has_ended or self._is_final_within(grace_after(began))):
                 raise TimeoutError(f"job {self._id} has not finished yet") from None
             yield from self._read_from(request, None)
         except KeyboardInterrupt:
@@ -286,16 +291,16 @@ class Job:
 
     def _read_from(
         self, request: service_pb2.ReadResultRequest, deadline: float | None
-    ) -> Iterator[service_pb2.ReadResultResponse]:
+    ) -> Generator[service_pb2.ReadResultResponse, None, None]:
         with closing(self._connection.stream("ReadResult", lambda: request, deadline)) as responses:
             for response in responses:
                 advance(request, response)
                 yield response
 
-    def _is_final_now(self) -> bool:
+    def _is_final_within(self, seconds: float) -> bool:
         request = service_pb2.GetJobRequest(job_id=self._id)
         try:
-            return is_final(self._connection.transport.call("GetJob", request, timeout=1).job)
+            return is_final(self._connection.transport.call("GetJob", request, timeout=seconds).job)
         except (Unavailable, TimeoutError):
             return False
 

@@ -1,10 +1,12 @@
 """The Transport over a unix socket, with no gRPC. See proto/treadle/v1/local.proto."""
 
 import contextlib
+import functools
 import math
 import os
 import select
 import socket
+import struct
 import threading
 import time
 import weakref
@@ -15,7 +17,9 @@ from google.protobuf.message import Message
 
 from . import _frames
 from ._errors import TreadleError, Unavailable
+from ._outages import Probing
 from ._transport import Request
+from .v1.service_pb2 import GetServerInfoRequest
 
 # The methods that wait for other jobs; and those whose requests go on while responses come.
 _WAITING = ("ReadResult", "WatchJobs", "ReadLog")
@@ -28,19 +32,29 @@ AwaitAside = Callable[[int, float], bool]
 """Waits for a descriptor, at most so many seconds, having given up the caller's worker slot. It may
 return early; or False, at once, if the caller has no slot."""
 
+_Stalled = Callable[[], None]
+
 _TRANSPORTS: "weakref.WeakSet[LocalTransport]" = weakref.WeakSet()
 
 
 class LocalTransport:
-    """Each call has a connection to itself, which then serves the next."""
+    """Each call has a connection to itself, which then serves the next.
+
+    The kernel ends each wait on a connection after an interval, and the caller then probes the
+    daemon on another. A job never does, since it has nothing to gain by giving up.
+    """
 
     same_host = is_local = True
 
-    def __init__(self, address: str, await_aside: AwaitAside | None = None) -> None:
+    def __init__(
+        self, address: str, await_aside: AwaitAside | None = None, outage_limit: float = 30
+    ) -> None:
         """`address` is "unix:PATH"; or for a job "@NAME", with `await_aside`."""
         self.address = address
         self.in_job = await_aside is not None
         self.path = "\0" + address[1:] if self.in_job else os.path.abspath(address[5:])
+        self.probing = Probing.within(outage_limit, reconnects=False)
+        self._probed_at = -math.inf
         self._await_aside = await_aside
         self._lock = threading.Lock()
         self._links: set[socket.socket] = set()
@@ -51,8 +65,6 @@ class LocalTransport:
     def call(
         self, method: str, request: Request, *, timeout: float | None = None, patient: bool = False
     ) -> Any:
-        if patient and timeout == 0:
-            raise TimeoutError  # Until then, the caller tries again.
         (response,) = self.stream(method, request, timeout=timeout)
         return response
 
@@ -65,15 +77,18 @@ class LocalTransport:
                 "and open no stream"
             )
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        link, is_clean = self._take_link(), False
+        # One that has a time limit is itself a probe.
+        is_probe = method == "GetServerInfo" and timeout is not None
+        stalled = functools.partial(self._check_daemon, deadline, is_probe)
+        link, is_clean = self._take_link(stalled), False
         try:
-            self._send(link, method, request)
+            self._send(link, method, request, stalled)
             # An answer that is there already should not cost the caller its slot.
             patience = _FIRST_REPLY_SECONDS if self.in_job and method in _WAITING else None
             while not is_clean:
-                self._wait(link, deadline, patience)
-                size = _frames.size_of(self._read(link, _frames.HEADER))
-                reply = _frames.to_reply(self._read(link, size))
+                self._wait(link, deadline, patience, stalled)
+                size = _frames.size_of(self._read(link, _frames.HEADER, stalled))
+                reply = _frames.to_reply(self._read(link, size, stalled))
                 is_clean = reply.end
                 if (response := _frames.response_in(reply, method)) is not None:
                     yield response
@@ -96,7 +111,25 @@ class LocalTransport:
         for link in idle:
             self._give_back(link, reusable=False)
 
-    def _take_link(self) -> socket.socket:
+    def _check_daemon(self, deadline: float, is_probe: bool) -> None:
+        """For a call that has waited a while. Raises unless it should wait on."""
+        now = time.monotonic()
+        if now >= deadline:
+            raise TimeoutError
+        if is_probe or self.in_job or now - self._probed_at < self.probing.interval / 10:
+            return
+        seconds = min(self.probing.patience, deadline - now)
+        try:
+            self.call("GetServerInfo", GetServerInfoRequest(), timeout=seconds)
+        except TimeoutError:
+            if seconds < self.probing.patience:
+                raise
+            raise self.probing.silence() from None
+        except TreadleError:
+            pass  # If the daemon has gone, the call's own connection says so.
+        self._probed_at = time.monotonic()
+
+    def _take_link(self, stalled: _Stalled) -> socket.socket:
         while True:
             with self._lock:
                 self.check_usable()
@@ -110,12 +143,16 @@ class LocalTransport:
             self._give_back(link, reusable=False)
         try:
             link.setblocking(True)  # Whatever default has been set.
-            link.connect(self.path)
-            link.sendall(_frames.GREETING, socket.MSG_NOSIGNAL)
+            if not self.in_job:
+                interval = struct.pack("ll", *divmod(int(self.probing.interval * 1e6), 10**6))
+                link.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, interval)
+                link.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, interval)
+            _connect(link, self.path, stalled)
+            _write(link, _frames.GREETING, stalled)
             self.check_usable()
         except BaseException as error:
             self._give_back(link, reusable=False)
-            if isinstance(error, OSError):
+            if isinstance(error, OSError) and not isinstance(error, TimeoutError):
                 raise Unavailable(error.strerror or str(error)) from None
             raise
         return link
@@ -128,25 +165,28 @@ class LocalTransport:
         _hang_up(link)
         return link.close()
 
-    def _send(self, link: socket.socket, method: str, request: Request) -> None:
+    def _send(self, link: socket.socket, method: str, request: Request, stalled: _Stalled) -> None:
         if isinstance(request, Message):
-            _write(link, _frames.frame(method=method, request=request.SerializeToString()))
+            _write(link, _frames.frame(method=method, request=request.SerializeToString()), stalled)
             return
-        _write(link, _frames.frame(method=method))
+        _write(link, _frames.frame(method=method), stalled)
         if method not in _TWO_WAY:
-            return _write_each(link, request, until_answered=True)
+            return _write_each(link, request, stalled, until_answered=True)
         # With a descriptor of its own, which cannot be closed, and its number reused, under it.
         own = link.dup()
         self._links.add(own)
 
         def write() -> None:
             with own:
-                _write_each(own, request, until_answered=False)
+                # Whoever reads the responses hangs up on a silent daemon.
+                _write_each(own, request, lambda: None, until_answered=False)
                 self._links.discard(own)
 
         threading.Thread(target=write, name="treadle-requests", daemon=True).start()
 
-    def _wait(self, link: socket.socket, deadline: float, patience: float | None) -> None:
+    def _wait(
+        self, link: socket.socket, deadline: float, patience: float | None, stalled: _Stalled
+    ) -> None:
         """Keeps the caller's slot for `patience` seconds; if that is None, throughout."""
         if patience is None and deadline == math.inf:
             return
@@ -155,15 +195,20 @@ class LocalTransport:
                 raise TimeoutError
             aside = patience is not None and self._await_aside
             if not (aside and aside(link.fileno(), left)):
-                _is_readable(link, left)
+                interval = left if self.in_job else min(left, self.probing.interval)
+                if not _is_readable(link, interval):
+                    stalled()
             patience = patience and 0
 
-    def _read(self, link: socket.socket, size: int) -> bytes:
+    def _read(self, link: socket.socket, size: int, stalled: _Stalled) -> bytes:
         data = b""
         while len(data) < size:
             self.check_usable()
             try:
                 piece = link.recv(size - len(data), socket.MSG_WAITALL)
+            except BlockingIOError:
+                stalled()
+                continue
             except ConnectionError:
                 piece = b""
             if not piece:
@@ -194,20 +239,36 @@ def _hang_up(link: socket.socket) -> None:
         link.shutdown(socket.SHUT_RDWR)
 
 
-def _write(link: socket.socket, data: bytes) -> bool:
-    try:
-        link.sendall(data, socket.MSG_NOSIGNAL)
-    except ConnectionError:
-        return False  # The reply says why.
-    return True
+def _connect(link: socket.socket, path: str, stalled: _Stalled) -> None:
+    while True:
+        try:
+            return link.connect(path)
+        except BlockingIOError:  # The daemon's backlog is full.
+            stalled()
 
 
-def _write_each(link: socket.socket, requests: Iterator[Message], *, until_answered: bool) -> None:
+def _write(link: socket.socket, data: bytes | memoryview, stalled: _Stalled) -> bool:
+    while True:
+        try:
+            sent = link.send(data, socket.MSG_NOSIGNAL)
+        except BlockingIOError:
+            sent = 0
+        except ConnectionError:
+            return False  # The reply says why.
+        if sent == len(data):
+            return True
+        data = memoryview(data)[sent:]
+        stalled()
+
+
+def _write_each(
+    link: socket.socket, requests: Iterator[Message], stalled: _Stalled, *, until_answered: bool
+) -> None:
     for request in requests:
-        sent = _write(link, _frames.frame(request=request.SerializeToString()))
+        sent = _write(link, _frames.frame(request=request.SerializeToString()), stalled)
         if not sent or (until_answered and _is_readable(link, 0)):
             return
-    _write(link, _frames.frame(last=True))
+    _write(link, _frames.frame(last=True), stalled)
 
 
 def _forsake_all() -> None:

@@ -2,6 +2,7 @@
 
 import codecs
 import functools
+import time
 from typing import TYPE_CHECKING, Any
 
 from ._columns import PairLoader, load_pairs
@@ -21,6 +22,14 @@ def advance(
         request.generation, request.position = response.generation, 0
     if response.batches:
         request.position = response.batches[-1].position + response.batches[-1].span
+
+
+def grace_after(began: float) -> float:
+    """How long to ask whether a job has finished, once a wait for it has timed out.
+
+    A short wait may not have been long enough to hear from the daemon at all.
+    """
+    return max(began + 1 - time.monotonic(), 0.1)
 
 
 class WholeResult:

@@ -12,6 +12,7 @@
 #include "server/engine/payloads.h"
 #include "server/posix/fd.h"
 #include "server/posix/random.h"
+#include "server/posix/shortage.h"
 
 namespace treadle::engine {
 namespace {
@@ -28,8 +29,7 @@ std::string ReadRange(const fs::path& path, uint64_t offset, uint64_t size, bool
   std::string bytes(size, '\0');
   RaiseIfError([&]() -> absl::Status {
     const py::gil_scoped_release detached;
-    ABSL_ASSIGN_OR_RETURN(const posix::Fd file, posix::Open(path, O_RDONLY));
-    ABSL_RETURN_IF_ERROR(posix::ReadAt(file.get(), offset, bytes));
+    ABSL_RETURN_IF_ERROR(posix::ReadFileAt(path, offset, bytes));
     if (!decompress) return absl::OkStatus();
     std::string_view frame = bytes;
     std::optional<std::string> plain = TakeFrame(frame);
@@ -52,12 +52,12 @@ py::bytearray ReadPickledFrame(const std::string& path, uint64_t offset, uint64_
 
 class RunFile::Writer {
  public:
-  Writer(const Job& job, const fs::path& path, double weight)
-      : job_(job), weight_(weight + sizeof(Run::Value)), memory_(job.host().settings.memory_limit) {
+  Writer(const Job& job, fs::path path, double weight)
+      : job_(job),
+        path_(std::move(path)),
+        weight_(weight + sizeof(Run::Value)),
+        memory_(job.host().settings.memory_limit) {
     memory_.Reset();
-    absl::StatusOr<posix::Fd> file = posix::Open(path, O_WRONLY | O_CREAT | O_EXCL);
-    RaiseIfError(file.status());
-    file_ = *std::move(file);
   }
 
   uint64_t WeightOf(const Run& run) const {
@@ -99,10 +99,13 @@ class RunFile::Writer {
   void Append(std::string_view bytes) {
     WriteOnCredit(job_, bytes.size(), [&]() -> absl::Status {
       const py::gil_scoped_release detached;
-      // A try that found the disk full may have written a part.
-      const bool written = lseek(file_.get(), static_cast<off_t>(size_), SEEK_SET) >= 0 &&
-                           posix::WriteAll(file_.get(), bytes).ok();
-      return written ? absl::OkStatus() : posix::LastError("cannot spill to the daemon's disk");
+      return posix::DespiteShortage([&]() -> absl::Status {
+        ABSL_ASSIGN_OR_RETURN(const posix::Fd file, posix::Open(path_, O_WRONLY | O_CREAT));
+        // A try that found the disk full may have written a part.
+        const bool written = lseek(file.get(), static_cast<off_t>(size_), SEEK_SET) >= 0 &&
+                             posix::WriteAll(file.get(), bytes).ok();
+        return written ? absl::OkStatus() : posix::LastError("cannot spill to the daemon's disk");
+      });
     });
     size_ += bytes.size();
   }
@@ -143,9 +146,9 @@ class RunFile::Writer {
   }
 
   const Job& job_;
+  const fs::path path_;
   const double weight_;
   MemoryWatch memory_;
-  posix::Fd file_;
   uint64_t size_ = 0;
   std::string buffer_;
   std::vector<Run::Value*> listed_;

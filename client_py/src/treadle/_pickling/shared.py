@@ -3,8 +3,10 @@
 import dataclasses
 import mmap
 import os
+import sys
 import threading
 import uuid
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -124,9 +126,26 @@ def _make_room(folder: str, blob_id: str) -> None:
             del _ENTRIES[key]
 
 
+def _map(descriptor: int) -> memoryview:
+    """The mapping holds no descriptor, since a job may take thousands of values."""
+    if sys.version_info >= (3, 13):
+        return memoryview(mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ, trackfd=False))
+    import ctypes
+
+    libc, size = ctypes.CDLL(None, use_errno=True), os.fstat(descriptor).st_size
+    libc.mmap.restype = ctypes.c_ssize_t
+    length, offset = ctypes.c_size_t(size), ctypes.c_long(0)
+    address = libc.mmap(None, length, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, offset)
+    if address == -1:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    memory = (ctypes.c_ubyte * size).from_address(address)
+    weakref.finalize(memory, libc.munmap, ctypes.c_void_p(address), length).atexit = False
+    return memoryview(memory).cast("B").toreadonly()
+
+
 def _load(path: str, sizes: Sequence[int]) -> Any:
     with open(path, "rb") as file:
-        whole = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        whole = _map(file.fileno())
     parts, at = [], 0
     for size in sizes:
         parts.append(whole[at : at + size])

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -20,6 +21,7 @@ from ._job import Job
 from ._lane_job import LaneJob
 from ._results import Results
 from ._stream import Stream
+from ._withdrawal import until_withdrawn, withdraw
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -43,7 +45,9 @@ class Client:
         self._connection = connection
         self._twin = twin
         self._on_close = on_close
-        self._upload = connection.uploads.run
+        self._upload = connection.uploads.run_or_undo
+        # With a request id the caller can find the job, which may also be an earlier call's.
+        self._withdraw = withdraw if twin._options.request_id is None else None
         self._run = connection.errands.run
 
     @property
@@ -97,18 +101,22 @@ class Client:
     @at_the_call
     def submit_many(self, fn: Callable[[Any], Any] | str, items: Iterable[Any]) -> _Rest[list[Job]]:
         """If it raises, the exception's `submitted` holds the jobs that had been stored."""
-        twin = self._twin
+        twin, withdrawn = self._twin, threading.Event()
         with self._wrapping_submitted():
             _inputs.refuse_path(items)
             if twin._front is not None and callable(fn) and _inputs.are_in_memory(items):
                 submit = _begin_in_lane(twin, twin._front, fn, items)
             else:
                 job = twin._prepare_calls(fn)
-                submit = functools.partial(twin._store_calls, job, _inputs.take_now(items, job))
+                taken = until_withdrawn(_inputs.take_now(items, job), withdrawn)
+                submit = functools.partial(twin._store_calls, job, taken)
 
         async def store() -> list[Job]:
-            with self._wrapping_submitted():
-                return list(map(self._wrap, await self._upload(submit)))
+            try:
+                with self._wrapping_submitted():
+                    return list(map(self._wrap, await self._upload(submit, self._withdraw)))
+            finally:
+                withdrawn.set()
 
         return store
 
@@ -130,7 +138,7 @@ class Client:
     @at_the_call
     def put(self, value: Any) -> _Rest[Shared]:
         send = _payloads.prepare_put(self._twin._connection, value, copies=True)
-        return functools.partial(self._upload, send)
+        return functools.partial(self._upload, send, None)
 
     async def stream(self, capacity: int = 64) -> Stream:
         return Stream(await self._run(self._twin.stream, capacity))
@@ -193,7 +201,7 @@ class Client:
         return functools.partial(self._store, lambda: self._twin._store_wide_job(job, taken))
 
     async def _store(self, store: Callable[[], _job.Job]) -> Job:
-        return self._wrap(await self._upload(store))
+        return self._wrap(await self._upload(store, self._withdraw))
 
     async def _give(self, task: _job.Job) -> Job:
         self._connection.transport.check_usable()

@@ -5,8 +5,9 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from typing import Any
 
-from .._connection import Connection, deadline_after, time_left
+from .._connection import Connection, time_left
 from .._errors import Unavailable
+from .._outages import PAUSE, Outages
 from ..v1 import service_pb2
 from ._threads import Threads
 from ._transport import AsyncTransport
@@ -23,24 +24,28 @@ class AsyncConnection:
         self.errands = Threads("treadle-errand", transport.check_usable)
 
     async def call(self, method: str, request: object) -> Any:
+        outages = None
         while True:
             try:
                 return await self.transport.call(method, request)
-            except Unavailable:
-                await self._ride_out(None)
+            except Unavailable as error:
+                outages = outages or self._twin.outages(is_stream=False)
+                await self._ride_out(outages, error, None)
 
     async def stream(
         self, method: str, make_request: Callable[[], object], deadline: float | None = None
     ) -> AsyncGenerator[Any, None]:
         """`make_request` is called afresh for each try."""
+        outages = None
         while True:
             responses = self.transport.stream(method, make_request(), timeout=time_left(deadline))
             try:
                 async with aclosing(responses):
                     async for response in responses:
                         yield response
-            except Unavailable:
-                await self._ride_out(deadline)
+            except Unavailable as error:
+                outages = outages or self._twin.outages(is_stream=True)
+                await self._ride_out(outages, error, deadline)
             else:
                 return
 
@@ -48,29 +53,24 @@ class AsyncConnection:
         self.uploads.close()
         self.errands.close()
         await self.transport.close()
+        await self.uploads.finish_undoing(self._twin._outage_limit)
 
-    async def _ride_out(self, deadline: float | None) -> None:
+    async def _ride_out(self, outages: Outages, cause: Unavailable, deadline: float | None) -> None:
         request = service_pb2.GetServerInfoRequest()
-        limit = deadline_after(self._twin._outage_limit)
-        end = min((each for each in (deadline, limit) if each is not None), default=None)
-        while True:
-            # A daemon that is stopping still answers for a moment.
-            await asyncio.sleep(0.05)
-            # Only a call that does not wait says what is wrong.
-            is_last = time_left(end) == 0 or self._twin.gone_for_good()
+        outages.begin(cause)
+        is_patient = False  # Only a call that does not wait says what is wrong.
+        while not self._twin.gone_for_good():
+            await asyncio.sleep(min(PAUSE, outages.next_wait(deadline)))
+            seconds = outages.next_wait(deadline)
             try:
                 self._twin.server = await self.transport.call(
-                    "GetServerInfo",
-                    request,
-                    timeout=0.5 if is_last else time_left(end),
-                    patient=not is_last,
+                    "GetServerInfo", request, timeout=seconds, patient=is_patient
                 )
-            except (Unavailable, TimeoutError) as error:
-                if time_left(deadline) == 0:
-                    raise TimeoutError from None
-                if is_last:
-                    address, cause = self._twin.transport.address, str(error)
-                    cause = cause.rpartition("last error: ")[2]
-                    raise Unavailable(f"no daemon answers at {address} ({cause})") from None
+            except Unavailable as error:
+                outages.note(error)
+            except TimeoutError:
+                pass
             else:
-                return
+                return outages.resume()
+            is_patient = True
+        raise outages.error() from None

@@ -1,13 +1,14 @@
 """Calls that wait on the event loop, over grpc.aio."""
 
 import asyncio
+import contextlib
 from collections.abc import AsyncGenerator, Awaitable
 from typing import Any
 
 import grpc
 
-from .._codes import to_error
 from .._errors import TreadleError, Unavailable
+from .._grpc_channel import Channel, error_of
 from .._grpc_transport import GrpcTransport
 from ._transport import AsyncTransport
 
@@ -18,42 +19,67 @@ _SETTLING_SECONDS = 0.1
 
 class AsyncGrpcTransport(AsyncTransport):
     def __init__(self, twin: GrpcTransport) -> None:
-        super().__init__(twin)
+        super().__init__(twin, twin.probing)
         self._metadata = twin.metadata
-        self._channel, self._methods = twin.open_channel(grpc.aio)
+        self._open_channel = twin.open_channel
+        self._channel = twin.open_channel(grpc.aio)
         self._calls: set[Any] = set()
         self._settled_at = 0.0
 
     async def call(
         self, method: str, request: object, *, timeout: float | None = None, patient: bool = False
     ) -> Any:
+        channel = self._channel
         call = self._start(method, request, timeout=timeout, wait_for_ready=patient)
         try:
-            return await self._receive(method, call)
+            return await self._receive(channel, method, call)
         finally:
             self._end(call)
 
     async def stream(
         self, method: str, request: object, *, timeout: float | None = None
     ) -> AsyncGenerator[Any, None]:
+        channel = self._channel
         call = self._start(method, request, timeout=timeout)
         try:
-            while (response := await self._receive(method, call.read())) is not grpc.aio.EOF:
+            while (
+                response := await self._receive(channel, method, call.read())
+            ) is not grpc.aio.EOF:
                 yield response
         finally:
             self._end(call)
 
     async def close(self) -> None:
         self._closed = True
+        await self._stop_watching()
         for call in list(self._calls):
             self._end(call)
         await self._channel.close()
         await asyncio.sleep(max(self._settled_at - self._loop.time(), 0))
 
+    async def _probe(self) -> None:
+        self._calls.add(call := self._channel.probe(b""))
+        try:
+            with contextlib.suppress(grpc.aio.AioRpcError):
+                await call
+        except asyncio.CancelledError:
+            self._settled_at = self._loop.time() + _SETTLING_SECONDS
+            raise
+        finally:
+            self._end(call)
+
+    async def _drop_silent_connection(self) -> None:
+        channel, self._channel = self._channel, self._open_channel(grpc.aio)
+        channel.is_silent = True
+        for call in list(self._calls):
+            self._end(call)
+        await channel.close()
+
     def _start(self, method: str, request: object, **options: Any) -> Any:
         self.check_usable()
-        call = self._methods[method](request, metadata=self._metadata, **options)
+        call = self._channel.methods[method](request, metadata=self._metadata, **options)
         self._calls.add(call)
+        self._watch(self._calls)
         return call
 
     def _end(self, call: Any) -> None:
@@ -61,7 +87,7 @@ class AsyncGrpcTransport(AsyncTransport):
         if call.cancel():
             self._settled_at = self._loop.time() + _SETTLING_SECONDS
 
-    async def _receive(self, method: str, response: Awaitable[Any]) -> Any:
+    async def _receive(self, channel: Channel, method: str, response: Awaitable[Any]) -> Any:
         # gRPC raises CancelledError for a cancelled call. In a task of its own, that cannot be
         # taken for the cancellation of the caller.
         task = asyncio.ensure_future(response)
@@ -70,12 +96,11 @@ class AsyncGrpcTransport(AsyncTransport):
         if not task.cancelled() and task.exception() is None:
             return task.result()
         self.check_usable()
+        if channel.is_silent:
+            raise self._probing.silence()
         error = None if task.cancelled() else task.exception()
         if isinstance(error, grpc.aio.AioRpcError):
-            details = error.details() or ""
-            # That is how a write fails when the connection breaks under it.
-            if "execute_batch" not in details:
-                raise to_error(method, error.code().value[0], details)
-        elif error is not None:
+            raise error_of(method, error)
+        if error is not None:
             raise TreadleError(f"{method} failed: {error}")
         raise Unavailable("the call was cut off")

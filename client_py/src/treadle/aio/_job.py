@@ -1,6 +1,7 @@
 """An awaitable handle on one job."""
 
 import importlib
+import time
 import warnings
 from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import AbstractContextManager, aclosing
@@ -12,7 +13,7 @@ from .._errors import Unavailable
 from .._output import Output
 from .._profile import Profile
 from .._progress import progress_bar
-from .._reading import LogReader, WholeResult, advance
+from .._reading import LogReader, WholeResult, advance, grace_after
 from .._sources import StrPath
 from .._status import JobStatus, is_final, to_status
 from ..v1 import job_pb2, service_pb2
@@ -188,25 +189,27 @@ class Job:
         self, deadline: float | None
     ) -> AsyncGenerator[service_pb2.ReadResultResponse, None]:
         request = service_pb2.ReadResultRequest(job_id=self.id)
+        began, has_ended = time.monotonic(), False
         while True:
             responses = self._connection.stream("ReadResult", lambda: request, deadline)
             try:
                 async with aclosing(responses):
                     async for response in responses:
                         advance(request, response)
+                        has_ended = is_final(response.job)
                         yield response
             except TimeoutError:
                 # The timeout is on the job, not on fetching what it has made.
-                if not await self._is_final_now():
+                if not (has_ended or await self._is_final_within(grace_after(began))):
                     raise TimeoutError(f"job {self.id} has not finished yet") from None
                 deadline = None
             else:
                 return
 
-    async def _is_final_now(self) -> bool:
+    async def _is_final_within(self, seconds: float) -> bool:
         request = service_pb2.GetJobRequest(job_id=self.id)
         try:
-            response = await self._connection.transport.call("GetJob", request, timeout=1)
+            response = await self._connection.transport.call("GetJob", request, timeout=seconds)
         except (Unavailable, TimeoutError):
             return False
         return is_final(response.job)

@@ -4,16 +4,17 @@ import asyncio
 import itertools
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any
 
 from google.protobuf.message import Message
 
 from .. import _frames
 from .._connection import deadline_after
-from .._errors import Unavailable
+from .._errors import TreadleError, Unavailable
 from .._local_transport import LocalTransport
 from ..v1.local_pb2 import LocalReply
+from ..v1.service_pb2 import GetServerInfoRequest
 from ._transport import AsyncTransport
 
 # Responses that may be on their way to one call, so that a slow reader holds few in memory.
@@ -24,7 +25,7 @@ _Replies = asyncio.Queue[LocalReply | Exception]
 
 class AsyncLocalTransport(AsyncTransport):
     def __init__(self, twin: LocalTransport) -> None:
-        super().__init__(twin)
+        super().__init__(twin, twin.probing)
         self._path = twin.path
         self._ids = itertools.count(1)
         self._calls: dict[int, _Replies] = {}
@@ -44,6 +45,7 @@ class AsyncLocalTransport(AsyncTransport):
         deadline = deadline_after(timeout)
         writer, number = await self._connect(), next(self._ids)
         replies = self._calls[number] = _Replies()
+        self._watch(self._calls)
         only = request.SerializeToString() if isinstance(request, Message) else None
         _write(writer, id=number, method=method, request=only, credit=_WINDOW)
         asking = None if only is not None else asyncio.create_task(_ask(writer, number, request))
@@ -73,11 +75,24 @@ class AsyncLocalTransport(AsyncTransport):
 
     async def close(self) -> None:
         self._closed = True
+        await self._stop_watching()
+        await self._disconnect()
+
+    async def _probe(self) -> None:
+        with suppress(TreadleError):
+            await self.call("GetServerInfo", GetServerInfoRequest())
+
+    async def _drop_silent_connection(self) -> None:
+        for replies in self._calls.values():
+            replies.put_nowait(self._probing.silence())
+        await self._disconnect()
+
+    async def _disconnect(self) -> None:
         async with self._connecting:
             if self._link is not None:
                 writer, listener = self._link
                 writer.transport.abort()
-                await listener
+                await asyncio.wait([listener])
 
     async def _connect(self) -> asyncio.StreamWriter:
         self.check_usable()
@@ -97,7 +112,10 @@ class AsyncLocalTransport(AsyncTransport):
             while True:
                 size = _frames.size_of(await reader.readexactly(_frames.HEADER))
                 reply = _frames.to_reply(await reader.readexactly(size))
-                if (replies := self._calls.get(reply.id)) is not None:
+                if reply.id == 0:  # The connection is refused.
+                    for each in self._calls.values():
+                        each.put_nowait(reply)
+                elif (replies := self._calls.get(reply.id)) is not None:
                     replies.put_nowait(reply)
         except (EOFError, OSError, Unavailable):
             pass
