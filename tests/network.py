@@ -1,6 +1,7 @@
 """What may stand between a client and its daemon, all on loopback."""
 
 import contextlib
+import os
 import re
 import select
 import socket
@@ -53,8 +54,9 @@ def nginx(folder, certificate, upstream, without=None):
         settings = settings.replace(old, str(new))
     kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     paths = "".join(f"{kind}_temp_path {folder}/{kind};" for kind in kinds)
+    user = "user root root;" if os.geteuid() == 0 else ""
     (folder / "nginx.conf").write_text(
-        f"daemon off; master_process off; pid {folder}/nginx.pid; events {{}}\n"
+        f"{user} daemon off; master_process off; pid {folder}/nginx.pid; events {{}}\n"
         f"http {{ access_log off; {paths}\n{settings} }}"
     )
     program = ROOT / ".envs" / "proxy" / "bin" / "nginx"

@@ -143,6 +143,11 @@ def test_a_restart_behind_nginx_with_http_proxy_set(serve, passes, certificate, 
         assert not proxy.requests
 
 
+def test_a_short_freeze_on_the_unix_socket(serve, passes):
+    daemon = serve()
+    passes("Network", daemon, lambda: (daemon.freeze(), daemon.process.send_signal(signal.SIGCONT)))
+
+
 def test_a_dropped_connection(serve, passes, folder):
     daemon = on_tcp(serve, folder)
     with Relay(daemon.tcp_address) as relay:

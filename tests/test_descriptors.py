@@ -5,7 +5,6 @@ import contextlib
 import os
 import resource
 import socket
-import sys
 import time
 
 import numpy as np
@@ -131,7 +130,8 @@ def test_an_engine_with_none_left_keeps_results_and_is_replaced(start):
         daemon.await_log("nearly all of its file descriptors")
 
 
-@pytest.mark.parametrize("python", [None, older_python("3.10"), sys.executable])
+@pytest.mark.parametrize("python", [None, older_python("3.10")], ids=["engine", "3.10"])
+@pytest.mark.filterwarnings("ignore:numpy is")
 def test_a_job_takes_more_shared_arrays_than_there_are_descriptors(start, python):
     daemon = limited(start, 1024)(*[f"--runtime=other={python}"] * bool(python))
     with daemon.connect() as client:

@@ -149,7 +149,7 @@ def test_a_dropped_connection_is_replaced_in_time(start, folder, connect, gate, 
             assert result.result(PATIENCE) is None
 
 
-@pytest.mark.parametrize("way", ["local", "grpc", "nginx"])
+@pytest.mark.parametrize("way", ["local", "grpc", "tcp", "nginx"])
 def test_no_call_to_a_frozen_daemon_outlasts_the_timeout(
     start, folder, certificate, connect, gate, in_background, way
 ):
@@ -158,6 +158,8 @@ def test_no_call_to_a_frozen_daemon_outlasts_the_timeout(
         if way == "nginx":
             address = stack.enter_context(nginx(folder, certificate, daemon.tcp_address))
             client = connect(address, ca_file=certificate[0], timeout=2)
+        elif way == "tcp":
+            client = connect(daemon.tcp_address, timeout=2)
         else:
             client = connect(daemon.address, transport=way, timeout=2)
         job = client.submit(gate.door.wait)

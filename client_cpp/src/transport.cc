@@ -29,6 +29,8 @@ constexpr std::string_view kSilenceUrl = "treadle/silence";
 constexpr absl::Duration kShortestSilence = absl::Seconds(1);
 // A probe is awaited in steps, so that a pause of this process counts as one at most.
 constexpr absl::Duration kProbeStep = absl::Milliseconds(50);
+// gRPC ends no call while a write is stuck, not even a cancelled one.
+constexpr absl::Duration kStuckCheck = absl::Milliseconds(250);
 
 // How a proxy passes on the loss of its daemon.
 bool IsCutOff(const grpc::Status& status) {
@@ -115,13 +117,19 @@ class GrpcRpc final : public Rpc {
     channel_->Add(context_);
   }
 
+  // Returns whether it has ended by then.
+  bool Cancel(absl::Time deadline) {
+    if (!outcome_) context_.TryCancel();
+    outbox_.clear();
+    while (!outcome_) {
+      if (!Advance(deadline)) return false;
+    }
+    return true;
+  }
+
   ~GrpcRpc() override {
     channel_->Remove(context_);
-    if (!outcome_) {
-      context_.TryCancel();
-      outbox_.clear();
-      while (!outcome_) Advance(absl::InfiniteFuture());
-    }
+    Cancel(absl::InfiniteFuture());
     completions_.Shutdown();
     void* tag = nullptr;
     for (bool ok = false; completions_.Next(&tag, &ok);) {
@@ -136,7 +144,11 @@ class GrpcRpc final : public Rpc {
 
   absl::StatusOr<std::optional<std::string>> Receive(absl::Time deadline) override {
     while (!outcome_) {
-      if (!Advance(deadline)) return absl::DeadlineExceededError("the deadline has passed");
+      if (!Advance(std::min(deadline, absl::Now() + kStuckCheck))) {
+        if (absl::Status failure = channel_->failure(); !failure.ok()) return failure;
+        if (absl::Now() < deadline) continue;
+        return absl::DeadlineExceededError("the deadline has passed");
+      }
       if (std::exchange(received_, false)) return TakeResponse();
     }
     if (!outcome_->ok()) return *outcome_;
@@ -216,6 +228,26 @@ class GrpcRpc final : public Rpc {
   grpc::Status status_;
 };
 
+// Leaves a call that is stuck to a thread, so that its caller can go on.
+class OwnedRpc final : public Rpc {
+ public:
+  OwnedRpc(std::shared_ptr<Channel> channel, std::string path, const std::string& token)
+      : rpc_(std::make_unique<GrpcRpc>(std::move(channel), std::move(path), token)) {}
+
+  ~OwnedRpc() override {
+    if (rpc_->Cancel(absl::Now() + kProbeStep)) return;
+    std::thread([rpc = std::move(rpc_)]() mutable { rpc.reset(); }).detach();
+  }
+
+  void Send(std::string_view message, bool last) override { rpc_->Send(message, last); }
+  absl::StatusOr<std::optional<std::string>> Receive(absl::Time deadline) override {
+    return rpc_->Receive(deadline);
+  }
+
+ private:
+  std::unique_ptr<GrpcRpc> rpc_;
+};
+
 class GrpcTransport final : public Transport {
  public:
   GrpcTransport(std::string target, std::string token, const std::string& certificates,
@@ -234,8 +266,8 @@ class GrpcTransport final : public Transport {
     was_used_ = true;
     std::shared_ptr<Channel> channel = channel_;
     lock.unlock();
-    return std::make_unique<GrpcRpc>(std::move(channel),
-                                     absl::StrCat("/treadle.v1.JobService/", method), token_);
+    return std::make_unique<OwnedRpc>(std::move(channel),
+                                      absl::StrCat("/treadle.v1.JobService/", method), token_);
   }
 
  private:
@@ -281,7 +313,7 @@ class GrpcTransport final : public Transport {
   // An error will do, since the calls then get one too. A proxy would answer HTTP/2's pings itself.
   static bool Answers(const std::shared_ptr<Channel>& channel, absl::Duration patience,
                       const std::stop_token& stop) {
-    GrpcRpc probe(channel, "/grpc.health.v1.Health/Check", "");
+    OwnedRpc probe(channel, "/grpc.health.v1.Health/Check", "");
     probe.Send("", /*last=*/true);
     for (; patience > absl::ZeroDuration(); patience -= kProbeStep) {
       const absl::Status status = probe.Receive(absl::Now() + kProbeStep).status();

@@ -1,13 +1,20 @@
 """One gRPC channel to a daemon, for either of gRPC's APIs."""
 
+import contextlib
 import ipaddress
+import os
 import re
+import select
+import socket
+import stat
+import time
 from typing import Any
 
 from google.protobuf import message_factory
 
 from ._codes import to_error
 from ._errors import Unavailable
+from ._outages import Probing, Silence
 from .v1 import service_pb2
 
 _SERVICE = service_pb2.DESCRIPTOR.services_by_name["JobService"]
@@ -30,9 +37,17 @@ _UNKNOWN, _INTERNAL = 2, 13
 
 
 class Channel:
-    def __init__(self, api: Any, target: str, credentials: Any) -> None:
+    def __init__(self, api: Any, target: str, credentials: Any, probing: Probing) -> None:
         """`api` is grpc or grpc.aio."""
-        options = (*_OPTIONS, ("grpc.enable_http_proxy", int(not _is_loopback(target))))
+        self._silence = probing.interval + probing.patience
+        self._silent_since: float | None = None
+        options = (
+            *_OPTIONS,
+            ("grpc.enable_http_proxy", int(not _is_loopback(target))),
+            # These two set TCP_USER_TIMEOUT, since gRPC ends no call while a write is stuck.
+            ("grpc.keepalive_time_ms", 3_600_000),
+            ("grpc.keepalive_timeout_ms", int(min(self._silence, 3600) * 1000)),
+        )
         if credentials is None:
             channel = api.insecure_channel(target, options)
         else:
@@ -41,7 +56,35 @@ class Channel:
         self.methods = {method.name: _bind(channel, method) for method in _SERVICE.methods}
         # A proxy would answer HTTP/2's pings itself; and a busy daemon answers this at once.
         self.probe = channel.unary_unary("/grpc.health.v1.Health/Check")
-        self.is_silent = False
+
+    def note_silence(self) -> None:
+        """A probe has had no answer."""
+        self._silent_since = time.monotonic() - self._silence
+
+    def silence(self) -> Silence | None:
+        since = self._silent_since
+        return None if since is None else Silence(time.monotonic() - since)
+
+
+def end_stuck_writes(path: str) -> None:
+    """Hangs up each full connection to this unix socket, which has no TCP_USER_TIMEOUT.
+
+    gRPC does not tell its sockets, so this looks at all of the process's.
+    """
+    for name in os.listdir("/dev/fd"):
+        with contextlib.suppress(OSError):
+            # Closing a copy of a file's descriptor would release this process's locks on it.
+            if not stat.S_ISSOCK(os.fstat(int(name)).st_mode):
+                continue
+            poll = select.poll()
+            poll.register(int(name), select.POLLOUT)
+            if poll.poll(0):
+                continue
+            # With that flag, Python leaves the socket's mode alone if a default timeout is set.
+            kind = socket.SOCK_STREAM | getattr(socket, "SOCK_NONBLOCK", 0)
+            with socket.fromfd(int(name), socket.AF_UNIX, kind) as link:
+                if isinstance(peer := link.getpeername(), str) and os.path.samefile(peer, path):
+                    link.shutdown(socket.SHUT_RDWR)
 
 
 def error_of(method: str, error: Any) -> Exception:

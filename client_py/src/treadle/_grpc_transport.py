@@ -9,7 +9,7 @@ from typing import Any
 import grpc
 
 from ._errors import TreadleError
-from ._grpc_channel import Channel, error_of
+from ._grpc_channel import Channel, end_stuck_writes, error_of
 from ._outages import PROBE_STEPS, Probing
 from ._transport import Request
 
@@ -49,15 +49,15 @@ class GrpcTransport:
         self.metadata = (("authorization", f"Bearer {token}"),) if token else None
         self._target, self._credentials = address, None
         if self.same_host:
-            path = os.fsencode(os.path.abspath(address.removeprefix("unix:")))
-            self._target = f"unix:{urllib.parse.quote(path)}"
+            self._path = os.path.abspath(address.removeprefix("unix:"))
+            self._target = f"unix:{urllib.parse.quote(os.fsencode(self._path))}"
         elif ca_certificates is not None:
             self._credentials = grpc.ssl_channel_credentials(ca_certificates)
         self._channel = self.open_channel(grpc)
 
     def open_channel(self, api: Any) -> Channel:
         """`api` is grpc or grpc.aio."""
-        return Channel(api, self._target, self._credentials)
+        return Channel(api, self._target, self._credentials, self.probing)
 
     def call(
         self, method: str, request: Request, *, timeout: float | None = None, patient: bool = False
@@ -119,7 +119,10 @@ class GrpcTransport:
             with self._lock:
                 if self._closed.is_set():
                     return
-                channel.is_silent, self._channel = True, self.open_channel(grpc)
+                channel.note_silence()
+                self._channel = self.open_channel(grpc)
+            if self.same_host:
+                end_stuck_writes(self._path)
             channel.close()
 
     def _answers(self, channel: Channel) -> bool:
@@ -135,6 +138,6 @@ class GrpcTransport:
     def _translate(self, channel: Channel, method: str, error: Exception) -> Exception:
         if self._closed.is_set():
             return TreadleError("the client is closed")
-        if channel.is_silent:
-            return self.probing.silence()
+        if silence := channel.silence():
+            return silence
         return error_of(method, error) if isinstance(error, grpc.RpcError) else error

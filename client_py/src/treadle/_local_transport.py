@@ -80,21 +80,23 @@ class LocalTransport:
         # One that has a time limit is itself a probe.
         is_probe = method == "GetServerInfo" and timeout is not None
         stalled = functools.partial(self._check_daemon, deadline, is_probe)
-        link, is_clean = self._take_link(stalled), False
+        link, has_ended = self._take_link(stalled), False
         try:
             self._send(link, method, request, stalled)
             # An answer that is there already should not cost the caller its slot.
             patience = _FIRST_REPLY_SECONDS if self.in_job and method in _WAITING else None
-            while not is_clean:
+            while not has_ended:
                 self._wait(link, deadline, patience, stalled)
                 size = _frames.size_of(self._read(link, _frames.HEADER, stalled))
                 reply = _frames.to_reply(self._read(link, size, stalled))
-                is_clean = reply.end
+                if has_ended := reply.end:  # Now, since the caller may need it to fetch a blob.
+                    self._give_back(link, method not in _TWO_WAY)
                 if (response := _frames.response_in(reply, method)) is not None:
                     yield response
                 patience = patience and 0
         finally:
-            self._give_back(link, is_clean and method not in _TWO_WAY)
+            if not has_ended:
+                self._give_back(link, reusable=False)
 
     def check_usable(self) -> None:
         if self._unusable:
@@ -118,7 +120,7 @@ class LocalTransport:
             raise TimeoutError
         if is_probe or self.in_job or now - self._probed_at < self.probing.interval / 10:
             return
-        seconds = min(self.probing.patience, deadline - now)
+        seconds, had_idle = min(self.probing.patience, deadline - now), bool(self._idle)
         try:
             self.call("GetServerInfo", GetServerInfoRequest(), timeout=seconds)
         except TimeoutError:
@@ -128,6 +130,9 @@ class LocalTransport:
         except TreadleError:
             pass  # If the daemon has gone, the call's own connection says so.
         self._probed_at = time.monotonic()
+        if not had_idle:  # Or each client that waits would hold two of the daemon's descriptors.
+            with self._lock, contextlib.suppress(IndexError):
+                self._give_back(self._idle.pop(), reusable=False)
 
     def _take_link(self, stalled: _Stalled) -> socket.socket:
         while True:

@@ -70,7 +70,7 @@ class AsyncGrpcTransport(AsyncTransport):
 
     async def _drop_silent_connection(self) -> None:
         channel, self._channel = self._channel, self._open_channel(grpc.aio)
-        channel.is_silent = True
+        channel.note_silence()
         for call in list(self._calls):
             self._end(call)
         await channel.close()
@@ -96,8 +96,8 @@ class AsyncGrpcTransport(AsyncTransport):
         if not task.cancelled() and task.exception() is None:
             return task.result()
         self.check_usable()
-        if channel.is_silent:
-            raise self._probing.silence()
+        if silence := channel.silence():
+            raise silence
         error = None if task.cancelled() else task.exception()
         if isinstance(error, grpc.aio.AioRpcError):
             raise error_of(method, error)
