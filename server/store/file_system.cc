@@ -5,6 +5,7 @@
 
 #include "server/posix/fd.h"
 #include "server/posix/shortage.h"
+#include "server/store/log_vfs.h"
 
 namespace treadle::store {
 
@@ -19,5 +20,7 @@ absl::Status FileSystem::Sync(const std::filesystem::path& path) {
     return fsync(fd->get()) == 0 ? absl::OkStatus() : posix::LastError(path.native());
   });
 }
+
+const char* FileSystem::SqliteVfs() { return LogVfs(); }
 
 }  // namespace treadle::store
