@@ -72,7 +72,7 @@ class RepeatedCalls:
 
     def _in_cohort(self, job_id: str) -> Job:
         with self._lock:
-            cohort = self._cohort and self._cohort()
+            cohort = None if self._cohort is None else self._cohort()
             if cohort is None or not cohort.add(job_id):
                 cohort = _cohort.Cohort(self._connection, [job_id])
                 self._cohort = weakref.ref(cohort)
