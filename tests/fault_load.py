@@ -110,7 +110,7 @@ class Load:
         """Submits each kind of work at least once."""
         rng = random.Random(seed)
         more = iter(lambda: None if self.stop_producing.is_set() else rng.choice(KINDS), None)
-        with self._daemon.connect(timeout=120) as client:
+        with self._connect() as client:
             client = client.options(queue="work", retries=RETRIES)
             for kind in itertools.chain(KINDS, more):
                 submit, is_right = kind(rng)
@@ -121,13 +121,13 @@ class Load:
                         assert is_right(i, self._read(job))
 
     def consume(self):
-        with self._daemon.connect(timeout=120) as client:
+        with self._connect() as client:
             while not self.stop_consuming.is_set():
                 patiently(lambda: self._take_batches(client))
 
     def consume_late(self, seed):
         rng = random.Random(seed)
-        with self._daemon.connect(timeout=120) as client:
+        with self._connect() as client:
             while not self.stop_consuming.is_set():
                 patiently(lambda: self._overstay(client, rng))
 
@@ -147,6 +147,9 @@ class Load:
                 with contextlib.suppress(*self._removal):
                     self._read(client.job(id))
         return statuses
+
+    def _connect(self):
+        return patiently(lambda: self._daemon.connect(timeout=120))
 
     def _submit(self, client, submit):
         name, process = os.urandom(8).hex(), self._daemon.process

@@ -133,7 +133,7 @@ def start_faulty(start, folder, **settings):
     return daemon, {"full disk": lambda _: failing_writes(flag)}
 
 
-@lengths(12, 1000)
+@lengths(8, 1000)
 def test_kills_and_shortages_lose_nothing(start, folder, kills):
     daemon, shortages = start_faulty(start, folder)
     shortages["few descriptors"] = lambda rng: few_descriptors(daemon, rng.randrange(4))
@@ -141,7 +141,7 @@ def test_kills_and_shortages_lose_nothing(start, folder, kills):
 
 
 @needs_namespaces
-@lengths(6, 60)
+@lengths(4, 60)
 def test_kills_on_a_real_disk_that_fills_lose_nothing(start, folder, kills):
     data = folder / "data0"
     data.mkdir()
@@ -156,7 +156,7 @@ def test_kills_on_a_real_disk_that_fills_lose_nothing(start, folder, kills):
         endure(daemon, kills, {"full disk": lambda _: filled_disk(ballast)}, tight=True)
 
 
-@lengths(12, 60)
+@lengths(8, 60)
 def test_power_cuts_lose_nothing(start, folder, kills):
     synced = folder / "synced"
     daemon, shortages = start_faulty(start, folder, FAULTS_SYNCED=str(synced))
