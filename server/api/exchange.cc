@@ -76,6 +76,8 @@ class Unary final : public Exchange {
     if (!asked_) answer_->Give(Unasked());
   }
 
+  bool only_passes_on() const override { return true; }
+
   absl::StatusOr<Step> Next(std::string& response) override {
     return answer_->Take(response, Then::kEnd);
   }

@@ -16,7 +16,10 @@ LocalPeer::LocalPeer(posix::Fd socket, std::shared_ptr<const posix::Fd> poller, 
     : socket_(std::move(socket)), poller_(std::move(poller)), tag_(tag), backend_(backend) {}
 
 LocalPeer::Fate LocalPeer::Serve() {
-  if (const std::scoped_lock lock(mutex_); std::exchange(busy_, true)) return Fate::kGoesOn;
+  if (const std::scoped_lock lock(mutex_); true) {
+    armed_ = false;
+    if (std::exchange(busy_, true)) return Fate::kGoesOn;
+  }
   if (const Fate fate = Converse(); fate != Fate::kGoesOn) return fate;
   active_ = !calls_.empty() || !unsent_.empty();
   const std::scoped_lock lock(mutex_);
@@ -26,7 +29,10 @@ LocalPeer::Fate LocalPeer::Serve() {
 }
 
 posix::Fd LocalPeer::Leave() {
-  if (const std::scoped_lock lock(mutex_); true) busy_ = true;
+  if (std::unique_lock lock(mutex_); true) {
+    sent_directly_.wait(lock, [this] { return !sends_directly_; });
+    busy_ = true;
+  }
   calls_.clear();
   epoll_ctl(poller_->get(), EPOLL_CTL_DEL, socket_.get(), nullptr);
   return std::move(socket_);
@@ -125,13 +131,28 @@ bool LocalPeer::Write() {
 }
 
 void LocalPeer::Wake(uint64_t id) {
-  const std::scoped_lock lock(mutex_);
-  if (woken_.insert(id).second && !busy_) ArmLocked();
+  std::unique_lock lock(mutex_);
+  const auto call = busy_ ? calls_.end() : calls_.find(id);
+  if (busy_ || call == calls_.end() || !call->second.exchange->only_passes_on()) {
+    if (woken_.insert(id).second && !busy_) ArmLocked();
+    return;
+  }
+  // Waking another thread to send it would take longer than sending it.
+  busy_ = sends_directly_ = true;
+  lock.unlock();
+  Answer(id);
+  Write();  // If the caller has gone, the poller says so.
+  active_ = !calls_.empty() || !unsent_.empty();
+  lock.lock();
+  busy_ = sends_directly_ = false;
+  sent_directly_.notify_all();
+  if (!armed_ || !unsent_.empty() || !due_.empty() || !woken_.empty()) ArmLocked();
 }
 
 // A socket with room is writable at once, so asking for that is also how a woken call gets its
 // turn.
 void LocalPeer::ArmLocked() {
+  armed_ = true;
   const bool has_work = !unsent_.empty() || !due_.empty() || !woken_.empty();
   epoll_event event{
       .events = EPOLLONESHOT | (has_work ? EPOLLOUT : 0U) | (unsent_.empty() ? EPOLLIN : 0U),

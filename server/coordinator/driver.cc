@@ -182,6 +182,10 @@ void Driver::OnReport(scheduler::EngineId engine, internal::Report& report) {
       return Record(job, result, [job, checkpoint = report.checkpoint()](Writer& writer) {
         writer.AddCheckpoint(job, checkpoint);
       });
+    case internal::Report::kCheckpointsOutdated:
+      return Record(job, result, [this, job](Writer& writer) {
+        parts_.retention.Release(writer.DropCheckpoints(job));
+      });
     case internal::Report::kItemFailed:
       return Record(job, result, [job, failure = report.item_failed()](Writer& writer) {
         writer.AddItemFailure(job, failure);
@@ -223,7 +227,7 @@ void Driver::OnExit(scheduler::EngineId engine, const supervisor::Exit& exit) {
   parts_.stats.EngineExited(/*crashed=*/!exit.cause.empty());
   if (exit.cause.empty()) {
     spdlog::debug("engine {} was retired", engine);
-  } else {
+  } else if (exit.launched || !std::exchange(cannot_launch_, true)) {
     spdlog::warn("engine {} {}", engine, exit.cause);
   }
   const bool at_fault = !exit.cause.empty() && exit.fault == scheduler::EngineDied::Fault::kOwn;
@@ -359,7 +363,10 @@ void Driver::Perform(const std::vector<scheduler::Action>& actions) {
         environments_.OnStart(it.engine, it.runtime);
         if (const absl::Status status = parts_.supervisor.Start(it.engine, it.runtime);
             !status.ok()) {
-          OnExit(it.engine, {.cause = absl::StrCat("could not be started: ", status.message())});
+          OnExit(it.engine, {.cause = absl::StrCat("could not be started: ", status.message()),
+                             .launched = false});
+        } else {
+          cannot_launch_ = false;
         }
       },
       [&](const scheduler::KillEngine& it) { parts_.supervisor.Kill(it.engine); },

@@ -4,6 +4,8 @@
 #include <unistd.h>
 
 #include "server/posix/fd.h"
+#include "server/posix/shortage.h"
+#include "server/store/log_vfs.h"
 
 namespace treadle::store {
 
@@ -12,9 +14,13 @@ absl::Status FileSystem::Write(int fd, std::string_view bytes) {
 }
 
 absl::Status FileSystem::Sync(const std::filesystem::path& path) {
-  const absl::StatusOr<posix::Fd> fd = posix::Open(path, O_RDONLY);
-  if (!fd.ok()) return fd.status();
-  return fsync(fd->get()) == 0 ? absl::OkStatus() : posix::LastError(path.native());
+  return posix::DespiteShortage([&] {
+    const absl::StatusOr<posix::Fd> fd = posix::Open(path, O_RDONLY);
+    if (!fd.ok()) return fd.status();
+    return fsync(fd->get()) == 0 ? absl::OkStatus() : posix::LastError(path.native());
+  });
 }
+
+const char* FileSystem::SqliteVfs() { return LogVfs(); }
 
 }  // namespace treadle::store

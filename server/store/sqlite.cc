@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "server/posix/shortage.h"
 
 namespace treadle::store {
 namespace {
@@ -16,6 +17,7 @@ absl::Status LastStatus(sqlite3* connection) {
       ((code & 0xff) == SQLITE_IOERR && (cause == ENOSPC || cause == EDQUOT || cause == EFBIG))) {
     return absl::ResourceExhaustedError("the daemon's disk is full");
   }
+  if ((code & 0xff) == SQLITE_CANTOPEN && cause == EMFILE) return posix::NoDescriptorError();
   if ((code & 0xff) == SQLITE_CORRUPT || code == SQLITE_NOTADB) return absl::DataLossError(message);
   return absl::InternalError(absl::StrCat("SQLite: ", message));
 }
@@ -95,8 +97,6 @@ void Rows::Bind(int index, const google::protobuf::MessageLite& message) {
 }
 
 Database::Database(const std::filesystem::path& path, Mode mode, const char* vfs) {
-  // The statistics take a lock for each allocation.
-  [[maybe_unused]] static const int kOnce = sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
   const std::string uri =
       absl::StrCat("file://",
                    absl::StrReplaceAll(std::filesystem::absolute(path).native(),

@@ -8,14 +8,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from . import _activity, _cohort, _inputs, _payloads
-from ._connection import Connection
+from ._connection import Connection, deadline_after
 from ._errors import SerializationError, TreadleError
 from ._job import Job
 from ._leftovers import Leftovers
 from ._options import Options, OptionValues
 from ._pickling import Shared
 from ._pickling.finding import remember_script
+from ._pickling.fingerprint import Fingerprint
 from ._project.bundler import Bundler
+from ._repeated_calls import RepeatedCalls
 from ._results import Asker, Results
 from ._sources import Files, StrPath
 from ._status import JobState, JobStatus, to_status
@@ -49,6 +51,9 @@ class Client:
         self._transient: Client | None = None
         self._front: Front | None = None
         self._leftovers: Leftovers | None = None
+        self._repeated: RepeatedCalls | None = None
+        if connection.is_to_a_daemon and RepeatedCalls.suits(options):
+            self._repeated = RepeatedCalls(connection, options)
         if not options.durable:
             from ._lane.jobs import front_for
 
@@ -114,6 +119,8 @@ class Client:
             )
             if task is not None:
                 return task
+        elif self._repeated is not None and (job := self._repeated.submit(fn, args, kwargs)):
+            return job
         return self._store_call(fn, args, kwargs)
 
     def submit_many(self, fn: Callable[[Any], Any] | str, items: Iterable[Any]) -> list[Job]:
@@ -188,7 +195,11 @@ class Client:
         An engine loads it once for all its threads, so jobs must not change it. Nor must the
         caller change an array in it while the handle is in use.
         """
-        return _payloads.put(self._connection, value)
+        shared = _payloads.put(self._connection, value)
+        if self._options.parent is not None:
+            (fingerprint := Fingerprint()).add(value)
+            shared._fingerprint = fingerprint.digest()
+        return shared
 
     def stream(self, capacity: int = 64) -> Stream:
         """A channel between this client and one call that is not durable.
@@ -432,19 +443,22 @@ def connect(
     if not (token.isascii() and token.isprintable()):
         raise ValueError("a token has only printable ASCII characters")
     ca_file = ca_file or os.environ.get("TREADLE_CA_FILE")
+    deadline_after(timeout)  # It refuses NaN.
     bundler = Bundler(include, exclude)
     remember_script()
 
     with contextlib.ExitStack() as resources:
-        way = _open_transport(transport, address, token, ca_file)
+        outage_limit = _OUTAGE_LIMIT if timeout is None else timeout
+        way = _open_transport(transport, address, token, ca_file, outage_limit)
         resources.callback(way.close)
         connection = Connection(
             way,
             bundler,
             first_wait=_FIRST_WAIT if timeout is None else timeout,
-            outage_limit=_OUTAGE_LIMIT if timeout is None else timeout,
+            outage_limit=outage_limit,
             unpickles=unpickle,
         )
+        connection.is_to_a_daemon = True
         resources.callback(connection.close_lanes)
         resources.callback((leftovers := Leftovers(connection)).warn)
         client = Client(connection, Options(), resources.pop_all())
@@ -453,7 +467,7 @@ def connect(
 
 
 def _open_transport(
-    kind: str | None, address: str, token: str, ca_file: StrPath | None
+    kind: str | None, address: str, token: str, ca_file: StrPath | None, outage_limit: float
 ) -> Transport:
     is_unix = address.startswith("unix:")
     if kind == "local" and not is_unix:
@@ -465,11 +479,11 @@ def _open_transport(
     if kind == "local" and is_unix and sys.platform == "linux":
         from ._local_transport import LocalTransport
 
-        return LocalTransport(address)
+        return LocalTransport(address, outage_limit=outage_limit)
     try:
         from ._grpc_transport import GrpcTransport
     except ModuleNotFoundError as error:
         raise TreadleError(
             f"this Python cannot use gRPC ({error}), so it can reach only a unix socket"
         ) from None
-    return GrpcTransport(address, token, authorities)
+    return GrpcTransport(address, token, authorities, outage_limit)
