@@ -49,9 +49,10 @@ def test_the_engine_holds_little_of_a_large_result(start, kind, shape, count):
         elif kind == "map":
             values = sum(1 for _ in client.map(make, range(count)))
         else:
-            values = sum(1 for _ in client.map_reduce(range(count), lambda n: [(n, n)], reduce=make))
+            values = sum(
+                1 for _ in client.map_reduce(range(count), lambda n: [(n, n)], reduce=make)
+            )
         assert values == count
-        open("/tmp/b_peaks","a").write(f"{kind} {shape} {count} {peak_mebibytes(daemon)}\n")
         assert peak_mebibytes(daemon) < 160
 
 

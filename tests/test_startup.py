@@ -13,7 +13,15 @@ import psutil
 import pytest
 
 import treadle
-from tests.harness import PATIENCE, WITHOUT_PRIVILEGE, inside_mount, needs_namespaces, refusal, run, write_files
+from tests.harness import (
+    PATIENCE,
+    WITHOUT_PRIVILEGE,
+    inside_mount,
+    needs_namespaces,
+    refusal,
+    run,
+    write_files,
+)
 
 LOOPBACK = "--listen=127.0.0.1:0"
 

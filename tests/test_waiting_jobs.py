@@ -25,7 +25,9 @@ def test_idle_stream_jobs(start, gate, side):
         view = client.options(durable=False)
         streams = [client.stream(capacity=1) for _ in range(MORE_THAN_ARE_SENT_AHEAD)]
         jobs = [
-            view.submit(receive, it.receiver()) if side == "receives" else view.submit(send, it.sender())
+            view.submit(receive, it.receiver())
+            if side == "receives"
+            else view.submit(send, it.sender())
             for it in streams
         ]
         for _ in jobs:

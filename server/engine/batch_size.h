@@ -8,8 +8,8 @@
 
 namespace treadle::engine {
 
-// As in a pickle, a large object that comes again counts once. One that others hold too is likely to,
-// and each batch would store it anew; so it counts for less.
+// As in a pickle, a large object that comes again counts once. One that others hold too is likely
+// to, and each batch would store it anew; so it counts for less.
 class BatchSize {
  public:
   // Call it before the batch takes a reference of its own.

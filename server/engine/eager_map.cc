@@ -6,9 +6,9 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "server/concurrent/channel.h"
+#include "server/engine/batch_size.h"
 #include "server/engine/coroutine.h"
 #include "server/engine/eager_scope.h"
-#include "server/engine/batch_size.h"
 
 namespace treadle::engine {
 namespace {
@@ -105,7 +105,9 @@ class EagerSink final : public Sink {
     py::object value = RunTask(item);
     if (!job_.context().Done()) is_tray_full_ = tray_.Add(index, std::move(value));
   }
-  void Accept(Worker& /*worker*/) override { is_tray_full_ ? outbox_->Flush() : outbox_->FlushIfDue(); }
+  void Accept(Worker& /*worker*/) override {
+    is_tray_full_ ? outbox_->Flush() : outbox_->FlushIfDue();
+  }
   void Flush() override { outbox_->Flush(); }
 
  private:

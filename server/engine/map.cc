@@ -1,7 +1,7 @@
+#include "server/engine/batch_size.h"
 #include "server/engine/coroutine.h"
 #include "server/engine/eager_map.h"
 #include "server/engine/kinds.h"
-#include "server/engine/batch_size.h"
 #include "server/engine/payloads.h"
 #include "server/engine/settled.h"
 #include "server/engine/walk.h"

@@ -8,10 +8,10 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "server/posix/scratch.h"
 #include "server/store/schema.h"
 #include "server/store/sqlite.h"
 #include "server/store/wal_checkpointer.h"
-#include "server/posix/scratch.h"
 
 namespace treadle::store {
 namespace {

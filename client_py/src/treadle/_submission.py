@@ -87,7 +87,9 @@ class Submission:
             data = _json.dump(value, what)
         else:
             target = self._environment.python_version
-            data = _pickling.dump(value, what, target, self.needs, put_ids=self._put_ids, is_job_input=True)
+            data = _pickling.dump(
+                value, what, target, self.needs, put_ids=self._put_ids, is_job_input=True
+            )
         if self._fingerprint is not None:
             self._fingerprint.add(data if self.by_name else value)
         return data
@@ -96,7 +98,9 @@ class Submission:
         """For values that are to be given to `dump` later."""
         kind = JsonSnapshots if self.by_name else Snapshots
         on_pickled = None if self._fingerprint is None else self._fingerprint.add
-        return kind(self._environment.python_version, on_pickled, put_ids=self._put_ids, is_job_input=True)
+        return kind(
+            self._environment.python_version, on_pickled, put_ids=self._put_ids, is_job_input=True
+        )
 
     def mark(self, payload: payload_pb2.Payload) -> None:
         """Says how to read what `dump` gives."""

@@ -24,7 +24,9 @@ class Runner:
         self._blobs = blobs
         # The daemon makes this link if no library could be loaded from `scratch`.
         link = os.path.join(scratch, "executable")
-        self._folder = os.path.join(os.readlink(link) if os.path.islink(link) else scratch, "bundle")
+        self._folder = os.path.join(
+            os.readlink(link) if os.path.islink(link) else scratch, "bundle"
+        )
         self._entering = threading.Lock()
         self._entered = False
         self._copy: BundleCopy | None = None
