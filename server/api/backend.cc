@@ -6,6 +6,7 @@
 #include "server/api/feeds.h"
 #include "server/api/server_files.h"
 #include "server/api/validation.h"
+#include "server/posix/shortage.h"
 
 namespace treadle::api {
 namespace {
@@ -112,11 +113,8 @@ void Backend::Serve(const v1::MarkReadRequest& request, v1::MarkReadResponse& /*
   const absl::Status size =
       CheckLimit("the batch", request.job_ids_size(), kMaxJobsPerRequest, "jobs");
   if (!size.ok()) return done(size);
-  done(store_.Read([&](store::Reader& reader) {
-    for (const std::string& id : request.job_ids()) {
-      if (const std::optional<store::JobId> job = reader.Find(id)) coordinator_.MarkRead(*job);
-    }
-  }));
+  for (const std::string& id : request.job_ids()) coordinator_.MarkRead(id);
+  done(absl::OkStatus());
 }
 
 void Backend::Serve(const v1::CancelJobRequest& request, v1::CancelJobResponse& /*response*/,
@@ -157,6 +155,7 @@ absl::Status Backend::Upload(const v1::UploadBlobRequest& request,
                              std::unique_ptr<store::Blobs::Upload>& upload,
                              v1::UploadBlobResponse& response) {
   if (upload == nullptr) {
+    if (!posix::MayOpen(posix::Use::kJobOrTransfer)) return posix::NoDescriptorError();
     ABSL_ASSIGN_OR_RETURN(upload, store_.blobs().StartUpload());
   }
   const uint64_t size = upload->size() + request.data().size();

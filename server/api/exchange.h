@@ -24,6 +24,8 @@ class Exchange : public Feed<std::string> {
   virtual absl::Status Take(std::string_view request) = 0;
   // No request will follow.
   virtual void Close() {}
+  // Whether Next() only passes on an answer that is ready, so that whoever wakes it may call that.
+  virtual bool only_passes_on() const { return false; }
 };
 
 }  // namespace treadle::api

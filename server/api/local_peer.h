@@ -2,6 +2,7 @@
 // reading holds up only its own calls.
 #pragma once
 
+#include <condition_variable>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -62,6 +63,9 @@ class LocalPeer : public std::enable_shared_from_this<LocalPeer> {
 
   std::mutex mutex_;
   bool busy_ = false;  // Stays set after the end.
+  bool armed_ = true;
+  bool sends_directly_ = false;  // The thread that has set `busy_` is one that has called Wake().
+  std::condition_variable sent_directly_;
   std::set<uint64_t> woken_;
 };
 

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "server/posix/shortage.h"
 
 namespace treadle::store {
 namespace {
@@ -16,6 +17,7 @@ absl::Status LastStatus(sqlite3* connection) {
       ((code & 0xff) == SQLITE_IOERR && (cause == ENOSPC || cause == EDQUOT || cause == EFBIG))) {
     return absl::ResourceExhaustedError("the daemon's disk is full");
   }
+  if ((code & 0xff) == SQLITE_CANTOPEN && cause == EMFILE) return posix::NoDescriptorError();
   if ((code & 0xff) == SQLITE_CORRUPT || code == SQLITE_NOTADB) return absl::DataLossError(message);
   return absl::InternalError(absl::StrCat("SQLite: ", message));
 }
@@ -108,6 +110,8 @@ Database::Database(const std::filesystem::path& path, Mode mode, const char* vfs
     throw Error(status);
   }
   sqlite3_busy_timeout(connection_, 10'000);
+  // Otherwise some statements are planned anew for each set of values.
+  sqlite3_db_config(connection_, SQLITE_DBCONFIG_ENABLE_QPSG, 1, nullptr);
 }
 
 Database::~Database() {
@@ -141,6 +145,11 @@ void Database::Rollback() noexcept {
 }
 
 int64_t Database::last_inserted_id() const { return sqlite3_last_insert_rowid(connection_); }
+
+int64_t Database::page_size() {
+  if (page_size_ == 0) page_size_ = Scalar("PRAGMA page_size");
+  return page_size_;
+}
 
 sqlite3_stmt* Database::Prepare(const char* sql) {
   sqlite3_stmt*& statement = statements_[sql];
