@@ -238,7 +238,7 @@ def eventually(holds):
 
 
 def on_a_small_disk(start, folder, size):
-    """Starts the test's first daemon. Also returns the path of a file with which to fill its disk."""
+    """Starts the test's first daemon. Also gives the path of a file that can fill its disk."""
     import pytest  # Jobs import this module too.
 
     unshare = ["unshare", "--map-root-user", "--mount"]

@@ -126,7 +126,7 @@ void Coordinator::Settle(const v1::SettleDeliveriesRequest& request,
       } else if (request.action() == Asked::ACTION_RENEW) {
         const auto until = concurrent::Clock::now() + concurrent::Seconds(request.seconds());
         if (results_.deliveries().Renew(ticket, until)) followup = [] {};
-      } else if (Deliveries::Acknowledge(writer, ticket) || writer.HasExpired(request.job_ids(i))) {
+      } else if (Deliveries::Acknowledge(writer, ticket)) {
         followup = [this, job = ticket.job] { results_.deliveries().Forget(job); };
       }
       response.add_settled(followup != nullptr);

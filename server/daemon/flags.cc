@@ -230,11 +230,11 @@ void Declare(Parser& parser, Flags& flags, std::vector<std::string>& runtimes) {
   parser.Size("--max-bundle-size", flags.max_bundle_size,
               "The modules and files that a job brings.");
   parser.Size("--max-store-size", flags.max_store_size,
-              "Old jobs make way from three quarters of this; past it, new jobs are refused.");
+              "For the whole data folder. Results that have been read make way as it fills.");
   parser.Seconds("--retention", flags.retention, 0,
                  "How long a finished job is kept, unless a named queue still holds it.");
   parser.Seconds("--min-retention", flags.min_retention, 0,
-                 "How long it is kept even in a full store.");
+                 "How long a read result is kept in a full store, unless a job needs its room.");
   parser.Count<uint32_t>("--max-deliveries", flags.max_deliveries, 1'000'000,
                          "A result that comes back this often moves to the queue NAME.dead.");
   parser
