@@ -168,7 +168,7 @@ class Submission:
         return self._send(request)[0]
 
     def submit_again(self, arguments: bytes) -> str:
-        """Once `spec` is sealed: stores that call, with arguments from `plain_pickle`. Thread-safe."""
+        """Stores the sealed call again, with arguments from `plain_pickle`. Thread-safe."""
         request = service_pb2.SubmitJobsRequest()
         added = request.submissions.add(request_id=_new_request_id(), spec=self.spec)
         added.spec.call.arguments.data.embedded = arguments

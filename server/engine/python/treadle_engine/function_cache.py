@@ -1,4 +1,4 @@
-"""Keeps the functions of calls that hold nothing which could change, so that each is loaded once."""
+"""Keeps the calls' functions that hold nothing which could change, so that each is loaded once."""
 
 import threading
 from typing import Any
