@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from . import _columns, _failures, _json, _payloads
 from ._cohort import Cohort
 from ._connection import Connection, deadline_after
-from ._errors import Unavailable
+from ._errors import JobNotFound, Unavailable
 from ._output import Output
 from ._output.batch import Batch, Rerun
 from ._profile import Profile, to_profile
@@ -257,7 +257,16 @@ class Job:
 
     def _fetch_pairs(self, payload: payload_pb2.Payload) -> tuple[bytes, str]:
         _payloads.check_trust(self._connection, "the result")
-        return _payloads.fetch(self._connection, payload.data), payload.python_version
+        return self._unless_dropped(_payloads.fetch, payload.data), payload.python_version
+
+    def _unless_dropped(self, fetch: Callable[..., Any], *arguments: Any) -> Any:
+        """A job that turns out too large for the store loses its values as they are read."""
+        try:
+            return fetch(self._connection, *arguments)
+        except JobNotFound:
+            if (job := self._get()).state != job_pb2.JOB_STATE_FAILED:
+                raise
+        raise _failures.to_exception(self._connection, job.failure)
 
     def _get(self) -> job_pb2.Job:
         request = service_pb2.GetJobRequest(job_id=self._id)
@@ -312,7 +321,7 @@ class Job:
             return []
         if batch.payload.codec == payload_pb2.CODEC_PAIRS:
             return _columns.decode_pairs(*self._fetch_pairs(batch.payload))
-        value = _payloads.unpack(self._connection, batch.payload, "the result")
+        value = self._unless_dropped(_payloads.unpack, batch.payload, "the result")
         if job.kind == job_pb2.JOB_KIND_MAP_REDUCE:
             return _json.as_pairs(value)
         return [value] if job.kind == job_pb2.JOB_KIND_CALL else value
