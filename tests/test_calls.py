@@ -303,3 +303,27 @@ with treadle.local(2) as client:
         gate.next()
         os.killpg(process.pid, signal.SIGINT)
         assert process.stdout.read() == "5\n"
+
+
+def test_a_repeated_call_follows_its_globals_and_finds_a_module_that_appears(
+    client, folder, monkeypatch
+):
+    factor = 1
+
+    def scaled(number):
+        return number * factor
+
+    def imports():
+        import appears_later
+
+        return appears_later.VALUE
+
+    jobs = []
+    for factor in range(12):  # noqa: B007
+        jobs += [client.submit(scaled, 2), client.submit(scaled, number=3)]
+    assert [job.result() for job in jobs] == [n * each for each in range(12) for n in (2, 3)]
+    with pytest.raises(ModuleNotFoundError):
+        client.submit(imports).result()
+    (folder / "appears_later.py").write_text("VALUE = 7")
+    monkeypatch.syspath_prepend(folder)
+    assert client.submit(imports).result() == 7

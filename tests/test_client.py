@@ -15,10 +15,10 @@ from tests.harness import IS_LOCAL, ends, python, run
 
 def test_the_public_names():
     assert [name for name in treadle.__all__ if getattr(treadle, name)] == [
-        *("ChanClosed", "Client", "Context", "ContextCancelled", "Current", "Deadlock"),
+        *("Batch", "ChanClosed", "Client", "Context", "ContextCancelled", "Current", "Deadlock"),
         *("Diagnosis", "Executor", "Files", "ItemError", "Job"),
         *("JobCancelled", "JobNotFound", "JobState", "JobStatus", "JobTimedOut", "LimitExceeded"),
-        *("Profile", "RemoteError", "SerializationError", "Shared", "Span", "Stream"),
+        *("Profile", "RemoteError", "Results", "SerializationError", "Shared", "Span", "Stream"),
         *("StreamBroken", "Timeline", "TreadleError", "Unauthenticated", "Unavailable"),
         "WorkerCrashed",
         *("__version__", "connect", "csv", "current", "jsonl", "lines", "local", "parquet", "task"),

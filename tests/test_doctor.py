@@ -108,8 +108,8 @@ def test_other_versions_are_warned_of(start, folder):
 
 
 def test_a_full_store_is_a_fault(start):
-    daemon = start("--max-store-size=1M")
-    daemon.connect().options(queue="kept").submit(os.urandom, 2 << 20).result()
+    daemon = start("--max-store-size=8M")
+    daemon.connect().options(queue="kept").submit(os.urandom, 6_400_000).result()
     assert "Acknowledge" in troubles("--address", daemon.address)[-1]
 
 

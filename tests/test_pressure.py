@@ -238,3 +238,31 @@ def test_a_dead_clients_jobs_are_cancelled_though_the_disk_was_full(start, gate,
     flag.unlink()
     with daemon.connect() as client:
         eventually(lambda: client.job(job.id).status().state == "cancelled")
+
+
+def test_a_store_that_is_full_of_inputs_does_not_wait_for_ever(start):
+    with start(f"--max-store-size={LIMIT}").connect() as client:
+        client.pause()
+        jobs = []
+        with pytest.raises(treadle.LimitExceeded):  # noqa: PT012
+            for _ in range(10):
+                jobs.append(client.submit(lambda _: os.urandom(1_500_000), os.urandom(1_450_000)))
+        client.resume()
+        states = []
+        for job in client.results():
+            states.append(job.status().state)
+            job.ack()
+            if len(states) == len(jobs):
+                break
+        assert states == ["failed"] + ["succeeded"] * (len(jobs) - 1)
+
+
+@pytest.mark.parametrize("pattern", ["chains", "all but one"])
+def test_every_way_of_reading_makes_room(start, pattern):
+    with start(f"--max-store-size={LIMIT}").connect() as client:
+        for _ in range(20):
+            if pattern == "chains":
+                assert client.map(len, client.map(os.urandom, [500_000])).result() == [500_000]
+            else:
+                jobs = client.submit_many(os.urandom, [3000] * 150)
+                assert {len(job.result()) for job in jobs[1:]} == {3000}

@@ -149,8 +149,11 @@ absl::StatusOr<Coordinator::Followup> Coordinator::Admit(Writer& writer, Batch& 
   if (fresh > 0) {
     const Space::Measure space = space_.Now();
     retention_.Consider(space);
-    // A child is how its parent finishes.
-    const int64_t room = batch.jobs.front().parent != 0 ? space.room : space.room_for_new_jobs();
+    // A child is how its parent finishes, so it may take half of what is kept for results.
+    int64_t room = space.room_for_new_jobs();
+    if (batch.jobs.front().parent != 0) room += (space.room - room) / 2;
+    // A session's results are taken as they come, and its client could only fail its tasks.
+    if (batch.jobs.front().session != 0) room = space.room;
     if (const int64_t lacking = static_cast<int64_t>(bytes) - room; lacking > 0) {
       batch.room_needed = space.room + lacking + space.capacity / 32;
       return absl::ResourceExhaustedError(space_.WhyFull(space));

@@ -16,6 +16,8 @@ constexpr int64_t kMaxAllowance = int64_t{64} << 20;
 constexpr auto kLookInterval = std::chrono::milliseconds(100);
 // How long jobs wait that hold most of the store themselves, in case somebody frees the rest.
 constexpr auto kPatience = std::chrono::seconds(5);
+// The same while only a parent could free any, by reading its children.
+constexpr auto kPatienceWithParents = std::chrono::seconds(30);
 
 }  // namespace
 
@@ -56,7 +58,7 @@ void Credits::Settle() {
   allowance_ = std::clamp<int64_t>(measure.capacity / 64, 1, kMaxAllowance);
 
   const auto give = [&](scheduler::EngineId engine, int64_t bytes, uint64_t ticket) {
-    if (bytes > measure.room) return false;
+    if (!Fits(bytes, measure)) return false;
     measure.room -= bytes;
     parts_.space.Promise(promised += bytes);
     Give(engine, bytes, ticket);
@@ -87,7 +89,7 @@ void Credits::Give(scheduler::EngineId engine, int64_t bytes, uint64_t ticket) {
 void Credits::Wait() {
   const concurrent::Deadline now = Clock::now();
   if (making_room_ || now < next_look_) return;
-  int64_t wanted = allowance_;
+  int64_t wanted = 2 * allowance_;
   std::set<store::JobId> told;
   for (Request& request : requests_) {
     // No read result is removed for one that can never fit.
@@ -107,7 +109,7 @@ void Credits::Wait() {
 // not what the waiting jobs hold themselves.
 void Credits::FailWhatCannotFit() {
   const Space::Measure measure = parts_.space.Now();
-  const auto fits = [&](const Request& request) { return request.bytes <= measure.room; };
+  const auto fits = [&](const Request& request) { return Fits(request.bytes, measure); };
   if (requests_.empty() || std::ranges::any_of(requests_, fits)) return;
   const concurrent::Deadline now = Clock::now();
   next_look_ = now + kLookInterval;
@@ -123,8 +125,18 @@ void Credits::FailWhatCannotFit() {
   const Request largest = *std::ranges::max_element(requests_, {}, size);
   // The daemon may have started on a full disk.
   const int64_t capacity = std::max(capacity_, parts_.store.overhead());
-  const bool hopeless = size(largest) > capacity / 8 * 7 ||
-                        (held_in_all > capacity / 2 && now - largest.since > kPatience);
+  const auto waited = now - largest.since;
+  bool hopeless =
+      size(largest) > capacity / 8 * 7 || (held_in_all > capacity / 2 && waited > kPatience);
+  // Unfinished jobs may have filled it with their inputs. But a disk that others have filled may
+  // empty.
+  if (!hopeless && waited > kPatience && now > next_search_ &&
+      measure.capacity >= capacity / 8 * 7) {
+    next_search_ = now + kPatience / 5;
+    const int64_t least = std::ranges::min_element(requests_, {}, &Request::bytes)->bytes;
+    hopeless = !CouldBeFreed(least + allowance_ - measure.room,
+                             /*but_children=*/waited > kPatienceWithParents);
+  }
   if (!hopeless) {
     if (!std::exchange(is_full_, true)) {
       spdlog::warn("results wait for room, so work is on hold: {}", parts_.space.WhyFull(measure));
@@ -140,17 +152,32 @@ void Credits::FailWhatCannotFit() {
   for (Request& request : requests_) request.since = now;
 }
 
-int64_t Credits::HeldBy(store::JobId job) {
-  uint64_t bytes = 0;
+bool Credits::CouldBeFreed(int64_t bytes, bool but_children) const {
+  constexpr size_t kMostJobs = 5000;
   const absl::Status status = parts_.store.Read([&](store::Reader& reader) {
-    bytes = reader.RowBytes(job);
-    for (const std::string& blob : reader.BlobsOf(job)) {
-      bytes += parts_.store.blobs().Stat(blob).value_or(store::Blobs::Info()).size;
-    }
+    const std::vector<store::JobId> jobs = reader.Finished(but_children, kMostJobs);
+    if (jobs.size() == kMostJobs) bytes = 0;
+    for (auto job = jobs.begin(); job != jobs.end() && bytes > 0; ++job)
+      bytes -= SizeOf(reader, *job);
   });
+  return bytes <= 0 || !status.ok();
+}
+
+int64_t Credits::SizeOf(store::Reader& reader, store::JobId job) const {
+  uint64_t bytes = reader.RowBytes(job);
+  for (const std::string& blob : reader.BlobsOf(job)) {
+    bytes += parts_.store.blobs().Stat(blob).value_or(store::Blobs::Info()).size;
+  }
+  return static_cast<int64_t>(bytes);
+}
+
+int64_t Credits::HeldBy(store::JobId job) {
+  int64_t bytes = 0;
+  const absl::Status status =
+      parts_.store.Read([&](store::Reader& reader) { bytes = SizeOf(reader, job); });
   if (!status.ok()) spdlog::error("cannot measure a job: {}", status.message());
   const auto written = written_.find(job);
-  return std::max(static_cast<int64_t>(bytes), written == written_.end() ? 0 : written->second);
+  return std::max(bytes, written == written_.end() ? 0 : written->second);
 }
 
 concurrent::Deadline Credits::NextDeadline() const {

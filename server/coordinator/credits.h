@@ -52,9 +52,16 @@ class Credits {
     std::optional<int64_t> held;        // What its job has in the store.
   };
 
+  // A little is always left, for the small jobs by which an executor goes on.
+  bool Fits(int64_t bytes, const Space::Measure& measure) const {
+    return bytes + allowance_ <= measure.room;
+  }
   void Give(scheduler::EngineId engine, int64_t bytes, uint64_t ticket);
   void Wait();
   void FailWhatCannotFit();
+  // Whether acknowledging or reading finished jobs could free so much.
+  bool CouldBeFreed(int64_t bytes, bool but_children) const;
+  int64_t SizeOf(store::Reader& reader, store::JobId job) const;
   int64_t HeldBy(store::JobId job);
 
   const Parts parts_;
@@ -67,6 +74,7 @@ class Credits {
   int64_t capacity_ = 0;
   bool making_room_ = false;
   bool is_full_ = false;
+  concurrent::Deadline next_search_ = concurrent::Deadline::min();
   concurrent::Deadline next_look_ = concurrent::Deadline::min();
 };
 

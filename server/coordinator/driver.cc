@@ -283,6 +283,8 @@ void Driver::WriteFinish(Writer& writer, const scheduler::Finish& finish) {
   if (finish.policy.wide) SyncRemainingBlobs(writer, finish);
   writer.Finish(finish.job, finish.record, state, failure, scheduler::QueueEntry::For(finish));
   if (!finish.policy.wide) return;
+  if (!failure && finish.policy.source != 0)
+    scheduler::Deliveries::MarkRead(writer, finish.policy.source);
   // What it has written is what keeps every other job waiting.
   const bool too_large = failure && failure->kind() == v1::FAILURE_KIND_NO_ROOM;
   if (too_large) parts_.retention.Release(writer.DropBatches(finish.job));

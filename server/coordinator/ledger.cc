@@ -59,6 +59,8 @@ absl::Status Ledger::TransactOnReserve(bool with_facts, const std::vector<Pendin
   while (true) {
     absl::Status status = Transact(with_facts, proposals);
     if (!absl::IsResourceExhausted(status) || !reserve.Release(keep)) return status;
+    // First, or the log would take all that is released, and could then never be copied.
+    store_.Checkpoint();
   }
 }
 

@@ -424,6 +424,15 @@ std::vector<JobId> Reader::Disowned(absl::Time finished_before, size_t limit) {
       absl::ToUnixMicros(finished_before), limit));
 }
 
+std::vector<JobId> Reader::Finished(bool but_children, size_t limit) {
+  return IdsIn(db_.Query(
+      "SELECT id FROM jobs JOIN definitions ON job = id WHERE finished NOT NULL "
+      "AND " TREADLE_FEEDS_NONE
+      "AND NOT (? AND EXISTS (SELECT 1 FROM jobs AS p WHERE p.id = parent AND p.finished IS NULL)) "
+      "ORDER BY id DESC LIMIT ?",
+      but_children, limit));
+}
+
 std::vector<std::string> Reader::BlobsOf(JobId job) {
   std::vector<std::string> blobs;
   for (Rows rows = db_.Query("SELECT blob FROM blob_uses WHERE job = ?", job); rows.Next();) {

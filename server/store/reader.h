@@ -114,6 +114,8 @@ class Reader {
   std::vector<JobId> Disposable(absl::Time before, size_t limit);
   // Final jobs that were not durable, and that their session has no more use for.
   std::vector<JobId> Disowned(absl::Time finished_before, size_t limit);
+  // The latest final jobs; with `but_children`, without those whose parent is unfinished.
+  std::vector<JobId> Finished(bool but_children, size_t limit);
   std::vector<std::string> BlobsOf(JobId job);
   // Those of its input and its result that are in the database.
   uint64_t RowBytes(JobId job);

@@ -459,6 +459,7 @@ def connect(
             unpickles=unpickle,
         )
         connection.is_to_a_daemon = True
+        resources.callback(connection.mark_read)
         resources.callback(connection.close_lanes)
         resources.callback((leftovers := Leftovers(connection)).warn)
         client = Client(connection, Options(), resources.pop_all())

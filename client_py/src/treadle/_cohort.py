@@ -23,7 +23,6 @@ class Cohort:
         self._started = False
         self._pending = set(ids)
         self._values: dict[str, payload_pb2.Payload] = {}
-        self._read: list[str] = []  # The daemon is still to be told of these.
 
     def add(self, job_id: str) -> bool:
         """Returns False if it is full, or a wait has begun."""
@@ -37,9 +36,9 @@ class Cohort:
         if job_id in self._pending:
             self._await(job_id, deadline)
         if (value := self._values.pop(job_id, None)) is not None:
-            self._read.append(job_id)
-        if not (self._pending or self._values):
-            self._mark_read()
+            self._connection.unmarked_reads.append(job_id)
+        if not (self._pending or self._values) or len(self._connection.unmarked_reads) >= SIZE:
+            self._connection.mark_read()
         return value
 
     def _await(self, job_id: str, deadline: float | None) -> None:
@@ -57,15 +56,10 @@ class Cohort:
                 has_ended, _LONG_WAIT if left is None else min(left, _LONG_WAIT)
             ):
                 return None
-        self._mark_read()  # The job may be waiting for the room that those take.
+        self._connection.mark_read()  # The job may be waiting for the room that those take.
         with self._changed:
             self._changed.wait_for(has_ended, time_left(deadline))
         return None
-
-    def _mark_read(self) -> None:
-        read, self._read = self._read, []
-        if read:
-            self._connection.mark_read(read)
 
     def _watch(self) -> None:
         def request() -> service_pb2.WatchJobsRequest:

@@ -4,7 +4,7 @@ import contextlib
 import math
 import threading
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 from weakref import WeakSet, WeakValueDictionary
 
@@ -75,6 +75,8 @@ class Connection:
         self.bundler = bundler
         self.versions = VersionCheck()
         self.state = StateReader()
+        self.unmarked_reads: list[str] = []
+        """The jobs that have been read, of which the daemon is still to be told."""
         self.is_to_a_daemon = False
         """From outside it: it is neither a job's nor a cluster's."""
         self._outage_limit = outage_limit
@@ -132,10 +134,13 @@ class Connection:
             f"the daemon has no runtime {runtime!r}; it has {known or 'none'} (see --runtime)"
         )
 
-    def mark_read(self, job_ids: list[str]) -> None:
-        """Lets them go early if the store fills. If that fails, they only stay for longer."""
+    def mark_read(self, job_ids: Sequence[str] = ()) -> None:
+        """Lets these and `unmarked_reads` go early if the store fills. It may fail quietly."""
+        earlier, self.unmarked_reads = self.unmarked_reads, []
+        request = service_pb2.MarkReadRequest(job_ids=[*job_ids, *earlier])
         with contextlib.suppress(TreadleError, TimeoutError):
-            self.transport.call("MarkRead", service_pb2.MarkReadRequest(job_ids=job_ids), timeout=1)
+            if request.job_ids:
+                self.transport.call("MarkRead", request, timeout=1)
 
     def call(self, method: str, make_request: Callable[[], Request]) -> Any:
         return self._repeat(lambda: self.transport.call(method, make_request()))

@@ -66,7 +66,8 @@ class RepeatedCalls:
         known = _Known(job, [*watched, *guards], connection.server)
         if len(self._known) >= _KEPT_FUNCTIONS:
             self._known.clear()
-        if not job.spec.call.function.data.HasField("blob"):  # That would go with its jobs.
+        is_uploaded = job.spec.call.function.data.HasField("blob")  # That would go with its jobs.
+        if not is_uploaded and connection.bundler.has_found(job.needs.modules - {"__main__"}):
             self._known[function] = known
         return known
 

@@ -1,7 +1,9 @@
 """Takes finished jobs from a result queue, one by one or in batches."""
 
 import contextlib
+import math
 import queue as queues
+import weakref
 from collections.abc import Generator, Iterable, Iterator
 from typing import Any
 
@@ -101,8 +103,9 @@ def _settle(jobs: Iterable[Job], action: Any, seconds: float | None) -> bool:
         request.tokens.append(job._update.job.delivery_token)
     if asker is None:
         return True
-    seconds = asker.lease if seconds is None else seconds
-    request.seconds = float("inf") if seconds is None else seconds
+    if action == _Settle.ACTION_RENEW and seconds is None:
+        seconds = math.inf if asker.lease is None else asker.lease
+    request.seconds = seconds or 0
     return all(asker.connection.call("SettleDeliveries", lambda: request).settled)
 
 
@@ -112,10 +115,12 @@ class Results(Generator[Job, None, None]):
     def __init__(self, asker: Asker) -> None:
         self._asker = asker
         self._jobs = _each_job(asker)
+        self._batches: weakref.WeakSet[Generator[Batch, None, None]] = weakref.WeakSet()
 
     def batches(self, size: int) -> Generator[Batch, None, None]:
         """Yields lists of up to `size` jobs: as many as have finished, and at least one."""
-        return _take(self._asker, check_size(size))
+        self._batches.add(batches := _take(self._asker, check_size(size)))
+        return batches
 
     def send(self, value: None) -> Job:
         return self._jobs.send(value)
@@ -125,7 +130,8 @@ class Results(Generator[Job, None, None]):
 
     def close(self) -> None:
         """Puts back the jobs that it has yielded, unless they are acknowledged."""
-        self._jobs.close()
+        for each in (self._jobs, *self._batches):
+            each.close()
 
 
 def _each_job(asker: Asker) -> Generator[Job, None, None]:

@@ -279,6 +279,8 @@ class Submission:
                 request.session_id = self.connection.session().id
             return request
 
+        if self.connection.unmarked_reads:  # These may need their room.
+            self.connection.mark_read()
         while True:
             try:
                 ids = list(self.connection.call("SubmitJobs", make_request).job_ids)

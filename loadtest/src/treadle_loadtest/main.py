@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 import sys
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NoReturn
@@ -150,6 +151,8 @@ def _run_privately(load: Load, workers: int | None, gil: str | None) -> driver.R
 
 @contextlib.contextmanager
 def _reporting_errors() -> Iterator[None]:
+    # Nobody misses the jobs of a run that is cut short.
+    warnings.filterwarnings("ignore", "the client has closed, and dropped", RuntimeWarning)
     try:
         yield
     except (treadle.Unavailable, treadle.Unauthenticated) as error:

@@ -124,9 +124,10 @@ def _disk(server: GetServerInfoResponse) -> Finding:
     if free < 1 << 30:
         advice = "Free some of the data folder's disk, or lower --retention or --max-store-size."
         return Finding("disk", "fault" if free < 32 << 20 else "warning", detail, advice)
-    if used > limit * 0.9:
-        advice = "Acknowledge the results on named queues, or raise --max-store-size."
-        return Finding("disk", "fault" if used >= limit else "warning", detail, advice)
+    if used > limit * 0.8:
+        advice = "Acknowledge or read the results, or raise --max-store-size."
+        refuses_jobs = limit - used < min(limit / 8, 1 << 30)
+        return Finding("disk", "fault" if refuses_jobs else "warning", detail, advice)
     return Finding("disk", "ok", detail)
 
 

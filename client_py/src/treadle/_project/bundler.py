@@ -77,6 +77,10 @@ class Bundler:
         included = [(self, "included_version", self.included_version)] if self._includes else []
         return [(IMPORTS, "total", IMPORTS.total), *included]
 
+    def has_found(self, modules: Iterable[str]) -> bool:
+        """After `bundle_for`: whether each exists. One that does not may yet be written."""
+        return all(name.partition(".")[0] in self._packages for name in modules)
+
     def ships(self, package: str) -> bool:
         known = self._packages.get(package)
         return package in self._included_packages or bool(known and known.files)

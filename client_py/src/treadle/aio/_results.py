@@ -1,6 +1,7 @@
 """Takes finished jobs from a result queue, on an event loop."""
 
 import asyncio
+import weakref
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from typing import Any
@@ -45,10 +46,13 @@ class Results(AsyncGenerator[Job, None]):
         self._connection = connection
         self._asker = asker
         self._jobs = _each_job(connection, asker)
+        self._batches: weakref.WeakSet[AsyncGenerator[Batch, None]] = weakref.WeakSet()
 
     def batches(self, size: int) -> AsyncGenerator[Batch, None]:
         """Yields lists of up to `size` jobs: as many as have finished, and at least one."""
-        return _take(self._connection, self._asker, _results.check_size(size))
+        batches = _take(self._connection, self._asker, _results.check_size(size))
+        self._batches.add(batches)
+        return batches
 
     async def asend(self, value: None) -> Job:
         return await self._jobs.asend(value)
@@ -57,7 +61,8 @@ class Results(AsyncGenerator[Job, None]):
         return await self._jobs.athrow(*exception)
 
     async def aclose(self) -> None:
-        await self._jobs.aclose()
+        for each in (self._jobs, *self._batches):
+            await each.aclose()
 
 
 async def _each_job(

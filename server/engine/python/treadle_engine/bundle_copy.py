@@ -54,7 +54,8 @@ class BundleCopy:
     def _find_changes(self) -> list[str]:
         found = self._list("")
         names = {name for name, mark in found.items() if self._shipped.get(name) != mark}
-        names |= self._shipped.keys() - found.keys()
+        gone = self._shipped.keys() - found.keys()
+        names = {name for name in names if not _is_folder_of(name, gone)} | gone
         for name, file in self._removed:
             if os.fstat(file.fileno()).st_size:
                 names.add(name)
@@ -110,6 +111,10 @@ class BundleCopy:
                 os.removedirs(os.path.dirname(path))  # Those that this has left empty.
             if len(self._removed) > _KEPT_REMOVED_FILES:
                 self._removed.popleft()[1].close()
+
+
+def _is_folder_of(name: str, files: set[str]) -> bool:
+    return name.endswith(os.sep) and any(file.startswith(name) for file in files)
 
 
 def _comes_from_reading(name: str, size: int) -> bool:

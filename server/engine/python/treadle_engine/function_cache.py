@@ -1,4 +1,4 @@
-"""Keeps the calls' functions that hold nothing which could change, so that each is loaded once."""
+"""Keeps the calls' functions that hold nothing which could change, if they come again."""
 
 import threading
 from typing import Any
@@ -15,6 +15,7 @@ class _Worker(threading.local):
     def __init__(self) -> None:
         # By their pickles. None stands for one that must be loaded each time.
         self.functions: dict[bytes, tuple[Any, list[Guard]] | None] = {}
+        self.seen_once: set[int] = set()
 
 
 _WORKER = _Worker()
@@ -31,6 +32,11 @@ def load(pickled: Pickled) -> Any:
     function = pickled.load()
     if key in functions:
         functions[key] = None
+        return function
+    if hash(key) not in (seen := _WORKER.seen_once):
+        if len(seen) == _KEPT_FUNCTIONS:
+            seen.clear()
+        seen.add(hash(key))
         return function
     if len(functions) == _KEPT_FUNCTIONS:
         functions.clear()

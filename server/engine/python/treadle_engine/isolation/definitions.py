@@ -20,7 +20,7 @@ from treadle._worker_state import STATE
 
 from . import class_attributes
 
-_ASSIGNMENTS = frozenset(["STORE_GLOBAL", "DELETE_GLOBAL", "STORE_DEREF"])
+_ASSIGNMENTS = frozenset(dis.opmap[it] for it in ("STORE_GLOBAL", "DELETE_GLOBAL", "STORE_DEREF"))
 _WRAPPED = ("__func__", "__wrapped__", "func", "fget", "fset", "fdel")
 _WITHOUT_STATE = (type, ModuleType, BuiltinFunctionType, enum.Enum, re.Pattern)
 _LOADING: contextvars.ContextVar[_Contents] = contextvars.ContextVar("treadle.loading")
@@ -111,8 +111,10 @@ class _Contents:
         return any([self._has_state(part, seen) for part in parts])  # noqa: C419  `seen` gets all.
 
 
-@functools.lru_cache(maxsize=1024)
 def _assigned_names(code: CodeType) -> frozenset[str]:
-    steps = (step for step in dis.get_instructions(code) if step.opname in _ASSIGNMENTS)
+    may_assign = not _ASSIGNMENTS.isdisjoint(code.co_code[::2])  # Decoding it is slow.
+    steps = (
+        [it for it in dis.get_instructions(code) if it.opcode in _ASSIGNMENTS] if may_assign else []
+    )
     inner = (_assigned_names(it) for it in code.co_consts if isinstance(it, CodeType))
     return frozenset(it.argval for it in steps if it.argval not in code.co_cellvars).union(*inner)
