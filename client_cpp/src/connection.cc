@@ -108,7 +108,7 @@ absl::Status Connection::Repeat(std::string_view method, absl::FunctionRef<void(
     const absl::Time began = absl::Now();
     const std::unique_ptr<Rpc> rpc = Start(method);
     send(*rpc);
-    const absl::Status status = ReceiveOnly(*rpc, response, deadline);
+    absl::Status status = ReceiveOnly(*rpc, response, deadline);
     if (status.ok()) return absl::OkStatus();
     const absl::Time failed = absl::Now() - SilenceBefore(status);
     if (give_up == absl::InfiniteFuture() || failed - began >= limit) {

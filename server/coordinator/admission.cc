@@ -45,6 +45,20 @@ absl::StatusOr<bool> IsRepeat(Writer& writer, const store::NewJob& job,
                                                "' was already used for a different job"));
 }
 
+// For a child that its parent submits again. Returns whether a new job must take its place.
+bool Rerun(Writer& writer, Known& child, std::map<JobId, scheduler::Record>& reopened,
+           std::vector<JobId>& replaced) {
+  if (!child.id) return false;
+  const JobId job = child.id->job;
+  const scheduler::Standing earlier = writer.StandingOf(job);
+  const scheduler::RerunAnswer answer = scheduler::AnswerRerun(earlier);
+  if (answer == scheduler::RerunAnswer::kReopen) reopened[job] = earlier.record;
+  if (answer != scheduler::RerunAnswer::kReplace) return false;
+  replaced.push_back(job);
+  child.id.reset();
+  return true;
+}
+
 // Puts a nested job under its parent.
 absl::Status Adopt(Writer& writer, store::NewJob& job) {
   if (job.options.parent_id().empty()) return absl::OkStatus();
@@ -115,6 +129,20 @@ void Coordinator::Answer(Batch& batch, const absl::Status& status) {
   status.ok() ? batch.done(std::move(batch.ids)) : batch.done(status);
 }
 
+absl::Status Coordinator::CheckRoom(Batch& batch, uint64_t bytes) {
+  const Space::Measure space = space_.Now();
+  retention_.Consider(space);
+  // A child is how its parent finishes, so it may take half of what is kept for results.
+  int64_t room = space.room_for_new_jobs();
+  if (batch.jobs.front().parent != 0) room += (space.room - room) / 2;
+  // A session's results are taken as they come, and its client could only fail its tasks.
+  if (batch.jobs.front().session != 0) room = space.room;
+  const int64_t lacking = static_cast<int64_t>(bytes) - room;
+  if (lacking <= 0) return absl::OkStatus();
+  batch.room_needed = space.room + lacking + space.capacity / 32;
+  return absl::ResourceExhaustedError(space_.WhyFull(space));
+}
+
 absl::StatusOr<Coordinator::Followup> Coordinator::Admit(Writer& writer, Batch& batch) {
   std::map<std::string_view, Known> known;
   std::set<std::string_view> blobs;
@@ -128,16 +156,8 @@ absl::StatusOr<Coordinator::Followup> Coordinator::Admit(Writer& writer, Batch& 
     }
     ABSL_RETURN_IF_ERROR(Adopt(writer, job));
     ABSL_ASSIGN_OR_RETURN(const bool repeat, IsRepeat(writer, job, known));
-    if (repeat) {
-      std::optional<store::PublicId>& id = known[job.request_id].id;
-      if (!job.rerun || !id) continue;
-      const scheduler::Standing earlier = writer.StandingOf(id->job);
-      const scheduler::RerunAnswer answer = scheduler::AnswerRerun(earlier);
-      if (answer == scheduler::RerunAnswer::kReopen) reopened[id->job] = earlier.record;
-      if (answer != scheduler::RerunAnswer::kReplace) continue;
-      replaced.push_back(id->job);
-      id.reset();
-    }
+    if (repeat && !(job.rerun && Rerun(writer, known[job.request_id], reopened, replaced)))
+      continue;
     ABSL_RETURN_IF_ERROR(Chain(writer, store_.blobs(), job));
     blobs.insert(job.blobs.begin(), job.blobs.end());
     ++fresh;
@@ -147,17 +167,7 @@ absl::StatusOr<Coordinator::Followup> Coordinator::Admit(Writer& writer, Batch& 
   for (const std::string_view blob : blobs)
     ABSL_RETURN_IF_ERROR(store_.blobs().Stat(blob).status());
   if (fresh > 0) {
-    const Space::Measure space = space_.Now();
-    retention_.Consider(space);
-    // A child is how its parent finishes, so it may take half of what is kept for results.
-    int64_t room = space.room_for_new_jobs();
-    if (batch.jobs.front().parent != 0) room += (space.room - room) / 2;
-    // A session's results are taken as they come, and its client could only fail its tasks.
-    if (batch.jobs.front().session != 0) room = space.room;
-    if (const int64_t lacking = static_cast<int64_t>(bytes) - room; lacking > 0) {
-      batch.room_needed = space.room + lacking + space.capacity / 32;
-      return absl::ResourceExhaustedError(space_.WhyFull(space));
-    }
+    ABSL_RETURN_IF_ERROR(CheckRoom(batch, bytes));
   }
   if (const size_t added = fresh + reopened.size(); added > 0) {
     ABSL_RETURN_IF_ERROR(ReserveQueueSpace(added));

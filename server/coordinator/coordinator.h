@@ -110,6 +110,7 @@ class Coordinator {
   void Answer(Batch& batch, const absl::Status& status);
   absl::StatusOr<Followup> Admit(store::Writer& writer, Batch& batch);
   Followup Reopen(store::Writer& writer, JobId job, const scheduler::Record& last);
+  absl::Status CheckRoom(Batch& batch, uint64_t bytes);
   absl::Status ReserveQueueSpace(size_t jobs);
 
   // requests.cc: what else clients ask for.

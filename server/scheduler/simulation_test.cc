@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <memory>
 #include <random>
@@ -240,6 +241,11 @@ class World {
       if (Below(4) == 0) end(How::kSucceeded);  // Abandoned, and late: it must count for nothing.
       return;
     }
+    StepItsCode(id, run, end);
+  }
+
+  void StepItsCode(EngineId id, FakeEngine::Run& run, const std::function<void(How)>& end) {
+    const Attempt attempt{run.dispatch.job, run.dispatch.fence};
     StoredJob& job = jobs_.at(attempt.job);
     const Nature nature = job.condemned ? Nature::kSucceeds : job.nature;
     if (nature == Nature::kWaits) {
