@@ -105,11 +105,13 @@ void Coordinator::Turn() {
   results_.Settle();
   SettleReads();
   retention_.Settle();
-  deferring_ =
-      !stalled_ && !ledger_.empty() && Clock::now() < ledger_.due() && !driver_.IsAwaited();
-  if (deferring_) return;
+  if (!stalled_ && !ledger_.empty() && Clock::now() < ledger_.due() && !driver_.IsAwaited()) {
+    deferring_ = true;
+    return;
+  }
   admitted_this_turn_ = 0;
   stalled_ = !ledger_.Commit();
+  deferring_ = std::exchange(has_cancelled_, false);
   driver_.SetStalled(stalled_);
   if (!stalled_) driver_.CarryOut();
 }

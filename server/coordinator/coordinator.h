@@ -139,6 +139,8 @@ class Coordinator {
   concurrent::Deadline last_acceptance_;  // Of durable jobs.
   concurrent::Deadline last_event_;
   std::atomic<bool> deferring_ = false;
+  // In this turn. A queued job then ends in the next, for which a request for its status waits.
+  bool has_cancelled_ = false;
   // While facts cannot be stored, engines are not heard, and so come to a halt.
   bool stalled_ = false;
   concurrent::Deadline give_up_ = concurrent::kNever;  // On a stop that is stalled.

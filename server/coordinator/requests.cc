@@ -49,7 +49,10 @@ void Coordinator::Cancel(std::string job_id, Done done) {
         const JobId job = writer.Resolve(job_id);
         if (writer.StandingOf(job).state != scheduler::Standing::State::kUnfinished) return nullptr;
         writer.MarkCancelling(job);
-        return [this, job] { driver_.Handle(scheduler::CancelRequested{job}); };
+        return [this, job] {
+          deferring_ = has_cancelled_ = true;
+          driver_.Handle(scheduler::CancelRequested{job});
+        };
       },
       std::move(done));
 }
