@@ -142,6 +142,7 @@ def survives_a_full_disk(daemon, gate, fill, free):
         sizes = (50_000, 5_000_000)
         jobs = client.submit_many(lambda size: (door.wait(), bytes(size))[1], sizes)
         visitors = [gate.next(), gate.next()]
+        eventually(lambda: jobs[1].status().state == "running")
         fill()
         for argument in (b"", bytes(1 << 20)):
             with pytest.raises(treadle.LimitExceeded, match=r"disk is full|No space"):
