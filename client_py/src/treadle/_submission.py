@@ -1,5 +1,6 @@
 """Builds jobs and has the daemon store them."""
 
+import copy
 import functools
 import os
 import pickle
@@ -172,8 +173,9 @@ class Submission:
         request = service_pb2.SubmitJobsRequest()
         added = request.submissions.add(request_id=_new_request_id(), spec=self.spec)
         added.spec.call.arguments.data.embedded = arguments
-        self.forget_uploads()
-        return self._send(request)[0]
+        own = copy.copy(self)
+        own._uploads = Counter()  # Another thread's tries are not this one's.
+        return own._send(request)[0]
 
     def _mark_as_child(
         self, submission: service_pb2.SubmitJobsRequest.Submission, parent: _children.Parent
