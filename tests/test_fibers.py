@@ -247,7 +247,7 @@ def test_routines_end_with_their_job(client):
                 started.done()
                 wait()
             finally:
-                print(name)
+                print(f"{name}\n", end="")  # one write, so that threads do not mix their lines
 
         go(stay, "channel", Chan().recv)
         go(stay, "sleep", lambda: time.sleep(1000))
