@@ -176,8 +176,7 @@ class Job:
 
     def cancel(self) -> bool:
         """Stops the job and waits for that. Returns False if it had succeeded or failed already."""
-        self._connection.unwritten_outputs.pop(self._id, None)
-        self._connection.call("CancelJob", lambda: service_pb2.CancelJobRequest(job_id=self._id))
+        self._request_cancel()
         return self._wait().state == job_pb2.JOB_STATE_CANCELLED
 
     def retry(self) -> "Job":
@@ -206,6 +205,11 @@ class Job:
         Returns False if the lease has ended.
         """
         raise TypeError("only a job from results() has a lease")
+
+    def _request_cancel(self) -> None:
+        """Does not wait for the job to stop."""
+        self._connection.unwritten_outputs.pop(self._id, None)
+        self._connection.call("CancelJob", lambda: service_pb2.CancelJobRequest(job_id=self._id))
 
     def _mark_read(self) -> None:
         self._connection.mark_read([self._id])

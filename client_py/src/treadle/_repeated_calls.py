@@ -1,20 +1,18 @@
 """Lone calls of one function, one after another, which need not each cost as much as the first."""
 
 import threading
-import types
 import weakref
 from typing import Any, NamedTuple
 
 from . import _cohort
 from ._connection import Connection
 from ._job import Job
-from ._lane.guards import Guard, guards_for, still_hold
+from ._lane.guards import HASHED_BY_IDENTITY, Guard, guards_for, still_hold
 from ._options import Options
 from ._project.modules import autoreloaded_cell
 from ._submission import Submission, plain_pickle
 
 _KEPT_FUNCTIONS = 64
-_KINDS = (types.FunctionType, types.BuiltinFunctionType, type)
 _MISSING = object()
 
 
@@ -42,7 +40,9 @@ class RepeatedCalls:
 
     def submit(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Job | None:
         """None unless the arguments are plain, and the function pickles as it did before."""
-        if type(function) not in _KINDS or (arguments := plain_pickle(args, kwargs)) is None:
+        if type(function) not in HASHED_BY_IDENTITY:
+            return None
+        if (arguments := plain_pickle(args, kwargs)) is None:
             return None
         connection, known = self._connection, self._known.get(function)
         if (

@@ -26,7 +26,6 @@ from .._script.output import Output
 from .._streams.ends import JobEnd
 from .._streams.line import Line
 from .._text import printable
-from ..v1 import service_pb2
 from .exits import Exit, fail, fail_with
 
 _WRITES_AHEAD = 1024
@@ -87,7 +86,7 @@ def run(client: treadle.Client, path: Path, arguments: Sequence[str]) -> int:
         broken = _print_output(line, printers)
     except KeyboardInterrupt:
         # Without waiting, since the script may have more to write as it unwinds.
-        client._connection.call("CancelJob", lambda: service_pb2.CancelJobRequest(job_id=job.id))
+        job._request_cancel()
         feed.close()
         _print_output(line, printers)
         raise

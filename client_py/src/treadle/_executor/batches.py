@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from .. import _inputs, _payloads
 from .._client_state import ClientState
 from .._connection import Connection
-from .._lane.guards import Guard, guards_for, still_hold
+from .._lane.guards import HASHED_BY_IDENTITY, Guard, guards_for, still_hold
 from .._options import Options, name_of
 from .._pickling import PLAIN, Needs, dump
 from .._pickling.namespaces import Versions
@@ -24,7 +24,6 @@ from .tasks import Runner, Task
 _MAX_REPEATED = 16 << 10
 _KEPT_FUNCTIONS = 256
 _KEPT_BYTES = 64 << 20
-_HASHED_BY_IDENTITY: tuple[type, ...] = (types.FunctionType, types.BuiltinFunctionType, type)
 _MISSING = object()
 
 
@@ -75,7 +74,7 @@ class Batcher:
         """Pickles it, unless all that it refers to is known to be as it was before."""
         if not callable(function):
             raise TypeError(f"{type(function).__name__!r} object is not callable")
-        is_key = type(function) in _HASHED_BY_IDENTITY
+        is_key = type(function) in HASHED_BY_IDENTITY
         known = self._guarded.get(function) if is_key else None
         state = self._connection.state.read()
         if known is not None and known[0].state == state and still_hold(known[1], _MISSING):

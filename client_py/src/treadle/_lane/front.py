@@ -6,7 +6,6 @@ import inspect
 import math
 import threading
 import time
-import types
 import uuid
 from typing import Any, ClassVar
 
@@ -19,7 +18,7 @@ from .._project.modules import autoreloaded_cell
 from .._session import Session
 from .._submission import Submission
 from .functions import Functions, Packed
-from .guards import guards_for
+from .guards import HASHED_BY_IDENTITY, guards_for
 from .native import Native, Submit, Task
 from .route import Route
 from .runner import LaneRunner, dump_parts
@@ -137,7 +136,7 @@ class Front(abc.ABC):
         packed, guards = self._pack(function, missing)
         watched = self.connection.bundler.guards()
         route = self._route_for(packed.needs, packed)
-        is_key = type(function) in (types.FunctionType, types.BuiltinFunctionType, type)
+        is_key = type(function) in HASHED_BY_IDENTITY
         if route is not None and guards is not None and is_key and autoreloaded_cell() is None:
             if len(route.cache) >= _CACHED_FUNCTIONS:
                 route.cache.clear()

@@ -15,6 +15,9 @@ Guard = tuple[object, str | None, object]
 """A dict and a key, or an object and an attribute; and the very value that it must still have.
 Without a key, the dict must still be empty."""
 
+HASHED_BY_IDENTITY: tuple[type, ...] = (types.FunctionType, types.BuiltinFunctionType, type)
+"""Only a callable of these types can be the key under which its guards are kept."""
+
 _MAX_GUARDS = 96
 _MAX_MEMBERS = 64
 _WRITES = frozenset(["STORE_GLOBAL", "DELETE_GLOBAL"])

@@ -13,10 +13,10 @@ from typing import Any
 
 from cloudpickle.cloudpickle import _code_reduce
 
+from . import PLAIN
 from .pickler import Pickler
 from .shared import Shared, Snapshot
 
-_SCALARS = frozenset([type(None), bool, int, float, str, bytes])
 _LONG_LIST = 32
 _MAX_SORT_DEPTH = 4
 
@@ -62,13 +62,13 @@ class _CanonicalPickler(Pickler):
         kind = type(obj)
         if kind is str or kind is bytes:
             return self._texts[kind].setdefault(obj, obj)
-        if kind in _SCALARS:
+        if kind in PLAIN:
             return None
         if (known := self._replaced.get(id(obj))) is not None:
             return known[0]
         if kind is set or kind is frozenset:
             return self._replace(obj, [kind.__name__, *sorted(obj, key=_sort_key)])
-        if kind is list and len(obj) > _LONG_LIST and _SCALARS.issuperset(map(type, obj)):
+        if kind is list and len(obj) > _LONG_LIST and PLAIN.issuperset(map(type, obj)):
             return self._replace(obj, ["list", marshal.dumps(obj, 2)])  # It has no references.
         if kind is types.CodeType:
             return self._replace(obj, ["code", _spell(obj)])

@@ -209,18 +209,13 @@ class Bundler:
 
     def _pack(self, files: list[File], environment: Environment, process: Process) -> Bundle:
         files = without_foreign_binaries(files, environment)
+        sources = [each for each in files if each.name.suffix == ".py"]
         manifest: dict[str, object] = {
-            "origins": {
-                str(each.name): str(each.path) for each in files if each.name.suffix == ".py"
-            },
+            "origins": {str(each.name): str(each.path) for each in sources},
             "executables": [str(each.name) for each in files if each.is_executable],
             "is_working_directory": any(not each.package for each in self._includes),
+            "imported": [each.module for each in sources if each.module in sys.modules],
         }
-        names = (
-            each.name.with_suffix("").as_posix() for each in files if each.name.suffix == ".py"
-        )
-        dotted = (name.removesuffix("/__init__").replace("/", ".") for name in names)
-        manifest["imported"] = [name for name in dotted if name in sys.modules]
         if process.is_callers:
             manifest |= {"folder": process.folder, "inode": process.inode}
             manifest["environment"] = dict(process.environment)

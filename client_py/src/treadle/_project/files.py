@@ -32,6 +32,11 @@ class File:
         self._stamps = Stamps()
         self._stamps.add([path])
 
+    @property
+    def module(self) -> str:
+        """The name by which it is imported, if it is a module."""
+        return ".".join(self.name.with_suffix("").parts).removesuffix(".__init__")
+
     def is_like(self, later: "File") -> bool:
         if (self.size, self.is_executable) != (later.size, later.is_executable):
             return False
@@ -40,13 +45,12 @@ class File:
     @functools.cached_property
     def data(self) -> bytes:
         """For a module that this process has imported, the text that it loaded."""
-        module = ".".join(self.name.with_suffix("").parts).removesuffix(".__init__")
         may_be_patched = autoreloaded_cell() is not None
-        if loaded := IMPORTS.text_of(module, str(self.path), may_be_patched=may_be_patched):
+        if loaded := IMPORTS.text_of(self.module, str(self.path), may_be_patched=may_be_patched):
             if loaded.text is None:
                 raise SerializationError(
                     f"cannot ship {self.path}: it has been edited since this process imported it. "
-                    f"Call importlib.reload({module}), or start the process again"
+                    f"Call importlib.reload({self.module}), or start the process again"
                 )
             return loaded.text
         try:

@@ -8,7 +8,6 @@ from typing import Any
 
 from .._errors import JobNotFound, TreadleError
 from .._job import Job
-from ..v1 import service_pb2
 
 
 def until_withdrawn(items: Iterable[Any], withdrawn: threading.Event) -> Iterator[Any]:
@@ -37,6 +36,5 @@ def withdraw(outcome: Job | list[Job] | BaseException) -> None:
 def _cancel(job: Job) -> None:
     if type(job) is not Job:  # It is in a lane.
         job.cancel()
-        return
-    job._connection.unwritten_outputs.pop(job.id, None)
-    job._connection.call("CancelJob", lambda: service_pb2.CancelJobRequest(job_id=job.id))
+    else:
+        job._request_cancel()
