@@ -38,7 +38,24 @@ class Frozen:
     ignored: object = dataclasses.field(default=None, compare=False)
 
 
+class Finalized(Box):
+    def __del__(self):
+        self.content.clear()
+
+
+class OddError(Exception):
+    def __init__(self, first, second):
+        super().__init__(first)
+        self.content = second
+
+    def __reduce__(self):
+        return OddError, (self.args[0], self.content)
+
+
 KINDS = HOLDERS | {
+    "finalizer": (lambda: Finalized([0]), lambda it: it.content),
+    "exception": (lambda: ValueError([0]), lambda it: it.args[0]),
+    "own exception": (lambda: OddError("text", [0]), lambda it: it.content),
     "slots": (lambda: Slotted([0]), lambda it: it.content),
     "frozen": (lambda: Frozen([0]), lambda it: it.compared),
     "frozen slots": (lambda: FrozenSlotted([0]), lambda it: it.content),
@@ -154,6 +171,39 @@ def test_a_copy_keeps_its_aliases_and_cycles_and_what_cannot_be_copied(client):
 
     job = client.map_reduce(range(9), mapper, reduce=reduce)
     assert job.result() == {n: ([n], True, True, False) for n in range(9)}
+
+
+def test_a_copy_releases_nothing_and_keeps_its_original_alive(client, folder):
+    class Temporary:
+        def __init__(self, n):
+            self.path = folder / str(n)
+            self.path.write_text(str(n))
+
+        def __del__(self):
+            self.path.unlink()
+
+    def mapper(n):
+        held = Temporary(n)
+        yield n, held
+
+    job = client.map_reduce(range(9), mapper, reduce=lambda _, held: held[0].path.read_text())
+    assert job.result() == {n: str(n) for n in range(9)}
+
+
+def test_a_copied_exception_has_its_traceback_and_its_cause(client):
+    def mapper(n):
+        try:
+            raise FileNotFoundError(2, "gone", str(n)) from KeyError(n)
+        except OSError as error:
+            yield n, error
+            error.filename = "changed"
+
+    def reduce(_, errors):
+        (it,) = errors
+        return it.errno, it.filename, it.__cause__.args, it.__traceback__.tb_frame.f_code.co_name
+
+    job = client.map_reduce(range(3), mapper, reduce=reduce)
+    assert job.result() == {n: (2, str(n), (n,), "mapper") for n in range(3)}
 
 
 def test_a_value_that_nobody_else_holds_is_not_copied(start):

@@ -624,3 +624,39 @@ def test_a_patch_of_stdout_inside_a_redirection_gives_that_back(client):
         return output.getvalue()
 
     assert client.submit(job).result() == "a\nc\n"
+
+
+def test_a_jobs_umask_reaches_no_other_and_is_never_ignored(client, folder):
+    def read_mask():
+        os.umask(mask := os.umask(0))
+        (folder / "plain").touch()
+        return mask
+
+    def make_private():
+        os.umask(0o077)
+        (folder / "private").touch()
+        return (folder / "private").stat().st_mode & 0o777
+
+    before = client.submit(read_mask).result()
+    with pytest.raises(treadle.TreadleError, match=r"umask.*isolated=True"):
+        client.submit(make_private).result()
+    assert not (folder / "private").exists()
+    assert client.submit(read_mask).result() == before
+    assert client.options(isolated=True).submit(make_private).result() == 0o600
+
+
+@pytest.mark.parametrize("path", ["calls", "map", "lane", "executor"])
+def test_a_worker_that_puts_the_recursion_limit_back_leaves_the_others_theirs(client, path):
+    def descend(depth):
+        return descend(depth - 1) + 1 if depth else time.sleep(0.001) or 0
+
+    def deep(depth):
+        before = sys.getrecursionlimit()
+        sys.setrecursionlimit(5000)
+        try:
+            time.sleep(0.001)
+            return before, descend(depth)
+        finally:
+            sys.setrecursionlimit(before)
+
+    assert run(client, path, deep, [3000] * 40) == [(1000, 3000)] * 40

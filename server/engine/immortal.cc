@@ -39,6 +39,10 @@ void MakeImmortal(PyObject* object) {
 
 bool IsDeferred(PyObject* object) { return _PyObject_HasDeferredRefcount(object) != 0; }
 
+void SkipFinalizer(PyObject* object) {
+  if (PyObject_IS_GC(object) != 0) _PyGC_SET_FINALIZED(object);
+}
+
 bool HasWeakReferences(PyObject* object) {
   return Py_TYPE(object)->tp_weaklistoffset != 0 &&
          std::atomic_ref(*_PyObject_GET_WEAKREFS_LISTPTR_FROM_OFFSET(object)).load() != nullptr;

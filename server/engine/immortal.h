@@ -15,6 +15,9 @@ void MakeImmortal(PyObject* object);
 // Whether the interpreter leaves it out when it counts, so that only the collector can free it.
 bool IsDeferred(PyObject* object);
 
+// Its __del__ will not run. Only the caller may have it.
+void SkipFinalizer(PyObject* object);
+
 // Not for a class.
 bool HasWeakReferences(PyObject* object);
 

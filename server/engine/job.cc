@@ -91,6 +91,11 @@ void Job::Then(std::function<void()> stage) {
   stages_.push_back(std::move(stage));
 }
 
+bool Job::HasEnded() {
+  const std::scoped_lock lock(mutex_);
+  return state_ == State::kEnded;
+}
+
 bool Job::IsAlone() {
   const std::scoped_lock lock(mutex_);
   return turns_running_ == 1;

@@ -39,6 +39,7 @@ class Job : public std::enable_shared_from_this<Job> {
   void Interrupt();
   // Whether Recall() has come too late to end it; and what to call, with no lock held, when it
   // does.
+  bool HasEnded();
   bool recalled() const { return recalled_.load(std::memory_order_relaxed); }
   void OnRecall(std::function<void()> notify);
   // Keeps the job from ending until the function is called, once, with a task to spawn.

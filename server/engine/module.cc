@@ -7,6 +7,7 @@
 #include "server/engine/bundle_changes.h"
 #include "server/engine/class_hooks.h"
 #include "server/engine/engine.h"
+#include "server/engine/immortal.h"
 #include "server/engine/mapreduce/copies.h"
 #include "server/engine/mapreduce/run_file.h"
 #include "server/engine/module_sharer.h"
@@ -68,6 +69,7 @@ PYBIND11_MODULE(_native, module, py::mod_gil_not_used()) {
       .def_property_readonly("context",
                              [](Scope& it) { return routines::WrapRootContext(Use(it).context); })
       .def_property_readonly("_calls", [](Scope& it) { return Use(it).calls.load(); })
+      .def_property_readonly("_has_ended", [](Scope& it) { return Use(it).HasEnded(); })
       .def_property_readonly("_seed", [](const Scope& it) { return it.job->options().seed(); })
       .def_property_readonly("_isolated", [](Scope& it) { return it.job->options().isolated(); })
       .def_property_readonly("_owns_process", &OwnsProcess)
@@ -82,6 +84,8 @@ PYBIND11_MODULE(_native, module, py::mod_gil_not_used()) {
   DefineClassHooks(module);
   module.def("read_frame", &ReadPickledFrame);
   module.def("held_elsewhere", &HeldElsewhere);
+  module.def("deep_copy", [](py::handle value) { return Settle(value, /*alone=*/false); });
+  module.def("skip_finalizer", [](py::handle object) { SkipFinalizer(object.ptr()); });
   module.def("share_class", &ShareTemporaryClass);
   module.def("init_function", &InitFunction);
   module.def("await_aside", [](int socket, double seconds) {

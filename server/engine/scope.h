@@ -24,6 +24,8 @@ class Scope {
   // Returns false, having done nothing, once it is over.
   virtual bool Write(std::string_view text) { return job->log().Write(text); }
   virtual Belongings& belongings() { return job->belongings(); }
+  // It is true before anyone hears of the outcome.
+  virtual bool HasEnded() { return job->HasEnded(); }
   // How many workers may come to run its code, as things stand.
   virtual size_t Tasks() { return job->tasks(); }
 

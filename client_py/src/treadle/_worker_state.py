@@ -13,6 +13,9 @@ State = dict[object, Any]
 OUTSIDE_JOBS: State = {}
 STATE: ContextVar[State] = ContextVar("treadle.state", default=OUTSIDE_JOBS)
 
+OUTLASTS_JOBS = object()
+"""A key of the state of an executor's worker, which serves many jobs."""
+
 on_new: Callable[[], None] | None = None
 """Is called in each new context."""
 on_enter: Callable[[State], None] | None = None

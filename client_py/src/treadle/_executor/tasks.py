@@ -43,6 +43,7 @@ class Seat:
         self.namespaces: dict[object, dict[str, Any]] = {}
         self._functions: dict[int, Callable[..., Any]] = {}
         self.context = _worker_state.new_context()
+        self.context[_worker_state.STATE][_worker_state.OUTLASTS_JOBS] = True
         self.settings = DEFAULTS
         self.is_initialized = False
         self.failure = ""

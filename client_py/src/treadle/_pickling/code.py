@@ -50,6 +50,7 @@ class _Known:
 
 # By id, since code objects from different files can be equal.
 _KNOWN: dict[int, _Known] = {}
+_ORIGINALS: dict[int, tuple[CodeType, CodeType]] = {}
 _SHOWING = threading.RLock()
 
 
@@ -57,6 +58,15 @@ def _remember(code: CodeType, source: Source | None, *, is_inner: bool = False) 
     key, forget = id(code), _KNOWN.pop
     known = _KNOWN[key] = _Known(weakref.ref(code, lambda _: forget(key, None)), source, is_inner)
     return known
+
+
+def send_as(code: CodeType, original: CodeType) -> None:
+    """The engine has compiled `code` with changes, which must not travel."""
+    _ORIGINALS[id(code)] = code, original
+
+
+def _original(code: CodeType) -> CodeType:
+    return _ORIGINALS.get(id(code), (code, code))[1]
 
 
 def _known(code: CodeType) -> _Known:
@@ -69,11 +79,11 @@ def _known(code: CodeType) -> _Known:
 
 
 def has_source(code: CodeType) -> bool:
-    return _known(code).source is not None
+    return _known(_original(code)).source is not None
 
 
 def reduce(code: CodeType, foreign_target: str | None) -> tuple[Any, ...]:
-    known = _known(code)
+    known = _known(code := _original(code))
     source = None if known.source is None else tuple(known.source)
     name = f"the function {getattr(code, 'co_qualname', code.co_name)!r} of {code.co_filename}"
     if foreign_target is None:

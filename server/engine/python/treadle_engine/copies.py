@@ -1,14 +1,19 @@
 """What mapreduce/copies.cc needs to know of the objects that are not built-in containers."""
 
 import collections
+import contextlib
 import copyreg
 import enum
+import functools
 import pickle
 import types
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import cloudpickle
+
+from . import _native
 
 
 class Nature(enum.IntEnum):
@@ -44,7 +49,6 @@ _OPAQUE = (
     types.BuiltinFunctionType,
     types.CodeType,
     types.GeneratorType,
-    BaseException,  # A copy would lose its traceback.
     frozenset,
 )
 _PROTOCOL = (
@@ -72,10 +76,10 @@ def nature_of(kind: type) -> Nature:
         return Nature.CONSTANT
     if module == "numpy" and kind.__name__ == "ndarray":
         return Nature.ARRAY
-    # A copy of one with a finalizer would release what the original owns.
-    has_finalizer = isinstance(getattr(kind, "__del__", None), types.FunctionType)
-    if kind is object or has_finalizer or issubclass(kind, _OPAQUE):
+    if kind is object or issubclass(kind, _OPAQUE):
         return Nature.OPAQUE
+    if _has_finalizer(kind):
+        return Nature.OTHER
     if issubclass(kind, tuple) and not kind.__dictoffset__:
         return Nature.TUPLE
     is_plain = kind.__base__ is not None and all(map(_is_plain, kind.__mro__[:-1]))
@@ -85,6 +89,10 @@ def nature_of(kind: type) -> Nature:
     if is_plain and has_only_dict and kind not in _REDUCERS:
         return Nature.INSTANCE
     return Nature.OTHER
+
+
+def _has_finalizer(kind: type) -> bool:
+    return isinstance(getattr(kind, "__del__", None), types.FunctionType)
 
 
 def _is_frozen(kind: type) -> bool:
@@ -112,7 +120,7 @@ def take_apart(value: Any) -> tuple[Any, Any, Any]:
             return None, pickle.loads(cloudpickle.dumps(value)), None
         if hasattr(kind, "__deepcopy__"):
             return None, value.__deepcopy__({}), None
-        reducer = _REDUCERS.get(kind)
+        reducer = _reduce_exception if isinstance(value, BaseException) else _REDUCERS.get(kind)
         recipe = reducer(value) if reducer else value.__reduce_ex__(4)
     except MemoryError, RecursionError:
         raise
@@ -121,9 +129,37 @@ def take_apart(value: Any) -> tuple[Any, Any, Any]:
     if isinstance(recipe, str):  # It is the name of a global.
         return None, value, None
     make, arguments, state, members, pairs, set_state = (*recipe, None, None, None, None)[:6]
+    if _has_finalizer(kind):
+        make = functools.partial(_make_dependent, value, make)
     if state is None and members is None and pairs is None:
         return make, arguments, None
     return make, arguments, [state, list(members or ()), list(pairs or ()), set_state]
+
+
+def _make_dependent(original: object, make: Callable[..., Any], *arguments: Any) -> Any:
+    """The copy must not release what the original owns, nor outlast that."""
+    copy = make(*arguments)
+    if copy is not original:
+        _native.skip_finalizer(copy)
+        with contextlib.suppress(TypeError):  # It takes no weak references.
+            weakref.finalize(copy, id, original).atexit = False
+    return copy
+
+
+def _reduce_exception(error: BaseException) -> tuple[Any, ...]:
+    """Its own way loses the traceback, and calls an `__init__` that may take other arguments."""
+    kind = type(error)
+    base = next(it for it in kind.__mro__ if it.__module__ == "builtins")
+    _, arguments, *state = base.__reduce__(error)
+
+    def make(*arguments: Any) -> BaseException:
+        copy = base.__new__(kind, *arguments)
+        base.__init__(copy, *arguments)
+        copy.__cause__, copy.__context__ = error.__cause__, error.__context__
+        copy.__suppress_context__ = error.__suppress_context__
+        return copy.with_traceback(error.__traceback__)
+
+    return make, arguments, *state
 
 
 def _has_pandas_objects(value: Any) -> bool:

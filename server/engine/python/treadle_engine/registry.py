@@ -14,6 +14,7 @@ from treadle._pickling.snapshots import JsonSnapshots
 from treadle._task import MARK
 from treadle_host import failures
 
+from .isolation.module_loader import load_uninstalled
 from .runners import Runner
 
 _FOLDS = {"add": operator.add, "min": min, "max": max}
@@ -23,6 +24,7 @@ class Registry(Runner):
     def __init__(self, blobs: str, scratch: str, modules: Sequence[str]) -> None:
         """Raises whatever the modules do."""
         super().__init__(blobs, scratch)
+        load_uninstalled()
         sys.path.insert(1, os.getcwd())
         self.functions: dict[str, Callable[..., Any]] = {}
         for module in map(importlib.import_module, modules):

@@ -53,7 +53,10 @@ class Runner:
             raise self._copy.error()
 
     def _activate(self, folder: str) -> None:
-        contextvars.Context().run(bundles.activate, folder)  # For the engine, not for this job.
+        from .isolation.module_loader import Loader
+
+        # For the engine, not for this job.
+        contextvars.Context().run(bundles.activate, folder, Loader)
 
     def load_function(self, pickled: Pickled) -> Any:
         """A call's."""

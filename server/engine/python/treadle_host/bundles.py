@@ -7,8 +7,10 @@ import os
 import sys
 import time
 import tokenize
+from collections.abc import Callable
 from importlib import machinery
 from types import CodeType
+from typing import ClassVar
 
 from treadle import SerializationError
 
@@ -36,7 +38,37 @@ def unpack(path: str, folder: str) -> None:
         raise SerializationError(f"cannot load the bundle: {error}") from None
 
 
-def activate(folder: str) -> None:
+class SourceLoader(machinery.SourceFileLoader):
+    """It always compiles the source."""
+
+    origins: ClassVar[dict[str, str]] = {}
+    """The paths that the modules' authors know them by."""
+
+    def read(self) -> tuple[bytes, str]:
+        """The source, and its path for tracebacks."""
+        data, origin = self.get_data(self.path), self.origins.get(self.path, self.path)
+        encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
+        lines = io.TextIOWrapper(io.BytesIO(data), encoding).readlines()
+        # Whatever has that name on this host may be another version, or another file.
+        linecache.cache[origin] = (len(data), None, lines, origin)
+        return data, origin
+
+    def get_code(self, fullname: str) -> CodeType:
+        code: CodeType = compile(*self.read(), "exec", dont_inherit=True)
+        return code
+
+
+def add_path_hook(covers: Callable[[str], bool], loader: type[SourceLoader]) -> None:
+    def find(path: str) -> machinery.FileFinder:
+        if not covers(os.path.join(path, "")):
+            raise ImportError("not one of the user's folders")
+        extensions = (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES)
+        return machinery.FileFinder(path, extensions, (loader, machinery.SOURCE_SUFFIXES))
+
+    sys.path_hooks.insert(0, find)
+
+
+def activate(folder: str, loader: type[SourceLoader] = SourceLoader) -> None:
     manifest = {}
     if os.path.exists(path := os.path.join(folder, MANIFEST)):
         with open(path, "rb") as file:
@@ -54,25 +86,9 @@ def activate(folder: str) -> None:
             os.path.realpath(folder) + os.sep
         ):
             os.chmod(path, 0o755)
-    origins = {os.path.join(folder, k): v for k, v in manifest.get("origins", {}).items()}
-
-    class Loader(machinery.SourceFileLoader):
-        def get_code(self, fullname: str) -> CodeType:
-            data, origin = self.get_data(self.path), origins.get(self.path, self.path)
-            code = compile(data, origin, "exec", dont_inherit=True)
-            encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
-            lines = io.TextIOWrapper(io.BytesIO(data), encoding).readlines()
-            # Whatever has that name on this host may be another version, or another file.
-            linecache.cache[origin] = (len(data), None, lines, origin)
-            return code
-
-    def find_in_bundle(path: str) -> machinery.FileFinder:
-        if not os.path.join(path, "").startswith(os.path.join(folder, "")):
-            raise ImportError("not in the bundle")
-        extensions = (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES)
-        return machinery.FileFinder(path, extensions, (Loader, machinery.SOURCE_SUFFIXES))
-
-    sys.path_hooks.insert(0, find_in_bundle)
+    for name, origin in manifest.get("origins", {}).items():
+        loader.origins[os.path.join(folder, name)] = origin
+    add_path_hook(lambda path: path.startswith(os.path.join(folder, "")), loader)
     sys.path.insert(1, folder)  # Behind only the modules that run the job.
     imports.note_callers(manifest.get("imported", ()), with_process="environment" in manifest)
     change_environment(manifest.get("environment", {}))

@@ -11,6 +11,7 @@ import importlib
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar, copy_context
+from types import CodeType
 from typing import Any, TypeVar, cast
 
 from treadle import _worker_state
@@ -44,6 +45,11 @@ def is_importing() -> bool:
     return bool(_IMPORTING.get(None))
 
 
+def run_code(code: CodeType, namespace: dict[str, Any]) -> None:
+    """For a loader that runs a module's code itself."""
+    _bootstrap._call_with_frames_removed(exec, code, namespace)
+
+
 def install(
     around: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
 ) -> None:
@@ -64,7 +70,7 @@ def install(
         return module
 
     @_as_part_of_importlib
-    def run_code(function: Any, /, *arguments: Any, **options: Any) -> Any:
+    def run_watched(function: Any, /, *arguments: Any, **options: Any) -> Any:
         """It runs a module's code. Other threads may use the module once this has returned."""
         if not is_importing():
             return call(function, *arguments, **options)
@@ -80,7 +86,7 @@ def install(
         _catch_up()
 
     _bootstrap._find_and_load, _bootstrap._lock_unlock_module = load, wait
-    _bootstrap._call_with_frames_removed = run_code
+    _bootstrap._call_with_frames_removed = run_watched
     _worker_state.on_new = _catch_up
 
 

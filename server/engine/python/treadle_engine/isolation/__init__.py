@@ -6,7 +6,7 @@ that shares its process.
 
 from treadle_host import imports
 
-from . import definitions, environment, output, refusals, warning_filters
+from . import definitions, environment, output, process_limits, refusals, warning_filters
 
 
 def install() -> None:
@@ -14,5 +14,6 @@ def install() -> None:
     definitions.install()
     environment.install()
     output.install()
+    process_limits.install()
     refusals.install()
     warning_filters.install()

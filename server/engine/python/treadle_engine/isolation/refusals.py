@@ -11,7 +11,7 @@ from typing import Any
 from treadle import TreadleError
 
 from .environment import own_changes
-from .rights import owns_process
+from .rights import OWN_PROCESS, owns_process
 
 _setlocale = _locale.setlocale
 
@@ -33,8 +33,7 @@ def _guard(module: Any, name: str, what: str, would_change: Callable[..., bool])
         if not owns_process() and would_change(*args, **kwargs):
             raise TreadleError(
                 f"{name}() would change the {what} of other workers too, which are threads of the "
-                "same process. Give the job a process of its own: use a runtime, or the option "
-                "isolated=True, which for a map needs concurrency=1"
+                f"same process. Give the job a process of its own: {OWN_PROCESS}"
             )
         return original(*args, **kwargs)
 
