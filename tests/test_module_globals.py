@@ -265,7 +265,9 @@ def test_the_module_and_its_closures_still_travel(own, load):
 
 def test_a_registered_modules_scratch_is_each_workers_own(start, folder, monkeypatch):
     source = textwrap.dedent(SCRATCH["array"]).replace("def work", "@treadle.task\ndef work")
-    (folder / "tasks.py").write_text(f"{HEAD}import treadle\n{source}".replace("BUF.sum()", "BUF[9]"))
+    (folder / "tasks.py").write_text(
+        f"{HEAD}import treadle\n{source}".replace("BUF.sum()", "BUF[9]")
+    )
     monkeypatch.chdir(folder)
     with treadle.connect(start("--register", "tasks", "--workers", "2").address) as client:
         assert client.map("work", range(100)).result() == list(range(100))

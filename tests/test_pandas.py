@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import treadle
+from tests.harness import ROOT
 from treadle._output import Output
 from treadle._output.batch import Batch
 
@@ -98,3 +99,19 @@ def test_every_output_has_all_of_a_value(folder, value, expected):
     assert json.loads(save(folder / "a.jsonl", [value]).read_text()) == {"value": expected}
     assert json.loads(pd.read_csv(save(folder / "a.csv", [value]))["value"][0]) == expected
     assert pq.read_table(save(folder / "a.parquet", [value])).to_pylist() == [{"value": expected}]
+
+
+def test_the_objects_in_a_reused_frame_are_as_they_were_yielded(start):
+    def mapper(count):
+        frame = pd.DataFrame({"seen": [[]], "n": [0]})
+        for n in range(count):
+            frame.loc[0, "seen"].append(n)
+            frame.loc[0, "n"] = n
+            yield "key", frame
+
+    def reduce(_, frames):
+        return [(it.loc[0, "seen"], int(it.loc[0, "n"])) for it in frames]
+
+    with start(f"--python={ROOT}/.envs/jobs/bin/python").connect() as client:
+        job = client.map_reduce([3], mapper, reduce=reduce)
+        assert job.result() == {"key": [([0], 0), ([0, 1], 1), ([0, 1, 2], 2)]}

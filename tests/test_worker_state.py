@@ -660,3 +660,17 @@ def test_a_worker_that_puts_the_recursion_limit_back_leaves_the_others_theirs(cl
             sys.setrecursionlimit(before)
 
     assert run(client, path, deep, [3000] * 40) == [(1000, 3000)] * 40
+
+
+def test_the_callers_settings_hold_whichever_job_imports_a_module(client, folder, monkeypatch):
+    monkeypatch.syspath_prepend(folder)
+    (folder / "imported_first.py").write_text("def look(): pass")
+    (folder / "imported_later.py").write_text(
+        "import decimal, imported_first\ndecimal.getcontext().prec = 5\n"
+        "def look(): return decimal.getcontext().prec"
+    )
+    with decimal.localcontext():
+        later = __import__("imported_later")
+    with treadle.connect(client.address, include=["imported_later"]) as own:
+        own.submit(later.imported_first.look).result()
+        assert own.submit(later.look).result() == 28

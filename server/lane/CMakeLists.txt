@@ -14,7 +14,7 @@ target_link_options(lane_for_clients INTERFACE
 
 string(REPLACE "t-" "-" ordinary_abi ${Python_SOABI})
 foreach(abi ${Python_SOABI} ${ordinary_abi})
-  Python_add_library(lane_${abi} MODULE client/module.cc client/pairs.cc client/task.cc python/values.cc)
+  Python_add_library(lane_${abi} MODULE client/module.cc client/pairs.cc client/probes.cc client/task.cc python/values.cc)
   target_link_libraries(lane_${abi} PRIVATE lane_for_clients pybind11::headers)
   set_target_properties(lane_${abi} PROPERTIES OUTPUT_NAME treadle_lane.${abi} UNITY_BUILD_BATCH_SIZE 0
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/treadle-lane)

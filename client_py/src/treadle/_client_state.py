@@ -6,9 +6,12 @@ import functools
 import os
 import sys
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from ._pickling.prepared import Settings, decimal_fields
+from ._pickling.prepared import Settings
+
+if TYPE_CHECKING:
+    from ._lane.native import Native
 
 # A shared daemon's settings, and a path to packages that are built for the caller's Python.
 _NOT_FOR_JOBS = ("TREADLE_", "PYTHONPATH")
@@ -43,15 +46,11 @@ class StateReader:
     def read(self) -> ClientState:
         return ClientState(self._read_process(), Settings.current())
 
-    def probes(self, process_hash: Callable[[], int]) -> tuple[object, ...]:
+    def probes(self, native: "Native") -> tuple[object, ...]:
         """Cheap functions, each followed by what it gives while `read` would not change."""
-        context = decimal.getcontext()
-        same_traps = functools.partial(context.traps.__eq__, (copy := context.copy()).traps)
-        vars(same_traps)["owner"] = copy  # The traps last only as long as their context.
         probes: list[Callable[[], object]] = [
             contextvars.copy_context,
-            functools.partial(decimal_fields, context),
-            same_traps,
+            functools.partial(native.raw_bytes, decimal.getcontext()),
         ]
         if getattr(numpy := sys.modules.get("numpy"), "__version__", "9") < "2.1" and numpy:
             probes += [numpy.geterr, numpy.get_printoptions]  # They are in no context variable.
@@ -69,8 +68,8 @@ class OwnDaemonStateReader(StateReader):
         self._environment = environment_for_jobs()
         self._latest: tuple[object, tuple[tuple[str, str | None], ...]] = (None, ())
 
-    def probes(self, process_hash: Callable[[], int]) -> tuple[object, ...]:
-        return (*super().probes(process_hash), process_hash, process_hash())
+    def probes(self, native: "Native") -> tuple[object, ...]:
+        return (*super().probes(native), native.process_hash, native.process_hash())
 
     def _read_process(self) -> Process:
         encoded = vars(os.environ)["_data"]  # Decoding it all would take longer than a submission.

@@ -12,6 +12,9 @@
 namespace treadle::engine {
 namespace {
 
+// No task that writes to a file ends sooner, and looking for writes takes longer than such a task.
+constexpr int64_t kQuickestWriteNs = 500;
+
 // What a runner has for one turn, since its next may be on another worker.
 class Shift {
  public:
@@ -24,10 +27,12 @@ class Shift {
     const int64_t start = lane::NowNs();
     lane::Envelope ending{.task = work_.envelope.task, .kind = lane::Kind::kValue};
     lane::Body reply;
+    int64_t end = 0;
     try {
       const uint64_t earlier_changes = CountKnownBundleChanges();
       reply = Perform(ending.task);
-      RefuseBundleChanges(earlier_changes);
+      end = lane::NowNs();
+      if (end - start > kQuickestWriteNs) RefuseBundleChanges(earlier_changes);
     } catch (const lane::Rubbish&) {
       throw;
     } catch (const std::exception&) {
@@ -42,7 +47,7 @@ class Shift {
     if (scope_->used() && scope_->End() && WasStopped()) {
       lane_.NoteStrayThreads();
     }
-    ending.time_ns = lane::NowNs();
+    ending.time_ns = end != 0 ? end : lane::NowNs();
     ending.seconds = static_cast<float>(ending.time_ns - start) / 1e9F;
     lane_.Finish(post_, work_, ending, std::move(reply));
     if (scope_->used() || HasLeftState()) inside_.reset();
@@ -60,9 +65,12 @@ class Shift {
 
   // Whether the next task would see what this one has set, and must not.
   bool HasLeftState() const {
-    constexpr Py_ssize_t kOwnVariables = 2;
-    return !state_.is_none() &&
-           (PyObject_Size(context_.ptr()) != kOwnVariables || PyDict_Size(state_.ptr()) != 0);
+    if (state_.is_none()) return false;
+    if (!fresh_context_ || PyDict_Size(state_.ptr()) != fresh_state_size_) return true;
+    // It calls the __eq__ of a value that the task has set, which may raise.
+    const int is_same = PyObject_RichCompareBool(context_.ptr(), fresh_context_.ptr(), Py_EQ);
+    if (is_same < 0) PyErr_Clear();
+    return is_same != 1;
   }
 
   void EnterScope() {
@@ -72,6 +80,8 @@ class Shift {
     const py::tuple given = lane_.helper().attr("context")();
     context_ = CallPython("context_for", scope_object_, given[0]);
     state_ = given[1];
+    fresh_state_size_ = state_.is_none() ? 0 : PyDict_Size(state_.ptr());
+    fresh_context_ = py::bool_(given[2]) ? py::object() : Own(PyContext_Copy(context_.ptr()));
     inside_.emplace(worker_, *scope_, context_);
   }
 
@@ -125,6 +135,9 @@ class Shift {
   py::object scope_object_;
   py::object context_;
   py::object state_;
+  // As they were before any task. Null if a task could change the context unseen.
+  py::object fresh_context_;
+  Py_ssize_t fresh_state_size_ = 0;
   std::optional<Worker::Inside> inside_;
 };
 

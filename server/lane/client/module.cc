@@ -4,6 +4,7 @@
 #include <system_error>
 
 #include "server/lane/client/pairs.h"
+#include "server/lane/client/probes.h"
 #include "server/lane/client/task.h"
 
 namespace treadle::lane {
@@ -120,8 +121,7 @@ PYBIND11_MODULE(treadle_lane, module, py::mod_gil_not_used()) {
   module.def("wrap_function",
              [](py::handle plain) { return WrapFunction(EncodePlain(plain).value()); });
   module.def("look_up", &LookUp);
-  module.def("probes_hold", &ProbesHold);
-  DefineProcessHash(module);
+  DefineProbes(module);
   module.def("fate", &FateOf);
   module.def("outcome", &Outcome);
   module.def("times", &Times);

@@ -1,13 +1,12 @@
 #include "server/lane/client/task.h"
 
-#include <fcntl.h>
 #include <pthread.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <system_error>
+
+#include "server/lane/client/probes.h"
 
 namespace treadle::lane {
 namespace {
@@ -143,19 +142,6 @@ PyObject* Submit(PyObject* self, PyObject* const* args, Py_ssize_t count) {
   });
 }
 
-// The C library keeps one string for each setting that it has seen, so addresses stand for
-// contents.
-PyObject* HashProcess(PyObject* /*self*/, PyObject* /*unused*/) {
-  const std::hash<std::string_view> hash;
-  struct stat folder{};
-  fstatat(AT_FDCWD, "", &folder, AT_EMPTY_PATH);
-  size_t count = 0;
-  char** const variables = environ;
-  while (variables != nullptr && variables[count] != nullptr) ++count;
-  return PyLong_FromSize_t(folder.st_ino ^ (folder.st_dev << 40U) ^
-                           hash({reinterpret_cast<const char*>(variables), count * sizeof(char*)}));
-}
-
 template <typename Signature>
 PyCFunction AsMethod(Signature* function) {
   return reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function));
@@ -235,25 +221,6 @@ py::object LookUp(py::handle cache, py::handle function) {
     if (!Holds(PyTuple_GET_ITEM(guards, i), cache)) return py::none();
   }
   return entry;
-}
-
-bool ProbesHold(py::handle probes) {
-  if (!PyTuple_Check(probes.ptr())) return false;
-  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(probes.ptr()); i += 2) {
-    PyObject* found = PyObject_CallNoArgs(PyTuple_GET_ITEM(probes.ptr(), i));
-    PyObject* expected = PyTuple_GET_ITEM(probes.ptr(), i + 1);
-    const int equal = found == nullptr ? -1 : PyObject_RichCompareBool(found, expected, Py_EQ);
-    Py_XDECREF(found);
-    if (equal < 0) PyErr_Clear();
-    if (equal != 1) return false;
-  }
-  return true;
-}
-
-void DefineProcessHash(py::module_& module) {
-  static PyMethodDef method{"process_hash", HashProcess, METH_NOARGS};
-  module.attr("process_hash") =
-      py::reinterpret_steal<py::object>(PyCFunction_New(&method, nullptr));
 }
 
 py::object MakeSubmit(std::shared_ptr<CallerHandle> caller, py::handle route, py::handle type,

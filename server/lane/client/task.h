@@ -46,11 +46,6 @@ py::capsule WrapFunction(Body body);
 // itself.
 py::object LookUp(py::handle cache, py::handle function);
 
-// `probes` is a tuple in which each callable is followed by what it must return. None never holds.
-bool ProbesHold(py::handle probes);
-// A probe whose value changes with the working directory and the environment.
-void DefineProcessHash(py::module_& module);
-
 // Gives `submit(function, args, kwargs)`. `function` is in `cache`, which counts only while the
 // one member of `probes` holds; or it is from WrapFunction(); `args`
 // may instead be the list of a pickle's parts. It returns a task of `type`, having called

@@ -74,7 +74,7 @@ class Route:
         if self.native.probes_hold(self._probes[0]):
             return True
         reader = self.job.connection.state
-        probes = reader.probes(self.native.process_hash)  # First, so that they miss no change.
+        probes = reader.probes(self.native)  # First, so that they miss no change.
         if reader.read() != self.job.state:
             return False
         self._probes[0] = probes

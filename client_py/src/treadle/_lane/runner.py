@@ -1,5 +1,6 @@
 """What the engine calls for whatever of a lane's tasks is not plain."""
 
+import decimal
 import pickle
 from collections.abc import Callable, Sequence
 from contextvars import Context
@@ -21,13 +22,14 @@ class LaneRunner:
         self._prefix = prefix
         self._is_executor = is_executor
 
-    def context(self) -> tuple[Context, State | None]:
-        """For this worker's next tasks; and its state, if a task may leave nothing there."""
+    def context(self) -> tuple[Context, State | None, bool]:
+        """For this worker's next tasks; its state, if a task may leave nothing there; and whether
+        it holds a setting that can be changed in place."""
         if self._is_executor:
-            return self._runner.seat().context, None
+            return self._runner.seat().context, None, False
         context = new_context()
         context.run(self._runner.settings.apply, DEFAULTS)
-        return context, context[STATE]
+        return context, context[STATE], decimal.Context in map(type, context.values())
 
     def id_of(self, number: int) -> str:
         return f"{self._prefix}-{number}"

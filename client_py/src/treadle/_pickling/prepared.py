@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-decimal_fields = operator.attrgetter("prec", "rounding", "Emin", "Emax", "capitals", "clamp")
+_decimal_fields = operator.attrgetter("prec", "rounding", "Emin", "Emax", "capitals", "clamp")
 
 _PLAIN_DECIMAL = (
     (28, decimal.ROUND_HALF_EVEN, -999_999, 999_999, 1, 0),
@@ -33,7 +33,7 @@ _PLAIN_PRINTING = {
 def describe_decimal(context: decimal.Context) -> tuple[Any, ...] | None:
     """None if it is as in a new Python. Its flags play no part."""
     traps = sorted(signal.__name__ for signal, is_set in context.traps.items() if is_set)
-    described = decimal_fields(context), tuple(traps)
+    described = _decimal_fields(context), tuple(traps)
     return None if described == _PLAIN_DECIMAL else described
 
 

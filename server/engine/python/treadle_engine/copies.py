@@ -129,7 +129,7 @@ def take_apart(value: Any) -> tuple[Any, Any, Any]:
     if isinstance(recipe, str):  # It is the name of a global.
         return None, value, None
     make, arguments, state, members, pairs, set_state = (*recipe, None, None, None, None)[:6]
-    if _has_finalizer(kind):
+    if make is not None and _has_finalizer(kind):
         make = functools.partial(_make_dependent, value, make)
     if state is None and members is None and pairs is None:
         return make, arguments, None
@@ -149,11 +149,11 @@ def _make_dependent(original: object, make: Callable[..., Any], *arguments: Any)
 def _reduce_exception(error: BaseException) -> tuple[Any, ...]:
     """Its own way loses the traceback, and calls an `__init__` that may take other arguments."""
     kind = type(error)
-    base = next(it for it in kind.__mro__ if it.__module__ == "builtins")
+    base: Any = next(it for it in kind.__mro__ if it.__module__ == "builtins")
     _, arguments, *state = base.__reduce__(error)
 
     def make(*arguments: Any) -> BaseException:
-        copy = base.__new__(kind, *arguments)
+        copy: BaseException = base.__new__(kind, *arguments)
         base.__init__(copy, *arguments)
         copy.__cause__, copy.__context__ = error.__cause__, error.__context__
         copy.__suppress_context__ = error.__suppress_context__

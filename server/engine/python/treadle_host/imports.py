@@ -143,7 +143,7 @@ def _record_changes(before: dict[ContextVar[Any], tuple[object, ...]]) -> None:
     latest = {variable: _identity(value) for variable, value in _assignments}
     for variable, value in copy_context().items():
         is_setting = type(value) is decimal.Context or variable.name in _NUMPY_SETTINGS
-        if is_setting and _UNDOING.get(False):
+        if variable is _UNDOING or (is_setting and _UNDOING.get(False)):
             continue
         known = before.get(variable, _identity(_UNSET)), latest.get(variable)
         if _identity(value) not in known:

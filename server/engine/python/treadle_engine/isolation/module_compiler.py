@@ -105,7 +105,9 @@ def _names_bound(tree: ast.Module, is_own: Callable[[str], bool]) -> tuple[set[s
     for node in _outside_functions(tree, with_classes=False):
         match node:
             case ast.Assign(targets, value) if not _is_fixed(value):
-                data.update(it.id for each in targets for it in ast.walk(each) if type(it) is ast.Name)
+                data.update(
+                    it.id for each in targets for it in ast.walk(each) if type(it) is ast.Name
+                )
             case ast.AnnAssign(ast.Name(name), _, value) if not _is_fixed(value):
                 data.add(name)
             case ast.ClassDef(name):
@@ -211,7 +213,7 @@ class _Rewriter(ast.NodeTransformer):
                 node.body.insert(int(ast.get_docstring(node) is not None), ast.Expr(claim))
         return node
 
-    visit_AsyncFunctionDef = visit_Lambda = visit_FunctionDef  # noqa: N815
+    visit_AsyncFunctionDef = visit_Lambda = visit_FunctionDef
 
 
 def _send_originals(code: CodeType, original: CodeType) -> None:

@@ -116,7 +116,7 @@ class ModuleGlobals:
         self._values_for(name)[name] = value
 
     def __delitem__(self, name: str) -> None:
-        self[name]  # noqa: B018  It raises if there is none.
+        self[name]
         values = self._values_for(name)
         values.pop(name) if values is self._namespace else values.update({name: _ABSENT})
 

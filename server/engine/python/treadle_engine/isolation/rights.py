@@ -4,7 +4,6 @@ from treadle_host.imports import is_importing
 
 from ..scope import current_scope
 
-
 OWN_PROCESS = "use a runtime, or the option isolated=True, which for a map needs concurrency=1"
 """How a job gets a process of its own."""
 
