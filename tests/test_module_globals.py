@@ -1,4 +1,4 @@
-"""What a user's module overwrites is each worker's own. What it only adds to stays shared."""
+"""Items that overwrite a module's globals take turns. Those that only add to them do not."""
 
 import importlib
 import sys
@@ -103,6 +103,77 @@ SCRATCH = {
         def work(i):
             TEXT.seek(0); TEXT.truncate(); TEXT.write(str(i)); pause(); return TEXT.getvalue()
     """,
+    "guarded argument": """
+        BUF = np.empty(9)
+        def work(i):
+            if i is None:
+                return 0
+            i = float(i); BUF[:] = i; pause(); return BUF.sum()
+    """,
+    "emptied if used": """
+        PARTS = []
+        def work(i):
+            if PARTS:
+                PARTS.clear()
+            PARTS.append(i); pause(); return list(PARTS)
+    """,
+    "update": """
+        CONFIG = {}
+        def work(i):
+            CONFIG.update(rate=i); pause(); return CONFIG["rate"]
+    """,
+    "keys": """
+        CONFIG = {}
+        def work(i):
+            for key, value in {"rate": i}.items():
+                CONFIG[key] = value
+            pause(); return CONFIG["rate"]
+    """,
+    "class": """
+        class Config:
+            rate = 0
+        def work(i):
+            Config.rate = i; pause(); return Config.rate
+    """,
+    "class data": """
+        class Summer:
+            buf = np.empty(9)
+            def total(self, i):
+                self.buf[:] = i; pause(); return self.buf.sum()
+        def work(i):
+            return Summer().total(i)
+    """,
+    "default": """
+        def work(i, buf=np.empty(9)):
+            buf[:] = i; pause(); return buf.sum()
+    """,
+    "decorator": """
+        def noting(function):
+            def wrapper(i):
+                global CURRENT
+                CURRENT = i
+                return function()
+            return wrapper
+        @noting
+        def look():
+            pause(); return CURRENT
+        def work(i):
+            return look(i)
+    """,
+    "getter": """
+        BUF = np.empty(9); HALF = BUF[:4]
+        def get():
+            return BUF
+        def work(i):
+            buf = get(); buf[:] = i; pause(); return HALF.sum()
+    """,
+    "mock": """
+        from unittest import mock
+        import math
+        def work(i):
+            with mock.patch("math.tau", i):
+                pause(); return math.tau
+    """,
     "instance": """
         class Parser:
             def start(self, text):
@@ -141,12 +212,80 @@ def own(client):
         yield own
 
 
+@pytest.mark.filterwarnings("ignore:.*take turns")
 @pytest.mark.parametrize("kind", SCRATCH)
 def test_scratch_state_gives_the_loops_results(own, load, kind):
     work = load(SCRATCH[kind]).work
-    expected = [work(i) for i in range(60)]
+    expected = [work(i) for i in range(30)]
     for path in ("map", "calls", "lane", "executor", "batches", "mapper"):
-        assert run(own, path, work, range(60)) == expected, path
+        assert run(own, path, work, range(30)) == expected, path
+
+
+def test_a_script_may_overwrite_a_module_and_is_told_what_that_costs(own, load):
+    module = load("""
+        SCALE = SHIFT = 0
+        def configure(n):
+            global SCALE
+            SCALE = n
+        def work():
+            pause(); return SCALE + SHIFT
+    """)
+
+    def by_function(i):
+        module.configure(i)
+        return module.work()
+
+    def by_attribute(i):
+        module.SHIFT = module.SCALE = i
+        return module.work() // 2
+
+    for function in (by_function, by_attribute):
+        with pytest.warns(RuntimeWarning, match=r"take turns, .* overwrites own_\w+\.S"):
+            assert own.map(function, range(200)).result() == list(range(200))
+
+
+@pytest.mark.filterwarnings("ignore:.*take turns")
+def test_coroutines_and_reducers_take_turns_too(own, load):
+    module = load("""
+        import asyncio
+        BUF = [0]
+        async def later(i):
+            BUF[0] = i; await asyncio.sleep(0.001); return BUF[0]
+        def reduce(key, _):
+            BUF[0] = key; pause(); return BUF[0]
+    """)
+    assert own.map(module.later, range(30)).result() == list(range(30))
+    assert [it.result() for it in own.submit_many(module.later, range(30))] == list(range(30))
+    job = own.map_reduce(range(200), lambda i: [(i, i)], reduce=module.reduce)
+    assert job.result() == {i: i for i in range(200)}
+
+
+@pytest.mark.filterwarnings("ignore:.*take turns")
+def test_children_see_their_parents_setting_and_may_overwrite_too(own, load):
+    module = load("""
+        import treadle
+        BUF = [0]
+        def child(i):
+            BUF[0] = i; pause(); return BUF[0] * SCALE
+        def parent(scale):
+            global SCALE
+            SCALE = scale
+            return treadle.current().client.map(child, range(4)).result()
+    """)
+    for scale in (5, 7):
+        assert own.submit(module.parent, scale).result() == [scale * i for i in range(4)]
+
+
+@pytest.mark.filterwarnings("ignore:.*take turns")
+def test_a_holder_that_is_blocked_for_good_fails_the_waiter(own, load, gate):
+    module = load("def note(n):\n  global LAST\n  LAST = n")
+    door = gate.door
+    blocked = own.submit(lambda: (module.note(1), door.wait()))
+    visitor = gate.next()
+    with pytest.raises(treadle.TreadleError, match=r"overwrite own_\w+\.LAST, .* blocked"):
+        own.submit(module.note, 2).result()
+    visitor.release()
+    blocked.result()
 
 
 def test_two_jobs_initializers_keep_their_globals_apart(own, load):
@@ -157,91 +296,66 @@ def test_two_jobs_initializers_keep_their_globals_apart(own, load):
         def work(i):
             pause(); return SCALE * i
     """)
-
-    def through_the_module(i):
-        return module.work(i), max(module.SCALE for _ in range(200))
-
     with (
         own.executor(initializer=module.start, initargs=[2]) as double,
         own.executor(initializer=module.start, initargs=[3]) as triple,
     ):
         view = own.options(initializer=lambda: module.start(5))
-        maps = [it.map(through_the_module, range(50)) for it in (double, view, triple)]
-        assert list(map(list, maps)) == [[(n * i, n) for i in range(50)] for n in (2, 5, 3)]
+        maps = [it.map(module.work, range(50)) for it in (double, view, triple)]
+        assert list(map(list, maps)) == [[n * i for i in range(50)] for n in (2, 5, 3)]
+    with pytest.raises(NameError):
+        own.submit(module.work, 1).result()
 
 
-@pytest.mark.parametrize("durable", [True, False])
-def test_later_jobs_find_what_a_lone_job_has_left(own, load, durable):
-    module = load("""
-        SCALE, OPTIONS = 1, {"shift": 0}
-        def configure(n):
-            global SCALE
-            SCALE = OPTIONS["shift"] = n
-        def work(i):
-            pause(); return SCALE * i + OPTIONS["shift"]
-    """)
-    for n in range(2, 12):
-        own.options(durable=durable).submit(module.configure, n).result()
-        assert own.map(module.work, range(8)).result() == [n * i + n for i in range(8)]
+SHARED = {
+    "cache": "CACHE[i] = i; LOG.append(i); COUNTS['calls'] += 1",
+    "own slice": "OUT[i * 2 : i * 2 + 2] = i",
+    "lock": "with GATE: COUNTS['calls'] = i",
+    "lazy": "model()",
+    "flag": "if not LOADED: load()",
+    "full cache": "CACHE[i] = i\n    if len(CACHE) > 0: CACHE.clear()",
+    "branch not taken": "if i < 0: RNG.seed(i)",
+    "copy of a list": "deck = LOG[:]; random.shuffle(deck)",
+    "copy of an argument": "with_rate(COUNTS, i)",
+    "another's method": "COUNTS.get('calls')",
+    "thread's own": "LOCAL.i = i",
+    "base class": "Derived().clear()",
+    "module's function": "other.seed(i)",
+    "deep expression": "+".join(["i"] * 1200),
+}
 
 
-def test_caches_counts_and_what_a_lock_guards_stay_shared(own, load):
-    module = load("""
-        LOCK, STATE, CACHE, SEEN, LOADS, MODEL = threading.Lock(), {"n": 0}, {}, [], [], None
-        def model():
-            global MODEL
-            if MODEL is None:
-                MODEL = LOADS.append(1) or "model"
-            return MODEL
-        def work(i):
-            with LOCK:
-                STATE["n"] = STATE["n"] + 1
-            CACHE[i] = model(); SEEN.append(i); pause()
-        def reset():
-            CACHE.clear()
-        def look():
-            return STATE["n"], len(CACHE), len(SEEN), len(LOADS)
-    """)
-    own.submit(module.model).result()
-    own.map(module.work, range(100)).result()
-    assert own.submit(module.look).result() == (100, 100, 100, 1)
-
-
-@pytest.mark.parametrize(
-    "source",
-    [
-        "BUF = np.empty(9); HALF = BUF[:4]\ndef work(i):\n  BUF[:] = i; pause(); return HALF[0]",
-        "from {} import BUF\ndef work(i):\n  BUF[:] = i; pause(); return BUF[0]",
-        "import {} as it\ndef work(i):\n  it.BUF[:] = i; pause(); return it.BUF[0]",
-        "class A: buf = [0]\ndef work(i):\n  A.buf[0] = i; pause(); return A.buf[0]",
-    ],
-)
-def test_scratch_that_can_have_no_copy_is_for_one_worker_at_a_time(own, load, source):
-    work = load(source.format(load("BUF = np.empty(9)").__name__)).work
-    assert [own.submit(work, i).result() for i in range(20)] == list(range(20))
-    alone = own.options(isolated=True, concurrency=1)
-    assert alone.map(work, range(20)).result() == list(range(20))
-    with pytest.raises(treadle.TreadleError, match=r"overwrites own_\w+\.\w+ .* use a runtime"):
-        own.map(work, range(2000)).result()
-
-
-def test_other_packages_objects_and_functions_named_like_methods_are_left_alone(own, load):
+@pytest.mark.parametrize("kind", SHARED)
+def test_code_that_overwrites_nothing_runs_side_by_side(own, load, kind):
     other = load("def seed(i):\n  return i")
-    module = load(f"""
-        import logging, {other.__name__} as other
-        LOG, LOCAL = logging.Logger("x"), threading.local()
-        class Base:
-            def clear(self):
-                self.n = 0
-        class Derived(Base):
-            def clear(self):
-                Base.clear(self)
-        def work(i):
-            LOG.level = LOCAL.i = i
-            Derived().clear(); pause()
-            return other.seed(LOCAL.i)
-    """)
-    assert own.map(module.work, range(100)).result() == list(range(100))
+    module = load(
+        textwrap.dedent(f"""
+            import {other.__name__} as other
+            CACHE, LOG, COUNTS, OUT = {{}}, [], {{"calls": 0}}, np.zeros(4)
+            GATE, LOCAL, RNG = threading.Lock(), threading.local(), random.Random()
+            MODEL, LOADED, BOTH = None, False, threading.Barrier(2)
+            def model():
+                global MODEL
+                if MODEL is not None:
+                    return MODEL
+                MODEL = "model"
+            def load():
+                global LOADED
+                LOADED = True
+            def with_rate(options, rate):
+                options = dict(options); options["rate"] = rate
+            class Base:
+                def clear(self):
+                    self.n = 0
+                def get(self, key):
+                    self.last = key
+            class Derived(Base):
+                def clear(self):
+                    Base.clear(self)
+        """)
+        + f"def work(i):\n    {SHARED[kind]}\n    return BOTH.wait(5)"
+    )
+    assert sorted(job.result() for job in own.submit_many(module.work, range(2))) == [0, 1]
 
 
 def test_the_module_and_its_closures_still_travel(own, load):
@@ -263,7 +377,8 @@ def test_the_module_and_its_closures_still_travel(own, load):
     assert "raise KeyError(1)" in "".join(traceback.format_exception(caught.value))
 
 
-def test_a_registered_modules_scratch_is_each_workers_own(start, folder, monkeypatch):
+@pytest.mark.filterwarnings("ignore:.*take turns")
+def test_a_registered_modules_scratch_gives_the_loops_results(start, folder, monkeypatch):
     source = textwrap.dedent(SCRATCH["array"]).replace("def work", "@treadle.task\ndef work")
     (folder / "tasks.py").write_text(
         f"{HEAD}import treadle\n{source}".replace("BUF.sum()", "BUF[9]")

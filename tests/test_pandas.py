@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import time
 
 import numpy as np
 import pandas as pd
@@ -115,3 +116,15 @@ def test_the_objects_in_a_reused_frame_are_as_they_were_yielded(start):
     with start(f"--python={ROOT}/.envs/jobs/bin/python").connect() as client:
         job = client.map_reduce([3], mapper, reduce=reduce)
         assert job.result() == {"key": [([0], 0), ([0, 1], 1), ([0, 1, 2], 2)]}
+
+
+@pytest.mark.filterwarnings("ignore:.*take turns")
+def test_items_that_set_options_each_see_their_own(start):
+    def show(digits):
+        with pd.option_context("display.precision", digits):
+            time.sleep(0.002)
+            return pd.Series([1 / 3]).to_string()
+
+    with start("--workers=2", f"--python={ROOT}/.envs/jobs/bin/python").connect() as client:
+        digits = list(range(1, 10)) * 20
+        assert client.map(show, digits).result() == list(map(show, digits))

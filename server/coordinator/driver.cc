@@ -139,10 +139,8 @@ void Driver::OnReport(scheduler::EngineId engine, internal::Report& report) {
                  absl::Utf8SafeCHexEscape(report.worn()));
     return Handle(scheduler::EngineWorn{engine});
   }
-  if (report.has_gil_enabled()) {
-    spdlog::warn("engine {} gets no more jobs: {}", engine,
-                 absl::Utf8SafeCHexEscape(report.gil_enabled()));
-    Handle(scheduler::EngineWorn{engine});
+  if (report.has_warning()) {
+    spdlog::warn("a job in engine {}: {}", engine, absl::Utf8SafeCHexEscape(report.warning()));
   }
   if (report.ended().threads_left() || report.has_stray_threads()) {
     spdlog::info("engine {} gets no more jobs: a stopped job left threads in it", engine);
@@ -206,8 +204,8 @@ void Driver::OnReport(scheduler::EngineId engine, internal::Report& report) {
             is_full ? std::min<size_t>(text.size(), kLogBytesWhenFull) : text.size();
         writer.AppendLog(job, text, kept, is_full ? kLogBytesWhenFull : kLogBytes);
       });
-    case internal::Report::kGilEnabled:
-      return Record(job, Durability::kWritten, [job, text = report.gil_enabled()](Writer& writer) {
+    case internal::Report::kWarning:
+      return Record(job, Durability::kWritten, [job, text = report.warning()](Writer& writer) {
         writer.SetWarning(job, text);
       });
     case internal::Report::kReady:

@@ -18,9 +18,10 @@ py::object ValueOrRaise(const py::tuple& outcome) {
 
 class CoroutineFiber final : public routines::Fiber {
  public:
-  CoroutineFiber(Job& job, py::object coroutine, std::function<Step(Awaited)> then)
+  CoroutineFiber(engine::Scope& scope, py::object coroutine, std::function<Step(Awaited)> then)
       : Fiber(routines::Stack::kLarge),
-        job_(job),
+        scope_(scope),
+        job_(*scope.job),
         coroutine_(std::move(coroutine)),
         then_(std::move(then)) {}
 
@@ -30,6 +31,7 @@ class CoroutineFiber final : public routines::Fiber {
     // Or Python would warn of one that has never been awaited.
     Py_XDECREF(PyObject_CallMethod(coroutine_.ptr(), "close", nullptr));
     PyErr_Clear();
+    ++scope_.returns;
     coroutine_ = variables_ = {};
     resume_(std::exchange(then_, nullptr)(std::move(awaited)));
   }
@@ -60,6 +62,7 @@ class CoroutineFiber final : public routines::Fiber {
     if (parks && then_ != nullptr) job_.NoteAwaiting();
   }
 
+  engine::Scope& scope_;  // `variables_` keeps it.
   Job& job_;
   py::object coroutine_;
   std::function<Step(Awaited)> then_;
@@ -79,7 +82,7 @@ void AwaitCoroutine(Worker& worker, py::object coroutine, uint64_t item,
   Scope& scope = *worker.scope();
   if (scope.has_items) scope.index = static_cast<int64_t>(item);
   const std::shared_ptr<routines::Family> family = routines::CurrentFamily();
-  auto owned = std::make_unique<CoroutineFiber>(*scope.job, std::move(coroutine), std::move(then));
+  auto owned = std::make_unique<CoroutineFiber>(scope, std::move(coroutine), std::move(then));
   CoroutineFiber& fiber = *owned;
   fiber.SetItem(item + 1);
   std::unique_ptr<routines::Fiber> unstarted = std::move(owned);

@@ -156,11 +156,20 @@ void Job::SendProgress() {
   Send(std::move(report));
 }
 
+void Job::Warn(const std::string& text) {
+  if (has_warned_.exchange(true)) return;
+  internal::Report report;
+  report.set_warning(text);
+  Send(std::move(report));
+}
+
 void Job::ReportGil(const std::string& explanation) {
   host_.NoteGil();
   internal::Report report;
-  report.set_gil_enabled(explanation);
+  report.set_worn(explanation);
   Send(std::move(report));
+  has_warned_ = false;
+  Warn(explanation);
 }
 
 bool Job::BeginTurn() {

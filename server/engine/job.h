@@ -39,7 +39,6 @@ class Job : public std::enable_shared_from_this<Job> {
   void Interrupt();
   // Whether Recall() has come too late to end it; and what to call, with no lock held, when it
   // does.
-  bool HasEnded();
   bool recalled() const { return recalled_.load(std::memory_order_relaxed); }
   void OnRecall(std::function<void()> notify);
   // Keeps the job from ending until the function is called, once, with a task to spawn.
@@ -83,6 +82,7 @@ class Job : public std::enable_shared_from_this<Job> {
   void Advance(uint64_t items) { done_ += items; }
   // Whether no other task of it is on a worker.
   bool IsAlone();
+  bool HasEnded();
   // How many are unfinished.
   size_t tasks() const { return group_.unfinished(); }
 
@@ -92,6 +92,8 @@ class Job : public std::enable_shared_from_this<Job> {
   // The second raises if the bundle's files have been changed since the first.
   void NoteBundleState();
   void RequireUnchangedBundle() const;
+  // Only the first warning counts.
+  void Warn(const std::string& text);
   void ReportGil(const std::string& explanation);
 
   // For workers. A turn that BeginTurn() refuses must not run; either way EndTurn() follows.
@@ -128,6 +130,7 @@ class Job : public std::enable_shared_from_this<Job> {
   std::optional<internal::Ended> failed_;
   std::function<void()> on_recall_;
   std::atomic<bool> recalled_ = false;
+  std::atomic<bool> has_warned_ = false;
   std::atomic<bool> awaiting_ = false;
   mutable std::atomic<uint64_t> unreported_bytes_ = 0;
 

@@ -31,6 +31,12 @@ std::optional<uint64_t> IndexOf(const Scope& scope) {
   return index < 0 ? std::nullopt : std::optional(scope.job->PublicIndex(index));
 }
 
+// It differs for each call or item. None once the job has ended.
+std::optional<uint64_t> PositionOf(const Scope& scope) {
+  if (scope.job->HasEnded()) return std::nullopt;
+  return (uint64_t{scope.returns} << 32U) ^ static_cast<uint32_t>(scope.index);
+}
+
 // Whether no other job, and no other worker of this one, runs code in this process.
 bool OwnsProcess(const Scope& scope) {
   const Job& job = *scope.job;
@@ -69,7 +75,7 @@ PYBIND11_MODULE(_native, module, py::mod_gil_not_used()) {
       .def_property_readonly("context",
                              [](Scope& it) { return routines::WrapRootContext(Use(it).context); })
       .def_property_readonly("_calls", [](Scope& it) { return Use(it).calls.load(); })
-      .def_property_readonly("_has_ended", [](Scope& it) { return Use(it).HasEnded(); })
+      .def_property_readonly("_position", &PositionOf)
       .def_property_readonly("_seed", [](const Scope& it) { return it.job->options().seed(); })
       .def_property_readonly("_isolated", [](Scope& it) { return it.job->options().isolated(); })
       .def_property_readonly("_owns_process", &OwnsProcess)
@@ -77,6 +83,7 @@ PYBIND11_MODULE(_native, module, py::mod_gil_not_used()) {
       .def("_write", [](Scope& it, const py::bytes& text) { return Use(it).Write(text); })
       .def("_belongings", [](Scope& it) { return Use(it).belongings().Get(); })
       .def("_note_thread", [](Scope& it) { it.belongings().NoteThread(); })
+      .def("_warn", [](Scope& it, const std::string& text) { it.job->Warn(text); })
       .def("_report_gil", [](Scope& it, const std::string& why) { it.job->ReportGil(why); });
 
   lane::DefineParcelType(module);
@@ -84,7 +91,6 @@ PYBIND11_MODULE(_native, module, py::mod_gil_not_used()) {
   DefineClassHooks(module);
   module.def("read_frame", &ReadPickledFrame);
   module.def("held_elsewhere", &HeldElsewhere);
-  module.def("deep_copy", [](py::handle value) { return Settle(value, /*alone=*/false); });
   module.def("skip_finalizer", [](py::handle object) { SkipFinalizer(object.ptr()); });
   module.def("share_class", &ShareTemporaryClass);
   module.def("init_function", &InitFunction);

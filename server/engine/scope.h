@@ -24,8 +24,6 @@ class Scope {
   // Returns false, having done nothing, once it is over.
   virtual bool Write(std::string_view text) { return job->log().Write(text); }
   virtual Belongings& belongings() { return job->belongings(); }
-  // It is true before anyone hears of the outcome.
-  virtual bool HasEnded() { return job->HasEnded(); }
   // How many workers may come to run its code, as things stand.
   virtual size_t Tasks() { return job->tasks(); }
 
@@ -43,6 +41,8 @@ class Scope {
   std::atomic<uint32_t> attempt = job->run().attempt();
   std::atomic<int64_t> index = -1;  // Of the item that is running, if one is.
   std::atomic<uint64_t> calls = 0;  // Of code that belongs to no item.
+  // How often the user's code has returned. With `index`, it tells each call or item from the next.
+  std::atomic<uint32_t> returns = 0;
 
  protected:
   Scope(std::shared_ptr<Job> job, concurrent::Context context, bool has_items)

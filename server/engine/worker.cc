@@ -220,7 +220,9 @@ Worker::UserCode::~UserCode() {
   }
   if (worker_.interrupted_) PyThreadState_SetAsyncExc(worker_.thread_id_, nullptr);
   worker_.slot_->item_plus_one.store(0, std::memory_order_relaxed);
-  worker_.scope_->index.store(-1, std::memory_order_relaxed);
+  Scope& scope = *worker_.scope_;
+  scope.index.store(-1, std::memory_order_relaxed);
+  scope.returns.store(scope.returns.load(std::memory_order_relaxed) + 1, std::memory_order_release);
 }
 
 void Worker::Arm(Deadline deadline) {

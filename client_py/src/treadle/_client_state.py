@@ -30,6 +30,8 @@ class Process(NamedTuple):
     """The folder's, since another may take its name."""
     is_callers: bool = False
     """Whether jobs get this process's folder and environment at all."""
+    initializer: str = ""
+    """A digest of the jobs' initializer, which may set the globals of the user's modules."""
 
     def differs(self) -> bool:
         return self.folder is not None or bool(self.environment)

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import hashlib
 import os
 import pickle
 import time
@@ -84,6 +85,22 @@ class Submission:
             )
         if options.retry_on is not None:
             self.pack(self.spec.options.retry_on.exceptions, options.retry_classes, "retry_on")
+        self._process = self.state.process
+        if options.initializer is not None:
+            needs, target = _pickling.Needs(), self._environment.python_version
+            put_ids = None if options.request_id is None else PutIds(options.request_id)
+            what = "the initializer"
+            data = _pickling.dump(options.initializer, what, target, needs, put_ids=put_ids)
+            self.add_initializer(data, needs)
+
+    def add_initializer(self, pickled: object, needs: _pickling.Needs) -> None:
+        """Jobs with different ones must not share the modules that those may set up."""
+        self.needs.add(needs)
+        if pickled is not None:
+            # A large one has been put, and then its repr names its contents.
+            text = pickled if isinstance(pickled, bytes) else repr(pickled).encode()
+            digest = hashlib.sha256(text).hexdigest()
+            self._process = self._process._replace(initializer=digest)
 
     def dump(self, value: object, what: str) -> bytes:
         if self.by_name:
@@ -241,7 +258,7 @@ class Submission:
         exact = self._options.request_id is not None
         limit = connection.server.max_bundle_bytes
         bundle = connection.bundler.bundle_for(
-            packages, environment, self.state.process, limit, exact=exact
+            packages, environment, self._process, limit, exact=exact
         )
         if self.source_bundle is not None:
             bundle = with_modules_of(self.source_bundle, bundle)

@@ -12,9 +12,7 @@ State = dict[object, Any]
 
 OUTSIDE_JOBS: State = {}
 STATE: ContextVar[State] = ContextVar("treadle.state", default=OUTSIDE_JOBS)
-
-OUTLASTS_JOBS = object()
-"""A key of the state of an executor's worker, which serves many jobs."""
+INITIALIZING: ContextVar[bool] = ContextVar("treadle.initializing", default=False)
 
 on_new: Callable[[], None] | None = None
 """Is called in each new context."""
@@ -34,3 +32,11 @@ def enter() -> None:
     """Code is about to run in the current context."""
     if on_enter is not None:
         on_enter(STATE.get())
+
+
+def initialize(initializer: Callable[..., object], *arguments: object) -> None:
+    token = INITIALIZING.set(True)
+    try:
+        initializer(*arguments)
+    finally:
+        INITIALIZING.reset(token)

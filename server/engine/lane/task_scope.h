@@ -45,7 +45,6 @@ class TaskScope final : public Scope {
     return lane != nullptr;
   }
   Belongings& belongings() override { return belongings_; }
-  bool HasEnded() override { return over_; }
   size_t Tasks() override { return 1; }
   bool IsDoomed(concurrent::Deadline now, bool late) override {
     if (late && !context.Done()) Cancel(now);

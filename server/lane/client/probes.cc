@@ -39,8 +39,8 @@ size_t HashProcess() {
          hash({reinterpret_cast<const char*>(variables), count * sizeof(char*)});
 }
 
-// The event comes before its change, so another thread could keep a hash from between the two. Only
-// the thread that has computed it relies on it, then.
+// The event comes before its change, so another thread could compute a hash between the two. Each
+// thread keeps its own, so that the one which makes the change always sees it.
 PyObject* ProcessHash(PyObject* /*self*/, PyObject* /*unused*/) {
   static std::atomic<bool> is_hooked = false;
   if (!is_hooked && !is_hooked.exchange(true) && PySys_AddAuditHook(ForgetHash, nullptr) < 0) {

@@ -113,7 +113,7 @@ class Batcher:
         first = calls[0].function
         options = dataclasses.replace(self._options, name=self._options.name or first.name)
         job = Submission(self._connection, options, Runner, state=first.state)
-        job.needs.add(self.initializer.needs)
+        job.add_initializer(self.initializer.data, self.initializer.needs)
         functions: dict[int, tuple[object, bool]] = {}
         for _, (packed, reusable, _, _), _, needs in calls:
             if packed.key not in functions:

@@ -43,7 +43,6 @@ class Seat:
         self.namespaces: dict[object, dict[str, Any]] = {}
         self._functions: dict[int, Callable[..., Any]] = {}
         self.context = _worker_state.new_context()
-        self.context[_worker_state.STATE][_worker_state.OUTLASTS_JOBS] = True
         self.settings = DEFAULTS
         self.is_initialized = False
         self.failure = ""
@@ -118,7 +117,7 @@ class Runner:
         if self._initializer is not None and not seat.is_initialized:
             try:
                 initializer, arguments = seat.load(self._initializer, "the initializer")
-                initializer(*arguments)
+                _worker_state.initialize(initializer, *arguments)
             except (Exception, SystemExit, KeyboardInterrupt):
                 seat.failure = traceback.format_exc()
             seat.is_initialized = True

@@ -185,7 +185,7 @@ class Front(abc.ABC):
         )
         job = Submission(self.connection, options, LaneRunner, state=packed.state)
         job.spec.map.SetInParent()
-        job.needs.add(self._base_needs)
+        job.add_initializer(self.initializer, self._base_needs)
         return job
 
     def _replace_route(self, route: Route | None) -> None:

@@ -8,6 +8,8 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from .._worker_state import initialize
+
 _decimal_fields = operator.attrgetter("prec", "rounding", "Emin", "Emax", "capitals", "clamp")
 
 _PLAIN_DECIMAL = (
@@ -99,5 +101,5 @@ def prepare(loaded: Any) -> Any:
         return loaded
     loaded.settings.apply(DEFAULTS)
     if loaded.initializer is not None:
-        loaded.initializer()
+        initialize(loaded.initializer)
     return loaded.function

@@ -216,6 +216,8 @@ class Bundler:
             "is_working_directory": any(not each.package for each in self._includes),
             "imported": [each.module for each in sources if each.module in sys.modules],
         }
+        if process.initializer:
+            manifest["initializer"] = process.initializer
         if process.is_callers:
             manifest |= {"folder": process.folder, "inode": process.inode}
             manifest["environment"] = dict(process.environment)

@@ -20,7 +20,7 @@ from treadle_host.streams import JobText
 
 from . import _native, isolation, thread_caches
 from .belongings import Belongings
-from .isolation import definitions, environment, generators, thread_pools
+from .isolation import definitions, environment, generators, libraries, thread_pools
 from .scope import current_scope
 
 type Note = Callable[[Belongings, Any, Any], object]
@@ -166,7 +166,7 @@ class _PatchOnImport:
     )
 
     def __init__(self) -> None:
-        self._patches = dict(self._PATCHES)
+        self._patches = dict(self._PATCHES) | libraries.PATCHES
         for name in self._patches.keys() & sys.modules.keys():
             self._patches[name](sys.modules[name])
 

@@ -16,6 +16,7 @@ from treadle._project.bundler import Bundle, Bundler
 from treadle.v1.service_pb2 import CancelJobRequest, Environment
 
 from . import _native
+from .isolation import module_lock
 from .isolation.environment import own_changes
 from .scope import current_scope
 
@@ -79,11 +80,16 @@ def _current_try(first: _native.Scope) -> _Try | None:
     return _Try(scope, belongings.child_counts)
 
 
+def _await_children(socket: int, seconds: float) -> bool:
+    with module_lock.released():
+        return _native.await_aside(socket, seconds)
+
+
 def client_for(scope: _native.Scope, socket_name: str) -> Client:
     global _connection
     with _LOCK:
         if _connection is None:
-            transport = LocalTransport(f"@{socket_name}", _native.await_aside)
+            transport = LocalTransport(f"@{socket_name}", _await_children)
             bundler = _OwnBundle(scope._bundle)
             _connection = Connection(transport, bundler, first_wait=60, outage_limit=60)
             _connection.state = _ParentsState()

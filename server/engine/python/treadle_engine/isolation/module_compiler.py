@@ -1,223 +1,189 @@
-"""Compiles a user's module so that each worker can have its own of the globals that it overwrites.
-
-With `G` for the module's ModuleGlobals, and `BUSY` for whether any worker has claimed a name:
+"""Compiles a user's module so that code takes the module lock before it overwrites a global.
 
     def total(i):           def total(i):
-                                G.claim("BUFFER")
-        BUFFER[:] = i           (G["BUFFER"] if BUSY else BUFFER)[:] = i
+                                __treadle_claim__((("BUFFER", "value"),))
+        BUFFER[:] = i           BUFFER[:] = i
+
+It only ever adds such calls. So a needless one costs time, and changes no result.
 """
 
 import ast
-import dis
+import contextlib
 import re
 from collections.abc import Callable, Iterator
 from types import CodeType
-from typing import NamedTuple, TypeGuard
+from typing import Any, cast
 
 from treadle._pickling.code import send_as
 
-from . import overwrites
-from .overwrites import Function
+from .overwrites import Block, Finder, Function, Kind, Write, name_called, parameters, statements_in
 
-GLOBALS = "__treadle_globals__"
-BUSY = "__treadle_busy__"
+CLAIM = "__treadle_claim__"
 
-_GLOBAL_USES = {dis.opmap[f"{verb}_GLOBAL"] for verb in ("LOAD", "STORE", "DELETE")}
+type Site = tuple[tuple[str, Kind], ...]
+"""What the code at one place is about to overwrite."""
 
 _WORD = re.compile(rb"[\w\x80-\xff]+")
 _WORD_NOT_CALLED = re.compile(rb"[\w\x80-\xff]++(?!\()")
-
-type Place = tuple[int | None, int | None, int | None]
-"""A line, and two columns."""
-
-
-class Compiled(NamedTuple):
-    code: CodeType
-    names: frozenset[str] = frozenset()
-    """The globals that its functions overwrite."""
-    changed: frozenset[str] = frozenset()
-    """Those of them whose values they change in place."""
-    members: frozenset[tuple[str, str]] = frozenset()
-    """The attributes of those that they change in place."""
+_FIXED = frozenset({"getLogger", "compile", "TypeVar", "frozenset", "field", "property"})
+_RECEIVERS = frozenset({"self", "cls"})
+_LOCKS = frozenset({"Lock", "RLock", "Condition", "Semaphore", "BoundedSemaphore"})
 
 
-def compile_module(source: bytes, path: str, is_own: Callable[[str], bool]) -> Compiled:
+def compile_module(source: bytes, path: str, is_own: Callable[[str], bool]) -> CodeType:
     """`is_own` tells whether a top-level package is the user's."""
     original = compile(source, path, "exec", dont_inherit=True)
-    tree = ast.parse(source, path)
-    data, definitions = _names_bound(tree, is_own)
-    functions = list(_functions_in(tree))
-    finder = overwrites.Finder(functions)
-    found = {it: finder.of(it) for it in _mentioning(functions, source, data, definitions)}
-    data = data.union(*(it.assigned for it in found.values()))
-    in_place = {
-        function: own.changed & (data | definitions) | own.attributes & data
-        for function, own in found.items()
-    }
-    suspects = set[str]().union(*in_place.values(), *(it.assigned for it in found.values()))
-    suspects = suspects.difference(*(it.locked for it in found.values()))
-    uses = dict(_global_uses(original, suspects))
-    claims = {
-        function: (own.assigned | in_place[function]) & suspects & _globals_in(function, uses)
-        for function, own in found.items()
-        if own.assigned or in_place[function]
-    }
-    if not (names := frozenset[str]().union(*claims.values())):
-        return Compiled(original)
-    names -= _not_rewritable(tree, uses)
-    changed = frozenset[str]().union(*(in_place[it] & claims[it] for it in claims)) & names
-    members = frozenset(it for each in claims for it in found[each].members if it[0] in changed)
-    _pass_to_callers(claims, functions, finder)
-    tree = ast.fix_missing_locations(_Rewriter(names, uses, claims).visit(tree))
-    code = compile(tree, path, "exec", dont_inherit=True)
-    _send_originals(code, original)
-    return Compiled(code, names, changed, members)
+    with contextlib.suppress(RecursionError):  # Generated code may nest very deeply.
+        tree = ast.parse(source, path)
+        if _Module(tree, source, is_own).add_claims():
+            code = compile(tree, path, "exec", dont_inherit=True)
+            _send_originals(code, original)
+            return code
+    return original
 
 
-def _mentioning(
-    functions: list[Function], source: bytes, data: set[str], definitions: set[str]
-) -> Iterator[Function]:
-    """Reading a function costs several times as much as compiling it, so most are passed over."""
-    lines, words = source.splitlines(), {name.encode() for name in (*data, "global")}
-    subjects = {name.encode() for name in definitions}
-    for function in functions:
-        text = b"\n".join(lines[function.lineno - 1 : function.end_lineno])
-        if not words.isdisjoint(_WORD.findall(text)) or not subjects.isdisjoint(
-            _WORD_NOT_CALLED.findall(text)
-        ):
-            yield function
+class _Module:
+    def __init__(self, tree: ast.Module, source: bytes, is_own: Callable[[str], bool]) -> None:
+        self._source = source
+        self._data: set[str] = set()
+        self._definitions: set[str] = set()  # Its classes, and what it takes from the user's code.
+        self._class_data: set[str] = set()
+        self._locks: set[str] = set()
+        self._outer: dict[Function, list[Function]] = {}  # Each function, and those around it.
+        self._read_globals(tree.body, is_own)
+        self._find_functions(tree.body, [])
+        self._finder = Finder(list(self._outer), self._locks)
 
+    def add_claims(self) -> bool:
+        """Returns whether there are any."""
+        summaries = {it: self._finder.of(it) for it in self._suspects()}
+        locked = set[str]().union(*(it.locked for it in summaries.values()))
+        places: dict[int, tuple[Function, Block | None, set[tuple[str, Kind]]]] = {}
+        for function, summary in summaries.items():
+            for write in summary.writes:
+                is_locked = not locked.isdisjoint({write.root} - _RECEIVERS | {write.path})
+                if not is_locked and (found := self._shared_target(write, function)):
+                    key = id(write.branch or function)
+                    places.setdefault(key, (function, write.branch, set()))[2].add(found)
+        for function, branch, site in places.values():
+            _insert_claim(function, branch, tuple(sorted(site)))
+        return bool(places)
 
-def _outside_functions(node: ast.AST, *, with_classes: bool) -> Iterator[ast.AST]:
-    for child in ast.iter_child_nodes(node):
-        yield child
-        if not isinstance(child, Function) and (with_classes or type(child) is not ast.ClassDef):
-            yield from _outside_functions(child, with_classes=with_classes)
+    def _shared_target(self, write: Write, function: Function) -> tuple[str, Kind] | None:
+        """None if the write is to something of the function's own, or of its caller's."""
+        root, attribute = write.root, write.attribute
+        if root in _RECEIVERS:
+            is_shared = self._is_class_data(attribute) or (root == "cls" and attribute)
+            return (attribute, "name") if is_shared else None
+        if write.kind == "name" or root in _mutable_defaults(function):
+            return root, "name"
+        scopes = map(self._finder.of, [function, *self._outer[function]])
+        is_known = root in self._data or root in self._definitions
+        is_global = is_known and not any(root in it.variables for it in scopes)
+        return (root, write.kind) if is_global else None
 
+    def _is_class_data(self, name: str) -> bool:
+        assignment = rb"self\.%b\b[^=\n[.]*=" % name.encode()
+        return name in self._class_data and not re.search(assignment, self._source)
 
-def _functions_in(tree: ast.Module) -> Iterator[Function]:
-    return (it for it in _outside_functions(tree, with_classes=True) if isinstance(it, Function))
+    def _read_globals(self, block: Block, is_own: Callable[[str], bool]) -> None:
+        for statement in statements_in(block):
+            self._data |= _assigned_data(statement)
+            match statement:
+                case ast.Assign(value=value) | ast.AnnAssign(value=value) if _has_lock(value):
+                    self._locks |= _assigned_data(statement)
+                case ast.ClassDef(name, body=body):
+                    self._definitions.add(name)
+                    self._class_data.update(*map(_assigned_data, body))
+                case ast.ImportFrom(module, names, level) if level or is_own(_top(module or "")):
+                    self._definitions.update(it.asname or it.name for it in names)
+                case ast.Import(names):
+                    own = (it for it in names if is_own(_top(it.name)))
+                    self._definitions.update(it.asname or _top(it.name) for it in own)
 
+    def _find_functions(self, block: Block, outer: list[Function]) -> None:
+        for statement in statements_in(block):
+            match statement:
+                case ast.FunctionDef() | ast.AsyncFunctionDef():
+                    self._outer[statement] = outer
+                    self._find_functions(statement.body, [*outer, statement])
+                case ast.ClassDef():
+                    self._find_functions(statement.body, outer)
+                case ast.Assign(_, ast.Lambda() as function):
+                    self._outer[function] = outer
 
-def _names_bound(tree: ast.Module, is_own: Callable[[str], bool]) -> tuple[set[str], set[str]]:
-    """Those that are assigned; and those of classes, and of what comes from the user's modules."""
-    data, definitions = set[str](), set[str]()
-    for node in _outside_functions(tree, with_classes=False):
-        match node:
-            case ast.Assign(targets, value) if not _is_fixed(value):
-                data.update(
-                    it.id for each in targets for it in ast.walk(each) if type(it) is ast.Name
-                )
-            case ast.AnnAssign(ast.Name(name), _, value) if not _is_fixed(value):
-                data.add(name)
-            case ast.ClassDef(name):
-                definitions.add(name)
-            case ast.ImportFrom(module, names, level) if level or is_own(_top(module or "")):
-                definitions.update(it.asname or it.name for it in names)
-            case ast.Import(names):
-                definitions.update(
-                    it.asname or _top(it.name) for it in names if is_own(_top(it.name))
-                )
-    return data, definitions
-
-
-def _is_fixed(value: ast.expr | None) -> bool:
-    match value:
-        case ast.Constant(constant):
-            return constant is not None  # A function may put something in its place.
-        case ast.Call(ast.Attribute(_, name) | ast.Name(name)):
-            return name in ("getLogger", "compile", "TypeVar", "frozenset")
-    return False
+    def _suspects(self) -> list[Function]:
+        """Reading a function costs more than compiling it, so most are passed over."""
+        lines = self._source.splitlines()
+        texts = {it: b"\n".join(lines[it.lineno - 1 : it.end_lineno]) for it in self._outer}
+        words = {it: set(_WORD.findall(text)) for it, text in texts.items()}
+        data = {name.encode() for name in (*self._data, *self._class_data, "global", "cls")}
+        definitions = {name.encode() for name in self._definitions}
+        found = [
+            function
+            for function, text in texts.items()
+            if not data.isdisjoint(words[function])
+            or not definitions.isdisjoint(_WORD_NOT_CALLED.findall(text))
+            or _mutable_defaults(function)
+        ]
+        for function in found:  # It grows by the callers of those that matter.
+            summary = self._finder.of(function)
+            written = (it.root for it in summary.writes if it.root not in summary.variables)
+            if any(written) or not summary.returned.isdisjoint(self._data):
+                name = getattr(function, "name", "").encode()
+                found += [it for it in texts if name in words[it] and it not in found]
+        return found
 
 
 def _top(module: str) -> str:
     return module.partition(".")[0]
 
 
-def _inner_codes(code: CodeType) -> list[CodeType]:
-    return [it for it in code.co_consts if isinstance(it, CodeType)]
+def _assigned_data(statement: ast.stmt) -> set[str]:
+    match statement:
+        case ast.Assign(targets, value) if not _is_fixed(value):
+            return {it.id for each in targets for it in ast.walk(each) if type(it) is ast.Name}
+        case ast.AnnAssign(ast.Name(name), _, value) if value and not _is_fixed(value):
+            return {name}
+    return set()
 
 
-def _global_uses(code: CodeType, names: set[str]) -> Iterator[tuple[Place, str]]:
-    """Where the code inside this one uses those as globals. The compiler knows that best."""
-    for inner in _inner_codes(code) if names else ():
-        for step in () if names.isdisjoint(inner.co_names) else dis.get_instructions(inner):
-            if step.opcode in _GLOBAL_USES and step.argval in names and (at := step.positions):
-                yield (at.lineno, at.col_offset, at.end_col_offset), step.argval
-        yield from _global_uses(inner, names)
+def _has_lock(value: ast.expr | None) -> bool:
+    calls = (it for it in getattr(value, "elts", [value]) if isinstance(it, ast.Call))
+    return not _LOCKS.isdisjoint(map(name_called, calls))
 
 
-def _globals_in(function: Function, uses: dict[Place, str]) -> set[str]:
-    return {it.id for it in ast.walk(function) if _is_global(it, uses)}
+def _is_fixed(value: ast.expr) -> bool:
+    if isinstance(value, ast.Constant):
+        return value.value is not None  # A function may put something in its place.
+    return isinstance(value, ast.Call) and name_called(value) in _FIXED
 
 
-def _place_of(name: ast.Name) -> Place:
-    return name.lineno, name.col_offset, name.end_col_offset
+def _mutable_defaults(function: Function) -> set[str]:
+    positional = parameters(function)[: len(function.args.posonlyargs) + len(function.args.args)]
+    pairs = zip(reversed(positional), reversed(function.args.defaults), strict=False)
+    kinds = (ast.List, ast.Dict, ast.Call, ast.BinOp)
+    return {name for name, default in pairs if isinstance(default, kinds)}
 
 
-def _is_global(node: ast.AST, uses: dict[Place, str]) -> TypeGuard[ast.Name]:
-    return isinstance(node, ast.Name) and uses.get(_place_of(node)) == node.id
+def _insert_claim(function: Function, branch: Block | None, site: Site) -> None:
+    call = ast.Call(ast.Name(CLAIM), [ast.Constant(cast("Any", site))])
+    if isinstance(function, ast.Lambda):
+        first = function.body
+        function.body = ast.copy_location(ast.BoolOp(ast.Or(), [call, first]), first)
+        ast.fix_missing_locations(ast.copy_location(call, first))
+        return
+    block = branch or function.body
+    at = int(branch is None and ast.get_docstring(function) is not None)
+    block.insert(at, ast.fix_missing_locations(ast.copy_location(ast.Expr(call), block[at])))
 
 
-def _not_rewritable(tree: ast.Module, uses: dict[Place, str]) -> set[str]:
-    """Those that a function binds where the grammar allows only a name, as in an import."""
-    nodes = list(ast.walk(tree))
-    places = {_place_of(it) for it in nodes if isinstance(it, ast.Name)}
-    places -= {_place_of(it.target) for it in nodes if isinstance(it, ast.NamedExpr)}
-    return {name for place, name in uses.items() if place not in places}
-
-
-def _pass_to_callers(
-    claims: dict[Function, set[str]], functions: list[Function], finder: overwrites.Finder
-) -> None:
-    """A caller may add to a value before its callee empties that."""
-    is_growing = True
-    while is_growing:
-        is_growing = False
-        for function in functions:
-            callees = (it for call in finder.of(function).calls for it in finder.callees(call))
-            names = set[str]().union(*(claims.get(it, ()) for it in callees))
-            if not names <= claims.setdefault(function, set()):
-                claims[function] |= names
-                is_growing = True
-
-
-class _Rewriter(ast.NodeTransformer):
-    def __init__(
-        self, names: frozenset[str], uses: dict[Place, str], claims: dict[Function, set[str]]
-    ) -> None:
-        self._names, self._uses, self._claims = names, uses, claims
-
-    def visit_Name(self, node: ast.Name) -> ast.expr:
-        if node.id not in self._names or not _is_global(node, self._uses):
-            return node
-        own: ast.expr = ast.Subscript(ast.Name(GLOBALS), ast.Constant(node.id), node.ctx)
-        if isinstance(node.ctx, ast.Load):
-            own = ast.IfExp(ast.Name(BUSY), own, node)
-        return ast.copy_location(own, node)
-
-    def visit_MatchValue(self, node: ast.MatchValue) -> ast.AST:
-        return node  # It can hold only a dotted name.
-
-    def visit_MatchClass(self, node: ast.MatchClass) -> ast.AST:
-        return node
-
-    def visit_FunctionDef(self, node: Function) -> Function:
-        self.generic_visit(node)
-        if names := sorted(self._claims.get(node, set()) & self._names):
-            method = ast.Attribute(ast.Name(GLOBALS), "claim")
-            claim = ast.Call(method, [ast.Constant(name) for name in names])
-            if isinstance(node, ast.Lambda):
-                node.body = ast.BoolOp(ast.Or(), [claim, node.body])
-            else:
-                node.body.insert(int(ast.get_docstring(node) is not None), ast.Expr(claim))
-        return node
-
-    visit_AsyncFunctionDef = visit_Lambda = visit_FunctionDef
+def _inner_codes(code: CodeType) -> Iterator[CodeType]:
+    return (it for it in code.co_consts if isinstance(it, CodeType))
 
 
 def _send_originals(code: CodeType, original: CodeType) -> None:
-    """A function that leaves the engine by value must work without all this."""
+    """A function that leaves the engine by value must work without the claims."""
     for inner, inner_original in zip(_inner_codes(code), _inner_codes(original), strict=True):
         send_as(inner, inner_original)
         _send_originals(inner, inner_original)

@@ -1,236 +1,342 @@
-"""Finds the names whose values a module's functions overwrite, as they would a scratch array's.
+"""Finds what a function overwrites, as it would a scratch array, by reading its source.
 
-Workers that share such a value spoil each other's results. Those that only add to one do not, and
-gain by sharing it. So these are not overwrites: `cache[key] = value`, `log.append(line)`,
-`count += 1`, filling what an `if` has found empty, and whatever is done under a lock.
+Workers that share such a value spoil each other's results. Those that only add to one do not. So
+these are not overwrites: `cache[key] = value`, `log.append(line)`, `count += 1`, filling what an
+`if` has found empty, and whatever is done under a lock.
 """
 
 import ast
 import dataclasses
+import re
 from collections.abc import Iterator
+from typing import Literal, NamedTuple
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+type Block = list[ast.stmt]
+type Kind = Literal["name", "value", "member", "view", "method"]
+"""What is overwritten: the global itself; its value; an attribute of that; a slice of it, which
+may be a copy; or its value by a method, which may be another class's."""
 
-_CLEARING = frozenset(
-    {"clear", "fill", "resize", "reverse", "seed", "seek", "setstate", "sort", "truncate"}
+_REPLACING = re.compile(
+    r"(cache_)?clear|fill|fit(_transform)?|reset|resize|reverse|seed|seek|sort|truncate|update"
+    r"|set_\w+|setstate"
 )
 _PUSHING = frozenset({"append", "appendleft", "add", "heappush"})
 _POPPING = frozenset({"pop", "popleft", "remove", "discard", "heappop"})
-# These take the value to change as their first argument.
-_FUNCTIONS = frozenset({"copyto", "fill_diagonal", "heapify", "putmask", "readinto", "shuffle"})
-_CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__", "__setstate__"})
+# These change their first argument.
+_FUNCTIONS = frozenset(
+    {"copyto", "fill_diagonal", "heapify", "putmask", "readinto", "setattr", "shuffle"}
+)
+# A loop over one of these visits the same places for each item.
+_COUNTING = frozenset({"enumerate", "items", "range"})
+_UFUNCS = frozenset({"add", "subtract", "multiply", "divide", "dot", "matmul", "power"})
+_LOCK = re.compile(r"lock|mutex|cond|sem|guard", re.IGNORECASE)
+
+
+class Write(NamedTuple):
+    root: str
+    """A global or a parameter."""
+    kind: Kind
+    branch: Block | None
+    """None unless it happens only under a condition."""
+    attribute: str = ""
+    """The one of `root` through which it reaches the value."""
+
+    @property
+    def path(self) -> str:
+        return f"{self.root}.{self.attribute}"
 
 
 @dataclasses.dataclass
-class Overwrites:
-    """One function's, by the names that it uses. They may be global or not."""
-
-    assigned: set[str] = dataclasses.field(default_factory=set)
-    """It declares them global, and assigns to them."""
-    changed: set[str] = dataclasses.field(default_factory=set)
-    """It changes their values in place."""
-    attributes: set[str] = dataclasses.field(default_factory=set)
-    """It sets attributes of their values."""
-    members: set[tuple[str, str]] = dataclasses.field(default_factory=set)
-    """Of what it changes in place, each name and attribute such as `module.name`."""
+class Summary:
+    writes: list[Write] = dataclasses.field(default_factory=list)
     locked: set[str] = dataclasses.field(default_factory=set)
-    """It uses them under a lock."""
-    calls: list[ast.Call] = dataclasses.field(default_factory=list)
-    aliases: dict[str, set[str]] = dataclasses.field(default_factory=dict)
-    """Each variable that may hold another's value, or a part of it."""
-
-    def roots(self, value: ast.expr) -> set[str]:
-        """The names whose values it is, or is a part or a view of."""
-        while isinstance(value, ast.Attribute | ast.Subscript):
-            value = value.value
-        if not isinstance(value, ast.Name):
-            return set()
-        return {value.id, *self.aliases.get(value.id, ())}
+    """The names that it uses under a lock."""
+    returned: set[str] = dataclasses.field(default_factory=set)
+    variables: set[str] = dataclasses.field(default_factory=set)
 
 
 class Finder:
     """Reads a module's functions as they are asked for."""
 
-    def __init__(self, functions: list[Function]) -> None:
-        self._found: dict[Function, Overwrites] = {}
+    def __init__(self, functions: list[Function], locks: set[str]) -> None:
+        self.locks = locks
+        self._summaries: dict[Function, Summary] = {}
         self._named: dict[str, list[Function]] = {}
         for function in functions:
-            if not isinstance(function, ast.Lambda) and function.name not in _CONSTRUCTORS:
-                self._named.setdefault(function.name, []).append(function)
+            self._named.setdefault(getattr(function, "name", "<lambda>"), []).append(function)
 
-    def of(self, function: Function) -> Overwrites:
-        """It includes what the function hands to another to change."""
-        if function not in self._found:
-            self._found[function] = own = _Reader(function).found
-            for call in own.calls:
-                for callee in self.callees(call):
-                    for parameter, argument in _bind(call, callee):
-                        if (roots := own.roots(argument)) and self._changes(callee, parameter):
-                            own.changed |= roots
-        return self._found[function]
+    def of(self, function: Function) -> Summary:
+        """It includes what the functions that it calls do."""
+        if function not in self._summaries:
+            self._summaries[function] = summary = Summary()
+            _Reader(self, summary).read(function)
+        return self._summaries[function]
 
     def callees(self, call: ast.Call) -> list[Function]:
-        """A call is taken to reach any function or method of its name."""
-        return self._named.get(_name_called(call), [])
-
-    def _changes(self, function: Function, name: str | None) -> bool:
-        found = self.of(function)
-        return name in found.changed or name in found.attributes
+        """A call is taken to reach any function of its name; or with a dot, any such method."""
+        is_dotted = isinstance(call.func, ast.Attribute)
+        named = self._named.get(name_called(call), ())
+        return [it for it in named if is_dotted == (parameters(it)[:1] in (["self"], ["cls"]))]
 
 
-def _name_called(call: ast.Call) -> str:
+def name_called(call: ast.Call) -> str:
     return getattr(call.func, "attr", None) or getattr(call.func, "id", "")
 
 
-def _receiver_and_arguments(call: ast.Call) -> tuple[ast.expr | None, list[ast.expr]]:
-    match call:
-        case ast.Call(ast.Attribute(ast.Name(owner)), [ast.Name("self") as receiver, *others]):
-            if owner.lstrip("_").istitle() or not (owner.islower() or owner.isupper()):
-                return receiver, others  # As in `Base.clear(self)`.
-    return getattr(call.func, "value", None), call.args
+def parameters(function: Function) -> list[str]:
+    given = function.args
+    return [each.arg for each in (*given.posonlyargs, *given.args, *given.kwonlyargs)]
 
 
-def _bind(call: ast.Call, callee: Function) -> Iterator[tuple[str | None, ast.expr]]:
-    parameters = [each.arg for each in (*callee.args.posonlyargs, *callee.args.args)]
-    receiver, arguments = _receiver_and_arguments(call)
-    if (receiver is not None) == (parameters[:1] in (["self"], ["cls"])):
-        yield from zip(parameters, [receiver, *arguments] if receiver else arguments, strict=False)
-        yield from ((each.arg, each.value) for each in call.keywords)
+def _path_of(node: ast.AST | None) -> str:
+    """Such as "cache" and "self.cache"."""
+    parts = []
+    while isinstance(node, ast.Attribute):
+        parts.append(node.attr)
+        node = node.value
+    return ".".join([node.id, *reversed(parts)]) if isinstance(node, ast.Name) else ""
 
 
 def _paths_in(node: ast.AST) -> set[str]:
-    """Such as "cache" and "self.cache"."""
-    return set(map(_path_of, ast.walk(node))) - {"", "self", "cls"}
+    return set(map(_path_of, ast.walk(node))) - {""}
 
 
-def _path_of(node: ast.AST) -> str:
-    if isinstance(node, ast.Attribute):
-        return f"{_path_of(node.value)}.{node.attr}"
-    return node.id if isinstance(node, ast.Name) else ""
-
-
-def _paths_written(statements: list[ast.stmt]) -> set[str]:
-    paths = set()
-    for node in (it for statement in statements for it in ast.walk(statement)):
-        if isinstance(node, ast.Call) and _name_called(node) in _CLEARING | {"update", "extend"}:
-            paths.add(_path_of(getattr(node.func, "value", node.func)))
-        elif isinstance(getattr(node, "ctx", None), ast.Store | ast.Del):
-            paths.add(_path_of(node.value if isinstance(node, ast.Subscript) else node))
-    return paths
-
-
-def _fills_lazily(check: ast.If, guarded: list[ast.stmt]) -> bool:
-    """A test for equality is how a cache of one entry starts, and that is overwritten."""
-    is_equality = any(isinstance(it, ast.Eq | ast.NotEq) for it in ast.walk(check.test))
-    return not is_equality and not _paths_in(check.test).isdisjoint(_paths_written(guarded))
+def _is_missing(test: ast.expr) -> bool | None:
+    """Whether the test holds for a value that is yet to be made, or a cache that is full. None if
+    it is not about that."""
+    match test:
+        case ast.UnaryOp(ast.Not(), operand):
+            inner = _is_missing(operand)
+            return None if inner is None else not inner
+        case ast.BoolOp(_, [first, *_]):
+            return _is_missing(first)
+        case ast.Compare(_, [ast.Is() | ast.NotIn()]):
+            return True
+        case ast.Compare(ast.Call(ast.Name("len")), [ast.Gt() | ast.GtE()]):
+            return True
+        case ast.Compare(_, [ast.IsNot() | ast.In()]) | ast.Name() | ast.Attribute():
+            return False
+    return None
 
 
 class _Reader:
-    """Reads a function in order, with the functions inside it."""
+    """Reads one function in order, without the functions inside it."""
 
-    def __init__(self, function: Function) -> None:
-        self.found = Overwrites()
+    def __init__(self, finder: Finder, summary: Summary) -> None:
+        self._finder, self._summary = finder, summary
         self._globals: set[str] = set()
         self._counters: set[str] = set()  # Those of loops over places.
         self._pushed: set[str] = set()
-        self._read(function)
+        self._aliases: dict[str, dict[str, Kind]] = {}  # Of each variable that has been assigned.
+        self._branch: Block | None = None
 
-    def _read(self, node: ast.AST) -> None:
-        match node:
-            case ast.With(items) | ast.AsyncWith(items) if any(
-                isinstance(it.context_expr, ast.Name | ast.Attribute) for it in items
-            ):
-                self.found.locked |= _paths_in(node)
+    def read(self, function: Function) -> None:
+        self._summary.variables.update(parameters(function))
+        if isinstance(function, ast.Lambda):
+            self._read_expression(function.body)
+        else:
+            self._read_block(function.body)
+
+    def _read_block(self, block: Block) -> None:
+        for at, statement in enumerate(block):
+            if not isinstance(statement, ast.If):
+                self._read_statement(statement)
+                continue
+            self._read_expression(statement.test)
+            is_missing = _is_missing(statement.test)
+            self._read_branch(statement.body, statement.test, fills=is_missing is True)
+            self._read_branch(statement.orelse, statement.test, fills=is_missing is False)
+            if is_missing is False and isinstance(statement.body[-1], ast.Return):
+                first = len(self._summary.writes)
+                self._read_block(block[at + 1 :])
+                self._judge(first, statement.test, fills=True)
+                return
+
+    def _read_branch(self, block: Block, test: ast.expr | None, *, fills: bool) -> None:
+        outer, aliases, first = self._branch, self._aliases.copy(), len(self._summary.writes)
+        self._branch = block
+        self._read_block(block)
+        self._branch = outer
+        for name, roots in aliases.items():  # The branch may not be taken.
+            self._aliases[name] = roots | self._aliases[name]
+        if test is not None:
+            self._judge(first, test, fills=fills)
+
+    def _judge(self, first: int, test: ast.expr, *, fills: bool) -> None:
+        """The writes from `first` on depend on `test`. It may be about what they write."""
+        if writes := self._summary.writes[first:]:
+            paths = _paths_in(test) - {"self", "cls"}
+            tested = {root for path in paths for root in self._aliases.get(path, [path])}
+            if any({it.root, it.path} & tested for it in writes):
+                # Or else the test itself must not see another worker's value.
+                kept = [] if fills else [it._replace(branch=self._branch) for it in writes]
+                self._summary.writes[first:] = kept
+
+    def _read_statement(self, statement: ast.stmt) -> None:
+        match statement:
+            case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
+                self._bind(ast.Name(name, ast.Store()), None)
+                return
+            case ast.With(items) | ast.AsyncWith(items) if any(map(self._is_lock, items)):
+                self._summary.locked |= _paths_in(statement)
                 return
             case ast.Global(names):
                 self._globals.update(names)
-            case ast.For(target, ast.Call(ast.Name("range" | "enumerate"))):
-                counter = target.elts[0] if isinstance(target, ast.Tuple) else target
-                self._counters |= _paths_in(counter)
-            case ast.For(target, value) | ast.Assign([target], value):
-                self._note_aliases(target, value)
+            case ast.Return(ast.expr() as value):
+                self._summary.returned.update(self._roots(value))
             case ast.AugAssign(target, operator, value):
-                if isinstance(operator, ast.Sub) or _is_slice(target):
-                    self._note_target(target)  # What is taken away again is no count.
-                self._read(value)
+                self._read_expression(value)
+                is_slice = isinstance(getattr(target, "slice", None), ast.Slice)
+                if is_slice or not isinstance(operator, ast.Add | ast.BitOr):
+                    self._read_target(target, is_in_place=True)
                 return
-            case ast.Call():
-                self._note_call(node)
-            case ast.expr() if isinstance(getattr(node, "ctx", None), ast.Store | ast.Del):
-                self._note_target(node)
-        for _, field in ast.iter_fields(node):
-            if isinstance(field, list):
-                self._read_all(field)
-            elif isinstance(field, ast.AST):
-                self._read(field)
+            case ast.Assign(targets, value):
+                self._read_expression(value)
+                for each in targets:
+                    self._bind(each, value)
+                return
+            case ast.AnnAssign(target, _, ast.expr() as value):
+                self._read_expression(value)
+                self._bind(target, value)
+                return
+            case ast.For(target, value, body, orelse):
+                self._read_expression(value)
+                self._bind(target, value)
+                if isinstance(value, ast.Call) and name_called(value) in _COUNTING:
+                    self._counters |= _paths_in(getattr(target, "elts", [target])[0])
+                self._read_block([*body, *orelse])
+                return
+        self._read_parts(statement)
 
-    def _read_all(self, nodes: list[object]) -> None:
-        for at, node in enumerate(nodes):
-            if isinstance(node, ast.If):
-                rest = [it for it in nodes[at + 1 :] if isinstance(it, ast.stmt)]
-                if _fills_lazily(node, node.body):
-                    self._read_all([*node.orelse])
-                    continue
-                is_done = isinstance(node.body[-1], ast.Return) and isinstance(
-                    node.test, ast.Name | ast.Attribute | ast.Compare
-                )
-                if is_done and _fills_lazily(node, rest):
-                    return
-            if isinstance(node, ast.AST):
-                self._read(node)
+    def _read_parts(self, node: ast.AST) -> None:
+        for child in ast.iter_child_nodes(node):
+            match child:
+                case ast.ExceptHandler(body=body) | ast.match_case(body=body):
+                    self._read_branch(body, None, fills=False)
+                case ast.expr():
+                    self._read_expression(child)
+                case ast.withitem():
+                    self._read_parts(child)
+        for name in ("body", "orelse", "finalbody"):
+            self._read_block(getattr(node, name, []))
 
-    def _note_aliases(self, target: ast.expr, value: ast.expr) -> None:
-        match target, value:
-            case ast.Tuple(targets), ast.Tuple(values):
-                for each in zip(targets, values, strict=False):
-                    self._note_aliases(*each)
-            case ast.Name(name), ast.Subscript(_, index) if not self._is_place(index):
-                self.found.aliases.pop(name, None)  # One entry of a table, which has its own key.
-            case ast.Name(name), _:
-                self.found.aliases[name] = self.found.roots(value)
+    def _is_lock(self, item: ast.withitem) -> bool:
+        path = _path_of(item.context_expr) or _path_of(getattr(item.context_expr, "value", None))
+        return path in self._finder.locks or bool(_LOCK.search(path))
 
-    def _note_target(self, target: ast.expr) -> None:
+    def _read_expression(self, expression: ast.expr) -> None:
+        for node in ast.walk(expression):
+            if isinstance(node, ast.Call):
+                self._read_call(node)
+            elif isinstance(getattr(node, "ctx", None), ast.Store | ast.Del):
+                self._bind(node, None)
+
+    def _bind(self, target: ast.AST, value: ast.expr | None) -> None:
+        match target:
+            case ast.Tuple(targets) | ast.List(targets):
+                values = value.elts if isinstance(value, ast.Tuple) else []
+                for at, each in enumerate(targets):
+                    self._bind(each, values[at] if len(values) == len(targets) else None)
+            case ast.Name(name) if name not in self._globals:
+                self._aliases[name] = self._roots(value) if value else {}
+                self._summary.variables.add(name)
+            case ast.expr():
+                self._read_target(target, is_in_place=False)
+
+    def _read_target(self, target: ast.expr, *, is_in_place: bool) -> None:
         match target:
             case ast.Name(name) if name in self._globals:
-                self.found.assigned.add(name)
-            case ast.Attribute(ast.Name()):
-                self.found.attributes |= self.found.roots(target)
-            case ast.Attribute() | ast.Subscript():
-                self._note_change(target)
+                self._summary.writes.append(Write(name, "name", self._branch))
+            case ast.Name() if is_in_place:
+                self._note(target, "view")  # Only an array changes in place.
+            case ast.Subscript(value, index) if self._is_place(index):
+                self._note(value, "value")
+            case ast.Attribute():
+                self._note(target, "member")
 
-    def _note_call(self, call: ast.Call) -> None:
-        self.found.calls.append(call)
-        name, receiver = _name_called(call), _receiver_and_arguments(call)[0]
+    def _read_call(self, call: ast.Call) -> None:
+        name, arguments = name_called(call), call.args
+        receiver: ast.expr | None = getattr(call.func, "value", None)
+        if (
+            receiver
+            and _path_of(receiver) != "self"
+            and _path_of(next(iter(arguments), None)) == "self"
+        ):
+            receiver, *arguments = arguments  # As in `Base.clear(self)`.
+        for callee in self._finder.callees(call):
+            given = zip(parameters(callee), filter(None, [receiver, *arguments]), strict=False)
+            self._follow(callee, {**dict(given), **{it.arg: it.value for it in call.keywords}})
+        outputs = [it.value for it in call.keywords if it.arg == "out"]
+        for output in (*outputs, *(arguments[2:3] if name in _UFUNCS else ())):
+            self._note(output, "value")
         if name in _FUNCTIONS or name.startswith("heap"):
-            receiver = call.args[0] if call.args else None
-        for keyword in call.keywords:
-            if keyword.arg == "out":
-                self._note_change(keyword.value)
+            receiver = next(iter(call.args), None)
         if receiver is None:
             return
         if name in _PUSHING:
             self._pushed.add(_path_of(receiver))
-        # Taking first and putting back later is how a pool is used, which must stay shared.
+        # Taking first and putting back later is how a pool is used.
         is_stack = name in _POPPING and _path_of(receiver) in self._pushed
-        if name in _CLEARING or name in _FUNCTIONS or is_stack:
-            self._note_change(receiver)
+        if is_stack or name in _FUNCTIONS or _REPLACING.fullmatch(name):
+            self._note(receiver, "member" if name == "setattr" else "value")
 
-    def _note_change(self, value: ast.expr) -> None:
-        part = value
+    def _follow(self, callee: Function, arguments: dict[str | None, ast.expr]) -> None:
+        summary = self._finder.of(callee)
+        for write in summary.writes.copy():
+            if write.root in arguments:
+                kind = "method" if write.root in ("self", "cls") else write.kind
+                self._note(arguments[write.root], kind)
+            elif write.root not in summary.variables and write.branch is None:
+                # It may add to the value before the callee empties that.
+                self._add(write._replace(branch=self._branch))
+
+    def _note(self, value: ast.expr, kind: Kind) -> None:
+        attribute, part = "", value
         while isinstance(part, ast.Attribute | ast.Subscript):
-            if isinstance(part, ast.Subscript) and not self._is_place(part.slice):
-                return
-            if isinstance(part, ast.Attribute) and isinstance(part.value, ast.Name):
-                self.found.members.add((part.value.id, part.attr))
-            part = part.value
-        self.found.changed |= self.found.roots(value)
+            attribute, part = getattr(part, "attr", ""), part.value
+        for root, reached in self._roots(value).items():
+            own = kind if reached == "value" or kind in ("view", "method") else reached
+            self._add(Write(root, own, self._branch, attribute))
+
+    def _add(self, write: Write) -> None:
+        if write not in self._summary.writes:
+            self._summary.writes.append(write)
+
+    def _roots(self, value: ast.expr) -> dict[str, Kind]:
+        """The globals and parameters whose values it is, or is a part of."""
+        match value:
+            case ast.Name(name):
+                return self._aliases.get(name, {name: "value"})
+            case ast.Attribute(owner):
+                return dict.fromkeys(self._roots(owner), "member")
+            case ast.Subscript(owner, ast.Slice() as index) if self._is_place(index):
+                return dict.fromkeys(self._roots(owner), "view")
+            case ast.Subscript(owner, index) if self._is_place(index):
+                return self._roots(owner)
+            case ast.Call(ast.Name(), [], []):
+                found = map(self._finder.of, self._finder.callees(value))
+                return {name: "value" for it in found for name in it.returned - it.variables}
+        return {}
 
     def _is_place(self, index: ast.expr) -> bool:
         """Whether other items use the same one."""
         if isinstance(index, ast.Tuple):
             return all(map(self._is_place, index.elts))
-        return isinstance(index, ast.Slice) or _paths_in(index) <= self._counters
+        start = index.lower if isinstance(index, ast.Slice) else index
+        return start is None or _paths_in(start) <= self._counters
 
 
-def _is_slice(target: ast.expr) -> bool:
-    return isinstance(target, ast.Subscript) and isinstance(target.slice, ast.Slice)
+def statements_in(block: Block) -> Iterator[ast.stmt]:
+    """With those in its branches and loops, but not in its functions and classes."""
+    for statement in block:
+        yield statement
+        if not isinstance(statement, Function | ast.ClassDef):
+            inner = [
+                statement,
+                *getattr(statement, "handlers", ()),
+                *getattr(statement, "cases", ()),
+            ]
+            for name in ("body", "orelse", "finalbody"):
+                for each in inner:
+                    yield from statements_in(getattr(each, name, []))
