@@ -12,7 +12,7 @@ import treadle
 from tests.test_worker_state import run
 
 HEAD = """
-import collections, io, random, threading, time, numpy as np
+import contextvars, io, random, threading, time, numpy as np
 def pause():
     time.sleep(0.001)
 """
@@ -319,6 +319,7 @@ SHARED = {
     "copy of an argument": "with_rate(COUNTS, i)",
     "another's method": "COUNTS.get('calls')",
     "thread's own": "LOCAL.i = i",
+    "context variable": "VARIABLE.reset(VARIABLE.set(i))",
     "base class": "Derived().clear()",
     "module's function": "other.seed(i)",
     "deep expression": "+".join(["i"] * 1200),
@@ -333,6 +334,7 @@ def test_code_that_overwrites_nothing_runs_side_by_side(own, load, kind):
             import {other.__name__} as other
             CACHE, LOG, COUNTS, OUT = {{}}, [], {{"calls": 0}}, np.zeros(4)
             GATE, LOCAL, RNG = threading.Lock(), threading.local(), random.Random()
+            VARIABLE = contextvars.ContextVar("variable")
             MODEL, LOADED, BOTH = None, False, threading.Barrier(2)
             def model():
                 global MODEL

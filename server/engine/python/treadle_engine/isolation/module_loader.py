@@ -10,6 +10,8 @@ from importlib import machinery
 from types import ModuleType
 from typing import Any
 
+import treadle
+import treadle_host
 from treadle._pickling.snapshots import IMMUTABLE
 from treadle_host.bundles import SourceLoader, add_path_hook
 from treadle_host.imports import run_code
@@ -81,10 +83,11 @@ def _is_own(package: str) -> bool:
 
 def load_uninstalled() -> None:
     """From now on, any module that is not installed counts as the user's own."""
-    standard = os.path.join(sysconfig.get_path("stdlib"), "")
+    packages = sysconfig.get_path("stdlib"), os.path.dirname(treadle_host.__path__[0])
+    installed = tuple(os.path.join(each, "") for each in (*packages, treadle.__path__[0]))
 
     def is_uninstalled(path: str) -> bool:
-        return os.path.isdir(path) and not path.startswith(standard) and "-packages/" not in path
+        return os.path.isdir(path) and not path.startswith(installed) and "-packages/" not in path
 
     add_path_hook(is_uninstalled, Loader)
     sys.path_importer_cache.clear()

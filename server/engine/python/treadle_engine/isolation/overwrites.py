@@ -18,7 +18,7 @@ type Kind = Literal["name", "value", "member", "view", "method"]
 may be a copy; or its value by a method, which may be another class's."""
 
 _REPLACING = re.compile(
-    r"(cache_)?clear|fill|fit(_transform)?|reset|resize|reverse|seed|seek|sort|truncate|update"
+    r"(cache_)?clear|fill|fit(_transform)?|resize|reverse|seed|seek|sort|truncate|update"
     r"|set_\w+|setstate"
 )
 _PUSHING = frozenset({"append", "appendleft", "add", "heappush"})
@@ -278,7 +278,8 @@ class _Reader:
             self._pushed.add(_path_of(receiver))
         # Taking first and putting back later is how a pool is used.
         is_stack = name in _POPPING and _path_of(receiver) in self._pushed
-        if is_stack or name in _FUNCTIONS or _REPLACING.fullmatch(name):
+        is_reset = name == "reset" and not arguments  # With a token, it is a context variable's.
+        if is_stack or is_reset or name in _FUNCTIONS or _REPLACING.fullmatch(name):
             self._note(receiver, "member" if name == "setattr" else "value")
 
     def _follow(self, callee: Function, arguments: dict[str | None, ast.expr]) -> None:
