@@ -167,6 +167,19 @@ SCRATCH = {
         def work(i):
             buf = get(); buf[:] = i; pause(); return HALF.sum()
     """,
+    "other setting": """
+        import types
+        CONFIG, KEY, STATE = types.SimpleNamespace(is_off=False), "key", {}
+        def work(i):
+            if CONFIG.is_off:
+                return None
+            CONFIG.rate = i; pause(); return CONFIG.rate
+    """,
+    "named key": """
+        KEY, STATE = "key", {}
+        def work(i):
+            STATE[KEY] = i; pause(); return STATE[KEY]
+    """,
     "mock": """
         from unittest import mock
         import math
@@ -279,13 +292,59 @@ def test_children_see_their_parents_setting_and_may_overwrite_too(own, load):
 @pytest.mark.filterwarnings("ignore:.*take turns")
 def test_a_holder_that_is_blocked_for_good_fails_the_waiter(own, load, gate):
     module = load("def note(n):\n  global LAST\n  LAST = n")
-    door = gate.door
+    other, door = load("def note(n):\n  global LAST\n  LAST = n"), gate.door
+    own.submit(lambda: (module, other)).result()  # Now they share an engine.
     blocked = own.submit(lambda: (module.note(1), door.wait()))
     visitor = gate.next()
-    with pytest.raises(treadle.TreadleError, match=r"overwrite own_\w+\.LAST, .* blocked"):
+    own.submit(other.note, 2).result()
+    with pytest.raises(treadle.TreadleError, match=r"overwrite own_\w+\.LAST, but job .* blocked"):
         own.submit(module.note, 2).result()
     visitor.release()
     blocked.result()
+
+
+@pytest.mark.filterwarnings("ignore:.*take turns")
+def test_a_parent_whose_scratch_a_peer_has_overwritten_fails(own, load):
+    module = load("""
+        import treadle
+        BUF = [0]
+        def parent(i):
+            BUF[0] = i
+            treadle.current().client.submit(time.sleep, 0.05).result()
+            return BUF[0]
+    """)
+    with pytest.raises(treadle.TreadleError, match=r"overwritten own_\w+\.BUF while this one"):
+        own.map(module.parent, range(10)).result()
+
+
+@pytest.mark.filterwarnings("ignore:.*take turns")
+def test_an_initializers_scratch_takes_turns_and_waiting_is_not_timed(own, load):
+    module = load("""
+        def start():
+            global WORK
+            WORK = np.zeros(3)
+        def work(i):
+            WORK[:] = i; time.sleep(0.6); return WORK[0]
+    """)
+    view = own.options(initializer=module.start, item_timeout=1.1)
+    assert view.map(module.work, range(3)).result() == [0, 1, 2]
+
+
+def test_nobody_sees_a_global_that_is_half_filled(own, load):
+    module = load("""
+        TABLE, WORDS = None, []
+        def work(_):
+            global TABLE
+            if TABLE is None:
+                TABLE = {}
+                for n in range(50):
+                    TABLE[n] = pause()
+            if not WORDS:
+                for n in range(50):
+                    WORDS.append(pause())
+            return len(TABLE), len(WORDS)
+    """)
+    assert {it.result() for it in own.submit_many(module.work, range(20))} == {(50, 50)}
 
 
 def test_two_jobs_initializers_keep_their_globals_apart(own, load):
@@ -312,6 +371,7 @@ SHARED = {
     "own slice": "OUT[i * 2 : i * 2 + 2] = i",
     "lock": "with GATE: COUNTS['calls'] = i",
     "lazy": "model()",
+    "helper under a lock": "with GATE: note(i)",
     "flag": "if not LOADED: load()",
     "full cache": "CACHE[i] = i\n    if len(CACHE) > 0: CACHE.clear()",
     "branch not taken": "if i < 0: RNG.seed(i)",
@@ -344,6 +404,8 @@ def test_code_that_overwrites_nothing_runs_side_by_side(own, load, kind):
             def load():
                 global LOADED
                 LOADED = True
+            def note(i):
+                COUNTS["last"] = i
             def with_rate(options, rate):
                 options = dict(options); options["rate"] = rate
             class Base:

@@ -76,6 +76,7 @@ PYBIND11_MODULE(_native, module, py::mod_gil_not_used()) {
                              [](Scope& it) { return routines::WrapRootContext(Use(it).context); })
       .def_property_readonly("_calls", [](Scope& it) { return Use(it).calls.load(); })
       .def_property_readonly("_position", &PositionOf)
+      .def_property_readonly("_parent_id", [](Scope& it) { return it.job->options().parent_id(); })
       .def_property_readonly("_seed", [](const Scope& it) { return it.job->options().seed(); })
       .def_property_readonly("_isolated", [](Scope& it) { return it.job->options().isolated(); })
       .def_property_readonly("_owns_process", &OwnsProcess)
@@ -100,6 +101,9 @@ PYBIND11_MODULE(_native, module, py::mod_gil_not_used()) {
   module.def("follow", &Trail::Follow);
   module.def("sleep", [](double seconds) {
     return Worker::Current() != nullptr && Worker::Current()->Sleep(seconds);
+  });
+  module.def("extend_deadline", [](double seconds) {
+    if (Worker::Current() != nullptr) Worker::Current()->ExtendDeadline(seconds);
   });
   module.def("watch_folder", &WatchFolder);
   module.def("take_folder_events", &TakeFolderEvents);

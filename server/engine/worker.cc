@@ -232,6 +232,13 @@ void Worker::Arm(Deadline deadline) {
   armed_.store(scope_, std::memory_order_release);
 }
 
+void Worker::ExtendDeadline(double seconds) {
+  const std::scoped_lock lock(mutex_);
+  if (armed_ == nullptr || deadline_ == concurrent::kNever) return;
+  deadline_ += concurrent::Seconds(seconds);
+  slot_->deadline = deadline_.time_since_epoch().count();
+}
+
 bool Worker::Sleep(double seconds) {
   const Scope* armed = armed_;
   if (armed == nullptr) return false;

@@ -76,6 +76,8 @@ class Worker {
   bool interrupted() const { return interrupted_; }
   // time.sleep(), but prompt to be interrupted. Returns false, at once, outside UserCode.
   bool Sleep(double seconds);
+  // Gives the item that is running more time.
+  void ExtendDeadline(double seconds);
 
   // Calls `wait`, detached. Meanwhile its slot goes to other work, such as the job that it is
   // waiting for. Returns false, at once, outside UserCode.

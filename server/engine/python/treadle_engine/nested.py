@@ -81,7 +81,7 @@ def _current_try(first: _native.Scope) -> _Try | None:
 
 
 def _await_children(socket: int, seconds: float) -> bool:
-    with module_lock.released():
+    with module_lock.lent_to_children():
         return _native.await_aside(socket, seconds)
 
 

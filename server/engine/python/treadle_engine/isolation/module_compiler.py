@@ -4,7 +4,8 @@
                                 __treadle_claim__((("BUFFER", "value"),))
         BUFFER[:] = i           BUFFER[:] = i
 
-It only ever adds such calls. So a needless one costs time, and changes no result.
+Source does not show all that code does, so this is a guess. A needless claim makes workers wait,
+but leaves every value shared as it was.
 """
 
 import ast
@@ -16,6 +17,7 @@ from typing import Any, cast
 
 from treadle._pickling.code import send_as
 
+from .lazy_fills import guard_fills
 from .overwrites import Block, Finder, Function, Kind, Write, name_called, parameters, statements_in
 
 CLAIM = "__treadle_claim__"
@@ -25,6 +27,7 @@ type Site = tuple[tuple[str, Kind], ...]
 
 _WORD = re.compile(rb"[\w\x80-\xff]+")
 _WORD_NOT_CALLED = re.compile(rb"[\w\x80-\xff]++(?!\()")
+_GLOBAL_STATEMENT = re.compile(rb"^[ \t]+global ([^#;\n]*)", re.MULTILINE)
 _FIXED = frozenset({"getLogger", "compile", "TypeVar", "frozenset", "field", "property"})
 _RECEIVERS = frozenset({"self", "cls"})
 _LOCKS = frozenset({"Lock", "RLock", "Condition", "Semaphore", "BoundedSemaphore"})
@@ -45,7 +48,8 @@ def compile_module(source: bytes, path: str, is_own: Callable[[str], bool]) -> C
 class _Module:
     def __init__(self, tree: ast.Module, source: bytes, is_own: Callable[[str], bool]) -> None:
         self._source = source
-        self._data: set[str] = set()
+        declared = b" ".join(_GLOBAL_STATEMENT.findall(source))
+        self._data = {name.decode(errors="replace") for name in _WORD.findall(declared)}
         self._definitions: set[str] = set()  # Its classes, and what it takes from the user's code.
         self._class_data: set[str] = set()
         self._locks: set[str] = set()
@@ -57,17 +61,25 @@ class _Module:
     def add_claims(self) -> bool:
         """Returns whether there are any."""
         summaries = {it: self._finder.of(it) for it in self._suspects()}
-        locked = set[str]().union(*(it.locked for it in summaries.values()))
+        locked = set[str]().union(*(it.called_under_lock for it in summaries.values()))
         places: dict[int, tuple[Function, Block | None, set[tuple[str, Kind]]]] = {}
         for function, summary in summaries.items():
-            for write in summary.writes:
-                is_locked = not locked.isdisjoint({write.root} - _RECEIVERS | {write.path})
-                if not is_locked and (found := self._shared_target(write, function)):
+            for write in () if getattr(function, "name", "") in locked else summary.writes:
+                if found := self._shared_target(write, function):
                     key = id(write.branch or function)
                     places.setdefault(key, (function, write.branch, set()))[2].add(found)
         for function, branch, site in places.values():
             _insert_claim(function, branch, tuple(sorted(site)))
-        return bool(places)
+        has_fills = [
+            guard_fills(it.body, self._data - self._variables_of(it))
+            for it in summaries
+            if isinstance(it, ast.FunctionDef)
+        ]
+        return bool(places) or any(has_fills)
+
+    def _variables_of(self, function: Function) -> set[str]:
+        scopes = [function, *self._outer[function]]
+        return set[str]().union(*(self._finder.of(it).variables for it in scopes))
 
     def _shared_target(self, write: Write, function: Function) -> tuple[str, Kind] | None:
         """None if the write is to something of the function's own, or of its caller's."""
@@ -77,9 +89,8 @@ class _Module:
             return (attribute, "name") if is_shared else None
         if write.kind == "name" or root in _mutable_defaults(function):
             return root, "name"
-        scopes = map(self._finder.of, [function, *self._outer[function]])
         is_known = root in self._data or root in self._definitions
-        is_global = is_known and not any(root in it.variables for it in scopes)
+        is_global = is_known and root not in self._variables_of(function)
         return (root, write.kind) if is_global else None
 
     def _is_class_data(self, name: str) -> bool:
@@ -94,7 +105,7 @@ class _Module:
                     self._locks |= _assigned_data(statement)
                 case ast.ClassDef(name, body=body):
                     self._definitions.add(name)
-                    self._class_data.update(*map(_assigned_data, body))
+                    self._class_data.update(*map(_assigned_data, filter(_makes_value, body)))
                 case ast.ImportFrom(module, names, level) if level or is_own(_top(module or "")):
                     self._definitions.update(it.asname or it.name for it in names)
                 case ast.Import(names):
@@ -146,6 +157,10 @@ def _assigned_data(statement: ast.stmt) -> set[str]:
         case ast.AnnAssign(ast.Name(name), _, value) if value and not _is_fixed(value):
             return {name}
     return set()
+
+
+def _makes_value(statement: ast.stmt) -> bool:
+    return not isinstance(getattr(statement, "value", None), ast.Constant)
 
 
 def _has_lock(value: ast.expr | None) -> bool:

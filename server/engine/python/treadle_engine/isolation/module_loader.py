@@ -16,15 +16,17 @@ from treadle._pickling.snapshots import IMMUTABLE
 from treadle_host.bundles import SourceLoader, add_path_hook
 from treadle_host.imports import run_code
 
-from . import module_lock
+from .lazy_fills import FILLING, FILLS, Fills
 from .module_compiler import CLAIM, Site, compile_module
+from .module_lock import ModuleLock
 from .overwrites import Kind
 
 
 class Loader(SourceLoader):
     def exec_module(self, module: ModuleType) -> None:
         code = compile_module(*self.read(), _is_own)
-        vars(module)[CLAIM] = _Claim(vars(module))
+        vars(module)[CLAIM], vars(module)[FILLS] = _Claim(vars(module)), Fills(vars(module))
+        vars(module)[FILLING] = 0
         run_code(code, vars(module))
         if type(module) is ModuleType:
             module.__class__ = _Module
@@ -35,7 +37,7 @@ class _Module(ModuleType):
 
     def __setattr__(self, name: str, value: object) -> None:
         if not name.startswith("__"):
-            module_lock.claim(f"{self.__name__}.{name}")
+            vars(self)[CLAIM].lock.claim(f"{self.__name__}.{name}")
         super().__setattr__(name, value)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -46,6 +48,7 @@ class _Claim:
     """Takes the lock for one module's code, unless the globals' values show that it need not."""
 
     def __init__(self, namespace: dict[str, Any]) -> None:
+        self.lock = ModuleLock()
         self._namespace = namespace
         self._overwritten: dict[Site, str | None] = {}
 
@@ -55,7 +58,7 @@ class _Claim:
             first = next(names, None)
             self._overwritten[site] = first and f"{self._namespace['__name__']}.{first}"
         if what := self._overwritten[site]:
-            module_lock.claim(what)
+            self.lock.claim(what)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return tuple, ()  # It is among the globals of functions whose original code travels.

@@ -1,10 +1,10 @@
-"""Lets one call or item at a time overwrite what modules hold, as in a plain loop.
+"""Lets one call or item at a time overwrite what a module holds, as in a plain loop.
 
-Code claims the lock before it overwrites, and keeps it until its call or item ends. There is one
-for the engine, since a lock for each module could be taken in two orders.
+Code claims its module's lock before it overwrites, and keeps it until its call or item ends.
 """
 
 import contextlib
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from typing import NamedTuple
 from treadle import TreadleError
 from treadle._worker_state import INITIALIZING
 
-from .._native import Scope
+from .. import _native
 from ..scope import current_scope
 from .rights import owns_process
 
@@ -21,86 +21,132 @@ _POLL_SECONDS = 0.001
 _LONGEST_POLL_SECONDS = 0.02
 _PATIENCE_SECONDS = 0.05  # After that, nobody goes ahead of a waiter.
 _STUCK_SECONDS = 10
+_IDLE_CPU_SECONDS = 0.1  # In that time. A blocked thread may wake now and then.
+# Code that is blocked in one of these waits for another process, not for a worker.
+_OUTSIDE_WAITS = frozenset({"selectors", "socket", "ssl", "subprocess"})
 _REMEDY = "Keep that value in treadle.current().local, guard it with a lock, or use a runtime"
 
 
 class _Holder(NamedTuple):
-    scope: Scope
+    scope: _native.Scope
     position: int
     what: str
+    thread: int
     cpu_clock: int
 
     def holds(self) -> bool:
         return self.scope._position == self.position
 
-    def cpu_seconds(self) -> float | None:
+    def cpu_seconds(self) -> float:
         with contextlib.suppress(OSError):  # Its thread has ended.
             return time.clock_gettime(self.cpu_clock)
-        return None
+        return 0
+
+    def waits_outside(self) -> bool:
+        frame = sys._current_frames().get(self.thread)
+        return frame is not None and frame.f_globals.get("__name__") in _OUTSIDE_WAITS
 
 
-_MUTEX = threading.Lock()
-_holder: _Holder | None = None
-_waiting: dict[object, float] = {}
-"""Since when each has waited, the first first."""
+class ModuleLock:
+    """Thread-safe."""
+
+    def __init__(self) -> None:
+        self._mutex = threading.Lock()
+        self._holder: _Holder | None = None
+        self._waiting: dict[object, float] = {}  # Since when each has, the first first.
+        self._absent: dict[_Holder, bool] = {}  # Whether a rival of each has had the lock since.
+
+    def claim(self, what: str) -> None:
+        """`what` names the global that the caller is about to overwrite."""
+        scope = current_scope()
+        if scope is None or self._is_held_by(scope):
+            return
+        # Each worker's initializer writes the same, and must not hold it through the first call.
+        if not INITIALIZING.get() and not owns_process() and not self._try_take(scope, what, None):
+            self._wait(scope, what)
+
+    def _is_held_by(self, scope: _native.Scope | None) -> bool:
+        holder = self._holder
+        return holder is not None and holder.scope is scope and holder.holds()
+
+    def _try_take(self, scope: _native.Scope, what: str, ticket: object) -> bool:
+        with self._mutex:
+            if self._holder is not None and self._holder.holds():
+                return self._holder.scope is scope
+            first, since = next(iter(self._waiting.items()), (ticket, 0.0))
+            if first is not ticket and time.monotonic() - since > _PATIENCE_SECONDS:
+                return False
+            if (position := scope._position) is not None:
+                thread = threading.get_ident()
+                clock = time.pthread_getcpuclockid(thread)
+                self._holder = _Holder(scope, position, what, thread, clock)
+                _USED.add(self)
+            for parent in self._absent:
+                is_peer = scope._parent_id in ("", parent.scope._parent_id)
+                self._absent[parent] |= is_peer and what == parent.what
+            return True
+
+    def _wait(self, scope: _native.Scope, what: str) -> None:
+        """It polls, since the end of an item must cost nothing."""
+        ticket, since = object(), time.monotonic()
+        seen, cpu_seconds = None, 0.0
+        try:
+            with self._mutex:
+                self._waiting[ticket] = since
+            scope._warn(f"its workers take turns, since its code overwrites {what}. {_REMEDY}")
+            while not self._try_take(scope, what, ticket):
+                is_first = next(iter(self._waiting.copy())) is ticket
+                _sleep_uncounted(_POLL_SECONDS if is_first else _LONGEST_POLL_SECONDS)
+                holder = self._holder
+                if holder is None or (holder is seen and time.monotonic() < since + _STUCK_SECONDS):
+                    continue
+                is_idle = holder is seen and holder.cpu_seconds() - cpu_seconds < _IDLE_CPU_SECONDS
+                if is_idle and not holder.waits_outside():
+                    raise TreadleError(
+                        f"this code would overwrite {what}, but job {holder.scope._job_id} has "
+                        f"been blocked for {_STUCK_SECONDS} seconds in its turn at that module, "
+                        f"and may be waiting for this. {_REMEDY}"
+                    )
+                seen, since, cpu_seconds = holder, time.monotonic(), holder.cpu_seconds()
+        finally:
+            with self._mutex:
+                self._waiting.pop(ticket, None)
+
+    @contextlib.contextmanager
+    def _lent(self) -> Iterator[None]:
+        with self._mutex:
+            held, self._holder = self._holder, None
+            assert held is not None
+            self._absent[held] = False
+        try:
+            yield
+        finally:
+            with self._mutex:
+                was_overwritten = self._absent.pop(held)
+        self.claim(held.what)
+        if was_overwritten:
+            raise TreadleError(
+                f"another call or item has overwritten {held.what} while this one waited for its "
+                f"child. {_REMEDY}"
+            )
 
 
-def claim(what: str) -> None:
-    """`what` names the global that the caller is about to overwrite."""
-    scope, holder = current_scope(), _holder
-    if scope is None or (holder is not None and holder.scope is scope and holder.holds()):
-        return
-    # Each worker's initializer writes the same, and must not hold the lock through its first call.
-    if not INITIALIZING.get() and not owns_process() and not _try_take(scope, what, None):
-        _wait(scope, what)
-
-
-def _try_take(scope: Scope, what: str, ticket: object) -> bool:
-    global _holder
-    with _MUTEX:
-        if _holder is not None and _holder.holds():
-            return _holder.scope is scope
-        first, since = next(iter(_waiting.items()), (ticket, 0.0))
-        if first is not ticket and time.monotonic() - since > _PATIENCE_SECONDS:
-            return False
-        if (position := scope._position) is not None:
-            clock = time.pthread_getcpuclockid(threading.get_ident())
-            _holder = _Holder(scope, position, what, clock)
-        return True
-
-
-def _wait(scope: Scope, what: str) -> None:
-    """It polls, since the end of an item must cost nothing."""
-    ticket, since = object(), time.monotonic()
-    seen: tuple[_Holder | None, float | None] = (None, None)
-    try:
-        with _MUTEX:
-            _waiting[ticket] = since
-        scope._warn(f"its workers take turns, since its code overwrites {what}. {_REMEDY}")
-        while not _try_take(scope, what, ticket):
-            is_first = next(iter(_waiting.copy())) is ticket
-            time.sleep(_POLL_SECONDS if is_first else _LONGEST_POLL_SECONDS)
-            if (now := (holder := _holder, holder and holder.cpu_seconds())) != seen:
-                seen, since = now, time.monotonic()
-            elif holder is not None and time.monotonic() - since > _STUCK_SECONDS:
-                raise TreadleError(
-                    f"this code would overwrite {what}, but other code that has overwritten "
-                    f"{holder.what} has been blocked for {_STUCK_SECONDS} seconds, and may be "
-                    f"waiting for this. {_REMEDY}"
-                )
-    finally:
-        with _MUTEX:
-            _waiting.pop(ticket, None)
+_USED: set[ModuleLock] = set()
 
 
 @contextlib.contextmanager
-def released() -> Iterator[None]:
-    """For a parent that waits, since its children may need the lock."""
-    global _holder
-    with _MUTEX:
-        held = _holder if _holder and _holder.scope is current_scope() and _holder.holds() else None
-        if held is not None:
-            _holder = None
-    yield
-    if held is not None:
-        claim(held.what)
+def lent_to_children() -> Iterator[None]:
+    """For a parent that waits, since its children may need the locks that it holds."""
+    with contextlib.ExitStack() as locks:
+        for lock in _USED.copy():
+            if lock._is_held_by(current_scope()):
+                locks.enter_context(lock._lent())
+        yield
+
+
+def _sleep_uncounted(seconds: float) -> None:
+    """A wait for a turn is no part of an item's time."""
+    start = time.monotonic()
+    _native.extend_deadline(seconds)
+    time.sleep(seconds)
+    _native.extend_deadline(time.monotonic() - start - seconds)

@@ -19,7 +19,7 @@ may be a copy; or its value by a method, which may be another class's."""
 
 _REPLACING = re.compile(
     r"(cache_)?clear|fill|fit(_transform)?|resize|reverse|seed|seek|sort|truncate|update"
-    r"|set_\w+|setstate"
+    r"|set_(params|seed|state)|setstate"
 )
 _PUSHING = frozenset({"append", "appendleft", "add", "heappush"})
 _POPPING = frozenset({"pop", "popleft", "remove", "discard", "heappop"})
@@ -30,7 +30,8 @@ _FUNCTIONS = frozenset(
 # A loop over one of these visits the same places for each item.
 _COUNTING = frozenset({"enumerate", "items", "range"})
 _UFUNCS = frozenset({"add", "subtract", "multiply", "divide", "dot", "matmul", "power"})
-_LOCK = re.compile(r"lock|mutex|cond|sem|guard", re.IGNORECASE)
+_VIEWS = frozenset({"ravel", "reshape", "transpose", "view"})
+_LOCK = re.compile(r"(?<![bc])lock|mutex|semaphore|(\b|_)(cond(ition)?|sem|guard)\b", re.IGNORECASE)
 
 
 class Write(NamedTuple):
@@ -50,8 +51,7 @@ class Write(NamedTuple):
 @dataclasses.dataclass
 class Summary:
     writes: list[Write] = dataclasses.field(default_factory=list)
-    locked: set[str] = dataclasses.field(default_factory=set)
-    """The names that it uses under a lock."""
+    called_under_lock: set[str] = dataclasses.field(default_factory=set)
     returned: set[str] = dataclasses.field(default_factory=set)
     variables: set[str] = dataclasses.field(default_factory=set)
 
@@ -109,8 +109,14 @@ def _is_missing(test: ast.expr) -> bool | None:
         case ast.UnaryOp(ast.Not(), operand):
             inner = _is_missing(operand)
             return None if inner is None else not inner
-        case ast.BoolOp(_, [first, *_]):
-            return _is_missing(first)
+        case ast.BoolOp(_, values):
+            return None if None in (answers := [*map(_is_missing, values)]) else answers[0]
+        case ast.Compare(_, [ast.Eq()], [ast.Constant(None)]):
+            return True
+        case ast.Compare(ast.Call(ast.Name("len")), [ast.Eq()], [ast.Constant(0)]):
+            return True
+        case ast.Call(ast.Name("hasattr")):
+            return False
         case ast.Compare(_, [ast.Is() | ast.NotIn()]):
             return True
         case ast.Compare(ast.Call(ast.Name("len")), [ast.Gt() | ast.GtE()]):
@@ -130,6 +136,7 @@ class _Reader:
         self._pushed: set[str] = set()
         self._aliases: dict[str, dict[str, Kind]] = {}  # Of each variable that has been assigned.
         self._branch: Block | None = None
+        self._acquires = False
 
     def read(self, function: Function) -> None:
         self._summary.variables.update(parameters(function))
@@ -137,6 +144,14 @@ class _Reader:
             self._read_expression(function.body)
         else:
             self._read_block(function.body)
+        # The logging module calls `emit` under the handler's lock.
+        if self._acquires or getattr(function, "name", "") == "emit":
+            self._summary.writes.clear()
+            self._note_locked(function)
+
+    def _note_locked(self, node: ast.AST) -> None:
+        calls = (it for it in ast.walk(node) if isinstance(it, ast.Call))
+        self._summary.called_under_lock.update(map(name_called, calls))
 
     def _read_block(self, block: Block) -> None:
         for at, statement in enumerate(block):
@@ -166,7 +181,9 @@ class _Reader:
     def _judge(self, first: int, test: ast.expr, *, fills: bool) -> None:
         """The writes from `first` on depend on `test`. It may be about what they write."""
         if writes := self._summary.writes[first:]:
-            paths = _paths_in(test) - {"self", "cls"}
+            # A test of `config.is_frozen` says nothing of `config.rate`.
+            owners = {_path_of(it.value) for it in ast.walk(test) if isinstance(it, ast.Attribute)}
+            paths = _paths_in(test) - owners
             tested = {root for path in paths for root in self._aliases.get(path, [path])}
             if any({it.root, it.path} & tested for it in writes):
                 # Or else the test itself must not see another worker's value.
@@ -179,7 +196,7 @@ class _Reader:
                 self._bind(ast.Name(name, ast.Store()), None)
                 return
             case ast.With(items) | ast.AsyncWith(items) if any(map(self._is_lock, items)):
-                self._summary.locked |= _paths_in(statement)
+                self._note_locked(statement)
                 return
             case ast.Global(names):
                 self._globals.update(names)
@@ -193,8 +210,11 @@ class _Reader:
                 return
             case ast.Assign(targets, value):
                 self._read_expression(value)
+                # `model = model or load()` fills it.
+                first = value.values[0] if isinstance(value, ast.BoolOp) else None
                 for each in targets:
-                    self._bind(each, value)
+                    if _path_of(each) != _path_of(first) or _path_of(each) not in self._globals:
+                        self._bind(each, value)
                 return
             case ast.AnnAssign(target, _, ast.expr() as value):
                 self._read_expression(value)
@@ -258,6 +278,7 @@ class _Reader:
     def _read_call(self, call: ast.Call) -> None:
         name, arguments = name_called(call), call.args
         receiver: ast.expr | None = getattr(call.func, "value", None)
+        self._acquires |= name == "acquire"
         if (
             receiver
             and _path_of(receiver) != "self"
@@ -315,7 +336,11 @@ class _Reader:
                 return dict.fromkeys(self._roots(owner), "view")
             case ast.Subscript(owner, index) if self._is_place(index):
                 return self._roots(owner)
-            case ast.Call(ast.Name(), [], []):
+            case ast.BoolOp(_, values):
+                return {root: kind for it in values for root, kind in self._roots(it).items()}
+            case ast.Call(ast.Attribute(owner, method)) if method in _VIEWS:
+                return dict.fromkeys(self._roots(owner), "view")
+            case ast.Call(ast.Name()):
                 found = map(self._finder.of, self._finder.callees(value))
                 return {name: "value" for it in found for name in it.returned - it.variables}
         return {}
@@ -325,7 +350,8 @@ class _Reader:
         if isinstance(index, ast.Tuple):
             return all(map(self._is_place, index.elts))
         start = index.lower if isinstance(index, ast.Slice) else index
-        return start is None or _paths_in(start) <= self._counters
+        names = () if start is None else _paths_in(start) - self._counters
+        return all(name.isupper() and name not in self._summary.variables for name in names)
 
 
 def statements_in(block: Block) -> Iterator[ast.stmt]:
