@@ -36,7 +36,7 @@ Python_add_library(treadle_engine MODULE WITH_SOABI
   link.cc map.cc module.cc payloads.cc task.cc walk.cc watchdog.cc worker.cc
   immortal.cc module_sharer.cc per_thread.cc sharing_plan.cc
   activity/trail.cc
-  bundle_changes.cc
+  bundle_changes.cc scratch_file.cc waiting_writes.cc
   lane/lane.cc lane/porter.cc lane/runner.cc ../lane/python/values.cc
   mapreduce/columns.cc mapreduce/combiner.cc mapreduce/copies.cc mapreduce/fold.cc mapreduce/packer.cc
   mapreduce/combine.cc mapreduce/general_key.cc mapreduce/numbers.cc mapreduce/runs.cc

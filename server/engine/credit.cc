@@ -34,9 +34,15 @@ bool Credit::Take(const Job& job, uint64_t bytes) {
   report.mutable_needs_credit()->set_bytes(bytes);
   report.mutable_needs_credit()->set_ticket(ticket);
   job.Send(std::move(report));
-  auto answer = given.ReceiveCase();
-  auto stop = job.context().DoneCase();
-  concurrent::Select({&answer, &stop});
+  const auto await_answer = [&](concurrent::Deadline deadline) {
+    auto answer = given.ReceiveCase();
+    auto stop = job.context().DoneCase();
+    return concurrent::Select({&answer, &stop}, deadline) != concurrent::kNoCase;
+  };
+  if (!await_answer(concurrent::Clock::now() + Worker::kShortWait)) {
+    const WaitingWrites::Entry waiting(job.host().waiting_writes, job, bytes);
+    Worker::Current()->StepAsideForStore([&] { await_answer(concurrent::kNever); });
+  }
   lock.lock();
   return waiting_.erase(ticket) == 0;
 }

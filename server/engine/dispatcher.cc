@@ -21,6 +21,12 @@ void Dispatcher::SetGrant(const internal::Grant& grant) {
   AdmitLocked();
 }
 
+void Dispatcher::SetHold(HeldJobs hold) {
+  const std::scoped_lock lock(mutex_);
+  ready_.SetHold(std::move(hold));
+  AdmitLocked();
+}
+
 void Dispatcher::ReportAfresh() {
   const std::scoped_lock lock(mutex_);
   reported_.reset();

@@ -29,6 +29,7 @@ class Dispatcher {
 
   void Send(Task task);
   void SetGrant(const internal::Grant& grant);
+  void SetHold(HeldJobs hold);
   // Has the usage reported even if it is as before, since the daemon takes new jobs to raise it.
   void ReportAfresh();
 

@@ -51,7 +51,11 @@ class Outbox {
   }
 
   void Flush() {
-    sending_.Send({});
+    // The one that is sending may have stepped aside, and will then need a slot.
+    auto free = sending_.SendCase({});
+    if (concurrent::Select({&free}, Clock::now() + Worker::kShortWait) == concurrent::kNoCase) {
+      Worker::Current()->StepAsideForStore([this] { sending_.Send({}); });
+    }
     SendAll();
   }
 

@@ -16,6 +16,7 @@
 #include "server/engine/dispatcher.h"
 #include "server/engine/link.h"
 #include "server/engine/task.h"
+#include "server/engine/waiting_writes.h"
 #include "server/wire/launch.h"
 
 namespace treadle::engine {
@@ -100,6 +101,7 @@ struct Host {
   Credit credit{link};
   JobTable jobs;
   Dispatcher tasks{link, settings.workers};
+  WaitingWrites waiting_writes{tasks, settings.workers, settings.memory_limit};
   concurrent::Channel<Sleeper> sleepers{concurrent::kUnbounded};
   // Those that have runners, and so a client that is likely to be on a core.
   std::atomic<size_t> active_lanes = 0;

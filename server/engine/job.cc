@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_cat.h"
 #include "server/engine/bundle_changes.h"
 #include "server/engine/failures.h"
 #include "server/engine/worker.h"
@@ -132,6 +133,11 @@ void Job::NoteAwaiting() {
   Send(std::move(report));
 }
 
+std::filesystem::path Job::UseScratchFolder() const {
+  uses_scratch_folder_ = true;
+  return host_.settings.scratch_folder / absl::StrCat("job-", id_, "-", run_.fence());
+}
+
 void Job::NoteBundleState() { earlier_bundle_changes_ = CountBundleChanges(); }
 
 void Job::RequireUnchangedBundle() const { RefuseBundleChanges(earlier_bundle_changes_); }
@@ -206,9 +212,9 @@ bool Job::Tend(concurrent::Deadline now, concurrent::Clock::duration interval) {
     const std::scoped_lock lock(mutex_);
     if (state_ != State::kStarted) return false;
     // Its tasks may be queued behind long ones of other jobs; they will find it ended.
-    waiting = turns_running_ == 0 && !belongings_.HasRoutines();
+    waiting = turns_running_ == turns_awaiting_slot_ && !belongings_.HasRoutines();
     chore = chore_;
-    ends = cancelled && waiting;
+    ends = cancelled && waiting && turns_running_ == 0;
     if (ends) state_ = State::kEnded;
   }
   if (ends) {
@@ -251,6 +257,11 @@ void Job::End() {
   }
   log_.Close();
   SendProgress();
+  if (uses_scratch_folder_) {
+    const py::gil_scoped_release detached;
+    std::error_code ignored;
+    std::filesystem::remove_all(UseScratchFolder(), ignored);
+  }
 
   internal::Ended ended;
   ended.set_ending(stopped ? internal::ENDING_STOPPED : internal::ENDING_SUCCEEDED);

@@ -8,6 +8,7 @@
 #include <atomic>
 #include <cstdint>
 #include <deque>
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -85,6 +86,9 @@ class Job : public std::enable_shared_from_this<Job> {
   // How many are unfinished.
   size_t tasks() const { return group_.unfinished(); }
 
+  // For the files that it needs only while it runs. Whoever writes one makes the folder, which is
+  // removed before the daemon hears that the job has ended.
+  std::filesystem::path UseScratchFolder() const;
   Belongings& belongings() { return belongings_; }
   // Some of its code cannot be stopped, and is not among those belongings.
   void NoteStrayThreads() { has_stray_threads_ = true; }
@@ -96,6 +100,8 @@ class Job : public std::enable_shared_from_this<Job> {
   // For workers. A turn that BeginTurn() refuses must not run; either way EndTurn() follows.
   bool BeginTurn();
   void EndTurn(bool began, bool task_done);
+  // Those that have stepped aside and could go on. Their wait does not count towards the timeout.
+  void CountTurnsAwaitingSlot(int change) { turns_awaiting_slot_ += change; }
 
   // For the watchdog, once in each `interval`. Sends progress and logs, and ends a cancelled job
   // that has no task on a worker. Returns whether the job's code has had its chance to heed the
@@ -128,7 +134,9 @@ class Job : public std::enable_shared_from_this<Job> {
   std::function<void()> on_recall_;
   std::atomic<bool> recalled_ = false;
   std::atomic<bool> awaiting_ = false;
+  std::atomic<int> turns_awaiting_slot_ = 0;
   mutable std::atomic<uint64_t> unreported_bytes_ = 0;
+  mutable std::atomic<bool> uses_scratch_folder_ = false;
 
   Belongings belongings_;
   std::atomic<bool> has_stray_threads_ = false;

@@ -12,6 +12,7 @@
 #include "server/engine/module_sharer.h"
 #include "server/engine/parallel/objects.h"
 #include "server/engine/per_thread.h"
+#include "server/engine/scratch_file.h"
 #include "server/engine/sources/lines.h"
 #include "server/engine/sources/rows.h"
 #include "server/engine/worker.h"
@@ -76,6 +77,12 @@ PYBIND11_MODULE(_native, module, py::mod_gil_not_used()) {
       .def("_belongings", [](Scope& it) { return Use(it).belongings().Get(); })
       .def("_note_thread", [](Scope& it) { it.belongings().NoteThread(); })
       .def("_report_gil", [](Scope& it, const std::string& why) { it.job->ReportGil(why); });
+
+  py::class_<ScratchFile>(module, "ScratchFile")
+      .def(py::init([](const Scope& scope) { return std::make_unique<ScratchFile>(*scope.job); }))
+      .def("append", &ScratchFile::Append)
+      .def("read", &ScratchFile::Read)
+      .def("remove", &ScratchFile::Remove);
 
   lane::DefineParcelType(module);
   DefinePerThread(module);

@@ -28,16 +28,19 @@ absl::Status WriteBlob(const std::filesystem::path& path, std::string_view bytes
 
 }  // namespace
 
+py::bytes ReadAt(const std::filesystem::path& path, uint64_t offset, uint64_t size) {
+  py::bytes bytes = Own(PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(size)));
+  RaiseIfError([&, buffer = PyBytes_AS_STRING(bytes.ptr())]() -> absl::Status {
+    const py::gil_scoped_release detached;
+    return posix::ReadFileAt(path, offset, {buffer, size});
+  }());
+  return bytes;
+}
+
 py::bytes Read(const Job& job, const v1::Data& data) {
   if (!data.has_blob()) return {data.has_text() ? data.text() : data.embedded()};
   const v1::BlobRange& range = data.blob();
-  py::bytes bytes = Own(PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(range.size())));
-  RaiseIfError([&, buffer = PyBytes_AS_STRING(bytes.ptr())]() -> absl::Status {
-    const py::gil_scoped_release detached;
-    return posix::ReadFileAt(job.host().settings.blob_folder / range.blob_id(), range.offset(),
-                             {buffer, range.size()});
-  }());
-  return bytes;
+  return ReadAt(job.host().settings.blob_folder / range.blob_id(), range.offset(), range.size());
 }
 
 py::object Fetch(const Job& job, const v1::Payload& payload, std::string_view what) {

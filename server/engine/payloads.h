@@ -1,6 +1,7 @@
 // Between payloads and Python objects. All of these throw Python's errors.
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <string_view>
 
@@ -11,6 +12,7 @@
 
 namespace treadle::engine {
 
+py::bytes ReadAt(const std::filesystem::path& path, uint64_t offset, uint64_t size);
 py::bytes Read(const Job& job, const v1::Data& data);
 // `what` completes "cannot load ..." or "cannot pickle ..." in a SerializationError.
 // It gives a treadle._pickling.Pickled, for the runner to load.

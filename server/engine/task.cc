@@ -4,7 +4,25 @@
 
 namespace treadle::engine {
 
+JobGroup JobGroup::Of(const Job& job) {
+  return {.queue = job.options().queue(),
+          .priority = job.options().priority(),
+          .durable = !job.run().not_durable()};
+}
+
+bool HeldJobs::Covers(const Job& job) const {
+  return (all || (!groups.empty() && groups.contains(JobGroup::Of(job)))) && !job.is_lane();
+}
+
+void TurnOrder::SetHold(HeldJobs hold) {
+  hold_ = std::move(hold);
+  std::deque<Task> tasks = std::exchange(held_, {});
+  for (; !empty(); pop()) tasks.push_back(std::move(front()));
+  for (Task& task : tasks) push(std::move(task));
+}
+
 void TurnOrder::push(Task task) {
+  if (hold_.Covers(*task.job)) return held_.push_back(std::move(task));
   const v1::JobOptions& options = task.job->options();
   Level& level = levels_[options.priority()];
   const auto [line, added] = level.lines.try_emplace({options.queue(), task.opens_job});

@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <utility>
 
@@ -39,6 +40,25 @@ struct Task {
   py::object context;  // Its contextvars.Context, in which `scope` is current.
 };
 
+// Jobs that are held back together. A parent and its children differ in priority.
+struct JobGroup {
+  static JobGroup Of(const Job& job);
+  auto operator<=>(const JobGroup&) const = default;
+
+  std::string queue;
+  int priority = 0;
+  bool durable = true;
+};
+
+// Which jobs get no turns for now. Never a lane, which writes nothing to the store.
+struct HeldJobs {
+  bool Covers(const Job& job) const;
+  bool operator==(const HeldJobs&) const = default;
+
+  std::set<JobGroup> groups;
+  bool all = false;
+};
+
 // The tasks that wait for a slot. The highest priority goes first. Within it the queues take turns,
 // and so do, in each queue, the jobs that are new and those that are under way.
 class TurnOrder {
@@ -49,6 +69,8 @@ class TurnOrder {
   size_t size() const { return size_; }
   bool empty() const { return size_ == 0; }
   bool HasAtLeast(int priority) const { return !empty() && levels_.begin()->first >= priority; }
+  // The tasks that it covers are kept apart, where no other method sees them, until the next one.
+  void SetHold(HeldJobs hold);
 
  private:
   using Lines = std::map<std::pair<std::string, bool>, std::deque<Task>>;
@@ -61,6 +83,8 @@ class TurnOrder {
 
   std::map<int, Level, std::greater<>> levels_;
   size_t size_ = 0;
+  HeldJobs hold_;
+  std::deque<Task> held_;
 };
 
 }  // namespace treadle::engine

@@ -18,6 +18,7 @@ using concurrent::Deadline;
 
 constexpr int64_t kTurnNs = 10'000'000;
 constexpr auto kStandInPatience = std::chrono::seconds(1);
+constexpr auto kPatienceInUserCode = std::chrono::seconds(5);
 
 thread_local Worker* current = nullptr;
 // In the child of a job's fork(), which must not return into the engine.
@@ -121,11 +122,26 @@ bool Worker::AwaitAside(int socket, double seconds) {
 bool Worker::StepAside(absl::FunctionRef<void()> wait) {
   const Scope* armed = armed_;
   if (armed == nullptr) return false;
-  Job* job = armed->job.get();
-  job->NoteAwaiting();
+  armed->job->NoteAwaiting();
+  WaitWithoutSlot(*armed, wait, /*patience=*/std::nullopt);
+  return true;
+}
+
+void Worker::StepAsideForStore(absl::FunctionRef<void()> wait) {
+  if (scope_ == nullptr) return wait();
+  // The code has not asked to wait, so it may hold a lock for which all slots are now waiting.
+  if (armed_ != nullptr) return WaitWithoutSlot(*scope_, wait, kPatienceInUserCode);
+  // All that is left of a call is to store its outcome.
+  WaitWithoutSlot(*scope_, wait,
+                  scope_->has_items ? std::nullopt : std::optional(Clock::duration::zero()));
+}
+
+void Worker::WaitWithoutSlot(const Scope& scope, absl::FunctionRef<void()> wait,
+                             std::optional<Clock::duration> patience) {
+  Job* job = scope.job.get();
   const py::gil_scoped_release detached;
   concurrent::ThreadWaiter waiter;
-  const concurrent::Waiter::Scope scope(waiter);
+  const concurrent::Waiter::Scope waiting(waiter);
   const v1::Phase phase = trail_->phase();
   const uint64_t item = slot_->item_plus_one.exchange(0);
   const int64_t deadline = slot_->deadline.exchange(0);
@@ -135,7 +151,12 @@ bool Worker::StepAside(absl::FunctionRef<void()> wait) {
 
   wait();
 
-  if (host_.tasks.Reclaim(armed->context.WithDeadline(deadline_), holder())) {
+  Deadline give_up = armed_ != nullptr ? deadline_ : concurrent::kNever;
+  if (patience) give_up = std::min(give_up, Clock::now() + *patience);
+  job->CountTurnsAwaitingSlot(+1);
+  const bool has_slot = host_.tasks.Reclaim(scope.context.WithDeadline(give_up), holder());
+  job->CountTurnsAwaitingSlot(-1);
+  if (has_slot) {
     Sit();
   } else {
     no_slot_ = std::make_unique<wire::Page::Slot>();
@@ -148,7 +169,6 @@ bool Worker::StepAside(absl::FunctionRef<void()> wait) {
   // The wait for a slot is not the item's fault, so it gets its full grace to stop.
   if (deadline != 0)
     slot_->deadline = std::max<int64_t>(deadline, Clock::now().time_since_epoch().count());
-  return true;
 }
 
 Turn Worker::RunTurn(Task& task) {

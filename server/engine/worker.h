@@ -52,6 +52,9 @@ class Worker {
     const InContext context_;
   };
 
+  // A store that has room answers within this time, which is not worth another thread.
+  static constexpr auto kShortWait = std::chrono::milliseconds(50);
+
   // A stand-in leaves the crew once it is idle and not needed.
   Worker(Host& host, Crew& crew, size_t seat, bool stand_in)
       : host_(host), crew_(crew), seat_(seat), stand_in_(stand_in) {}
@@ -83,6 +86,10 @@ class Worker {
   // Steps aside until `socket` can be read, the code is interrupted, or `seconds` pass.
   bool AwaitAside(int socket, double seconds);
 
+  // The same for a wait on the store, also outside UserCode. The job still counts as one of those
+  // that the daemon has sent ahead, so no other comes in its place.
+  void StepAsideForStore(absl::FunctionRef<void()> wait);
+
   // Lets routines share its slot until the turn is over.
   void Lend();
   // No other worker of the engine has had it.
@@ -96,6 +103,9 @@ class Worker {
 
  private:
   std::optional<Task> AwaitTask();
+  // Afterwards it waits for a slot until `patience` has passed, or else ends its turn without one.
+  void WaitWithoutSlot(const Scope& scope, absl::FunctionRef<void()> wait,
+                       std::optional<concurrent::Clock::duration> patience);
   void Sit();
   void Stand();
   void SetLending(bool lending);
@@ -114,7 +124,7 @@ class Worker {
   const bool stand_in_;
   std::optional<Trail> trail_;
   wire::Page::Slot* slot_ = nullptr;
-  // What a stopped job's code writes to, when it has no slot and must not wait for one.
+  // What a turn writes to, when it has no slot and must not wait for one.
   std::unique_ptr<wire::Page::Slot> no_slot_;
   unsigned long thread_id_ = 0;  // NOLINT(google-runtime-int): CPython's type.
   Scope* scope_ = nullptr;

@@ -1,6 +1,5 @@
 #include "server/engine/mapreduce/run_file.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,9 +9,8 @@
 #include "server/engine/mapreduce/run_format.h"
 #include "server/engine/memory_watch.h"
 #include "server/engine/payloads.h"
+#include "server/engine/scratch_file.h"
 #include "server/posix/fd.h"
-#include "server/posix/random.h"
-#include "server/posix/shortage.h"
 
 namespace treadle::engine {
 namespace {
@@ -97,16 +95,7 @@ class RunFile::Writer {
   }
 
   void Append(std::string_view bytes) {
-    WriteOnCredit(job_, bytes.size(), [&]() -> absl::Status {
-      const py::gil_scoped_release detached;
-      return posix::DespiteShortage([&]() -> absl::Status {
-        ABSL_ASSIGN_OR_RETURN(const posix::Fd file, posix::Open(path_, O_WRONLY | O_CREAT));
-        // A try that found the disk full may have written a part.
-        const bool written = lseek(file.get(), static_cast<off_t>(size_), SEEK_SET) >= 0 &&
-                             posix::WriteAll(file.get(), bytes).ok();
-        return written ? absl::OkStatus() : posix::LastError("cannot spill to the daemon's disk");
-      });
-    });
+    WriteAt(job_, path_, size_, bytes);
     size_ += bytes.size();
   }
 
@@ -155,10 +144,7 @@ class RunFile::Writer {
 };
 
 std::shared_ptr<RunFile> RunFile::Write(const Job& job, Runs& runs, double weight) {
-  const fs::path& folder = job.host().settings.scratch_folder;
-  fs::create_directories(folder);
-  std::shared_ptr<RunFile> file(
-      new RunFile(folder / (wire::kResultBlobPrefix + posix::RandomHex(16)), /*is_own=*/true));
+  std::shared_ptr<RunFile> file(new RunFile(NewScratchPath(job), /*is_own=*/true));
   Writer writer(job, file->path_, weight);
   uint64_t total = 0;
   for (const Run& run : runs.plain) total += writer.WeightOf(run);

@@ -39,7 +39,7 @@ py::bytearray ReadPickledFrame(const std::string& path, uint64_t offset, uint64_
 // All methods throw Python's errors. Any tasks may call the const ones at once.
 class RunFile {
  public:
-  // Into the engine's scratch folder, where it lasts as long as this object. It leaves `runs` as
+  // Into the job's scratch folder, where it lasts as long as this object. It leaves `runs` as
   // they are. `weight` is the bytes that a value takes, on average. Null if the job stops
   // meanwhile.
   static std::shared_ptr<RunFile> Write(const Job& job, Runs& runs, double weight);

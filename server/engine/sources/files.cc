@@ -31,7 +31,7 @@ py::object StartReading(const Job& job, const v1::Files& spec) {
   using py::arg;
   return py::module_::import("treadle_engine.files")
       .attr("Reading")(
-          files, py::bytes(settings.scratch_folder.native()), v1::Format_Name(spec.format()),
+          files, CallPython("current_scope"), v1::Format_Name(spec.format()),
           arg("encoding") = spec.encoding(), arg("errors") = spec.errors(),
           arg("with_source") = spec.with_source(), arg("columns") = listed(spec.columns()),
           arg("types") = types, arg("delimiter") = spec.delimiter(),

@@ -2,15 +2,14 @@
 
 import bisect
 import itertools
-import os
 import threading
-import weakref
 from collections.abc import Iterator, Sequence
-from typing import IO, Any, NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 from treadle._pickling import PYTHON_VERSION, Pickled, dump_into
 
 from . import _native
+from .scope import current_scope
 
 _LEAST_TO_RELEASE = 4
 
@@ -54,11 +53,13 @@ def join_values(pieces: list[Piece], lazy_bytes: int) -> Sequence[Any]:
 
 class _Loaded(NamedTuple):
     values: list[Any]
-    pickled: bytearray
+    pickled: bytes | bytearray
 
 
-class _Place(NamedTuple):
-    offset: int
+class _Rewritten(NamedTuple):
+    """A batch that has changed. Each has a file, whose room is freed when it changes again."""
+
+    file: _native.ScratchFile
     size: int
 
 
@@ -78,9 +79,9 @@ class SpilledValues(Sequence[Any]):
         self._loaded: dict[int, _Loaded] = {}
         self._readers: list[int] = []
         self._held: dict[int, tuple[list[int], list[Any]]] = {}  # Offsets, and the values there.
-        self._rewritten: dict[int, _Place] = {}
+        self._rewritten: dict[int, _Rewritten] = {}
         self._release_at = _LEAST_TO_RELEASE
-        self._file: IO[bytes] | None = None
+        self._scope = cast(_native.Scope, current_scope())
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -131,9 +132,9 @@ class SpilledValues(Sequence[Any]):
             return self._loaded[number].values
 
     def _read(self, number: int) -> _Loaded:
-        if place := self._rewritten.get(number):
-            pickled = bytearray(place.size)
-            os.preadv(self._changes().fileno(), [pickled], place.offset)
+        pickled: bytes | bytearray
+        if rewritten := self._rewritten.get(number):
+            pickled = rewritten.file.read(0, rewritten.size)
         else:
             pickled = cast(StoredBatch, self._pieces[number]).read()
         values = load_spilled(pickled)
@@ -150,10 +151,9 @@ class SpilledValues(Sequence[Any]):
             self._held[number] = offsets, [values[offset] for offset in offsets]
         pickled = dump_spilled(values, "a value that reduce has changed")
         if pickled != before:
-            file = self._changes()
-            self._rewritten[number] = _Place(file.tell(), len(pickled))
-            file.write(pickled)
-            file.flush()
+            file = _native.ScratchFile(self._scope)
+            file.append(pickled)
+            self._rewritten[number] = _Rewritten(file, len(pickled))
 
     def _release(self) -> None:
         """Now and then, puts back on disk the values that the reducer has let go of."""
@@ -165,12 +165,3 @@ class SpilledValues(Sequence[Any]):
                 self._loaded[number] = self._read(number)
                 self._unload(number)
         self._release_at = 2 * len(self._held) + _LEAST_TO_RELEASE
-
-    def _changes(self) -> IO[bytes]:
-        if self._file is None:
-            import tempfile  # It would slow an engine's start.
-
-            path = next(each.path for each in self._pieces if isinstance(each, StoredBatch))
-            self._file = tempfile.TemporaryFile(dir=os.path.dirname(path))  # noqa: SIM115
-            weakref.finalize(self, self._file.close)
-        return self._file

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
+from .._native import Scope
 from .reader import Block, Extent, Options, Reader
 from .storage import Original, Staging
 
@@ -34,7 +35,7 @@ class Reading:
     def __init__(
         self,
         files: list[File],
-        scratch: bytes,
+        scope: Scope,
         format: str,
         survey: bool,
         **options: Any,
@@ -42,7 +43,7 @@ class Reading:
         module, name = _READERS[format]
         # Only now, since Arrow is slow to import.
         self._kind: type[Reader] = getattr(importlib.import_module(f".{module}", __name__), name)
-        self._options, self._staging = Options.checked(**options), Staging(scratch)
+        self._options, self._staging = Options.checked(**options), Staging(scope)
         weakref.finalize(self, self._staging.close)  # The readers may last until a collection.
         self._files = files
         self._found: dict[int, list[Reader] | OSError] = {}  # By the first file's number.

@@ -3,10 +3,11 @@
 import contextlib
 import os
 import stat
-import threading
 from collections.abc import Iterator
 
 from treadle import _file_ends
+
+from .._native import Scope, ScratchFile
 
 
 class Original:
@@ -93,44 +94,35 @@ class Original:
 
 
 class Staging:
-    """One job's copies, in a file that has no name, and so goes with the job or its engine."""
+    """One job's copies, in one file, which counts towards the store's limit."""
 
     # Up to here they are likely to stay in the page cache. The rest is worth compressing.
     PLAIN_BYTES = 1 << 30
 
-    def __init__(self, folder: bytes) -> None:
-        self._folder = os.fsdecode(folder)
-        self._lock = threading.Lock()
-        self._size = 0
+    def __init__(self, scope: Scope) -> None:
+        self._file = ScratchFile(scope)
+        self._packs = False
 
     def put(self, data: bytes) -> tuple[int, int, bool]:
-        if packed := self._size > self.PLAIN_BYTES:
+        if packed := self._packs:
             from compression import zstd
 
             data = zstd.compress(data, level=1)
-        with self._lock:
-            if not self._size:
-                import tempfile
-
-                os.makedirs(self._folder, exist_ok=True)
-                self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
-            offset, self._size = self._size, self._size + len(data)
-        written = 0
-        while written < len(data):
-            written += os.pwrite(self._file.fileno(), data[written:], offset + written)
+        offset = self._file.append(data)
+        if offset + len(data) > self.PLAIN_BYTES:
+            self._packs = True
         return offset, len(data), packed
 
     def close(self) -> None:
-        if self._size:
-            self._file.close()
+        self._file.remove()
 
     def get(self, place: tuple[int, int, bool], start: int, end: int) -> bytes:
         offset, size, packed = place
         if not packed:
-            return os.pread(self._file.fileno(), end - start, offset + start)
+            return self._file.read(offset + start, max(min(end, size) - start, 0))
         from compression import zstd
 
-        return zstd.decompress(os.pread(self._file.fileno(), size, offset))[start:end]
+        return zstd.decompress(self._file.read(offset, size))[start:end]
 
 
 class Copy:
