@@ -153,7 +153,8 @@ def test_later_results_do_not_take_the_room_for_which_a_large_one_waits(daemon):
             if job in jobs[:25]:  # A slow reader frees a little at a time.
                 with contextlib.suppress(TimeoutError):
                     jobs[-1].result(timeout=0.15)
-            
+
+
 def test_a_reducers_changes_to_spilled_values_count_towards_the_limit(start):
     def reduce(_, values):
         for value in values:
@@ -187,7 +188,9 @@ def test_a_reducers_later_changes_take_the_room_of_its_earlier_ones(start):
 
 def test_the_copy_of_a_compressed_file_counts_towards_the_limit(daemon, folder):
     def count_lines(size):
-        (path := folder / f"{size}.txt.gz").write_bytes(gzip.compress(b"%999d\n" % 0 * (size // 1000)))
+        (path := folder / f"{size}.txt.gz").write_bytes(
+            gzip.compress(b"%999d\n" % 0 * (size // 1000))
+        )
         job = client.map_reduce(treadle.lines(path), lambda _: [(0, 1)], combine=operator.add)
         return job.result(PATIENCE)[0]
 

@@ -3,7 +3,9 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <ranges>
 #include <set>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 
@@ -64,10 +66,14 @@ void Credits::Settle() {
     Give(engine, bytes, ticket);
     return true;
   };
-  requests_.remove_if([&](const Request& request) {
-    return !parts_.scheduler.IsCurrent(request.attempt) ||
-           give(request.engine, request.bytes, request.ticket);
-  });
+  requests_.remove_if([&](const Request& it) { return !parts_.scheduler.IsCurrent(it.attempt); });
+  for (auto it = requests_.begin(); it != requests_.end();) {
+    const bool fits = Fits(it->bytes, measure);
+    if (!fits && !it->lets_pass) it->lets_pass = measure.room;
+    it->is_behind = fits && !TryPass(it);
+    const bool given = !it->is_behind && give(it->engine, it->bytes, it->ticket);
+    it = given ? requests_.erase(it) : std::next(it);
+  }
   if (!requests_.empty()) return Wait();
   for (const auto& account : unspent_) {
     if (is_short(account) && give(account.first, allowance_ - account.second, 0) &&
@@ -75,6 +81,22 @@ void Credits::Settle() {
       spdlog::info("the store has room again");
     }
   }
+}
+
+// Later results may use the room that a large one could not, but not what is freed while it waits.
+// Or they would fill the store, and a client that reads in order would wait for ever.
+bool Credits::TryPass(std::list<Request>::iterator request) {
+  const scheduler::Policy& own = parts_.scheduler.PolicyOf(request->attempt.job);
+  if (!own.durable) return true;
+  std::vector<Request*> passed;
+  for (Request& earlier : std::ranges::subrange(requests_.begin(), request)) {
+    const scheduler::Policy& other = parts_.scheduler.PolicyOf(earlier.attempt.job);
+    if (!earlier.lets_pass || other.queue != own.queue || other.priority < own.priority) continue;
+    if (*earlier.lets_pass < request->bytes) return false;
+    passed.push_back(&earlier);
+  }
+  for (Request* earlier : passed) *earlier->lets_pass -= request->bytes;
+  return true;
 }
 
 void Credits::Give(scheduler::EngineId engine, int64_t bytes, uint64_t ticket) {
@@ -109,7 +131,9 @@ void Credits::Wait() {
 // not what the waiting jobs hold themselves.
 void Credits::FailWhatCannotFit() {
   const Space::Measure measure = parts_.space.Now();
-  const auto fits = [&](const Request& request) { return Fits(request.bytes, measure); };
+  const auto fits = [&](const Request& request) {
+    return !request.is_behind && Fits(request.bytes, measure);
+  };
   if (requests_.empty() || std::ranges::any_of(requests_, fits)) return;
   const concurrent::Deadline now = Clock::now();
   next_look_ = now + kLookInterval;
@@ -133,7 +157,8 @@ void Credits::FailWhatCannotFit() {
   if (!hopeless && waited > kPatience && now > next_search_ &&
       measure.capacity >= capacity / 8 * 7) {
     next_search_ = now + kPatience / 5;
-    const int64_t least = std::ranges::min_element(requests_, {}, &Request::bytes)->bytes;
+    const auto need = [](const Request& it) { return std::pair(it.is_behind, it.bytes); };
+    const int64_t least = std::ranges::min_element(requests_, {}, need)->bytes;
     hopeless = !CouldBeFreed(least + allowance_ - measure.room,
                              /*but_children=*/waited > kPatienceWithParents);
   }

@@ -50,12 +50,16 @@ class Credits {
     concurrent::Deadline since = concurrent::Clock::now();
     concurrent::Deadline told = since;  // How much of its wait the scheduler knows of.
     std::optional<int64_t> held;        // What its job has in the store.
+    // Once it has not fitted: what later requests of its queue may still take before it.
+    std::optional<int64_t> lets_pass;
+    bool is_behind = false;  // It would fit, but an earlier one goes first.
   };
 
   // A little is always left, for the small jobs by which an executor goes on.
   bool Fits(int64_t bytes, const Space::Measure& measure) const {
     return bytes + allowance_ <= measure.room;
   }
+  bool TryPass(std::list<Request>::iterator request);
   void Give(scheduler::EngineId engine, int64_t bytes, uint64_t ticket);
   void Wait();
   void FailWhatCannotFit();

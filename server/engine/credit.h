@@ -19,7 +19,8 @@ class Credit {
 
   void Add(const internal::Credit& credit);
   // Takes some, for the job to write. A worker waits for it, without its slot if that takes long,
-  // and gets false if the job is stopped first. Any other thread has duties that cannot wait, and takes it all the same.
+  // and gets false if the job is stopped first. Any other thread has duties that cannot wait, and
+  // takes it all the same.
   bool Take(const Job& job, uint64_t bytes);
   // Gives back all that is in hand, and `taken`, since the disk turns out not to have it.
   void Forfeit(uint64_t taken);

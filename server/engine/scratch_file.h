@@ -28,8 +28,7 @@ void WriteAt(const Job& job, const std::filesystem::path& path, uint64_t offset,
 // It holds no descriptor. Any thread that is attached to Python may call any method.
 class ScratchFile {
  public:
-  explicit ScratchFile(const Job& job)
-      : job_(job.weak_from_this()), path_(NewScratchPath(job)) {}
+  explicit ScratchFile(const Job& job) : job_(job.weak_from_this()), path_(NewScratchPath(job)) {}
   ~ScratchFile() { Remove(); }
   ScratchFile(const ScratchFile&) = delete;
   ScratchFile& operator=(const ScratchFile&) = delete;
