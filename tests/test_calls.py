@@ -327,3 +327,17 @@ def test_a_repeated_call_follows_its_globals_and_finds_a_module_that_appears(
     (folder / "appears_later.py").write_text("VALUE = 7")
     monkeypatch.syspath_prepend(folder)
     assert client.submit(imports).result() == 7
+
+
+@pytest.mark.parametrize("durable", [True, False])
+def test_a_repeated_call_follows_its_functions_attributes(script, durable):
+    script(f"""
+    def describe(attribute):
+        return getattr(describe, attribute)
+
+    view = client.options(durable={durable})
+    for attribute in ("__doc__", "__name__", "__qualname__", "__module__"):
+        for text in ("first", "second"):
+            setattr(describe, attribute, text)
+            assert [view.submit(describe, attribute).result() for _ in range(3)] == [text] * 3
+    """)

@@ -18,8 +18,9 @@ Without a key, the dict must still be empty."""
 HASHED_BY_IDENTITY: tuple[type, ...] = (types.FunctionType, types.BuiltinFunctionType, type)
 """Only a callable of these types can be the key under which its guards are kept."""
 
-_MAX_GUARDS = 96
+_MAX_GUARDS = 160
 _MAX_MEMBERS = 64
+_PICKLED_ATTRIBUTES = ("__defaults__", "__doc__", "__module__", "__name__", "__qualname__")
 _WRITES = frozenset(["STORE_GLOBAL", "DELETE_GLOBAL"])
 _REFLECTIVE = frozenset(["globals", "vars", "setattr", "exec", "eval", "__dict__", "__globals__"])
 
@@ -77,7 +78,7 @@ class _Finder:
         self.guards += [(function, "__code__", code), (function, "__kwdefaults__", keywords)]
         self.guards += [(function, "__dict__", vars(function)), (vars(function), None, None)]
         return (
-            self._guard(function, ["__defaults__"])
+            self._guard(function, _PICKLED_ATTRIBUTES)
             and self._guard(keywords, keywords or ())
             and self._guard(function.__globals__, _extract_code_globals(code))
             and all(self._guard_cell(cell) for cell in function.__closure__ or ())
