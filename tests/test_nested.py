@@ -323,3 +323,32 @@ def test_a_child_that_failed_runs_again_with_its_parent(client):
         return treadle.current().client.submit(lambda: 1 / (treadle.current().attempt - 1)).result()
 
     assert client.options(retries=1).submit(parent).result() == 1
+
+
+def test_a_child_with_its_own_request_id_is_found_in_another_process(start, gate):
+    door = gate.door
+
+    def parent():
+        client, words = treadle.current().client, {f"word{n}" for n in range(40)}
+        jobs = [
+            client.options(request_id="call").submit(len, words),
+            client.options(request_id="closure").submit(lambda: len(words)),
+            client.options(request_id="put").submit(len, client.put(words)),
+            client.options(request_id="map").map(len, [words]),
+            *client.options(request_id="many").submit_many(len, [words, frozenset(words)]),
+        ]
+        with Raises(treadle.TreadleError):
+            client.options(request_id="call").submit(len, words | {"more"})
+        door.wait([job.id for job in jobs])
+        return [job.result() for job in jobs]
+
+    daemon = start()
+    with daemon.connect() as client:
+        job = client.submit(parent)
+        first = gate.next().note
+        daemon.kill()
+        daemon.start()
+        second = gate.next()
+        second.release()
+        assert second.note == first
+        assert job.result() == [40, 40, 40, [40], 40, 40]

@@ -9,6 +9,7 @@ import pytest
 
 import treadle
 from tests.harness import PATIENCE, eventually, on_a_small_disk
+from tests.shortages import failing_writes
 
 LIMIT = 8 << 20
 
@@ -266,3 +267,33 @@ def test_every_way_of_reading_makes_room(start, pattern):
             else:
                 jobs = client.submit_many(os.urandom, [3000] * 150)
                 assert {len(job.result()) for job in jobs[1:]} == {3000}
+
+
+def test_a_stored_job_may_be_sent_again_while_commits_fail(start, gate, folder):
+    flag = folder / "full"
+    daemon = start(program="treadled-faulty", env={"FAULTS_DISK_FULL": str(flag)})
+    with daemon.connect() as client:
+        view = client.options(request_id="once")
+        job = view.submit(gate.door.wait)
+        visitor = gate.next()
+        with failing_writes(flag):
+            visitor.release()
+            daemon.await_log("work is on hold")
+            assert view.submit(gate.door.wait) == job
+            with pytest.raises(treadle.LimitExceeded):
+                client.options(request_id="new").submit(abs, 1)
+            with pytest.raises(treadle.TreadleError):
+                view.submit(abs, 1)
+        assert job.result() is None
+
+
+@pytest.mark.parametrize("transport", ["local", "grpc"])
+def test_a_stored_job_may_be_sent_again_though_its_upload_has_no_room(small, transport):
+    data = os.urandom(3_500_000)
+    with small.connect(transport=transport) as client:
+        view = client.options(request_id="once", queue="kept")
+        job = view.submit(len, data)
+        with pytest.raises(treadle.LimitExceeded, match="is full"):
+            client.submit(len, data[::-1])
+        assert view.submit(len, data) == job
+        assert job.result() == len(data)

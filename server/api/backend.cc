@@ -154,6 +154,10 @@ void Backend::Serve(const v1::FindFilesRequest& request, v1::FindFilesResponse& 
 absl::Status Backend::Upload(const v1::UploadBlobRequest& request,
                              std::unique_ptr<store::Blobs::Upload>& upload,
                              v1::UploadBlobResponse& response) {
+  if (upload == nullptr && !request.stored_blob_id().empty()) {
+    response.set_blob_id(request.stored_blob_id());
+    return store_.blobs().Reuse(request.stored_blob_id());
+  }
   if (upload == nullptr) {
     if (!posix::MayOpen(posix::Use::kJobOrTransfer)) return posix::NoDescriptorError();
     ABSL_ASSIGN_OR_RETURN(upload, store_.blobs().StartUpload());

@@ -286,7 +286,8 @@ absl::StatusOr<store::NewJob> CheckSubmission(const v1::SubmitJobsRequest::Submi
   if (job.request_id.starts_with(kChildRequestPrefix) && !spec.options().parent_id().empty()) {
     job.digest = store::Sha256::Of(spec.options().parent_id());
   } else if (!job.request_id.empty()) {
-    job.digest = store::Sha256::Of(spec.SerializeAsString());
+    const std::string& fingerprint = submission.fingerprint();
+    job.digest = store::Sha256::Of(fingerprint.empty() ? spec.SerializeAsString() : fingerprint);
   }
 
   job.options.Swap(spec.mutable_options());

@@ -59,6 +59,24 @@ bool Rerun(Writer& writer, Known& child, std::map<JobId, scheduler::Record>& reo
   return true;
 }
 
+// The ids of the jobs, if all are stored and none has to run again.
+std::optional<std::vector<std::string>> FindStored(store::Store& store,
+                                                   const std::vector<store::NewJob>& jobs) {
+  std::vector<std::string> ids;
+  const absl::Status status = store.Read([&](store::Reader& reader) {
+    for (const store::NewJob& job : jobs) {
+      const auto stored = reader.FindRequest(job.request_id);
+      if (job.request_id.empty() || !stored || stored->digest != job.digest) return;
+      if (job.rerun && scheduler::AnswerRerun(reader.StandingOf(stored->id.job)) !=
+                           scheduler::RerunAnswer::kKeep) {
+        return;
+      }
+      ids.push_back(stored->id.ToString());
+    }
+  });
+  return status.ok() && ids.size() == jobs.size() ? std::optional(std::move(ids)) : std::nullopt;
+}
+
 // Puts a nested job under its parent.
 absl::Status Adopt(Writer& writer, store::NewJob& job) {
   if (job.options.parent_id().empty()) return absl::OkStatus();
@@ -107,6 +125,11 @@ void Coordinator::ProposeBatch(const std::shared_ptr<Batch>& batch) {
   const auto done = [this, batch, durable, arrival](const absl::Status& status) {
     // The client sends it again after that, and so still needs its uploads.
     if (status == StoppingError()) return batch->done(status);
+    // A repeat writes nothing, but has shared the failure of its commit.
+    if (auto ids = status.ok() || !durable ? std::nullopt : FindStored(store_, batch->jobs)) {
+      batch->ids = *std::move(ids);
+      return Answer(*batch, absl::OkStatus());
+    }
     if (!status.ok() && batch->room_needed > 0 && ++batch->tries < kMaxTries) {
       return retention_.MakeRoom(batch->room_needed, [this, batch] { ProposeBatch(batch); });
     }
@@ -178,6 +201,7 @@ absl::StatusOr<Coordinator::Followup> Coordinator::Admit(Writer& writer, Batch& 
   again.reserve(reopened.size());
   for (const auto& [job, last] : reopened) again.push_back(Reopen(writer, job, last));
   std::vector<std::pair<store::PublicId, store::NewJob*>> inserted;
+  batch.ids.clear();  // Of a try whose commit has failed.
   for (store::NewJob& job : batch.jobs) {
     // Without a request id, a job is never one that came before.
     std::optional<store::PublicId>& id = known[job.request_id].id;

@@ -70,6 +70,14 @@ absl::StatusOr<std::unique_ptr<Blobs::Upload>> Blobs::StartUpload() {
   return std::unique_ptr<Upload>(new Upload(*this, std::move(draft), *std::move(fd)));
 }
 
+absl::Status Blobs::Reuse(const std::string& id) {
+  if (const absl::StatusOr<Info> info = Stat(id); !info.ok()) return info.status();
+  if (const std::scoped_lock lock(mutex_); true) ++unclaimed_[id];
+  if (utimensat(AT_FDCWD, (folder_ / id).c_str(), nullptr, 0) != 0) return posix::LastError(id);
+  // The upload that has made it may not have got so far yet.
+  return SyncNames();
+}
+
 absl::Status Blobs::Adopt(std::string_view id) {
   const absl::StatusOr<Info> info = Stat(id);
   if (info.ok()) bytes_ += static_cast<int64_t>(info->size);

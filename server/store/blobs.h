@@ -55,6 +55,8 @@ class Blobs {
   Blobs(std::filesystem::path folder, std::filesystem::path drafts, FileSystem& files);
 
   absl::StatusOr<std::unique_ptr<Upload>> StartUpload();
+  // As an upload of the same bytes would. Fails with NOT_FOUND if there is no such blob.
+  absl::Status Reuse(const std::string& id);
   // Counts a file that an engine wrote. It survives a power cut once both of the next two are done.
   absl::Status Adopt(std::string_view id);
   // A blob that is removed meanwhile counts as synced.

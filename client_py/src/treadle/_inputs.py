@@ -139,13 +139,14 @@ def _upload_file(connection: Connection, file: job_pb2.File) -> None:
     errors: list[OSError] = []
 
     def pieces() -> Iterator[bytes]:
-        file.size = 0
+        size = 0  # An earlier try may still be reading its last piece.
         try:
             for piece in _read_one_version(os.fsdecode(file.path)):
-                file.size += len(piece)
+                size += len(piece)
                 yield piece
         except OSError as error:
             errors.append(error)
+        file.size = size
 
     file.blob_id = _payloads.upload(connection, pieces)
     if errors:

@@ -1,12 +1,13 @@
 """Moves bytes between this process and the daemon's store."""
 
+import hashlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from . import _json, _pickling
 from ._connection import Connection
-from ._errors import LimitExceeded, SerializationError, TreadleError
+from ._errors import JobNotFound, LimitExceeded, SerializationError, TreadleError
 from .v1 import payload_pb2, service_pb2
 
 MAX_EMBEDDED = 64 << 10
@@ -29,8 +30,28 @@ def upload(connection: Connection, make_pieces: Callable[[], Iterable[bytes]]) -
         pieces = (service_pb2.UploadBlobRequest(data=piece) for piece in make_pieces())
         return itertools.chain(pieces, [service_pb2.UploadBlobRequest(last=True)])
 
-    blob_id: str = connection.call("UploadBlob", requests).blob_id
+    try:
+        blob_id: str = connection.call("UploadBlob", requests).blob_id
+    except LimitExceeded:
+        # It may belong to a job that is stored already, and is only being sent again.
+        if not _reuse(connection, blob_id := _blob_id_of(make_pieces())):
+            raise
     return blob_id
+
+
+def _blob_id_of(pieces: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(piece)
+    return digest.hexdigest()
+
+
+def _reuse(connection: Connection, blob_id: str) -> bool:
+    request = service_pb2.UploadBlobRequest(stored_blob_id=blob_id, last=True)
+    try:
+        return bool(connection.call("UploadBlob", lambda: iter([request])).blob_id == blob_id)
+    except (JobNotFound, LimitExceeded):
+        return False
 
 
 def upload_bytes(connection: Connection, data: bytes) -> str:

@@ -75,7 +75,7 @@ class Submission:
         self._unsent: list[Callable[[], object]] = []
         self._put_ids = None if options.request_id is None else PutIds(options.request_id)
         self._parent = options.parent() if options.parent and options.durable else None
-        self._fingerprint = Fingerprint() if self._parent and not options.request_id else None
+        self._fingerprint = Fingerprint() if self._parent else None
         self.source_bundle: bytes | None = None
         """That of the job whose result is its input, if another client has submitted that."""
         if options.retry_on is not None and self.by_name:
@@ -180,10 +180,12 @@ class Submission:
     def _mark_as_child(
         self, submission: service_pb2.SubmitJobsRequest.Submission, parent: _children.Parent
     ) -> None:
-        submission.rerun = self._fingerprint is not None or parent.has_run_before
-        if self._fingerprint is not None:
-            digest = _children.digest_of(submission.spec, self._fingerprint)
-            submission.request_id = parent.next_request_id(digest)
+        assert self._fingerprint is not None
+        digest = _children.digest_of(submission.spec, self._fingerprint)
+        if self._options.request_id:
+            submission.rerun, submission.fingerprint = parent.has_run_before, digest
+        else:
+            submission.rerun, submission.request_id = True, parent.next_request_id(digest)
 
     def pack_repeated_function(self, function: Function) -> None:
         """For `submit_calls`."""

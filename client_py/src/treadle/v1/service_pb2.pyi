@@ -79,14 +79,16 @@ class Environment(_message.Message):
 class SubmitJobsRequest(_message.Message):
     __slots__ = ("submissions", "session_id")
     class Submission(_message.Message):
-        __slots__ = ("request_id", "spec", "rerun")
+        __slots__ = ("request_id", "spec", "rerun", "fingerprint")
         REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
         SPEC_FIELD_NUMBER: _ClassVar[int]
         RERUN_FIELD_NUMBER: _ClassVar[int]
+        FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
         request_id: str
         spec: _job_pb2.JobSpec
         rerun: bool
-        def __init__(self, request_id: _Optional[str] = ..., spec: _Optional[_Union[_job_pb2.JobSpec, _Mapping]] = ..., rerun: _Optional[bool] = ...) -> None: ...
+        fingerprint: bytes
+        def __init__(self, request_id: _Optional[str] = ..., spec: _Optional[_Union[_job_pb2.JobSpec, _Mapping]] = ..., rerun: _Optional[bool] = ..., fingerprint: _Optional[bytes] = ...) -> None: ...
     SUBMISSIONS_FIELD_NUMBER: _ClassVar[int]
     SESSION_ID_FIELD_NUMBER: _ClassVar[int]
     submissions: _containers.RepeatedCompositeFieldContainer[SubmitJobsRequest.Submission]
@@ -300,12 +302,14 @@ class ReadLogResponse(_message.Message):
     def __init__(self, offset: _Optional[int] = ..., text: _Optional[bytes] = ...) -> None: ...
 
 class UploadBlobRequest(_message.Message):
-    __slots__ = ("data", "last")
+    __slots__ = ("data", "last", "stored_blob_id")
     DATA_FIELD_NUMBER: _ClassVar[int]
     LAST_FIELD_NUMBER: _ClassVar[int]
+    STORED_BLOB_ID_FIELD_NUMBER: _ClassVar[int]
     data: bytes
     last: bool
-    def __init__(self, data: _Optional[bytes] = ..., last: _Optional[bool] = ...) -> None: ...
+    stored_blob_id: str
+    def __init__(self, data: _Optional[bytes] = ..., last: _Optional[bool] = ..., stored_blob_id: _Optional[str] = ...) -> None: ...
 
 class UploadBlobResponse(_message.Message):
     __slots__ = ("blob_id",)
