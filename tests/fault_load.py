@@ -103,7 +103,6 @@ class Load:
         self._daemon = daemon
         self._removal = [treadle.JobNotFound] if tight else []
         self._outcomes = {}
-        self._in_doubt = set()
         self._changed = threading.Condition()
 
     def produce(self, seed):
@@ -123,13 +122,15 @@ class Load:
     def consume(self):
         with self._connect() as client:
             while not self.stop_consuming.is_set():
-                patiently(lambda: self._take_batches(client))
+                with contextlib.suppress(treadle.Unavailable):  # It outlasted the short timeout.
+                    patiently(lambda: self._take_batches(client))
 
     def consume_late(self, seed):
         rng = random.Random(seed)
         with self._connect() as client:
             while not self.stop_consuming.is_set():
-                patiently(lambda: self._overstay(client, rng))
+                with contextlib.suppress(treadle.Unavailable):  # It outlasted the short timeout.
+                    patiently(lambda: self._overstay(client, rng))
 
     def check(self):
         """Returns the statuses of the stored jobs."""
@@ -138,8 +139,7 @@ class Load:
             statuses = list(client.statuses())
             work = {it.id: it for it in statuses if it.queue == "work"}
             assert self._removal or work.keys() >= self.submitted, "jobs are lost"
-            extra = {work[id].name for id in work.keys() - self.submitted}
-            assert extra <= self._in_doubt, "jobs are doubled, or stored though refused"
+            assert work.keys() <= self.submitted, "jobs are doubled, or stored though refused"
             assert self._removal or set(self.acks.values()) == {1}, "jobs were acknowledged twice"
             left = {job.id for job in client.results("work", timeout=0)}
             assert not left & self.acks.keys(), "acks are lost"
@@ -152,14 +152,10 @@ class Load:
         return patiently(lambda: self._daemon.connect(timeout=120))
 
     def _submit(self, client, submit):
-        name, process = os.urandom(8).hex(), self._daemon.process
         try:
-            return submit(client.options(name=name))
+            return submit(client)
         except treadle.TreadleError:
             self._count("refusals")
-            # One daemon may have stored it and died, and the next have refused the repeat.
-            if self._daemon.process is not process:
-                self._in_doubt.add(name)
             raise
 
     def _take_batches(self, client):

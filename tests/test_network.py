@@ -7,6 +7,7 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -31,10 +32,15 @@ class Awaited:
     def __init__(self, target, loop):
         self._target, self._loop = target, loop
 
+    def __next__(self):
+        return self.__getattr__("__anext__")()
+
     def __getattr__(self, name):
         async def call(*args, **kwargs):
-            value = await getattr(self._target, name)(*args, **kwargs)
-            return Awaited(value, self._loop) if isinstance(value, aio.Job | aio.Client) else value
+            value = getattr(self._target, name)(*args, **kwargs)
+            value = value if isinstance(value, aio.Results) else await value
+            is_awaited = isinstance(value, aio.Job | aio.Client | aio.Results)
+            return Awaited(value, self._loop) if is_awaited else value
 
         return lambda *args, **kwargs: asyncio.run_coroutine_threadsafe(
             call(*args, **kwargs), self._loop
@@ -62,7 +68,7 @@ def connect(request):
 
 @pytest.fixture
 def in_background():
-    pool = ThreadPoolExecutor(8)
+    pool = ThreadPoolExecutor(12)
     yield pool.submit
     pool.shutdown(wait=False)
 
@@ -211,3 +217,110 @@ def test_only_loopback_bypasses_http_proxy(start, folder, connect, monkeypatch):
             connect(names.name_for(address), timeout=0.5)
         eventually(lambda: proxy.requests)
         assert proxy.requests[0].startswith(b"CONNECT daemon.test")
+
+
+@contextlib.contextmanager
+def killed(daemon):
+    daemon.kill()
+    try:
+        yield
+    finally:
+        daemon.start()
+
+
+@pytest.mark.parametrize("outage", [frozen, killed])
+@pytest.mark.parametrize("transport", ["local", "grpc"])
+def test_each_wait_ends_with_its_own_timeout_in_an_outage(
+    start, folder, connect, gate, in_background, transport, outage
+):
+    daemon, door = start(), gate.door
+    client = connect(daemon.address, transport=transport)
+    client.submit(abs, -1).result()
+    under_way = client.results(timeout=0.3)
+    next(under_way)
+    waits = [under_way.__next__, client.results("other", timeout=0).__next__]
+    rows = client.map(door.wait, [0])
+    gate.next()
+    waits += [partial(rows.result, timeout=0.3), partial(rows.save, folder / "out.csv", 0.3)]
+    with outage(daemon), within(0.3):
+        # These take all of an `aio` client's threads.
+        untimed = [in_background(rows.profile) for _ in range(4)]
+        calls = [in_background(wait) for wait in waits]
+        errors = [call.exception(PATIENCE) for call in calls]
+    assert list(map(type, errors)) == [treadle.Unavailable] * 2 + [TimeoutError] * 2
+    assert "no daemon answers" in str(errors[0])
+    assert not any(call.exception(PATIENCE) for call in untimed)
+
+
+@pytest.mark.parametrize("how", [signal.SIGSTOP, signal.SIGKILL])
+@pytest.mark.parametrize("transport", ["local", "grpc"])
+def test_a_timeout_holds_if_the_outage_begins_while_a_result_is_fetched(
+    start, connect, transport, how
+):
+    daemon = start()
+    pid = daemon.process.pid
+
+    class BeginsOutage:
+        def __reduce__(self):
+            return os.kill, (pid, how)
+
+    client = connect(daemon.address, transport=transport)
+    job = client.map(lambda x: bytes(2 << 20) if x else BeginsOutage(), range(4))
+    eventually(lambda: job.status().finished_at)
+    try:
+        with within(0.3), pytest.raises(TimeoutError):
+            job.result(timeout=0.3)
+    finally:
+        daemon.kill()
+
+
+@pytest.mark.parametrize("way", ["queue", "submit_many"])
+def test_a_timeout_holds_for_a_large_value_that_was_announced_before_the_outage(
+    start, connect, way
+):
+    daemon = start()
+    with daemon.connect() as client:
+        first, *_, job = client.submit_many(bytes, [100_000] * 10)
+        eventually(lambda: job.status().finished_at)
+        first.result()
+        if way == "queue":
+            results = connect(daemon.address).results()
+            job = next(results)
+        with frozen(daemon), within(0.3), pytest.raises(TimeoutError):
+            job.result(timeout=0.3)
+
+
+def test_a_consumer_with_a_long_timeout_outlasts_a_restart(start, connect, in_background):
+    daemon = start()
+    client = connect(daemon.address)
+    results = client.results(timeout=PATIENCE)
+    taken = in_background(results.__next__)
+    daemon.kill()
+    daemon.start()
+    client.submit(abs, -1)
+    assert taken.result(PATIENCE).result() == 1
+
+
+@pytest.mark.parametrize("outage", [frozen, killed])
+@pytest.mark.parametrize("transport", ["local", "grpc"])
+def test_tasks_and_streams_keep_their_timeouts_in_an_outage(
+    start, gate, in_background, transport, outage
+):
+    daemon = start()
+    with daemon.connect(transport=transport) as client:
+        executor, view = client.executor(), client.options(durable=False)
+        many = client.submit_many(gate.door.wait, range(10))
+        gate.next()
+        stream = client.stream()
+        view.submit(lambda out: None, stream.sender())
+        waits = [
+            partial(many[0].result, 0.3),
+            partial(view.submit(gate.door.wait).result, 0.3),
+            partial(executor.submit(gate.door.wait).result, 0.3),
+            partial(next, executor.map(gate.door.wait, [0], timeout=0.3)),
+            partial(stream.recv, 0.3),
+        ]
+        with outage(daemon), within(0.3):
+            for call in [in_background(wait) for wait in waits]:
+                assert call.exception(PATIENCE)
+        executor.shutdown(wait=False, cancel_futures=True)

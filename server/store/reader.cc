@@ -158,7 +158,9 @@ void Reader::Describe(JobId job, bool with_value, v1::WatchJobsResponse::Update&
   }
   Rows row =
       db_.Query("SELECT batch FROM batches WHERE job = ? AND length(batch) <= ?", job, kSmallValue);
-  if (v1::ResultBatch batch; row.Next() && batch.ParseFromString(row.Text(0))) {
+  // A small row may name a large blob, which clients would count as read before they have it.
+  if (v1::ResultBatch batch;
+      row.Next() && batch.ParseFromString(row.Text(0)) && !batch.payload().data().has_blob()) {
     update.mutable_value()->Swap(batch.mutable_payload());
   }
 }

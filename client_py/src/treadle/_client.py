@@ -265,6 +265,7 @@ class Client:
 
         Call `ack()` on each once it is dealt with. Otherwise it is delivered again when this
         iterator is closed, its process ends, or `lease` seconds have passed.
+        If no daemon answers when `timeout` has passed, it raises Unavailable.
         `results(...).batches(size)` takes many at once, which is far faster.
         """
         return Results(Asker(self._connection, queue, timeout, lease))

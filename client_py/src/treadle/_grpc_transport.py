@@ -1,13 +1,16 @@
 """The Transport over gRPC. Only this and its twin in `aio` import grpcio."""
 
+import math
 import os
 import threading
+import time
 import urllib.parse
 from collections.abc import Generator
 from typing import Any
 
 import grpc
 
+from . import _time_limit
 from ._errors import TreadleError
 from ._grpc_channel import Channel, end_stuck_writes, error_of
 from ._outages import PROBE_STEPS, Probing
@@ -79,7 +82,8 @@ class GrpcTransport:
         try:
             call = channel.methods[method](request, timeout=timeout, metadata=self.metadata)
             try:
-                yield from call
+                is_limited = timeout is None and _time_limit.is_set()
+                yield from self._unless_overdue(channel, call) if is_limited else call
             finally:
                 if _owner_pid == os.getpid():
                     call.cancel()
@@ -96,6 +100,31 @@ class GrpcTransport:
             with self._lock:
                 self._closed.set()
             self._channel.close()
+
+    def _unless_overdue(self, channel: Channel, call: Any) -> Generator[Any, None, None]:
+        """gRPC has no timeout for one reply of many, so a thread cancels the call."""
+        probe_at = time.monotonic() + _time_limit.until_probe()
+        has_ended, is_overdue = threading.Event(), threading.Event()
+
+        def watch() -> None:
+            while not (is_overdue.is_set() or has_ended.wait(_time_limit.CHECK_INTERVAL / 2)):
+                is_late = (due := probe_at) <= time.monotonic()
+                if is_late and not self._answers(channel, _time_limit.GRACE) and due == probe_at:
+                    is_overdue.set()
+                    call.cancel()
+
+        threading.Thread(target=watch, name="treadle-time-limit", daemon=True).start()
+        try:
+            for response in call:
+                probe_at = math.inf
+                yield response
+                probe_at = time.monotonic() + _time_limit.until_probe()
+        except grpc.RpcError:
+            if is_overdue.is_set():
+                raise _time_limit.overdue(self.address) from None
+            raise
+        finally:
+            has_ended.set()
 
     def _begin(self, key: object) -> Channel:
         _refuse_after_fork()
@@ -114,7 +143,7 @@ class GrpcTransport:
                     self._is_watched = False
                     return
                 self._was_used = False
-            if self._answers(channel := self._channel):
+            if self._answers(channel := self._channel, self.probing.patience):
                 continue
             with self._lock:
                 if self._closed.is_set():
@@ -125,7 +154,7 @@ class GrpcTransport:
                 end_stuck_writes(self._path)
             channel.close()
 
-    def _answers(self, channel: Channel) -> bool:
+    def _answers(self, channel: Channel, seconds: float) -> bool:
         """An error will do, since the calls then get one too."""
         answered = threading.Event()
         try:
@@ -133,7 +162,7 @@ class GrpcTransport:
         except ValueError:  # It is closed.
             return True
         probe.add_done_callback(lambda _: answered.set())
-        return any(answered.wait(self.probing.patience / PROBE_STEPS) for _ in range(PROBE_STEPS))
+        return any(answered.wait(seconds / PROBE_STEPS) for _ in range(PROBE_STEPS))
 
     def _translate(self, channel: Channel, method: str, error: Exception) -> Exception:
         if self._closed.is_set():

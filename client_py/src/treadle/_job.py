@@ -18,6 +18,7 @@ from ._progress import progress_bar
 from ._reading import LogReader, WholeResult, advance, grace_after
 from ._sources import StrPath
 from ._status import JobStatus, is_final, to_status
+from ._time_limit import TimeLimit
 from .v1 import job_pb2, payload_pb2, service_pb2
 
 
@@ -78,13 +79,14 @@ class Job:
                 return _payloads.unpack(self._connection, value, "the result")
 
         whole = WholeResult(self)
-        with progress_bar(progress) as show, closing(self._read(deadline)) as responses:
-            for response in responses:
-                job = response.job
-                show(job)
-                if not whole.add(response):
-                    break
-        self._raise_unless_succeeded(job)
+        with TimeLimit(deadline):
+            with progress_bar(progress) as show, closing(self._read(deadline)) as responses:
+                for response in responses:
+                    job = response.job
+                    show(job)
+                    if not whole.add(response):
+                        break
+            self._raise_unless_succeeded(job)
         if whole.must_be_marked:
             self._mark_read()
         return whole.value(job)
@@ -218,7 +220,8 @@ class Job:
         unwritten = self._connection.unwritten_outputs
         owed = unwritten.pop(self._id, None) if output is self._output else None
         try:
-            output.write(lambda: self._batches(deadline, progress))
+            with TimeLimit(deadline):
+                output.write(lambda: self._batches(deadline, progress))
         except TimeoutError:
             if owed is not None:
                 unwritten[self._id] = owed

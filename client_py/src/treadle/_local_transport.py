@@ -15,7 +15,7 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from . import _frames
+from . import _frames, _time_limit
 from ._errors import TreadleError, Unavailable
 from ._outages import Probing
 from ._transport import Request
@@ -120,12 +120,13 @@ class LocalTransport:
             raise TimeoutError
         if is_probe or self.in_job or now - self._probed_at < self.probing.interval / 10:
             return
-        seconds, had_idle = min(self.probing.patience, deadline - now), bool(self._idle)
+        seconds = min(self.probing.patience, deadline - now, _time_limit.patience())
+        had_idle = bool(self._idle)
         try:
             self.call("GetServerInfo", GetServerInfoRequest(), timeout=seconds)
         except TimeoutError:
             if seconds < self.probing.patience:
-                raise
+                raise _time_limit.overdue(self.address) from None
             raise self.probing.silence() from None
         except TreadleError:
             pass  # If the daemon has gone, the call's own connection says so.
@@ -193,15 +194,15 @@ class LocalTransport:
         self, link: socket.socket, deadline: float, patience: float | None, stalled: _Stalled
     ) -> None:
         """Keeps the caller's slot for `patience` seconds; if that is None, throughout."""
-        if patience is None and deadline == math.inf:
+        if patience is None and deadline == math.inf and not _time_limit.is_set():
             return
         while not _is_readable(link, patience or 0):
             if (left := min(deadline - time.monotonic(), _LONGEST_WAIT)) <= 0:
                 raise TimeoutError
             aside = patience is not None and self._await_aside
             if not (aside and aside(link.fileno(), left)):
-                interval = left if self.in_job else min(left, self.probing.interval)
-                if not _is_readable(link, interval):
+                interval = min(self.probing.interval, _time_limit.until_probe())
+                if not _is_readable(link, left if self.in_job else min(left, interval)):
                     stalled()
             patience = patience and 0
 

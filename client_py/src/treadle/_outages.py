@@ -4,6 +4,7 @@ import math
 import time
 from typing import NamedTuple
 
+from . import _time_limit
 from ._errors import Unavailable
 
 NO_REPLY = "it has not replied"
@@ -54,7 +55,7 @@ class Outages:
         self._address = address
         self._limit = limit
         self._recovery = max(recovery, _SHORTEST_SILENCE)
-        self._end = self._resumed = -math.inf
+        self._end = self._callers_end = self._resumed = -math.inf
         self._cause = NO_REPLY
 
     def begin(self, error: Unavailable | None) -> None:
@@ -63,6 +64,7 @@ class Outages:
         now = time.monotonic()
         if now - silent - self._resumed >= self._recovery:
             self._end = now + (self._limit - silent if silent else max(self._limit, _SHORTEST_WAIT))
+            self._callers_end = now + _time_limit.patience()
         if error is not None:
             self.note(error)
 
@@ -76,7 +78,10 @@ class Outages:
             raise TimeoutError from None
         if self._end <= now:
             raise self.error() from None
-        return min(self._end, math.inf if deadline is None else deadline, now + 3600) - now
+        if self._callers_end <= now:
+            raise _time_limit.overdue(self._address) from None
+        end = min(self._end, self._callers_end, math.inf if deadline is None else deadline)
+        return min(end - now, 3600)
 
     def resume(self) -> None:
         """The daemon has answered, and the call is about to be repeated."""

@@ -9,7 +9,9 @@ from typing import Any
 
 from . import _payloads
 from ._connection import Connection, deadline_after, time_left
+from ._errors import Unavailable
 from ._job import Job
+from ._time_limit import TimeLimit
 from .v1 import service_pb2
 
 _Settle = service_pb2.SettleDeliveriesRequest
@@ -31,6 +33,15 @@ class Asker:
 
     def start_wait(self) -> None:
         self.deadline = deadline_after(self._timeout)
+
+    @contextlib.contextmanager
+    def waiting(self) -> Iterator[None]:
+        """In an outage the iterator must not just end, which would pass for an empty queue."""
+        try:
+            with TimeLimit(self.deadline):
+                yield
+        except TimeoutError as error:
+            raise Unavailable(str(error)) from None
 
     def request(self, size: int) -> service_pb2.TakeResultsRequest:
         return service_pb2.TakeResultsRequest(
@@ -153,8 +164,10 @@ def _take(asker: Asker, size: int) -> Generator[Batch, None, None]:
     asker.start_wait()
     try:
         with contextlib.closing(asker.connection.stream("TakeResults", open_stream)) as stream:
-            for response in stream:
-                if not response.batch:
+            while True:
+                with asker.waiting():
+                    response = next(stream, None)
+                if response is None or not response.batch:
                     return
                 yield asker.jobs_in(response)
                 asker.start_wait()

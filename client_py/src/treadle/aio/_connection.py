@@ -1,16 +1,19 @@
 """An asynchronous transport that rides out the daemon's restarts."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
-from typing import Any
+from typing import Any, TypeVar
 
+from .. import _time_limit
 from .._connection import Connection, time_left
 from .._errors import Unavailable
 from .._outages import PAUSE, Outages
 from ..v1 import service_pb2
 from ._threads import Threads
 from ._transport import AsyncTransport
+
+T = TypeVar("T")
 
 
 class AsyncConnection:
@@ -39,6 +42,8 @@ class AsyncConnection:
         outages = None
         while True:
             responses = self.transport.stream(method, make_request(), timeout=time_left(deadline))
+            if deadline is None and _time_limit.is_set():
+                responses = self._each_unless_overdue(responses)
             try:
                 async with aclosing(responses):
                     async for response in responses:
@@ -49,11 +54,46 @@ class AsyncConnection:
             else:
                 return
 
+    async def unless_overdue(self, work: Awaitable[T]) -> T:
+        """Cancels the work if the caller's TimeLimit has passed, and the daemon does not answer."""
+        if not _time_limit.is_set():
+            return await work
+        task = asyncio.ensure_future(work)
+        try:
+            while True:
+                await asyncio.wait([task], timeout=_time_limit.until_probe())
+                has_answered = task.done() or await self._answers()
+                if task.done():
+                    return task.result()
+                if not has_answered:
+                    raise _time_limit.overdue(self._twin.transport.address)
+        finally:
+            if task.cancel():
+                await asyncio.wait([task])
+
     async def close(self) -> None:
         self.uploads.close()
         self.errands.close()
         await self.transport.close()
         await self.uploads.finish_undoing(self._twin._outage_limit)
+
+    async def _each_unless_overdue(
+        self, responses: AsyncGenerator[Any, None]
+    ) -> AsyncGenerator[Any, None]:
+        async def take() -> Any:
+            return await anext(responses, None)
+
+        async with aclosing(responses):
+            while (response := await self.unless_overdue(take())) is not None:
+                yield response
+
+    async def _answers(self) -> bool:
+        request = service_pb2.GetServerInfoRequest()
+        try:
+            await self.transport.call("GetServerInfo", request, timeout=_time_limit.GRACE)
+        except (Unavailable, TimeoutError):
+            return False
+        return True
 
     async def _ride_out(self, outages: Outages, cause: Unavailable, deadline: float | None) -> None:
         request = service_pb2.GetServerInfoRequest()

@@ -16,6 +16,7 @@ from .._progress import progress_bar
 from .._reading import LogReader, WholeResult, advance, grace_after
 from .._sources import StrPath
 from .._status import JobStatus, is_final, to_status
+from .._time_limit import TimeLimit
 from ..v1 import job_pb2, service_pb2
 from ._connection import AsyncConnection
 
@@ -57,18 +58,19 @@ class Job:
             return await self._save(self._twin._output, deadline, progress)
         responses = self._read(deadline)
         whole = WholeResult(self._twin)
-        with await self._progress_bar(progress) as show:
-            async with aclosing(responses):
-                async for response in responses:
-                    job = response.job
-                    show(job)
-                    if response.batches:
-                        goes_on = await self._run(whole.add, response)
-                    else:
-                        goes_on = whole.add(response)
-                    if not goes_on:
-                        break
-        await self._raise_unless_succeeded(job)
+        with TimeLimit(deadline):
+            with await self._progress_bar(progress) as show:
+                async with aclosing(responses):
+                    async for response in responses:
+                        job = response.job
+                        show(job)
+                        if response.batches:
+                            goes_on = await self._run(whole.add, response)
+                        else:
+                            goes_on = whole.add(response)
+                        if not goes_on:
+                            break
+            await self._raise_unless_succeeded(job)
         if whole.must_be_marked:
             await self._run(self._twin._mark_read)
         return whole.value(job)
@@ -96,8 +98,10 @@ class Job:
     ) -> StrPath:
         """Waits as `result` does, and writes JSON Lines, CSV or Parquet, by the path's ending."""
         deadline = deadline_after(timeout)
-        output = await self._run(Output, path)
-        if (await self._get()).kind == job_pb2.JOB_KIND_CALL:
+        with TimeLimit(deadline):
+            output = await self._connection.unless_overdue(self._run(Output, path))
+            job = await self._connection.unless_overdue(self._get())
+        if job.kind == job_pb2.JOB_KIND_CALL:
             raise TypeError("a call has one value, and so no rows; await it")
         return await self._save(output, deadline, progress)
 
@@ -159,19 +163,22 @@ class Job:
 
     async def _save(self, output: Output, deadline: float | None, progress: bool) -> StrPath:
         """It waits on the loop, where it can be cancelled, and only then takes a thread."""
-        with await self._progress_bar(progress) as show:
-            async with aclosing(self._read(deadline)) as responses:
-                async for response in responses:
-                    show(response.job)
-                    if is_final(response.job):
-                        break
-        return await self._run(self._twin._save, output, None, False)
+        with TimeLimit(deadline):
+            with await self._progress_bar(progress) as show:
+                async with aclosing(self._read(deadline)) as responses:
+                    async for response in responses:
+                        show(response.job)
+                        if is_final(response.job):
+                            break
+            return await self._run(self._twin._save, output, deadline, False)
 
     async def _progress_bar(
         self, progress: bool
     ) -> AbstractContextManager[Callable[[job_pb2.Job], None]]:
-        if progress:
-            await self._run(importlib.import_module, "rich.progress")  # It is slow to import.
+        if progress:  # It is slow to import.
+            await self._connection.unless_overdue(
+                self._run(importlib.import_module, "rich.progress")
+            )
         return progress_bar(progress)
 
     async def _get(self) -> job_pb2.Job:

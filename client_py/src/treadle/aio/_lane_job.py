@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._connection import deadline_after, time_left
 from .._status import JobStatus
+from .._time_limit import TimeLimit
 from ._job import Job
 
 if TYPE_CHECKING:
@@ -31,7 +32,8 @@ class LaneJob(Job):
             return await job.result(time_left(deadline), progress=progress)
         if self._twin._route.native.fate(self._twin) == "value":
             return self._twin.result()
-        return await self._run(self._twin.result)
+        with TimeLimit(deadline):
+            return await self._connection.unless_overdue(self._run(self._twin.result))
 
     async def stream_logs(self, *, follow: bool = True) -> AsyncGenerator[str, None]:
         for piece in self._twin._read_output(follow):

@@ -88,8 +88,10 @@ async def _take(
     asker.start_wait()
     try:
         async with aclosing(connection.stream("TakeResults", open_stream)) as stream:
-            async for response in stream:
-                if not response.batch:
+            while True:
+                with asker.waiting():
+                    response = await anext(stream, None)
+                if response is None or not response.batch:
                     return
                 yield Batch(DeliveredJob(connection, job) for job in asker.jobs_in(response))
                 asker.start_wait()
