@@ -3,7 +3,7 @@
 import os
 import sqlite3
 import threading
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import pytest
 
@@ -82,33 +82,81 @@ def test_a_result_that_nobody_has_read_is_never_removed_for_room(start):
         assert [len(job.result()) for job in (*unread, half_read)] == [500_000, 2, 4]
 
 
-@pytest.mark.parametrize("kind", ["call", "map", "spill"])
-def test_a_job_that_cannot_fit_fails_alone(small, kind):
+@contextmanager
+def within_the_limit(daemon):
     peak, done = [0], threading.Event()
 
     def watch():
         while not done.wait(0.005):
-            peak[0] = max(peak[0], disk_use(small.folder))
+            peak[0] = max(peak[0], disk_use(daemon.folder))
 
-    watcher = threading.Thread(target=watch)
+    (watcher := threading.Thread(target=watch)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        watcher.join()
+    assert peak[0] <= LIMIT
+
+
+def fail_with_text(size):
+    """The exception cannot be pickled, so only its text is stored."""
+    raise ValueError(os.urandom(size // 2).hex(), threading.Lock())
+
+
+@pytest.mark.parametrize("kind", ["call", "map", "spill", "failed items"])
+def test_a_job_that_cannot_fit_fails_alone(small, kind):
     with small.connect() as client:
         kept = client.submit(abs, -1)
-        watcher.start()
-        try:
+        with within_the_limit(small):
             if kind == "call":
                 job = client.submit(os.urandom, 2 * LIMIT)
             elif kind == "map":
                 job = client.map(os.urandom, [100_000] * 400)
-            else:
+            elif kind == "spill":
                 job = client.map_reduce(range(400), lambda n: [(n, os.urandom(100_000))])
+            else:
+                job = client.options(on_error="skip").map(fail_with_text, [40_000] * 1000)
             with pytest.raises(treadle.LimitExceeded, match=r"the job needs .* is full"):
                 job.result(PATIENCE)
-        finally:
-            done.set()
-            watcher.join()
-        assert peak[0] <= LIMIT
         assert len(client.submit(os.urandom, LIMIT // 2).result(PATIENCE)) == LIMIT // 2
         assert (kept.result(), job.status().state) == (1, "failed")
+
+
+def print_text(size):
+    for _ in range(size // 1000):
+        print(os.urandom(500).hex())
+
+
+@pytest.mark.parametrize(
+    ("work", "size", "count", "at_once"),
+    # Each ack of a failure rewrites its row, so many at once briefly lengthen SQLite's log.
+    [(fail_with_text, 60_000, 400, 2), (print_text, 10**6, 30, 30), (os.urandom, 60_000, 400, 400)],
+)
+def test_failures_logs_and_rows_stay_within_the_limit(start, work, size, count, at_once):
+    daemon = start(f"--max-store-size={LIMIT}")
+    with daemon.connect() as client, within_the_limit(daemon):
+        client.pause("named")
+        jobs = client.options(queue="named").submit_many(work, [size] * count)
+        client.resume("named")
+        eventually(lambda: jobs[-1].status().finished_at or "wait for room" in "".join(daemon.log))
+        for batch in client.results("named", timeout=PATIENCE).batches(at_once):
+            assert batch.ack()
+            if (count := count - len(batch)) == 0:
+                break
+
+
+def test_a_batch_of_long_failures_can_be_acknowledged_on_a_full_store(small):
+    with small.connect() as client:
+        client.pause("named")
+        left = len(client.options(queue="named").submit_many(fail_with_text, [60_000] * 400))
+        client.resume("named")
+        small.await_log("results wait for room")
+        for batch in client.results("named", timeout=PATIENCE).batches(left):
+            assert batch.ack()
+            if (left := left - len(batch)) == 0:
+                break
+        assert left == 0
 
 
 def test_acks_and_cancels_work_on_a_disk_that_another_program_has_filled(start, folder):
@@ -206,6 +254,37 @@ def test_a_damaged_failure_does_not_stop_its_queue(start):
         assert sum(job.ack() for job in client.results(timeout=0)) == 2
         with pytest.raises(treadle.TreadleError, match="is damaged"):
             client.jobs()[-1].result()
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "DELETE FROM batches WHERE job = 1",
+        "DELETE FROM batches WHERE job = 2 AND position = 0",
+        "DELETE FROM batches WHERE job = 2 AND position > 1",
+        "DELETE FROM batches WHERE job = 3 AND position = 0",
+        "UPDATE jobs SET state = 99 WHERE id = 1",
+        "UPDATE jobs SET kind = 99 WHERE id = 2",
+    ],
+)
+def test_a_damaged_result_never_passes_for_a_whole_one(start, damage):
+    daemon, size = start(), 1 << 20
+    with daemon.connect() as client:
+        client.submit(abs, -1).result()
+        client.map(bytes, [size] * 4).result()
+        client.map_reduce(range(200), lambda n: [(n, os.urandom(size // 10))]).result()
+    daemon.stop()
+    with closing(sqlite3.connect(daemon.folder / "treadle.db")) as db, db:
+        db.execute(damage)
+    with daemon.start().connect() as client:
+        errors = []
+        for job in client.jobs():
+            try:
+                job.result()
+            except treadle.TreadleError as error:
+                errors.append(str(error))
+        assert ["is damaged" in error for error in errors] == [True]
+        assert sum(job.ack() for job in client.results(timeout=0)) == 3
 
 
 def test_a_job_waits_out_a_passing_read_error(start, folder):

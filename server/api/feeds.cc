@@ -62,11 +62,20 @@ class ResultFeed final : public JobFeed<v1::ReadResultRequest, v1::ReadResultRes
         response.job().state() == v1::JOB_STATE_SUCCEEDED) {
       if (AddBatches(reader, job, response)) return {.send = true, .then = Then::kAskAgain};
     }
+    if (!request_.stored_only() && EndsEarly(response.job())) {
+      store::Require(absl::DataLossError("the job's stored result is damaged: a part is missing"));
+    }
     // Whether a client has taken a longer result to its end, only it knows.
     if (final && response.job().kind() == v1::JOB_KIND_CALL && !NamesBlobs(response)) {
       context_.mark_read(response.job().id());
     }
     return {.send = true, .then = final || request_.stored_only() ? Then::kEnd : Then::kWait};
+  }
+
+  // For when no batch follows `position_`. Only a MapReduce's positions do not count items.
+  bool EndsEarly(const v1::Job& job) const {
+    return job.state() == v1::JOB_STATE_SUCCEEDED &&
+           (job.kind() == v1::JOB_KIND_MAP_REDUCE ? has_gap_ : position_ < job.total());
   }
 
   static bool NamesBlobs(const v1::ReadResultResponse& response) {
@@ -79,8 +88,10 @@ class ResultFeed final : public JobFeed<v1::ReadResultRequest, v1::ReadResultRes
   bool AddBatches(Reader& reader, JobId job, v1::ReadResultResponse& response) {
     size_t bytes = 0;
     std::vector<std::string> named;
+    has_gap_ = false;
     reader.ForEachBatch(job, position_, [&](v1::ResultBatch batch) {
-      if (batch.position() != position_ && !request_.stored_only()) return false;
+      has_gap_ = batch.position() != position_;
+      if (has_gap_ && !request_.stored_only()) return false;
       position_ = batch.position() + batch.span();
       if (!request_.leave_blobs()) Embed(context_.store.blobs(), batch);
       bytes += batch.ByteSizeLong();
@@ -98,6 +109,7 @@ class ResultFeed final : public JobFeed<v1::ReadResultRequest, v1::ReadResultRes
 
   uint64_t position_ = request_.position();
   uint64_t generation_ = request_.generation();
+  bool has_gap_ = false;
 };
 
 class ErrorFeed final : public JobFeed<v1::ReadErrorsRequest, v1::ReadErrorsResponse> {

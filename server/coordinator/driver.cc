@@ -199,9 +199,10 @@ void Driver::OnReport(scheduler::EngineId engine, internal::Report& report) {
     case internal::Report::kEnded:
       return Handle(ToEnded(attempt, report.ended()));
     case internal::Report::kLog:
+      uncommitted_log_bytes_ += std::ssize(report.log());
       return Record(job, Durability::kWritten, [this, job, text = report.log()](Writer& writer) {
-        // While the store is full, a log keeps only its latest lines.
-        const bool is_full = parts_.space.Now().room < 0;
+        // While the store is full, a log keeps only its latest lines. Rows are written twice.
+        const bool is_full = parts_.space.Now().room < 2 * uncommitted_log_bytes_;
         const size_t kept =
             is_full ? std::min<size_t>(text.size(), kLogBytesWhenFull) : text.size();
         writer.AppendLog(job, text, kept, is_full ? kLogBytesWhenFull : kLogBytes);
@@ -287,7 +288,10 @@ void Driver::WriteFinish(Writer& writer, const scheduler::Finish& finish) {
     scheduler::Deliveries::MarkRead(writer, finish.policy.source);
   // What it has written is what keeps every other job waiting.
   const bool too_large = failure && failure->kind() == v1::FAILURE_KIND_NO_ROOM;
-  if (too_large) parts_.retention.Release(writer.DropBatches(finish.job));
+  if (too_large) {
+    parts_.retention.Release(writer.DropBatches(finish.job));
+    parts_.retention.Release(writer.DropItemFailures(finish.job));
+  }
   if (too_large || !scheduler::KeepsCheckpoints(writer.StandingOf(finish.job))) {
     parts_.retention.Release(writer.DropCheckpoints(finish.job));
   }
@@ -344,6 +348,7 @@ void Driver::CarryOutEarly() {
 }
 
 void Driver::CarryOut() {
+  uncommitted_log_bytes_ = 0;
   parts_.hub.Publish(std::exchange(news_, {}));
   for (const JobId job : std::exchange(finished_, {})) damaged_.erase(job);
   Perform(std::exchange(effects_, {}));

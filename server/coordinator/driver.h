@@ -90,6 +90,7 @@ class Driver {
   std::vector<scheduler::Action> effects_;
   std::vector<JobId> news_;
   std::vector<JobId> finished_;
+  int64_t uncommitted_log_bytes_ = 0;
 };
 
 }  // namespace treadle::coordinator

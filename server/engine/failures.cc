@@ -32,6 +32,7 @@ v1::Failure Describe(const Job& job, py::handle exception, const std::optional<C
     failure.set_type_name(it.attr("type_name").cast<std::string>());
     failure.set_message(it.attr("message").cast<std::string>());
     failure.set_traceback(it.attr("traceback").cast<std::string>());
+    TakeCreditForRow(job, failure.ByteSizeLong());
     if (const py::object pickled = it.attr("exception"); !pickled.is_none()) {
       *failure.mutable_exception() = Store(job, v1::CODEC_PICKLE, py::bytes(pickled));
     }

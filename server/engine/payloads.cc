@@ -62,8 +62,7 @@ v1::Payload Store(const Job& job, v1::Codec codec, std::string_view bytes) {
   payload.set_python_version(absl::StrCat(PY_MAJOR_VERSION, ".", PY_MINOR_VERSION));
   // The daemon never sees what goes through a lane, and so would not keep its blobs.
   if (bytes.size() <= wire::kMaxEmbeddedResult || job.is_lane()) {
-    const uint64_t size = bytes.size() + kPayloadRowBytes;
-    if (!job.is_lane() && job.host().credit.Take(job, size)) job.NoteWritten(size);
+    TakeCreditForRow(job, bytes.size());
     v1::Data& data = *payload.mutable_data();
     codec == v1::CODEC_JSON ? data.set_text(bytes) : data.set_embedded(bytes);
     return payload;
@@ -75,6 +74,11 @@ v1::Payload Store(const Job& job, v1::Codec codec, std::string_view bytes) {
     return WriteBlob(job.host().settings.blob_folder / range.blob_id(), bytes);
   });
   return payload;
+}
+
+void TakeCreditForRow(const Job& job, uint64_t bytes) {
+  const uint64_t size = bytes + kPayloadRowBytes;
+  if (!job.is_lane() && job.host().credit.Take(job, size)) job.NoteWritten(size);
 }
 
 void WriteOnCredit(const Job& job, uint64_t bytes, absl::FunctionRef<absl::Status()> write) {

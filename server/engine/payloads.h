@@ -23,6 +23,8 @@ py::bytes Encode(py::handle value);
 
 // Embeds `bytes`, or writes them to a blob. It waits for room in the store, or the job's end.
 v1::Payload Store(const Job& job, v1::Codec codec, std::string_view bytes);
+// For so many bytes that a report will have the daemon write. It waits in the same way.
+void TakeCreditForRow(const Job& job, uint64_t bytes);
 // Calls `write` once the store has room for `bytes`; and again if it finds the disk full.
 void WriteOnCredit(const Job& job, uint64_t bytes, absl::FunctionRef<absl::Status()> write);
 uint64_t SizeOf(const v1::Payload& payload);

@@ -55,6 +55,11 @@ v1::Job StatusOf(const Rows& row) {
     job.mutable_failure()->set_message("the stored cause of its failure is damaged");
   }
   job.set_failed_items(row.Int(17));
+  if (!v1::JobState_IsValid(job.state()) || !v1::JobKind_IsValid(job.kind())) {
+    job.set_state(v1::JOB_STATE_FAILED);
+    job.set_kind(v1::JOB_KIND_CALL);
+    job.mutable_failure()->set_message("the job's stored status is damaged");
+  }
   return job;
 }
 
@@ -445,7 +450,10 @@ std::vector<std::string> Reader::BlobsOf(JobId job) {
 
 uint64_t Reader::RowBytes(JobId job) {
   return db_.Scalar("SELECT length(work) FROM definitions WHERE job = ?", job) +
-         db_.Scalar("SELECT sum(length(batch)) FROM batches WHERE job = ?", job);
+         db_.Scalar("SELECT sum(length(batch)) FROM batches WHERE job = ?", job) +
+         db_.Scalar("SELECT sum(length(failure)) FROM item_failures WHERE job = ?", job) +
+         db_.Scalar("SELECT length(failure) FROM jobs WHERE id = ?", job) +
+         db_.Scalar("SELECT sum(length(text)) FROM logs WHERE job = ?", job);
 }
 
 std::vector<std::string> Reader::UnsyncedBlobs(JobId job) {

@@ -131,6 +131,18 @@ void Writer::SetPaused(std::string_view queue, bool paused) {
               queue);
 }
 
+std::vector<std::string> Writer::DropItemFailures(JobId job) {
+  std::vector<std::string> blobs;
+  for (Rows rows = db_.Query("DELETE FROM item_failures WHERE job = ? RETURNING failure", job);
+       rows.Next();) {
+    if (v1::Failure failure; failure.ParseFromString(rows.Text(0))) {
+      std::ranges::move(wire::BlobIds(failure), std::back_inserter(blobs));
+    }
+  }
+  DisuseBlobs(job, blobs);
+  return blobs;
+}
+
 std::vector<std::string> Writer::DropBatches(JobId job) {
   std::vector<std::string> blobs;
   for (Rows rows = db_.Query("DELETE FROM batches WHERE job = ? RETURNING batch", job);

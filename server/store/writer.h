@@ -61,6 +61,8 @@ class Writer final : public Reader, public scheduler::Deliveries::Table {
   void BeginAttempt(JobId job);
   // Starts a new generation, with none. Returns their blobs, one of which a client may be fetching.
   std::vector<std::string> DropBatches(JobId job);
+  // Their count stays. Returns their blobs.
+  std::vector<std::string> DropItemFailures(JobId job);
   void AddCheckpoint(JobId job, const internal::Checkpoint& checkpoint);
   // Returns their blobs.
   std::vector<std::string> DropCheckpoints(JobId job);
