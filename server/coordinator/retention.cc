@@ -92,15 +92,17 @@ void Retention::RemoveJobs(store::Writer& writer, Pass& pass) {
   int64_t wanted = 0;
   for (const Demand& demand : pass.demands) wanted = std::max(wanted, demand.bytes);
   if (wanted > 0) remove(writer.Disposable(absl::InfiniteFuture(), most), wanted - measure.room);
-  if (pass.removed > 0) writer.Shrink();
+  // The rows of a job that was too large leave free pages too, which a blob cannot use.
+  pass.shrunk = (pass.removed > 0 || (wanted > 0 && measure.disk_is_limit)) &&
+                writer.Shrink(store_.DiskRoom());
 }
 
 void Retention::EndPass(Pass& pass, bool committed) {
-  const bool removed = committed && pass.removed > 0;
-  if (removed) {
+  const bool freed = committed && (pass.removed > 0 || pass.shrunk);
+  if (freed) {
     RemoveBlobs(pass.released);
     if (const Space::Measure measure = space_.Now();
-        measure.disk_is_limit && measure.excess() > 0) {
+        measure.disk_is_limit && (measure.excess() > 0 || !pass.demands.empty())) {
       store_.Checkpoint();
     }
     if (pass.removed >= kJobsPerPass / 10 || !pass.released.empty()) {
@@ -112,7 +114,7 @@ void Retention::EndPass(Pass& pass, bool committed) {
     store_.reserve().Refill();
   }
   for (Demand& demand : pass.demands) {
-    const bool goes_on = removed && space_.Now().room < demand.bytes;
+    const bool goes_on = freed && space_.Now().room < demand.bytes;
     goes_on ? MakeRoom(demand.bytes, std::move(demand.done)) : demand.done();
   }
 }

@@ -51,6 +51,7 @@ class Retention {
     std::vector<Demand> demands;
     std::vector<std::string> released;
     size_t removed = 0;
+    bool shrunk = false;
   };
 
   void RemoveJobs(store::Writer& writer, Pass& pass);

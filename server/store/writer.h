@@ -78,8 +78,9 @@ class Writer final : public Reader, public scheduler::Deliveries::Table {
 
   // Returns the blobs that it used.
   std::vector<std::string> Remove(JobId job);
-  // Gives free pages back to the file system.
-  void Shrink();
+  // Gives free pages back to the file system, fewer if it has little room. Returns whether there
+  // were any.
+  bool Shrink(int64_t disk_room);
 
  private:
   // The user may have repaired them before retrying. Nothing else changes a map's definition.
