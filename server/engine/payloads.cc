@@ -28,16 +28,19 @@ absl::Status WriteBlob(const std::filesystem::path& path, std::string_view bytes
 
 }  // namespace
 
+py::bytes ReadAt(const std::filesystem::path& path, uint64_t offset, uint64_t size) {
+  py::bytes bytes = Own(PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(size)));
+  RaiseIfError([&, buffer = PyBytes_AS_STRING(bytes.ptr())]() -> absl::Status {
+    const py::gil_scoped_release detached;
+    return posix::ReadFileAt(path, offset, {buffer, size});
+  }());
+  return bytes;
+}
+
 py::bytes Read(const Job& job, const v1::Data& data) {
   if (!data.has_blob()) return {data.has_text() ? data.text() : data.embedded()};
   const v1::BlobRange& range = data.blob();
-  py::bytes bytes = Own(PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(range.size())));
-  RaiseIfError([&, buffer = PyBytes_AS_STRING(bytes.ptr())]() -> absl::Status {
-    const py::gil_scoped_release detached;
-    return posix::ReadFileAt(job.host().settings.blob_folder / range.blob_id(), range.offset(),
-                             {buffer, range.size()});
-  }());
-  return bytes;
+  return ReadAt(job.host().settings.blob_folder / range.blob_id(), range.offset(), range.size());
 }
 
 py::object Fetch(const Job& job, const v1::Payload& payload, std::string_view what) {
@@ -59,8 +62,7 @@ v1::Payload Store(const Job& job, v1::Codec codec, std::string_view bytes) {
   payload.set_python_version(absl::StrCat(PY_MAJOR_VERSION, ".", PY_MINOR_VERSION));
   // The daemon never sees what goes through a lane, and so would not keep its blobs.
   if (bytes.size() <= wire::kMaxEmbeddedResult || job.is_lane()) {
-    const uint64_t size = bytes.size() + kPayloadRowBytes;
-    if (!job.is_lane() && job.host().credit.Take(job, size)) job.NoteWritten(size);
+    TakeCreditForRow(job, bytes.size());
     v1::Data& data = *payload.mutable_data();
     codec == v1::CODEC_JSON ? data.set_text(bytes) : data.set_embedded(bytes);
     return payload;
@@ -72,6 +74,11 @@ v1::Payload Store(const Job& job, v1::Codec codec, std::string_view bytes) {
     return WriteBlob(job.host().settings.blob_folder / range.blob_id(), bytes);
   });
   return payload;
+}
+
+void TakeCreditForRow(const Job& job, uint64_t bytes) {
+  const uint64_t size = bytes + kPayloadRowBytes;
+  if (!job.is_lane() && job.host().credit.Take(job, size)) job.NoteWritten(size);
 }
 
 void WriteOnCredit(const Job& job, uint64_t bytes, absl::FunctionRef<absl::Status()> write) {

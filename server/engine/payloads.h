@@ -1,6 +1,7 @@
 // Between payloads and Python objects. All of these throw Python's errors.
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <string_view>
 
@@ -11,6 +12,7 @@
 
 namespace treadle::engine {
 
+py::bytes ReadAt(const std::filesystem::path& path, uint64_t offset, uint64_t size);
 py::bytes Read(const Job& job, const v1::Data& data);
 // `what` completes "cannot load ..." or "cannot pickle ..." in a SerializationError.
 // It gives a treadle._pickling.Pickled, for the runner to load.
@@ -21,6 +23,8 @@ py::bytes Encode(py::handle value);
 
 // Embeds `bytes`, or writes them to a blob. It waits for room in the store, or the job's end.
 v1::Payload Store(const Job& job, v1::Codec codec, std::string_view bytes);
+// For so many bytes that a report will have the daemon write. It waits in the same way.
+void TakeCreditForRow(const Job& job, uint64_t bytes);
 // Calls `write` once the store has room for `bytes`; and again if it finds the disk full.
 void WriteOnCredit(const Job& job, uint64_t bytes, absl::FunctionRef<absl::Status()> write);
 uint64_t SizeOf(const v1::Payload& payload);

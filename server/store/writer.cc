@@ -131,6 +131,18 @@ void Writer::SetPaused(std::string_view queue, bool paused) {
               queue);
 }
 
+std::vector<std::string> Writer::DropItemFailures(JobId job) {
+  std::vector<std::string> blobs;
+  for (Rows rows = db_.Query("DELETE FROM item_failures WHERE job = ? RETURNING failure", job);
+       rows.Next();) {
+    if (v1::Failure failure; failure.ParseFromString(rows.Text(0))) {
+      std::ranges::move(wire::BlobIds(failure), std::back_inserter(blobs));
+    }
+  }
+  DisuseBlobs(job, blobs);
+  return blobs;
+}
+
 std::vector<std::string> Writer::DropBatches(JobId job) {
   std::vector<std::string> blobs;
   for (Rows rows = db_.Query("DELETE FROM batches WHERE job = ? RETURNING batch", job);
@@ -235,6 +247,13 @@ std::vector<std::string> Writer::Remove(JobId job) {
   return blobs;
 }
 
-void Writer::Shrink() { db_.Script("PRAGMA incremental_vacuum"); }
+bool Writer::Shrink(int64_t disk_room) {
+  if (db_.Scalar("PRAGMA freelist_count") == 0) return false;
+  // Each page that goes may put a few in the log, which must fit on the disk.
+  const int64_t pages = disk_room / 4 / static_cast<int64_t>(db_.page_size());
+  db_.Script(
+      absl::StrCat("PRAGMA incremental_vacuum(", std::clamp<int64_t>(pages, 32, INT32_MAX), ")"));
+  return true;
+}
 
 }  // namespace treadle::store

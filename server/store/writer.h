@@ -61,6 +61,8 @@ class Writer final : public Reader, public scheduler::Deliveries::Table {
   void BeginAttempt(JobId job);
   // Starts a new generation, with none. Returns their blobs, one of which a client may be fetching.
   std::vector<std::string> DropBatches(JobId job);
+  // Their count stays. Returns their blobs.
+  std::vector<std::string> DropItemFailures(JobId job);
   void AddCheckpoint(JobId job, const internal::Checkpoint& checkpoint);
   // Returns their blobs.
   std::vector<std::string> DropCheckpoints(JobId job);
@@ -76,8 +78,9 @@ class Writer final : public Reader, public scheduler::Deliveries::Table {
 
   // Returns the blobs that it used.
   std::vector<std::string> Remove(JobId job);
-  // Gives free pages back to the file system.
-  void Shrink();
+  // Gives free pages back to the file system, fewer if it has little room. Returns whether there
+  // were any.
+  bool Shrink(int64_t disk_room);
 
  private:
   // The user may have repaired them before retrying. Nothing else changes a map's definition.
