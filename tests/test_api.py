@@ -33,6 +33,55 @@ def submit(api, *specs, request_id=""):
     return api.call("SubmitJobs", service_pb2.SubmitJobsRequest(submissions=submissions)).job_ids
 
 
+def submit_series(api, numbers, spec=None, **fields):
+    series = [pickle.dumps(((number,), {})) for number in numbers]
+    spec = spec or call(arguments={"codec": "CODEC_PICKLE", "python_version": "3.14"})
+    request = service_pb2.SubmitJobsRequest(
+        submissions=[{"spec": spec, "series": series, **fields}]
+    )
+    return list(api.call("SubmitJobs", request).job_ids)
+
+
+def test_a_series_that_is_sent_again_makes_no_more_jobs(api, client, queue):
+    ids = submit_series(api, [-1, -2, -3], request_id=queue)
+    assert submit_series(api, [-1, -2, -3], request_id=queue) == ids
+    assert [client.job(each).result() for each in ids] == [1, 2, 3]
+    with pytest.raises(treadle.TreadleError, match="already used for a different job"):
+        submit_series(api, [-1, -2, -4], request_id=queue)
+
+
+@pytest.mark.parametrize(
+    ("numbers", "fields", "complaint"),
+    [
+        ([1], {"spec": call()}, "a series is of"),
+        ([1], {"spec": {"map": {"function": payload(abs)}}}, "a series is of"),
+        ([1], {"rerun": True}, "a series is of"),
+        ([1, 10**3000], {}, "limit of 1024 bytes"),
+        (range(10_001), {}, "limit of 10000 jobs"),
+    ],
+)
+def test_a_malformed_series_is_refused(api, numbers, fields, complaint):
+    with pytest.raises(treadle.TreadleError, match=complaint):
+        submit_series(api, numbers, **fields)
+
+
+def test_a_watch_gives_bare_values_whether_they_came_before_it_or_after(api, client, queue):
+    (early := client.submit(abs, -1)).result()
+    client.pause(queue)
+    held = client.options(queue=queue)
+    late, large, failed = held.submit(abs, -2), held.submit(bytes, 10**5), held.submit(abs, "")
+    ids = [job.id for job in (early, late, large, failed)]
+    request = service_pb2.WatchJobsRequest(job_ids=ids, final_only=True, bare_values=True)
+    values, others = [], []
+    for response in api.stream("WatchJobs", request):
+        client.resume(queue)
+        others += [update.job.id for update in response.updates]
+        for group in response.values:
+            values += zip(group.job_ids, map(pickle.loads, group.pickles), strict=True)
+    assert values == [(early.id, 1), (late.id, 2)]
+    assert sorted(others) == sorted([large.id, failed.id])
+
+
 def test_health_and_reflection(client):
     target = client.address.replace("unix:", "unix://")
     assert "treadle.v1.JobService" in run("grpcurl", "-plaintext", target, "list").stdout

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import os
+import shlex
 import signal
 import sys
 import threading
@@ -10,6 +11,7 @@ import traceback
 import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -90,6 +92,46 @@ def test_submit_many_gives_a_job_for_each_item(client):
         jobs.pop(7).result()
     assert [len(job.result()) for job in jobs] == [i for i in range(2100) if i != 7]
     assert jobs[3].result() == "xxx"
+
+
+def test_submit_many_keeps_small_and_large_items_in_order(client, queue):
+    sizes = [1, 2, 5000, 3, 200_000, 200_000, 4, 900, 1100]
+    items = [Fraction(size) if size == 3 else "x" * size for size in sizes]
+    jobs = client.options(queue=queue, meta={"n": 1}).submit_many(
+        lambda it: (it, treadle.current().id), items
+    )
+    assert [job.result() for job in jobs] == [
+        (it, job.id) for it, job in zip(items, jobs, strict=True)
+    ]
+    assert client.jobs(queue=queue)[::-1] == jobs
+    assert [job.status().meta for job in jobs] == [{"n": 1}] * len(jobs)
+
+
+def test_one_call_of_a_batch_is_cancelled_or_retried_by_itself(client, queue):
+    client.pause(queue)
+    first, second, third = client.options(queue=queue).submit_many(abs, [-1, -2, -3])
+    assert second.cancel()
+    client.resume(queue)
+    assert (first.result(), third.result()) == (1, 3)
+    assert second.retry().result() == 2
+
+
+def test_jobs_of_a_loop_start_though_nobody_waits_for_them(client, gate):
+    door = gate.door
+    for number in range(200):
+        client.submit(abs, number)
+    client.submit(door.ring)
+    gate.next()
+
+
+def test_a_module_function_that_a_job_has_replaced_is_found_anew(start):
+    def replace():
+        sys.modules["shlex"].quote = str.upper
+
+    with start("--workers=1").connect() as client:
+        assert [client.submit(shlex.quote, "a").result() for _ in range(4)] == ["a"] * 4
+        client.submit(replace).result()
+        assert client.submit(shlex.quote, "a").result() == "A"
 
 
 def test_a_large_argument_and_a_large_result(client):

@@ -75,6 +75,22 @@ def test_a_resent_submit_makes_no_second_job(start):
         assert client.jobs() == [job]
 
 
+def test_the_calls_of_a_batch_and_of_a_loop_survive_a_kill(start):
+    daemon = start()
+    with daemon.connect() as client:
+        client.pause()
+        jobs = client.submit_many(abs, range(0, -600, -1))
+        jobs += [client.submit(abs, -number) for number in range(600, 700)]
+        daemon.kill()
+        daemon.start()
+        client.resume()
+        assert [job.result() for job in jobs] == list(range(700))
+        daemon.kill()
+        daemon.start()
+        assert {(it.state, it.attempts) for it in client.statuses()} == {("succeeded", 1)}
+        assert [client.job(job.id).result() for job in jobs[::99]] == list(range(0, 700, 99))
+
+
 def test_cancellations_acks_and_delays_are_kept(start, gate):
     daemon = start("--stop-grace=600")
     with daemon.connect() as client:

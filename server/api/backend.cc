@@ -40,9 +40,11 @@ void Backend::Serve(const v1::GetServerInfoRequest& /*request*/,
 }
 
 void Backend::Serve(const v1::SubmitJobsRequest& request, v1::SubmitJobsResponse& response,
-                    const Done& done) {
-  const absl::Status size =
-      CheckLimit("the batch", request.submissions_size(), kMaxJobsPerRequest, "jobs");
+                    const Done& done, bool is_alone) {
+  size_t count = 0;
+  for (const auto& submission : request.submissions())
+    count += std::max(submission.series_size(), 1);
+  const absl::Status size = CheckLimit("the batch", count, kMaxJobsPerRequest, "jobs");
   if (!size.ok()) return done(size);
   std::vector<store::NewJob> jobs;
   for (const auto& submission : request.submissions()) {
@@ -52,10 +54,13 @@ void Backend::Serve(const v1::SubmitJobsRequest& request, v1::SubmitJobsResponse
     job->session = request.session_id();
     jobs.push_back(*std::move(job));
   }
-  coordinator_.Submit(std::move(jobs), [&response, done](const auto& ids) {
-    if (ids.ok()) response.mutable_job_ids()->Assign(ids->begin(), ids->end());
-    done(ids.status());
-  });
+  const auto answer = [&response, done](absl::StatusOr<std::vector<std::string>> ids) {
+    if (!ids.ok()) return done(ids.status());
+    for (std::string& id : *ids) response.add_job_ids(std::move(id));
+    done(absl::OkStatus());
+  };
+  is_alone ? coordinator_.SubmitHere(std::move(jobs), answer)
+           : coordinator_.Submit(std::move(jobs), answer);
 }
 
 void Backend::Serve(const v1::GetJobRequest& request, v1::GetJobResponse& response,

@@ -32,8 +32,9 @@ class Backend {
   // until then.
   void Serve(const v1::GetServerInfoRequest& request, v1::GetServerInfoResponse& response,
              const Done& done);
+  // With `is_alone`, the calling thread has nothing else to do until `done`.
   void Serve(const v1::SubmitJobsRequest& request, v1::SubmitJobsResponse& response,
-             const Done& done);
+             const Done& done, bool is_alone = false);
   void Serve(const v1::GetJobRequest& request, v1::GetJobResponse& response, const Done& done);
   void Serve(const v1::ListJobsRequest& request, v1::ListJobsResponse& response, const Done& done);
   void Serve(const v1::CancelJobRequest& request, v1::CancelJobResponse& response,

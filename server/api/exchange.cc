@@ -64,11 +64,14 @@ class Unary final : public Exchange {
     if (std::exchange(asked_, true)) return TooEager();
     const auto messages = std::make_shared<std::pair<Request, Response>>();
     ABSL_RETURN_IF_ERROR(Parse(request, messages->first));
-    backend_.Serve(messages->first, messages->second,
-                   [messages, answer = answer_](const absl::Status& status) {
-                     status.ok() ? answer->Give(messages->second.SerializeAsString())
-                                 : answer->Give(status);
-                   });
+    const Backend::Done done = [messages, answer = answer_](const absl::Status& status) {
+      status.ok() ? answer->Give(messages->second.SerializeAsString()) : answer->Give(status);
+    };
+    if constexpr (std::is_same_v<Request, v1::SubmitJobsRequest>) {
+      backend_.Serve(messages->first, messages->second, done, is_alone_);
+    } else {
+      backend_.Serve(messages->first, messages->second, done);
+    }
     return absl::OkStatus();
   }
 
@@ -76,6 +79,7 @@ class Unary final : public Exchange {
     if (!asked_) answer_->Give(Unasked());
   }
 
+  void NoteAlone() override { is_alone_ = true; }
   bool only_passes_on() const override { return true; }
 
   absl::StatusOr<Step> Next(std::string& response) override {
@@ -86,6 +90,7 @@ class Unary final : public Exchange {
   Backend& backend_;
   const std::shared_ptr<Answer> answer_;
   bool asked_ = false;
+  bool is_alone_ = false;
 };
 
 template <typename Response>
@@ -119,6 +124,7 @@ class Stream final : public Exchange {
   }
 
   void Close() override { closed_ = true; }
+  bool only_passes_on() const override { return feed_ != nullptr && feed_->only_passes_on(); }
 
   absl::StatusOr<Step> Next(std::string& response) override {
     if (feed_ != nullptr) return Pull(*feed_, context_.hub, response);

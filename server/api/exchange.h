@@ -23,9 +23,9 @@ class Exchange : public Feed<std::string> {
 
   virtual absl::Status Take(std::string_view request) = 0;
   // No request will follow.
+  // Comes before Take() if its connection has no other call under way, and has sent nothing more.
+  virtual void NoteAlone() {}
   virtual void Close() {}
-  // Whether Next() only passes on an answer that is ready, so that whoever wakes it may call that.
-  virtual bool only_passes_on() const { return false; }
 };
 
 }  // namespace treadle::api

@@ -4,8 +4,9 @@
 #include <iterator>
 #include <mutex>
 #include <optional>
-#include <set>
 
+#include "absl/container/btree_set.h"
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/status_macros.h"
 #include "server/api/validation.h"
 #include "server/posix/shortage.h"
@@ -28,7 +29,8 @@ class JobFeed : public Feed<Response> {
 
   absl::StatusOr<Step> Next(Response& response) final {
     if (const auto id = store::PublicId::Parse(request_.job_id()); id && !subscription_) {
-      subscription_.emplace(context_.hub, std::vector{id->job}, [this](JobId) { context_.wake(); });
+      subscription_.emplace(context_.hub, std::vector{id->job},
+                            [this](JobId, const store::Brief*) { context_.wake(); });
     }
     Step step;
     ABSL_RETURN_IF_ERROR(context_.store.Read(
@@ -145,48 +147,114 @@ class WatchFeed final : public Feed<v1::WatchJobsResponse> {
       ABSL_RETURN_IF_ERROR(Subscribe());
     }
     // Taken before the snapshot, which therefore has the news that they stand for.
-    if (const std::scoped_lock lock(mutex_); true) to_read_.merge(std::exchange(changed_, {}));
+    News news;
+    if (const std::scoped_lock lock(mutex_); true) news = std::exchange(news_, {});
+    to_read_.merge(news.changed);
     size_t bytes = 0;
-    ABSL_RETURN_IF_ERROR(context_.store.Read([&](Reader& reader) {
-      while (!to_read_.empty() && bytes < kResponseTarget) {
-        const JobId job = to_read_.extract(to_read_.begin()).value();
-        if (!open_.contains(job) || (request_.final_only() && reader.IsUnfinished(job))) continue;
-        bytes += Describe(reader, job, *response.add_updates());
-      }
-    }));
+    for (store::Brief& outcome : news.outcomes) {
+      const auto found = open_.find(outcome.id.job);
+      if (found == open_.end() || found->second.nonce != outcome.id.nonce) continue;
+      bytes += AddValue(*found->second.id, *std::move(outcome.value), response);
+      open_.erase(found);
+    }
+    if (!to_read_.empty()) {
+      ABSL_RETURN_IF_ERROR(context_.store.Read([&](Reader& reader) {
+        auto job = to_read_.begin();
+        while (job != to_read_.end() && bytes < kResponseTarget) {
+          bytes += Describe(reader, *job++, response);
+        }
+        to_read_.erase(to_read_.begin(), job);
+      }));
+    }
     if (open_.empty()) return Step{.send = bytes > 0, .then = Then::kEnd};
     return Step{.send = bytes > 0, .then = to_read_.empty() ? Then::kWait : Then::kAskAgain};
   }
 
+  bool only_passes_on() const override {
+    const std::scoped_lock lock(mutex_);
+    return to_read_.empty() && news_.changed.empty() && news_.outcomes.size() == open_.size();
+  }
+
  private:
+  struct Watched {
+    uint32_t nonce = 0;
+    const std::string* id = nullptr;
+  };
+
+  struct News {
+    absl::btree_set<JobId> changed;
+    std::vector<store::Brief> outcomes;
+    size_t outcome_bytes = 0;
+  };
+
   absl::Status Subscribe() {
     ABSL_RETURN_IF_ERROR(
         CheckLimit("the watch", request_.job_ids_size(), kMaxJobsPerRequest, "jobs"));
-    ABSL_RETURN_IF_ERROR(context_.store.Read([&](Reader& reader) {
-      for (const std::string& id : request_.job_ids()) open_.insert(reader.Resolve(id));
-    }));
-    to_read_ = open_;
-    subscription_.emplace(context_.hub, std::vector(open_.begin(), open_.end()), [this](JobId job) {
-      if (const std::scoped_lock lock(mutex_); !changed_.insert(job).second) return;
-      context_.wake();
-    });
+    std::vector<JobId> jobs;
+    open_.reserve(request_.job_ids_size());
+    for (const std::string& text : request_.job_ids()) {
+      const std::optional<store::PublicId> id = store::PublicId::Parse(text);
+      if (!id) return store::NoSuchJobError(text);
+      const auto [known, added] = open_.try_emplace(id->job, id->nonce, &text);
+      if (known->second.nonce != id->nonce) return store::NoSuchJobError(text);
+      if (added) jobs.push_back(id->job);
+    }
+    to_read_.insert(jobs.begin(), jobs.end());
+    subscription_.emplace(context_.hub, std::move(jobs), std::bind_front(&WatchFeed::Note, this));
     return absl::OkStatus();
   }
 
-  // Returns the update's size.
-  size_t Describe(Reader& reader, JobId job, v1::WatchJobsResponse::Update& update) {
+  void Note(JobId job, const store::Brief* outcome) {
+    std::unique_lock lock(mutex_);
+    const bool is_first = news_.changed.empty() && news_.outcomes.empty();
+    // A client that falls behind gets the rest from the store.
+    if (outcome != nullptr && request_.bare_values() && news_.outcome_bytes < kResponseTarget) {
+      news_.outcomes.push_back(*outcome);
+      news_.outcome_bytes += outcome->value->pickle.size() + sizeof(*outcome);
+    } else {
+      news_.changed.insert(job);
+    }
+    lock.unlock();
+    if (is_first) context_.wake();
+  }
+
+  // These two return about how many bytes they have added.
+  size_t Describe(Reader& reader, JobId job, v1::WatchJobsResponse& response) {
+    const auto found = open_.find(job);
+    if (found == open_.end()) return 0;
+    const std::string& id = *found->second.id;
+    std::optional<store::Brief> brief = reader.BriefOf(job);
+    if (!brief || brief->id.nonce != found->second.nonce)
+      throw store::Error(store::NoSuchJobError(id));
+    if (!brief->is_final && request_.final_only()) return 0;
+    if (brief->is_final) open_.erase(found);
+    if (brief->value && request_.bare_values())
+      return AddValue(id, *std::move(brief->value), response);
+    v1::WatchJobsResponse::Update& update = *response.add_updates();
     reader.Describe(job, request_.include_values(), update);
-    if (store::IsFinal(update.job().state())) open_.erase(job);
     return update.ByteSizeLong();
+  }
+
+  size_t AddValue(const std::string& id, store::Brief::Value value,
+                  v1::WatchJobsResponse& response) {
+    auto& groups = *response.mutable_values();
+    if (groups.empty() || groups.rbegin()->python_version() != value.python_version) {
+      groups.Add()->set_python_version(value.python_version);
+    }
+    const size_t bytes = id.size() + value.pickle.size();
+    groups.rbegin()->add_job_ids(id);
+    groups.rbegin()->add_pickles(std::move(value.pickle));
+    if (request_.mark_read()) context_.mark_read(id);
+    return bytes;
   }
 
   const v1::WatchJobsRequest& request_;
   const FeedContext context_;
-  std::set<JobId> open_;  // Not yet reported as final.
-  std::set<JobId> to_read_;
+  absl::flat_hash_map<JobId, Watched> open_;  // Not yet reported as final.
+  absl::btree_set<JobId> to_read_;
 
-  std::mutex mutex_;
-  std::set<JobId> changed_;
+  mutable std::mutex mutex_;
+  News news_;
 
   std::optional<coordinator::Hub::Subscription> subscription_;
 };

@@ -29,6 +29,8 @@ class Feed {
   virtual ~Feed() = default;
   // May block on the disk. One thread at a time.
   virtual absl::StatusOr<Step> Next(Response& response) = 0;
+  // Whether Next() only passes on an answer that is ready, so that whoever wakes it may call that.
+  virtual bool only_passes_on() const { return false; }
 };
 
 struct FeedContext {

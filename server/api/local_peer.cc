@@ -34,6 +34,7 @@ posix::Fd LocalPeer::Leave() {
     busy_ = true;
   }
   calls_.clear();
+  ended_.clear();
   epoll_ctl(poller_->get(), EPOLL_CTL_DEL, socket_.get(), nullptr);
   return std::move(socket_);
 }
@@ -43,6 +44,7 @@ LocalPeer::Fate LocalPeer::Converse() {
     if (recv(socket_.get(), &first, 1, MSG_PEEK) != 1) return Fate::kClosed;
     if (first != 0) return Fate::kSpeaksGrpc;
   }
+  ended_.clear();
   if (unsent_.empty() && !Read()) return Fate::kClosed;
   if (const std::scoped_lock lock(mutex_); true) due_.merge(std::exchange(woken_, {}));
   // In turn, and only while the caller keeps up.
@@ -66,6 +68,7 @@ bool LocalPeer::Read() {
       if (!*whole) break;
       Handle(message);
     }
+    if (frames_.empty()) break;  // If there is more, the poller says so.
   }
   return true;
 }
@@ -86,6 +89,7 @@ void LocalPeer::Handle(const v1::LocalCall& message) {
   Call& call = found->second;
   call.credit += message.credit();
   if (message.has_request()) {
+    if (calls_.size() == 1 && frames_.empty()) call.exchange->NoteAlone();
     if (const absl::Status status = call.exchange->Take(message.request()); !status.ok()) {
       return End(id, status);
     }
@@ -113,7 +117,9 @@ void LocalPeer::Answer(uint64_t id) {
 }
 
 void LocalPeer::End(uint64_t id, const absl::Status& status, v1::LocalReply reply) {
-  calls_.erase(id);
+  if (const auto call = calls_.extract(id); call && sends_directly_) {
+    ended_.push_back(std::move(call.mapped().exchange));
+  }
   reply.set_id(id);
   reply.set_end(true);
   reply.set_code(status.raw_code());

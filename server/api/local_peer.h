@@ -10,6 +10,7 @@
 #include <mutex>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "server/api/exchange.h"
 #include "server/posix/fd.h"
@@ -60,6 +61,8 @@ class LocalPeer : public std::enable_shared_from_this<LocalPeer> {
   std::string unsent_;
   std::map<uint64_t, Call> calls_;
   std::set<uint64_t> due_;
+  // Those that have ended inside their own Wake(), where they cannot be destroyed.
+  std::vector<std::unique_ptr<Exchange>> ended_;
 
   std::mutex mutex_;
   bool busy_ = false;  // Stays set after the end.

@@ -89,7 +89,8 @@ void Session::Submit(v1::OpenSessionRequest request) {
 
 std::unique_ptr<coordinator::Hub::Subscription> Session::Watch(JobId job) {
   return std::make_unique<coordinator::Hub::Subscription>(
-      backend_.coordinator().hub(), std::vector{job}, [mailbox = mailbox_](JobId changed) {
+      backend_.coordinator().hub(), std::vector{job},
+      [mailbox = mailbox_](JobId changed, const store::Brief*) {
         mailbox->Post([&](Mail& mail) { mail.changed.insert(changed); });
       });
 }

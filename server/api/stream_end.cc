@@ -7,7 +7,7 @@ namespace treadle::api {
 StreamEnd::StreamEnd(Backend& backend, const FeedContext& context)
     : backend_(backend),
       wake_(context.wake),
-      closing_(context.hub, {0}, [this](coordinator::JobId /*job*/) { Wake(); }) {}
+      closing_(context.hub, {0}, [this](coordinator::JobId, const store::Brief*) { Wake(); }) {}
 
 StreamEnd::~StreamEnd() {
   const std::scoped_lock lock(mutex_);

@@ -86,6 +86,18 @@ absl::Status CheckShare(const v1::JobSpec& spec, bool by_name) {
                  "the share's first item, number or partitions are out of range");
 }
 
+absl::Status CheckSeries(const v1::SubmitJobsRequest::Submission& submission, bool by_name) {
+  const v1::Call& call = submission.spec().call();
+  ABSL_RETURN_IF_ERROR(Require(
+      submission.spec().has_call() && !by_name && !submission.rerun() &&
+          !submission.request_id().starts_with(kChildRequestPrefix) && !call.arguments().has_data(),
+      "a series is of pickled calls, whose spec has no arguments' data, and which are not rerun"));
+  for (const std::string& arguments : submission.series()) {
+    ABSL_RETURN_IF_ERROR(CheckLimit("a call of a series", arguments.size(), kMaxSeriesBytes));
+  }
+  return absl::OkStatus();
+}
+
 // Adds up what one job brings with it.
 class Inputs {
  public:
@@ -270,10 +282,18 @@ absl::StatusOr<store::NewJob> CheckSubmission(const v1::SubmitJobsRequest::Submi
   ABSL_RETURN_IF_ERROR(
       Require(!job.lane || (spec.options().runtime().empty() && !spec.options().isolated()),
               "a lane is for the engine that jobs share, and carries only pickles"));
+  if (!submission.series().empty()) {
+    ABSL_RETURN_IF_ERROR(CheckSeries(submission, by_name));
+    job.series.assign(submission.series().begin(), submission.series().end());
+    // The largest stands for all in the checks.
+    spec.mutable_call()->mutable_arguments()->mutable_data()->set_embedded(
+        *std::ranges::max_element(job.series, {}, &std::string::size));
+  }
   Inputs inputs(server, blobs, by_name);
   for (const v1::Payload* payload : wire::PayloadsOf(spec)) {
     ABSL_RETURN_IF_ERROR(inputs.Add(*payload));
   }
+  if (!job.series.empty()) spec.mutable_call()->mutable_arguments()->clear_data();
   if (spec.has_call()) {
     job.kind = v1::JOB_KIND_CALL;
     job.total = 1;
@@ -286,7 +306,8 @@ absl::StatusOr<store::NewJob> CheckSubmission(const v1::SubmitJobsRequest::Submi
   if (job.request_id.starts_with(kChildRequestPrefix) && !spec.options().parent_id().empty()) {
     job.digest = store::Sha256::Of(spec.options().parent_id());
   } else if (!job.request_id.empty()) {
-    job.digest = store::Sha256::Of(spec.SerializeAsString());
+    job.digest = store::Sha256::Of(job.series.empty() ? spec.SerializeAsString()
+                                                      : submission.SerializeAsString());
   }
 
   job.options.Swap(spec.mutable_options());

@@ -17,6 +17,8 @@ namespace treadle::api {
 
 inline constexpr int kMaxMessageBytes = 16 << 20;
 inline constexpr size_t kMaxEmbeddedBytes = size_t{1} << 20;
+// Of each call's arguments in a series. They are in a row that is rewritten as the job goes on.
+inline constexpr size_t kMaxSeriesBytes = 1024;
 inline constexpr size_t kMaxMetaBytes = size_t{64} << 10;
 inline constexpr size_t kMaxNameBytes = 256;
 inline constexpr size_t kMaxJobsPerRequest = 10'000;

@@ -16,8 +16,13 @@ namespace {
 
 using store::Writer;
 
-// A producer that submits again this soon is taken to be in a loop.
+// A producer that submits again this soon, while nobody has begun to wait for a job, is taken to be
+// in a loop.
 constexpr auto kProducerPause = std::chrono::milliseconds(1);
+// Its lone jobs then gather before they are dispatched, so that each does not wake five threads.
+constexpr auto kDispatchDelay = std::chrono::milliseconds(4);
+// And outcomes that nobody awaits gather to share a sync.
+constexpr auto kOutcomeDelay = std::chrono::milliseconds(10);
 // Results may take the room that has been made for a new job.
 constexpr int kMaxTries = 3;
 // What a job's rows take beside its work and meta.
@@ -59,6 +64,12 @@ bool Rerun(Writer& writer, Known& child, std::map<JobId, scheduler::Record>& reo
   return true;
 }
 
+// Whether what the coordinator has heard, or is about to hear, may bear on its admission.
+bool DependsOnNews(const store::NewJob& job) {
+  return job.rerun || job.session != 0 || !job.options.parent_id().empty() ||
+         !job.source_id.empty();
+}
+
 // Puts a nested job under its parent.
 absl::Status Adopt(Writer& writer, store::NewJob& job) {
   if (job.options.parent_id().empty()) return absl::OkStatus();
@@ -98,27 +109,65 @@ struct Coordinator::Batch {
 };
 
 void Coordinator::Submit(std::vector<store::NewJob> jobs, Submitted done) {
-  ProposeBatch(std::make_shared<Batch>(std::move(jobs), std::move(done)));
+  Post(ProposalFor(std::make_shared<Batch>(std::move(jobs), std::move(done))));
 }
 
-void Coordinator::ProposeBatch(const std::shared_ptr<Batch>& batch) {
+void Coordinator::SubmitHere(std::vector<store::NewJob> jobs, Submitted done) {
+  std::unique_lock turn(turn_, std::defer_lock);
+  if (std::ranges::any_of(jobs, DependsOnNews) || !turn.try_lock() || !is_asleep_ || stalled_) {
+    if (turn) turn.unlock();
+    return Submit(std::move(jobs), std::move(done));
+  }
+  const concurrent::Deadline now = concurrent::Clock::now();
+  const bool is_lone = jobs.size() == 1 && jobs.front().count() == 1;
+  const int priority = is_lone ? jobs.front().options.priority() : 0;
+  const bool is_like_the_last = std::exchange(last_priority_, priority) == priority;
+  if (!is_lone || !is_like_the_last || !IsInLoop(now)) {
+    ScheduleGathered();
+  } else if (!gather_until_) {
+    gather_until_ = now + kDispatchDelay;
+  }
+  deferring_ = true;
+  ledger_.CommitAhead(ProposalFor(std::make_shared<Batch>(std::move(jobs), std::move(done))));
+  admitted_this_turn_ = 0;
+  driver_.Settle();
+  driver_.CarryOutEarly();
+  const bool is_awaited = driver_.IsAwaited();
+  deferring_ = is_awaited || gather_until_ || !ledger_.empty();
+  const bool sleeps_too_long = is_awaited || wakes_at_ > NextDeadline();
+  turn.unlock();
+  if (sleeps_too_long) requests_.Send(nullptr);
+}
+
+bool Coordinator::IsInLoop(concurrent::Deadline arrival) const {
+  return arrival < last_acceptance_ + kProducerPause && !is_newly_watched_;
+}
+
+void Coordinator::ScheduleGathered() {
+  gather_until_.reset();
+  for (scheduler::Admitted& job : std::exchange(gathered_, {})) driver_.Handle(std::move(job));
+}
+
+Ledger::Proposal Coordinator::ProposalFor(const std::shared_ptr<Batch>& batch) {
   const bool durable = batch->jobs.empty() || batch->jobs.front().session == 0;
   const concurrent::Deadline arrival = concurrent::Clock::now();
   const auto done = [this, batch, durable, arrival](const absl::Status& status) {
     // The client sends it again after that, and so still needs its uploads.
     if (status == StoppingError()) return batch->done(status);
     if (!status.ok() && batch->room_needed > 0 && ++batch->tries < kMaxTries) {
-      return retention_.MakeRoom(batch->room_needed, [this, batch] { ProposeBatch(batch); });
+      return retention_.MakeRoom(batch->room_needed, [this, batch] { Post(ProposalFor(batch)); });
+    }
+    if (durable) {
+      const concurrent::Deadline now = concurrent::Clock::now();
+      if (IsInLoop(arrival)) driver_.DeferOutcomesUntil(now + kOutcomeDelay);
+      last_acceptance_ = now;
+      is_newly_watched_ = false;
     }
     Answer(*batch, status);
-    if (!durable) return;
-    const concurrent::Deadline now = concurrent::Clock::now();
-    if (arrival < std::exchange(last_acceptance_, now) + kProducerPause) {
-      driver_.ExpectSyncBy(now + kProducerPause);
-    }
   };
-  Propose([this, batch](Writer& writer) { return Admit(writer, *batch); }, done,
-          durable ? store::Durability::kSynced : store::Durability::kWritten, /*adds_work=*/true);
+  return ToProposal([this, batch](Writer& writer) { return Admit(writer, *batch); }, done,
+                    durable ? store::Durability::kSynced : store::Durability::kWritten,
+                    /*adds_work=*/true);
 }
 
 void Coordinator::Answer(Batch& batch, const absl::Status& status) {
@@ -160,8 +209,9 @@ absl::StatusOr<Coordinator::Followup> Coordinator::Admit(Writer& writer, Batch& 
       continue;
     ABSL_RETURN_IF_ERROR(Chain(writer, store_.blobs(), job));
     blobs.insert(job.blobs.begin(), job.blobs.end());
-    ++fresh;
-    bytes += job.work.size() + job.meta.size() + kJobRowBytes;
+    fresh += job.count();
+    bytes += job.work.size() + job.meta.size() + job.count() * kJobRowBytes;
+    for (const std::string& arguments : job.series) bytes += arguments.size();
   }
   // Only on this thread can a blob not be collected between the check and the commit.
   for (const std::string_view blob : blobs)
@@ -178,29 +228,34 @@ absl::StatusOr<Coordinator::Followup> Coordinator::Admit(Writer& writer, Batch& 
   again.reserve(reopened.size());
   for (const auto& [job, last] : reopened) again.push_back(Reopen(writer, job, last));
   std::vector<std::pair<store::PublicId, store::NewJob*>> inserted;
+  batch.ids.clear();  // Of a transaction that has failed.
   for (store::NewJob& job : batch.jobs) {
     // Without a request id, a job is never one that came before.
     std::optional<store::PublicId>& id = known[job.request_id].id;
     if (!id || job.request_id.empty()) id = inserted.emplace_back(writer.Insert(job), &job).first;
-    batch.ids.push_back(id->ToString());
+    for (size_t i = 0; i < job.count(); ++i) batch.ids.push_back(id->Plus(i).ToString());
   }
   return [this, again = std::move(again), inserted = std::move(inserted)] {
     for (const Followup& followup : again) followup();
-    stats_.Submitted(std::ranges::count(inserted, false, [](auto& it) { return it.second->lane; }));
-    for (const auto& [id, job] : inserted) {
-      scheduler::Admitted admitted = ToAdmitted({.job = id.job,
-                                                 .kind = job->kind,
-                                                 .options = job->options,
-                                                 .bundle = job->bundle,
-                                                 .parent = job->parent,
-                                                 .source = job->source,
-                                                 .durable = job->session == 0,
-                                                 .session = job->session});
-      admitted.policy.lane = job->lane;
-      driver_.Handle(std::move(admitted));
-      runs_.Keep(id, *job);
-    }
+    for (const auto& [id, job] : inserted) OnStored(id, *job);
   };
+}
+
+void Coordinator::OnStored(const store::PublicId& id, store::NewJob& job) {
+  scheduler::Admitted admitted = ToAdmitted({.job = id.job,
+                                             .kind = job.kind,
+                                             .options = job.options,
+                                             .bundle = job.bundle,
+                                             .parent = job.parent,
+                                             .source = job.source,
+                                             .durable = job.session == 0,
+                                             .session = job.session});
+  admitted.policy.lane = job.lane;
+  if (!job.lane) stats_.Submitted(job.count());
+  for (size_t i = 0; i < job.count(); ++i, ++admitted.job) {
+    gather_until_ ? gathered_.push_back(admitted) : driver_.Handle(admitted);
+  }
+  runs_.Keep(id, job);
 }
 
 Coordinator::Followup Coordinator::Reopen(Writer& writer, JobId job,
@@ -237,7 +292,7 @@ void Coordinator::Retry(std::string job_id, Done done) {
 }
 
 absl::Status Coordinator::ReserveQueueSpace(size_t jobs) {
-  if (driver_.scheduler().unfinished_jobs() + admitted_this_turn_ + jobs >
+  if (driver_.scheduler().unfinished_jobs() + gathered_.size() + admitted_this_turn_ + jobs >
       options_.max_unfinished_jobs) {
     return absl::ResourceExhaustedError(
         absl::StrCat("the queue is full: its limit (--max-queued-jobs) is ",

@@ -85,7 +85,9 @@ void Coordinator::Run() {
   reads_.Propose();
   if (ledger_.Commit()) driver_.CarryOut();
   requests_.Close();
-  while (const std::optional<Request> request = requests_.Receive()) (*request)(false);
+  while (const std::optional<Request> request = requests_.Receive()) {
+    if (*request) (*request)(false);
+  }
   results_.Close(StoppingError());
   hub_.Close();
 }
@@ -99,19 +101,21 @@ void Coordinator::Stop(double grace_seconds) {
 }
 
 void Coordinator::Turn() {
-  Gather();
+  std::unique_lock turn(turn_);
+  Receive(turn);
+  if (gather_until_ && Clock::now() >= *gather_until_) ScheduleGathered();
   driver_.Settle();
   if (!stalled_) driver_.CarryOutEarly();
   results_.Settle();
   SettleReads();
   retention_.Settle();
-  if (!stalled_ && !ledger_.empty() && Clock::now() < ledger_.due() && !driver_.IsAwaited()) {
-    deferring_ = true;
-    return;
+  if (!stalled_ && !ledger_.empty() && Clock::now() < ledger_.due()) {
+    deferring_ = true;  // First, so that a watcher who comes too late for the next line wakes it.
+    if (!driver_.IsAwaited()) return;
   }
   admitted_this_turn_ = 0;
   stalled_ = !ledger_.Commit();
-  deferring_ = std::exchange(has_cancelled_, false);
+  deferring_ = std::exchange(has_cancelled_, false) || gather_until_.has_value();
   driver_.SetStalled(stalled_);
   if (!stalled_) driver_.CarryOut();
 }
@@ -133,11 +137,15 @@ void Coordinator::Flush(Done done) {
   Propose([](store::Writer&) { return Followup(); }, std::move(done), store::Durability::kWritten);
 }
 
-void Coordinator::Gather() {
+concurrent::Deadline Coordinator::NextDeadline() const {
+  return std::min({ledger_.due(), driver_.NextDeadline(), results_.NextDeadline(),
+                   retention_.NextDeadline(), gather_until_.value_or(concurrent::kNever)});
+}
+
+void Coordinator::Receive(std::unique_lock<std::mutex>& turn) {
   concurrent::Deadline deadline = Clock::now() + Seconds(0.1);
   if (!stalled_) {
-    deadline = std::min({ledger_.due(), driver_.NextDeadline(), results_.NextDeadline(),
-                         retention_.NextDeadline()});
+    deadline = NextDeadline();
     // Reads wake nobody, and most come just after a commit.
     if (const auto quiet = last_event_ + kQuiet; Clock::now() < quiet || reads_.size() > 0) {
       deadline = std::min(deadline, quiet);
@@ -147,9 +155,15 @@ void Coordinator::Gather() {
   for (int events = 0; events < kMaxEventsPerTurn; ++events) {
     auto request = requests_.ReceiveCase();
     auto engine = supervisor_.events().ReceiveCase();
+    if (deadline != concurrent::Deadline::min()) {
+      wakes_at_ = deadline;
+      is_asleep_ = true;
+      turn.unlock();
+    }
     concurrent::Select({&request, hear_engines ? &engine : nullptr}, deadline);
+    if (is_asleep_.exchange(false)) turn.lock();
     if (request.value) {
-      (*request.value)(true);
+      Serve(*request.value);
     } else if (engine.value) {
       driver_.Handle(*std::move(engine.value));
     } else {
@@ -160,30 +174,43 @@ void Coordinator::Gather() {
   }
 }
 
+void Coordinator::Serve(const Request& request) {
+  if (!request) return;
+  ScheduleGathered();
+  request(true);
+}
+
 void Coordinator::Post(Request request) {
   auto sending = requests_.SendCase(std::move(request));
   concurrent::Select({&sending});
   if (sending.unsent) (*sending.unsent)(false);
 }
 
-void Coordinator::Propose(Change change, Done done, store::Durability durability, bool adds_work) {
-  Post([this, durability, adds_work, change = std::move(change),
-        done = std::move(done)](bool running) {
-    if (!running) return done(StoppingError());
-    auto followup = std::make_shared<absl::StatusOr<Followup>>();
-    ledger_.Propose({.durability = durability,
-                     .adds_work = adds_work,
-                     .write =
-                         [change, followup](store::Writer& writer) {
-                           *followup = change(writer);
-                           return followup->status();
-                         },
-                     .done =
-                         [done, followup](const absl::Status& status) {
-                           if (status.ok() && **followup) (**followup)();
-                           done(status);
-                         }});
+void Coordinator::Post(Ledger::Proposal proposal) {
+  Post([this, proposal = std::move(proposal)](bool running) mutable {
+    running ? ledger_.Propose(std::move(proposal)) : proposal.done(StoppingError());
   });
+}
+
+Ledger::Proposal Coordinator::ToProposal(Change change, Done done, store::Durability durability,
+                                         bool adds_work) {
+  auto followup = std::make_shared<absl::StatusOr<Followup>>();
+  return {.durability = durability,
+          .adds_work = adds_work,
+          .write =
+              [change = std::move(change), followup](store::Writer& writer) {
+                *followup = change(writer);
+                return followup->status();
+              },
+          .done =
+              [done = std::move(done), followup](const absl::Status& status) {
+                if (status.ok() && **followup) (**followup)();
+                done(status);
+              }};
+}
+
+void Coordinator::Propose(Change change, Done done, store::Durability durability, bool adds_work) {
+  Post(ToProposal(std::move(change), std::move(done), durability, adds_work));
 }
 
 }  // namespace treadle::coordinator

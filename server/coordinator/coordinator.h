@@ -2,12 +2,17 @@
 // that have arrived, commits what follows from them in one transaction, and only then answers,
 // dispatches and publishes. What arrives during a commit joins the next, so commits group by
 // themselves under load. Writes that nobody waits for may stay a moment for the next commit.
+//
+// While that thread sleeps, another may take its place for one commit: see SubmitHere(). What is
+// said to be for the coordinator's thread is for whichever holds `turn_`.
 #pragma once
 
 #include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -57,6 +62,9 @@ class Coordinator {
   void Stop(double grace_seconds);
 
   void Submit(std::vector<store::NewJob> jobs, Submitted done);
+  // The same, for a thread that has nothing else to do. If the coordinator is idle, that thread
+  // makes the commit itself, since waking another would take a good part of the time.
+  void SubmitHere(std::vector<store::NewJob> jobs, Submitted done);
   // Returns the new session's id, which jobs may name until it is ended.
   uint64_t OpenSession();
   void EndSession(uint64_t session);
@@ -88,7 +96,8 @@ class Coordinator {
   Hub& hub() { return hub_; }
 
  private:
-  // Runs on the coordinator's thread with true; or, once that has stopped, anywhere with false.
+  // Runs on the coordinator's thread with true; or, once that has stopped, anywhere with false. An
+  // empty one only starts a turn.
   using Request = std::function<void(bool running)>;
   // Writes, and returns what to do once that is committed.
   using Followup = std::function<void()>;
@@ -99,17 +108,25 @@ class Coordinator {
   // coordinator.cc: the loop.
   absl::Status Recover();
   void Turn();
-  void Gather();
+  concurrent::Deadline NextDeadline() const;
+  void Receive(std::unique_lock<std::mutex>& turn);
   void SettleReads();
   void Post(Request request);
+  void Post(Ledger::Proposal proposal);
+  void Serve(const Request& request);
+  static Ledger::Proposal ToProposal(Change change, Done done, store::Durability durability,
+                                     bool adds_work);
   void Propose(Change change, Done done, store::Durability durability = store::Durability::kSynced,
                bool adds_work = false);
 
   // admission.cc: new jobs, and those that run again.
-  void ProposeBatch(const std::shared_ptr<Batch>& batch);
+  Ledger::Proposal ProposalFor(const std::shared_ptr<Batch>& batch);
   void Answer(Batch& batch, const absl::Status& status);
   absl::StatusOr<Followup> Admit(store::Writer& writer, Batch& batch);
   Followup Reopen(store::Writer& writer, JobId job, const scheduler::Record& last);
+  bool IsInLoop(concurrent::Deadline arrival) const;
+  void OnStored(const store::PublicId& id, store::NewJob& job);
+  void ScheduleGathered();
   absl::Status CheckRoom(Batch& batch, uint64_t bytes);
   absl::Status ReserveQueueSpace(size_t jobs);
 
@@ -124,6 +141,7 @@ class Coordinator {
   activity::JobStats& stats_;
   concurrent::Channel<Request> requests_{concurrent::kUnbounded};
   Hub hub_{[this] {
+    is_newly_watched_ = true;
     if (deferring_) Post([](bool) {});
   }};
   Ledger ledger_{store_};
@@ -134,9 +152,20 @@ class Coordinator {
   Reads reads_{ledger_};
   Driver driver_;
 
+  // The coordinator's thread lets go of it only to sleep.
+  std::mutex turn_;
+  std::atomic<bool> is_asleep_ = false;
+  concurrent::Deadline wakes_at_;
+
   std::set<uint64_t> sessions_;
   size_t admitted_this_turn_ = 0;
-  concurrent::Deadline last_acceptance_;  // Of durable jobs.
+  concurrent::Deadline last_acceptance_;        // Of durable jobs.
+  std::atomic<bool> is_newly_watched_ = false;  // Since that acceptance.
+  int last_priority_ = 0;  // Of a lone job. One of another priority does not gather.
+  // Stored jobs of a producer in a loop. The scheduler gets them together: at that time, or before
+  // any request is served.
+  std::vector<scheduler::Admitted> gathered_;
+  std::optional<concurrent::Deadline> gather_until_;
   concurrent::Deadline last_event_;
   std::atomic<bool> deferring_ = false;
   // In this turn. A queued job then ends in the next, for which a request for its status waits.

@@ -21,6 +21,12 @@ using store::Durability;
 using store::Writer;
 
 constexpr size_t kLogBytesWhenFull = 256;
+// A job's row is rewritten as it is delivered, so only so much of a value goes there.
+constexpr size_t kShortValueBytes = 512;
+// It is a flood if a commit has this many outcomes, and this many jobs are still to come.
+constexpr size_t kFloodOutcomes = 16;
+constexpr size_t kFloodBacklog = 512;
+constexpr auto kFloodInterval = std::chrono::milliseconds(3);
 // The start of a very short job then needs no commit of its own.
 constexpr auto kStartDelay = std::chrono::microseconds(200);
 
@@ -62,19 +68,46 @@ class Mailer {
   }
 
   internal::Order& Add(scheduler::EngineId engine, JobId job, size_t bytes = 0) {
-    Frame& frame = frames_[engine];
-    if (frame.bytes > wire::kFrameTarget) supervisor_.Send(engine, std::exchange(frame, {}).orders);
+    Frame& frame = FrameFor(engine);
     frame.bytes += bytes;
     internal::Order& order = *frame.orders.add_orders();
     order.set_job(job);
     return order;
   }
 
+  void AddRun(const scheduler::Dispatch& dispatch, Runs::Loaded loaded) {
+    const size_t call_bytes = loaded.call ? loaded.call->arguments().size() : 0;
+    // Only a job's first dispatch shares its run, so their fences and attempts are the same.
+    if (loaded.call && FrameFor(dispatch.engine).latest_run == loaded.run) {
+      return Add(dispatch.engine, dispatch.job, call_bytes).mutable_run_next()->Swap(&*loaded.call);
+    }
+    internal::Run& run =
+        *Add(dispatch.engine, dispatch.job, loaded.run->ByteSizeLong() + call_bytes).mutable_run();
+    if (loaded.call) {
+      run = *loaded.run;
+      run.set_public_id(loaded.call->public_id());
+      run.set_arguments(loaded.call->arguments());
+    } else {
+      run.Swap(loaded.run.get());
+    }
+    run.set_fence(dispatch.fence);
+    run.set_attempt(dispatch.attempt);
+    run.mutable_suspects()->Assign(dispatch.suspects.begin(), dispatch.suspects.end());
+    frames_[dispatch.engine].latest_run = std::move(loaded.run);
+  }
+
  private:
   struct Frame {
     internal::Orders orders;
     size_t bytes = 0;
+    std::shared_ptr<const internal::Run> latest_run;
   };
+
+  Frame& FrameFor(scheduler::EngineId engine) {
+    Frame& frame = frames_[engine];
+    if (frame.bytes > wire::kFrameTarget) supervisor_.Send(engine, std::exchange(frame, {}).orders);
+    return frame;
+  }
 
   supervisor::Supervisor& supervisor_;
   std::map<scheduler::EngineId, Frame> frames_;
@@ -160,21 +193,8 @@ void Driver::OnReport(scheduler::EngineId engine, internal::Report& report) {
       return Record(job, Durability::kWritten, [job, progress = report.progress()](Writer& writer) {
         writer.SetProgress(job, progress.done(), progress.total());
       });
-    case internal::Report::kBatch: {
-      if (report.kept()) Handle(scheduler::Advanced{attempt});
-      // A reader starts with the first batch, and that one's sync keeps its generation from being
-      // used again after a power cut. The job's success syncs the rest.
-      // So does a call's, whose value counts only then.
-      const bool is_call = !scheduler_.PolicyOf(job).wide;
-      const bool can_wait = is_call || (report.sync() == internal::SYNC_BEFORE_SUCCESS &&
-                                        report.batch().position() != 0);
-      return Record(
-          job, can_wait ? Durability::kWritten : result,
-          [job, batch = std::move(*report.mutable_batch())](Writer& writer) {
-            writer.AddBatch(job, batch);
-          },
-          is_call ? WithTheOutcome() : concurrent::Deadline::min());
-    }
+    case internal::Report::kBatch:
+      return OnBatch(attempt, report);
     case internal::Report::kCheckpoint:
       Handle(scheduler::Advanced{attempt});
       return Record(job, result, [job, checkpoint = report.checkpoint()](Writer& writer) {
@@ -219,6 +239,28 @@ void Driver::OnReport(scheduler::EngineId engine, internal::Report& report) {
   }
 }
 
+void Driver::OnBatch(const scheduler::Attempt& attempt, internal::Report& report) {
+  const JobId job = attempt.job;
+  if (report.kept()) Handle(scheduler::Advanced{attempt});
+  const bool is_call = !scheduler_.PolicyOf(job).wide;
+  if (is_call && report.batch().ByteSizeLong() <= kShortValueBytes &&
+      wire::BlobIds(report).empty()) {
+    short_values_[job] = report.batch().SerializeAsString();
+    return;
+  }
+  // A reader starts with the first batch, and that one's sync keeps its generation from being
+  // used again after a power cut. The job's success syncs the rest.
+  // So does a call's, whose value counts only then.
+  const bool can_wait =
+      is_call || (report.sync() == internal::SYNC_BEFORE_SUCCESS && report.batch().position() != 0);
+  Record(
+      job, can_wait ? Durability::kWritten : DurabilityOf(scheduler_.PolicyOf(job).durable),
+      [job, batch = std::move(*report.mutable_batch())](Writer& writer) {
+        writer.AddBatch(job, batch);
+      },
+      is_call ? WithTheOutcome() : concurrent::Deadline::min());
+}
+
 void Driver::OnExit(scheduler::EngineId engine, const supervisor::Exit& exit) {
   parts_.supervisor.Forget(engine);
   credits_.Close(engine);
@@ -249,9 +291,17 @@ void Driver::Record(JobId job, Durability durability, Ledger::Write write,
   if (news_.empty() || news_.back() != job) news_.push_back(job);
 }
 
+bool Driver::IsAwaited() const {
+  return !effects_.empty() || (Clock::now() >= flood_until_ && parts_.hub.IsWatched(finished_));
+}
+
+concurrent::Deadline Driver::OutcomeDue() const {
+  return Clock::now() < flood_until_ ? flood_until_ : outcomes_due_;
+}
+
 // When a write is due that may as well wait for a short job's outcome.
 concurrent::Deadline Driver::WithTheOutcome() const {
-  return std::max(Clock::now() + kStartDelay, next_sync_);
+  return std::max(Clock::now() + kStartDelay, OutcomeDue());
 }
 
 void Driver::RecordFinish(scheduler::Finish finish) {
@@ -265,13 +315,15 @@ void Driver::RecordFinish(scheduler::Finish finish) {
   finished_.push_back(job);
   const bool durable = finish.policy.durable;
   if (durable) parts_.results.Offer(finish.policy.queue);
+  auto value = short_values_.extract(job);
   Record(
       job, DurabilityOf(durable),
-      [this, it = std::move(finish)](Writer& writer) { WriteFinish(writer, it); },
-      durable ? next_sync_ : concurrent::Deadline::min());
+      [this, it = std::move(finish), value = value ? std::move(value.mapped()) : ""](
+          Writer& writer) { WriteFinish(writer, it, value); },
+      durable ? OutcomeDue() : concurrent::Deadline::min());
 }
 
-void Driver::WriteFinish(Writer& writer, const scheduler::Finish& finish) {
+void Driver::WriteFinish(Writer& writer, const scheduler::Finish& finish, std::string_view value) {
   v1::JobState state = StateOf(finish.verdict);
   std::optional<v1::Failure> failure = FailureOf(finish.verdict);
   if (const auto damage = damaged_.find(finish.job); damage != damaged_.end() && !failure) {
@@ -279,8 +331,9 @@ void Driver::WriteFinish(Writer& writer, const scheduler::Finish& finish) {
     failure = FailureFromDamage(damage->second);
   }
   if (finish.policy.wide) SyncRemainingBlobs(writer, finish);
-  writer.Finish(finish.job, finish.record, state, failure, scheduler::QueueEntry::For(finish));
-  if (!finish.policy.wide) return;
+  writer.Finish(finish.job, finish.record, state, failure, scheduler::QueueEntry::For(finish),
+                failure ? "" : value);
+  if (!finish.policy.wide) return KeepForWatchers(writer, finish.job);
   if (!failure && finish.policy.source != 0)
     scheduler::Deliveries::MarkRead(writer, finish.policy.source);
   // What it has written is what keeps every other job waiting.
@@ -289,6 +342,13 @@ void Driver::WriteFinish(Writer& writer, const scheduler::Finish& finish) {
   if (too_large || !scheduler::KeepsCheckpoints(writer.StandingOf(finish.job))) {
     parts_.retention.Release(writer.DropCheckpoints(finish.job));
   }
+}
+
+// The rows are at hand here, where a watcher would have to read the log for them.
+void Driver::KeepForWatchers(store::Reader& reader, JobId call) {
+  outcomes_.erase(call);  // Of a transaction that has failed.
+  if (!parts_.hub.IsWatched(call)) return;
+  if (auto brief = reader.BriefOf(call); brief && brief->value) outcomes_[call] = *std::move(brief);
 }
 
 // A success has waited for its blobs, unless the job is not durable and yet another's source. Any
@@ -319,6 +379,7 @@ void Driver::Settle() {
       });
     } else {
       if (const auto* run = std::get_if<scheduler::Dispatch>(&action); run && run->fence > 1) {
+        short_values_.erase(run->job);
         Record(run->job, Durability::kWritten,
                [job = run->job](Writer& writer) { writer.BeginAttempt(job); });
       }
@@ -342,7 +403,10 @@ void Driver::CarryOutEarly() {
 }
 
 void Driver::CarryOut() {
-  parts_.hub.Publish(std::exchange(news_, {}));
+  if (finished_.size() >= kFloodOutcomes && scheduler_.unfinished_jobs() >= kFloodBacklog) {
+    flood_until_ = Clock::now() + kFloodInterval;
+  }
+  parts_.hub.Publish(std::exchange(news_, {}), std::exchange(outcomes_, {}));
   for (const JobId job : std::exchange(finished_, {})) damaged_.erase(job);
   Perform(std::exchange(effects_, {}));
   credits_.Settle();
@@ -354,7 +418,7 @@ void Driver::Perform(const std::vector<scheduler::Action>& actions) {
     if (const auto* dispatch = std::get_if<scheduler::Dispatch>(&action))
       jobs.push_back(dispatch->job);
   }
-  std::vector<absl::StatusOr<internal::Run>> runs = parts_.runs.Take(jobs);
+  std::vector<absl::StatusOr<Runs::Loaded>> runs = parts_.runs.Take(jobs);
   Mailer mailer(parts_.supervisor);
   size_t next_run = 0;
   const absl::Overload perform{
@@ -371,14 +435,10 @@ void Driver::Perform(const std::vector<scheduler::Action>& actions) {
       },
       [&](const scheduler::KillEngine& it) { parts_.supervisor.Kill(it.engine); },
       [&](const scheduler::Dispatch& it) {
-        absl::StatusOr<internal::Run>& loaded = runs.at(next_run++);
+        absl::StatusOr<Runs::Loaded>& loaded = runs.at(next_run++);
         if (!loaded.ok())
           return Handle(Unloadable({.job = it.job, .fence = it.fence}, loaded.status()));
-        internal::Run& run = *loaded;
-        run.set_fence(it.fence);
-        run.set_attempt(it.attempt);
-        run.mutable_suspects()->Assign(it.suspects.begin(), it.suspects.end());
-        mailer.Add(it.engine, it.job, run.ByteSizeLong()).mutable_run()->Swap(&run);
+        mailer.AddRun(it, *std::move(loaded));
       },
       [&](const scheduler::Grant& it) {
         internal::Grant& grant = *mailer.Add(it.engine, 0).mutable_grant();

@@ -6,8 +6,10 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "server/activity/job_stats.h"
 #include "server/coordinator/credits.h"
@@ -50,9 +52,9 @@ class Driver {
   void CarryOutEarly();
   void CarryOut();
   // Whether anybody waits for the commit of what is in the ledger.
-  bool IsAwaited() const { return !effects_.empty() || parts_.hub.IsWatched(finished_); }
-  // A synced commit is likely by then, which outcomes that nobody awaits can share.
-  void ExpectSyncBy(concurrent::Deadline time) { next_sync_ = time; }
+  bool IsAwaited() const;
+  // More are likely by then, with which those that nobody awaits can share a commit.
+  void DeferOutcomesUntil(concurrent::Deadline time) { outcomes_due_ = time; }
   // The scheduler's clock stands still while engines are not heard, so that no job is called late
   // whose outcome is only waiting to be read.
   void SetStalled(bool stalled);
@@ -65,12 +67,15 @@ class Driver {
  private:
   scheduler::Time Now() const;
   void OnReport(scheduler::EngineId engine, internal::Report& report);
+  void OnBatch(const scheduler::Attempt& attempt, internal::Report& report);
   void OnExit(scheduler::EngineId engine, const supervisor::Exit& exit);
   void Record(JobId job, store::Durability durability, Ledger::Write write,
               concurrent::Deadline due = concurrent::Deadline::min());
+  concurrent::Deadline OutcomeDue() const;
   concurrent::Deadline WithTheOutcome() const;
   void RecordFinish(scheduler::Finish finish);
-  void WriteFinish(store::Writer& writer, const scheduler::Finish& finish);
+  void WriteFinish(store::Writer& writer, const scheduler::Finish& finish, std::string_view value);
+  void KeepForWatchers(store::Reader& reader, JobId call);
   void SyncRemainingBlobs(store::Reader& reader, const scheduler::Finish& finish);
   void Perform(const std::vector<scheduler::Action>& actions);
 
@@ -82,14 +87,20 @@ class Driver {
   scheduler::Duration time_stalled_{};
   Environments environments_;
   Credits credits_;
-  concurrent::Deadline next_sync_ = concurrent::Deadline::min();
+  concurrent::Deadline outcomes_due_ = concurrent::Deadline::min();
+  // In a flood of outcomes, the next commit waits until then even for their watchers.
+  concurrent::Deadline flood_until_ = concurrent::Deadline::min();
   // Unfinished jobs for which a write has met a damaged row. They cannot succeed.
   std::map<JobId, absl::Status> damaged_;
+
+  // The serialized batches of calls, if they are short, until they are stored with the outcome.
+  absl::flat_hash_map<JobId, std::string> short_values_;
 
   // Waiting for the commit.
   std::vector<scheduler::Action> effects_;
   std::vector<JobId> news_;
   std::vector<JobId> finished_;
+  Hub::Outcomes outcomes_;
 };
 
 }  // namespace treadle::coordinator

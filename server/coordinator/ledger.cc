@@ -52,6 +52,12 @@ bool Ledger::Commit() {
   return stored;
 }
 
+void Ledger::CommitAhead(Proposal proposal) {
+  Pending pending{.proposal = std::move(proposal)};
+  Transact(/*with_facts=*/false, {&pending}).IgnoreError();
+  pending.proposal.done(pending.answer);
+}
+
 absl::Status Ledger::TransactOnReserve(bool with_facts, const std::vector<Pending*>& proposals) {
   // Facts may bring results, so half is kept for the proposals that free space.
   store::Reserve& reserve = store_.reserve();

@@ -37,6 +37,8 @@ class Ledger {
 
   // Returns whether every fact recorded before the call is stored.
   bool Commit();
+  // Commits one at once, and calls its `done`. What is in the ledger stays there.
+  void CommitAhead(Proposal proposal);
   bool empty() const { return facts_.empty() && proposals_.empty(); }
   // When Commit() should next be called.
   concurrent::Deadline due() const { return due_; }

@@ -3,6 +3,9 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -13,18 +16,26 @@ namespace treadle::coordinator {
 
 class Runs {
  public:
+  // The calls of a series share their `run`, which leaves their ids and arguments to `call`.
+  struct Loaded {
+    std::shared_ptr<internal::Run> run;
+    std::optional<internal::RunNext> call;
+  };
+
   explicit Runs(store::Store& store) : store_(store) {}
 
-  // Takes the spec of a job that has just been stored, unless too many wait already.
-  void Keep(const store::PublicId& id, store::NewJob& job);
+  // Takes the spec of a job or series that has just been stored, unless too many wait already.
+  void Keep(const store::PublicId& first, store::NewJob& job);
   bool Has(store::JobId job) const { return kept_.contains(job); }
   void Forget(store::JobId job);
   // DATA_LOSS or NOT_FOUND means that the job's own rows are at fault.
-  std::vector<absl::StatusOr<internal::Run>> Take(const std::vector<store::JobId>& jobs);
+  std::vector<absl::StatusOr<Loaded>> Take(const std::vector<store::JobId>& jobs);
 
  private:
   struct Kept {
-    internal::Run run;
+    std::shared_ptr<internal::Run> run;
+    store::PublicId id;
+    std::optional<std::string> arguments;
     size_t bytes = 0;
   };
 

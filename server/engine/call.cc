@@ -37,7 +37,8 @@ Step ReportLater(Job& job, Awaited awaited) {
 void RunCall(Job& job, Worker& worker) {
   const v1::Call& call = job.run().spec().call();
   const auto [args, kwargs] =
-      CallRunner("load_arguments", Fetch(job, call.arguments(), "the arguments"))
+      CallRunner("load_arguments",
+                 Fetch(job, call.arguments(), "the arguments", job.series_arguments()))
           .cast<std::pair<py::tuple, py::dict>>();
   const py::object loaded =
       CallRunner("load_function", Fetch(job, call.function(), "the function"));

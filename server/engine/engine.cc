@@ -55,8 +55,14 @@ void Open(Job& job, Worker& worker) {
   if (spec.has_map_reduce()) PlanMapReduce(job);
 }
 
-void Obey(Host& host, internal::Order& order) {
-  if (order.has_run()) return Job::Open(host, order.job(), std::move(*order.mutable_run()), Open);
+void Obey(Host& host, internal::Order& order, std::shared_ptr<const internal::Run>& latest_run) {
+  if (order.has_run()) {
+    latest_run.reset(order.release_run());
+    return Job::Open(host, order.job(), latest_run, std::nullopt, Open);
+  }
+  if (order.has_run_next()) {
+    return Job::Open(host, order.job(), latest_run, std::move(*order.mutable_run_next()), Open);
+  }
   if (order.has_credit()) return host.credit.Add(order.credit());
   if (order.has_grant()) return host.tasks.SetGrant(order.grant());
   const std::shared_ptr<Job> job = host.jobs.Find(order.job());
@@ -116,7 +122,8 @@ void Serve(const Settings& settings) {
       settings.environment, ready.mutable_ready()->mutable_environment()));
   host.link.Send(std::move(ready));
   while (std::optional<internal::Orders> frame = host.link.Receive()) {
-    for (internal::Order& order : *frame->mutable_orders()) Obey(host, order);
+    std::shared_ptr<const internal::Run> latest_run;
+    for (internal::Order& order : *frame->mutable_orders()) Obey(host, order, latest_run);
     host.tasks.ReportAfresh();
     watchdog.Rouse();
   }

@@ -8,11 +8,17 @@
 
 namespace treadle::engine {
 
-Job::Job(Host& host, uint64_t id, internal::Run run)
-    : host_(host), id_(id), run_(std::move(run)), log_(host.link, id, run_.fence()) {}
+Job::Job(Host& host, uint64_t id, std::shared_ptr<const internal::Run> run,
+         std::optional<internal::RunNext> next)
+    : host_(host),
+      id_(id),
+      shared_run_(std::move(run)),
+      next_(std::move(next)),
+      log_(host.link, id, run_.fence()) {}
 
-void Job::Open(Host& host, uint64_t id, internal::Run run, void (*first)(Job&, Worker&)) {
-  const std::shared_ptr<Job> job(new Job(host, id, std::move(run)));
+void Job::Open(Host& host, uint64_t id, std::shared_ptr<const internal::Run> run,
+               std::optional<internal::RunNext> next, void (*first)(Job&, Worker&)) {
+  const std::shared_ptr<Job> job(new Job(host, id, std::move(run), std::move(next)));
   job->group_.Enter();
   host.jobs.Add(id, job);
   const auto step = [first, &self = *job](Worker& worker) {
@@ -20,6 +26,11 @@ void Job::Open(Host& host, uint64_t id, internal::Run run, void (*first)(Job&, W
     return Turn::Done();
   };
   host.tasks.Send({.job = job, .step = step, .opens_job = true});
+}
+
+const std::string* Job::series_arguments() const {
+  if (next_) return &next_->arguments();
+  return run_.has_arguments() ? &run_.arguments() : nullptr;
 }
 
 bool Job::Recall() {
@@ -127,7 +138,10 @@ void Job::Send(internal::Report report) const {
   report.set_spent(unreported_bytes_.exchange(0));
   report.set_job(id_);
   report.set_fence(run_.fence());
-  host_.link.Send(std::move(report));
+  // These come for each call, however short. A worker that runs out of tasks writes them itself.
+  const bool is_routine =
+      run_.spec().has_call() && (report.has_started() || report.has_batch() || report.has_ended());
+  is_routine ? host_.link.SendSoon(std::move(report)) : host_.link.Send(std::move(report));
 }
 
 void Job::NoteAwaiting() {
@@ -189,7 +203,7 @@ bool Job::BeginTurn() {
 void Job::EndTurn(bool began, bool task_done) {
   const bool last = task_done && group_.Leave(absl::OkStatus());
   // Stages hold Python objects, so they are destroyed here, outside the lock.
-  std::deque<std::function<void()>> stages;
+  std::list<std::function<void()>> stages;
   bool ends = false;
   {
     const std::scoped_lock lock(mutex_);
@@ -202,10 +216,11 @@ void Job::EndTurn(bool began, bool task_done) {
       stages.push_back(std::move(stages_.front()));
       stages_.pop_front();
       group_.Enter();
-      host_.tasks.Send({.job = shared_from_this(), .step = [stage = std::move(stages[0])](Worker&) {
-                          stage();
-                          return Turn::Done();
-                        }});
+      host_.tasks.Send(
+          {.job = shared_from_this(), .step = [stage = std::move(stages.front())](Worker&) {
+             stage();
+             return Turn::Done();
+           }});
     }
   }
   if (ends) End();
@@ -249,8 +264,11 @@ void Job::End() {
     // A call has done this before it gave its value.
     if (!context().Done() && !run_.spec().has_call()) belongings_.Finish();
     // So has each task of a lane. Otherwise, what a failed job has changed is only undone.
-    const bool answers = !context().Done() && !run_.spec().has_call() && !is_lane();
-    answers ? RequireUnchangedBundle() : NoteBundleState();
+    if (context().Done() || is_lane()) {
+      NoteBundleState();
+    } else if (!run_.spec().has_call()) {
+      RequireUnchangedBundle();
+    }
   } catch (const py::error_already_set& error) {
     internal::Ended failed;
     failed.set_ending(internal::ENDING_FAILED);

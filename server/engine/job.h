@@ -7,8 +7,8 @@
 
 #include <atomic>
 #include <cstdint>
-#include <deque>
 #include <functional>
+#include <list>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -32,8 +32,9 @@ class Job : public std::enable_shared_from_this<Job> {
  public:
   // These need no interpreter.
 
-  // Queues the job's first task.
-  static void Open(Host& host, uint64_t id, internal::Run run, void (*first)(Job&, Worker&));
+  // Queues the job's first task. With `next`, the run is that of an earlier call of its series.
+  static void Open(Host& host, uint64_t id, std::shared_ptr<const internal::Run> run,
+                   std::optional<internal::RunNext> next, void (*first)(Job&, Worker&));
   // Ends the job if it has not started, and returns whether it did.
   bool Recall();
   void Interrupt();
@@ -45,7 +46,11 @@ class Job : public std::enable_shared_from_this<Job> {
   std::function<void(Step)> Hold();
 
   uint64_t id() const { return id_; }
+  // The calls of a series share one, so their ids and arguments come from the next two.
   const internal::Run& run() const { return run_; }
+  const std::string& public_id() const { return next_ ? next_->public_id() : run_.public_id(); }
+  // Null unless it is a call of a series.
+  const std::string* series_arguments() const;
   const v1::JobOptions& options() const { return run_.spec().options(); }
   bool is_lane() const { return !run_.spec().map().lane().empty(); }
   // The index by which users know an item. It differs if the job is a share of a larger one.
@@ -108,7 +113,8 @@ class Job : public std::enable_shared_from_this<Job> {
  private:
   enum class State : uint8_t { kWaiting, kStarted, kEnded };
 
-  Job(Host& host, uint64_t id, internal::Run run);
+  Job(Host& host, uint64_t id, std::shared_ptr<const internal::Run> run,
+      std::optional<internal::RunNext> next);
   bool EndUnstarted();
   void End();
   void Forget(internal::Ended ended);
@@ -116,7 +122,9 @@ class Job : public std::enable_shared_from_this<Job> {
 
   Host& host_;
   const uint64_t id_;
-  const internal::Run run_;
+  const std::shared_ptr<const internal::Run> shared_run_;
+  const internal::Run& run_ = *shared_run_;
+  const std::optional<internal::RunNext> next_;
   const std::string_view bundle_ = wire::BundleOf(run_.spec());
   concurrent::ErrGroup group_{concurrent::Context()};
   JobLog log_;
@@ -125,7 +133,7 @@ class Job : public std::enable_shared_from_this<Job> {
   std::mutex mutex_;
   State state_ = State::kWaiting;
   int turns_running_ = 0;
-  std::deque<std::function<void()>> stages_;
+  std::list<std::function<void()>> stages_;  // Unlike a deque, an empty one allocates nothing.
   std::function<void()> chore_;
   std::optional<internal::Ended> failed_;
   std::function<void()> on_recall_;

@@ -69,7 +69,7 @@ PYBIND11_MODULE(_native, module, py::mod_gil_not_used()) {
 
   py::class_<Scope>(module, "Scope", py::dynamic_attr())
       .def_property_readonly("id", [](Scope& it) { return Use(it).Id(); })
-      .def_property_readonly("_job_id", [](const Scope& it) { return it.job->run().public_id(); })
+      .def_property_readonly("_job_id", [](const Scope& it) { return it.job->public_id(); })
       .def_property_readonly("attempt", [](const Scope& it) { return it.attempt.load(); })
       .def_property_readonly("index", &IndexOf)
       .def_property_readonly("context",

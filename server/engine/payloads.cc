@@ -40,10 +40,12 @@ py::bytes Read(const Job& job, const v1::Data& data) {
   return bytes;
 }
 
-py::object Fetch(const Job& job, const v1::Payload& payload, std::string_view what) {
+py::object Fetch(const Job& job, const v1::Payload& payload, std::string_view what,
+                 const std::string* data) {
   const py::list buffers;
   for (const v1::Data& buffer : payload.buffers()) buffers.attr("append")(Read(job, buffer));
-  return CallPython("Pickled", Read(job, payload.data()), buffers, what, payload.python_version());
+  return CallPython("Pickled", data != nullptr ? py::bytes(*data) : Read(job, payload.data()),
+                    buffers, what, payload.python_version());
 }
 
 py::bytes Pickle(py::handle value, std::string_view what) {

@@ -13,8 +13,10 @@ namespace treadle::engine {
 
 py::bytes Read(const Job& job, const v1::Data& data);
 // `what` completes "cannot load ..." or "cannot pickle ..." in a SerializationError.
-// It gives a treadle._pickling.Pickled, for the runner to load.
-py::object Fetch(const Job& job, const v1::Payload& payload, std::string_view what);
+// It gives a treadle._pickling.Pickled, for the runner to load. `data`, if given, takes the place
+// of the payload's own.
+py::object Fetch(const Job& job, const v1::Payload& payload, std::string_view what,
+                 const std::string* data = nullptr);
 py::bytes Pickle(py::handle value, std::string_view what);
 // A result, in the job's codec.
 py::bytes Encode(py::handle value);

@@ -8,6 +8,7 @@
 #include <pybind11/pybind11.h>
 
 #include <string_view>
+#include <unordered_map>
 
 #include "server/concurrent/waiter.h"
 
@@ -32,16 +33,26 @@ inline py::handle Package() {
   return kPackage;
 }
 
+// A constant's text as an interned string. Python's caches know no other, and a miss in that of a
+// type takes a lock which all workers share.
+inline py::handle Interned(const char* constant) {
+  thread_local std::unordered_map<const char*, py::handle> known;
+  py::handle& name = known[constant];
+  if (!name) name = Own(PyUnicode_InternFromString(constant)).release();
+  return name;
+}
+
+// Here and below, `name` must be a constant.
 template <typename... Args>
 py::object CallPython(const char* name, Args&&... args) {
-  return Package().attr(name)(std::forward<Args>(args)...);
+  return Package().attr(Interned(name))(std::forward<Args>(args)...);
 }
 
 // Calls a method of treadle_engine.runner, which says where the jobs' code runs.
 template <typename... Args>
 py::object CallRunner(const char* name, Args&&... args) {
   static const py::handle kRunner = py::object(Package().attr("runner")).release();
-  return kRunner.attr(name)(std::forward<Args>(args)...);
+  return kRunner.attr(Interned(name))(std::forward<Args>(args)...);
 }
 
 // For a long piece of native work. Until each attached thread has come by here, or by Python's own

@@ -20,7 +20,7 @@ class Scope {
 
   // Code has asked for something by which it can tell this scope from another.
   virtual void NoteUse() {}
-  virtual std::string Id() { return job->run().public_id(); }
+  virtual std::string Id() { return job->public_id(); }
   // Returns false, having done nothing, once it is over.
   virtual bool Write(std::string_view text) { return job->log().Write(text); }
   virtual Belongings& belongings() { return job->belongings(); }

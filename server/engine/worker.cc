@@ -74,6 +74,7 @@ std::optional<Task> Worker::AwaitTask() {
   const py::gil_scoped_release detached;
   concurrent::ThreadWaiter waiter;
   const concurrent::Waiter::Scope scope(waiter);
+  host_.link.Flush();
   do {
     if (auto task =
             host_.tasks.Receive(stand_in_ ? Clock::now() + kStandInPatience : concurrent::kNever)) {

@@ -15,6 +15,8 @@ struct PublicId {
   // Accepts exactly what ToString() gives.
   static std::optional<PublicId> Parse(std::string_view text);
   std::string ToString() const;
+  // That of a later call in the same series.
+  PublicId Plus(uint64_t calls) const { return {.nonce = nonce, .job = job + calls}; }
 };
 
 }  // namespace treadle::store

@@ -14,7 +14,7 @@ namespace {
   "SELECT id, nonce, kind, state, name, meta, coalesce(inbox, queue), priority, attempts, " \
   "done, total, deliveries, submitted, started, finished, warning, failure, failed_items, " \
   "bundle "                                                                                 \
-  "FROM jobs LEFT JOIN definitions ON job = id "
+  "FROM jobs LEFT JOIN definitions ON job = definition "
 
 #define TREADLE_LIST(owned)                                                                    \
   TREADLE_SELECT_STATUS                                                                        \
@@ -22,6 +22,10 @@ namespace {
   " AND ?2 IN (0, state) AND ?3 IN ('', coalesce(inbox, queue)) "                              \
   "AND ?4 IN ('', name) AND (?6 = '' OR instr(lower(printf('%08x-%d %s %s', nonce, id, name, " \
   "coalesce(inbox, queue))), lower(?6))) ORDER BY id DESC LIMIT ?5"
+
+// For a row of `jobs`: its batch, if that is small.
+#define TREADLE_SMALL_VALUE \
+  "coalesce(value, (SELECT batch FROM batches WHERE job = id AND length(batch) <= 4096))"
 
 void SetTime(int64_t micros, google::protobuf::Timestamp& time) {
   time.set_seconds(micros / 1'000'000);
@@ -73,7 +77,8 @@ scheduler::Record RecordOf(const Rows& row) {
 #define TREADLE_SELECT_DEFINITION                                           \
   "SELECT " TREADLE_RECORD                                                  \
   ", id, kind, options, queue, bundle, parent, source, owner, cancelling, " \
-  "(SELECT state FROM jobs AS p WHERE p.id = parent) FROM jobs LEFT JOIN definitions ON job = id "
+  "(SELECT state FROM jobs AS p WHERE p.id = parent) "                      \
+  "FROM jobs LEFT JOIN definitions ON job = definition "
 
 Unfinished DefinitionOf(const Rows& row) {
   Unfinished job{.job = static_cast<JobId>(row.Int(6)),
@@ -103,6 +108,12 @@ uint64_t Clamp(uint64_t value) {
 
 }  // namespace
 
+absl::Status NoSuchJobError(std::string_view public_id) {
+  return absl::NotFoundError(absl::StrCat("there is no job '",
+                                          absl::CHexEscape(public_id.substr(0, 64)),
+                                          "': it never existed here, or has expired"));
+}
+
 Rows Reader::Require(Rows rows) {
   if (!rows.Next()) throw Error(absl::NotFoundError("the job has expired"));
   return rows;
@@ -126,23 +137,23 @@ bool Reader::Has(const PublicId& id) {
   return db_.Scalar("SELECT 1 FROM jobs WHERE id = ? AND nonce = ?", id.job, id.nonce) != 0;
 }
 
-bool Reader::IsUnfinished(JobId job) {
-  return db_.Scalar("SELECT finished IS NULL FROM jobs WHERE id = ?", job) != 0;
+JobId Reader::LastId() {
+  return db_.Scalar(
+      "SELECT max(greatest_id, coalesce((SELECT max(id) FROM jobs), 0)) FROM removed");
+}
+
+int64_t Reader::DefinitionNumber(JobId job) {
+  return db_.Scalar("SELECT definition FROM jobs WHERE id = ?", job);
 }
 
 bool Reader::HasExpired(std::string_view public_id) {
   const std::optional<PublicId> id = PublicId::Parse(public_id);
-  return id && db_.Scalar(
-                   "SELECT ?1 BETWEEN 1 AND seq AND NOT EXISTS (SELECT 1 FROM jobs WHERE id = ?1) "
-                   "FROM sqlite_sequence WHERE name = 'jobs'",
-                   id->job) != 0;
+  return id && id->job >= 1 && id->job <= LastId() && DefinitionNumber(id->job) == 0;
 }
 
 JobId Reader::Resolve(std::string_view public_id) {
   if (const std::optional<JobId> job = Find(public_id)) return *job;
-  throw Error(absl::NotFoundError(absl::StrCat("there is no job '",
-                                               absl::CHexEscape(public_id.substr(0, 64)),
-                                               "': it never existed here, or has expired")));
+  throw Error(NoSuchJobError(public_id));
 }
 
 v1::Job Reader::Status(JobId job) {
@@ -150,17 +161,34 @@ v1::Job Reader::Status(JobId job) {
 }
 
 void Reader::Describe(JobId job, bool with_value, v1::WatchJobsResponse::Update& update) {
-  constexpr int kSmallValue = 4096;
   const v1::Job& status = *update.mutable_job() = Status(job);
   if (!with_value || status.kind() != v1::JOB_KIND_CALL ||
       status.state() != v1::JOB_STATE_SUCCEEDED) {
     return;
   }
-  Rows row =
-      db_.Query("SELECT batch FROM batches WHERE job = ? AND length(batch) <= ?", job, kSmallValue);
-  if (v1::ResultBatch batch; row.Next() && batch.ParseFromString(row.Text(0))) {
+  Rows row = db_.Query("SELECT " TREADLE_SMALL_VALUE " FROM jobs WHERE id = ?", job);
+  if (v1::ResultBatch batch; row.Next() && !row.IsNull(0) && batch.ParseFromString(row.Text(0))) {
     update.mutable_value()->Swap(batch.mutable_payload());
   }
+}
+
+std::optional<Brief> Reader::BriefOf(JobId job) {
+  Rows row = db_.Query(
+      "SELECT id, nonce, finished NOT NULL, iif(kind = ?2 AND state = ?3 AND warning IS "
+      "NULL, " TREADLE_SMALL_VALUE
+      ", NULL) "
+      "FROM jobs WHERE id = ?1",
+      job, v1::JOB_KIND_CALL, v1::JOB_STATE_SUCCEEDED);
+  if (!row.Next()) return std::nullopt;
+  Brief brief{.id = IdOf(row), .is_final = row.Int(2) != 0};
+  v1::ResultBatch batch;
+  if (row.IsNull(3) || !batch.ParseFromString(row.Text(3))) return brief;
+  v1::Payload& it = *batch.mutable_payload();
+  if (it.codec() == v1::CODEC_PICKLE && it.data().has_embedded() && it.buffers().empty()) {
+    brief.value = {.pickle = std::move(*it.mutable_data()->mutable_embedded()),
+                   .python_version = it.python_version()};
+  }
+  return brief;
 }
 
 scheduler::Standing Reader::StandingOf(JobId job) {
@@ -225,7 +253,8 @@ std::vector<v1::Attempt> Reader::EarlierAttempts(JobId job) {
 
 std::optional<Reader::Submitted> Reader::FindRequest(std::string_view request_id) {
   Rows row = db_.Query(
-      "SELECT id, nonce, digest FROM definitions JOIN jobs ON id = job WHERE request_id = ?",
+      "SELECT abs(job), nonce, digest FROM definitions CROSS JOIN jobs WHERE request_id = ? "
+      "AND id = (SELECT min(id) FROM jobs WHERE id >= abs(job)) AND definition = job",
       request_id);
   if (!row.Next()) return std::nullopt;
   return Submitted{.id = IdOf(row), .digest = std::string(row.Text(2))};
@@ -233,14 +262,15 @@ std::optional<Reader::Submitted> Reader::FindRequest(std::string_view request_id
 
 internal::Run Reader::LoadRun(JobId job) {
   internal::Run run;
-  const Rows row = Require(db_.Query(
-      "SELECT id, nonce, work, options, owner NOT NULL FROM jobs JOIN definitions ON job = id "
-      "WHERE id = ?",
-      job));
+  const Rows row =
+      Require(db_.Query("SELECT id, nonce, work, options, owner NOT NULL, arguments "
+                        "FROM jobs JOIN definitions ON job = definition WHERE id = ?",
+                        job));
   run.set_not_durable(row.Int(4) != 0);
   run.set_public_id(IdOf(row).ToString());
   row.Parse(2, *run.mutable_spec());
   row.Parse(3, *run.mutable_spec()->mutable_options());
+  if (!row.IsNull(5)) run.set_arguments(row.Text(5));
   if (run.spec().has_call()) return run;
   if (run.spec().work_case() == v1::JobSpec::WORK_NOT_SET) {
     throw Error(absl::DataLossError("its stored definition is damaged"));
@@ -281,7 +311,8 @@ std::vector<internal::Checkpoint> Reader::Checkpoints(JobId job) {
 
 v1::JobOptions Reader::Options(JobId job) {
   v1::JobOptions options;
-  Require(db_.Query("SELECT options FROM definitions WHERE job = ?", job)).Parse(0, options);
+  Require(db_.Query("SELECT options FROM definitions WHERE job = ?", DefinitionNumber(job)))
+      .Parse(0, options);
   return options;
 }
 
@@ -314,8 +345,18 @@ uint64_t Reader::Generation(JobId job) {
   return db_.Scalar("SELECT generation FROM jobs WHERE id = ?", job);
 }
 
+bool Reader::VisitShortValue(JobId job, const std::function<bool(v1::ResultBatch)>& visit) {
+  Rows row = db_.Query("SELECT value FROM jobs WHERE id = ? AND value NOT NULL", job);
+  if (!row.Next()) return false;
+  v1::ResultBatch batch;
+  row.Parse(0, batch);
+  visit(std::move(batch));
+  return true;
+}
+
 void Reader::ForEachBatch(JobId job, uint64_t position,
                           const std::function<bool(v1::ResultBatch)>& visit) {
+  if (position == 0 && VisitShortValue(job, visit)) return;
   Rows rows =
       db_.Query("SELECT batch FROM batches WHERE job = ? AND position >= ? ORDER BY position", job,
                 Clamp(position));
@@ -328,6 +369,10 @@ void Reader::ForEachBatch(JobId job, uint64_t position,
 
 void Reader::ForEachNewBatch(JobId job, BatchCursor& cursor,
                              const std::function<bool(v1::ResultBatch)>& visit) {
+  if (cursor.visited == 0 && VisitShortValue(job, visit)) {
+    cursor.visited = 1;
+    return;
+  }
   // The shorter way: through all jobs' rows since the cursor, or through all of this job's.
   const bool few_since =
       cursor.visited > 0 &&
@@ -407,8 +452,10 @@ std::optional<scheduler::QueueEntry> Reader::QueueEntryOf(JobId job) {
 
 std::vector<JobId> Reader::Expirable(absl::Time finished_before, size_t limit) {
   return IdsIn(db_.Query(
-      "SELECT id FROM jobs INDEXED BY expirable WHERE finished < ? AND "
-      "(inbox IS NULL OR inbox = 'default') AND " TREADLE_FEEDS_NONE "ORDER BY finished LIMIT ?",
+      "SELECT id, finished FROM jobs INDEXED BY expirable WHERE finished < ?1 AND "
+      "(inbox IS NULL OR (inbox = 'default' AND held_until NOT NULL)) AND " TREADLE_FEEDS_NONE
+      "UNION ALL SELECT id, finished FROM jobs INDEXED BY deliverable WHERE finished < ?1 AND "
+      "inbox = 'default' AND held_until IS NULL AND " TREADLE_FEEDS_NONE "ORDER BY 2 LIMIT ?2",
       absl::ToUnixMicros(finished_before), limit));
 }
 
@@ -426,7 +473,7 @@ std::vector<JobId> Reader::Disowned(absl::Time finished_before, size_t limit) {
 
 std::vector<JobId> Reader::Finished(bool but_children, size_t limit) {
   return IdsIn(db_.Query(
-      "SELECT id FROM jobs JOIN definitions ON job = id WHERE finished NOT NULL "
+      "SELECT id FROM jobs JOIN definitions ON job = definition WHERE finished NOT NULL "
       "AND " TREADLE_FEEDS_NONE
       "AND NOT (? AND EXISTS (SELECT 1 FROM jobs AS p WHERE p.id = parent AND p.finished IS NULL)) "
       "ORDER BY id DESC LIMIT ?",
@@ -443,6 +490,8 @@ std::vector<std::string> Reader::BlobsOf(JobId job) {
 
 uint64_t Reader::RowBytes(JobId job) {
   return db_.Scalar("SELECT length(work) FROM definitions WHERE job = ?", job) +
+         db_.Scalar("SELECT length(arguments) FROM jobs WHERE id = ?", job) +
+         db_.Scalar("SELECT length(value) FROM jobs WHERE id = ?", job) +
          db_.Scalar("SELECT sum(length(batch)) FROM batches WHERE job = ?", job);
 }
 

@@ -27,6 +27,8 @@ using scheduler::JobId;
 
 inline bool IsFinal(v1::JobState state) { return state >= v1::JOB_STATE_SUCCEEDED; }
 
+absl::Status NoSuchJobError(std::string_view public_id);
+
 // What the scheduler needs of a job that is not final.
 struct Unfinished {
   JobId job = 0;
@@ -38,6 +40,19 @@ struct Unfinished {
   bool durable = true;
   uint64_t session = 0;
   scheduler::Record record;
+};
+
+// All that most who wait for a job need to know.
+struct Brief {
+  // A call's value that is small, and needs nothing else to load.
+  struct Value {
+    std::string pickle;
+    std::string python_version;
+  };
+
+  PublicId id;
+  bool is_final = false;
+  std::optional<Value> value;  // Only if it has succeeded, without a warning.
 };
 
 class Reader {
@@ -56,9 +71,10 @@ class Reader {
   // Whether such a job has been here, as far as can be told without its row.
   bool HasExpired(std::string_view public_id);
   v1::Job Status(JobId job);
-  bool IsUnfinished(JobId job);
   // With the value of a call that has succeeded, if that is small and wanted.
   void Describe(JobId job, bool with_value, v1::WatchJobsResponse::Update& update);
+  // None if the job is gone.
+  std::optional<Brief> BriefOf(JobId job);
   scheduler::Standing StandingOf(JobId job);
   // Newest first, from the one before `before`. Failures are cut down to their messages. It looks
   // at a few thousand jobs, since a long snapshot would keep the log from starting over; and moves
@@ -70,7 +86,7 @@ class Reader {
   std::vector<v1::Attempt> EarlierAttempts(JobId job);
 
   struct Submitted {
-    PublicId id;
+    PublicId id;  // For a series, the first, even if that one has expired.
     std::string digest;
   };
   std::optional<Submitted> FindRequest(std::string_view request_id);
@@ -130,10 +146,17 @@ class Reader {
   uint64_t UsedBytes();
 
  protected:
+  // The greatest that any job has had.
+  JobId LastId();
+  // See `jobs.definition` in schema.cc. Zero if the job is gone.
+  int64_t DefinitionNumber(JobId job);
+
   Database& db_;
 
  private:
   static Rows Require(Rows rows);
+  // Returns whether the job's own row has its batch.
+  bool VisitShortValue(JobId job, const std::function<bool(v1::ResultBatch)>& visit);
 };
 
 }  // namespace treadle::store

@@ -122,12 +122,65 @@ constexpr std::array kMigrations{R"sql(
   CREATE INDEX checkpointed ON checkpoints (job);
 )sql",
                                  R"sql(
-  -- The rest of the scheduler's QueueEntry.
-  ALTER TABLE jobs ADD COLUMN token INTEGER NOT NULL DEFAULT 0;
-  ALTER TABLE jobs ADD COLUMN was_read INTEGER NOT NULL DEFAULT 0;
-  ALTER TABLE jobs ADD COLUMN disposable INTEGER;  -- Since when it may be removed to make room.
-  UPDATE jobs SET was_read = 1, disposable = finished
-    WHERE finished NOT NULL AND inbox IS NULL AND owner IS NULL;
+  -- Made anew, since AUTOINCREMENT costs each commit a page.
+  CREATE TABLE new_jobs (
+    id INTEGER PRIMARY KEY,
+    nonce INTEGER NOT NULL,
+    -- Its number in `definitions`, and that of its inputs in `blob_uses`: its own id; or for the
+    -- calls of a series, whose ids are consecutive, the negative of their first.
+    definition INTEGER NOT NULL,
+    kind INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    queue TEXT NOT NULL,
+    priority INTEGER NOT NULL,
+    state INTEGER NOT NULL DEFAULT 1,
+    cancelling INTEGER NOT NULL DEFAULT 0,
+    fence INTEGER NOT NULL DEFAULT 0,
+    attempts INTEGER NOT NULL DEFAULT 0,
+    retries_spent INTEGER NOT NULL DEFAULT 0,
+    suspect INTEGER NOT NULL DEFAULT 0,
+    strikes INTEGER NOT NULL DEFAULT 0,
+    generation INTEGER NOT NULL DEFAULT 0,
+    done INTEGER NOT NULL DEFAULT 0,
+    total INTEGER,
+    failed_items INTEGER NOT NULL DEFAULT 0,
+    submitted INTEGER NOT NULL,
+    started INTEGER,
+    finished INTEGER,
+    owner INTEGER,
+    source INTEGER,
+    -- The scheduler's QueueEntry.
+    inbox TEXT,
+    held_until INTEGER,
+    deliveries INTEGER NOT NULL DEFAULT 0,
+    token INTEGER NOT NULL DEFAULT 0,
+    was_read INTEGER NOT NULL DEFAULT 0,
+    disposable INTEGER,  -- Since when it may be removed to make room.
+    warning TEXT,
+    arguments BLOB,  -- Of a call in a series.
+    value BLOB,      -- A call's ResultBatch, if it is short. Any other is in `batches`.
+    failure BLOB
+  ) STRICT;
+  INSERT INTO new_jobs
+    SELECT id, nonce, id, kind, name, queue, priority, state, cancelling, fence, attempts,
+      retries_spent, suspect, strikes, generation, done, total, failed_items, submitted, started,
+      finished, owner, source, inbox, held_until, deliveries, 0, acknowledged,
+      iif(acknowledged, finished, NULL), warning, NULL, NULL, failure
+    FROM (SELECT *, finished NOT NULL AND inbox IS NULL AND owner IS NULL AS acknowledged FROM jobs);
+
+  -- One row. With the jobs that are left, it tells which ids have been used.
+  CREATE TABLE removed (greatest_id INTEGER NOT NULL) STRICT;
+  INSERT INTO removed SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'jobs';
+
+  DROP TABLE jobs;
+  ALTER TABLE new_jobs RENAME TO jobs;
+  CREATE INDEX deliverable ON jobs (inbox, finished)
+    WHERE inbox IS NOT NULL AND held_until IS NULL;
+  -- Without those that `deliverable` has, so that an outcome is added to only one of the two.
+  CREATE INDEX expirable ON jobs (finished)
+    WHERE finished IS NOT NULL AND (inbox IS NULL OR (inbox = 'default' AND held_until NOT NULL));
+  CREATE INDEX owned ON jobs (owner, finished) WHERE owner IS NOT NULL;
+  CREATE INDEX fed ON jobs (source) WHERE source IS NOT NULL;
   CREATE INDEX disposables ON jobs (disposable) WHERE disposable IS NOT NULL;
 )sql"};
 

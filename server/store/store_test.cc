@@ -9,6 +9,7 @@
 #include "server/posix/random.h"
 #include "server/store/result_syncer.h"
 #include "server/store/schema.h"
+#include "server/store/sqlite.h"
 
 namespace treadle::store {
 namespace {
@@ -156,6 +157,67 @@ TEST_F(StoreTest, TheLogStaysShortThoughCommitsNeverPause) {
   }
   Reader::BatchCursor cursor;
   EXPECT_EQ(NewPositions(1, cursor).size(), kBatches);
+}
+
+TEST_F(StoreTest, ATransactionLargerThanTheCacheIsReadWholeOrNotAtAll) {
+  const auto write = [&](uint64_t first, bool fails) {
+    return store->Write(Durability::kWritten, [&](Writer& writer) {
+      v1::ResultBatch batch;
+      batch.mutable_payload()->mutable_data()->set_embedded(std::string(3000, 'x'));
+      // In an order that changes pages again after they have gone to the log.
+      for (uint64_t i = 0; i < 2000; ++i) {
+        batch.set_position(first + (i * 7919 % 2000));
+        writer.AddBatch(1, batch);
+      }
+      if (fails) throw Error(absl::AbortedError("on purpose"));
+    });
+  };
+  ASSERT_FALSE(write(0, /*fails=*/true).ok());
+  ASSERT_TRUE(write(2000, /*fails=*/false).ok());
+
+  // The copy is what a kill would leave, and its log is checked as it is opened.
+  fs::create_directory(folder / "copy");
+  for (const std::string& name :
+       {std::string(kDatabaseName), std::string(kDatabaseName) + "-wal"}) {
+    fs::copy_file(folder / name, folder / "copy" / name);
+  }
+  Database copy(folder / "copy" / kDatabaseName, Database::Mode::kReadWrite, nullptr);
+  EXPECT_EQ(copy.Scalar("SELECT count(*) FROM batches WHERE position >= 2000"), 2000);
+  EXPECT_EQ(copy.Scalar("SELECT count(*) FROM batches"), 2000);
+}
+
+TEST_F(StoreTest, WhatASeriesSharesStaysUntilItsLastCallIsRemoved) {
+  const absl::Status status = store->Write(Durability::kWritten, [](Writer& writer) {
+    NewJob series{
+        .request_id = "r", .kind = v1::JOB_KIND_CALL, .series = {"a", "b", "c"}, .blobs = {"code"}};
+    series.spec.mutable_call();
+    series.work = series.spec.SerializeAsString();
+    const PublicId first = writer.Insert(series);
+    writer.Insert({});
+
+    EXPECT_TRUE(writer.Remove(first.job).empty());
+    EXPECT_TRUE(writer.Remove(first.job + 2).empty());
+    EXPECT_TRUE(writer.IsBlobUsed("code"));
+    EXPECT_EQ(writer.LoadRun(first.job + 1).arguments(), "b");
+    EXPECT_EQ(writer.FindRequest("r").value_or(Reader::Submitted()).id.ToString(),
+              first.ToString());
+
+    EXPECT_EQ(writer.Remove(first.job + 1), std::vector<std::string>{"code"});
+    EXPECT_FALSE(writer.IsBlobUsed("code"));
+    EXPECT_FALSE(writer.FindRequest("r").has_value());
+  });
+  EXPECT_TRUE(status.ok()) << status;
+}
+
+TEST_F(StoreTest, TheIdOfARemovedJobIsNotUsedAgain) {
+  const absl::Status status = store->Write(Durability::kWritten, [](Writer& writer) {
+    const PublicId removed = writer.Insert({});
+    writer.Remove(removed.job);
+    EXPECT_TRUE(writer.HasExpired(removed.ToString()));
+    EXPECT_FALSE(writer.HasExpired(removed.Plus(1).ToString()));
+    EXPECT_EQ(writer.Insert({}).job, removed.job + 1);
+  });
+  EXPECT_TRUE(status.ok()) << status;
 }
 
 }  // namespace

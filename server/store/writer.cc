@@ -25,18 +25,22 @@ void Writer::DisuseBlobs(JobId job, const std::vector<std::string>& blobs) {
 
 PublicId Writer::Insert(const NewJob& job) {
   thread_local std::mt19937 random(std::random_device{}());
-  PublicId id{.nonce = static_cast<uint32_t>(random())};
-  db_.Execute(
-      "INSERT INTO jobs (nonce, kind, name, queue, priority, total, submitted, owner, source) "
-      "VALUES (?, ?, ?, ?, ?, ?, ?, nullif(?, 0), nullif(?, 0))",
-      id.nonce, job.kind, job.options.name(), job.options.queue(), job.options.priority(),
-      job.total, now_, job.session, job.source);
-  id.job = db_.last_inserted_id();
-  db_.Execute("INSERT INTO definitions VALUES (?, nullif(?, ''), ?, ?, ?, ?, ?, ?)", id.job,
+  const PublicId first{.nonce = static_cast<uint32_t>(random()), .job = LastId() + 1};
+  const int64_t definition = static_cast<int64_t>(first.job) * (job.series.empty() ? 1 : -1);
+  for (size_t i = 0; i < job.count(); ++i) {
+    db_.Execute(
+        "INSERT INTO jobs (id, nonce, definition, kind, name, queue, priority, total, submitted, "
+        "owner, source, arguments) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, 0), nullif(?, 0), ?)",
+        first.job + i, first.nonce, definition, job.kind, job.options.name(), job.options.queue(),
+        job.options.priority(), job.total, now_, job.session, job.source,
+        job.series.empty() ? std::nullopt : std::optional(Bytes{job.series[i]}));
+  }
+  db_.Execute("INSERT INTO definitions VALUES (?, nullif(?, ''), ?, ?, ?, ?, ?, ?)", definition,
               job.request_id, Bytes{job.digest}, job.meta, job.options, Bytes{job.work}, job.bundle,
               job.parent);
-  UseBlobs(id.job, job.blobs);
-  return id;
+  UseBlobs(static_cast<JobId>(definition), job.blobs);
+  return first;
 }
 
 void Writer::Update(JobId job, const scheduler::Record& record) {
@@ -70,12 +74,14 @@ void Writer::MarkCancelling(JobId job) {
 }
 
 void Writer::Finish(JobId job, const scheduler::Record& record, v1::JobState state,
-                    const std::optional<v1::Failure>& failure, const scheduler::QueueEntry& entry) {
+                    const std::optional<v1::Failure>& failure, const scheduler::QueueEntry& entry,
+                    std::string_view value) {
   const int64_t changed = db_.Execute(
       "UPDATE jobs SET state = ?2, fence = ?3, started = iif(?4 > attempts, ?6, started), "
-      "attempts = ?4, failure = ?5, finished = ?6, inbox = nullif(?7, ''), "
+      "attempts = ?4, failure = ?5, finished = ?6, inbox = nullif(?7, ''), value = ?8, "
       "done = iif(?5 IS NULL, coalesce(total, done), done) WHERE id = ?1 AND finished IS NULL",
-      job, state, record.fence, record.attempts, failure, now_, entry.queue);
+      job, state, record.fence, record.attempts, failure, now_, entry.queue,
+      value.empty() ? std::nullopt : std::optional(Bytes{value}));
   if (changed == 0) {
     throw Error(absl::DataLossError(absl::StrCat("job ", job, " has two outcomes")));
   }
@@ -225,12 +231,22 @@ void Writer::SetEntry(JobId job, const scheduler::QueueEntry& entry) {
 
 std::vector<std::string> Writer::Remove(JobId job) {
   std::vector<std::string> blobs = BlobsOf(job);
+  const int64_t definition = DefinitionNumber(job);
   for (const char* sql :
        {"DELETE FROM jobs WHERE id = ?", "DELETE FROM definitions WHERE job = ?",
         "DELETE FROM batches WHERE job = ?", "DELETE FROM item_failures WHERE job = ?",
         "DELETE FROM attempts WHERE job = ?", "DELETE FROM logs WHERE job = ?",
-        "DELETE FROM checkpoints WHERE job = ?", "DELETE FROM blob_uses WHERE job = ?"}) {
+        "DELETE FROM checkpoints WHERE job = ?", "DELETE FROM blob_uses WHERE job = ?",
+        "UPDATE removed SET greatest_id = ?1 WHERE greatest_id < ?1"}) {
     db_.Execute(sql, job);
+  }
+  const bool ends_series =
+      definition < 0 && db_.Scalar("SELECT definition FROM jobs WHERE id >= ? ORDER BY id LIMIT 1",
+                                   -definition) != definition;
+  if (ends_series) {
+    std::ranges::move(BlobsOf(static_cast<JobId>(definition)), std::back_inserter(blobs));
+    db_.Execute("DELETE FROM definitions WHERE job = ?", definition);
+    db_.Execute("DELETE FROM blob_uses WHERE job = ?", definition);
   }
   return blobs;
 }

@@ -1,6 +1,7 @@
 // Every change to the store. A Writer exists only inside Store::Write().
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -13,13 +14,17 @@ namespace treadle::store {
 
 // A checked submission, made ready for insertion off the writing thread.
 struct NewJob {
+  // How many jobs it stands for.
+  size_t count() const { return std::max<size_t>(series.size(), 1); }
+
   std::string request_id;  // May be empty.
   std::string digest;
   v1::JobKind kind = v1::JOB_KIND_UNSPECIFIED;
   v1::JobOptions options;  // With its queue named, and without its meta.
   std::string meta;
-  v1::JobSpec spec;  // Without its options.
-  std::string work;  // The same, serialized.
+  v1::JobSpec spec;                 // Without its options.
+  std::string work;                 // The same, serialized.
+  std::vector<std::string> series;  // The arguments of each call, if it is a series.
   bool rerun = false;
   std::string bundle;
   JobId parent = 0;
@@ -36,6 +41,7 @@ class Writer final : public Reader, public scheduler::Deliveries::Table {
  public:
   using Reader::Reader;
 
+  // For a series it returns the first id. The others have the same nonce, and the next numbers.
   PublicId Insert(const NewJob& job);
   void Update(JobId job, const scheduler::Record& record);
   // Notes why an attempt has ended without being the job's outcome. Only the last hundred stay.
@@ -44,8 +50,10 @@ class Writer final : public Reader, public scheduler::Deliveries::Table {
   void SetWarning(JobId job, std::string_view warning);
   void MarkCancelling(JobId job);
   // Records the outcome. A job that is final already is an error: no job has two outcomes.
+  // `value` is a call's serialized batch, which names no blob, in place of AddBatch().
   void Finish(JobId job, const scheduler::Record& record, v1::JobState state,
-              const std::optional<v1::Failure>& failure, const scheduler::QueueEntry& entry);
+              const std::optional<v1::Failure>& failure, const scheduler::QueueEntry& entry,
+              std::string_view value = {});
   // Takes away a job's outcome, its place on a result queue, and its failed items.
   void Reopen(JobId job, const scheduler::Record& record);
   // Frees the job's request id for another job.
@@ -74,7 +82,7 @@ class Writer final : public Reader, public scheduler::Deliveries::Table {
   std::optional<scheduler::QueueEntry> Entry(JobId job) override { return QueueEntryOf(job); }
   void SetEntry(JobId job, const scheduler::QueueEntry& entry) override;
 
-  // Returns the blobs that it used.
+  // Returns the blobs that it used. Those that a series shares go with the last of its calls.
   std::vector<std::string> Remove(JobId job);
   // Gives free pages back to the file system.
   void Shrink();

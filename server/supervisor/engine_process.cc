@@ -58,9 +58,10 @@ absl::StatusOr<std::unique_ptr<EngineProcess>> EngineProcess::Start(EngineId id,
 
   engine->listener_ = std::jthread([self = engine.get()] { self->Listen(); });
   engine->writer_ = std::jthread([self = engine.get()] {
-    while (const std::optional<internal::Orders> orders = self->orders_.Receive()) {
+    while (const std::optional<std::string> bytes = self->unsent_.Receive()) {
       // If the engine has died, the listener says so.
-      wire::WriteFrame(self->process_.socket.get(), *orders).IgnoreError();
+      wire::SendAll(self->process_.socket.get(), *bytes).IgnoreError();
+      --self->unsent_count_;
     }
   });
   return engine;
@@ -76,12 +77,26 @@ EngineProcess::EngineProcess(EngineId id, Spawned process, std::filesystem::path
 
 EngineProcess::~EngineProcess() {
   Kill();
-  orders_.Close();
+  unsent_.Close();
   shutdown(process_.socket.get(), SHUT_WR);
   listener_ = {};
   writer_ = {};
   // Only now may its number go to another process.
   waitpid(process_.pid, nullptr, 0);
+}
+
+void EngineProcess::Send(const internal::Orders& orders) {
+  std::string bytes;
+  wire::AppendFrame(orders, bytes);
+  // Waking the writer would take longer than writing.
+  if (unsent_count_ == 0) {
+    const ssize_t sent =
+        send(process_.socket.get(), bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+    bytes.erase(0, std::max<ssize_t>(sent, 0));
+  }
+  if (bytes.empty()) return;
+  ++unsent_count_;
+  unsent_.Send(std::move(bytes));
 }
 
 void EngineProcess::Kill(std::string cause, Fault fault) {

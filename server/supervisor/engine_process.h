@@ -1,6 +1,7 @@
 // One running engine, and the two threads that write to it and listen to it.
 #pragma once
 
+#include <atomic>
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -35,8 +36,8 @@ class EngineProcess {
   // Kills it. Unless Exit has been received, `events` must be closed first.
   ~EngineProcess();
 
-  // Never blocks.
-  void Send(internal::Orders orders) { orders_.Send(std::move(orders)); }
+  // Never blocks. One thread at a time.
+  void Send(const internal::Orders& orders);
   // Kills its process group. The first `cause` and `fault` are those of the Exit.
   void Kill(std::string cause = "", Fault fault = Fault::kOwn);
   bool killed() const;
@@ -65,7 +66,9 @@ class EngineProcess {
   const AdoptBlobs adopt_;
   EventChannel& events_;
   std::shared_ptr<wire::Page> page_;
-  concurrent::Channel<internal::Orders> orders_{concurrent::kUnbounded};
+  // What the socket had no room for, and how many of those the writer has not finished.
+  concurrent::Channel<std::string> unsent_{concurrent::kUnbounded};
+  std::atomic<size_t> unsent_count_ = 0;
 
   // The listener's.
   wire::FrameDecoder frames_;

@@ -48,10 +48,10 @@ absl::Status Supervisor::Start(EngineId id, const std::string& runtime) {
   return absl::OkStatus();
 }
 
-void Supervisor::Send(EngineId id, internal::Orders orders) {
+void Supervisor::Send(EngineId id, internal::Orders&& orders) {
   recorder_.Rouse();
   const std::scoped_lock lock(mutex_);
-  if (engines_.contains(id)) engines_[id].process->Send(std::move(orders));
+  if (engines_.contains(id)) engines_[id].process->Send(orders);
 }
 
 void Supervisor::Kill(EngineId id) {

@@ -43,7 +43,7 @@ class Supervisor {
 
   absl::Status Start(EngineId id, const std::string& runtime);
   // These do nothing to an engine that is not there.
-  void Send(EngineId id, internal::Orders orders);
+  void Send(EngineId id, internal::Orders&& orders);
   void Kill(EngineId id);
   // Frees what is left of an engine after its Exit.
   void Forget(EngineId id);

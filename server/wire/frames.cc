@@ -1,5 +1,6 @@
 #include "server/wire/frames.h"
 
+#include <google/protobuf/io/coded_stream.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -25,12 +26,38 @@ absl::Status WriteFrame(int socket, const google::protobuf::MessageLite& message
   if (message.ByteSizeLong() > kMaxFrame) return absl::OutOfRangeError("a frame is too large");
   std::string frame;
   AppendFrame(message, frame);
-  for (std::string_view rest = frame; !rest.empty();) {
+  return SendAll(socket, frame);
+}
+
+absl::Status SendAll(int socket, std::string_view bytes) {
+  for (std::string_view rest = bytes; !rest.empty();) {
     const ssize_t sent = TEMP_FAILURE_RETRY(send(socket, rest.data(), rest.size(), MSG_NOSIGNAL));
     if (sent < 0) return posix::LastError("send");
     rest.remove_prefix(sent);
   }
   return absl::OkStatus();
+}
+
+void ListEncoder::Add(const google::protobuf::MessageLite& member) {
+  using google::protobuf::io::CodedOutputStream;
+  constexpr char kTag = 1 << 3 | 2;  // Field 1, with a length.
+  if (bytes_.empty() || bytes_.size() - last_frame_ > kFrameTarget) {
+    last_frame_ = bytes_.size();
+    bytes_.append(sizeof(uint32_t), '\0');
+  }
+  bytes_.push_back(kTag);
+  const size_t start = bytes_.size();
+  const size_t size = member.ByteSizeLong();
+  bytes_.resize(start + CodedOutputStream::VarintSize64(size) + size);
+  std::ignore = member.SerializeWithCachedSizesToArray(
+      CodedOutputStream::WriteVarint64ToArray(size, reinterpret_cast<uint8_t*>(&bytes_[start])));
+  const auto frame_size = static_cast<uint32_t>(bytes_.size() - last_frame_ - sizeof(uint32_t));
+  std::memcpy(&bytes_[last_frame_], &frame_size, sizeof(frame_size));
+}
+
+void ListEncoder::Take(std::string& frames) {
+  frames.clear();
+  frames.swap(bytes_);
 }
 
 void FrameDecoder::Append(std::string_view bytes) {

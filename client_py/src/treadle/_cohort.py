@@ -1,6 +1,7 @@
 """Waits for many calls on one stream, so that their results do not cost a request each."""
 
 import contextlib
+import itertools
 import threading
 
 from ._connection import Connection, time_left
@@ -13,6 +14,9 @@ SIZE = 1000
 _WORTH_WATCHING = 8
 _LONG_WAIT = 0.2
 
+Value = tuple[bytes, str] | payload_pb2.Payload
+"""The first is a pickle, and the version of the Python that made it."""
+
 
 class Cohort:
     """Up to SIZE calls that were submitted together. Watching starts with the first wait."""
@@ -20,9 +24,9 @@ class Cohort:
     def __init__(self, connection: Connection, ids: list[str]) -> None:
         self._connection = connection
         self._changed = threading.Condition()
-        self._started = False
+        self._started = self._is_watched = False
         self._pending = set(ids)
-        self._values: dict[str, payload_pb2.Payload] = {}
+        self._values: dict[str, Value] = {}
 
     def add(self, job_id: str) -> bool:
         """Returns False if it is full, or a wait has begun."""
@@ -31,8 +35,18 @@ class Cohort:
                 self._pending.add(job_id)
             return is_open
 
-    def take_value(self, job_id: str, deadline: float | None) -> payload_pb2.Payload | None:
-        """Waits for the job. Without a value, the caller must ask the daemon what happened."""
+    def is_watched(self) -> bool:
+        """Begins to watch, if that is worth it. If not, each job must be waited for by itself."""
+        if not self._started:
+            with self._changed:
+                if not self._started and len(self._pending) >= _WORTH_WATCHING:
+                    threading.Thread(target=self._watch, name="treadle-watch", daemon=True).start()
+                    self._is_watched = True
+                self._started = True
+        return self._is_watched
+
+    def take_value(self, job_id: str, deadline: float | None) -> Value | None:
+        """Once it `is_watched`. Waits; without a value, the caller must ask the daemon why."""
         if job_id in self._pending:
             self._await(job_id, deadline)
         if (value := self._values.pop(job_id, None)) is not None:
@@ -46,11 +60,6 @@ class Cohort:
             return job_id not in self._pending
 
         with self._changed:
-            if not self._started:
-                self._started = True
-                if len(self._pending) < _WORTH_WATCHING:
-                    return self._pending.clear()
-                threading.Thread(target=self._watch, name="treadle-watch", daemon=True).start()
             left = time_left(deadline)
             if self._changed.wait_for(
                 has_ended, _LONG_WAIT if left is None else min(left, _LONG_WAIT)
@@ -64,7 +73,7 @@ class Cohort:
     def _watch(self) -> None:
         def request() -> service_pb2.WatchJobsRequest:
             return service_pb2.WatchJobsRequest(
-                job_ids=self._pending, include_values=True, final_only=True
+                job_ids=self._pending, include_values=True, final_only=True, bare_values=True
             )
 
         try:
@@ -78,6 +87,12 @@ class Cohort:
 
     def _note(self, response: service_pb2.WatchJobsResponse) -> None:
         with self._changed:
+            for values in response.values:
+                ids, version = values.job_ids[:], itertools.repeat(values.python_version)
+                self._values.update(
+                    zip(ids, zip(values.pickles[:], version, strict=False), strict=True)
+                )
+                self._pending.difference_update(ids)
             for update in response.updates:
                 job = update.job
                 if is_final(job):

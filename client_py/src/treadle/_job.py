@@ -8,11 +8,12 @@ from contextlib import closing
 from typing import Any, NamedTuple
 
 from . import _columns, _failures, _json, _payloads
-from ._cohort import Cohort
+from ._cohort import Cohort, Value
 from ._connection import Connection, deadline_after
 from ._errors import JobNotFound, Unavailable
 from ._output import Output
 from ._output.batch import Batch, Rerun
+from ._pickling import Pickled
 from ._profile import Profile, to_profile
 from ._progress import progress_bar
 from ._reading import LogReader, WholeResult, advance, grace_after
@@ -74,7 +75,14 @@ class Job:
             return self._save(self._output, deadline, progress)
         if self._cohort is not None and not progress:
             self._connection.transport.check_usable()
-            if (value := self._cohort.take_value(self._id, deadline)) is not None:
+            if self._cohort.is_watched():
+                value = self._cohort.take_value(self._id, deadline)
+            else:
+                value = self._watch_alone(deadline)
+            if isinstance(value, tuple):
+                _payloads.check_trust(self._connection, "the result")
+                return Pickled(value[0], (), "the result", value[1]).load()
+            if value is not None:
                 return _payloads.unpack(self._connection, value, "the result")
 
         whole = WholeResult(self)
@@ -283,6 +291,23 @@ class Job:
             job: job_pb2.Job = response.updates[0].job
         return job
 
+    def _watch_alone(self, deadline: float | None) -> Value | None:
+        """Waits for a call. Without a value, the caller must ask the daemon what happened."""
+        request = service_pb2.WatchJobsRequest(
+            job_ids=[self._id], final_only=True, bare_values=True, mark_read=True
+        )
+        began, value = time.monotonic(), None
+        try:
+            for response in self._connection.stream("WatchJobs", lambda: request, deadline):
+                for values in response.values:
+                    value = values.pickles[0], values.python_version
+        except TimeoutError:
+            self._require_final(began)
+        except KeyboardInterrupt:
+            self._connection.abandoned_jobs.add(self._id)
+            raise
+        return value
+
     def _read(
         self, deadline: float | None, *, stored_only: bool = False
     ) -> Generator[service_pb2.ReadResultResponse, None, None]:
@@ -294,9 +319,8 @@ class Job:
                     has_ended = is_final(response.job)
                     yield response
         except TimeoutError:
-            # The timeout is on the job, not on fetching what it has made.
-            if not (has_ended or self._is_final_within(grace_after(began))):
-                raise TimeoutError(f"job {self._id} has not finished yet") from None
+            if not has_ended:
+                self._require_final(began)
             yield from self._read_from(request, None)
         except KeyboardInterrupt:
             self._connection.abandoned_jobs.add(self._id)
@@ -309,6 +333,11 @@ class Job:
             for response in responses:
                 advance(request, response)
                 yield response
+
+    def _require_final(self, began: float) -> None:
+        """For a wait that has timed out. The timeout is on the job, not on fetching its result."""
+        if not self._is_final_within(grace_after(began)):
+            raise TimeoutError(f"job {self._id} has not finished yet") from None
 
     def _is_final_within(self, seconds: float) -> bool:
         request = service_pb2.GetJobRequest(job_id=self._id)

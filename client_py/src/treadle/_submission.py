@@ -1,12 +1,10 @@
 """Builds jobs and has the daemon store them."""
 
-import copy
 import functools
 import hashlib
 import os
 import pickle
 import time
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -28,6 +26,8 @@ from .v1 import job_pb2, payload_pb2, service_pb2
 _MAX_UPLOADS = 3
 _BATCH_JOBS = 500
 _BATCH_BYTES = 2 << 20
+# The daemon's limit for the arguments of each call in a series.
+_MAX_SERIES_ARGUMENTS = 1024
 # Above this, the calls of a `submit_many` share one upload of their function.
 _MAX_REPEATED_FUNCTION = 2 << 10
 
@@ -72,7 +72,7 @@ class Submission:
         self._options = options
         self._environment = connection.environment(options.runtime or "")
         self._bundles: dict[str, Bundle] = {}
-        self._uploads: Counter[str] = Counter()
+        self._uploads: dict[str, int] = {}
         self._unsent: list[Callable[[], object]] = []
         self._put_ids = None if options.request_id is None else PutIds(options.request_id)
         self._parent = options.parent() if options.parent and options.durable else None
@@ -190,9 +190,7 @@ class Submission:
         request = service_pb2.SubmitJobsRequest()
         added = request.submissions.add(request_id=_new_request_id(), spec=self.spec)
         added.spec.call.arguments.data.embedded = arguments
-        own = copy.copy(self)
-        own._uploads = Counter()  # Another thread's tries are not this one's.
-        return own._send(request)[0]
+        return self._send(request, {})[0]  # Another thread's uploads are not this one's.
 
     def _mark_as_child(
         self, submission: service_pb2.SubmitJobsRequest.Submission, parent: _children.Parent
@@ -210,12 +208,55 @@ class Submission:
         """Pickles each batch while the one before is being stored. `ids` grows as they are."""
         with ThreadPoolExecutor(1, "treadle-submit") as sender:
             sent: Future[None] | None = None
-            for batch in self._requests(items):
+            for batch in (self._series if self._suits_series() else self._requests)(items):
                 if sent is not None:
                     sent.result()
                 sent = sender.submit(lambda it: ids.extend(self._send(it)), batch)
             if sent is not None:
                 sent.result()
+
+    def _suits_series(self) -> bool:
+        """Whether the calls differ only in their arguments, and need no request id each."""
+        has_own_ids = self._options.request_id is not None or self._parent is not None
+        is_alike = not self.by_name and not self.spec.options.seed
+        return is_alike and not has_own_ids and self.connection.is_to_a_daemon
+
+    def _series(self, items: Iterable[object]) -> Iterator[service_pb2.SubmitJobsRequest]:
+        """As `_requests`, but consecutive small items share one submission."""
+        spec, dumps, plain = self.spec, pickle.dumps, _pickling.PLAIN
+        self.mark(spec.call.arguments)
+        self.seal([spec])
+        request, size, count = service_pb2.SubmitJobsRequest(), 0, 0
+        series: list[bytes] = []
+
+        def end_series() -> None:
+            if series:
+                request.submissions.add(request_id=_new_request_id(), spec=spec, series=series)
+                series.clear()
+
+        def sealed() -> service_pb2.SubmitJobsRequest:
+            end_series()
+            self.seal(submission.spec for submission in request.submissions)
+            return request
+
+        for item in items:
+            arguments: object = ((item,), {})
+            data = dumps(arguments, 5) if type(item) in plain else self.dump(arguments, "an item")
+            if len(data) <= _MAX_SERIES_ARGUMENTS:
+                size += len(data) if series else len(data) + spec.ByteSize()
+                series.append(data)
+            else:
+                end_series()
+                added = request.submissions.add(request_id=_new_request_id(), spec=spec).spec
+                size += spec.ByteSize() + _payloads.pack(
+                    self.connection, added.call.arguments, data
+                )
+            count += 1
+            if size >= _BATCH_BYTES or count == _BATCH_JOBS:
+                yield sealed()
+                request, size, count = service_pb2.SubmitJobsRequest(), 0, 0
+        if count:
+            yield sealed()
 
     def _requests(self, items: Iterable[object]) -> Iterator[service_pb2.SubmitJobsRequest]:
         spec, are_plain = self.spec, True
@@ -271,17 +312,19 @@ class Submission:
         installed = (name for name in packages if not connection.bundler.ships(name))
         connection.versions.check(installed, environment)
 
-    def upload_missing(self, error: UploadGone) -> bool:
+    def upload_missing(self, error: UploadGone, uploads: dict[str, int] | None = None) -> bool:
         """Returns whether it is worth sending the job again.
 
         A bundle is uploaded only now, and a shared value again if the daemon has let it go.
+        `uploads` counts those of each blob, in place of this submission's own count.
         """
+        uploads = self._uploads if uploads is None else uploads
         missing = next(
             (it for it in (*self._bundles, *self.needs.shared) if it in str(error)), None
         )
-        if missing is None or self._uploads[missing] == _MAX_UPLOADS:
+        if missing is None or uploads.get(missing) == _MAX_UPLOADS:
             return False
-        self._uploads[missing] += 1
+        uploads[missing] = uploads.get(missing, 0) + 1
         if missing in self._bundles:
             _payloads.upload_bytes(self.connection, self._bundles[missing].data)
         elif _payloads.upload_shared(self.connection, self.needs.shared[missing]) != missing:
@@ -292,7 +335,9 @@ class Submission:
         """For a job that is sent again and again, and whose uploads may go each time."""
         self._uploads.clear()
 
-    def _send(self, request: service_pb2.SubmitJobsRequest) -> list[str]:
+    def _send(
+        self, request: service_pb2.SubmitJobsRequest, uploads: dict[str, int] | None = None
+    ) -> list[str]:
         def make_request() -> service_pb2.SubmitJobsRequest:
             if not self._options.durable:
                 request.session_id = self.connection.session().id
@@ -302,9 +347,9 @@ class Submission:
             self.connection.mark_read()
         while True:
             try:
-                ids = list(self.connection.call("SubmitJobs", make_request).job_ids)
+                ids: list[str] = self.connection.call("SubmitJobs", make_request).job_ids[:]
             except UploadGone as error:
-                if not self.upload_missing(error):
+                if not self.upload_missing(error, uploads):
                     raise
             else:
                 if self._options.on_stored is not None:

@@ -13,6 +13,9 @@ namespace {
 
 // No thread leaves its core and gets it back in less.
 constexpr int64_t kShortestNapNs = 2000;
+// Reading the CPU clock takes a system call, and a short job would make three. So for this long the
+// thread is taken to have stayed on its core. The timeline shows no shorter wait in any case.
+constexpr int64_t kCpuClockRestNs = 50'000;
 
 thread_local Trail* current_trail = nullptr;
 
@@ -42,11 +45,15 @@ void Trail::Mark(const Doing& doing) {
 
 void Trail::Write() {
   if (header_.unrecorded != 0) return;
-  wire::Mark mark{.cpu = ReadClock(cpu_clock_),
-                  .job = doing_.job,
+  wire::Mark mark{.job = doing_.job,
                   .phase = static_cast<uint8_t>(doing_.phase),
                   .cause = static_cast<uint8_t>(doing_.cause)};
   mark.time = ReadClock(CLOCK_MONOTONIC);
+  mark.cpu = mark.time - off_core_ns_;
+  if (mark.time - cpu_read_at_ > kCpuClockRestNs || cpu_clock_ != CLOCK_THREAD_CPUTIME_ID) {
+    mark.cpu = ReadClock(cpu_clock_);
+    cpu_read_at_ = mark.time = ReadClock(CLOCK_MONOTONIC);
+  }
   // The clocks cannot tell a nap from having been pushed off the core.
   const int64_t off_core = mark.time - mark.cpu;
   if (off_core - std::exchange(off_core_ns_, off_core) > kShortestNapNs &&

@@ -64,8 +64,9 @@ class Trail {
   int64_t process_ = 0;
   Doing doing_;
   clockid_t cpu_clock_ = CLOCK_THREAD_CPUTIME_ID;
-  int64_t off_core_ns_ = 0;  // The wall clock's lead over the CPU clock, at the last mark.
+  int64_t off_core_ns_ = 0;  // The wall clock's lead over the CPU clock, when that was last read.
   int64_t naps_ = 0;
+  int64_t cpu_read_at_ = 0;  // By the wall clock.
 };
 
 // Tells the daemon how to recognize a wait for the GIL. Call it once that is on.

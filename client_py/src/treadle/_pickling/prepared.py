@@ -16,6 +16,7 @@ _PLAIN_DECIMAL = (
     (28, decimal.ROUND_HALF_EVEN, -999_999, 999_999, 1, 0),
     ("DivisionByZero", "InvalidOperation", "Overflow"),
 )
+_PLAIN_CONTEXT = decimal.Context(traps=[getattr(decimal, name) for name in _PLAIN_DECIMAL[1]])
 _PLAIN_ERRORS = {"divide": "warn", "over": "warn", "under": "ignore", "invalid": "warn"}
 _PLAIN_PRINTING = {
     "edgeitems": 3,
@@ -34,9 +35,10 @@ _PLAIN_PRINTING = {
 
 def describe_decimal(context: decimal.Context) -> tuple[Any, ...] | None:
     """None if it is as in a new Python. Its flags play no part."""
+    if context.traps == _PLAIN_CONTEXT.traps and _decimal_fields(context) == _PLAIN_DECIMAL[0]:
+        return None
     traps = sorted(signal.__name__ for signal, is_set in context.traps.items() if is_set)
-    described = _decimal_fields(context), tuple(traps)
-    return None if described == _PLAIN_DECIMAL else described
+    return _decimal_fields(context), tuple(traps)
 
 
 class Settings(NamedTuple):

@@ -79,14 +79,16 @@ class Environment(_message.Message):
 class SubmitJobsRequest(_message.Message):
     __slots__ = ("submissions", "session_id")
     class Submission(_message.Message):
-        __slots__ = ("request_id", "spec", "rerun")
+        __slots__ = ("request_id", "spec", "rerun", "series")
         REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
         SPEC_FIELD_NUMBER: _ClassVar[int]
         RERUN_FIELD_NUMBER: _ClassVar[int]
+        SERIES_FIELD_NUMBER: _ClassVar[int]
         request_id: str
         spec: _job_pb2.JobSpec
         rerun: bool
-        def __init__(self, request_id: _Optional[str] = ..., spec: _Optional[_Union[_job_pb2.JobSpec, _Mapping]] = ..., rerun: _Optional[bool] = ...) -> None: ...
+        series: _containers.RepeatedScalarFieldContainer[bytes]
+        def __init__(self, request_id: _Optional[str] = ..., spec: _Optional[_Union[_job_pb2.JobSpec, _Mapping]] = ..., rerun: _Optional[bool] = ..., series: _Optional[_Iterable[bytes]] = ...) -> None: ...
     SUBMISSIONS_FIELD_NUMBER: _ClassVar[int]
     SESSION_ID_FIELD_NUMBER: _ClassVar[int]
     submissions: _containers.RepeatedCompositeFieldContainer[SubmitJobsRequest.Submission]
@@ -201,17 +203,21 @@ class ListJobsResponse(_message.Message):
     def __init__(self, jobs: _Optional[_Iterable[_Union[_job_pb2.Job, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
 
 class WatchJobsRequest(_message.Message):
-    __slots__ = ("job_ids", "include_values", "final_only")
+    __slots__ = ("job_ids", "include_values", "final_only", "bare_values", "mark_read")
     JOB_IDS_FIELD_NUMBER: _ClassVar[int]
     INCLUDE_VALUES_FIELD_NUMBER: _ClassVar[int]
     FINAL_ONLY_FIELD_NUMBER: _ClassVar[int]
+    BARE_VALUES_FIELD_NUMBER: _ClassVar[int]
+    MARK_READ_FIELD_NUMBER: _ClassVar[int]
     job_ids: _containers.RepeatedScalarFieldContainer[str]
     include_values: bool
     final_only: bool
-    def __init__(self, job_ids: _Optional[_Iterable[str]] = ..., include_values: _Optional[bool] = ..., final_only: _Optional[bool] = ...) -> None: ...
+    bare_values: bool
+    mark_read: bool
+    def __init__(self, job_ids: _Optional[_Iterable[str]] = ..., include_values: _Optional[bool] = ..., final_only: _Optional[bool] = ..., bare_values: _Optional[bool] = ..., mark_read: _Optional[bool] = ...) -> None: ...
 
 class WatchJobsResponse(_message.Message):
-    __slots__ = ("updates",)
+    __slots__ = ("updates", "values")
     class Update(_message.Message):
         __slots__ = ("job", "value")
         JOB_FIELD_NUMBER: _ClassVar[int]
@@ -219,9 +225,20 @@ class WatchJobsResponse(_message.Message):
         job: _job_pb2.Job
         value: _payload_pb2.Payload
         def __init__(self, job: _Optional[_Union[_job_pb2.Job, _Mapping]] = ..., value: _Optional[_Union[_payload_pb2.Payload, _Mapping]] = ...) -> None: ...
+    class Values(_message.Message):
+        __slots__ = ("python_version", "job_ids", "pickles")
+        PYTHON_VERSION_FIELD_NUMBER: _ClassVar[int]
+        JOB_IDS_FIELD_NUMBER: _ClassVar[int]
+        PICKLES_FIELD_NUMBER: _ClassVar[int]
+        python_version: str
+        job_ids: _containers.RepeatedScalarFieldContainer[str]
+        pickles: _containers.RepeatedScalarFieldContainer[bytes]
+        def __init__(self, python_version: _Optional[str] = ..., job_ids: _Optional[_Iterable[str]] = ..., pickles: _Optional[_Iterable[bytes]] = ...) -> None: ...
     UPDATES_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
     updates: _containers.RepeatedCompositeFieldContainer[WatchJobsResponse.Update]
-    def __init__(self, updates: _Optional[_Iterable[_Union[WatchJobsResponse.Update, _Mapping]]] = ...) -> None: ...
+    values: _containers.RepeatedCompositeFieldContainer[WatchJobsResponse.Values]
+    def __init__(self, updates: _Optional[_Iterable[_Union[WatchJobsResponse.Update, _Mapping]]] = ..., values: _Optional[_Iterable[_Union[WatchJobsResponse.Values, _Mapping]]] = ...) -> None: ...
 
 class CancelJobRequest(_message.Message):
     __slots__ = ("job_id",)

@@ -1,6 +1,9 @@
 """Keeps the calls' functions that hold nothing which could change, if they come again."""
 
+import pickle
+import sys
 import threading
+from types import FunctionType
 from typing import Any
 
 from treadle._lane.guards import Guard, guards_for, still_hold
@@ -40,7 +43,19 @@ def load(pickled: Pickled) -> Any:
         return function
     if len(functions) == _KEPT_FUNCTIONS:
         functions.clear()
-    guards = guards_for(function, _MISSING)
-    # One without any is a module's, which is quick to find, and may be replaced there.
+    guards = guards_for(function, _MISSING) or _guards_of_name(function, key)
     functions[key] = (function, guards) if guards else None
     return function
+
+
+def _guards_of_name(function: Any, data: bytes) -> list[Guard] | None:
+    """For a module's function, if the pickle only names it. It may be replaced there."""
+    if type(function) is not FunctionType:
+        return None
+    module, name = sys.modules.get(function.__module__), function.__qualname__
+    if (
+        getattr(module, "__dict__", {}).get(name) is not function
+        or pickle.dumps(function, 5) != data
+    ):
+        return None
+    return [(sys.modules, function.__module__, module), (vars(module), name, function)]
