@@ -62,7 +62,7 @@ class _Finder:
             return len(value) <= _MAX_MEMBERS and all(map(self.is_fixed, value))
         if kind is types.BuiltinFunctionType:
             return isinstance(value.__self__, types.ModuleType)
-        if kind not in (types.FunctionType, types.ModuleType) and not isinstance(value, type):
+        if kind is not types.FunctionType and not isinstance(value, type | types.ModuleType):
             return False
         if _should_pickle_by_reference(value):
             return True
