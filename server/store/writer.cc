@@ -266,7 +266,7 @@ std::vector<std::string> Writer::Remove(JobId job) {
 bool Writer::Shrink(int64_t disk_room) {
   if (db_.Scalar("PRAGMA freelist_count") == 0) return false;
   // Each page that goes may put a few in the log, which must fit on the disk.
-  const int64_t pages = disk_room / 4 / static_cast<int64_t>(db_.page_size());
+  const int64_t pages = disk_room / 4 / db_.page_size();
   db_.Script(
       absl::StrCat("PRAGMA incremental_vacuum(", std::clamp<int64_t>(pages, 32, INT32_MAX), ")"));
   return true;
