@@ -199,3 +199,65 @@ def test_the_copy_of_a_compressed_file_counts_towards_the_limit(daemon, folder):
             count_lines(2 * LIMIT)
         for _ in range(4):
             assert count_lines(4_000_000) == 4000
+
+
+def test_a_job_waits_for_the_room_that_a_finished_series_holds(daemon):
+    with daemon.connect() as client:
+        table = client.put(os.urandom(9 << 19))
+        series = client.options(queue="crowd").submit_many(lambda _: len(table), range(3))
+        assert [job.result() for job in series] == [9 << 19] * 3
+        job = client.submit(os.urandom, LARGE)
+        with pytest.raises(TimeoutError):
+            job.result(7)  # Past the time after which a job that cannot fit fails.
+        for each in series:
+            each.ack()
+        assert len(job.result(PATIENCE)) == LARGE
+
+
+def test_results_that_are_taken_at_once_keep_passing_one_that_waits(daemon):
+    with daemon.connect() as client:
+        blocker, view = crowd(client), client.options(queue="busy")
+        large = view.submit(os.urandom, LARGE)
+        daemon.await_log("results wait for room")
+        for _ in range(40):
+            small = view.submit(os.urandom, 200_000)
+            assert len(small.result(PATIENCE)) == 200_000
+            small.ack()
+        blocker.ack()
+        assert len(large.result(PATIENCE)) == LARGE
+
+
+@pytest.mark.parametrize("count", [200, 600])
+def test_the_retry_that_a_reader_waits_for_runs_while_later_results_wait(daemon, gate, count):
+    door = gate.door
+
+    def work(number):
+        if number == 0 and treadle.current().attempt == 1:
+            door.wait()
+            raise OSError("once")
+        return os.urandom(200_000 if number else 0)
+
+    with daemon.connect() as client:
+        jobs = client.options(retries=1).submit_many(work, range(count))
+        first = gate.next()
+        daemon.await_log("results wait for room")
+        first.release()
+        assert [len(job.result(PATIENCE)) for job in jobs] == [0] + [200_000] * (count - 1)
+
+
+def test_a_slow_submit_many_uploads_its_function_again_for_each_batch(start):
+    table = os.urandom(100_000)
+
+    def items():
+        for _ in range(5):
+            yield from range(500)
+            taken = 0
+            for batch in client.results("slow", timeout=PATIENCE).batches(500):
+                batch.ack()
+                if (taken := taken + len(batch)) == 500:
+                    break
+            for _ in range(3):  # These need the room.
+                client.submit(os.urandom, 3_500_000).result(PATIENCE)
+
+    with start(f"--max-store-size={LIMIT}").connect() as client:
+        assert len(client.options(queue="slow").submit_many(lambda _: len(table), items())) == 2500

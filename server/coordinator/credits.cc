@@ -95,8 +95,25 @@ bool Credits::TryPass(std::list<Request>::iterator request) {
     if (*earlier.lets_pass < request->bytes) return false;
     passed.push_back(&earlier);
   }
-  for (Request* earlier : passed) *earlier->lets_pass -= request->bytes;
+  for (Request* earlier : passed) {
+    *earlier->lets_pass -= request->bytes;
+    earlier->passed_by[request->attempt.job] += request->bytes;
+  }
   return true;
+}
+
+// Room that has only been lent to a later result is no nearer to fitting the earlier one.
+void Credits::ForgetRemovedPassers() {
+  const absl::Status status = parts_.store.Read([&](store::Reader& reader) {
+    for (Request& request : requests_) {
+      absl::erase_if(request.passed_by, [&](const auto& passer) {
+        if (reader.BriefOf(passer.first)) return false;
+        request.lets_pass = request.lets_pass.value_or(0) + passer.second;
+        return true;
+      });
+    }
+  });
+  if (!status.ok()) spdlog::error("cannot look for removed jobs: {}", status.message());
 }
 
 void Credits::Give(scheduler::EngineId engine, int64_t bytes, uint64_t ticket) {
@@ -123,6 +140,7 @@ void Credits::Wait() {
   making_room_ = true;
   parts_.retention.MakeRoom(wanted, [this] {
     making_room_ = false;
+    if (std::ranges::any_of(requests_, &Request::is_behind)) ForgetRemovedPassers();
     FailWhatCannotFit();
   });
 }
@@ -182,8 +200,13 @@ bool Credits::CouldBeFreed(int64_t bytes, bool but_children) const {
   const absl::Status status = parts_.store.Read([&](store::Reader& reader) {
     const std::vector<store::JobId> jobs = reader.Finished(but_children, kMostJobs);
     if (jobs.size() == kMostJobs) bytes = 0;
-    for (auto job = jobs.begin(); job != jobs.end() && bytes > 0; ++job)
-      bytes -= SizeOf(reader, *job);
+    std::set<store::JobId> counted;
+    for (auto job = jobs.begin(); job != jobs.end() && bytes > 0; ++job) {
+      // The calls of a series keep their inputs under one number, which is none of theirs.
+      for (const auto part : {*job, static_cast<store::JobId>(reader.DefinitionNumber(*job))}) {
+        if (counted.insert(part).second) bytes -= SizeOf(reader, part);
+      }
+    }
   });
   return bytes <= 0 || !status.ok();
 }

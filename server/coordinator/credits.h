@@ -52,6 +52,7 @@ class Credits {
     std::optional<int64_t> held;        // What its job has in the store.
     // Once it has not fitted: what later requests of its queue may still take before it.
     std::optional<int64_t> lets_pass;
+    absl::flat_hash_map<store::JobId, int64_t> passed_by;  // What they have taken of that.
     bool is_behind = false;  // It would fit, but an earlier one goes first.
   };
 
@@ -60,6 +61,7 @@ class Credits {
     return bytes + allowance_ <= measure.room;
   }
   bool TryPass(std::list<Request>::iterator request);
+  void ForgetRemovedPassers();
   void Give(scheduler::EngineId engine, int64_t bytes, uint64_t ticket);
   void Wait();
   void FailWhatCannotFit();

@@ -11,7 +11,9 @@ JobGroup JobGroup::Of(const Job& job) {
 }
 
 bool HeldJobs::Covers(const Job& job) const {
-  return (all || (!groups.empty() && groups.contains(JobGroup::Of(job)))) && !job.is_lane();
+  if ((!all && groups.empty()) || job.is_lane()) return false;
+  const auto group = groups.find(JobGroup::Of(job));
+  return all || (group != groups.end() && job.id() >= group->second);
 }
 
 void TurnOrder::SetHold(HeldJobs hold) {

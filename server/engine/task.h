@@ -2,11 +2,11 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <deque>
 #include <functional>
 #include <map>
 #include <memory>
-#include <set>
 #include <string>
 #include <utility>
 
@@ -55,7 +55,8 @@ struct HeldJobs {
   bool Covers(const Job& job) const;
   bool operator==(const HeldJobs&) const = default;
 
-  std::set<JobGroup> groups;
+  // With the first job that each covers. A reader may need the earlier ones before it frees room.
+  std::map<JobGroup, uint64_t> groups;
   bool all = false;
 };
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "server/engine/job.h"
+
 namespace treadle::engine {
 namespace {
 
@@ -16,9 +18,9 @@ uint64_t ShareOf(uint64_t memory_limit, uint64_t divisor, uint64_t at_most) {
 }  // namespace
 
 WaitingWrites::Entry::Entry(WaitingWrites& writes, const Job& job, uint64_t bytes)
-    : writes_(writes), group_(JobGroup::Of(job)), bytes_(bytes) {
+    : writes_(writes), group_(JobGroup::Of(job)), job_(job.id()), bytes_(bytes) {
   const std::scoped_lock lock(writes_.mutex_);
-  ++writes_.writes_by_group_[group_];
+  writes_.jobs_by_group_[group_].insert(job_);
   ++writes_.writes_;
   writes_.bytes_ += bytes_;
   writes_.UpdateHoldLocked();
@@ -26,7 +28,9 @@ WaitingWrites::Entry::Entry(WaitingWrites& writes, const Job& job, uint64_t byte
 
 WaitingWrites::Entry::~Entry() {
   const std::scoped_lock lock(writes_.mutex_);
-  if (--writes_.writes_by_group_[group_] == 0) writes_.writes_by_group_.erase(group_);
+  std::multiset<uint64_t>& jobs = writes_.jobs_by_group_[group_];
+  jobs.erase(jobs.find(job_));
+  if (jobs.empty()) writes_.jobs_by_group_.erase(group_);
   --writes_.writes_;
   writes_.bytes_ -= bytes_;
   writes_.UpdateHoldLocked();
@@ -49,7 +53,7 @@ bool WaitingWrites::IsReachedLocked(const Bound& bound) const {
 void WaitingWrites::UpdateHoldLocked() {
   HeldJobs hold;
   if (IsReachedLocked(for_their_groups_)) {
-    for (const auto& [group, writes] : writes_by_group_) hold.groups.insert(group);
+    for (const auto& [group, jobs] : jobs_by_group_) hold.groups[group] = *jobs.begin();
     hold.all = IsReachedLocked(for_all_);
   }
   if (std::exchange(hold_, hold) != hold) tasks_.SetHold(std::move(hold));

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "server/engine/dispatcher.h"
 #include "server/engine/task.h"
@@ -28,6 +29,7 @@ class WaitingWrites {
    private:
     WaitingWrites& writes_;
     const JobGroup group_;
+    const uint64_t job_;
     const uint64_t bytes_;
   };
 
@@ -51,7 +53,7 @@ class WaitingWrites {
   const Bound for_all_;
 
   std::mutex mutex_;
-  std::map<JobGroup, size_t> writes_by_group_;
+  std::map<JobGroup, std::multiset<uint64_t>> jobs_by_group_;  // Once for each write.
   size_t writes_ = 0;
   uint64_t bytes_ = 0;
   HeldJobs hold_;

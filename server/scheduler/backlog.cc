@@ -1,5 +1,7 @@
 #include "server/scheduler/backlog.h"
 
+#include <algorithm>
+
 namespace treadle::scheduler {
 
 template <typename Change>
@@ -19,7 +21,12 @@ void Backlog::Edit(Kind kind, const std::string& queue, const Change& change) {
   for (auto it = line.out.lower_bound(static_cast<int>(-rank)); it != line.out.end(); ++it) {
     ahead += it->second;
   }
-  if (ahead < limits_.at(kind).window && !paused_.contains(queue)) {
+  // A call that comes back for a retry has a window of its own: the later ones that have taken its
+  // place may wait for room, which a client that reads in order frees only after this one.
+  const auto newest = line.newest.find(static_cast<int>(-rank));
+  const bool is_back = (kind == kCall || kind == kNestedCall) && newest != line.newest.end() &&
+                       line.waiting.begin()->second < newest->second;
+  if (ahead < limits_.at(kind).window * (is_back ? 2 : 1) && !paused_.contains(queue)) {
     lines.ready.emplace(rank, line.last_turn, queue);
   }
 }
@@ -43,7 +50,8 @@ std::optional<JobId> Backlog::Take(Kind kind) {
     const auto [rank, job] = line.waiting.extract(line.waiting.begin()).value();
     ++line.out[static_cast<int>(-rank)];
     line.last_turn = ++turns_;
-    taken = job;
+    JobId& newest = line.newest[static_cast<int>(-rank)];
+    newest = std::max(newest, taken = job);
   });
   ++lines.out;
   return taken;
@@ -52,7 +60,9 @@ std::optional<JobId> Backlog::Take(Kind kind) {
 void Backlog::Release(const Entry& entry) {
   --lines_.at(entry.kind).out;
   Edit(entry.kind, entry.policy->queue, [&](Line& line) {
-    if (--line.out[entry.policy->priority] == 0) line.out.erase(entry.policy->priority);
+    if (--line.out[entry.policy->priority] > 0) return;
+    line.out.erase(entry.policy->priority);
+    line.newest.erase(entry.policy->priority);
   });
 }
 

@@ -68,6 +68,7 @@ class Backlog {
     std::set<std::pair<int64_t, JobId>> waiting;  // By negated priority, then age.
     std::map<int, size_t> out;                    // By priority.
     uint64_t last_turn = 0;
+    std::map<int, JobId> newest;  // By priority, of those that have been taken.
   };
   struct Lines {
     std::map<std::string, Line> by_queue;

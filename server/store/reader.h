@@ -75,6 +75,8 @@ class Reader {
   void Describe(JobId job, bool with_value, v1::WatchJobsResponse::Update& update);
   // None if the job is gone.
   std::optional<Brief> BriefOf(JobId job);
+  // See `jobs.definition` in schema.cc. Zero if the job is gone.
+  int64_t DefinitionNumber(JobId job);
   scheduler::Standing StandingOf(JobId job);
   // Newest first, from the one before `before`. Failures are cut down to their messages. It looks
   // at a few thousand jobs, since a long snapshot would keep the log from starting over; and moves
@@ -148,8 +150,6 @@ class Reader {
  protected:
   // The greatest that any job has had.
   JobId LastId();
-  // See `jobs.definition` in schema.cc. Zero if the job is gone.
-  int64_t DefinitionNumber(JobId job);
 
   Database& db_;
 

@@ -73,6 +73,7 @@ class Submission:
         self._environment = connection.environment(options.runtime or "")
         self._bundles: dict[str, Bundle] = {}
         self._uploads: dict[str, int] = {}
+        self._repeated: dict[str, bytes] = {}  # By blob: a function that later batches need again.
         self._unsent: list[Callable[[], object]] = []
         self._put_ids = None if options.request_id is None else PutIds(options.request_id)
         self._parent = options.parent() if options.parent and options.durable else None
@@ -144,6 +145,8 @@ class Submission:
         if len(data) <= limit:
             return fill()
         self._unsent.append(fill)
+        if limit == _MAX_REPEATED_FUNCTION:
+            self._repeated[hashlib.sha256(data).hexdigest()] = data
         return 0
 
     def upload_packed(self) -> None:
@@ -213,7 +216,7 @@ class Submission:
             for batch in (self._series if self._suits_series() else self._requests)(items):
                 if sent is not None:
                     sent.result()
-                sent = sender.submit(lambda it: ids.extend(self._send(it)), batch)
+                sent = sender.submit(lambda it: ids.extend(self._send(it, {})), batch)
             if sent is not None:
                 sent.result()
 
@@ -322,13 +325,20 @@ class Submission:
         """
         uploads = self._uploads if uploads is None else uploads
         missing = next(
-            (it for it in (*self._bundles, *self.needs.shared) if it in str(error)), None
+            (
+                it
+                for it in (*self._bundles, *self._repeated, *self.needs.shared)
+                if it in str(error)
+            ),
+            None,
         )
         if missing is None or uploads.get(missing) == _MAX_UPLOADS:
             return False
         uploads[missing] = uploads.get(missing, 0) + 1
         if missing in self._bundles:
             _payloads.upload_bytes(self.connection, self._bundles[missing].data)
+        elif missing in self._repeated:
+            _payloads.upload_bytes(self.connection, self._repeated[missing])
         elif _payloads.upload_shared(self.connection, self.needs.shared[missing]) != missing:
             raise SerializationError("an array has been changed since put(); put it again")
         return True
