@@ -259,7 +259,8 @@ def test_a_damaged_failure_does_not_stop_its_queue(start):
 @pytest.mark.parametrize(
     "damage",
     [
-        "DELETE FROM batches WHERE job = 1",
+        "UPDATE jobs SET value = NULL WHERE id = 1",
+        "DELETE FROM batches WHERE job = 4",
         "DELETE FROM batches WHERE job = 2 AND position = 0",
         "DELETE FROM batches WHERE job = 2 AND position > 1",
         "DELETE FROM batches WHERE job = 3 AND position = 0",
@@ -273,6 +274,7 @@ def test_a_damaged_result_never_passes_for_a_whole_one(start, damage):
         client.submit(abs, -1).result()
         client.map(bytes, [size] * 4).result()
         client.map_reduce(range(200), lambda n: [(n, os.urandom(size // 10))]).result()
+        client.submit(bytes, 2000).result()  # Too long for its job's own row.
     daemon.stop()
     with closing(sqlite3.connect(daemon.folder / "treadle.db")) as db, db:
         db.execute(damage)
@@ -284,7 +286,7 @@ def test_a_damaged_result_never_passes_for_a_whole_one(start, damage):
             except treadle.TreadleError as error:
                 errors.append(str(error))
         assert ["is damaged" in error for error in errors] == [True]
-        assert sum(job.ack() for job in client.results(timeout=0)) == 3
+        assert sum(job.ack() for job in client.results(timeout=0)) == 4
 
 
 def test_a_job_waits_out_a_passing_read_error(start, folder):
