@@ -180,6 +180,27 @@ SCRATCH = {
         def work(i):
             STATE[KEY] = i; pause(); return STATE[KEY]
     """,
+    "fields": """
+        ROW = {}
+        def work(i):
+            for name in ("a", "b"):
+                ROW[name] = i
+            pause(); return dict(ROW)
+    """,
+    "values": """
+        GENERATORS = {"a": random.Random()}
+        def work(i):
+            for generator in GENERATORS.values():
+                generator.seed(i)
+            pause(); return GENERATORS["a"].random()
+    """,
+    "own class": """
+        class Job:
+            def run(self, i):
+                type(self).current = i; pause(); return self.current
+        def work(i):
+            return Job().run(i)
+    """,
     "mock": """
         from unittest import mock
         import math

@@ -10,6 +10,20 @@
 #include "server/wire/blob_refs.h"
 
 namespace treadle::store {
+namespace {
+
+template <typename Message>
+std::vector<std::string> BlobsNamedIn(Rows rows) {
+  std::vector<std::string> blobs;
+  while (rows.Next()) {
+    if (Message message; message.ParseFromString(rows.Text(0))) {
+      std::ranges::move(wire::BlobIds(message), std::back_inserter(blobs));
+    }
+  }
+  return blobs;
+}
+
+}  // namespace
 
 void Writer::UseBlobs(JobId job, const std::vector<std::string>& blobs) {
   for (const std::string& blob : blobs) {
@@ -138,25 +152,15 @@ void Writer::SetPaused(std::string_view queue, bool paused) {
 }
 
 std::vector<std::string> Writer::DropItemFailures(JobId job) {
-  std::vector<std::string> blobs;
-  for (Rows rows = db_.Query("DELETE FROM item_failures WHERE job = ? RETURNING failure", job);
-       rows.Next();) {
-    if (v1::Failure failure; failure.ParseFromString(rows.Text(0))) {
-      std::ranges::move(wire::BlobIds(failure), std::back_inserter(blobs));
-    }
-  }
+  std::vector<std::string> blobs = BlobsNamedIn<v1::Failure>(
+      db_.Query("DELETE FROM item_failures WHERE job = ? RETURNING failure", job));
   DisuseBlobs(job, blobs);
   return blobs;
 }
 
 std::vector<std::string> Writer::DropBatches(JobId job) {
-  std::vector<std::string> blobs;
-  for (Rows rows = db_.Query("DELETE FROM batches WHERE job = ? RETURNING batch", job);
-       rows.Next();) {
-    if (v1::ResultBatch batch; batch.ParseFromString(rows.Text(0))) {
-      std::ranges::move(wire::BlobIds(batch), std::back_inserter(blobs));
-    }
-  }
+  std::vector<std::string> blobs = BlobsNamedIn<v1::ResultBatch>(
+      db_.Query("DELETE FROM batches WHERE job = ? RETURNING batch", job));
   DisuseBlobs(job, blobs);
   db_.Execute("UPDATE jobs SET generation = generation + 1 WHERE id = ?", job);
   return blobs;

@@ -85,8 +85,8 @@ class _Module:
         """None if the write is to something of the function's own, or of its caller's."""
         root, attribute = write.root, write.attribute
         if root in _RECEIVERS:
-            is_shared = self._is_class_data(attribute) or (root == "cls" and attribute)
-            return (attribute, "name") if is_shared else None
+            is_shared = self._is_class_data(attribute) or (root == "cls" and write.kind == "member")
+            return (attribute or root, "name") if is_shared else None
         if write.kind == "name" or root in _mutable_defaults(function):
             return root, "name"
         is_known = root in self._data or root in self._definitions
@@ -128,7 +128,7 @@ class _Module:
         lines = self._source.splitlines()
         texts = {it: b"\n".join(lines[it.lineno - 1 : it.end_lineno]) for it in self._outer}
         words = {it: set(_WORD.findall(text)) for it, text in texts.items()}
-        data = {name.encode() for name in (*self._data, *self._class_data, "global", "cls")}
+        data = {name.encode() for name in (*self._data, *self._class_data, "global", "cls", "type")}
         definitions = {name.encode() for name in self._definitions}
         found = [
             function

@@ -205,7 +205,7 @@ class _Reader:
             case ast.AugAssign(target, operator, value):
                 self._read_expression(value)
                 is_slice = isinstance(getattr(target, "slice", None), ast.Slice)
-                if is_slice or not isinstance(operator, ast.Add | ast.BitOr):
+                if is_slice or not isinstance(operator, ast.Add):
                     self._read_target(target, is_in_place=True)
                 return
             case ast.Assign(targets, value):
@@ -223,7 +223,8 @@ class _Reader:
             case ast.For(target, value, body, orelse):
                 self._read_expression(value)
                 self._bind(target, value)
-                if isinstance(value, ast.Call) and name_called(value) in _COUNTING:
+                is_counting = isinstance(value, ast.Call) and name_called(value) in _COUNTING
+                if is_counting or isinstance(value, ast.Tuple | ast.List):
                     self._counters |= _paths_in(getattr(target, "elts", [target])[0])
                 self._read_block([*body, *orelse])
                 return
@@ -340,6 +341,10 @@ class _Reader:
                 return {root: kind for it in values for root, kind in self._roots(it).items()}
             case ast.Call(ast.Attribute(owner, method)) if method in _VIEWS:
                 return dict.fromkeys(self._roots(owner), "view")
+            case ast.Call(ast.Attribute(owner, "values"), []):
+                return self._roots(owner)
+            case ast.Call(ast.Name("type"), [ast.Name("self")]):
+                return {"cls": "value"}
             case ast.Call(ast.Name()):
                 found = map(self._finder.of, self._finder.callees(value))
                 return {name: "value" for it in found for name in it.returned - it.variables}
