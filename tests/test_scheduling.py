@@ -39,8 +39,8 @@ def test_higher_priority_runs_first_however_long_the_queue(single, gate):
             *single.options(priority=5).submit_many(stamp, list("ab")),
         ]
 
-    # Beyond the 256 that the engine holds, "z" may fill a gap while the next are on their way.
-    assert order_of(behind_a_blocker(single, gate, submit)).startswith("ab" + "m" * 256)
+    # The engine holds 256, with the blocker. Beyond those, "z" may fill a gap until the next come.
+    assert order_of(behind_a_blocker(single, gate, submit)).startswith("ab" + "m" * 255)
 
 
 def test_queues_take_turns(single, gate):

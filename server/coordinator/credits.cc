@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "server/wire/launch.h"
 
 namespace treadle::coordinator {
 namespace {
@@ -15,6 +16,7 @@ namespace {
 using concurrent::Clock;
 
 constexpr int64_t kMaxAllowance = int64_t{64} << 20;
+constexpr int64_t kLargestRow = wire::kMaxEmbeddedResult + 4096;
 constexpr auto kLookInterval = std::chrono::milliseconds(100);
 // How long jobs wait that hold most of the store themselves, in case somebody frees the rest.
 constexpr auto kPatience = std::chrono::seconds(5);
@@ -69,6 +71,14 @@ void Credits::Settle() {
   requests_.remove_if([&](const Request& it) { return !parts_.scheduler.IsCurrent(it.attempt); });
   for (auto it = requests_.begin(); it != requests_.end();) {
     const bool fits = Fits(it->bytes, measure);
+    // Rows are in SQLite's log as well, and many in one commit would outgrow its share. So
+    // those that are on their way count twice, for a moment.
+    const int64_t in_hand = std::max(unspent_.at(it->engine), it->bytes);
+    if (fits && it->bytes <= kLargestRow && !Fits(in_hand, measure) &&
+        Clock::now() < last_granted_ + kLookInterval) {
+      ++it;
+      continue;
+    }
     if (!fits && !it->lets_pass) it->lets_pass = measure.room;
     it->is_behind = fits && !TryPass(it);
     const bool given = !it->is_behind && give(it->engine, it->bytes, it->ticket);
@@ -118,6 +128,7 @@ void Credits::ForgetRemovedPassers() {
 
 void Credits::Give(scheduler::EngineId engine, int64_t bytes, uint64_t ticket) {
   unspent_.at(engine) += bytes;
+  last_granted_ = Clock::now();
   internal::Orders orders;
   internal::Credit& credit = *orders.add_orders()->mutable_credit();
   credit.set_bytes(bytes);

@@ -80,6 +80,7 @@ class Credits {
   int64_t capacity_ = 0;
   bool making_room_ = false;
   bool is_full_ = false;
+  concurrent::Deadline last_granted_;
   concurrent::Deadline next_search_ = concurrent::Deadline::min();
   concurrent::Deadline next_look_ = concurrent::Deadline::min();
 };
