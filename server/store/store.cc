@@ -172,7 +172,8 @@ void Store::MeasureScratch() {
 }
 
 int64_t Store::bytes() const {
-  const uint64_t log = std::max(log_budget_, checkpointer_->log_bytes());
+  // One commit may take the log past its share, before it can be copied.
+  const uint64_t log = std::max(log_budget_ / 2 * 3, checkpointer_->log_bytes());
   return static_cast<int64_t>(database_bytes_ + log + log_budget_ + scratch_bytes_) +
          blobs_.bytes();
 }

@@ -51,7 +51,7 @@ class Store {
   // All that the folder holds, with the log at its greatest usual length. Any thread may ask.
   int64_t bytes() const;
   // The part of that which is there even without jobs.
-  int64_t overhead() const { return static_cast<int64_t>(2 * log_budget_); }
+  int64_t overhead() const { return static_cast<int64_t>(log_budget_ / 2 * 5); }
   // How much more the disk can take, and still leave room for the log and the reserve. It may be
   // negative. Any thread may ask.
   int64_t DiskRoom() const;
