@@ -11,5 +11,6 @@ dependencies:
   - clang-22=22.1.0
   # Counts instructions, for the benchmarks.
   - valgrind=3.27
+  - biome=2.4.10
   - buf=1.66
   - grpcurl=1.9
