@@ -7,7 +7,7 @@ PRESET ?= release
 VERSION := $(shell cut -d '"' -f 2 client_py/src/treadle/_version.py)
 PYTEST := scripts/with-env python -m pytest
 # These run over both transports in `test`; the rest do in `test-full`.
-CLIENT_TESTS := $(patsubst %,tests/test_%.py,aio calls client executor result_queues)
+CLIENT_TESTS := tests/client/api tests/client/aio
 # So that a build in another folder, such as pip's, finds what has been compiled here.
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1

@@ -13,7 +13,7 @@ import pytest
 import tests
 import treadle
 from tests.harness import Daemon, Gate, older_python, run
-from tests.inside import each_width  # noqa: F401
+from tests.harness.job_side import each_width  # noqa: F401
 
 # The engine has no pytest, so it cannot import these modules.
 cloudpickle.register_pickle_by_value(tests)
@@ -125,3 +125,8 @@ def script(client, folder):
         return done.stdout
 
     return script
+
+
+@pytest.fixture
+def lane(client):
+    return client.options(durable=False)

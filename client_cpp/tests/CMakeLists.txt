@@ -1,4 +1,4 @@
-# An outside project, which tests/test_cpp_sdk.py builds against an installation, and runs.
+# An outside project, which tests/client_cpp builds against an installation, and runs.
 cmake_minimum_required(VERSION 3.28)
 project(TreadleClientTest LANGUAGES CXX)
 

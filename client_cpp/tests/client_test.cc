@@ -1,4 +1,4 @@
-// tests/test_cpp_sdk.py runs each suite against a daemon of its own, which the environment names.
+// tests/client_cpp runs each suite against a daemon of its own, which the environment names.
 #include "treadle/client.h"
 
 #include <gtest/gtest.h>

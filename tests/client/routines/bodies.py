@@ -1,0 +1,5 @@
+"""Bodies for routines."""
+
+
+def fail(message):
+    raise ValueError(message)

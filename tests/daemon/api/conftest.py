@@ -1,0 +1,10 @@
+import pytest
+
+from treadle._grpc_transport import GrpcTransport
+
+
+@pytest.fixture
+def api(client):
+    transport = GrpcTransport(client.address, None, None)
+    yield transport
+    transport.close()
