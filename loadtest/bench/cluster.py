@@ -107,11 +107,11 @@ def cluster_scaling() -> None:
 
 def _tasks_for(hosts: int) -> int:
     """Of a MapReduce over files, with two shares and one merge for each host."""
-    from treadle.dask import _shuffle
+    from treadle._backends.cluster import shuffle
 
     shares, routing = 2 * hosts, []
-    merges = _shuffle.balance([1] * hosts, hosts)
-    _shuffle.route(range(shares), merges, lambda *task: routing.append(task))
+    merges = shuffle.balance([1] * hosts, hosts)
+    shuffle.route(range(shares), merges, lambda *task: routing.append(task))
     return 3 * shares + len(routing) + 2 * hosts
 
 

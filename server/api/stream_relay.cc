@@ -10,7 +10,7 @@ namespace {
 
 constexpr size_t kMaxStreamValueBytes = size_t{8} << 20;
 constexpr size_t kMaxStreamErrorBytes = size_t{8} << 10;
-// Above the window that the ends keep to; see client_py/src/treadle/_streams/window.py.
+// Above the window that the ends keep to; see client_py/src/treadle/_worker/streams/window.py.
 constexpr size_t kMaxBacklogBytes = size_t{32} << 20;
 
 // Even an empty value takes memory.

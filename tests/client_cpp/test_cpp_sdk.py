@@ -14,7 +14,7 @@ import pytest
 
 from tests.harness import BUILD, PATIENCE, ROOT, run
 from tests.harness.network import TOKEN, NameServer, Relay, WebProxy, move, nginx, on_tcp
-from treadle._grpc_transport import GrpcTransport
+from treadle._rpc.grpc_transport import GrpcTransport
 from treadle.v1 import service_pb2
 
 pytestmark = [pytest.mark.unsanitized, pytest.mark.timeout(300)]

@@ -20,28 +20,28 @@ from ._errors import (
     Unavailable,
     WorkerCrashed,
 )
-from ._task import task
 from ._version import __version__
+from ._worker.task import task
 
 if "treadle_host" not in sys.modules:  # Where jobs run, nobody edits modules.
-    from ._project.loaded import IMPORTS as _IMPORTS
+    from ._bundles.loaded import IMPORTS as _IMPORTS
 
     _IMPORTS.start()
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ._activity import Span
-    from ._client import Client, connect
-    from ._executor.executor import Executor
-    from ._job import ItemError, Job
-    from ._local import local
+    from ._api.activity import Span
+    from ._api.client import Client, connect
+    from ._api.executor.executor import Executor
+    from ._api.job import ItemError, Job
+    from ._api.local import local
+    from ._api.profile import Diagnosis, Profile
+    from ._api.results import Batch, Results
+    from ._api.stream import Stream
+    from ._api.timeline.timeline import Timeline
+    from ._files.sources import Files, csv, jsonl, lines, parquet
     from ._pickling import Shared
-    from ._profile import Diagnosis, Profile
-    from ._results import Batch, Results
-    from ._sources import Files, csv, jsonl, lines, parquet
     from ._status import JobState, JobStatus
-    from ._streams.stream import Stream
-    from ._timeline.timeline import Timeline
 
 __all__ = [
     "Batch",
@@ -88,27 +88,27 @@ __all__ = [
 
 # Loaded on first use: engines import this package too, and must not import grpcio.
 _MODULE_OF = {
-    "Span": "_activity",
-    "Diagnosis": "_profile",
-    "Profile": "_profile",
-    "Client": "_client",
-    "connect": "_client",
-    "Executor": "_executor.executor",
+    "Span": "_api.activity",
+    "Diagnosis": "_api.profile",
+    "Profile": "_api.profile",
+    "Client": "_api.client",
+    "connect": "_api.client",
+    "Executor": "_api.executor.executor",
     "Shared": "_pickling",
-    "ItemError": "_job",
-    "Job": "_job",
-    "local": "_local",
-    "Batch": "_results",
-    "Results": "_results",
-    "Files": "_sources",
-    "csv": "_sources",
-    "jsonl": "_sources",
-    "lines": "_sources",
-    "parquet": "_sources",
+    "ItemError": "_api.job",
+    "Job": "_api.job",
+    "local": "_api.local",
+    "Batch": "_api.results",
+    "Results": "_api.results",
+    "Files": "_files.sources",
+    "csv": "_files.sources",
+    "jsonl": "_files.sources",
+    "lines": "_files.sources",
+    "parquet": "_files.sources",
     "JobState": "_status",
     "JobStatus": "_status",
-    "Stream": "_streams.stream",
-    "Timeline": "_timeline.timeline",
+    "Stream": "_api.stream",
+    "Timeline": "_api.timeline.timeline",
 }
 
 if not TYPE_CHECKING:

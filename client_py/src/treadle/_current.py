@@ -8,7 +8,7 @@ from ._errors import TreadleError
 if TYPE_CHECKING:
     from random import Random
 
-    from ._client import Client
+    from ._api.client import Client
 
 
 class Context(Protocol):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ._job import Job
+    from ._api.job import Job
 
 
 class TreadleError(Exception):

@@ -34,7 +34,7 @@ class Lane : public std::enable_shared_from_this<Lane> {
     concurrent::Deadline give_up = concurrent::kNever;  // On a task that was cancelled.
   };
 
-  // `helper` is the client's treadle._lane.runner.LaneRunner.
+  // `helper` is the client's treadle._worker.lane_runner.LaneRunner.
   Lane(Job& job, py::object helper);
   // Starts the porter.
   void Open();

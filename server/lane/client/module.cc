@@ -1,4 +1,4 @@
-// treadle_lane, the Python client's extension. client_py/src/treadle/_lane/native.py describes it.
+// treadle_lane, the Python client's extension. treadle/_backends/extension.py describes it.
 #include <pybind11/stl.h>
 
 #include <system_error>

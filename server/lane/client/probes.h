@@ -1,5 +1,5 @@
 // Tells, in less time than a task takes, whether the caller's state is as it was. Which state that
-// is, treadle._client_state decides.
+// is, treadle._bundles.client_state decides.
 #pragma once
 
 #include <pybind11/pybind11.h>

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import treadle
-from treadle._columns import decode_pairs, load_pairs
-from treadle._lane import native
+from treadle._backends import extension
+from treadle._worker.columns import decode_pairs, load_pairs
 from treadle.v1.payload_pb2 import Pairs
 
 pickles = st.sampled_from([[], [1], [1, 2], 5]).map(pickle.dumps)
@@ -44,7 +44,7 @@ def test_any_batch_gives_pairs_or_a_serialization_error(batch, cut):
 @pytest.fixture(scope="module")
 def loader(client):
     with treadle.connect(client.address, transport="local") as local:
-        return native.find(local._connection).PairLoader()
+        return extension.find(local._connection).PairLoader()
 
 
 def texts(*fields):

@@ -11,8 +11,8 @@ import pytest
 
 import treadle
 from tests.harness import BUILD, older_python, python, run, write_files
-from treadle import _payloads
-from treadle._submission import Submission
+from treadle._backends import payloads
+from treadle._backends.submission import Submission
 from treadle.v1 import service_pb2
 
 REFUSED = """
@@ -144,8 +144,8 @@ def test_only_what_is_needed_ships_and_only_once(start, script, folder):
     source = """
         import os, secrets_here, app.work
         uploads = []
-        upload = treadle._payloads.upload_bytes
-        treadle._payloads.upload_bytes = lambda *args: uploads.append(1) or upload(*args)
+        upload = treadle._backends.payloads.upload_bytes
+        treadle._backends.payloads.upload_bytes = lambda *args: uploads.append(1) or upload(*args)
         assert client.submit(abs, -1).result() == 1 and not uploads
         assert [job.result() for job in client.submit_many(app.work.run, range(2))] == [6, 7]
         print(len(uploads), client.submit(lambda: app.work and os.getpid()).result())
@@ -346,7 +346,7 @@ def submit_with_bundle(client, data):
     job = Submission(client._connection, client._options, int)
     job.pack(job.spec.call.function, int, "")
     job.pack(job.spec.call.arguments, ((), {}), "")
-    job.spec.call.function.bundle = _payloads.upload_bytes(client._connection, data)
+    job.spec.call.function.bundle = payloads.upload_bytes(client._connection, data)
     request = service_pb2.SubmitJobsRequest(submissions=[{"spec": job.spec}])
     return client.job(client._connection.call("SubmitJobs", lambda: request).job_ids[0])
 

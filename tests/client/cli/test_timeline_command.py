@@ -19,7 +19,7 @@ from tests.client.cli.drawings import rows
 from tests.harness import PATIENCE, ROOT, run
 from tests.harness.activity import burn, finished
 from treadle import Span
-from treadle._timeline import viewer
+from treadle._api.timeline import viewer
 
 ESCAPE = re.compile(r"\x1b\[[0-9;?]*[a-zA-Z]")
 

@@ -148,7 +148,7 @@ def test_a_shuffle_that_spills_on_both_sides_keeps_order(hosts):
 
 def test_many_merges_are_reached_in_stages(cluster, monkeypatch):
     monkeypatch.setattr(_shuffle, "FAN", 2)
-    monkeypatch.setattr("treadle.dask._driver._MERGE_BYTES", 1000)
+    monkeypatch.setattr("treadle._backends.cluster.driver._MERGE_BYTES", 1000)
     pairs = [(it % 300, it) for it in range(1500)]
     job = cluster.options(shares=5).map_reduce(pairs, emit)
     assert job.result() == sequential(pairs)

@@ -9,7 +9,7 @@ import pytest
 
 import treadle
 from tests.harness import write_files
-from treadle import _inputs
+from treadle._backends import inputs
 
 
 @pytest.fixture(params=["in place", "on the server", "uploaded"])
@@ -126,11 +126,11 @@ def test_a_restart_does_not_hide_that_a_file_was_rewritten(start, folder, gate):
 
 def test_a_file_may_grow_while_it_is_uploaded_but_not_change(folder):
     (path := folder / "a").write_bytes(b"old\n")
-    pieces = _inputs._read_one_version(str(path))
+    pieces = inputs._read_one_version(str(path))
     assert next(pieces) == b"old\n"
     path.write_bytes(b"old\nnew\n")
     assert list(pieces) == [b"new\n"]
-    pieces = _inputs._read_one_version(str(path))
+    pieces = inputs._read_one_version(str(path))
     next(pieces)
     path.write_bytes(b"rewritten\n")
     with pytest.raises(OSError, match="changed while it was being uploaded"):

@@ -12,8 +12,8 @@ import pytest
 
 import treadle
 from tests.harness import ROOT
-from treadle._output import Output
-from treadle._output.batch import Batch
+from treadle._files.output import Output
+from treadle._files.output.batch import Batch
 
 FRAME = pd.DataFrame(
     {

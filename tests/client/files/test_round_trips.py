@@ -24,8 +24,8 @@ from hypothesis import strategies as st
 
 import treadle
 from tests.harness import run
-from treadle._output import Output, parquet
-from treadle._output.batch import Batch
+from treadle._files.output import Output, parquet
+from treadle._files.output.batch import Batch
 
 ENDINGS = [".jsonl", ".csv", ".parquet"]
 NOON = datetime.datetime(2024, 2, 1, 12)
@@ -355,8 +355,8 @@ def test_the_command_ranks_numbers_of_any_type(client):
 
 def test_a_worker_can_write_each_format(client, folder):
     def save(path):
-        from treadle._output import Output
-        from treadle._output.batch import Batch
+        from treadle._files.output import Output
+        from treadle._files.output.batch import Batch
 
         Output(path).write(lambda: (Batch.of_values([n]) for n in range(2)))
 
@@ -366,7 +366,9 @@ def test_a_worker_can_write_each_format(client, folder):
         json_rows(paths[0]) == pq.read_table(paths[2]).to_pylist() == [{"value": 0}, {"value": 1}]
     )
     assert csv_rows(paths[1]) == [{"value": "0"}, {"value": "1"}]
-    script = "import sys, treadle._output.csv, treadle._output.jsonl; print(*sys.modules)"
+    script = (
+        "import sys, treadle._files.output.csv, treadle._files.output.jsonl; print(*sys.modules)"
+    )
     modules = run(sys.executable, "-c", script, check=True).stdout.split()
     assert not {"grpc", "google.protobuf", "treadle.v1", "numpy", "pyarrow"} & set(modules)
 

@@ -1,6 +1,6 @@
 import pytest
 
-from treadle._grpc_transport import GrpcTransport
+from treadle._rpc.grpc_transport import GrpcTransport
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 
 import treadle
 from tests.harness import PATIENCE, workers_are_free
-from treadle import _frames
+from treadle._rpc import frames
 from treadle.v1 import service_pb2
 
 
@@ -17,7 +17,7 @@ def link(client):
     with socket.socket(socket.AF_UNIX) as link:
         link.settimeout(PATIENCE)
         link.connect(client.address.removeprefix("unix:"))
-        link.sendall(_frames.GREETING)
+        link.sendall(frames.GREETING)
         yield link
 
 
@@ -29,7 +29,7 @@ def read(link, size):
 
 
 def reply(link):
-    return _frames.to_reply(read(link, _frames.size_of(read(link, _frames.HEADER))))
+    return frames.to_reply(read(link, frames.size_of(read(link, frames.HEADER))))
 
 
 def result_of(job):
@@ -47,11 +47,11 @@ def result_of(job):
     ],
 )
 def test_a_bad_call_fails_alone(link, call, code):
-    link.sendall(_frames.frame(id=7, **call))
+    link.sendall(frames.frame(id=7, **call))
     answer = reply(link)
     assert (answer.id, answer.end, answer.code) == (7, True, code.value[0])
-    link.sendall(_frames.frame(id=8, method="GetServerInfo", request=b""))
-    assert _frames.response_in(reply(link), "GetServerInfo").workers == 2
+    link.sendall(frames.frame(id=8, method="GetServerInfo", request=b""))
+    assert frames.response_in(reply(link), "GetServerInfo").workers == 2
 
 
 @pytest.mark.parametrize("data", [b"\xff\xff\xff\x7f", b"\x02\0\0\0\xff\xff"])
@@ -63,19 +63,19 @@ def test_a_frame_that_is_too_large_or_no_message_ends_the_connection(link, data)
 def test_a_call_gets_no_more_responses_than_its_credit(client, link):
     job = client.map(bytes, [300_000] * 100)
     job.result()
-    link.sendall(_frames.frame(id=1, credit=1, **result_of(job)))
+    link.sendall(frames.frame(id=1, credit=1, **result_of(job)))
     for _ in range(2):
         assert (answer := reply(link)).id == 1
         assert not answer.end
-        link.sendall(_frames.frame(id=2, method="GetServerInfo", request=b""))
+        link.sendall(frames.frame(id=2, method="GetServerInfo", request=b""))
         assert reply(link).id == 2
-        link.sendall(_frames.frame(id=1, credit=1))
+        link.sendall(frames.frame(id=1, credit=1))
 
 
 def test_a_caller_that_never_reads_holds_up_nobody(client, link, gate):
     job = client.map(bytes, [50_000] * 400)
     job.result()
-    link.sendall(b"".join(_frames.frame(id=n, **result_of(job)) for n in range(50)))
+    link.sendall(b"".join(frames.frame(id=n, **result_of(job)) for n in range(50)))
     assert workers_are_free(client, gate)
 
 
@@ -86,8 +86,8 @@ def test_any_order_of_messages_leaves_the_daemon_whole(start):
         with socket.socket(socket.AF_UNIX) as link:
             link.settimeout(PATIENCE)
             link.connect(daemon.address.removeprefix("unix:"))
-            frames = [
-                _frames.frame(
+            calls = [
+                frames.frame(
                     id=rng.randrange(3),
                     method=rng.choice(methods),
                     request=rng.choice([None, b"", b"\x08\x01", rng.randbytes(3)]),
@@ -97,8 +97,8 @@ def test_any_order_of_messages_leaves_the_daemon_whole(start):
                 )
                 for _ in range(30)
             ]
-            end = _frames.frame(id=9, method="GetServerInfo", request=b"")
-            link.sendall(b"".join([_frames.GREETING, *frames, end]))
+            end = frames.frame(id=9, method="GetServerInfo", request=b"")
+            link.sendall(b"".join([frames.GREETING, *calls, end]))
             while reply(link).id != 9:
                 pass
     with daemon.connect() as client:

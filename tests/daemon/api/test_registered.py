@@ -8,7 +8,7 @@ import pytest
 
 import treadle
 from tests.harness import PATIENCE, run, write_files
-from treadle._grpc_transport import GrpcTransport
+from treadle._rpc.grpc_transport import GrpcTransport
 from treadle.v1 import service_pb2
 
 TASKS = """

@@ -185,7 +185,7 @@ def test_a_batch_of_long_failures_can_be_acknowledged_on_a_full_store(small):
 
 
 def test_a_refused_job_leaves_another_clients_equal_upload(start):
-    from treadle._submission import Submission
+    from treadle._backends.submission import Submission
 
     data = os.urandom(2 << 20)
     daemon = start()

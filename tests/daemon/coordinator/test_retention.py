@@ -29,11 +29,11 @@ def test_a_client_that_dies_in_mid_upload_leaves_nothing(start):
     daemon = start()
     script = """
 import sys, treadle
-from treadle import _payloads
+from treadle._backends import payloads
 def pieces():
     yield from [bytes(1 << 20)] * 3
     input()
-_payloads.upload_bytes = lambda connection, data: _payloads.upload(connection, pieces)
+payloads.upload_bytes = lambda connection, data: payloads.upload(connection, pieces)
 treadle.connect(sys.argv[1]).submit(len, bytes(1 << 20))
 """
     with python(script, daemon.address, stdin=-1) as uploader:

@@ -15,7 +15,7 @@ import pytest
 
 import treadle
 from tests.harness import PATIENCE, ROOT, ends, needs_lane, python, workers_are_free
-from treadle._lane.route import Route
+from treadle._backends.lane.route import Route
 from treadle.v1 import job_pb2, service_pb2
 
 pytestmark = needs_lane

@@ -157,7 +157,7 @@ def test_a_spec_from_an_older_client_keeps_its_meaning(client, folder, monkeypat
         message.format = f"FORMAT_{files.format.upper()}"
         message.files.add(path=os.fsencode(files.patterns[0]))
 
-    monkeypatch.setattr("treadle._inputs._fill_files", as_before)
+    monkeypatch.setattr("treadle._backends.inputs._fill_files", as_before)
     write_files(folder, {"lr=1/a.csv": "1,2\n3,4\n"})
     pq.write_table(pa.table({"n": [1]}), folder / "lr=1/a.parquet")
     assert items(client, treadle.csv(folder / "lr=1/a.csv")) == [{"1": "3", "2": "4"}]

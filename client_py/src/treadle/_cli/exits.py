@@ -9,8 +9,8 @@ from typing import NoReturn
 
 import click
 
-from .._errors import TreadleError, Unauthenticated, Unavailable
-from .._text import printable
+from treadle._errors import TreadleError, Unauthenticated, Unavailable
+from treadle._text import printable
 
 
 class Exit(enum.IntEnum):

@@ -5,8 +5,8 @@ import time
 from rich.console import Console
 from rich.live import Live
 
-from .._timeline.timeline import Timeline
-from .._timeline.viewer import Viewer
+from treadle._api.timeline.timeline import Timeline
+from treadle._api.timeline.viewer import Viewer
 
 _FRAME_SECONDS = 0.2
 _PIPED_FRAME_SECONDS = 2.0

@@ -10,10 +10,10 @@ from typing import Any
 import click
 
 import treadle
+from treadle._api.timeline.viewer import Viewer
+from treadle._files.output import Output
+from treadle._text import printable
 
-from .._output import Output
-from .._text import printable
-from .._timeline.viewer import Viewer
 from . import live, output
 from .connecting import connected, daemon_options
 from .exits import Exit, fail, fail_with, reporting_errors
@@ -290,7 +290,7 @@ def doctor(*, address: str | None, token: str | None, ca_file: str | None, as_js
 
     With no address it checks the server that is installed here. Exits with 1 on a fault.
     """
-    from .._doctor.checks import examine
+    from .doctor.checks import examine
 
     with reporting_errors():
         findings = list(examine(address, token, ca_file))

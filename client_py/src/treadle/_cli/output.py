@@ -13,13 +13,14 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from .._doctor.finding import Finding
-from .._job import ItemError
-from .._output.text import to_jsonable
-from .._output.values import SCALARS, Nanotime, is_array, naming_column, simplify
-from .._status import JobStatus
-from .._text import printable
-from .._timeline.timeline import Timeline
+from treadle._api.job import ItemError
+from treadle._api.timeline.timeline import Timeline
+from treadle._files.output.text import to_jsonable
+from treadle._files.output.values import SCALARS, Nanotime, is_array, naming_column, simplify
+from treadle._status import JobStatus
+from treadle._text import printable
+
+from .doctor.finding import Finding
 
 
 def print_json(value: object) -> None:

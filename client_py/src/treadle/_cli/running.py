@@ -16,16 +16,16 @@ from pathlib import Path, PurePosixPath
 from typing import TextIO
 
 import treadle
+from treadle._backends.daemon.byte_stream import Line
+from treadle._backends.daemon.stream_ends import JobEnd
+from treadle._bundles.client_state import Process
+from treadle._bundles.files import File
+from treadle._errors import ChanClosed, StreamBroken
+from treadle._text import printable
+from treadle._worker.script.input import Input
+from treadle._worker.script.main import Script, run_script
+from treadle._worker.script.output import Output
 
-from .._client_state import Process
-from .._errors import ChanClosed, StreamBroken
-from .._project.files import File
-from .._script.input import Input
-from .._script.main import Script, run_script
-from .._script.output import Output
-from .._streams.ends import JobEnd
-from .._streams.line import Line
-from .._text import printable
 from .exits import Exit, fail, fail_with
 
 _WRITES_AHEAD = 1024

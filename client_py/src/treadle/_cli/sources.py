@@ -12,12 +12,14 @@ from typing import Any
 
 import click
 
-from .. import _paths, _sources
+from treadle._files import sources
+from treadle._files.paths import expand, is_left_out
+
 from .connecting import Command
 from .exits import Exit, fail
 
-_FORMATS: dict[str, Callable[..., _sources.Files]] = {
-    name: getattr(_sources, name) for name in ("lines", "csv", "jsonl", "parquet")
+_FORMATS: dict[str, Callable[..., sources.Files]] = {
+    name: getattr(sources, name) for name in ("lines", "csv", "jsonl", "parquet")
 }
 _BY_ENDING = {"csv": "csv", "tsv": "csv", "jsonl": "jsonl", "ndjson": "jsonl", "parquet": "parquet"}
 
@@ -28,11 +30,11 @@ def _listed(context: object, option: object, text: str | None) -> list[str] | No
 
 def _typed(context: object, option: object, text: str | None) -> dict[str, type] | None:
     pairs = [each.rpartition("=") for each in _listed(context, option, text) or ()]
-    if not all(column and name in _sources.TYPES for column, _, name in pairs):
+    if not all(column and name in sources.TYPES for column, _, name in pairs):
         raise click.BadParameter(
-            f"each must be COLUMN=TYPE, with one of {', '.join(_sources.TYPES)}"
+            f"each must be COLUMN=TYPE, with one of {', '.join(sources.TYPES)}"
         )
-    return {column: _sources.TYPES[name] for column, _, name in pairs} or None
+    return {column: sources.TYPES[name] for column, _, name in pairs} or None
 
 
 def source_options(command: Command) -> Command:
@@ -63,7 +65,7 @@ def source_options(command: Command) -> Command:
 @contextlib.contextmanager
 def open_source(
     files: tuple[str, ...], format: str | None, **options: Any
-) -> Iterator[_sources.Files]:
+) -> Iterator[sources.Files]:
     """A file named "-" is standard input, of which it keeps a copy meanwhile."""
     given = {name: value for name, value in options.items() if value not in (None, False)}
     if given.pop("unquoted", False):
@@ -73,7 +75,7 @@ def open_source(
     if "-" in files and (len(files) > 1 or options["on_server"]):
         fail(Exit.USAGE, "standard input goes with no other file, and not with --on-server")
     format = format or _format_of(
-        files if "-" in files or options["on_server"] else _paths.expand(files, is_table=False)
+        files if "-" in files or options["on_server"] else expand(files, is_table=False)
     )
     if unfit := given.keys() - inspect.signature(_FORMATS[format]).parameters:
         fail(Exit.USAGE, f"--{min(unfit).replace('_', '-')} is not for {format}; see --format")
@@ -89,7 +91,7 @@ def open_source(
 
 def _format_of(paths: tuple[str, ...] | list[str]) -> str:
     # A table's folder may hold files of other kinds, under names that its readers leave out.
-    data = [it for it in paths if not _paths.is_left_out(os.path.basename(it), is_table=True)]
+    data = [it for it in paths if not is_left_out(os.path.basename(it), is_table=True)]
     names = [path.lower() for path in data or paths]
     plain = (name.removesuffix(".gz").removesuffix(".zst") for name in names)
     found = {_BY_ENDING.get(os.path.splitext(name)[1][1:], "lines") for name in plain}

@@ -10,8 +10,9 @@ import types
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from .._errors import SerializationError
-from . import numpy_versions
+from treadle._errors import SerializationError
+
+from . import loading
 from .code import PYTHON_VERSION, foreign_code_error
 from .pickler import Pickler
 from .shared import Needs, Shared
@@ -58,7 +59,7 @@ class Pickled(NamedTuple):
     def load(self) -> Any:
         try:
             if self.python_version == PYTHON_VERSION:
-                return numpy_versions.loads(self.data, buffers=self.buffers)
+                return loading.loads(self.data, buffers=self.buffers)
             return _ForeignUnpickler(self).load()
         except (Exception, SystemExit) as error:
             raise SerializationError(f"cannot load {self.what}: {_summary(error)}") from error
@@ -79,7 +80,7 @@ def _summary(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"
 
 
-class _ForeignUnpickler(numpy_versions.Unpickler):
+class _ForeignUnpickler(loading.Unpickler):
     """Refuses the bytecode of a plain cloudpickle, which could crash this process."""
 
     def __init__(self, pickled: Pickled) -> None:

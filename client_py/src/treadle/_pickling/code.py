@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from .._errors import SerializationError
+from treadle._errors import SerializationError
 
 PYTHON_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import cloudpickle
 
-from .._current import CURRENT
+from treadle._current import CURRENT
 
 OWNER: contextvars.ContextVar[str] = contextvars.ContextVar("owner")
 """Takes the place of the running job, for code that outlasts it."""

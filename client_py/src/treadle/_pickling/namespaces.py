@@ -11,7 +11,7 @@ from typing import Any
 import cloudpickle
 from cloudpickle.cloudpickle import _extract_code_globals, _should_pickle_by_reference
 
-from .._worker_state import OUTSIDE_JOBS, STATE
+from treadle._worker_state import OUTSIDE_JOBS, STATE
 
 ACTIVE: contextvars.ContextVar[dict[object, dict[str, Any]]] = contextvars.ContextVar("namespaces")
 """The globals so far, by the name of their module, if they outlast a job. Otherwise they are in the

@@ -1,14 +1,11 @@
-"""Loads what another version of NumPy has pickled.
+"""Finds the names that another version of NumPy has put in a pickle.
 
 NumPy 2 moved most of the names that pickles use, and gave some of those functions new arguments.
 """
 
 import functools
 import importlib
-import io
-import pickle
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 _RENAMED = {"bool": "bool_"}
@@ -16,26 +13,8 @@ _RENAMED = {"bool": "bool_"}
 _PUBLIC_MODULES = ("numpy", "numpy.exceptions", "numpy.char", "numpy.linalg")
 
 
-def loads(data: bytes | memoryview, /, *, buffers: Iterable[Any] = ()) -> Any:
-    """pickle.loads, with a second try for NumPy's objects. `buffers` may be read twice."""
-    try:
-        return pickle.loads(data, buffers=buffers)
-    except (ImportError, AttributeError, TypeError, ValueError):
-        if not re.search(b"numpy", data):
-            raise
-    return Unpickler(io.BytesIO(data), buffers=buffers).load()
-
-
-class Unpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        if module.partition(".")[0] == "numpy":
-            return _find(module, name)
-        found = super().find_class(module, name)
-        return loads if found is pickle.loads else found
-
-
 @functools.cache
-def _find(module: str, name: str) -> Any:
+def find(module: str, name: str) -> Any:
     import numpy
 
     is_old = numpy.__version__.startswith("1.")

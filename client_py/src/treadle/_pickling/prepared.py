@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .._worker_state import initialize
+from treadle._worker_state import initialize
 
 _decimal_fields = operator.attrgetter("prec", "rounding", "Emin", "Emax", "capitals", "clamp")
 

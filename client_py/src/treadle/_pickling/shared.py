@@ -11,8 +11,9 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from .._errors import SerializationError
-from . import numpy_versions
+from treadle._errors import SerializationError
+
+from . import loading
 
 _ALIGNMENT = 64  # What Arrow asks for, and more than NumPy does.
 _KEPT_VALUES = 256
@@ -151,4 +152,4 @@ def _load(path: str, sizes: Sequence[int]) -> Any:
     for size in sizes:
         parts.append(whole[at : at + size])
         at += size + -size % _ALIGNMENT
-    return numpy_versions.loads(parts[0], buffers=parts[1:])
+    return loading.loads(parts[0], buffers=parts[1:])

@@ -13,8 +13,9 @@ import types
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from .. import _json
-from .._errors import SerializationError
+from treadle._errors import SerializationError
+
+from . import json_codec
 from .pickler import Pickler
 from .shared import Needs, Shared, Snapshot
 
@@ -82,9 +83,9 @@ class JsonSnapshots(Snapshots):
 
     def _copy(self, value: object) -> object:
         try:
-            text = _json.dump(value, "a value")
+            text = json_codec.dump(value, "a value")
             self.pickled_bytes += len(text)
-            return _json.load(text, "a value")
+            return json_codec.load(text, "a value")
         except SerializationError:
             return value  # Writing it will say what is wrong.
 

@@ -7,15 +7,18 @@ import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from .. import _client, _inputs, _job, _payloads
-from .._activity import Span
-from .._options import OptionValues
-from .._pickling import Shared
-from .._results import Asker
-from .._sources import Files
-from .._status import JobState, JobStatus
-from .._submission import Function, Submission
-from ._connection import AsyncConnection
+from treadle._api import client
+from treadle._api import job as sync
+from treadle._api.activity import Span
+from treadle._api.results import Asker
+from treadle._backends import inputs, payloads
+from treadle._backends.options import OptionValues
+from treadle._backends.submission import Function, Submission
+from treadle._files.sources import Files
+from treadle._pickling import Shared
+from treadle._rpc.aio.waiter import AsyncConnection
+from treadle._status import JobState, JobStatus
+
 from ._handover import at_the_call
 from ._job import Job
 from ._lane_job import LaneJob
@@ -26,8 +29,8 @@ from ._withdrawal import until_withdrawn, withdraw
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from .._lane.front import Front
-    from .._timeline.timeline import Timeline
+    from treadle._api.timeline.timeline import Timeline
+    from treadle._backends.lane.dispatcher import Front
 
 T = TypeVar("T")
 _Rest = Callable[[], Awaitable[T]]
@@ -39,7 +42,7 @@ class Client:
     def __init__(
         self,
         connection: AsyncConnection,
-        twin: _client.Client,
+        twin: client.Client,
         on_close: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
         self._connection = connection
@@ -93,7 +96,7 @@ class Client:
     def submit(self, fn: Function, /, *args: Any, **kwargs: Any) -> _Rest[Job]:
         """Returns as soon as the job is safely stored. Await that for its result."""
         if front := self._twin._front:
-            task = front.quickly(fn, args, kwargs) or _client.offer_to_lane(front, fn, args, kwargs)
+            task = front.quickly(fn, args, kwargs) or client.offer_to_lane(front, fn, args, kwargs)
             if task is not None:
                 return functools.partial(self._give, task)
         return functools.partial(self._store, self._twin._prepare_call(fn, args, kwargs))
@@ -103,12 +106,12 @@ class Client:
         """If it raises, the exception's `submitted` holds the jobs that had been stored."""
         twin, withdrawn = self._twin, threading.Event()
         with self._wrapping_submitted():
-            _inputs.refuse_path(items)
-            if twin._front is not None and callable(fn) and _inputs.are_in_memory(items):
+            inputs.refuse_path(items)
+            if twin._front is not None and callable(fn) and inputs.are_in_memory(items):
                 submit = _begin_in_lane(twin, twin._front, fn, items)
             else:
                 job = twin._prepare_calls(fn)
-                taken = until_withdrawn(_inputs.take_now(items, job), withdrawn)
+                taken = until_withdrawn(inputs.take_now(items, job), withdrawn)
                 submit = functools.partial(twin._store_calls, job, taken)
 
         async def store() -> list[Job]:
@@ -137,7 +140,7 @@ class Client:
 
     @at_the_call
     def put(self, value: Any) -> _Rest[Shared]:
-        send = _payloads.prepare_put(self._twin._connection, value, copies=True)
+        send = payloads.prepare_put(self._twin._connection, value, copies=True)
         return functools.partial(self._upload, send, None)
 
     async def stream(self, capacity: int = 64) -> Stream:
@@ -197,13 +200,13 @@ class Client:
         await self._run(self._twin.resume, queue)
 
     def _take_items(self, job: Submission, items: Iterable[Any] | Files | Job) -> _Rest[Job]:
-        taken = _inputs.take_now(_unwrap(items), job)
+        taken = inputs.take_now(_unwrap(items), job)
         return functools.partial(self._store, lambda: self._twin._store_wide_job(job, taken))
 
-    async def _store(self, store: Callable[[], _job.Job]) -> Job:
+    async def _store(self, store: Callable[[], sync.Job]) -> Job:
         return self._wrap(await self._upload(store, self._withdraw))
 
-    async def _give(self, task: _job.Job) -> Job:
+    async def _give(self, task: sync.Job) -> Job:
         self._connection.transport.check_usable()
         return LaneJob(self._connection, task)
 
@@ -215,15 +218,15 @@ class Client:
             vars(error)["submitted"] = list(map(self._wrap, vars(error).get("submitted", ())))
             raise
 
-    def _wrap(self, job: _job.Job) -> Job:
-        return (Job if type(job) is _job.Job else LaneJob)(self._connection, job)
+    def _wrap(self, job: sync.Job) -> Job:
+        return (Job if type(job) is sync.Job else LaneJob)(self._connection, job)
 
 
 def _begin_in_lane(
-    twin: _client.Client, front: "Front", fn: Callable[[Any], Any], items: Iterable[Any]
-) -> Callable[[], list[_job.Job]]:
+    twin: client.Client, front: "Front", fn: Callable[[Any], Any], items: Iterable[Any]
+) -> Callable[[], list[sync.Job]]:
     """Returns what stores the calls that the lane has not taken, and gives all the jobs."""
-    begun: list[_job.Job | Callable[[], _job.Job] | Exception] = []
+    begun: list[sync.Job | Callable[[], sync.Job] | Exception] = []
     try:
         for args in zip(items):
             task = front.quickly(fn, args, {}) or front.submit(fn, args, {})
@@ -231,12 +234,12 @@ def _begin_in_lane(
     except Exception as error:
         begun.append(error)
 
-    def finish(step: _job.Job | Callable[[], _job.Job] | Exception) -> _job.Job:
+    def finish(step: sync.Job | Callable[[], sync.Job] | Exception) -> sync.Job:
         if isinstance(step, Exception):
             raise step
-        return step if isinstance(step, _job.Job) else step()
+        return step if isinstance(step, sync.Job) else step()
 
-    return functools.partial(_client.submit_each, finish, begun)
+    return functools.partial(client.submit_each, finish, begun)
 
 
 def _id_of(job: Job | str | None) -> str | None:

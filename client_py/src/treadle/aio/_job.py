@@ -7,24 +7,25 @@ from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import AbstractContextManager, aclosing
 from typing import Any
 
-from .. import _failures, _job
-from .._connection import deadline_after
-from .._errors import Unavailable
-from .._output import Output
-from .._profile import Profile
-from .._progress import progress_bar
-from .._reading import LogReader, WholeResult, advance, grace_after
-from .._sources import StrPath
-from .._status import JobStatus, is_final, to_status
-from .._time_limit import TimeLimit
-from ..v1 import job_pb2, service_pb2
-from ._connection import AsyncConnection
+from treadle._api import job as sync
+from treadle._api.profile import Profile
+from treadle._api.progress import progress_bar
+from treadle._backends import failures
+from treadle._backends.reading import LogReader, WholeResult, advance, grace_after
+from treadle._errors import Unavailable
+from treadle._files.output import Output
+from treadle._files.sources import StrPath
+from treadle._rpc.aio.waiter import AsyncConnection
+from treadle._rpc.connection import deadline_after
+from treadle._rpc.time_limit import TimeLimit
+from treadle._status import JobStatus, is_final, to_status
+from treadle.v1 import job_pb2, service_pb2
 
 
 class Job:
     """A `treadle.Job` for asyncio. Cancelling a task that waits for it leaves it running."""
 
-    def __init__(self, connection: AsyncConnection, twin: _job.Job) -> None:
+    def __init__(self, connection: AsyncConnection, twin: sync.Job) -> None:
         self._connection = connection
         self._twin = twin
         self._run = connection.errands.run
@@ -117,7 +118,7 @@ class Job:
         """Yields (index, value) for each item of a map that has its value now, in any state."""
         return self._connection.errands.iterate(self._twin.finished())
 
-    def errors(self) -> AsyncGenerator[_job.ItemError, None]:
+    def errors(self) -> AsyncGenerator[sync.ItemError, None]:
         """Yields the items that have failed so far: in input order, then one that ended the job."""
         return self._connection.errands.iterate(self._twin.errors())
 
@@ -228,4 +229,4 @@ class Job:
         if job.warning:
             warnings.warn(f"job {job.id}: {job.warning}", RuntimeWarning, stacklevel=3)
         if job.state != job_pb2.JOB_STATE_SUCCEEDED:
-            raise await self._run(_failures.to_exception, self._twin._connection, job.failure)
+            raise await self._run(failures.to_exception, self._twin._connection, job.failure)

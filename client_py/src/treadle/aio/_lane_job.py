@@ -4,13 +4,14 @@ import asyncio
 from collections.abc import AsyncGenerator
 from typing import TYPE_CHECKING, Any
 
-from .._connection import deadline_after, time_left
-from .._status import JobStatus
-from .._time_limit import TimeLimit
+from treadle._rpc.connection import deadline_after, time_left
+from treadle._rpc.time_limit import TimeLimit
+from treadle._status import JobStatus
+
 from ._job import Job
 
 if TYPE_CHECKING:
-    from .._lane.route import Route
+    from treadle._backends.lane.route import Route
 
 _LOG_POLL_SECONDS = 0.05
 

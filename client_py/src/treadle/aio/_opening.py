@@ -6,22 +6,24 @@ from collections.abc import Callable, Coroutine, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, Literal, cast
 
-from .. import _client, _local
-from .._sources import StrPath
-from .._transport import Transport
+from treadle._api import client
+from treadle._api.local import local as start_local
+from treadle._files.sources import StrPath
+from treadle._rpc.aio.transport import AsyncTransport
+from treadle._rpc.aio.waiter import AsyncConnection
+from treadle._rpc.transport import Transport
+
 from ._client import Client
-from ._connection import AsyncConnection
-from ._transport import AsyncTransport
 
 if TYPE_CHECKING:
-    from .._grpc_transport import GrpcTransport
-    from .._local_transport import LocalTransport
+    from treadle._rpc.grpc_transport import GrpcTransport
+    from treadle._rpc.local_transport import LocalTransport
 
 
 class Opening(Coroutine[Any, Any, Client]):
     """A coroutine that gives a Client. In `async with` it also closes that."""
 
-    def __init__(self, open_twin: Callable[[], _client.Client]) -> None:
+    def __init__(self, open_twin: Callable[[], client.Client]) -> None:
         self._coroutine = _open(open_twin)
 
     def __await__(self) -> Generator[Any, None, Client]:
@@ -58,7 +60,7 @@ def connect(
     """`treadle.connect()`, for `await` or `async with`."""
     return Opening(
         functools.partial(
-            _client.connect,
+            client.connect,
             address,
             token=token,
             ca_file=ca_file,
@@ -73,20 +75,22 @@ def connect(
 
 def local(workers: int | None = None, data_dir: StrPath | None = None, **flags: Any) -> Opening:
     """`treadle.local()`, for `await` or `async with`."""
-    return Opening(functools.partial(_local.local, workers, data_dir, **flags))
+    return Opening(functools.partial(start_local, workers, data_dir, **flags))
 
 
 def _second_way(twin: Transport) -> AsyncTransport:
     if twin.is_local:
-        from ._local_transport import AsyncLocalTransport
+        from treadle._rpc.aio.local_transport import AsyncLocalTransport
 
         return AsyncLocalTransport(cast("LocalTransport", twin))
-    from ._grpc_transport import AsyncGrpcTransport  # By now a thread has imported grpcio.
+    from treadle._rpc.aio.grpc_transport import (
+        AsyncGrpcTransport,  # By now a thread has imported grpcio.
+    )
 
     return AsyncGrpcTransport(cast("GrpcTransport", twin))
 
 
-async def _open(open_twin: Callable[[], _client.Client]) -> Client:
+async def _open(open_twin: Callable[[], client.Client]) -> Client:
     # One thread, so that closing follows opening even if nobody waits for that any more.
     thread = ThreadPoolExecutor(1, "treadle-open")
     opened = thread.submit(open_twin)

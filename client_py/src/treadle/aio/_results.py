@@ -6,16 +6,17 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from typing import Any
 
-from .. import _results
-from ..v1 import service_pb2
-from ._connection import AsyncConnection
+from treadle._api import results
+from treadle._rpc.aio.waiter import AsyncConnection
+from treadle.v1 import service_pb2
+
 from ._job import Job
 
 _Asks = asyncio.Queue[service_pb2.TakeResultsRequest | None]
 
 
 class DeliveredJob(Job):
-    _twin: _results.DeliveredJob
+    _twin: results.DeliveredJob
 
     async def result(self, timeout: float | None = None, *, progress: bool = False) -> Any:
         if self._twin._has_value():
@@ -35,14 +36,14 @@ class Batch(list[Job]):
     async def renew(self, lease: float | None = None) -> bool:
         return not self or await self[0]._run(self._twin().renew, lease)
 
-    def _twin(self) -> _results.Batch:
-        return _results.Batch(job._twin for job in self)
+    def _twin(self) -> results.Batch:
+        return results.Batch(job._twin for job in self)
 
 
 class Results(AsyncGenerator[Job, None]):
     """A `treadle.Results` for asyncio."""
 
-    def __init__(self, connection: AsyncConnection, asker: _results.Asker) -> None:
+    def __init__(self, connection: AsyncConnection, asker: results.Asker) -> None:
         self._connection = connection
         self._asker = asker
         self._jobs = _each_job(connection, asker)
@@ -50,7 +51,7 @@ class Results(AsyncGenerator[Job, None]):
 
     def batches(self, size: int) -> AsyncGenerator[Batch, None]:
         """Yields lists of up to `size` jobs: as many as have finished, and at least one."""
-        batches = _take(self._connection, self._asker, _results.check_size(size))
+        batches = _take(self._connection, self._asker, results.check_size(size))
         self._batches.add(batches)
         return batches
 
@@ -65,16 +66,14 @@ class Results(AsyncGenerator[Job, None]):
             await each.aclose()
 
 
-async def _each_job(
-    connection: AsyncConnection, asker: _results.Asker
-) -> AsyncGenerator[Job, None]:
+async def _each_job(connection: AsyncConnection, asker: results.Asker) -> AsyncGenerator[Job, None]:
     async with aclosing(_take(connection, asker, 1)) as batches:
         async for (job,) in batches:
             yield job
 
 
 async def _take(
-    connection: AsyncConnection, asker: _results.Asker, size: int
+    connection: AsyncConnection, asker: results.Asker, size: int
 ) -> AsyncGenerator[Batch, None]:
     asks = _Asks()
 

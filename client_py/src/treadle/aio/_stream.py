@@ -5,11 +5,12 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from .._connection import deadline_after, time_left
-from .._errors import ChanClosed
-from .._streams import stream
-from .._streams.ends import JobEnd
-from .._streams.line import timed_out
+from treadle._api import stream
+from treadle._backends.daemon.byte_stream import timed_out
+from treadle._backends.daemon.stream_ends import JobEnd
+from treadle._errors import ChanClosed
+from treadle._rpc.connection import deadline_after, time_left
+
 from ._handover import at_the_call
 
 T = TypeVar("T")

@@ -6,8 +6,8 @@ import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from .._errors import JobNotFound, TreadleError
-from .._job import Job
+from treadle._api.job import Job
+from treadle._errors import JobNotFound, TreadleError
 
 
 def until_withdrawn(items: Iterable[Any], withdrawn: threading.Event) -> Iterator[Any]:

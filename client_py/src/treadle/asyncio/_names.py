@@ -5,8 +5,8 @@ import importlib
 from types import GenericAlias
 from typing import NoReturn
 
-from .._errors import TreadleError
-from ..routines._native import IN_ENGINE
+from treadle._errors import TreadleError
+from treadle.routines._native import IN_ENGINE
 
 PARALLEL = """
     Barrier BoundedSemaphore Condition Event Future Handle LifoQueue Lock PriorityQueue Queue

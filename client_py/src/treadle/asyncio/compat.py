@@ -3,7 +3,8 @@
 import importlib
 import sys
 
-from ..routines._native import IN_ENGINE
+from treadle.routines._native import IN_ENGINE
+
 from ._names import refuse
 
 

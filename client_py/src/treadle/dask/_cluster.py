@@ -8,25 +8,26 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from .._activity import Span
-from .._client import Client, submit_each
-from .._connection import Connection
-from .._errors import TreadleError, Unavailable
-from .._inputs import refuse_path
-from .._job import Job
-from .._leftovers import Leftovers
-from .._options import Options, OptionValues
-from .._pickling import Shared
-from .._pickling.finding import remember_script
-from .._project.bundler import Bundler
-from .._sources import Files, StrPath
-from .._version import __version__
-from ..v1 import service_pb2
-from ._driver import Driver
-from ._envoy import ENVOY, PLUGIN
-from ._shares import MAX_SHARES
+from treadle._api.activity import Span
+from treadle._api.client import Client, submit_each
+from treadle._api.job import Job
+from treadle._backends.cluster.driver import Driver
+from treadle._backends.cluster.input_splits import MAX_SHARES
+from treadle._backends.cluster.server import ClusterTransport
+from treadle._backends.cluster.worker_plugin import ENVOY, PLUGIN
+from treadle._backends.inputs import refuse_path
+from treadle._backends.options import Options, OptionValues
+from treadle._backends.unfinished import Leftovers
+from treadle._bundles.bundler import Bundler
+from treadle._errors import TreadleError, Unavailable
+from treadle._files.sources import Files, StrPath
+from treadle._pickling import Shared
+from treadle._pickling.finding import remember_script
+from treadle._rpc.connection import Connection
+from treadle._version import __version__
+from treadle.v1 import service_pb2
+
 from ._trace import to_trace
-from ._transport import ClusterTransport
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -9,16 +9,17 @@ from typing import Any
 
 import distributed
 
-from .._client import Client, connect
-from .._errors import TreadleError, Unavailable
-from .._local import local
-from .._pickling import Pickled
-from .._submission import source_of
-from .._version import __version__
-from ..v1 import job_pb2, service_pb2
-from . import _shuffle
-from ._errand import Errand, Lost
-from ._messages import Order, Outcome, Pieces, Summary
+from treadle._api.client import Client, connect
+from treadle._api.local import local
+from treadle._backends.cluster import shuffle
+from treadle._backends.cluster.messages import Order, Outcome, Pieces, Summary
+from treadle._backends.submission import source_of
+from treadle._errors import TreadleError, Unavailable
+from treadle._pickling import Pickled
+from treadle._version import __version__
+from treadle.v1 import job_pb2, service_pb2
+
+from ._task_run import Errand, Lost
 
 _MAX_TRIES = 3
 # Blocks are what an engine's workers share out.
@@ -28,9 +29,9 @@ _BLOCK_BYTES = 256 << 10
 class Host:
     """Thread-safe. Its public methods are the cluster's tasks; see _envoy.py."""
 
-    split = staticmethod(_shuffle.split)
-    pick = staticmethod(_shuffle.pick)
-    pool = staticmethod(_shuffle.pool)
+    split = staticmethod(shuffle.split)
+    pick = staticmethod(shuffle.pick)
+    pool = staticmethod(shuffle.pool)
 
     def __init__(self, worker: Any, settings: dict[str, Any]) -> None:
         self._worker = worker
@@ -73,7 +74,7 @@ class Host:
 
     def follow(self, order: Order, source: Outcome) -> Outcome:
         """Runs it on part of another job's result."""
-        _shuffle.require_success(source)
+        shuffle.require_success(source)
         spec = job_pb2.JobSpec.FromString(order["spec"])
         batches = map(job_pb2.ResultBatch.FromString, source["batches"])
         source_of(spec).batches.batches.extend(batches)
@@ -82,7 +83,7 @@ class Host:
     def merge(self, order: Order, *inputs: Pieces) -> Outcome:
         spec = job_pb2.JobSpec.FromString(order["spec"])
         blocks, held = spec.map_reduce.source.pieces.blocks, bytearray()
-        for pieces in _shuffle.pool(*inputs).values():
+        for pieces in shuffle.pool(*inputs).values():
             for piece in pieces:
                 if len(held) >= _BLOCK_BYTES:
                     blocks.add(embedded=bytes(held))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from .._activity import Span
+from treadle._api.activity import Span
 
 
 def to_trace(hosts: Mapping[str, Sequence[Span]]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Go's model of concurrency for the code of a job: routines, channels and select."""
 
-from .._errors import ChanClosed, ContextCancelled, Deadlock
+from treadle._errors import ChanClosed, ContextCancelled, Deadlock
+
 from ._channels import Chan, Receiver, Sender, merge
 from ._contexts import Context, with_cancel, with_deadline, with_timeout
 from ._decorators import once, synchronized

@@ -3,7 +3,8 @@
 import contextlib
 from typing import TYPE_CHECKING, Any
 
-from .._errors import ChanClosed
+from treadle._errors import ChanClosed
+
 from . import _native
 
 if TYPE_CHECKING:

@@ -5,7 +5,8 @@ import sys
 from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
-from .._errors import ChanClosed
+from treadle._errors import ChanClosed
+
 from . import _job, _native
 from ._awaiting import perform
 from ._groups import WaitGroup

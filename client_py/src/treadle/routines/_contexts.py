@@ -3,7 +3,8 @@
 import time
 from typing import cast
 
-from .._errors import ContextCancelled
+from treadle._errors import ContextCancelled
+
 from . import _native
 from ._job import this_job
 

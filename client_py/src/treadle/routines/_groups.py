@@ -4,7 +4,8 @@ import operator
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
-from .._errors import CONSEQUENCES
+from treadle._errors import CONSEQUENCES
+
 from . import _native
 from ._contexts import Context, or_the_jobs
 from ._spawning import Handle

@@ -4,8 +4,9 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from .._current import CURRENT, Current
-from .._errors import CONSEQUENCES
+from treadle._current import CURRENT, Current
+from treadle._errors import CONSEQUENCES
+
 from . import _native
 
 T = TypeVar("T")

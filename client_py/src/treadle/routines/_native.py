@@ -4,7 +4,7 @@ import sys
 from types import GenericAlias
 from typing import NoReturn
 
-from .._errors import TreadleError
+from treadle._errors import TreadleError
 
 _engine = sys.modules.get("treadle_engine._native")
 IN_ENGINE = _engine is not None

@@ -6,8 +6,8 @@ import threading
 from types import FunctionType
 from typing import Any
 
-from treadle._lane.guards import Guard, guards_for, still_hold
 from treadle._pickling import Pickled, namespaces
+from treadle._pickling.guards import Guard, guards_for, still_hold
 
 _KEPT_FUNCTIONS = 64
 _MAX_BYTES = 64 << 10

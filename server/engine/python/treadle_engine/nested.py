@@ -6,13 +6,13 @@ import hashlib
 import threading
 from collections.abc import Iterable
 
-from treadle._client import Client
-from treadle._client_state import ClientState, Process, StateReader
-from treadle._connection import Connection
+from treadle._api.client import Client
+from treadle._backends.options import Options
+from treadle._bundles.bundler import Bundle, Bundler
+from treadle._bundles.client_state import ClientState, Process, StateReader
 from treadle._errors import TreadleError
-from treadle._local_transport import LocalTransport
-from treadle._options import Options
-from treadle._project.bundler import Bundle, Bundler
+from treadle._rpc.connection import Connection
+from treadle._rpc.local_transport import LocalTransport
 from treadle.v1.service_pb2 import CancelJobRequest, Environment
 
 from . import _native

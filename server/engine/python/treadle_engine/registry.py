@@ -8,10 +8,10 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from treadle import SerializationError, _json
-from treadle._pickling import PYTHON_VERSION, Pickled
+from treadle import SerializationError
+from treadle._pickling import PYTHON_VERSION, Pickled, json_codec
 from treadle._pickling.snapshots import JsonSnapshots
-from treadle._task import MARK
+from treadle._worker.task import MARK
 from treadle_host import failures
 
 from .isolation.module_loader import load_uninstalled
@@ -36,7 +36,7 @@ class Registry(Runner):
                     raise ValueError(f"two functions are registered as {name!r}")
 
     def load_function(self, pickled: Pickled) -> Any:
-        names = _json.load(pickled.data, pickled.what)
+        names = json_codec.load(pickled.data, pickled.what)
         if len(names) == 1:
             return self._find(names[0])
         mapper, combine, reduce = names
@@ -51,14 +51,14 @@ class Registry(Runner):
     load_worker_copy = load_function
 
     def load_arguments(self, pickled: Pickled) -> Any:
-        given = _json.load(pickled.data, pickled.what)
+        given = json_codec.load(pickled.data, pickled.what)
         args, kwargs = (given, {}) if isinstance(given, list) else (given.pop("*", []), given)
         if not isinstance(args, list):
             raise SerializationError('the arguments under "*" are not an array')
         return tuple(args), kwargs
 
     def load_items(self, pickled: Pickled, count: int) -> Any:
-        return _json.load(pickled.data, pickled.what)
+        return json_codec.load(pickled.data, pickled.what)
 
     def load_result(self, pickled: Pickled, is_json: bool, has_pairs: bool) -> list[Any]:
         if not is_json:
@@ -69,7 +69,7 @@ class Registry(Runner):
         return JsonSnapshots().take
 
     def encode(self, value: object) -> bytes:
-        return _json.dump(value, "the result")
+        return json_codec.dump(value, "the result")
 
     def encode_item(self, item: object) -> bytes | None:
         with contextlib.suppress(SerializationError):
@@ -77,7 +77,9 @@ class Registry(Runner):
         return None
 
     def encode_pairs(self, pairs: bytes) -> bytes:
-        from treadle._columns import decode_pairs  # It needs protobuf, which is slow to import.
+        from treadle._worker.columns import (
+            decode_pairs,  # It needs protobuf, which is slow to import.
+        )
 
         return self.encode(list(decode_pairs(pairs, PYTHON_VERSION)))
 

@@ -14,7 +14,7 @@ type Stack = tuple[tuple[str, int, str], ...]
 
 _MAX_STACKS = 20
 _MAX_FRAMES = 12
-_OUR_MODULES = ("treadle.routines.", "treadle._script.")
+_OUR_MODULES = ("treadle.routines.", "treadle._worker.script.")
 
 
 class FailedRoutine:

@@ -77,14 +77,16 @@ class Runner:
 
     def load_result(self, pickled: Pickled, is_json: bool, has_pairs: bool) -> list[Any]:
         """One batch of another job's."""
-        from treadle import _json
+        from treadle._pickling import json_codec
 
         if is_json:
-            values = _json.load(pickled.data, pickled.what)
-            return _json.as_pairs(values) if has_pairs else list(values)
+            values = json_codec.load(pickled.data, pickled.what)
+            return json_codec.as_pairs(values) if has_pairs else list(values)
         if not has_pairs:
             return list(definitions.load(pickled))
-        from treadle._columns import decode_pairs  # It needs protobuf, which is slow to import.
+        from treadle._worker.columns import (
+            decode_pairs,  # It needs protobuf, which is slow to import.
+        )
 
         return list(decode_pairs(pickled.data, pickled.python_version))
 

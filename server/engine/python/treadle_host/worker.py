@@ -20,9 +20,9 @@ from weakref import WeakValueDictionary
 
 from treadle import TreadleError, _worker_state
 from treadle._current import CURRENT, Current
-from treadle._executor.tasks import Runner
 from treadle._pickling import Pickled, code, dump, shared
 from treadle._pickling.prepared import prepare
+from treadle._worker.executor_tasks import Runner
 
 from . import bundles, current, environment, failures, imports
 from .launch import LAST_WORDS_FD, SOCKET_FD

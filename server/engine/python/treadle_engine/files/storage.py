@@ -5,7 +5,7 @@ import os
 import stat
 from collections.abc import Iterator
 
-from treadle import _file_ends
+from treadle._worker import file_ends
 
 from .._native import Scope, ScratchFile
 
@@ -39,9 +39,7 @@ class Original:
         """Since the job was submitted."""
         size, _ = self.submitted
         with self.opened() as descriptor:
-            return size < self.size and self._submitted_ends == _file_ends.checksum(
-                descriptor, size
-            )
+            return size < self.size and self._submitted_ends == file_ends.checksum(descriptor, size)
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[int]:
@@ -84,7 +82,7 @@ class Original:
 
     def _hash_ends(self, descriptor: int, head: bytes = b"") -> int:
         """They tell a file that has been added to from one that has been written anew."""
-        size = min(_file_ends.END_BYTES, self.size)
+        size = min(file_ends.END_BYTES, self.size)
         if len(head) >= self.size:
             return hash((head[:size], head[self.size - size : self.size]))
         return hash((os.pread(descriptor, size, 0), os.pread(descriptor, size, self.size - size)))

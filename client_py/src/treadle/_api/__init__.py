@@ -1,0 +1,1 @@
+"""What users call: the client, its jobs, result queues, streams and the executor."""

@@ -1,0 +1,250 @@
+"""An executor's tasks. Whoever waits for one collects it; the keeper settles all other futures."""
+
+import codecs
+import contextlib
+import functools
+import sys
+import threading
+import types
+import weakref
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, Future, InvalidStateError
+from typing import Any
+
+from treadle._backends import extension
+from treadle._backends.extension import Native, Task
+from treadle._backends.lane.dispatcher import Front, suits_lane
+from treadle._backends.lane.functions import Packed
+from treadle._backends.lane.route import Route
+from treadle._backends.options import Options
+from treadle._errors import TreadleError
+from treadle._pickling.guards import guards_for
+from treadle._rpc.connection import Connection, deadline_after, time_left
+from treadle._rpc.session import Session
+from treadle._worker.executor_tasks import run_chunk
+
+from .batch_sender import Pump
+from .batches import Batcher
+from .outcomes import as_executor_error
+
+_MAX_BATCH = 1000
+
+
+class BareTask:
+    """What `map` holds in place of a future, which would cost more than a small task."""
+
+    _route: Route
+
+    def _result(self, timeout: float | None = None) -> Any:
+        """The extension's `result` calls it for all but a plain value."""
+        route, deadline = self._route, deadline_after(timeout)
+        if not route.caller.wait(self, timeout, None):
+            raise TimeoutError
+        front: Any = route.front
+        front.print_output(route)
+        fate, content = route.native.outcome(self)
+        if fate == "cancelled":
+            raise CancelledError
+        if isinstance(content, Future) and fate == "elsewhere":
+            return content.result(time_left(deadline))
+        try:
+            return route.value_of(fate, content)
+        except Exception as error:
+            problem = as_executor_error(error, front.pump.on_broken)
+        raise problem
+
+    def cancel(self) -> bool:
+        return self._route.caller.withdraw(self)
+
+
+class TaskFuture(Future[Any]):
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        self._task = task
+        self._taking = threading.Lock()
+
+    def result(self, timeout: float | None = None) -> Any:
+        if timeout is None:
+            self._collect(None)
+            return super().result()
+        return super().result(self._collect(timeout))
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        return super().exception(self._collect(timeout))
+
+    def running(self) -> bool:
+        task = self._task
+        return task is not None and not self.done() and task._route.caller.has_started(task)
+
+    def cancel(self) -> bool:
+        if (task := self._task) is not None and task.cancel():
+            _deliver(task._route, task._route.native.number(task))
+            return super().cancel()  # The keeper may be about to.
+        return self.cancelled()
+
+    def _collect(self, timeout: float | None) -> float | None:
+        """Returns what is left of `timeout`. It leaves callbacks to the keeper's thread."""
+        if (task := self._task) is None or self._done_callbacks:  # type: ignore[attr-defined]
+            return timeout
+        route, deadline = task._route, deadline_after(timeout)
+        if route.caller.wait(task, timeout, None):
+            _deliver(route, route.native.number(task))
+        return time_left(deadline)
+
+    def _settle(self) -> None:
+        if (task := self._task) is None:
+            return None
+        if isinstance(elsewhere := task._route.elsewhere(task), Future):
+            return elsewhere.add_done_callback(lambda _: self._take(task))
+        return self._take(task)
+
+    def _take(self, task: Task) -> None:
+        """Any number of threads may try. What Ctrl-C cuts short, the keeper does again."""
+        with self._taking:
+            if self._task is None:
+                return
+            with contextlib.suppress(InvalidStateError):
+                self._set_outcome(task)
+            self._task = None
+
+    def _set_outcome(self, task: Task) -> None:
+        try:
+            value = task.result()
+        except BaseException as error:
+            fate = task._route.native.fate(task)
+            is_main = threading.current_thread() is threading.main_thread()
+            if is_main and fate != "failure" and not isinstance(error, Exception):
+                raise
+            if fate == "cancelled":
+                super().cancel()
+                self.set_running_or_notify_cancel()
+            else:
+                self.set_exception(error)
+        else:
+            self.set_result(value)
+
+
+def _deliver(route: Route, number: int) -> None:
+    if (future := route.watchers.get(number)) is not None:
+        future._settle()
+        route.watchers.pop(number, None)
+
+
+class ExecutorFront(Front):
+    is_executor = True
+    task_methods = BareTask
+
+    def __init__(
+        self, connection: Connection, options: Options, native: Native, batcher: Batcher, pump: Pump
+    ) -> None:
+        super().__init__(connection, options, native)
+        self.owner = batcher.id
+        self.initializer, self._base_needs = batcher.initializer.data, batcher.initializer.needs
+        self.pump = pump
+        pump.on_close = self.shut_down
+        pump.count_in_lanes = lambda: sum(it.count_unfinished() for it in self._routes.copy())
+        self._batcher = batcher
+        self._routes: weakref.WeakSet[Route] = weakref.WeakSet()
+        self._printing = threading.RLock()
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="backslashreplace")
+
+    def future_for(self, function: Any, args: tuple[Any, ...], kwargs: Any) -> Future[Any] | None:
+        if (task := self.quickly(function, args, kwargs)) is None:
+            try:
+                task = self.submit(function, args, kwargs)
+            except TreadleError:
+                return None  # The ordinary way gives its future the error.
+            if task is None:
+                return None
+        route, number = task._route, self.native.number(task)
+        future = route.watchers[number] = TaskFuture(task)
+        if not route.caller.watch(task):
+            _deliver(route, number)
+        return future
+
+    def tasks_for(
+        self,
+        function: Any,
+        calls: Iterator[tuple[Any, ...]],
+        otherwise: Callable[[tuple[Any, ...]], Future[Any]],
+        *,
+        in_chunks: bool,
+    ) -> Iterator[Any]:
+        """Each has a future's `result` and `cancel`. The function is pickled once for them all."""
+        packed = None
+        try:
+            packed = self._learn(functools.partial(run_chunk, function) if in_chunks else function)
+        except TreadleError:
+            yield from map(otherwise, calls)
+        crossing = packed and packed.function
+        submit = self._route.submit if packed and self._route else None
+        for call in calls:
+            args = (call,) if in_chunks else call
+            task = submit(crossing, args, None) if submit is self.quickly else None
+            if task is None:
+                try:
+                    task = self.send(packed, args, None)
+                except TreadleError:
+                    task = None
+                submit = task and task._route.submit
+            yield task or otherwise(call)
+
+    def shut_down(self, cancel: bool) -> None:
+        self.close()
+        for route in list(self._routes):
+            route.caller.shut()
+            route.caller.finish(cancel)
+
+    def session(self) -> Session:
+        return self.pump.session()
+
+    def hold(self) -> None:
+        self.pump.hold()
+
+    def release(self) -> None:
+        self.pump.release()
+
+    def deliver_news(self, route: Route) -> bool:
+        self.pump.note_settler()
+        finished, has_output, is_armed = route.caller.take_news(False)
+        if has_output:
+            self.print_output(route)
+        for number in finished:
+            _deliver(route, number)
+        return is_armed
+
+    def print_output(self, route: Route) -> None:
+        with self._printing:
+            if (text := route.caller.take_output()) and sys.stdout is not None:
+                with contextlib.suppress(OSError, ValueError):
+                    print(self._decoder.decode(text), end="", flush=True)
+
+    def divert(self, route: Route, tasks: list[Task]) -> None:
+        for start in range(0, len(tasks), _MAX_BATCH):
+            batch = tasks[start : start + _MAX_BATCH]
+            calls = [(self.native.function(it)[:3], route.arguments_of(it)) for it in batch]
+            futures: list[Future[Any]] = [Future() for _ in batch]
+            self.pump.send(self._batcher.build_packed(calls, route.job), futures)
+            for task, future in zip(batch, futures, strict=True):
+                route.caller.divert(task, future)
+
+    def _pickling(self) -> dict[str, Any]:
+        return {"versions": self._batcher.versions}
+
+    def _pack(self, function: Any, cache: object) -> tuple[Packed, list[Any] | None]:
+        """As in a batch, a worker keeps its copy for as long as the pickle stays the same."""
+        guards = guards_for(function, cache)
+        reusable = isinstance(function, types.FunctionType | type) or guards is not None
+        return self._functions.pack(function, reusable=reusable), guards
+
+    def _replace_route(self, route: Route | None) -> None:
+        super()._replace_route(route)
+        if route is not None:
+            self._routes.add(route)
+
+
+def front_for(
+    connection: Connection, options: Options, batcher: Batcher, pump: Pump
+) -> ExecutorFront | None:
+    native = extension.find(connection) if suits_lane(options) else None
+    return ExecutorFront(connection, options, native, batcher, pump) if native else None

@@ -1,0 +1,90 @@
+"""The end of a stream that stays with the client."""
+
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+from treadle._backends import payloads
+from treadle._backends.daemon.byte_stream import Line
+from treadle._backends.daemon.stream_ends import JobEnd, MisplacedEnd, make_receiver, make_sender
+from treadle._errors import ChanClosed
+from treadle._pickling import Pickled, dump
+from treadle._worker.streams.window import check_size
+
+
+class Stream:
+    """From `Client.stream()`. It goes one way, which its first use decides. Thread-safe.
+
+    Once it is closed, or its job has succeeded, sending raises ChanClosed; so does receiving, after
+    the last value. If it ends in any other way, they raise StreamBroken.
+    """
+
+    def __init__(self, line: Line) -> None:
+        self._line = line
+        self._engine_python = line.connection.environment("").python_version
+        weakref.finalize(self, line.abandon).atexit = False
+
+    def receiver(self) -> JobEnd:
+        """For a job, which receives what this sends."""
+        self._line.point("to the job")
+        return JobEnd(self._line, make_receiver, self)
+
+    def sender(self) -> JobEnd:
+        """For a job, which sends what this receives."""
+        self._prepare_to_receive()
+        return JobEnd(self._line, make_sender, self)
+
+    def send(self, value: Any, timeout: float | None = None) -> None:
+        """Waits for room. After a TimeoutError, the value has not been sent."""
+        data = self._encode(value)
+        self._line.wait(lambda: self._line.offer(data), timeout)
+
+    def try_send(self, value: Any) -> bool:
+        """Returns False, having sent nothing, if there is no room."""
+        return self._line.offer(self._encode(value))
+
+    def recv(self, timeout: float | None = None) -> Any:
+        """Waits for a value, or raises TimeoutError."""
+        self._prepare_to_receive()
+        return self._decode(self._line.wait(self._line.take, timeout))
+
+    def try_recv(self) -> tuple[Any, bool]:
+        """Returns (value, True), or (None, False) if none has arrived."""
+        self._prepare_to_receive()
+        data = self._line.take()
+        return (None, False) if data is None else (self._decode(data), True)
+
+    def close(self) -> None:
+        """The job still gets what has been sent. Repeating it does nothing."""
+        self._line.close()
+
+    def __iter__(self) -> Iterator[Any]:
+        while True:
+            try:
+                value = self.recv()
+            except ChanClosed:
+                return
+            yield value
+
+    def __enter__(self) -> "Stream":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.close() if error is None else self._line.abort(error)
+
+    def __repr__(self) -> str:
+        return f"<treadle.Stream of capacity {self._line.capacity}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise MisplacedEnd("a stream stays with its client; pass its sender() or receiver()")
+
+    def _encode(self, value: object) -> bytes:
+        self._line.point("to the job")
+        return check_size(dump(value, "the value", self._engine_python))
+
+    def _prepare_to_receive(self) -> None:
+        payloads.check_trust(self._line.connection, "a stream's value")
+        self._line.point("from the job")
+
+    def _decode(self, data: bytes) -> Any:
+        return Pickled(data, (), "a stream's value", self._engine_python).load()

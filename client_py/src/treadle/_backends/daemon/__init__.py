@@ -1,0 +1,1 @@
+"""Jobs that a daemon stores and runs."""

@@ -1,0 +1,1 @@
+"""Calls that go straight to an engine, through shared memory."""

@@ -1,0 +1,202 @@
+"""Where tasks enter: picks their route, and pickles what is not plain."""
+
+import abc
+import dataclasses
+import inspect
+import math
+import threading
+import time
+import uuid
+from typing import Any, ClassVar
+
+from treadle._backends import payloads
+from treadle._backends.extension import Native, Submit, Task
+from treadle._backends.options import Options
+from treadle._backends.submission import Submission
+from treadle._bundles.loaded import IMPORTS
+from treadle._bundles.modules import autoreloaded_cell
+from treadle._pickling import Needs, dump
+from treadle._pickling.guards import HASHED_BY_IDENTITY, guards_for
+from treadle._rpc.connection import Connection
+from treadle._rpc.session import Session
+from treadle._worker.lane_runner import LaneRunner, dump_parts
+
+from .functions import Functions, Packed
+from .route import Route
+
+_MAX_LANES = 16
+_MAX_SHARED = 64
+_CACHED_FUNCTIONS = 256
+_AVOIDED_SECONDS = 30
+
+
+def suits_lane(options: Options) -> bool:
+    """The others need what only the daemon keeps track of, or an engine that is not shared."""
+    wanted = options.retries, options.isolated, options.runtime, options.output, options.concurrency
+    given = options.seed, options.request_id, options.initializer
+    return not any(wanted) and all(each is None for each in given)
+
+
+def _nowhere(function: object, args: object, kwargs: object) -> None:
+    return None
+
+
+class Front(abc.ABC):
+    """Thread-safe. Whatever gives None leaves the task to go the ordinary way."""
+
+    is_executor: ClassVar[bool] = False
+    task_methods: ClassVar[type]
+
+    def __init__(self, connection: Connection, options: Options, native: Native) -> None:
+        self.connection = connection
+        self.options = options
+        self.native = native
+        self.owner = uuid.uuid4().hex
+        self.initializer: object = None
+        self.quickly: Submit = _nowhere
+        """Takes a function that it knows, and plain arguments, with no Python in between."""
+        self._base_needs = Needs()
+        self._functions = Functions(
+            native, connection.state, lambda it, needs: self._dump(it, needs)
+        )
+        self._lock = threading.Lock()
+        self._route: Route | None = None
+        self._imports_seen: object = None
+        self._avoided_until = 0.0
+
+    def submit(self, function: Any, args: tuple[Any, ...], kwargs: Any) -> Task | None:
+        self.connection.transport.check_usable()
+        if not callable(function) or time.monotonic() < self._avoided_until:
+            return None
+        route = self._route
+        packed = route and route.suits_caller() and self.native.look_up(route.cache, function)
+        return self.send(packed or self._learn(function), args, kwargs)
+
+    def send(self, packed: Packed | None, args: tuple[Any, ...], kwargs: Any) -> Task | None:
+        if packed is None or (route := self._route_for(packed.needs, packed)) is None:
+            return None
+        if (task := route.submit(packed.function, args, kwargs)) is not None:
+            return task
+        needs = Needs(set(packed.needs.modules), dict(packed.needs.shared))
+        parts = dump_parts((args, kwargs or {}), "the arguments", None, needs, **self._pickling())
+        payloads.check_input_size(self.connection, sum(map(len, parts)))
+        route = self._route_for(needs, packed)
+        return route and route.submit(packed.function, parts, None)
+
+    def leave_lane(self) -> None:
+        with self._lock:
+            self._replace_route(None)
+
+    def avoid_lane(self) -> None:
+        with self._lock:
+            self._avoided_until = max(self._avoided_until, time.monotonic() + _AVOIDED_SECONDS)
+            self._replace_route(None)
+
+    def close(self) -> None:
+        """Tasks that it has sent go on."""
+        with self._lock:
+            self._avoided_until = math.inf
+            self._replace_route(None)
+
+    # For keepers.
+
+    @abc.abstractmethod
+    def session(self) -> Session: ...
+
+    @abc.abstractmethod
+    def divert(self, route: Route, tasks: list[Task]) -> None:
+        """Has them run the ordinary way."""
+
+    def deliver_news(self, route: Route) -> bool:
+        """Returns False if it should be called again in a moment, with or without the bell."""
+        return True
+
+    def hold(self) -> None:  # noqa: B027
+        """A keeper begins."""
+
+    def release(self) -> None:  # noqa: B027
+        """It is done."""
+
+    def _pickling(self) -> dict[str, Any]:
+        return {}
+
+    def _dump(self, function: object, needs: Needs) -> bytes:
+        data = dump(function, "the function", None, needs, **self._pickling())
+        payloads.check_input_size(self.connection, len(data))
+        return data
+
+    def _pack(self, function: Any, cache: object) -> tuple[Packed, list[Any] | None]:
+        """With its guards; which come first, so that they miss no change."""
+        guards = guards_for(function, cache)
+        return self._functions.pack(function, reusable=guards is not None), guards
+
+    def _learn(self, function: Any) -> Packed | None:
+        if not self.is_executor and inspect.iscoroutinefunction(function):
+            return None  # A lane runs only as many at once as there are workers.
+        missing = object()
+        packed, guards = self._pack(function, missing)
+        watched = self.connection.bundler.guards()
+        route = self._route_for(packed.needs, packed)
+        is_key = type(function) in HASHED_BY_IDENTITY
+        if route is not None and guards is not None and is_key and autoreloaded_cell() is None:
+            if len(route.cache) >= _CACHED_FUNCTIONS:
+                route.cache.clear()
+            guards = [
+                (it, name, route.cache if now is missing else now) for it, name, now in guards
+            ]
+            route.cache[function] = packed._replace(guards=(*watched, *guards))
+        return packed if route else None
+
+    def _route_for(self, needs: Needs, packed: Packed) -> Route | None:
+        with self._lock:
+            included = self.connection.bundler.included_version
+            route, imports = self._route, (IMPORTS.total, autoreloaded_cell(), included)
+            if route and route.job.state != packed.state:
+                route = None
+            if route and imports == self._imports_seen and route.job.needs.covers(needs):
+                return route
+            if time.monotonic() < self._avoided_until:
+                return None
+            job = self._new_job(packed)
+            job.needs.add(needs)
+            if route and len(route.job.needs.shared) < _MAX_SHARED:
+                job.needs.add(route.job.needs)
+            job.seal([job.spec])
+            if route and _same_habitat(route.job, job):
+                route.job.needs = job.needs
+            elif len(self.connection.keepers) < _MAX_LANES:
+                job.spec.map.ClearField("function")
+                self._replace_route(Route(self, job))
+            else:
+                return None
+            self._imports_seen = IMPORTS.total, *imports[1:]
+            return self._route
+
+    def _new_job(self, packed: Packed) -> Submission:
+        given = self.options
+        limits = [each for each in (given.timeout, given.item_timeout) if each]
+        options = dataclasses.replace(
+            given,
+            name=given.name or packed.name,
+            timeout=None,
+            item_timeout=min(limits, default=None),
+            on_error="raise",
+            max_errors=None,
+            retry_on=None,
+        )
+        job = Submission(self.connection, options, LaneRunner, state=packed.state)
+        job.spec.map.SetInParent()
+        job.add_initializer(self.initializer, self._base_needs)
+        return job
+
+    def _replace_route(self, route: Route | None) -> None:
+        old, self._route = self._route, route
+        self.quickly = route.submit if route else _nowhere
+        if old is not None:
+            old.cache.clear()
+            old.caller.finish(False)
+
+
+def _same_habitat(old: Submission, new: Submission) -> bool:
+    same_bundle = old.spec.map.function.bundle == new.spec.map.function.bundle
+    return same_bundle and new.needs.shared.keys() <= old.needs.shared.keys()

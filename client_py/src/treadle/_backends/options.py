@@ -1,0 +1,156 @@
+"""The options of `Client.options()`."""
+
+import dataclasses
+import functools
+import inspect
+import json
+import os
+from collections.abc import Callable
+from typing import Any, Literal, TypedDict
+
+from treadle._errors import JobTimedOut, WorkerCrashed
+from treadle._files.sources import StrPath
+from treadle.v1 import job_pb2
+
+from .children import Parent
+
+Exceptions = type[BaseException] | tuple[type[BaseException], ...]
+
+_ON_ERROR = {
+    "raise": job_pb2.ON_ERROR_UNSPECIFIED,
+    "skip": job_pb2.ON_ERROR_SKIP,
+    "return": job_pb2.ON_ERROR_RETURN,
+}
+
+
+class OptionValues(TypedDict, total=False):
+    name: str | None
+    meta: Any
+    queue: str
+    priority: int
+    timeout: float | None
+    item_timeout: float | None
+    retries: int
+    retry_on: Exceptions | None
+    on_error: Literal["raise", "skip", "return"]
+    max_errors: int | None
+    concurrency: int | None
+    request_id: str | None
+    isolated: bool
+    runtime: str | None
+    seed: int | str | bytes | None
+    durable: bool
+    output: StrPath | None
+    initializer: Callable[[], object] | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    name: str | None = None
+    meta: Any = None
+    queue: str = "default"
+    priority: int = 0
+    timeout: float | None = None
+    item_timeout: float | None = None
+    retries: int = 0
+    retry_on: Exceptions | None = None
+    on_error: str = "raise"
+    max_errors: int | None = None
+    concurrency: int | None = None
+    request_id: str | None = None
+    isolated: bool = False
+    runtime: str | None = None
+    seed: int | str | bytes | None = None
+    durable: bool = True
+    output: StrPath | None = None
+    initializer: Callable[[], object] | None = None
+    parent_id: str | None = None
+    parent: Callable[[], Parent | None] | None = None
+    """Gives the try that is submitting, if a later one can find its children."""
+    on_stored: Callable[[list[str]], None] | None = None
+    """Hears of the ids of the jobs."""
+
+    def updated(self, values: OptionValues) -> "Options":
+        known = OptionValues.__annotations__
+        if unknown := values.keys() - known:
+            raise TypeError(f"unknown option {min(unknown)!r}; the options are {', '.join(known)}")
+        options = dataclasses.replace(self, **values)
+        options._check()
+        return options
+
+    def _check(self) -> None:
+        def need(name: str, holds: bool, what: str) -> None:
+            if not holds:
+                raise ValueError(f"{name} must be {what}, not {getattr(self, name)!r}")
+
+        def within(value: object, low: int, high: int) -> bool:
+            return isinstance(value, int) and not isinstance(value, bool) and low <= value < high
+
+        for name in ("name", "request_id", "runtime"):
+            need(name, isinstance(getattr(self, name), str | None), "a string")
+        need("queue", isinstance(self.queue, str) and self.queue != "", "a name")
+        need("priority", within(self.priority, -(2**31), 2**31), "a 32-bit integer")
+        for name in ("timeout", "item_timeout"):
+            seconds = getattr(self, name)
+            positive = isinstance(seconds, int | float) and seconds > 0
+            need(name, seconds is None or positive, "a positive number of seconds")
+        need("retries", within(self.retries, 0, 2**31), "a count")
+        need("max_errors", self.max_errors is None or within(self.max_errors, 0, 2**63), "a count")
+        limited = self.concurrency is None or within(self.concurrency, 1, 100_001)
+        need("concurrency", limited, "from 1 to 100,000")
+        need("on_error", self.on_error in list(_ON_ERROR), "'raise', 'skip' or 'return'")
+        for name in ("isolated", "durable"):
+            need(name, isinstance(getattr(self, name), bool), "True or False")
+        need("output", isinstance(self.output, str | os.PathLike | None), "a path")
+        is_plain = callable(self.initializer) and not inspect.iscoroutinefunction(self.initializer)
+        need("initializer", self.initializer is None or is_plain, "a function that is not async")
+        need("seed", type(self.seed) in (int, str, bytes, type(None)), "an int, str or bytes")
+        classes = all(
+            isinstance(each, type) and issubclass(each, BaseException)
+            for each in self.retry_classes
+        )
+        need("retry_on", classes, "an exception class, or a tuple of them")
+        self._meta_json()
+
+    @property
+    def retry_classes(self) -> tuple[type[BaseException], ...]:
+        if self.retry_on is None:
+            return ()
+        return tuple(self.retry_on) if isinstance(self.retry_on, tuple | list) else (self.retry_on,)
+
+    def _meta_json(self) -> str:
+        try:
+            return "" if self.meta is None else json.dumps(self.meta, allow_nan=False)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise ValueError(f"meta must be JSON: {error}") from None
+
+    def to_message(self, function: object) -> job_pb2.JobOptions:
+        """All but the payload of `retry_on`."""
+        message = job_pb2.JobOptions(
+            name=self.name or name_of(function),
+            meta_json=self._meta_json(),
+            queue=self.queue,
+            priority=self.priority,
+            timeout_seconds=self.timeout,
+            item_timeout_seconds=self.item_timeout,
+            retries=self.retries,
+            on_error=_ON_ERROR[self.on_error],
+            max_errors=self.max_errors,
+            concurrency=self.concurrency,
+            isolated=self.isolated,
+            runtime=self.runtime,
+            seed=None if self.seed is None else ascii(self.seed),
+            parent_id=self.parent_id,
+        )
+        if self.retry_on is not None:
+            message.retry_on.crashes = issubclass(WorkerCrashed, self.retry_classes)
+            message.retry_on.timeouts = issubclass(JobTimedOut, self.retry_classes)
+        return message
+
+
+def name_of(function: object) -> str:
+    if isinstance(function, str):
+        return function[:64]
+    while isinstance(function, functools.partial):
+        function = function.func
+    return str(getattr(function, "__name__", type(function).__name__))[:64]

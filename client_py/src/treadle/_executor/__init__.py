@@ -1,1 +1,0 @@
-"""concurrent.futures on a daemon. Engines import `tasks`, so this imports nothing."""

@@ -1,0 +1,1 @@
+"""Calls to a daemon: its methods, the two transports, and waiting out its restarts."""

@@ -1,0 +1,1 @@
+"""The same two transports, for a caller that waits on an event loop."""

@@ -1,1 +1,0 @@
-"""Channels between a client and a job, which the daemon relays."""

@@ -1,0 +1,1 @@
+"""Code that runs inside a job, or that an engine shares with the client."""
