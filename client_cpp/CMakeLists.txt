@@ -48,7 +48,7 @@ else()
   cmake_path(SET protos NORMALIZE ${CMAKE_CURRENT_SOURCE_DIR}/../proto)
   set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
   file(MAKE_DIRECTORY ${generated})
-  set(messages activity job payload service)
+  set(messages activity error job payload service)
   list(TRANSFORM messages REPLACE ".+" "${protos}/treadle/v1/\\0.proto")
   protobuf_generate(TARGET treadle_client PROTOS ${messages} IMPORT_DIRS ${protos}
     PROTOC_OUT_DIR ${generated})

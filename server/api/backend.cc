@@ -50,7 +50,8 @@ void Backend::Serve(const v1::SubmitJobsRequest& request, v1::SubmitJobsResponse
   for (const auto& submission : request.submissions()) {
     absl::StatusOr<store::NewJob> job = CheckSubmission(submission, info_, store_.blobs());
     if (!job.ok()) return done(job.status());
-    if (job->lane) return done(absl::InvalidArgumentError("a lane goes through OpenSession"));
+    if (job->kind == v1::JOB_KIND_LANE)
+      return done(absl::InvalidArgumentError("a lane goes through OpenSession"));
     job->session = request.session_id();
     jobs.push_back(*std::move(job));
   }

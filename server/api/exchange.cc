@@ -203,8 +203,7 @@ class TakeExchange final : public Exchange {
     take.reply = [answer = answer_](const absl::StatusOr<v1::TakeResultsResponse>& response) {
       response.ok() ? answer->Give(response->SerializeAsString()) : answer->Give(response.status());
     };
-    return coordinator_.TakeResult(std::move(take)) ? absl::OkStatus()
-                                                    : coordinator::StoppingError();
+    return coordinator_.TakeResult(std::move(take)) ? absl::OkStatus() : wire::StoppingError();
   }
   void Close() override { closed_ = true; }
 

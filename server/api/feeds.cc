@@ -12,6 +12,7 @@
 #include "server/posix/shortage.h"
 #include "server/store/sqlite.h"
 #include "server/wire/blob_refs.h"
+#include "server/wire/errors.h"
 
 namespace treadle::api {
 namespace {
@@ -206,9 +207,9 @@ class WatchFeed final : public Feed<v1::WatchJobsResponse> {
     open_.reserve(request_.job_ids_size());
     for (const std::string& text : request_.job_ids()) {
       const std::optional<store::PublicId> id = store::PublicId::Parse(text);
-      if (!id) return store::NoSuchJobError(text);
+      if (!id) return wire::NoSuchJobError(text);
       const auto [known, added] = open_.try_emplace(id->job, id->nonce, &text);
-      if (known->second.nonce != id->nonce) return store::NoSuchJobError(text);
+      if (known->second.nonce != id->nonce) return wire::NoSuchJobError(text);
       if (added) jobs.push_back(id->job);
     }
     to_read_.insert(jobs.begin(), jobs.end());
@@ -237,7 +238,7 @@ class WatchFeed final : public Feed<v1::WatchJobsResponse> {
     const std::string& id = *found->second.id;
     std::optional<store::Brief> brief = reader.BriefOf(job);
     if (!brief || brief->id.nonce != found->second.nonce)
-      throw store::Error(store::NoSuchJobError(id));
+      throw store::Error(wire::NoSuchJobError(id));
     if (!brief->is_final && request_.final_only()) return 0;
     if (brief->is_final) open_.erase(found);
     if (brief->value && request_.bare_values())

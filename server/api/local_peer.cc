@@ -112,7 +112,7 @@ void LocalPeer::Answer(uint64_t id) {
     --found->second.credit;
     wire::AppendFrame(reply, unsent_);
   }
-  if (step->then == Step::Then::kStop) End(id, coordinator::StoppingError());
+  if (step->then == Step::Then::kStop) End(id, wire::StoppingError());
   if (step->then == Step::Then::kAskAgain) due_.insert(id);
 }
 
@@ -124,6 +124,7 @@ void LocalPeer::End(uint64_t id, const absl::Status& status, v1::LocalReply repl
   reply.set_end(true);
   reply.set_code(status.raw_code());
   reply.set_error(status.message().substr(0, kMaxErrorBytes));
+  if (!status.ok()) *reply.mutable_detail() = wire::DetailOf(status);
   wire::AppendFrame(reply, unsent_);
 }
 

@@ -2,6 +2,7 @@
 // most one thing under way, finishes from there, and deletes itself when gRPC is done with it.
 #pragma once
 
+#include <grpcpp/server_context.h>
 #include <grpcpp/support/server_callback.h>
 
 #include <atomic>
@@ -18,6 +19,14 @@ namespace treadle::api {
 inline grpc::Status ToGrpc(const absl::Status& status) {
   return {static_cast<grpc::StatusCode>(status.code()),
           std::string(status.message().substr(0, kMaxErrorBytes))};
+}
+
+// The same, for a call that is about to finish with it.
+inline grpc::Status ToGrpc(const absl::Status& status, grpc::CallbackServerContext& call) {
+  if (const std::string detail = wire::DetailOf(status).SerializeAsString(); !detail.empty()) {
+    call.AddTrailingMetadata("treadle-error-bin", detail);
+  }
+  return ToGrpc(status);
 }
 
 // Sends what a feed gives, from Start() on.
@@ -77,7 +86,7 @@ class Feeding : public Base {
   void Proceed() {
     if (then_ == Step::Then::kEnd) return End(grpc::Status::OK);
     if (then_ == Step::Then::kWait) {
-      if (last_look_) return End(ToGrpc(coordinator::StoppingError()));
+      if (last_look_) return End(ToGrpc(wire::StoppingError()));
       const std::scoped_lock lock(mutex_);
       busy_ = woken_;
       if (!busy_) return;
@@ -181,7 +190,7 @@ class TakeReactor final
     }
     if (coordinator_.TakeResult(*std::move(take))) return;
     lock.unlock();
-    Finish(ToGrpc(coordinator::StoppingError()));
+    Finish(ToGrpc(wire::StoppingError()));
   }
   void OnWriteDone(bool ok) override {
     ok ? StartRead(&request_) : Finish(grpc::Status::CANCELLED);

@@ -84,9 +84,9 @@ class JobService final : public v1::JobService::CallbackService {
   template <typename Request, typename Response>
   grpc::ServerUnaryReactor* Unary(Call* call, const Request& request, Response& response) {
     grpc::ServerUnaryReactor* reactor = call->DefaultReactor();
-    backend_.Offload([this, reactor, &request, &response] {
+    backend_.Offload([this, call, reactor, &request, &response] {
       backend_.Serve(request, response,
-                     [reactor](const absl::Status& status) { reactor->Finish(ToGrpc(status)); });
+                     [=](const absl::Status& status) { reactor->Finish(ToGrpc(status, *call)); });
     });
     return reactor;
   }

@@ -49,6 +49,7 @@ absl::StatusOr<Step> Session::Next(v1::OpenSessionResponse& response) {
     update.set_tag(tag);
     update.set_refusal_code(job.status().raw_code());
     update.set_refusal(job.status().message());
+    *update.mutable_refusal_detail() = wire::DetailOf(job.status());
   }
 
   to_read_.merge(mail.changed);

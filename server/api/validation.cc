@@ -38,7 +38,6 @@ absl::Status CheckOptions(const v1::JobSpec& spec) {
         Require(google::protobuf::util::JsonStringToMessage(options.meta_json(), &value).ok(),
                 "meta is not JSON, or is nested too deeply"));
   }
-  ABSL_RETURN_IF_ERROR(CheckLimit("the lane's name", spec.map().lane().size(), kMaxLaneName));
   ABSL_RETURN_IF_ERROR(CheckSeconds("timeout", options.timeout_seconds()));
   ABSL_RETURN_IF_ERROR(CheckSeconds("item_timeout", options.item_timeout_seconds()));
   ABSL_RETURN_IF_ERROR(
@@ -84,6 +83,12 @@ absl::Status CheckShare(const v1::JobSpec& spec, bool by_name) {
   return Require(share.first_item() < uint64_t{1} << 62 && share.number() < kMaxShares &&
                      share.partitions() <= kMaxPartitions,
                  "the share's first item, number or partitions are out of range");
+}
+
+absl::Status CheckLane(const v1::JobSpec& spec) {
+  ABSL_RETURN_IF_ERROR(CheckLimit("the lane's name", spec.lane().socket().size(), kMaxLaneName));
+  return Require(spec.options().runtime().empty() && !spec.options().isolated(),
+                 "a lane is for the engine that jobs share");
 }
 
 absl::Status CheckSeries(const v1::SubmitJobsRequest::Submission& submission, bool by_name) {
@@ -278,10 +283,6 @@ absl::StatusOr<store::NewJob> CheckSubmission(const v1::SubmitJobsRequest::Submi
   store::NewJob job{.request_id = submission.request_id(), .rerun = submission.rerun()};
   ABSL_ASSIGN_OR_RETURN(const bool by_name, ResolveNames(spec, server));
   ABSL_RETURN_IF_ERROR(CheckShare(spec, by_name));
-  job.lane = !spec.map().lane().empty();
-  ABSL_RETURN_IF_ERROR(
-      Require(!job.lane || (spec.options().runtime().empty() && !spec.options().isolated()),
-              "a lane is for the engine that jobs share, and carries only pickles"));
   if (!submission.series().empty()) {
     ABSL_RETURN_IF_ERROR(CheckSeries(submission, by_name));
     job.series.assign(submission.series().begin(), submission.series().end());
@@ -297,6 +298,10 @@ absl::StatusOr<store::NewJob> CheckSubmission(const v1::SubmitJobsRequest::Submi
   if (spec.has_call()) {
     job.kind = v1::JOB_KIND_CALL;
     job.total = 1;
+  } else if (spec.has_lane()) {
+    job.kind = v1::JOB_KIND_LANE;
+    job.total = 0;
+    ABSL_RETURN_IF_ERROR(CheckLane(spec));
   } else {
     job.kind = spec.has_map() ? v1::JOB_KIND_MAP : v1::JOB_KIND_MAP_REDUCE;
     ABSL_RETURN_IF_ERROR(CheckSource(wire::SourceOf(spec), inputs, job));

@@ -173,7 +173,7 @@ Ledger::Proposal Coordinator::ProposalFor(const std::shared_ptr<Batch>& batch) {
   const concurrent::Deadline arrival = concurrent::Clock::now();
   const auto done = [this, batch, durable, arrival](const absl::Status& status) {
     // The client sends it again after that, and so still needs its uploads.
-    if (status == StoppingError()) return batch->done(status);
+    if (wire::IsStopping(status)) return batch->done(status);
     // A repeat writes nothing, but has shared the failure of its commit.
     if (auto ids = status.ok() || !durable ? std::nullopt : FindStored(store_, batch->jobs)) {
       batch->ids = *std::move(ids);
@@ -275,8 +275,7 @@ void Coordinator::OnStored(const store::PublicId& id, store::NewJob& job) {
                                              .source = job.source,
                                              .durable = job.session == 0,
                                              .session = job.session});
-  admitted.policy.lane = job.lane;
-  if (!job.lane) stats_.Submitted(job.count());
+  if (job.kind != v1::JOB_KIND_LANE) stats_.Submitted(job.count());
   for (size_t i = 0; i < job.count(); ++i, ++admitted.job) {
     gather_until_ ? gathered_.push_back(admitted) : driver_.Handle(admitted);
   }

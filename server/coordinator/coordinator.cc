@@ -46,7 +46,7 @@ absl::Status Coordinator::Start() {
   while (true) {
     if (environments().complete()) return absl::OkStatus();
     if (const auto failure = environments().failure()) return absl::InternalError(failure->cause);
-    if (driver_.scheduler().stopped()) return StoppingError();
+    if (driver_.scheduler().stopped()) return wire::StoppingError();
     Turn();
   }
 }
@@ -88,7 +88,7 @@ void Coordinator::Run() {
   while (const std::optional<Request> request = requests_.Receive()) {
     if (*request) (*request)(false);
   }
-  results_.Close(StoppingError());
+  results_.Close(wire::StoppingError());
   hub_.Close();
 }
 
@@ -188,7 +188,7 @@ void Coordinator::Post(Request request) {
 
 void Coordinator::Post(Ledger::Proposal proposal) {
   Post([this, proposal = std::move(proposal)](bool running) mutable {
-    running ? ledger_.Propose(std::move(proposal)) : proposal.done(StoppingError());
+    running ? ledger_.Propose(std::move(proposal)) : proposal.done(wire::StoppingError());
   });
 }
 

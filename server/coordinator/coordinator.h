@@ -25,11 +25,9 @@
 #include "server/coordinator/reads.h"
 #include "server/coordinator/result_queues.h"
 #include "server/coordinator/retention.h"
+#include "server/wire/errors.h"
 
 namespace treadle::coordinator {
-
-// The answer to whatever comes too late.
-inline absl::Status StoppingError() { return absl::UnavailableError("the daemon is stopping"); }
 
 class Coordinator {
  public:

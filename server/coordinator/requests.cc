@@ -69,7 +69,7 @@ void Coordinator::SetPaused(std::string queue, bool paused, Done done) {
 
 bool Coordinator::TakeResult(Take take) {
   return requests_.Send([this, take = std::move(take)](bool running) {
-    running ? results_.Wait(take) : take.reply(StoppingError());
+    running ? results_.Wait(take) : take.reply(wire::StoppingError());
   });
 }
 

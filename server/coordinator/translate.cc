@@ -21,6 +21,7 @@ scheduler::Admitted ToAdmitted(const store::Unfinished& job) {
       .retry_timeouts = !options.has_retry_on() || options.retry_on().timeouts(),
       .durable = job.durable,
       .session = job.session,
+      .lane = job.kind == v1::JOB_KIND_LANE,
       .parent = job.parent,
       .source = job.source};
   if (options.timeout_seconds() > 0)

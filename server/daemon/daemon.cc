@@ -165,7 +165,7 @@ absl::Status Serve(const Flags& flags, store::FileSystem& files) {
   });
 
   const absl::Status started = coordinator.Start();
-  if (started == coordinator::StoppingError()) return absl::OkStatus();
+  if (wire::IsStopping(started)) return absl::OkStatus();
   if (const auto failure = coordinator.environments().failure())
     return ExplainLaunch(flags, *failure);
   ABSL_RETURN_IF_ERROR(started);

@@ -51,7 +51,8 @@ void Open(Job& job, Worker& worker) {
   if (!job.bundle().empty()) CallRunner("enter_bundle", job.bundle());
   job.NoteBundleState();
   if (spec.has_call()) RunCall(job, worker);
-  if (spec.has_map()) job.is_lane() ? OpenLane(job) : PlanMap(job);
+  if (spec.has_map()) PlanMap(job);
+  if (spec.has_lane()) OpenLane(job);
   if (spec.has_map_reduce()) PlanMapReduce(job);
 }
 

@@ -53,7 +53,7 @@ class Job : public std::enable_shared_from_this<Job> {
   // Null unless it is a call of a series.
   const std::string* series_arguments() const;
   const v1::JobOptions& options() const { return run_.spec().options(); }
-  bool is_lane() const { return !run_.spec().map().lane().empty(); }
+  bool is_lane() const { return run_.spec().has_lane(); }
   // The index by which users know an item. It differs if the job is a share of a larger one.
   uint64_t PublicIndex(uint64_t item) const { return run_.spec().share().first_item() + item; }
   // Of its result and its failed items.

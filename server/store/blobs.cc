@@ -10,8 +10,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
-#include "absl/strings/str_cat.h"
 #include "server/posix/random.h"
+#include "server/wire/errors.h"
 
 namespace treadle::store {
 namespace {
@@ -103,15 +103,16 @@ absl::Status Blobs::Sync(const std::vector<std::string>& ids) {
 
 absl::StatusOr<posix::Fd> Blobs::Open(std::string_view id) const {
   if (const absl::StatusOr<Info> info = Stat(id); !info.ok()) return info.status();
-  return posix::Open(folder_ / id, O_RDONLY);
+  absl::StatusOr<posix::Fd> file = posix::Open(folder_ / id, O_RDONLY);
+  if (absl::IsNotFound(file.status())) return wire::NoSuchBlobError(id);
+  return file;
 }
 
 absl::StatusOr<Blobs::Info> Blobs::Stat(std::string_view id) const {
   struct stat status{};
   if (id.empty() || !std::ranges::all_of(id, absl::ascii_isalnum) ||
       stat((folder_ / id).c_str(), &status) != 0) {
-    return absl::NotFoundError(
-        absl::StrCat("there is no blob '", absl::CHexEscape(id.substr(0, 64)), "'"));
+    return wire::NoSuchBlobError(id);
   }
   return Info{.id = std::string(id),
               .size = static_cast<uint64_t>(status.st_size),

@@ -2,9 +2,8 @@
 
 #include <limits>
 
-#include "absl/strings/escaping.h"
-#include "absl/strings/str_cat.h"
 #include "server/store/sqlite.h"
+#include "server/wire/errors.h"
 #include "server/wire/launch.h"
 
 namespace treadle::store {
@@ -113,14 +112,8 @@ uint64_t Clamp(uint64_t value) {
 
 }  // namespace
 
-absl::Status NoSuchJobError(std::string_view public_id) {
-  return absl::NotFoundError(absl::StrCat("there is no job '",
-                                          absl::CHexEscape(public_id.substr(0, 64)),
-                                          "': it never existed here, or has expired"));
-}
-
 Rows Reader::Require(Rows rows) {
-  if (!rows.Next()) throw Error(absl::NotFoundError("the job has expired"));
+  if (!rows.Next()) throw Error(wire::JobExpiredError());
   return rows;
 }
 
@@ -158,7 +151,7 @@ bool Reader::HasExpired(std::string_view public_id) {
 
 JobId Reader::Resolve(std::string_view public_id) {
   if (const std::optional<JobId> job = Find(public_id)) return *job;
-  throw Error(NoSuchJobError(public_id));
+  throw Error(wire::NoSuchJobError(public_id));
 }
 
 v1::Job Reader::Status(JobId job) {

@@ -27,8 +27,6 @@ using scheduler::JobId;
 
 inline bool IsFinal(v1::JobState state) { return state >= v1::JOB_STATE_SUCCEEDED; }
 
-absl::Status NoSuchJobError(std::string_view public_id);
-
 // What the scheduler needs of a job that is not final.
 struct Unfinished {
   JobId job = 0;

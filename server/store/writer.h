@@ -31,7 +31,6 @@ struct NewJob {
   std::string source_id;  // If another job's result is its input; `source` is found from this.
   JobId source = 0;
   uint64_t session = 0;  // Zero if it is durable.
-  bool lane = false;     // It is not stored, since no session outlasts its daemon.
   std::optional<uint64_t> total;
   std::vector<std::string> blobs;
 };

@@ -1,1 +1,2 @@
-treadle_library(wire SOURCES blob_refs.cc frames.cc page.cc LINKS treadle_posix treadle_proto)
+treadle_library(wire SOURCES blob_refs.cc errors.cc frames.cc page.cc
+  LINKS treadle_posix treadle_proto)

@@ -25,6 +25,7 @@ std::vector<const v1::Payload*> PayloadsOf(const v1::JobSpec& spec) {
 
 const v1::Payload& FunctionOf(const v1::JobSpec& spec) {
   if (spec.has_call()) return spec.call().function();
+  if (spec.has_lane()) return spec.lane().runner();
   return spec.has_map() ? spec.map().function() : spec.map_reduce().functions();
 }
 

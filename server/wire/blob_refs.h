@@ -12,7 +12,7 @@ namespace treadle::wire {
 // Every payload that the job needs, set or not.
 std::vector<const v1::Payload*> PayloadsOf(const v1::JobSpec& spec);
 const v1::Payload& FunctionOf(const v1::JobSpec& spec);
-// Empty for a call.
+// Empty for a call or a lane.
 const v1::Source& SourceOf(const v1::JobSpec& spec);
 // The id of the bundle that the job needs; empty if it needs none.
 std::string_view BundleOf(const v1::JobSpec& spec);

@@ -86,6 +86,10 @@ for _error in (TreadleError, *TreadleError.__subclasses__()):
 class UploadGone(TreadleError):
     """A job refers to a blob that the daemon does not have."""
 
+    def __init__(self, message: str, blob_id: str = "") -> None:
+        super().__init__(message)
+        self.blob_id = blob_id
+
 
 CONSEQUENCES = (ChanClosed, ContextCancelled)
 """A routine that fails causes these in others as it unwinds, which is before its group hears."""

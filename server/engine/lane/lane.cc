@@ -18,7 +18,7 @@ constexpr double kWorthRinging = 20e-6;
 }  // namespace
 
 void OpenLane(Job& job) {
-  const v1::Payload& helper = job.run().spec().map().function();
+  const v1::Payload& helper = job.run().spec().lane().runner();
   std::make_shared<Lane>(job, CallRunner("load_function", Fetch(job, helper, "the function")))
       ->Open();
 }

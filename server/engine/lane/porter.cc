@@ -62,7 +62,7 @@ void Lane::Serve() {
 
 void Lane::Join() {
   const absl::StatusOr<posix::Fd> client =
-      posix::Connect(posix::AbstractName(job_->run().spec().map().lane()), SOCK_NONBLOCK);
+      posix::Connect(posix::AbstractName(job_->run().spec().lane().socket()), SOCK_NONBLOCK);
   if (!client.ok()) throw std::runtime_error(std::string(client.status().message()));
   for (pollfd watched{.fd = client->get(), .events = POLLIN};
        poll(&watched, 1, kLongRound.count()) <= 0;) {

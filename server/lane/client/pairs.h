@@ -1,4 +1,5 @@
-// Puts a MapReduce's result batches into a dict, as treadle._worker.columns does without the extension.
+// Puts a MapReduce's result batches into a dict, as treadle._worker.columns does without the
+// extension.
 #pragma once
 
 #include <pybind11/pybind11.h>

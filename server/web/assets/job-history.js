@@ -5,7 +5,7 @@ import { capitalized, clock, count, dateAndTime, duration, enumWord, epoch } fro
 import { stateOf } from "./job-status.js";
 
 /** @type {Record<string, string>} */
-const KINDS = { JOB_KIND_CALL: "Call", JOB_KIND_MAP: "Map", JOB_KIND_MAP_REDUCE: "MapReduce" };
+const KINDS = { JOB_KIND_CALL: "Call", JOB_KIND_MAP: "Map", JOB_KIND_MAP_REDUCE: "MapReduce", JOB_KIND_LANE: "Lane" };
 
 /** @param {any} failure */
 function headline(failure) {

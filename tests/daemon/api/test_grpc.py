@@ -8,6 +8,7 @@ import pytest
 import treadle
 from tests.daemon.api.messages import call, payload, submit, submit_series
 from tests.harness import run
+from treadle._errors import UploadGone
 from treadle.v1 import job_pb2, service_pb2
 
 
@@ -78,3 +79,13 @@ def test_a_watch_follows_a_job_to_its_end(api, client, gate):
         if states[-1] == job_pb2.JOB_STATE_RUNNING:
             visitor.release()
     assert states[-2:] == [job_pb2.JOB_STATE_RUNNING, job_pb2.JOB_STATE_SUCCEEDED]
+
+
+@pytest.mark.parametrize("over_grpc", [True, False])
+def test_a_missing_blob_is_told_from_a_missing_job(api, client, over_grpc):
+    transport = api if over_grpc else client._connection.transport
+    with pytest.raises(UploadGone) as caught:
+        submit(transport, call(function=payload(abs, bundle="abc123")))
+    assert caught.value.blob_id == "abc123"
+    with pytest.raises(treadle.JobNotFound):
+        submit(transport, {**call(), "options": {"parent_id": "00000000-999999"}})

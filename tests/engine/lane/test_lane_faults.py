@@ -230,37 +230,22 @@ os._exit(0)
         assert workers_are_free(client, gate)
 
 
-@pytest.mark.parametrize(
-    "work", [{"function": {"codec": 1, "data": {"embedded": b"N."}}}, {"name": "square"}]
-)
-def test_registered_only_has_no_lane(start, work):
+LANE = job_pb2.JobSpec(lane={"socket": "mine", "runner": {"codec": 1, "data": {"embedded": b"N."}}})
+
+
+def test_registered_only_has_no_lane(start):
     daemon = start("--register=examples.tasks", "--registered-only", env={"PYTHONPATH": str(ROOT)})
     with daemon.connect() as client:
         assert not client._connection.server.lane_folder
-        name = client._connection.server.functions[0]
-        spec = job_pb2.JobSpec(
-            map={
-                "lane": "mine",
-                "source": {"range": {}},
-                **({"name": name} if "name" in work else work),
-            }
-        )
         updates = []
         heard = threading.Event()
-        client._connection.session().run(spec, lambda it: (updates.append(it), heard.set()))
+        client._connection.session().run(LANE, lambda it: (updates.append(it), heard.set()))
         assert heard.wait(PATIENCE)
-        assert (b"only pickles" if "name" in work else b"--registered-only") in updates[0].refusal
+        assert b"--registered-only" in updates[0].refusal
 
 
 def test_a_lane_cannot_be_durable(client):
-    spec = job_pb2.JobSpec(
-        map={
-            "lane": "mine",
-            "source": {"range": {}},
-            "function": {"codec": 1, "data": {"embedded": b"N."}},
-        }
-    )
-    request = service_pb2.SubmitJobsRequest(submissions=[{"spec": spec}])
+    request = service_pb2.SubmitJobsRequest(submissions=[{"spec": LANE}])
     with pytest.raises(treadle.TreadleError, match="OpenSession"):
         client._connection.transport.call("SubmitJobs", request)
 

@@ -325,15 +325,9 @@ class Submission:
         `uploads` counts those of each blob, in place of this submission's own count.
         """
         uploads = self._uploads if uploads is None else uploads
-        missing = next(
-            (
-                it
-                for it in (*self._bundles, *self._repeated, *self.needs.shared)
-                if it in str(error)
-            ),
-            None,
-        )
-        if missing is None or uploads.get(missing) == _MAX_UPLOADS:
+        missing = error.blob_id
+        is_own = missing in (*self._bundles, *self._repeated, *self.needs.shared)
+        if not is_own or uploads.get(missing) == _MAX_UPLOADS:
             return False
         uploads[missing] = uploads.get(missing, 0) + 1
         if missing in self._bundles:
@@ -386,6 +380,8 @@ def _new_request_id() -> str:
 def function_of(spec: job_pb2.JobSpec) -> payload_pb2.Payload:
     if spec.HasField("map_reduce"):
         return spec.map_reduce.functions
+    if spec.HasField("lane"):
+        return spec.lane.runner
     return spec.map.function if spec.HasField("map") else spec.call.function
 
 

@@ -124,8 +124,7 @@ class Leftovers:
 
 
 def _is_lane(job: job_pb2.Job) -> bool:
-    """Or else it is a map of no items, with which nothing is lost."""
-    return job.kind == job_pb2.JOB_KIND_MAP and job.HasField("total") and job.total == 0
+    return job.kind == job_pb2.JOB_KIND_LANE
 
 
 def _warn(message: str) -> None:

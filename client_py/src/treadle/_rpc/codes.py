@@ -8,6 +8,8 @@ from treadle._errors import (
     Unavailable,
     UploadGone,
 )
+from treadle.v1.error_pb2 import ErrorDetail
+from treadle.v1.service_pb2 import OpenSessionResponse
 
 _NOT_FOUND = 5
 _PERMISSION_DENIED = 7
@@ -21,9 +23,15 @@ _ERRORS: dict[int, type[Exception]] = {
 }
 
 
-def to_error(method: str, code: int, details: str) -> Exception:
-    if method == "SubmitJobs" and code == _NOT_FOUND and "there is no job" not in details:
-        return UploadGone(f"the job's upload has gone from the daemon: {details}")
+def to_error(method: str, code: int, message: str, detail: ErrorDetail) -> Exception:
+    if method == "SubmitJobs" and detail.reason == ErrorDetail.REASON_NO_SUCH_BLOB:
+        return UploadGone(f"the job's upload has gone from the daemon: {message}", detail.id)
     if method == "FindFiles" and code in (_NOT_FOUND, _PERMISSION_DENIED):
-        return (FileNotFoundError if code == _NOT_FOUND else PermissionError)(details)
-    return _ERRORS.get(code, TreadleError)(details)
+        return (FileNotFoundError if code == _NOT_FOUND else PermissionError)(message)
+    return _ERRORS.get(code, TreadleError)(message)
+
+
+def refusal_of(update: OpenSessionResponse.Update) -> Exception:
+    """Why the daemon has not accepted a session's job."""
+    message = update.refusal.decode(errors="replace")
+    return to_error("SubmitJobs", update.refusal_code, message, update.refusal_detail)

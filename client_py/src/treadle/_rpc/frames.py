@@ -34,7 +34,7 @@ def to_reply(data: bytes) -> local_pb2.LocalReply:
 def response_in(reply: local_pb2.LocalReply, method: str) -> Any:
     """None if it has none. Raises the call's error."""
     if reply.code:
-        raise to_error(method, reply.code, reply.error.decode(errors="replace"))
+        raise to_error(method, reply.code, reply.error.decode(errors="replace"), reply.detail)
     if not reply.HasField("response"):
         return None
     return getattr(service_pb2, f"{method}Response").FromString(reply.response)

@@ -13,7 +13,7 @@ from typing import Any
 from google.protobuf import message_factory
 
 from treadle._errors import Unavailable
-from treadle.v1 import service_pb2
+from treadle.v1 import error_pb2, service_pb2
 
 from .codes import to_error
 from .outages import Probing, Silence
@@ -93,7 +93,9 @@ def error_of(method: str, error: Any) -> Exception:
     code, details = error.code().value[0], error.details() or ""
     if code in (_UNKNOWN, _INTERNAL) and _CUT_OFF.search(details):
         return Unavailable(f"the call was cut off: {details}")
-    return to_error(method, code, details)
+    trailers = dict(tuple(error.trailing_metadata() or ()))
+    detail = error_pb2.ErrorDetail.FromString(trailers.get("treadle-error-bin", b""))
+    return to_error(method, code, details, detail)
 
 
 def _is_loopback(target: str) -> bool:

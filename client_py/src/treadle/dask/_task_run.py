@@ -81,7 +81,7 @@ class Errand:
             try:
                 return str(connection.call("SubmitJobs", lambda: request).job_ids[0])
             except UploadGone as error:
-                if (missing := next((it for it in unsent if it in str(error)), None)) is None:
+                if (missing := error.blob_id) not in unsent:
                     raise
                 parcel = self._worker.plugins[parcel_name(unsent.pop(missing), missing)]
                 payloads.upload_bytes(connection, parcel.data)

@@ -30,6 +30,7 @@ class JobKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     JOB_KIND_CALL: _ClassVar[JobKind]
     JOB_KIND_MAP: _ClassVar[JobKind]
     JOB_KIND_MAP_REDUCE: _ClassVar[JobKind]
+    JOB_KIND_LANE: _ClassVar[JobKind]
 
 class JobState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -59,6 +60,7 @@ JOB_KIND_UNSPECIFIED: JobKind
 JOB_KIND_CALL: JobKind
 JOB_KIND_MAP: JobKind
 JOB_KIND_MAP_REDUCE: JobKind
+JOB_KIND_LANE: JobKind
 JOB_STATE_UNSPECIFIED: JobState
 JOB_STATE_QUEUED: JobState
 JOB_STATE_RUNNING: JobState
@@ -73,18 +75,20 @@ FAILURE_KIND_CRASHED: FailureKind
 FAILURE_KIND_NO_ROOM: FailureKind
 
 class JobSpec(_message.Message):
-    __slots__ = ("options", "call", "map", "map_reduce", "share")
+    __slots__ = ("options", "call", "map", "map_reduce", "lane", "share")
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
     CALL_FIELD_NUMBER: _ClassVar[int]
     MAP_FIELD_NUMBER: _ClassVar[int]
     MAP_REDUCE_FIELD_NUMBER: _ClassVar[int]
+    LANE_FIELD_NUMBER: _ClassVar[int]
     SHARE_FIELD_NUMBER: _ClassVar[int]
     options: JobOptions
     call: Call
     map: Map
     map_reduce: MapReduce
+    lane: Lane
     share: Share
-    def __init__(self, options: _Optional[_Union[JobOptions, _Mapping]] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., map: _Optional[_Union[Map, _Mapping]] = ..., map_reduce: _Optional[_Union[MapReduce, _Mapping]] = ..., share: _Optional[_Union[Share, _Mapping]] = ...) -> None: ...
+    def __init__(self, options: _Optional[_Union[JobOptions, _Mapping]] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., map: _Optional[_Union[Map, _Mapping]] = ..., map_reduce: _Optional[_Union[MapReduce, _Mapping]] = ..., lane: _Optional[_Union[Lane, _Mapping]] = ..., share: _Optional[_Union[Share, _Mapping]] = ...) -> None: ...
 
 class Share(_message.Message):
     __slots__ = ("first_item", "number", "partitions")
@@ -107,18 +111,24 @@ class Call(_message.Message):
     def __init__(self, function: _Optional[_Union[_payload_pb2.Payload, _Mapping]] = ..., arguments: _Optional[_Union[_payload_pb2.Payload, _Mapping]] = ..., name: _Optional[str] = ...) -> None: ...
 
 class Map(_message.Message):
-    __slots__ = ("function", "source", "name", "eager", "lane")
+    __slots__ = ("function", "source", "name", "eager")
     FUNCTION_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     EAGER_FIELD_NUMBER: _ClassVar[int]
-    LANE_FIELD_NUMBER: _ClassVar[int]
     function: _payload_pb2.Payload
     source: Source
     name: str
     eager: bool
-    lane: str
-    def __init__(self, function: _Optional[_Union[_payload_pb2.Payload, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ..., name: _Optional[str] = ..., eager: _Optional[bool] = ..., lane: _Optional[str] = ...) -> None: ...
+    def __init__(self, function: _Optional[_Union[_payload_pb2.Payload, _Mapping]] = ..., source: _Optional[_Union[Source, _Mapping]] = ..., name: _Optional[str] = ..., eager: _Optional[bool] = ...) -> None: ...
+
+class Lane(_message.Message):
+    __slots__ = ("runner", "socket")
+    RUNNER_FIELD_NUMBER: _ClassVar[int]
+    SOCKET_FIELD_NUMBER: _ClassVar[int]
+    runner: _payload_pb2.Payload
+    socket: str
+    def __init__(self, runner: _Optional[_Union[_payload_pb2.Payload, _Mapping]] = ..., socket: _Optional[str] = ...) -> None: ...
 
 class MapReduce(_message.Message):
     __slots__ = ("functions", "source", "mapper", "combine", "reduce")

@@ -13,17 +13,18 @@ from google.protobuf.internal import builder as _builder
 _sym_db = _symbol_database.Default()
 
 
+from treadle.v1 import error_pb2 as treadle_dot_v1_dot_error__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16treadle/v1/local.proto\x12\ntreadle.v1\"w\n\tLocalCall\x12\x0e\n\x06method\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\x04\x12\x14\n\x07request\x18\x03 \x01(\x0cH\x00\x88\x01\x01\x12\x0c\n\x04last\x18\x04 \x01(\x08\x12\x0e\n\x06\x63\x61ncel\x18\x05 \x01(\x08\x12\x0e\n\x06\x63redit\x18\x06 \x01(\rB\n\n\x08_request\"f\n\nLocalReply\x12\x15\n\x08response\x18\x01 \x01(\x0cH\x00\x88\x01\x01\x12\x0b\n\x03\x65nd\x18\x02 \x01(\x08\x12\x0c\n\x04\x63ode\x18\x03 \x01(\x05\x12\r\n\x05\x65rror\x18\x04 \x01(\x0c\x12\n\n\x02id\x18\x05 \x01(\x04\x42\x0b\n\t_responseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16treadle/v1/local.proto\x12\ntreadle.v1\x1a\x16treadle/v1/error.proto\"w\n\tLocalCall\x12\x0e\n\x06method\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\x04\x12\x14\n\x07request\x18\x03 \x01(\x0cH\x00\x88\x01\x01\x12\x0c\n\x04last\x18\x04 \x01(\x08\x12\x0e\n\x06\x63\x61ncel\x18\x05 \x01(\x08\x12\x0e\n\x06\x63redit\x18\x06 \x01(\rB\n\n\x08_request\"\x8f\x01\n\nLocalReply\x12\x15\n\x08response\x18\x01 \x01(\x0cH\x00\x88\x01\x01\x12\x0b\n\x03\x65nd\x18\x02 \x01(\x08\x12\x0c\n\x04\x63ode\x18\x03 \x01(\x05\x12\r\n\x05\x65rror\x18\x04 \x01(\x0c\x12\n\n\x02id\x18\x05 \x01(\x04\x12\'\n\x06\x64\x65tail\x18\x06 \x01(\x0b\x32\x17.treadle.v1.ErrorDetailB\x0b\n\t_responseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'treadle.v1.local_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_LOCALCALL']._serialized_start=38
-  _globals['_LOCALCALL']._serialized_end=157
-  _globals['_LOCALREPLY']._serialized_start=159
-  _globals['_LOCALREPLY']._serialized_end=261
+  _globals['_LOCALCALL']._serialized_start=62
+  _globals['_LOCALCALL']._serialized_end=181
+  _globals['_LOCALREPLY']._serialized_start=184
+  _globals['_LOCALREPLY']._serialized_end=327
 # @@protoc_insertion_point(module_scope)

@@ -2,6 +2,7 @@ import datetime
 
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from treadle.v1 import activity_pb2 as _activity_pb2
+from treadle.v1 import error_pb2 as _error_pb2
 from treadle.v1 import job_pb2 as _job_pb2
 from treadle.v1 import payload_pb2 as _payload_pb2
 from google.protobuf.internal import containers as _containers
@@ -108,20 +109,22 @@ class OpenSessionRequest(_message.Message):
 class OpenSessionResponse(_message.Message):
     __slots__ = ("session_id", "updates")
     class Update(_message.Message):
-        __slots__ = ("tag", "batches", "log", "job", "refusal_code", "refusal")
+        __slots__ = ("tag", "batches", "log", "job", "refusal_code", "refusal", "refusal_detail")
         TAG_FIELD_NUMBER: _ClassVar[int]
         BATCHES_FIELD_NUMBER: _ClassVar[int]
         LOG_FIELD_NUMBER: _ClassVar[int]
         JOB_FIELD_NUMBER: _ClassVar[int]
         REFUSAL_CODE_FIELD_NUMBER: _ClassVar[int]
         REFUSAL_FIELD_NUMBER: _ClassVar[int]
+        REFUSAL_DETAIL_FIELD_NUMBER: _ClassVar[int]
         tag: int
         batches: _containers.RepeatedCompositeFieldContainer[_job_pb2.ResultBatch]
         log: bytes
         job: _job_pb2.Job
         refusal_code: int
         refusal: bytes
-        def __init__(self, tag: _Optional[int] = ..., batches: _Optional[_Iterable[_Union[_job_pb2.ResultBatch, _Mapping]]] = ..., log: _Optional[bytes] = ..., job: _Optional[_Union[_job_pb2.Job, _Mapping]] = ..., refusal_code: _Optional[int] = ..., refusal: _Optional[bytes] = ...) -> None: ...
+        refusal_detail: _error_pb2.ErrorDetail
+        def __init__(self, tag: _Optional[int] = ..., batches: _Optional[_Iterable[_Union[_job_pb2.ResultBatch, _Mapping]]] = ..., log: _Optional[bytes] = ..., job: _Optional[_Union[_job_pb2.Job, _Mapping]] = ..., refusal_code: _Optional[int] = ..., refusal: _Optional[bytes] = ..., refusal_detail: _Optional[_Union[_error_pb2.ErrorDetail, _Mapping]] = ...) -> None: ...
     SESSION_ID_FIELD_NUMBER: _ClassVar[int]
     UPDATES_FIELD_NUMBER: _ClassVar[int]
     session_id: int

@@ -10,7 +10,7 @@ from treadle._backends import failures, payloads
 from treadle._backends.submission import Submission
 from treadle._errors import SerializationError, TreadleError, UploadGone
 from treadle._pickling import PYTHON_VERSION, Pickled
-from treadle._rpc.codes import to_error
+from treadle._rpc.codes import refusal_of
 from treadle._rpc.session import Session, Update
 from treadle._worker.executor_tasks import InitializerFailed
 from treadle.v1 import job_pb2
@@ -55,9 +55,7 @@ class Batch:
 
     def _apply(self, update: Update) -> None:
         if update.refusal_code:
-            error = to_error(
-                "SubmitJobs", update.refusal_code, update.refusal.decode(errors="replace")
-            )
+            error = refusal_of(update)
             if isinstance(error, UploadGone) and self._job.upload_missing(error):
                 return self.send()
             raise error

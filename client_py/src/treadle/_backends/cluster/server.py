@@ -203,7 +203,7 @@ class ClusterTransport:
         if blob_id in self._parcels:
             return
         if blob_id not in self._uploads:
-            raise UploadGone(f"there is no blob '{blob_id}'")
+            raise UploadGone(f"there is no blob '{blob_id}'", blob_id)
         self._parcels.send(blob_id, self._uploads[blob_id])
         self._release(blob_id)
 

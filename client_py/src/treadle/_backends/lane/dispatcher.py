@@ -165,7 +165,7 @@ class Front(abc.ABC):
             if route and _same_habitat(route.job, job):
                 route.job.needs = job.needs
             elif len(self.connection.keepers) < _MAX_LANES:
-                job.spec.map.ClearField("function")
+                job.spec.lane.ClearField("runner")
                 self._replace_route(Route(self, job))
             else:
                 return None
@@ -185,7 +185,7 @@ class Front(abc.ABC):
             retry_on=None,
         )
         job = Submission(self.connection, options, LaneRunner, state=packed.state)
-        job.spec.map.SetInParent()
+        job.spec.lane.SetInParent()
         job.add_initializer(self.initializer, self._base_needs)
         return job
 
@@ -198,5 +198,5 @@ class Front(abc.ABC):
 
 
 def _same_habitat(old: Submission, new: Submission) -> bool:
-    same_bundle = old.spec.map.function.bundle == new.spec.map.function.bundle
+    same_bundle = old.spec.lane.runner.bundle == new.spec.lane.runner.bundle
     return same_bundle and new.needs.shared.keys() <= old.needs.shared.keys()

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 from treadle._backends.extension import Task
 from treadle._errors import JobCancelled, UploadGone
-from treadle._rpc.codes import to_error
+from treadle._rpc.codes import refusal_of
 from treadle._rpc.session import Session, Update
 from treadle.v1 import job_pb2
 
@@ -37,7 +37,7 @@ class _Admission:
         self._control = control
         self._spec = job_pb2.JobSpec()
         self._spec.CopyFrom(route.job.spec)
-        self._spec.map.lane = name
+        self._spec.lane.socket = name
         self._ended = threading.Event()
         self._end: Update | Exception | None = None
         self.lock = threading.Lock()
@@ -69,7 +69,7 @@ class _Admission:
             self._control.shutdown(socket.SHUT_RDWR)
 
     def _send_again(self, update: Update) -> bool:
-        error = to_error("SubmitJobs", update.refusal_code, update.refusal.decode(errors="replace"))
+        error = refusal_of(update)
         with contextlib.suppress(Exception):  # The ordinary way will meet the same error.
             if isinstance(error, UploadGone) and self._job.upload_missing(error):
                 self._session.run(self._spec, self._hear)

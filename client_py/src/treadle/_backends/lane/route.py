@@ -39,8 +39,7 @@ class Route:
             uuid.uuid4().hex[:16],
             is_executor=front.is_executor,
         )
-        job.pack(job.spec.map.function, self.runner, "the initializer")
-        job.spec.map.source.range.SetInParent()
+        job.pack(job.spec.lane.runner, self.runner, "the initializer")
         job.seal([job.spec])
         self.caller = self.native.Caller(front.is_executor, job.connection.server.max_input_bytes)
         self.task_type = derive(self.native.Task, front.task_methods)
