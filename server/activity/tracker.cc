@@ -1,6 +1,7 @@
 #include "server/activity/tracker.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace treadle::activity {
 namespace {
@@ -15,7 +16,8 @@ constexpr Nanos kShortestPiece = 50'000;
 
 void Tracker::OnMark(const wire::Mark& mark, bool gil_on, std::vector<Span>& settled) {
   Sample end{.time = mark.time, .cpu = mark.cpu};
-  if (mark.napped != 0 && anchor_.asleep == kAwake) {
+  // A nap that a sample has seen is in the spans already, even if a long run has followed it.
+  if (const bool seen = std::exchange(seen_asleep_, false); mark.napped != 0 && !seen) {
     const v1::Cause unseen = gil_on ? v1::CAUSE_GIL : last_cause_;
     anchor_.asleep = end.asleep = sleeping_ ? v1::CAUSE_SLEEP : unseen;
   }
@@ -36,6 +38,7 @@ void Tracker::OnSample(const Sample& sample, std::vector<Span>& settled) {
         sample.asleep != v1::CAUSE_STALL) {
       last_cause_ = sample.asleep;
     }
+    seen_asleep_ = true;
     return Settle(sample, settled);
   }
   streak_ = Streak{.first = streak_ ? streak_->first : sample.time, .last = sample};

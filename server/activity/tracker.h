@@ -48,6 +48,7 @@ class Tracker {
   v1::Phase phase_ = v1::PHASE_UNSPECIFIED;
   bool sleeping_ = false;
   bool collecting_ = false;
+  bool seen_asleep_ = false;  // Since the last mark.
   Sample anchor_;
   std::optional<Streak> streak_;
   v1::Cause last_cause_ = v1::CAUSE_LOCK;  // Stands in for that of a nap which no sample saw.

@@ -51,6 +51,14 @@ TEST_F(TrackerTest, TimeWithoutACoreIsNotBlamedOnALaterWait) {
             (Pieces{{100 * kMs, kAwake}, {4 * kMs, v1::CAUSE_LOCK}}));
 }
 
+TEST_F(TrackerTest, TimeWithoutACoreIsNotBlamedOnAnEarlierWait) {
+  See(4 * kMs, 0, v1::CAUSE_IO);
+  See(8 * kMs, 4 * kMs);
+  See(304 * kMs, 100 * kMs);  // It settles the long run.
+  See(324 * kMs, 104 * kMs);
+  EXPECT_EQ(Rest(344 * kMs, 108 * kMs, true).back(), (std::pair{40 * kMs, kAwake}));
+}
+
 TEST_F(TrackerTest, ANapBetweenSamplesIsAWaitForTheGilIfThatIsOn) {
   EXPECT_EQ(Rest(3 * kMs, kMs, true, /*gil_on=*/true),
             (Pieces{{kMs, v1::CAUSE_GIL}, {kMs, kAwake}, {kMs, v1::CAUSE_GIL}}));
