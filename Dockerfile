@@ -1,4 +1,4 @@
-# See docs/operations.md. BASE is any Debian or Ubuntu with glibc 2.34 or later.
+# See docs/guides/deploy.md. BASE is any Debian or Ubuntu with glibc 2.34 or later.
 ARG BASE=debian:bookworm-slim
 
 FROM $BASE AS base
@@ -33,7 +33,7 @@ FROM tools AS dask-environment
 COPY client_py /src/client_py
 RUN python3 -m venv /opt/dask && /opt/dask/bin/pip install --no-cache-dir "/src/client_py[dask]"
 
-# A scheduler, a worker or a client; see docs/dask.md.
+# A scheduler, a worker or a client; see docs/guides/cluster.md.
 FROM base AS dask
 RUN apt-get update \
  && apt-get install --yes --no-install-recommends python3 \

@@ -13,7 +13,7 @@ export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
 export CCACHE_COMPILERCHECK := content
 
-.PHONY: build server package demo test test-full lint format bench fuzz proto envs clean
+.PHONY: build server package demo test test-full lint format docs bench bench-docs fuzz proto envs clean
 .NOTPARALLEL:
 
 build: envs build/$(PRESET)/build.ninja
@@ -59,10 +59,18 @@ lint: build
 format: envs
 	scripts/lint --fix
 
+# The reference is made from the programs' --help, so it needs them built.
+docs: build
+	NO_MKDOCS_2_WARNING=1 scripts/with-env mkdocs build
+
 bench: build package .envs/peers/.ready .envs/valkey/.ready
 	"$(DEV)/bin/python" -m pip install --quiet --root-user-action=ignore \
 	  -r deploy/environments/bench-requirements.txt
 	scripts/with-env python -m loadtest.bench $(BENCH)
+
+# Fills the tables of docs/benchmarks.md and the README from the last `make bench`.
+bench-docs: envs
+	"$(DEV)/bin/python" -m loadtest.bench.results
 
 fuzz: build
 	scripts/fuzz

@@ -1,4 +1,4 @@
-# See docs/operations.md. Every port is published on loopback only.
+# See docs/guides/deploy.md. Every port is published on loopback only.
 name: treadle
 
 x-confined: &confined

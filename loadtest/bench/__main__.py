@@ -1,6 +1,13 @@
-"""Usage: python -m loadtest.bench [NAME...]"""
+"""Runs the benchmarks, and saves their figures for `make bench-docs`.
+
+Usage: python -m loadtest.bench [NAME...]
+
+With names, it adds to the figures that were saved for the same code on the same machine.
+"""
 
 import sys
+import traceback
+from collections.abc import Callable
 
 from . import (
     calls,
@@ -20,9 +27,11 @@ from . import (
     soak,
 )
 from .coroutines.compare import coroutines
+from .figures import Rows, to_markdown
+from .results import Results
 from .routines.compare import routines
 
-BENCHMARKS = {
+BENCHMARKS: dict[str, Callable[[], Rows]] = {
     benchmark.__name__: benchmark
     for benchmark in (
         ordinary.eight_jobs,
@@ -72,11 +81,26 @@ BENCHMARKS = {
         soak.soak,
     )
 }
-ONLY_BY_NAME = {"soak"}
 
-if __name__ == "__main__":
-    names = sys.argv[1:] or [name for name in BENCHMARKS if name not in ONLY_BY_NAME]
+
+def main(names: list[str]) -> None:
     if unknown := set(names) - BENCHMARKS.keys():
         sys.exit(f"no benchmark is named {min(unknown)}; there are {', '.join(BENCHMARKS)}")
-    for name in names:
-        BENCHMARKS[name]()
+    results, failed = Results.resume(), []
+    if not names:
+        results.rows.clear()
+    for name in names or BENCHMARKS:
+        results.rows.pop(name, None)
+        try:
+            results.rows[name] = list(BENCHMARKS[name]())
+            print(f"\n{to_markdown(results.rows[name])}", flush=True)
+        except Exception, SystemExit:  # One failure should not cost the rest of a long run.
+            traceback.print_exc()
+            failed.append(name)
+        results.save()
+    if failed:
+        sys.exit(f"these benchmarks failed: {' '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -15,32 +15,30 @@ import treadle
 from loadtest import workloads
 
 from . import peers, processes
-from .harness import WORKERS, Contender, judge, race, timed
+from .figures import Rows, compared, duration, headline, measured, megabytes, throughput
+from .harness import WORKERS, Contender, race, timed
 from .mapreduce import LINES, corpus_file
 
 
-def tiny_map() -> None:
+def tiny_map() -> Rows:
     items = range(2000)
     with treadle.local(WORKERS) as client, ProcessPoolExecutor(WORKERS) as pool:
         medians = race(
             "map of 2,000 tiny calls",
             {
                 "Treadle": timed(lambda: client.map(workloads.tiny, items).result()),
-                "ProcessPoolExecutor, default": timed(
-                    lambda: list(pool.map(workloads.tiny, items))
-                ),
-                "ProcessPoolExecutor, chunksize=500": timed(
+                "The pool": timed(lambda: list(pool.map(workloads.tiny, items))),
+                "The pool with `chunksize=500`": timed(
                     lambda: list(pool.map(workloads.tiny, items, chunksize=500))
                 ),
-                "sequential loop": timed(lambda: list(map(workloads.tiny, items))),
+                "A sequential loop": timed(lambda: list(map(workloads.tiny, items))),
             },
             rounds=15,
         )
-    ratio = medians["ProcessPoolExecutor, default"] / medians["Treadle"]
-    judge("speed against the default map", ratio, "x", at_least=10)
+    yield from compared("A map of 2,000 tiny calls", medians.pop("Treadle"), medians)
 
 
-def durable_jobs() -> None:
+def durable_jobs() -> Rows:
     items = range(20_000)
     with treadle.local(WORKERS) as client, ProcessPoolExecutor(WORKERS) as pool:
 
@@ -52,11 +50,13 @@ def durable_jobs() -> None:
 
         rivals = {"Treadle, submit_many": timed(ours), "ProcessPoolExecutor, submit": timed(theirs)}
         treadle_time, pool_time = race("20,000 no-op jobs, to their results", rivals).values()
-    print(f"  {len(items) / treadle_time:,.0f} durable jobs a second")
-    judge("speed against the pool", pool_time / treadle_time, "x", at_least=4)
+    work = "20,000 jobs by `submit_many`, to their results"
+    yield throughput(work, len(items), treadle_time, "The pool, which stores nothing", pool_time)
+    work = "No-op jobs by `submit_many`, each stored durably"
+    yield headline(work, "`ProcessPoolExecutor`", pool_time / treadle_time)
 
 
-def cpu_bound() -> None:
+def cpu_bound() -> Rows:
     items = [300_000] * 64
     with contextlib.ExitStack() as stack:
         one, two = (stack.enter_context(treadle.Executor(workers)) for workers in (1, WORKERS))
@@ -81,18 +81,18 @@ def cpu_bound() -> None:
             },
             rounds=9,
         ).values()
-    judge("from 1 worker to 2", alone / together, "x", at_least=1.85)
-    judge("speed against the pool", pooled / together, "x", at_least=1)
+    others = {"Treadle with 1 worker": alone, "The pool, on 3.14t": pooled}
+    yield from compared(f"{len(items)} CPU-bound calls", together, others)
 
 
-def engine_host() -> None:
+def engine_host() -> Rows:
     with (
         treadle.local(WORKERS) as hosted,
         treadle.local(WORKERS, embedded=True) as embedded,
         corpus_file(LINES) as path,
     ):
         works: dict[str, Callable[[treadle.Client], treadle.Job]] = {
-            "64 CPU-bound calls": lambda it: it.map(workloads.crunch, [300_000] * 64),
+            "A map of 64 CPU-bound calls": lambda it: it.map(workloads.crunch, [300_000] * 64),
             "Word count": lambda it: it.map_reduce(
                 treadle.lines(path), workloads.emit_words, combine=operator.add
             ),
@@ -105,10 +105,10 @@ def engine_host() -> None:
             hosts = {"in python3.14t": hosted, "--embedded": embedded}
             runs = {name: timed(functools.partial(result, work, it)) for name, it in hosts.items()}
             ours, theirs = race(f"{title}, by the engine's host", runs, rounds=9).values()
-            print(f"  => the embedded engine takes {theirs / ours - 1:+.0%}")
+            yield from compared(title, ours, {"Treadle with `--embedded`": theirs})
 
 
-def long_queue() -> None:
+def long_queue() -> Rows:
     jobs = 100_000
     with tempfile.TemporaryDirectory() as folder:
         with treadle.local(WORKERS, folder) as client:
@@ -128,11 +128,11 @@ def long_queue() -> None:
 
         title = f"{jobs:,} queued jobs"
         (seconds,) = race(title, {"from launch after kill -9 to an answer": restart}, 5).values()
-    judge("restart", seconds, " s", at_most=2)
-    judge("the daemon's peak memory", max(peaks) / 1e6, " MB", at_most=200)
+    yield measured(f"{title}: the daemon's peak memory", megabytes(max(peaks)))
+    yield measured(f"{title}: from a launch after `kill -9` to the first answer", duration(seconds))
 
 
-def crashes() -> None:
+def crashes() -> Rows:
     def one_in_a_hundred(number: int) -> int:
         if number % 100 == 50:
             os.abort()
@@ -154,4 +154,5 @@ def crashes() -> None:
             return crashed
 
         (seconds,) = race("2,000 jobs, of which 1% abort", {"Treadle": timed(run)}, 5).values()
-    print(f"  {len(items) / seconds:,.0f} jobs a second")
+    rate = f"{len(items) / seconds:,.0f} jobs a second"
+    yield measured("2,000 no-op jobs, of which 1% abort their engine", rate)

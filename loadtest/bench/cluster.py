@@ -12,7 +12,8 @@ import treadle
 from loadtest import workloads
 
 from . import peers
-from .harness import WORKERS, judge, race, timed
+from .figures import Rows, duration, measured, ratio
+from .harness import WORKERS, race, timed
 from .mapreduce import LINES, corpus_file
 
 HOSTS = 3
@@ -63,33 +64,32 @@ def _by_hand(dask: Any, mapper: workloads.Mapper, path: str) -> Any:
     return peers.merged(iter(parts.compute(scheduler=dask)))
 
 
-def _against_peers(title: str, mapper: workloads.Mapper, rounds: int) -> None:
+def _against_peers(title: str, mapper: workloads.Mapper, rounds: int) -> Rows:
     with corpus_file(LINES) as path, _connected() as (dask, cluster), treadle.local(WORKERS) as one:
         rivals = {
             "Treadle on the cluster": (_count, cluster),
-            "dask.bag, foldby": (_foldby, dask),
-            "dask.bag, folded by hand": (_by_hand, dask),
-            "one daemon": (_count, one),
+            "`dask.bag` with `foldby`": (_foldby, dask),
+            "`dask.bag`, with each partition folded by hand": (_by_hand, dask),
+            "Treadle on one daemon": (_count, one),
         }
         runs = {
             name: timed(functools.partial(run, on, mapper, path), peers.fingerprint)
             for name, (run, on) in rivals.items()
         }
-        ours, foldby, by_hand, alone = race(f"{title}, {LINES:,} lines", runs, rounds).values()
-    judge("speed against foldby", foldby / ours, "x", at_least=3)
-    print(f"  => speed against the fold by hand: {by_hand / ours:.2f}x")
-    judge("time against one daemon's", ours / alone, "x", at_most=1.5)
+        medians = race(f"{title}, {LINES:,} lines", runs, rounds)
+    for name, seconds in medians.items():
+        yield {"Run by": name, title: duration(seconds)}
 
 
-def cluster_count() -> None:
-    _against_peers("Word count", workloads.emit_words, rounds=7)
+def cluster_count() -> Rows:
+    return _against_peers("Word count", workloads.emit_words, rounds=7)
 
 
-def cluster_pairs() -> None:
-    _against_peers("Word pairs", workloads.emit_pairs, rounds=5)
+def cluster_pairs() -> Rows:
+    return _against_peers("Word pairs", workloads.emit_pairs, rounds=5)
 
 
-def cluster_scaling() -> None:
+def cluster_scaling() -> Rows:
     with (
         corpus_file(LINES) as small,
         corpus_file(10 * LINES) as large,
@@ -102,7 +102,10 @@ def cluster_scaling() -> None:
                 raise SystemExit("Treadle's count is wrong")
             runs[f"{lines:,} lines"] = timed(count, lambda _: None)
         once, tenfold = race("Word count at ten times the lines", runs, rounds=5).values()
-    judge("time", tenfold / once, "x", at_most=11)
+    yield {
+        "Run by": "The cluster's time for ten times the lines",
+        "Word count": ratio(tenfold / once),
+    }
 
 
 def _tasks_for(hosts: int) -> int:
@@ -115,8 +118,8 @@ def _tasks_for(hosts: int) -> int:
     return 3 * shares + len(routing) + 2 * hosts
 
 
-def cluster_costs() -> None:
-    """What the model in docs/dask.md is made from."""
+def cluster_costs() -> Rows:
+    """What the model in docs/benchmarks.md is made from."""
 
     def scheduler_work(dask_scheduler: Any) -> tuple[float, int]:
         kinds = dask_scheduler.task_prefixes.values()
@@ -139,14 +142,16 @@ def cluster_costs() -> None:
         few, many = race("A MapReduce with next to no work", runs, rounds=5).values()
         after = dask.run_on_scheduler(scheduler_work)
         seconds, tasks = after[0] - before[0], after[1] - before[1]
-        print(f"  => a share and its tasks: {(many - few) / 200 * WORKERS * 1000:.1f} ms of a core")
-        print(f"  => a task: {seconds / tasks * 1000:.2f} ms of the scheduler's thread")
+        share = duration((many - few) / 200 * WORKERS)
+        yield measured("A core's time for a share and its tasks, before any work", share)
+        yield measured("The scheduler's time for a Dask task", duration(seconds / tasks))
 
         earlier = sum(dask.run(sent).values())
         job = cluster.map_reduce(treadle.lines(path), workloads.emit_pairs, combine=operator.add)
         keys = sum(1 for _ in job)
         moved = sum(dask.run(sent).values()) - earlier
-        print(f"  => word pairs: the workers send {moved / keys:.0f} bytes for each distinct key")
+        yield measured("Bytes sent for each distinct key of word pairs", f"{moved / keys:.0f}")
     for hosts in 10, 100, 1000:
         count = _tasks_for(hosts)
-        print(f"  => model of {hosts:,} hosts: {count:,} tasks, {count * seconds / tasks:.1f} s")
+        total = f"{count * seconds / tasks:.1f} s"
+        yield {"Hosts": f"{hosts:,}", "Dask tasks": f"{count:,}", "The scheduler's time": total}

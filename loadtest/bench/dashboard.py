@@ -12,7 +12,7 @@ from playwright.sync_api import Browser, Page, sync_playwright
 
 import treadle
 
-from .harness import judge
+from .figures import Rows, duration, measured
 
 WORKERS = 64
 SPANS_IN_VIEW = 100_000
@@ -99,14 +99,15 @@ def _first_draw(page: Page, link: str) -> float:
     return float(next(f["end"] for f in page.evaluate("frames_") if _spans(f["summary"])))
 
 
-def _report(what: str, milliseconds: list[float]) -> float:
-    p95 = statistics.quantiles(milliseconds, n=20)[-1]
-    figures = f"median {statistics.median(milliseconds):6.1f}   p95 {p95:6.1f}"
+def _report(what: str, milliseconds: list[float]) -> tuple[float, float]:
+    """Returns the median and the 95th percentile."""
+    median, p95 = statistics.median(milliseconds), statistics.quantiles(milliseconds, n=20)[-1]
+    figures = f"median {median:6.1f}   p95 {p95:6.1f}"
     print(f"  {what:<40}{figures}   worst {max(milliseconds):6.1f} ms")
-    return p95
+    return median, p95
 
 
-def _gesture(page: Page, name: str, axis: str, delta: float) -> float:
+def _gesture(page: Page, name: str, axis: str, delta: float) -> tuple[float, float]:
     result = page.evaluate(GESTURE, [FRAMES, axis, delta])
     in_view = [_spans(draw["summary"]) for draw in result["draws"]]
     if min(in_view) < SPANS_IN_VIEW or len(set(in_view)) == 1:
@@ -116,7 +117,7 @@ def _gesture(page: Page, name: str, axis: str, delta: float) -> float:
     return _report("  from frame to frame", result["gaps"])
 
 
-def dashboard() -> None:
+def dashboard() -> Rows:
     print(f"\ndashboard with {WORKERS} workers, at 1440 by 900, without a GPU", flush=True)
     daemon = treadle.local(WORKERS, http="127.0.0.1:0", max_spans=SPANS_KEPT)
     with daemon as client, chromium() as browser:
@@ -125,8 +126,7 @@ def dashboard() -> None:
         page = browser.new_page(viewport={"width": 1440, "height": 900})
         page.add_init_script(TIME_FRAMES)
         loads = [_first_draw(page, client.dashboard) for _ in range(5)]
-        spread = f"{min(loads):.0f} to {max(loads):.0f}"
-        print(f"  first full draw, median of 5: {statistics.median(loads):.0f} ms ({spread})")
+        yield measured("The dashboard's first drawing", duration(statistics.median(loads) / 1000))
 
         canvas = page.locator(".timeline canvas")
         canvas.press("f")
@@ -134,4 +134,7 @@ def dashboard() -> None:
         canvas.press("f")
         canvas.dispatch_event("wheel", {"deltaY": -100})
         pan = _gesture(page, "pan", "deltaX", 15)
-    judge("p95 from frame to frame", max(zoom, pan), " ms", at_most=33.3)
+    what = "From frame to frame while it zooms or pans: the median and the 95th percentile"
+    yield measured(
+        what, ", ".join(duration(worse / 1000) for worse in map(max, zoom, pan, strict=True))
+    )

@@ -17,7 +17,8 @@ import treadle
 from loadtest import workloads
 
 from . import peers, processes, tables
-from .harness import WORKERS, Contender, judge, race, timed
+from .figures import Rows, compared, duration, headline, measured, megabytes, ratio
+from .harness import WORKERS, Contender, race, timed
 from .mapreduce import LINES, corpus_file, free_threaded
 
 _PAIRS_TO_FILE = f"""
@@ -33,7 +34,7 @@ def _sum(client: treadle.Client, source: object, mapper: Callable[[Any], Any]) -
     return client.map_reduce(source, mapper, combine=operator.add).result()  # type: ignore[arg-type]
 
 
-def pairs_to_file() -> None:
+def pairs_to_file() -> Rows:
     with corpus_file(LINES) as path:
         out = f"{path}.csv"
 
@@ -50,7 +51,7 @@ def pairs_to_file() -> None:
         ):
             python = client.submit(lambda: sys.executable).result()
             rivals = {
-                "sequential loop, 3.14": (ordinary, sys.executable, "sequential"),
+                "Sequential loop, 3.14": (ordinary, sys.executable, "sequential"),
                 "ProcessPoolExecutor, 3.14": (ordinary, sys.executable, "processes"),
                 "ProcessPoolExecutor, 3.14t": (threaded, python, "processes"),
                 "ThreadPoolExecutor, 3.14t": (threaded, python, "threads"),
@@ -65,16 +66,17 @@ def pairs_to_file() -> None:
             contenders = {"Treadle": ours, **{name: rival(name) for name in rivals}}
             medians = race(f"Word pairs from {LINES:,} lines to a CSV file", contenders, rounds=5)
         best = min(rivals, key=medians.__getitem__)
-        judge("speed against the best peer", medians[best] / medians["Treadle"], "x", at_least=2.5)
+        work = "Word pairs, from a file to a CSV file"
+        yield from compared(work, medians["Treadle"], {best: medians[best]})
 
         our_peak = processes.peak_of([sys.executable, "-c", _PAIRS_TO_FILE, path, out])
         _, python, peer = rivals[best]
         peak = processes.peak_of([python, "-m", peers.__name__, peer, "emit_pairs", path, out])
-    print(f"  peak memory of all processes: {our_peak / 1e6:.0f} MB; {best}: {peak / 1e6:.0f} MB")
-    judge("memory against that peer", our_peak / peak, "x", at_most=0.5)
+    yield measured("Word pairs: the peak memory of all Treadle's processes", megabytes(our_peak))
+    yield measured("Word pairs: the same for the tool it is compared with", megabytes(peak))
 
 
-def csv_sum(rows: int = 5_000_000) -> None:
+def csv_sum(rows: int = 5_000_000) -> Rows:
     import dask.bag
     import duckdb
 
@@ -108,13 +110,16 @@ def csv_sum(rows: int = 5_000_000) -> None:
         }
         title = f"Group-and-sum of {rows:,} rows, {file.stat().st_size / 1e6:.0f} MB"
         medians = race(title, {name: timed(run) for name, run in runs.items()}, rounds=5)
-    ours, by_pool, by_dask, *_ = medians.values()
-    judge("speed against the pool", by_pool / ours, "x", at_least=2)
-    judge("speed against dask.bag", by_dask / ours, "x", at_least=3)
+    ours, by_pool, by_dask, ours_of_few, inline, by_duckdb = medians.values()
+    others = {"The pool and `csv`": by_pool, "`dask.bag` and `foldby`": by_dask}
+    yield from compared(f"Group-and-sum of {rows:,} CSV rows", ours, others)
+    others = {"The pool, with no mapper and no dicts": inline, "DuckDB, with no Python": by_duckdb}
+    yield from compared("The same with `columns=`", ours_of_few, others)
+    yield headline("Group-and-sum of a CSV file", "A hand-written process pool", by_pool / ours)
 
 
-def gzipped_logs(lines: int = 2_400_000) -> None:
-    for files, target in ((8, 1.0), (1, 1.5)):
+def gzipped_logs(lines: int = 2_400_000) -> Rows:
+    for files in (8, 1):
         with (
             tempfile.TemporaryDirectory() as name,
             treadle.local(WORKERS) as client,
@@ -132,10 +137,10 @@ def gzipped_logs(lines: int = 2_400_000) -> None:
             }
             title = f"{lines:,} lines of log in {files} gzipped {'file' if files == 1 else 'files'}"
             ours, theirs = race(title, {it: timed(run) for it, run in runs.items()}, 5).values()
-        judge("speed against the pool", theirs / ours, "x", at_least=target)
+        yield from compared(title, ours, {"The pool, with a file for each task": theirs})
 
 
-def many_keys(keys: int = 30_000_000) -> None:
+def many_keys(keys: int = 30_000_000) -> Rows:
     peaks: dict[object, int] = {}
 
     def run(limit: str | None) -> tuple[float, Any]:
@@ -164,6 +169,7 @@ def many_keys(keys: int = 30_000_000) -> None:
         "no limit": functools.partial(run, None),
     }
     limited, free = race(f"{keys:,} distinct keys, until all are stored", contenders, 5).values()
-    judge("time under the limit", limited / free, "x", at_most=2)
-    print(f"  the engine's peak without a limit: {peaks[None] >> 20} MiB")
-    judge("its peak under the limit", peaks["512M"] / 2**20, " MiB", at_most=512)
+    yield measured("Many keys: the time under `--memory-limit 512M`", duration(limited))
+    yield measured("Many keys: that time, against the time with no limit", ratio(limited / free))
+    both = ", ".join(f"{peaks[limit] >> 20:,} MiB" for limit in ("512M", None))
+    yield measured("Many keys: the engine's peak, with and without the limit", both)

@@ -12,10 +12,11 @@ import treadle
 from loadtest import workloads
 
 from . import task_queues
-from .harness import WORKERS, Contender, judge, race, timed
+from .figures import Rows, ratio, throughput
+from .harness import WORKERS, Contender, race, timed
 from .task_queues import Queue
 
-SYNC = "one sync for each job"
+SYNC = "One sync"
 BATCH = 1000
 
 
@@ -54,11 +55,7 @@ def _syncs(folder: str, count: int) -> tuple[float, None]:
         return time.perf_counter() - start, None
 
 
-def _against_task_queues(
-    title: str, work: Callable[[Queue, int], list[object]], jobs: int
-) -> tuple[float, float]:
-    """Returns Treadle's speed against the best peer, and its time for a job in syncs."""
-
+def _against_task_queues(title: str, work: Callable[[Queue, int], list[object]], jobs: int) -> Rows:
     def run(queue: Queue) -> tuple[float, object]:
         with queue.running():
             return timed(lambda: work(queue, jobs))()
@@ -72,26 +69,28 @@ def _against_task_queues(
         rivals: dict[str, Contender] = {
             name: functools.partial(run, queue) for name, queue in queues.items()
         }
-        medians = race(title, rivals | {SYNC: lambda: _syncs(folder, jobs)}, rounds=5)
-    best = min(peers, key=medians.__getitem__)
-    each = (f"{name}: {medians[name] / jobs * 1000:.3f} ms" for name in ("Treadle", best, SYNC))
-    print("  for one job:", "; ".join(each))
-    return medians[best] / medians["Treadle"], medians["Treadle"] / medians[SYNC]
+        medians = race(
+            f"{title}: {jobs:,} jobs", rivals | {SYNC: lambda: _syncs(folder, jobs)}, rounds=5
+        )
+    # A queue that polls has run once for each of its intervals.
+    best = {
+        column: min(seconds for name, seconds in medians.items() if name.startswith(column))
+        for column in ("Treadle", "Huey", "Dramatiq", "Celery", SYNC)
+    }
+    times = {column: f"{seconds / jobs * 1000:.2f} ms" for column, seconds in best.items()}
+    speed = min(medians[name] for name in peers) / medians["Treadle"]
+    yield {"Work": title, **times, "Speed against the best": ratio(speed)}
 
 
-def one_by_one(jobs: int = 2000) -> None:
-    title = f"{jobs:,} no-op jobs submitted one by one, to their results"
-    speed, syncs = _against_task_queues(title, _submit_each, jobs)
-    judge("speed against the best peer", speed, "x", at_least=2)
-    judge("or else, time against one sync a job", syncs, "x", at_most=1.3)
+def one_by_one(jobs: int = 2000) -> Rows:
+    return _against_task_queues("One by one", _submit_each, jobs)
 
 
-def round_trip(jobs: int = 300) -> None:
-    speed, _ = _against_task_queues(f"{jobs:,} round trips", _await_each, jobs)
-    judge("speed against the best peer", speed, "x", at_least=2)
+def round_trip(jobs: int = 300) -> Rows:
+    return _against_task_queues("A round trip", _await_each, jobs)
 
 
-def take_results(jobs: int = 20_000) -> None:
+def take_results(jobs: int = 20_000) -> Rows:
     def singly(results: treadle.Results) -> Iterator[int]:
         for job in results:
             yield job.result()
@@ -116,16 +115,16 @@ def take_results(jobs: int = 20_000) -> None:
             {name: functools.partial(run, take) for name, take in takers.items()},
             rounds=5,
         )
-    print("  a second:", "; ".join(f"{name}: {jobs / it:,.0f}" for name, it in medians.items()))
-    ratio = medians["one at a time"] / medians[f"batches({BATCH})"]
-    judge("batches against one at a time", ratio, "x", at_least=10)
+    work = f"Taking, reading and acknowledging {jobs:,} results, by `batches({BATCH})`"
+    singly_time, batched_time = medians["one at a time"], medians[f"batches({BATCH})"]
+    yield throughput(work, jobs, batched_time, "One at a time", singly_time)
 
 
-def large_store(finished: int = 1_000_000, jobs: int = 20_000) -> None:
+def large_store(finished: int = 1_000_000, jobs: int = 20_000) -> Rows:
     Work = Callable[[treadle.Client], list[object]]
-    works: dict[str, Work] = {
-        f"{jobs:,} no-op jobs by submit_many": lambda it: _submit_many(it, jobs),
-        f"{jobs // 10:,} submitted one by one": lambda it: _submit_each(_queue_of(it), jobs // 10),
+    works: dict[tuple[int, str], Work] = {
+        (jobs, "by `submit_many`"): lambda it: _submit_many(it, jobs),
+        (jobs // 10, "one by one"): lambda it: _submit_each(_queue_of(it), jobs // 10),
     }
 
     def on_a_new_store(work: Work) -> tuple[float, object]:
@@ -137,12 +136,13 @@ def large_store(finished: int = 1_000_000, jobs: int = 20_000) -> None:
         oldest = full.submit(workloads.noop, 1)
         for part in itertools.batched(range(finished), jobs, strict=False):
             _submit_many(full, len(part))
-        for title, work in works.items():
+        for (count, how), work in works.items():
+            title = f"A large store: {count:,} jobs {how}"
             rivals: dict[str, Contender] = {
                 "a new store": functools.partial(on_a_new_store, work),
                 f"a store of {finished:,} finished jobs": timed(functools.partial(work, full)),
             }
             new, large = race(title, rivals).values()
-            judge("speed against a new store", new / large, "x", at_least=0.9)
+            yield throughput(title, count, large, "A new store", new)
         if oldest.result() != 1:
             raise SystemExit("the store has not kept its jobs")

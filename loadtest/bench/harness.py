@@ -40,9 +40,3 @@ def race(title: str, contenders: Mapping[str, Contender], rounds: int = 7) -> di
         spread = f"{min(seconds_each) * 1000:.1f} to {max(seconds_each) * 1000:.1f}"
         print(f"  {name:<48}{medians[name] * 1000:9.1f} ms  ({spread})")
     return medians
-
-
-def judge(what: str, value: float, unit: str, *, at_least: float = 0, at_most: float = 0) -> None:
-    met = value >= at_least if at_least else value <= at_most
-    target = f"at least {at_least}" if at_least else f"at most {at_most}"
-    print(f"  => {what}: {value:.2f}{unit}; target {target}{unit}: {'met' if met else 'MISSED'}")

@@ -11,7 +11,8 @@ from pathlib import Path
 import treadle
 
 from . import processes
-from .harness import WORKERS, Contender, judge, race
+from .figures import Rows, duration, measured, megabytes
+from .harness import WORKERS, Contender, race
 
 _FIRST_RESULT = f"import treadle; print(treadle.local({WORKERS}).submit(abs, -1).result())"
 
@@ -29,7 +30,7 @@ def _until_it_prints(source: str) -> Contender:
     return contender
 
 
-def launch() -> None:
+def launch() -> Rows:
     (archive,) = Path("dist").glob("treadle-server-*.tar.gz")
     (wheel,) = Path("dist").glob("treadle_server-*.whl")
     path = os.environ["PATH"]
@@ -46,20 +47,23 @@ def launch() -> None:
                 },
                 rounds=15,
             ).values()
-            judge("Treadle's time", ours / bare, "x", at_most=5)
-            _weigh_idle_server()
+            what = "From the launch of Python to a job's result, through `treadle.local()`"
+            yield measured(what, duration(ours))
+            yield measured('For scale: `python -c "import grpc"`', duration(bare))
+            yield from _weigh_idle_server()
         finally:
             os.environ["PATH"] = path
         unpacked = sum(member.size for member in packed)
-    print(f"  The archive: {archive.stat().st_size / 1e6:.0f} MB; {unpacked / 1e6:.0f} MB unpacked")
+    yield measured("The archive, packed and unpacked", megabytes(archive.stat().st_size, unpacked))
 
 
-def _weigh_idle_server() -> None:
+def _weigh_idle_server() -> Rows:
     with treadle.local(WORKERS) as client:
         client.submit(time.sleep, 1).result()  # By then the spare engine is up too.
         family = [processes.daemon(), *processes.daemon().children()]
-        resident = [each.memory_info().rss / 1e6 for each in family]
-        shared_once = sum(each.memory_full_info().pss for each in family) / 1e6
-    print(f"  Resident MB of the daemon and each engine: {[round(each) for each in resident]}")
-    print(f"  All, with shared pages divided among their users: {shared_once:.0f} MB")
-    judge("The daemon and one idle engine", resident[0] + max(resident[1:]), " MB", at_most=100)
+        daemon, *engines = (each.memory_info().rss for each in family)
+        shared_once = sum(each.memory_full_info().pss for each in family)
+    what = "Resident memory of the daemon, and of an idle engine"
+    yield measured(what, megabytes(daemon, max(engines)))
+    yield measured("Both and the spare engine", megabytes(daemon + sum(engines)))
+    yield measured("The same, with shared pages counted once", megabytes(shared_once))

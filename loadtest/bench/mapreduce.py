@@ -14,7 +14,8 @@ import treadle
 from loadtest import workloads
 
 from . import peers, processes
-from .harness import WORKERS, Contender, judge, race, timed
+from .figures import Rows, duration, headline, measured, megabytes, ratio
+from .harness import WORKERS, Contender, race, timed
 
 LINES = 300_000
 
@@ -38,7 +39,7 @@ def _count(client: treadle.Client, mapper: workloads.Mapper, path: str) -> Any:
     return client.map_reduce(treadle.lines(path), mapper, combine=operator.add).result()
 
 
-def _against_peers(title: str, mapper: workloads.Mapper, target: float, rounds: int) -> None:
+def _against_peers(title: str, mapper: workloads.Mapper, rounds: int) -> Rows:
     with (
         corpus_file(LINES) as path,
         treadle.local(WORKERS) as client,
@@ -53,29 +54,32 @@ def _against_peers(title: str, mapper: workloads.Mapper, target: float, rounds: 
             return functools.partial(elsewhere, peer, mapper.__name__, path)
 
         rivals = {
-            "sequential loop, 3.14": here(peers.sequential),
+            "Sequential loop, 3.14": here(peers.sequential),
             "ProcessPoolExecutor, 3.14": here(peers.pooled, pool),
             "ProcessPoolExecutor, 3.14t": there("processes"),
             "ThreadPoolExecutor, 3.14t": there("threads"),
         }
         references = {
-            "(floor: the mapper alone, 2 threads, 3.14t)": there("floor"),
-            "(Counter, no mapper, 3.14)": here(peers.counter),
+            "(The mapper alone, on 2 threads of 3.14t)": there("floor"),
+            "(A Counter with no mapper, 3.14)": here(peers.counter),
         }
         medians = race(title, {"Treadle": here(_count, client), **rivals, **references}, rounds)
-    best = min(medians[name] for name in rivals)
-    judge("speed against the best peer", best / medians["Treadle"], "x", at_least=target)
+    for name, seconds in medians.items():
+        yield {"Run by": name, title: duration(seconds)}
+    speed = min(medians[name] for name in rivals) / medians["Treadle"]
+    yield {"Run by": "**Speed against the best pool or loop**", title: ratio(speed)}
+    yield headline(title, "The best pool or loop", speed)
 
 
-def word_count() -> None:
-    _against_peers(f"Word count, {LINES:,} lines", workloads.emit_words, target=1.8, rounds=7)
+def word_count() -> Rows:
+    return _against_peers("Word count", workloads.emit_words, rounds=7)
 
 
-def word_pairs() -> None:
-    _against_peers(f"Word pairs, {LINES:,} lines", workloads.emit_pairs, target=1.8, rounds=5)
+def word_pairs() -> Rows:
+    return _against_peers("Word pairs", workloads.emit_pairs, rounds=5)
 
 
-def scaling() -> None:
+def scaling() -> Rows:
     with corpus_file(LINES) as small, corpus_file(10 * LINES) as large:
         sizes = {f"{LINES:,} lines": small, f"{10 * LINES:,} lines": large}
         peaks = []
@@ -94,6 +98,5 @@ def scaling() -> None:
                 for name, path in sizes.items()
             }
             once, tenfold = race("Word count at ten times the lines", runs, rounds=5).values()
-    judge("time", tenfold / once, "x", at_most=11)
-    print(f"  a fresh engine's peak heap: {peaks[0] / 1e6:.1f} MB, then {peaks[1] / 1e6:.1f} MB")
-    judge("heap", peaks[1] / peaks[0], "x", at_most=1.5)
+    yield measured("Word count: the time for ten times the lines", ratio(tenfold / once))
+    yield measured("Word count: a fresh engine's peak heap, for both inputs", megabytes(*peaks))

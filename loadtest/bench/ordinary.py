@@ -7,7 +7,7 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,8 @@ import psutil
 import treadle
 
 from . import held_out_jobs, ordinary_jobs, other_jobs, peers, processes
-from .harness import WORKERS, Contender, judge, race, timed
+from .figures import Row, Rows, duration, headline, megabytes, ratio
+from .harness import WORKERS, Contender, race, timed
 from .ordinary_jobs import JOBS, Combine, Mapper, Work, mapper_alone, on_pool
 
 ROUNDS = 7
@@ -43,8 +44,13 @@ def _result(client: treadle.Client, path: str, mapper: Mapper, combine: Combine)
     return _submit(client, path, mapper, combine).result()
 
 
-def _against_the_pool(jobs: Mapping[str, Work]) -> list[float]:
-    ratios = []
+def _row(job: str, cells: Row) -> Row:
+    return {"Job": job[0].upper() + job[1:], **cells}
+
+
+def _against_the_pool(jobs: Mapping[str, Work]) -> Generator[Row, None, list[float]]:
+    """Returns Treadle's speed on each job."""
+    speeds = []
     with treadle.local(WORKERS) as client, ProcessPoolExecutor(WORKERS) as pool:
         for name, path, mapper, combine in _each(jobs):
             work = path, mapper, combine
@@ -58,29 +64,30 @@ def _against_the_pool(jobs: Mapping[str, Work]) -> list[float]:
                 ),
             }
             ours, theirs, floor = race(name, contenders, ROUNDS).values()
-            print(f"  => {theirs / ours:.2f}x the pool; the floor is {theirs / floor:.2f}x")
-            ratios.append(theirs / ours)
-    print()
-    return ratios
+            speeds.append(theirs / ours)
+            times = {"Treadle": duration(ours), "The pool": duration(theirs)}
+            ratios = {"Speed": ratio(theirs / ours), "The mapper alone": ratio(theirs / floor)}
+            yield _row(name, times | ratios)
+    yield {"Job": "**Geometric mean**", "Speed": ratio(statistics.geometric_mean(speeds))}
+    return speeds
 
 
-def eight_jobs() -> None:
-    ratios = _against_the_pool(JOBS)
-    judge("geometric mean", statistics.geometric_mean(ratios), "x", at_least=1.3)
-    judge("worst", min(ratios), "x", at_least=1)
+def eight_jobs() -> Rows:
+    speeds = yield from _against_the_pool(JOBS)
+    pool, mean = "A hand-written process pool", statistics.geometric_mean(speeds)
+    yield headline("Eight ordinary MapReduce jobs, in geometric mean", pool, mean)
+    yield headline("The worst of those eight", pool, min(speeds))
 
 
-def more_jobs() -> None:
-    ratios = _against_the_pool(other_jobs.JOBS)
-    judge("geometric mean", statistics.geometric_mean(ratios), "x", at_least=1.2)
+def more_jobs() -> Rows:
+    return _against_the_pool(other_jobs.JOBS)
 
 
-def held_out() -> None:
-    ratios = _against_the_pool(held_out_jobs.JOBS)
-    judge("geometric mean", statistics.geometric_mean(ratios), "x", at_least=1.2)
+def held_out() -> Rows:
+    return _against_the_pool(held_out_jobs.JOBS)
 
 
-def mappers_alone() -> None:
+def mappers_alone() -> Rows:
     def on_threads(path: str, mapper: Mapper) -> None:
         client.map(lambda it: mapper_alone(path, mapper, it, WORKERS), range(WORKERS)).result()
 
@@ -94,7 +101,7 @@ def mappers_alone() -> None:
                 "processes of the same Python": functools.partial(elsewhere, "alone", name, path),
             }
             ours, theirs = race(f"The mapper alone: {name}", contenders, ROUNDS).values()
-            judge("time", ours / theirs, "x", at_most=1.05)
+            yield _row(name, {"Threads against processes": ratio(ours / theirs)})
 
 
 def _cpu_seconds(run: Callable[[], Any]) -> Contender:
@@ -112,8 +119,7 @@ def _cpu_seconds(run: Callable[[], Any]) -> Contender:
     return contender
 
 
-def many_workers() -> None:
-    ratios = []
+def many_workers() -> Rows:
     with contextlib.ExitStack() as stack:
         clients = {count: stack.enter_context(treadle.local(count)) for count in (2, 16, 64)}
         for name, path, mapper, combine in _each(JOBS):
@@ -122,11 +128,9 @@ def many_workers() -> None:
                 f"{count} workers": _cpu_seconds(functools.partial(_result, client, *work))
                 for count, client in clients.items()
             }
-            two, _, most = race(f"Total CPU time: {name}", contenders, rounds=5).values()
-            judge("64 workers against 2", most / two, "x", at_most=1.25)
-            ratios.append(most / two)
-    print()
-    judge("geometric mean", statistics.geometric_mean(ratios), "x", at_most=1.25)
+            two, *more = race(f"Total CPU time: {name}", contenders, rounds=5).values()
+            ratios = ", ".join(ratio(each / two) for each in more)
+            yield _row(name, {"CPU time at 16 and 64 workers": ratios})
 
 
 def _serial_share(client: treadle.Client, path: str, mapper: Mapper, combine: Combine) -> float:
@@ -143,22 +147,22 @@ def _serial_share(client: treadle.Client, path: str, mapper: Mapper, combine: Co
     return 1 - sum(end - start for (start, end), count in stretches if count > 1) / (ended - began)
 
 
-def serial_share() -> None:
+def serial_share() -> Rows:
     print(f"\nTime in which only one thread works (median of {ROUNDS})")
     with treadle.local(WORKERS) as client:
         for name, path, mapper, combine in _each(JOBS):
             _, *shares = (_serial_share(client, path, mapper, combine) for _ in range(ROUNDS + 1))
-            judge(name, 100 * statistics.median(shares), "%", at_most=3)
+            yield _row(name, {"Serial share": f"{statistics.median(shares):.1%}"})
 
 
-def tenfold() -> None:
+def tenfold() -> Rows:
     for name, path, mapper, combine in _each(JOBS):
         Path(large := f"{path}.tenfold").write_bytes(Path(path).read_bytes() * 10)
         peaks = []
         for each in (path, large):
             with treadle.local(WORKERS) as client:
                 _result(client, each, mapper, combine)
-                peaks.append(processes.peak_heap(processes.engine(client, mapper)) / 1e6)
+                peaks.append(processes.peak_heap(processes.engine(client, mapper)))
         with treadle.local(WORKERS) as client:
             contenders = {
                 size: timed(functools.partial(_result, client, each, mapper, combine), len)
@@ -166,5 +170,5 @@ def tenfold() -> None:
             }
             once, ten = race(name, contenders, rounds=5).values()
         Path(large).unlink()
-        judge("time", ten / once, "x", at_most=11)
-        print(f"  a fresh engine's peak heap: {peaks[0]:.0f} MB, then {peaks[1]:.0f} MB")
+        yield _row(name, {"Time for ten times the input": ratio(ten / once)})
+        yield _row(name, {"Peak heap for both inputs": megabytes(*peaks)})

@@ -10,7 +10,8 @@ from pathlib import Path
 import treadle
 from loadtest import workloads
 
-from .harness import WORKERS, Contender, judge, race, timed
+from .figures import Rows, compared
+from .harness import WORKERS, Contender, race, timed
 
 # Each round is a new process, as each run of a script is. Its imports are not timed.
 _FIRST_JOB = """
@@ -35,7 +36,7 @@ def _write_project(folder: Path, name: str, modules: int) -> None:
         (folder / name / f"part{number}.py").write_text(f"def answer():\n    return 42\n{filler}")
 
 
-def new_bundle() -> None:
+def new_bundle() -> Rows:
     with tempfile.TemporaryDirectory() as name, treadle.local(WORKERS) as client:
         folder, edits = Path(name), itertools.count()
         _write_project(folder, "project", 20)
@@ -59,11 +60,11 @@ def new_bundle() -> None:
             },
             rounds=11,
         ).values()
-    judge("time against the pool's start-up", ours / default, "x", at_most=3)
-    print(f"  against its start-up by fork: {ours / forked:.2f}x")
+    others = {"The pool's start": default, "The pool's start by `fork`": forked}
+    yield from compared("The first job of an edited project of 22 modules", ours, others)
 
 
-def bundle_size() -> None:
+def bundle_size() -> Rows:
     with tempfile.TemporaryDirectory() as name, treadle.local(WORKERS) as owner:
         sys.path.insert(0, name)
 
@@ -78,26 +79,27 @@ def bundle_size() -> None:
             {"a bundle of 1 module": submits(1), "a bundle of 5,000, 15 MB": submits(5000)},
         ).values()
         sys.path.remove(name)
-    print(f"  => the large bundle's time against the small one's: {large / small:.2f}x")
+    work = "200 later jobs in turn, with 5,000 modules"
+    yield from compared(work, large, {"Treadle with 1 module": small})
 
 
-def runtime_map() -> None:
+def runtime_map() -> Rows:
     items = range(20_000)
     with (
         treadle.local(WORKERS, runtime={"plain": sys.executable}) as client,
         ProcessPoolExecutor(WORKERS) as pool,
     ):
         plain = client.options(runtime="plain")
-        race(
-            "map of 20,000 tiny calls in processes",
+        work = "A map of 20,000 tiny calls in a runtime"
+        medians = race(
+            work,
             {
-                "Treadle, in a runtime": timed(lambda: plain.map(workloads.tiny, items).result()),
-                "ProcessPoolExecutor, default": timed(
-                    lambda: list(pool.map(workloads.tiny, items))
-                ),
-                "ProcessPoolExecutor, chunksize=500": timed(
+                "Treadle": timed(lambda: plain.map(workloads.tiny, items).result()),
+                "The pool": timed(lambda: list(pool.map(workloads.tiny, items))),
+                "The pool with `chunksize=500`": timed(
                     lambda: list(pool.map(workloads.tiny, items, chunksize=500))
                 ),
             },
             rounds=5,
         )
+    yield from compared(work, medians.pop("Treadle"), medians)

@@ -14,7 +14,8 @@ import treadle
 from loadtest import workloads
 
 from . import callgrind, processes
-from .harness import WORKERS, judge
+from .figures import Row, Rows
+from .harness import WORKERS
 
 LINES = 20_000
 TASKS = 500
@@ -25,7 +26,6 @@ class _Work(NamedTuple):
     title: str
     run: Callable[[treadle.Client], object]
     expected: object
-    most_percent: float
 
     def check(self, client: treadle.Client) -> float:
         """Returns how long it took."""
@@ -37,7 +37,7 @@ class _Work(NamedTuple):
         return seconds
 
 
-def recording() -> None:
+def recording() -> Rows:
     lines = workloads.corpus(LINES)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "corpus.txt")
@@ -52,21 +52,24 @@ def recording() -> None:
 
         counts = workloads.fold(workloads.emit_words, lines)
         works = (
-            _Work(f"Word count, {LINES:,} lines", count, counts, most_percent=2),
-            _Work(f"{TASKS:,} no-op jobs", noops, list(range(TASKS)), most_percent=5),
+            _Work(f"Word count, {LINES:,} lines", count, counts),
+            _Work(f"{TASKS:,} no-op jobs", noops, list(range(TASKS))),
         )
-        print("\nThe recorder's thread, without Valgrind, kernel time included", flush=True)
-        ordinary = [_time_the_recorder(work) for work in works]
+        ordinary = []
+        for work in works:
+            share, seconds = _time_the_recorder(work)
+            ordinary.append(seconds)
+            yield {"Work": work.title, "The recorder's share of CPU time": f"{share:.1%}"}
         if (why := callgrind.why_unusable()) is not None:
-            print(f"  => instructions: NOT MEASURED; {why}")
+            print(f"\nInstructions are not counted: {why}")
             return
         with callgrind.counted_daemon() as on, callgrind.counted_daemon("--max-spans=0") as off:
             for work, seconds in zip(works, ordinary, strict=True):
-                _count_instructions(work, {"recording": on, "--max-spans 0": off}, seconds)
+                yield _count_instructions(work, {"recording": on, "--max-spans 0": off}, seconds)
 
 
-def _time_the_recorder(work: _Work) -> float:
-    """Prints its share of the CPU time, and returns how long the work takes."""
+def _time_the_recorder(work: _Work) -> tuple[float, float]:
+    """Returns its share of the daemon's and the engine's CPU time, and how long the work takes."""
     with treadle.local(WORKERS) as client:
         work.check(client)
         daemon = processes.daemon()
@@ -74,8 +77,7 @@ def _time_the_recorder(work: _Work) -> float:
         before = _cpu_times(both)
         seconds = [work.check(client) for _ in range(10 * ROUNDS)]
         recorder, total = map(operator.sub, _cpu_times(both), before, strict=True)
-    print(f"  {work.title:<32}{recorder / total:6.2%} of the daemon's and the engine's CPU time")
-    return statistics.median(seconds)
+    return recorder / total, statistics.median(seconds)
 
 
 def _cpu_times(both: tuple[psutil.Process, ...]) -> tuple[float, float]:
@@ -88,7 +90,7 @@ def _cpu_times(both: tuple[psutil.Process, ...]) -> tuple[float, float]:
 
 def _count_instructions(
     work: _Work, daemons: dict[str, callgrind.Counted], ordinary_seconds: float
-) -> None:
+) -> Row:
     print(f"\n{work.title}: millions of instructions (median, and range, of {ROUNDS})", flush=True)
     counts: dict[str, list[list[int]]] = {name: [] for name in daemons}
     seconds = []
@@ -110,4 +112,10 @@ def _count_instructions(
     print(
         f"  Valgrind makes it {slowdown:.0f}x as long, so what is done by the clock is overcounted"
     )
-    judge("added", (medians[0] / medians[1] - 1) * 100, "%", at_most=work.most_percent)
+    recording, without = medians
+    return {
+        "Work": work.title,
+        "Instructions": f"{recording:.1f} million",
+        "Without recording": f"{without:.1f} million",
+        "Added": f"{recording / without - 1:.1%}",
+    }

@@ -12,10 +12,11 @@ import treadle
 from loadtest import workloads
 
 from . import arrays, processes
-from .harness import WORKERS, Contender, judge, race, timed
+from .figures import Rows, compared, duration, measured, megabytes, ratio
+from .harness import WORKERS, Contender, race, timed
 
 
-def shared_array() -> None:
+def shared_array() -> Rows:
     array, starts, edits = np.ones(12_500_000), range(1, 101), itertools.count()
     with treadle.local(WORKERS) as client:
 
@@ -37,11 +38,12 @@ def shared_array() -> None:
             "100 tasks that each scan one 100 MB array, from handing it over",
             {"Treadle, put": timed(ours), "ProcessPoolExecutor, initializer": timed(theirs)},
         ).values()
-    judge("speed against the pool", their_time / our_time, "x", at_least=1)
-    judge("the engine's growth, in arrays", growth / array.nbytes, "x", at_most=1.1)
+    work = "100 tasks that each scan a 100 MB array"
+    yield from compared(work, our_time, {"The pool": their_time})
+    yield measured("The engine's growth, against the array's size", ratio(growth / array.nbytes))
 
 
-def vast_map() -> None:
+def vast_map() -> Rows:
     items = range(10_000_000)
     with treadle.local(WORKERS) as client, ProcessPoolExecutor(WORKERS) as pool:
 
@@ -53,23 +55,24 @@ def vast_map() -> None:
         ours()
         engine = processes.engine(client)
         peaks = [
-            processes.memory(each, "VmHWM") / 1e6
+            processes.memory(each, "VmHWM")
             for each in (psutil.Process(), processes.daemon(), engine)
         ]
         rivals = {f"ProcessPoolExecutor, chunksize={n}": chunked(n) for n in (3000, 10**4, 10**5)}
         our_time, *their_times = race(
             "map of ten million no-ops, summed as they come", {"Treadle": ours, **rivals}, 5
         ).values()
-    judge("speed against the best chunksize", min(their_times) / our_time, "x", at_least=1)
-    print("  peak memory: client {:.0f} MB, daemon {:.0f} MB, engine {:.0f} MB".format(*peaks))
+    yield from compared("A map of ten million no-ops", our_time, {"The pool": min(their_times)})
+    what = "The long map's peak memory in the client, the daemon and the engine"
+    yield measured(what, megabytes(*peaks))
 
 
-def seeds() -> None:
+def seeds() -> Rows:
     items = range(50_000)
     draws = {
         "no draw": lambda _: 0.5,
-        "current().random": lambda _: treadle.current().random.random(),
-        "current().rng": lambda _: treadle.current().rng.random(),
+        "`current().random`": lambda _: treadle.current().random.random(),
+        "`current().rng`": lambda _: treadle.current().rng.random(),
     }
     with treadle.local(WORKERS) as client:
 
@@ -78,4 +81,5 @@ def seeds() -> None:
 
         medians = race("map of 50,000 seeded items", {name: seeded(name) for name in draws}, 5)
     for name, seconds in medians.items():
-        print(f"  => {name}: {seconds * WORKERS / len(items) * 1e6:.1f} µs of a worker for an item")
+        each = duration(seconds * WORKERS / len(items))
+        yield measured(f"A worker's time for an item of a seeded map, with {name}", each)

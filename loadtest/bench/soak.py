@@ -15,7 +15,8 @@ from loadtest import workloads
 from treadle_loadtest.load import Load
 
 from . import processes
-from .harness import WORKERS, judge
+from .figures import Rows, measured, megabytes
+from .harness import WORKERS
 
 _SAMPLES = 200
 _PARTS = 10
@@ -72,7 +73,7 @@ def _megabytes(some: Iterable[psutil.Process]) -> float:
     return sum(processes.memory(it, "VmRSS") for it in some) / 1e6
 
 
-def soak() -> None:
+def soak() -> Rows:
     seconds = float(os.environ.get("SOAK_SECONDS", 600))
     print(f"\nA soak of {seconds:g} s (resident MB, the median of each tenth)", flush=True)
     stop = threading.Event()
@@ -111,8 +112,10 @@ def soak() -> None:
     if oldest < began or reach > seconds * _WARM_UP_PARTS / _PARTS:
         print("  the span ring was still filling after the warm-up, so some growth is expected")
     for name, sizes in parts.items():
-        growth = (sizes[-1] / sizes[_WARM_UP_PARTS] - 1) * 100
-        judge(f"growth of the {name}, from the fifth tenth to the last", growth, "%", at_most=5)
+        late = [size * 1e6 for size in sizes[_WARM_UP_PARTS:]]
+        span = megabytes(min(late), max(late))
+        yield measured(f"Resident memory of the {name}, lowest and highest", span)
+        yield measured(f"Growth of the {name}", f"{late[-1] / late[0] - 1:.1%}")
 
 
 def _repeat(

@@ -226,7 +226,7 @@ def test_the_example_says_when_no_daemon_is_named(programs):
 
 
 def test_the_docs_show_the_example():
-    page = (ROOT / "docs" / "cpp.md").read_text()
+    page = (ROOT / "docs/guides/cpp.md").read_text()
     for language, name in (("cpp", "main.cc"), ("cmake", "CMakeLists.txt")):
         assert f"```{language}\n{(SDK / 'example' / name).read_text()}```" in page
 

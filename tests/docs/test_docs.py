@@ -9,7 +9,9 @@ import pytest
 from tests.harness import ROOT, run
 from tests.harness.pages import blocks
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+# test_tutorial.py runs the first. The second needs the cluster of tests/client/dask.
+RUN_ELSEWHERE = {"tutorial.md", "cluster.md"}
 
 
 @pytest.fixture
@@ -27,18 +29,18 @@ def books(folder):
         pytest.param(page, language, program, id=f"{page.name}-{language}")
         for page in PAGES
         for language, program in (("python", [sys.executable]), ("bash", ["bash", "-eu"]))
-        if blocks(page, language) and page.name != "dask.md"  # That needs tests/client/dask.
+        if blocks(page, language) and page.name not in RUN_ELSEWHERE
     ],
 )
 def test_a_pages_code_runs_from_top_to_bottom(books, page, language, program):
-    """Blocks marked `sh` are not run: they build, or need a machine of their own."""
+    """Blocks marked `py` or `sh` are not run: they are fragments, or need more than a checkout."""
     (books / "page").write_text("\n".join(blocks(page, language)))
     done = run(*program, "page", cwd=books)
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere_on_a_code_host(page):
     for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / name if name else page
         assert target.exists(), name
@@ -47,12 +49,11 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", it).replace(" ", "-") for it in headings]
 
 
-def test_every_flag_is_documented():
-    flags = set(re.findall(r"--[a-z-]+", run("treadled", "--help").stdout)) - {
-        "--help",
-        "--version",
-    }
-    assert flags <= set(re.findall(r"--[a-z-]+", (ROOT / "docs" / "daemon.md").read_text()))
+def test_the_readmes_figures_are_those_of_the_benchmarks():
+    def figures(page):
+        return set(re.findall(r"[\d.]+\N{MULTIPLICATION SIGN} ?\|", page.read_text()))
+
+    assert set() < figures(ROOT / "README.md") <= figures(ROOT / "docs/benchmarks.md")
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ def accepts(port):
 @contextlib.contextmanager
 def nginx(folder, certificate, upstream, without=None):
     """With the settings in the docs, apart from the addresses and files. Gives its address."""
-    page = (ROOT / "docs" / "operations.md").read_text()
+    page = (ROOT / "docs/guides/secure.md").read_text()
     (settings,) = re.findall(r"^```nginx\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
     port = free_port()
     for old, new in {

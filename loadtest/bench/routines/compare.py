@@ -10,13 +10,19 @@ from pathlib import Path
 
 import treadle
 
-from ..harness import WORKERS, Contender, judge, race
+from ..figures import (
+    Row,
+    Rows,
+    duration,
+    headline,
+)
+from ..harness import WORKERS, Contender, race
 from ..programs import figures_of, on_peers_python
 from . import on_treadle
 from .cases import CAPACITY, CONNECTIONS, SOURCES
 
 _ROUNDS = 5
-_GO = "(the limit: Go)"
+_COLUMNS = ("Treadle", "runloom", "Threads", "asyncio", "Go")
 # Each of runloom's stacks takes two of the 65,530 mappings that a process may have by default.
 _RUNLOOM_HOLDS = 20_000
 
@@ -39,7 +45,7 @@ def _go(folder: str) -> dict[str, Runtime]:
         return {}
     program = Path(folder, "on_go")
     subprocess.run(["go", "build", "-o", program, Path(__file__).with_name("on_go.go")], check=True)
-    return {_GO: lambda case, count: figures_of(program, case, str(count))}
+    return {"Go": lambda case, count: figures_of(program, case, str(count))}
 
 
 def _in_job(client: treadle.Client, case: str, count: int) -> tuple[float, int]:
@@ -56,36 +62,48 @@ def _doing(case: str, count: int, runtimes: dict[str, Runtime]) -> dict[str, Con
     return {name: partial(run, case, count) for name, run in runtimes.items()}
 
 
-def _race(title: str, count: int, contenders: dict[str, Contender], **targets: int) -> None:
-    """A target is a speed against the best of the contenders whose names begin with its own."""
-    medians = race(f"{count:,} {title}", contenders, _ROUNDS)
-    print(f"  => Treadle: {medians['Treadle'] / count * 1e9:,.0f} ns each")
-    for peer, target in targets.items():
-        best = min(seconds for name, seconds in medians.items() if name.startswith(peer))
-        judge(f"speed against {peer}", best / medians["Treadle"], "x", at_least=target)
+def _best_times(title: str, contenders: dict[str, Contender]) -> dict[str, float]:
+    """For each column, the best time of the contenders whose names begin with it."""
+    medians = race(title, contenders, _ROUNDS)
+    times = {it: [medians[name] for name in medians if name.startswith(it)] for it in _COLUMNS}
+    return {column: min(each) for column, each in times.items() if each}
 
 
-def _speed(client: treadle.Client, lone: treadle.Client, go: dict[str, Runtime]) -> None:
+def _row(title: str, times: dict[str, float]) -> Row:
+    row = {"Work": title, **{column: duration(seconds) for column, seconds in times.items()}}
+    if "Threads" in times:
+        row["Speed against threads"] = ratio(times["Threads"] / times["Treadle"])
+    return row
+
+
+def _race(title: str, contenders: dict[str, Contender]) -> Row:
+    return _row(title, _best_times(title, contenders))
+
+
+def _speed(client: treadle.Client, lone: treadle.Client, go: dict[str, Runtime]) -> Rows:
     ours: dict[str, Runtime] = {"Treadle": partial(_in_job, client)}
     runloom = _runloom("default", "throughput")
-    everyone = ours | runloom | {name: _peer(name) for name in ("threads", "asyncio")} | go
+    everyone = ours | runloom | {"Threads": _peer("threads"), "asyncio": _peer("asyncio")} | go
     on_one: dict[str, Runtime] = {
-        "(Treadle, 1 worker)": partial(_in_job, lone),
-        "(runloom, 1 hub)": _peer("runloom", "1", "default"),
+        "Treadle": partial(_in_job, lone),
+        "runloom": _peer("runloom", "1", "default"),
     }
 
     count = 200_000
-    title = f"messages through a channel of {CAPACITY}"
-    _race(title, count, _doing("buffered", count, everyone), threads=5)
-    _race(f"selects over {SOURCES} channels", count, _doing("select", count, everyone))
+    title = f"{count:,} messages through a channel of {CAPACITY}"
+    times = _best_times(title, _doing("buffered", count, everyone))
+    yield _row(title, times)
+    speed = times["Threads"] / times["Treadle"]
+    yield headline("Messages between routines", "Threads with `queue.Queue`", speed)
+    yield _race(f"{count:,} selects over {SOURCES} channels", _doing("select", count, everyone))
 
     count = 20_000
-    contenders = _doing("round_trips", count, everyone | on_one)
-    _race("rendezvous round trips", count, contenders, threads=10, runloom=1)
+    yield _race(f"{count:,} rendezvous round trips", _doing("round_trips", count, everyone))
+    yield _race("The same, on one worker", _doing("round_trips", count, on_one))
 
     count = 100_000
-    spawners = {name: run for name, run in everyone.items() if name != "threads"}
-    _race("routines started and ended", count, _doing("spawn", count, spawners), runloom=1)
+    spawners = {name: run for name, run in everyone.items() if name != "Threads"}
+    yield _race(f"{count:,} routines started and ended", _doing("spawn", count, spawners))
 
     count = 500 * CONNECTIONS
     native = {f"{name}, TCPConn": run for name, run in runloom.items()}
@@ -94,7 +112,7 @@ def _speed(client: treadle.Client, lone: treadle.Client, go: dict[str, Runtime])
         | _doing("native_echo", count, native)
         | _doing("echo_with_timeouts", count, {"(Treadle, with timeouts)": ours["Treadle"]})
     )
-    _race(f"echoes over {CONNECTIONS} loopback connections", count, contenders, runloom=1)
+    yield _race(f"{count:,} echoes over {CONNECTIONS} loopback connections", contenders)
 
 
 def _bytes_each(name: str, run: Runtime, count: int) -> float:
@@ -106,19 +124,20 @@ def _bytes_each(name: str, run: Runtime, count: int) -> float:
     return each
 
 
-def _memory(go: dict[str, Runtime]) -> None:
+def _memory(go: dict[str, Runtime]) -> Rows:
     print("\nResident memory and page tables for each parked routine (median of 3)")
     ours = _bytes_each("Treadle", _in_fresh_engine, 100_000)
     _bytes_each("Treadle", _in_fresh_engine, _RUNLOOM_HOLDS)
     least = min(_bytes_each(*it, _RUNLOOM_HOLDS) for it in _runloom("default", "memory").items())
-    for name, run in go.items():
-        _bytes_each(name, run, 100_000)
-    judge("memory against runloom, which cannot hold 100,000", ours / least, "x", at_most=1)
+    sizes = {"Treadle": ours, "runloom": least}
+    sizes |= {name: _bytes_each(name, run, 100_000) for name, run in go.items()}
+    cells = {name: f"{size / 1000:.1f} KB" for name, size in sizes.items()}
+    yield {"Work": "The memory and page tables of a waiting routine", **cells}
 
 
-def routines() -> None:
+def routines() -> Rows:
     with tempfile.TemporaryDirectory() as folder:
         go = _go(folder)
         with treadle.local(WORKERS) as client, treadle.local(1) as lone:
-            _speed(client, lone, go)
-        _memory(go)
+            yield from _speed(client, lone, go)
+        yield from _memory(go)

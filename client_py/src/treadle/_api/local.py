@@ -66,7 +66,7 @@ def find_server() -> str:
     """This Python's own treadle-server package comes first, and then PATH."""
     if sys.platform != "linux":
         raise TreadleError(
-            "Treadle's server runs only on Linux. Start its container (see docs/operations.md), "
+            "Treadle's server runs only on Linux. Start its container (see docs/guides/deploy.md), "
             "and use treadle.connect()"
         )
     if importlib.util.find_spec("treadle_server"):

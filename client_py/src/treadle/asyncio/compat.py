@@ -7,6 +7,8 @@ from treadle.routines._native import IN_ENGINE
 
 from ._names import refuse
 
+__all__ = ["install"]
+
 
 def install() -> None:
     """Makes the package `asyncio` parallel, until the job ends. It needs `isolated=True`."""

@@ -1,4 +1,4 @@
-"""The same jobs on a Dask cluster. Start with `treadle.dask.connect()`; see docs/dask.md."""
+"""The same jobs on a Dask cluster. Start with `connect()`; see docs/guides/cluster.md."""
 
 try:
     import distributed  # noqa: F401
