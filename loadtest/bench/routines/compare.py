@@ -10,12 +10,7 @@ from pathlib import Path
 
 import treadle
 
-from ..figures import (
-    Row,
-    Rows,
-    duration,
-    headline,
-)
+from ..figures import Row, Rows, duration, headline, ratio
 from ..harness import WORKERS, Contender, race
 from ..programs import figures_of, on_peers_python
 from . import on_treadle
