@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 import treadle
 import treadle.dask
 from tests.client.dask.clusters import emit, host_of_engine, sequential
-from treadle.dask import _shuffle
+from treadle._backends.cluster import shuffle
 
 Point = collections.namedtuple("Point", "x y")
 Colour = enum.Enum("Colour", "RED GREEN")
@@ -147,7 +147,7 @@ def test_a_shuffle_that_spills_on_both_sides_keeps_order(hosts):
 
 
 def test_many_merges_are_reached_in_stages(cluster, monkeypatch):
-    monkeypatch.setattr(_shuffle, "FAN", 2)
+    monkeypatch.setattr(shuffle, "FAN", 2)
     monkeypatch.setattr("treadle._backends.cluster.driver._MERGE_BYTES", 1000)
     pairs = [(it % 300, it) for it in range(1500)]
     job = cluster.options(shares=5).map_reduce(pairs, emit)
@@ -158,11 +158,11 @@ def test_many_merges_are_reached_in_stages(cluster, monkeypatch):
 @given(st.integers(1, 40), st.lists(st.integers(0, 1000), max_size=300), st.integers(1, 300))
 def test_each_piece_reaches_one_merge(shares, sizes, count):
     def add(method, inputs, *args):
-        return getattr(_shuffle, method)(*args, *inputs)
+        return getattr(shuffle, method)(*args, *inputs)
 
     sources = [{at: [it] for at, size in enumerate(sizes) if size} for it in range(shares)]
-    merges = _shuffle.balance(sizes, count)
-    merged = [_shuffle.pool(*it) for it in _shuffle.route(sources, merges, add, "pick")]
+    merges = shuffle.balance(sizes, count)
+    merged = [shuffle.pool(*it) for it in shuffle.route(sources, merges, add, "pick")]
     assert len(merges) <= count
     assert all(merged)
     assert [pair for each in merged for pair in sorted(each.items())] == [
@@ -172,5 +172,5 @@ def test_each_piece_reaches_one_merge(shares, sizes, count):
 
 def test_the_shuffles_graph_is_not_quadratic():
     tasks = []
-    _shuffle.route(range(2000), _shuffle.balance([1] * 8000, 1000), lambda *it: tasks.append(it))
+    shuffle.route(range(2000), shuffle.balance([1] * 8000, 1000), lambda *it: tasks.append(it))
     assert len(tasks) < 2000 * 1000 / 50
