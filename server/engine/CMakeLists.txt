@@ -2,7 +2,7 @@
 treadle_library(engine_plain
   SOURCES mapreduce/exact_sum.cc sources/line_breaks.cc
   LINKS absl::inlined_vector)
-treadle_test(engine_plain SOURCES chunk_ranges_test.cc sources/line_breaks_test.cc)
+treadle_test(engine_plain SOURCES map/chunk_ranges_test.cc sources/line_breaks_test.cc)
 
 # The build tree has the layout of an installation: bin/, and the Python packages in lib/treadle/.
 set(packages ${PROJECT_BINARY_DIR}/lib/treadle)
@@ -32,26 +32,26 @@ foreach(module ${modules})
 endforeach()
 
 Python_add_library(treadle_engine MODULE WITH_SOABI
-  abc_cache.cc settled.cc batch_size.cc belongings.cc call.cc callable.cc class_hooks.cc coroutine.cc credit.cc crew.cc dispatcher.cc eager_map.cc engine.cc failures.cc job.cc job_log.cc
-  link.cc map.cc module.cc payloads.cc task.cc walk.cc watchdog.cc worker.cc
-  immortal.cc module_sharer.cc per_thread.cc sharing_plan.cc
-  activity/trail.cc
-  bundle_changes.cc scratch_file.cc waiting_writes.cc
-  lane/lane.cc lane/porter.cc lane/runner.cc ../lane/python/values.cc
+  sharing/abc_cache.cc map/plain_data.cc map/value_size.cc core/job_resources.cc core/call.cc map/callable.cc isolation/class_hooks.cc asyncio/coroutine_fiber.cc core/credit.cc core/worker_pool.cc core/dispatcher.cc map/eager_map.cc core/serve.cc core/failures.cc core/job.cc core/job_log.cc
+  core/link.cc map/map.cc module.cc core/payloads.cc core/task.cc map/map_stage.cc core/watchdog.cc core/worker.cc
+  sharing/immortal.cc sharing/module_sharer.cc sharing/per_thread.cc sharing/sharing_plan.cc
+  core/span_writer.cc
+  core/bundle_changes.cc core/scratch_file.cc core/waiting_writes.cc
+  lane/lane.cc lane/io_thread.cc lane/runner.cc ../lane/python/values.cc
   mapreduce/columns.cc mapreduce/combiner.cc mapreduce/copies.cc mapreduce/fold.cc mapreduce/packer.cc
   mapreduce/combine.cc mapreduce/general_key.cc mapreduce/numbers.cc mapreduce/runs.cc
-  mapreduce/grouping.cc mapreduce/unions.cc mapreduce/allowance.cc mapreduce/decimals.cc
+  mapreduce/grouping.cc mapreduce/unions.cc mapreduce/gc_threshold.cc mapreduce/decimals.cc
   mapreduce/map_reduce.cc mapreduce/rehash.cc mapreduce/run.cc mapreduce/run_file.cc
   mapreduce/run_format.cc mapreduce/shuffle.cc mapreduce/spiller.cc mapreduce/table.cc
   mapreduce/values.cc mapreduce/weight.cc mapreduce/importer.cc mapreduce/partitioner.cc
   sources/files.cc sources/items.cc sources/range.cc sources/results.cc sources/rows.cc
   sources/source.cc
-  parallel/future.cc parallel/loop.cc parallel/pool.cc parallel/stepper.cc parallel/task.cc
-  routines/await.cc routines/binding.cc routines/carrier.cc routines/family.cc routines/fiber.cc
-  routines/fleet.cc routines/interception.cc routines/internals.cc routines/locks.cc
-  routines/native_frames.cc routines/poller.cc routines/primitives.cc routines/routine.cc routines/select.cc
-  routines/stack.cc routines/transfers.cc routines/waits.cc routines/watch.cc)
-set_source_files_properties(immortal.cc routines/internals.cc
+  asyncio/future.cc asyncio/loop.cc asyncio/work_queue.cc asyncio/stepper.cc asyncio/task.cc
+  fibers/await.cc fibers/binding.cc fibers/carrier.cc fibers/fiber_group.cc fibers/fiber.cc
+  fibers/carrier_pool.cc fibers/interception.cc fibers/internals.cc fibers/locks.cc
+  fibers/native_frames.cc fibers/poller.cc fibers/primitives.cc fibers/routine.cc fibers/select.cc
+  fibers/stack.cc fibers/transfers.cc fibers/waits.cc fibers/watch.cc)
+set_source_files_properties(sharing/immortal.cc fibers/internals.cc
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_target_properties(treadle_engine PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${packages}/treadle_engine)

@@ -1,22 +1,22 @@
 // treadle_engine._native. It does not link libpython, so any matching interpreter can host it.
-#include "server/engine/routines/module.h"
+#include "server/engine/fibers/module.h"
 
 #include <pybind11/stl.h>
 #include <pybind11/stl/filesystem.h>
 
-#include "server/engine/bundle_changes.h"
-#include "server/engine/class_hooks.h"
-#include "server/engine/engine.h"
-#include "server/engine/immortal.h"
+#include "server/engine/asyncio/objects.h"
+#include "server/engine/core/bundle_changes.h"
+#include "server/engine/core/scratch_file.h"
+#include "server/engine/core/serve.h"
+#include "server/engine/core/worker.h"
+#include "server/engine/isolation/class_hooks.h"
 #include "server/engine/mapreduce/copies.h"
 #include "server/engine/mapreduce/run_file.h"
-#include "server/engine/module_sharer.h"
-#include "server/engine/parallel/objects.h"
-#include "server/engine/per_thread.h"
-#include "server/engine/scratch_file.h"
+#include "server/engine/sharing/immortal.h"
+#include "server/engine/sharing/module_sharer.h"
+#include "server/engine/sharing/per_thread.h"
 #include "server/engine/sources/lines.h"
 #include "server/engine/sources/rows.h"
-#include "server/engine/worker.h"
 #include "server/lane/python/values.h"
 
 namespace treadle::engine {
@@ -41,8 +41,8 @@ std::optional<uint64_t> PositionOf(const Scope& scope) {
 // Whether no other job, and no other worker of this one, runs code in this process.
 bool OwnsProcess(const Scope& scope) {
   const Job& job = *scope.job;
-  return job.options().isolated() &&
-         (!scope.has_items || job.options().concurrency() == 1 || job.host().settings.workers == 1);
+  return job.options().isolated() && (!scope.has_items || job.options().concurrency() == 1 ||
+                                      job.engine().settings.workers == 1);
 }
 
 // Python's own setters stop every thread, since one might be calling the function. None can be
@@ -65,8 +65,8 @@ void InitFunction(const py::function& fresh, const py::dict& attributes) {
 }  // namespace
 
 PYBIND11_MODULE(_native, module, py::mod_gil_not_used()) {
-  routines::DefineModule(module.def_submodule("routines"));
-  parallel::DefineModule(module.def_submodule("parallel"));
+  fibers::DefineModule(module.def_submodule("routines"));
+  asyncio::DefineModule(module.def_submodule("parallel"));
 
   py::class_<Scope>(module, "Scope", py::dynamic_attr())
       .def_property_readonly("id", [](Scope& it) { return Use(it).Id(); })
@@ -74,7 +74,7 @@ PYBIND11_MODULE(_native, module, py::mod_gil_not_used()) {
       .def_property_readonly("attempt", [](const Scope& it) { return it.attempt.load(); })
       .def_property_readonly("index", &IndexOf)
       .def_property_readonly("context",
-                             [](Scope& it) { return routines::WrapRootContext(Use(it).context); })
+                             [](Scope& it) { return fibers::WrapRootContext(Use(it).context); })
       .def_property_readonly("_calls", [](Scope& it) { return Use(it).calls.load(); })
       .def_property_readonly("_position", &PositionOf)
       .def_property_readonly("_parent_id", [](Scope& it) { return it.job->options().parent_id(); })
@@ -83,8 +83,8 @@ PYBIND11_MODULE(_native, module, py::mod_gil_not_used()) {
       .def_property_readonly("_owns_process", &OwnsProcess)
       .def_property_readonly("_bundle", [](const Scope& it) { return it.job->bundle(); })
       .def("_write", [](Scope& it, const py::bytes& text) { return Use(it).Write(text); })
-      .def("_belongings", [](Scope& it) { return Use(it).belongings().Get(); })
-      .def("_note_thread", [](Scope& it) { it.belongings().NoteThread(); })
+      .def("_belongings", [](Scope& it) { return Use(it).resources().Get(); })
+      .def("_note_thread", [](Scope& it) { it.resources().NoteThread(); })
       .def("_warn", [](Scope& it, const std::string& text) { it.job->Warn(text); })
       .def("_report_gil", [](Scope& it, const std::string& why) { it.job->ReportGil(why); });
 
@@ -94,7 +94,7 @@ PYBIND11_MODULE(_native, module, py::mod_gil_not_used()) {
       .def("read", &ScratchFile::Read)
       .def("remove", &ScratchFile::Remove);
 
-  lane::DefineParcelType(module);
+  lane::DefineAttachmentType(module);
   DefinePerThread(module);
   DefineClassHooks(module);
   module.def("read_frame", &ReadPickledFrame);
@@ -103,9 +103,9 @@ PYBIND11_MODULE(_native, module, py::mod_gil_not_used()) {
   module.def("share_class", &ShareTemporaryClass);
   module.def("init_function", &InitFunction);
   module.def("await_aside", [](int socket, double seconds) {
-    return Worker::Current() != nullptr && Worker::Current()->AwaitAside(socket, seconds);
+    return Worker::Current() != nullptr && Worker::Current()->AwaitSocket(socket, seconds);
   });
-  module.def("follow", &Trail::Follow);
+  module.def("follow", &SpanWriter::Follow);
   module.def("sleep", [](double seconds) {
     return Worker::Current() != nullptr && Worker::Current()->Sleep(seconds);
   });

@@ -1,4 +1,4 @@
-set(sources callee.cc caller.cc keeping.cc pipe.cc ring.cc system.cc)
+set(sources callee.cc caller.cc caller_link.cc pipe.cc ring.cc system.cc)
 treadle_library(lane SOURCES ${sources})
 treadle_test(lane SOURCES lane_test.cc ring_test.cc sent_test.cc)
 

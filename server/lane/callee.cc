@@ -10,10 +10,10 @@ namespace treadle::lane {
 namespace {
 
 constexpr size_t kMaxHeldUpOutput = size_t{8} << 20;
-constexpr size_t kMaxUnreadParcels = size_t{64} << 20;
+constexpr size_t kMaxUnreadBytes = size_t{64} << 20;
 
 Layout& LayoutIn(const Mapping& memory) {
-  if (memory.bytes().size() != sizeof(Layout)) throw Rubbish("its memory has another layout");
+  if (memory.bytes().size() != sizeof(Layout)) throw ProtocolError("its memory has another layout");
   return *reinterpret_cast<Layout*>(memory.bytes().data());
 }
 
@@ -25,9 +25,9 @@ Callee::Callee(Ends ends)
     : ends_(std::move(ends)),
       memory_(std::exchange(ends_.memory, Fd()), /*shared=*/true),
       layout_(LayoutIn(memory_)),
-      tasks_(layout_.tasks, ends_.parcels),
-      replies_(layout_.replies, ends_.parcels, kMaxUnreadParcels) {
-  Check(fcntl(ends_.bell.get(), F_SETFL, O_NONBLOCK), "fcntl");
+      tasks_(layout_.tasks, ends_.attachments),
+      replies_(layout_.replies, ends_.attachments, kMaxUnreadBytes) {
+  Check(fcntl(ends_.wakeup.get(), F_SETFL, O_NONBLOCK), "fcntl");
 }
 
 bool Callee::TryTake(Work& work) {
@@ -41,7 +41,7 @@ bool Callee::TryTake(Work& work) {
       continue;
     }
     if (work.envelope.kind != Kind::kTask || function == nullptr) {
-      throw Rubbish("a message is no task, or has no function");
+      throw ProtocolError("a message is no task, or has no function");
     }
     if (work.function != function) work.function = function;
     return true;
@@ -51,12 +51,12 @@ bool Callee::TryTake(Work& work) {
 }
 
 void Callee::AskForMore() {
-  if (layout_.tasks_held_up == 0 || Lower(layout_.tasks_held_up) == 0) return;
+  if (layout_.tasks_held_up == 0 || ClearFlag(layout_.tasks_held_up) == 0) return;
   tasks_.ring().Free();
-  SendWord(ends_.control, kRing);
+  SendWord(ends_.control, kWakeUp);
 }
 
-bool Callee::Doze() {
+bool Callee::RequestWakeUp() {
   if (HasWork()) return false;
   layout_.engine_asleep = 1;
   if (!held_up()) AskForMore();
@@ -78,17 +78,17 @@ void Callee::SendHeldUp() {
     held_up_.pop_front();
   }
   WakeClient();
-  if (held_up() && layout_.replies_held_up.exchange(1) == 0) SendWord(ends_.control, kRing);
+  if (held_up() && layout_.replies_held_up.exchange(1) == 0) SendWord(ends_.control, kWakeUp);
 }
 
 void Callee::WakeClient() {
-  if (layout_.sleepers.load(std::memory_order_relaxed) == Layout::kPatientThread && HasWork()) {
+  if (layout_.sleepers.load(std::memory_order_relaxed) == Layout::kBatchingThread && HasWork()) {
     // Another may just have joined it.
-    if (layout_.sleepers.fetch_or(0) == Layout::kPatientThread) return;
+    if (layout_.sleepers.fetch_or(0) == Layout::kBatchingThread) return;
   }
-  const uint32_t sleepers = Lower(layout_.sleepers);
-  if ((sleepers & (Layout::kThread | Layout::kPatientThread)) != 0) WakeAll(layout_.wakings);
-  if ((sleepers & Layout::kBell) != 0) eventfd_write(ends_.bell.get(), 1);
+  const uint32_t sleepers = ClearFlag(layout_.sleepers);
+  if ((sleepers & (Layout::kThread | Layout::kBatchingThread)) != 0) WakeAll(layout_.wakings);
+  if ((sleepers & Layout::kWakeupFd) != 0) eventfd_write(ends_.wakeup.get(), 1);
 }
 
 void Callee::SetSpin(int64_t nanoseconds) {
@@ -97,7 +97,7 @@ void Callee::SetSpin(int64_t nanoseconds) {
 
 bool Callee::Listen(std::vector<uint64_t>& cancelled) {
   const bool there = ReceiveWords(ends_.control, cancelled);
-  std::erase(cancelled, kRing);
+  std::erase(cancelled, kWakeUp);
   if (there && held_up()) SendHeldUp();
   return there;
 }

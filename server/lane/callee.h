@@ -1,5 +1,6 @@
 // The engine's end of a lane. It trusts nothing that the client writes, and never waits for it. Not
-// thread-safe. Any method may throw Rubbish, or a system_error, after which the lane is of no use.
+// thread-safe. Any method may throw ProtocolError, or a system_error, after which the lane is of no
+// use.
 #pragma once
 
 #include <array>
@@ -27,10 +28,10 @@ class Callee {
   // There is none while replies are held up, so a client that does not read gets no more done.
   bool HasWork() { return held_up_.empty() && tasks_.ring().HasMessage(); }
   bool TryTake(Work& work);
-  // Has the client ring at its next task. Returns false if there is work already.
-  bool Doze();
-  void StopDozing() { Lower(layout_.engine_asleep); }
-  bool dozing() const { return layout_.engine_asleep != 0; }
+  // Has the client wake it at its next task. Returns false if there is work already.
+  bool RequestWakeUp();
+  void CancelWakeUp() { ClearFlag(layout_.engine_asleep); }
+  bool wants_wake_up() const { return layout_.engine_asleep != 0; }
 
   // Output is dropped once a few megabytes are held up.
   void Reply(const Envelope& envelope, Body body);

@@ -1,4 +1,4 @@
-// A task's life at the client's end. For the keeper's part, see keeping.cc.
+// A task's life at the client's end. For the I/O thread's part, see caller_link.cc.
 #include "server/lane/caller.h"
 
 #include <sched.h>
@@ -13,7 +13,7 @@ constexpr size_t kKeptOutput = size_t{1} << 20;
 constexpr size_t kMaxPooledOutput = size_t{16} << 20;
 // With more tasks out, a sleeper takes their replies in batches.
 constexpr size_t kFewTasks = 16;
-constexpr int64_t kPatienceNs = 500'000;
+constexpr int64_t kBatchingNs = 500'000;
 
 std::atomic<uint64_t> last_function = 0;
 
@@ -36,14 +36,14 @@ Caller::Admission Caller::Submit(const TicketPtr& ticket) {
   ++pending_;
   if (queued_.empty() && TrySendLocked(ticket)) {
     NoteCore(link_->layout);
-    if (Lower(link_->layout.engine_asleep) != 0) SendWord(link_->control, kRing);
+    if (ClearFlag(link_->layout.engine_asleep) != 0) SendWord(link_->control, kWakeUp);
     return Admission::kSent;
   }
   queued_.push_back(ticket);
   // The first may yet go as it is, with the link's opening.
   if (queued_.size() > 1) ticket->arguments.ReleaseDescriptor();
   if (queued_.size() == 1) SendQueuedLocked();
-  return std::exchange(has_keeper_, true) ? Admission::kSent : Admission::kNeedsKeeper;
+  return std::exchange(has_io_thread_, true) ? Admission::kSent : Admission::kNeedsIoThread;
 }
 
 bool Caller::TrySendLocked(const TicketPtr& ticket) try {
@@ -67,17 +67,17 @@ bool Caller::TrySendLocked(const TicketPtr& ticket) try {
   return false;
 }
 
-// They are published as one batch: the engine is rung only after the last.
+// They are published as one batch: the engine is woken only after the last.
 void Caller::SendQueuedLocked() {
   if (queued_.empty() || link_ == nullptr || !link_->usable) return;
   for (const bool first_try : {true, false}) {
     while (!queued_.empty() &&
-           (queued_.front()->fate != Fate::kPending || TrySendLocked(queued_.front()))) {
+           (queued_.front()->status != Status::kPending || TrySendLocked(queued_.front()))) {
       queued_.pop_front();
     }
     if (first_try && !queued_.empty()) link_->layout.tasks_held_up = 1;
   }
-  if (Lower(link_->layout.engine_asleep) != 0) SendWord(link_->control, kRing);
+  if (ClearFlag(link_->layout.engine_asleep) != 0) SendWord(link_->control, kWakeUp);
 }
 
 void Caller::CollectLocked() try {
@@ -91,9 +91,9 @@ void Caller::CollectLocked() try {
     TakeReplyLocked(envelope, std::move(body));
     body = {};
   }
-  if (link_->layout.replies_held_up != 0 && Lower(link_->layout.replies_held_up) != 0) {
+  if (link_->layout.replies_held_up != 0 && ClearFlag(link_->layout.replies_held_up) != 0) {
     link_->replies.ring().Free();
-    SendWord(link_->control, kRing);
+    SendWord(link_->control, kWakeUp);
   }
   if (replies > 0) SendQueuedLocked();
 } catch (const std::exception&) {
@@ -117,32 +117,32 @@ void Caller::TakeReplyLocked(const Envelope& envelope, Body body) {
   ticket.ending = envelope;
   ticket.reply = std::move(body);
   if (envelope.kind == Kind::kValue) ticket.arguments = {};
-  SettleLocked(ticket, envelope.kind == Kind::kValue     ? Fate::kValue
-                       : envelope.kind == Kind::kFailure ? Fate::kFailure
-                                                         : Fate::kCancelled);
+  SettleLocked(ticket, envelope.kind == Kind::kValue     ? Status::kValue
+                       : envelope.kind == Kind::kFailure ? Status::kFailure
+                                                         : Status::kCancelled);
   sent_.Remove(envelope.task);
   if (finishing_ && pending_ == 0) BreakLocked();
 }
 
-void Caller::SettleLocked(Ticket& ticket, Fate fate) {
+void Caller::SettleLocked(Ticket& ticket, Status status) {
   if (ticket.watched) {
     --watched_;
-    news_.push_back(ticket.number);
+    updates_.push_back(ticket.number);
   }
   --pending_;
   finished_.store(finished_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
-  ticket.fate.store(fate, std::memory_order_release);
+  ticket.status.store(status, std::memory_order_release);
 }
 
 // For what the engine has not told the sleepers.
 void Caller::AnnounceLocked() {
   WakeAll(link_ == nullptr ? openings_ : link_->layout.wakings);
-  if (!news_.empty()) eventfd_write(bell_.get(), 1);
+  if (!updates_.empty()) eventfd_write(wakeup_.get(), 1);
 }
 
 bool Caller::Await(const Ticket& ticket, int64_t timeout_ns, uint64_t output_seen) {
   const auto settled = [&] {
-    return ticket.fate.load(std::memory_order_acquire) != Fate::kPending;
+    return ticket.status.load(std::memory_order_acquire) != Status::kPending;
   };
   const auto look = [&] {
     CollectLocked();
@@ -162,29 +162,29 @@ bool Caller::Await(const Ticket& ticket, int64_t timeout_ns, uint64_t output_see
   lock.lock();
   const std::shared_ptr<Link> link = link_;
   std::atomic<uint32_t>& word = link == nullptr ? openings_ : link->layout.wakings;
-  for (bool patient = pending_ > kFewTasks;; patient = false) {
+  for (bool batching = pending_ > kFewTasks;; batching = false) {
     const uint32_t seen = word;
     if (link != nullptr)
-      link->layout.sleepers |= patient ? Layout::kPatientThread : Layout::kThread;
+      link->layout.sleepers |= batching ? Layout::kBatchingThread : Layout::kThread;
     if (look() || link != link_) return settled();
     const uint64_t finished = finished_;
     lock.unlock();
-    SleepOn(word, seen, patient ? std::min(timeout_ns, kPatienceNs) : timeout_ns);
+    SleepOn(word, seen, batching ? std::min(timeout_ns, kBatchingNs) : timeout_ns);
     lock.lock();
-    if (look() || !patient || finished != finished_) return settled();
+    if (look() || !batching || finished != finished_) return settled();
   }
 }
 
 bool Caller::HasStarted(const Ticket& ticket) {
   const std::scoped_lock lock(mutex_);
-  if (ticket.fate != Fate::kPending) return ticket.ending.time_ns != 0 || ticket.orphaned;
+  if (ticket.status != Status::kPending) return ticket.ending.time_ns != 0 || ticket.orphaned;
   return ticket.orphaned || (ticket.position && !link_->tasks.ring().IsUnread(*ticket.position));
 }
 
 bool Caller::WithdrawLocked(Ticket& ticket) {
-  if (ticket.fate != Fate::kPending || ticket.orphaned) return false;
+  if (ticket.status != Status::kPending || ticket.orphaned) return false;
   if (ticket.position && !link_->tasks.ring().Withdraw(*ticket.position)) return false;
-  SettleLocked(ticket, Fate::kCancelled);
+  SettleLocked(ticket, Status::kCancelled);
   sent_.Remove(ticket.number);
   return true;
 }
@@ -200,7 +200,7 @@ bool Caller::Withdraw(Ticket& ticket) {
 void Caller::Cancel(Ticket& ticket) {
   if (Withdraw(ticket)) return;
   const std::scoped_lock lock(mutex_);
-  if (ticket.fate != Fate::kPending || std::exchange(ticket.cancelling, true)) return;
+  if (ticket.status != Status::kPending || std::exchange(ticket.cancelling, true)) return;
   if (!ticket.orphaned && !SendWord(link_->control, ticket.number)) BreakLocked();
 }
 
@@ -213,7 +213,7 @@ void Caller::Finish(bool withdraw) {
   }
   if (pending_ == 0) BreakLocked();
   AnnounceLocked();
-  eventfd_write(bell_.get(), 1);
+  eventfd_write(wakeup_.get(), 1);
 }
 
 size_t Caller::CountPending() {
@@ -236,37 +236,38 @@ std::pair<uint64_t, std::string> Caller::Output(const Ticket& ticket) {
 
 int Caller::Listen() {
   const std::scoped_lock lock(mutex_);
-  if (!bell_.valid()) bell_ = Fd(Check(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd"));
+  if (!wakeup_.valid()) wakeup_ = Fd(Check(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd"));
   ++listeners_;
-  return bell_.get();
+  return wakeup_.get();
 }
 
 void Caller::StopListening() {
   const std::scoped_lock lock(mutex_);
-  if (--listeners_ == 0 && !has_keeper_) bell_ = Fd();
+  if (--listeners_ == 0 && !has_io_thread_) wakeup_ = Fd();
 }
 
 bool Caller::Watch(Ticket& ticket) {
   const std::scoped_lock lock(mutex_);
-  if (ticket.fate != Fate::kPending) return false;
+  if (ticket.status != Status::kPending) return false;
   if (!std::exchange(ticket.watched, true)) ++watched_;
   return true;
 }
 
-Caller::News Caller::TakeNews(bool eager) {
+Caller::Updates Caller::TakeUpdates(bool eager) {
   const std::scoped_lock lock(mutex_);
-  eventfd_t rings = 0;
-  eventfd_read(bell_.get(), &rings);
+  eventfd_t wakeups = 0;
+  eventfd_read(wakeup_.get(), &wakeups);
   CollectLocked();
   const bool waited = std::exchange(waited_, false);
   const bool progressed = std::exchange(finished_seen_, finished_) != finished_;
   const bool armed = eager || !(progressed && (waited || watched_ == 0));
   if (armed && link_ != nullptr) {
-    link_->layout.sleepers |= Layout::kBell;
+    link_->layout.sleepers |= Layout::kWakeupFd;
     CollectLocked();
   }
-  return {
-      .finished = std::exchange(news_, {}), .has_output = !pooled_output_.empty(), .armed = armed};
+  return {.finished = std::exchange(updates_, {}),
+          .has_output = !pooled_output_.empty(),
+          .armed = armed};
 }
 
 std::string Caller::TakeOutput() {

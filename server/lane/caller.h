@@ -1,10 +1,10 @@
 // The client's end of a lane. It outlasts any one link to an engine, and keeps each task until that
 // has an outcome, so that it can be sent again. Any thread may call any method.
 //
-// Whichever thread is there collects the replies. One, the keeper, also sees to the links:
+// Whichever thread is there collects the replies. One, the I/O thread, also sees to the links:
 //
-//   Submit() says that a keeper is needed -> Open() -> Tend() until false -> Close() -> Rest()
-//                                               ^------------------ tasks are left -------+
+//   Submit() asks for it -> Open() -> Poll() until false -> Close() -> TryEndIoThread()
+//                             ^------------------ tasks are left ------------+
 #pragma once
 
 #include <array>
@@ -31,7 +31,7 @@ struct Function {
   Body body;
 };
 
-enum class Fate : uint8_t { kPending, kValue, kFailure, kCancelled, kElsewhere };
+enum class Status : uint8_t { kPending, kValue, kFailure, kCancelled, kElsewhere };
 
 struct Ticket {
   std::shared_ptr<Function> function;
@@ -39,8 +39,8 @@ struct Ticket {
   uint64_t number = 0;
   int64_t submitted_ns = 0;
 
-  // Once `fate` is set, anybody may read these.
-  std::atomic<Fate> fate = Fate::kPending;
+  // Once `status` is set, anybody may read these.
+  std::atomic<Status> status = Status::kPending;
   Envelope ending;
   Body reply;
   bool has_printed = false;
@@ -58,22 +58,22 @@ struct Ticket {
 class Caller {
  public:
   using TicketPtr = std::shared_ptr<Ticket>;
-  enum class Admission : uint8_t { kRefused, kSent, kNeedsKeeper };
+  enum class Admission : uint8_t { kRefused, kSent, kNeedsIoThread };
 
-  struct News {
+  struct Updates {
     std::vector<uint64_t> finished;  // Of the tickets that are watched.
     bool has_output = false;         // For TakeOutput().
     bool armed = false;              // If not, ask again in a millisecond.
   };
 
-  // With `pools_output`, what tasks print is news, and is not kept with each.
+  // With `pools_output`, what tasks print is an update, and is not kept with each.
   explicit Caller(bool pools_output) : pools_output_(pools_output) {}
 
   Admission Submit(const TicketPtr& ticket);
   // Spins, and then sleeps, for at most `timeout_ns`. It also returns on a signal, and for output
-  // past `output_seen`. Returns whether the ticket has its fate.
+  // past `output_seen`. Returns whether the ticket has its outcome.
   bool Await(const Ticket& ticket, int64_t timeout_ns, uint64_t output_seen = UINT64_MAX);
-  // How many tasks have no fate yet.
+  // How many tasks have no outcome yet.
   size_t CountPending();
   bool HasStarted(const Ticket& ticket);
   // Cancels it, unless it has started. Returns whether it did.
@@ -83,15 +83,15 @@ class Caller {
   // The offset of what is kept of its output, and that.
   std::pair<uint64_t, std::string> Output(const Ticket& ticket);
 
-  // Gives the bell, which is readable when there may be news. It stays open while there is a
-  // keeper, or a Listen() without its StopListening().
+  // Gives the wake-up descriptor, which is readable when there may be updates. It stays open while
+  // there is a I/O thread, or a Listen() without its StopListening().
   int Listen();
   void StopListening();
-  // Returns false, and there will be no news, if the ticket has its fate already.
+  // Returns false, and there will be no update, if the ticket has its outcome already.
   bool Watch(Ticket& ticket);
   // Unless `eager`, it is not armed while threads that wait for their own tasks collect the
   // replies.
-  News TakeNews(bool eager);
+  Updates TakeUpdates(bool eager);
   std::string TakeOutput();
 
   // The link is to end as soon as it has no tasks. With `withdraw`, so do those that can.
@@ -99,34 +99,34 @@ class Caller {
   // Refuses all tasks from now on.
   void Shut();
   // Closes the descriptors, in the child of a fork, where no other method may be called.
-  void Forsake();
+  void CloseInChild();
 
-  // For the keeper.
+  // For the I/O thread.
 
   // Returns the engine's ends.
   Ends Open();
-  // Call Tend() when this is readable. That returns false once the link is of no more use.
+  // Call Poll() when this is readable. That returns false once the link is of no more use.
   int control() const { return link_->control.get(); }
-  bool Tend();
+  bool Poll();
   // Returns the tasks that had started, for Divert(). The others are queued for the next link.
   std::vector<TicketPtr> Close();
   // Takes those too, for Divert().
   std::vector<TicketPtr> TakeQueued();
   void Divert(Ticket& ticket, std::shared_ptr<void> elsewhere);
-  // Returns false if there are tasks. Otherwise the keeper is done.
-  bool Rest();
+  // Returns false if there are tasks. Otherwise the I/O thread is done.
+  bool TryEndIoThread();
   uint64_t finished() const { return finished_; }
 
  private:
   struct Link {
-    Link(const Fd& file, Fd control, Fd parcels);
+    Link(const Fd& file, Fd control, Fd attachments);
 
     const Mapping memory;
     Layout& layout;
     Fd control;
-    Fd parcels;
-    Sender tasks{layout.tasks, parcels};
-    Receiver replies{layout.replies, parcels};
+    Fd attachments;
+    Sender tasks{layout.tasks, attachments};
+    Receiver replies{layout.replies, attachments};
     std::array<uint64_t, kFunctionPlaces> functions{};
     bool usable = true;
   };
@@ -136,7 +136,7 @@ class Caller {
   void CollectLocked();
   void TakeReplyLocked(const Envelope& envelope, Body body);
   bool WithdrawLocked(Ticket& ticket);
-  void SettleLocked(Ticket& ticket, Fate fate);
+  void SettleLocked(Ticket& ticket, Status status);
   void AnnounceLocked();
   void BreakLocked();
 
@@ -144,11 +144,12 @@ class Caller {
   std::atomic<uint64_t> finished_ = 0;
 
   std::mutex mutex_;
-  std::shared_ptr<Link> link_;  // Null only while there is no keeper, or before its first Open().
+  std::shared_ptr<Link>
+      link_;  // Null only while there is no I/O thread, or before its first Open().
   std::atomic<uint32_t> openings_ = 0;  // Threads sleep on it meanwhile.
-  Fd bell_;
+  Fd wakeup_;
   int listeners_ = 0;
-  bool has_keeper_ = false;
+  bool has_io_thread_ = false;
   bool finishing_ = false;
   bool shut_ = false;
   uint64_t last_number_ = 0;
@@ -156,9 +157,9 @@ class Caller {
   Sent<Ticket> sent_;
   size_t pending_ = 0;
   size_t watched_ = 0;
-  std::vector<uint64_t> news_;
+  std::vector<uint64_t> updates_;
   std::string pooled_output_;
-  bool waited_ = false;  // Since the last news.
+  bool waited_ = false;  // Since the last updates.
   uint64_t finished_seen_ = 0;
 };
 

@@ -12,12 +12,12 @@
 namespace treadle::lane {
 namespace {
 
-constexpr int64_t kPatienceNs = 60'000'000'000;
+constexpr int64_t kBatchingNs = 60'000'000'000;
 
 // With no timeout short of the test's, a lost wake-up fails it.
 void AwaitReadable(int descriptor) {
   pollfd watched{.fd = descriptor, .events = POLLIN};
-  ASSERT_EQ(poll(&watched, 1, kPatienceNs / 1'000'000), 1);
+  ASSERT_EQ(poll(&watched, 1, kBatchingNs / 1'000'000), 1);
 }
 
 // Sends each task's arguments back, and hangs up after `limit` of them.
@@ -30,7 +30,7 @@ void Echo(Ends ends, size_t limit, int64_t spin_ns) {
       --limit;
       callee.Reply({.task = work.envelope.task, .kind = Kind::kValue},
                    Body(std::string(work.arguments.bytes())));
-    } else if (callee.Doze()) {
+    } else if (callee.RequestWakeUp()) {
       AwaitReadable(callee.descriptor());
       if (!callee.Listen(cancelled)) return;
     }
@@ -45,7 +45,7 @@ class LaneTest : public testing::TestWithParam<int64_t> {
     auto ticket = std::make_shared<Ticket>();
     ticket->function = function;
     ticket->arguments = Body(std::move(arguments));
-    if (caller.Submit(ticket) == Caller::Admission::kNeedsKeeper) {
+    if (caller.Submit(ticket) == Caller::Admission::kNeedsIoThread) {
       const std::scoped_lock lock(mutex);
       keepers.emplace_back([this] { Keep(); });
     }
@@ -57,17 +57,17 @@ class LaneTest : public testing::TestWithParam<int64_t> {
       const std::jthread engine(Echo, caller.Open(), tasks_per_link, GetParam());
       do {
         AwaitReadable(caller.control());
-      } while (caller.Tend());
+      } while (caller.Poll());
       EXPECT_TRUE(caller.Close().empty());
-    } while (!caller.Rest());
+    } while (!caller.TryEndIoThread());
   }
 
-  Fate Await(const Ticket& ticket) {
-    const int64_t end = NowNs() + kPatienceNs;
-    while (!caller.Await(ticket, kPatienceNs) && NowNs() < end) {
+  Status Await(const Ticket& ticket) {
+    const int64_t end = NowNs() + kBatchingNs;
+    while (!caller.Await(ticket, kBatchingNs) && NowNs() < end) {
     }
     EXPECT_LT(NowNs(), end);
-    return ticket.fate;
+    return ticket.status;
   }
 
   // Submits bursts of all sizes, and withdraws some.
@@ -82,7 +82,7 @@ class LaneTest : public testing::TestWithParam<int64_t> {
         sent.emplace_back(ticket, text, random() % 10 == 0 && caller.Withdraw(*ticket));
       }
       for (const auto& [ticket, text, withdrawn] : sent) {
-        ASSERT_EQ(Await(*ticket), withdrawn ? Fate::kCancelled : Fate::kValue);
+        ASSERT_EQ(Await(*ticket), withdrawn ? Status::kCancelled : Status::kValue);
         ASSERT_TRUE(ticket->reply.bytes() == (withdrawn ? "" : text));
       }
     }
@@ -106,11 +106,12 @@ TEST_P(LaneTest, TasksPastBothRingsFinishThoughNobodyWaitsForThem) {
   for (int count = 0; count < 50'000; ++count)
     last = Submit(std::string(count % 500 == 0 ? 200'000 : 10, 'x'));
   caller.Finish(/*withdraw=*/false);
-  // Only the keeper has been collecting up to here; the bell tells of the few that are left.
-  while (caller.Watch(*last) && caller.TakeNews(/*eager=*/true).finished.empty())
+  // Only the I/O thread has been collecting up to here; the wake-up descriptor tells of the few
+  // that are left.
+  while (caller.Watch(*last) && caller.TakeUpdates(/*eager=*/true).finished.empty())
     AwaitReadable(caller.Listen());
   caller.StopListening();
-  EXPECT_EQ(last->fate, Fate::kValue);
+  EXPECT_EQ(last->status, Status::kValue);
   EXPECT_EQ(caller.finished(), 50'000);
 }
 

@@ -1,11 +1,11 @@
 // What the two ends of a lane share. The client makes it all, and hands the engine four
 // descriptors:
 //
-//   memory    a Layout
-//   control   a socket for words: kRing, or to the engine the number of a task to cancel. Its
-//             closing tells each end that the other has gone.
-//   parcels   a socket for large bodies
-//   bell      an eventfd, for a client that waits in poll(2)
+//   memory        a Layout
+//   control       a socket for words: kWakeUp, or to the engine the number of a task to cancel. Its
+//                 closing tells each end that the other has gone.
+//   attachments   a socket for large bodies
+//   wakeup        an eventfd, for a client that waits in poll(2)
 //
 // Whoever is about to sleep first sets its flag, and then looks once more. Whoever has written then
 // looks at the flag. So a system call is made only for an end that is asleep.
@@ -19,15 +19,15 @@
 
 namespace treadle::lane {
 
-inline constexpr uint64_t kRing = 0;
+inline constexpr uint64_t kWakeUp = 0;
 inline constexpr size_t kFunctionPlaces = 256;
 
 struct Layout {
   // The bits of `sleepers`.
   static constexpr uint32_t kThread = 1;
   // It has many tasks out and a short timeout, so it need not be woken while more are waiting.
-  static constexpr uint32_t kPatientThread = 2;
-  static constexpr uint32_t kBell = 4;
+  static constexpr uint32_t kBatchingThread = 2;
+  static constexpr uint32_t kWakeupFd = 4;
 
   // How long either end may spin now. The engine sets it.
   alignas(64) std::atomic<int64_t> spin_ns;
@@ -46,7 +46,7 @@ struct Layout {
 };
 
 // Takes a flag down, and returns what it was. It is ordered after all that this thread has written.
-inline uint32_t Lower(std::atomic<uint32_t>& flag) {
+inline uint32_t ClearFlag(std::atomic<uint32_t>& flag) {
 #ifdef __SANITIZE_THREAD__
   return flag.exchange(0);  // ThreadSanitizer knows no fences.
 #else
@@ -58,8 +58,8 @@ inline uint32_t Lower(std::atomic<uint32_t>& flag) {
 struct Ends {
   Fd memory;
   Fd control;
-  Fd parcels;
-  Fd bell;
+  Fd attachments;
+  Fd wakeup;
 };
 
 }  // namespace treadle::lane

@@ -30,7 +30,7 @@ Body::Body(std::string head, std::span<const std::string_view> pieces) {
   for (const std::string_view piece : pieces) size = Align(size) + piece.size();
   if (size > Ring::kMaxBody) {
     file_ = Wrap(size, head, pieces);
-    parcel_ = std::make_shared<Mapping>(file_, /*shared=*/false);
+    attachment_ = std::make_shared<Mapping>(file_, /*shared=*/false);
     return;
   }
   small_ = std::move(head);
@@ -43,12 +43,12 @@ Body::Body(std::string head, std::span<const std::string_view> pieces) {
 
 std::optional<uint64_t> Sender::TrySend(Envelope envelope, Body& body) {
   if (!ring_.HasRoom(body.small_.size())) return std::nullopt;
-  if (body.parcel_ != nullptr) {
-    if (unconfirmed_ > 0 && AllReceived(parcels_)) unconfirmed_ = 0;
-    if (unconfirmed_ >= window_ || !HasRoom(parcels_)) return std::nullopt;
+  if (body.attachment_ != nullptr) {
+    if (unconfirmed_ > 0 && AllReceived(attachments_)) unconfirmed_ = 0;
+    if (unconfirmed_ >= window_ || !HasRoom(attachments_)) return std::nullopt;
     if (!body.file_.valid()) body.file_ = Wrap(body.bytes().size(), body.bytes());
-    if (!SendFile(parcels_, std::exchange(body.file_, Fd()))) return std::nullopt;
-    envelope.in_parcel = 1;
+    if (!SendFile(attachments_, std::exchange(body.file_, Fd()))) return std::nullopt;
+    envelope.in_attachment = 1;
     unconfirmed_ += body.bytes().size();
   }
   return ring_.Write(envelope, body.small_);
@@ -59,11 +59,12 @@ bool Receiver::TryReceive(Envelope& envelope, Body& body) {
   for (int passed = 0; passed < kMostPassedOver; ++passed) {
     const RingReader::Found found = ring_.Read(envelope, body.small_);
     if (found == RingReader::Found::kNothing) break;
-    body.parcel_ = body.writable_ = nullptr;
-    if (envelope.in_parcel != 0) {
-      const std::vector<Fd> files = ReceiveFiles(parcels_);
-      if (files.size() != 1) throw Rubbish("a parcel is missing, or there is no descriptor for it");
-      body.parcel_ = std::make_shared<Mapping>(files[0], /*shared=*/false);
+    body.attachment_ = body.writable_ = nullptr;
+    if (envelope.in_attachment != 0) {
+      const std::vector<Fd> files = ReceiveFiles(attachments_);
+      if (files.size() != 1)
+        throw ProtocolError("an attachment is missing, or there is no descriptor for it");
+      body.attachment_ = std::make_shared<Mapping>(files[0], /*shared=*/false);
       body.writable_ = std::make_shared<Mapping>(files[0], /*shared=*/false);
     }
     if (found == RingReader::Found::kMessage) return true;

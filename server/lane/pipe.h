@@ -24,12 +24,13 @@ class Body {
   explicit Body(std::string head, std::span<const std::string_view> pieces = {});
 
   std::string_view bytes() const {
-    return parcel_ == nullptr ? small_
-                              : std::string_view(parcel_->bytes().data(), parcel_->bytes().size());
+    return attachment_ == nullptr
+               ? small_
+               : std::string_view(attachment_->bytes().data(), attachment_->bytes().size());
   }
   // Null unless it is large.
-  const std::shared_ptr<Mapping>& parcel() const { return parcel_; }
-  // A second mapping of a received parcel, whose changes bytes() does not show. Only the first
+  const std::shared_ptr<Mapping>& attachment() const { return attachment_; }
+  // A second mapping of a received attachment, whose changes bytes() does not show. Only the first
   // caller gets it.
   std::shared_ptr<Mapping> ClaimWritable() const {
     return writable_ != nullptr && writable_->Claim() ? writable_ : nullptr;
@@ -42,16 +43,16 @@ class Body {
   friend class Receiver;
 
   std::string small_;
-  std::shared_ptr<Mapping> parcel_;
+  std::shared_ptr<Mapping> attachment_;
   std::shared_ptr<Mapping> writable_;
   Fd file_;
 };
 
 class Sender {
  public:
-  // Once it has sent `window` bytes of parcels, there is no room until all have been received.
-  Sender(Ring& ring, const Fd& parcels, size_t window = SIZE_MAX)
-      : ring_(ring), parcels_(parcels), window_(window) {}
+  // Once it has sent `window` bytes of attachments, there is no room until all have been received.
+  Sender(Ring& ring, const Fd& attachments, size_t window = SIZE_MAX)
+      : ring_(ring), attachments_(attachments), window_(window) {}
 
   // Returns its position, unless there is no room.
   std::optional<uint64_t> TrySend(Envelope envelope, Body& body);
@@ -59,22 +60,22 @@ class Sender {
 
  private:
   RingWriter ring_;
-  const Fd& parcels_;
+  const Fd& attachments_;
   const size_t window_;
   size_t unconfirmed_ = 0;
 };
 
 class Receiver {
  public:
-  Receiver(Ring& ring, const Fd& parcels) : ring_(ring), parcels_(parcels) {}
+  Receiver(Ring& ring, const Fd& attachments) : ring_(ring), attachments_(attachments) {}
 
-  // Passes over what was withdrawn, but not for ever. Throws Rubbish.
+  // Passes over what was withdrawn, but not for ever. Throws ProtocolError.
   bool TryReceive(Envelope& envelope, Body& body);
   RingReader& ring() { return ring_; }
 
  private:
   RingReader ring_;
-  const Fd& parcels_;
+  const Fd& attachments_;
 };
 
 }  // namespace treadle::lane

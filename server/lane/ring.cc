@@ -78,7 +78,7 @@ RingReader::Found RingReader::Read(Envelope& envelope, std::string& body) {
   envelope = header.envelope;
   const uint64_t size = *static_cast<const volatile uint64_t*>(&header.size);  // Only once.
   if (size > Ring::kMaxBody || LengthFor(size) > RestOfLap(next_)) {
-    throw Rubbish("a message does not fit in its ring");
+    throw ProtocolError("a message does not fit in its ring");
   }
   const bool padding = envelope.kind == Kind::kPadding;
   uint64_t unread = Stamp(salt_, next_, kUnread);

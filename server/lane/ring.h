@@ -34,7 +34,7 @@ struct Envelope {
   float seconds = 0;    // For how long it ran.
   Kind kind = Kind::kPadding;
   uint8_t function = 0;  // A place in the engine's table of the lane's functions.
-  uint8_t in_parcel = 0;
+  uint8_t in_attachment = 0;
 };
 
 struct Ring {
@@ -75,7 +75,7 @@ class RingReader {
   explicit RingReader(Ring& ring) : ring_(ring), salt_(ring.salt) {}
 
   bool HasMessage() const;
-  // Copies the next message out. Throws Rubbish.
+  // Copies the next message out. Throws ProtocolError.
   Found Read(Envelope& envelope, std::string& body);
   // Gives back the room of all that has been read.
   void Free();

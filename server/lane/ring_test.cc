@@ -107,7 +107,7 @@ TEST_F(RingTest, RubbishIsRefusedOrReadFromInsideTheRing) {
     try {
       victim.Read(envelope, body);
       EXPECT_LE(body.size(), Ring::kMaxBody);
-    } catch (const Rubbish&) {
+    } catch (const ProtocolError&) {
       ++refusals;
     }
   }

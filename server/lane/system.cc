@@ -55,7 +55,7 @@ Fd Mapping::NewFile(size_t size) {
 
 Mapping::Mapping(const Fd& file, bool shared) {
   const int seals = fcntl(file.get(), F_GET_SEALS);
-  if (seals < 0 || (seals & F_SEAL_SHRINK) == 0) throw Rubbish("its memory is not sealed");
+  if (seals < 0 || (seals & F_SEAL_SHRINK) == 0) throw ProtocolError("its memory is not sealed");
   struct stat status{};
   Check(fstat(file.get(), &status), "fstat");
   void* start = mmap(nullptr, status.st_size, PROT_READ | PROT_WRITE,

@@ -17,7 +17,7 @@ namespace treadle::lane {
 using posix::Fd;
 
 // The other end has broken the rules.
-class Rubbish : public std::runtime_error {
+class ProtocolError : public std::runtime_error {
  public:
   using runtime_error::runtime_error;
 };

@@ -207,7 +207,7 @@ Exit EngineProcess::Examine() {
 
   exit.stack.resize(kMaxStack);
   exit.stack.resize(
-      std::max<ssize_t>(0, pread(process_.last_words.get(), exit.stack.data(), kMaxStack, 0)));
+      std::max<ssize_t>(0, pread(process_.crash_output.get(), exit.stack.data(), kMaxStack, 0)));
   std::erase_if(exit.stack, [](char byte) { return byte != '\n' && !absl::ascii_isprint(byte); });
 
   siginfo_t info{};

@@ -62,7 +62,7 @@ absl::StatusOr<Spawned> Spawn(const Launch& launch) {
   const posix::Fd output(ends[1]);
   fcntl(spawned.output.get(), F_SETFL, O_NONBLOCK);
   spawned.page = posix::Fd(memfd_create("treadle-page", MFD_CLOEXEC));
-  spawned.last_words = posix::Fd(memfd_create("treadle-last-words", MFD_CLOEXEC));
+  spawned.crash_output = posix::Fd(memfd_create("treadle-crash-output", MFD_CLOEXEC));
 
   posix_spawn_file_actions_t actions;
   posix_spawnattr_t attributes;
@@ -79,14 +79,14 @@ absl::StatusOr<Spawned> Spawn(const Launch& launch) {
                                  {output.get(), STDERR_FILENO},
                                  {socket.get(), wire::kSocketFd},
                                  {spawned.page.get(), wire::kPageFd},
-                                 {spawned.last_words.get(), wire::kLastWordsFd}}) {
+                                 {spawned.crash_output.get(), wire::kCrashOutputFd}}) {
     const posix::Fd& copy =
-        copies.emplace_back(fcntl(from, F_DUPFD_CLOEXEC, wire::kLastWordsFd + 1));
+        copies.emplace_back(fcntl(from, F_DUPFD_CLOEXEC, wire::kCrashOutputFd + 1));
     if (!copy.valid()) return posix::LastError("dup");
     posix_spawn_file_actions_adddup2(&actions, copy.get(), to);
   }
   posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_addclosefrom_np(&actions, wire::kLastWordsFd + 1);
+  posix_spawn_file_actions_addclosefrom_np(&actions, wire::kCrashOutputFd + 1);
 
   sigset_t signals;
   sigemptyset(&signals);

@@ -37,7 +37,7 @@ struct Spawned {
   posix::Fd exited;  // Readable once it has.
   posix::Fd socket;
   posix::Fd page;
-  posix::Fd last_words;
+  posix::Fd crash_output;
   posix::Fd output;  // Its descriptors 1 and 2.
 };
 

@@ -14,9 +14,10 @@
 
 namespace treadle::wire {
 
-inline constexpr int kSocketFd = 3;     // Frames of Orders in, and of Reports out.
-inline constexpr int kPageFd = 4;       // The Page.
-inline constexpr int kLastWordsFd = 5;  // For its stack on a fatal signal, or why it cannot start.
+inline constexpr int kSocketFd = 3;  // Frames of Orders in, and of Reports out.
+inline constexpr int kPageFd = 4;    // The Page.
+inline constexpr int kCrashOutputFd =
+    5;  // For its stack on a fatal signal, or why it cannot start.
 
 // An engine writes larger results to blobs, whose ids are random and start with kResultBlobPrefix.
 inline constexpr size_t kMaxEmbeddedResult = size_t{64} << 10;

@@ -3,22 +3,22 @@
 
 #include <sys/eventfd.h>
 
-#include "server/engine/kinds.h"
+#include "server/engine/core/kinds.h"
+#include "server/engine/core/payloads.h"
 #include "server/engine/lane/task_scope.h"
-#include "server/engine/payloads.h"
 
 namespace treadle::engine {
 namespace {
 
 // Shorter tasks than this go fastest on one worker.
 constexpr double kWorthSharing = 1.5e-6;
-// For longer ones than this, the client's ringing for another worker costs little.
-constexpr double kWorthRinging = 20e-6;
+// For longer ones than this, the client's waking another worker costs little.
+constexpr double kWorthWaking = 20e-6;
 
 }  // namespace
 
 void OpenLane(Job& job) {
-  const v1::Payload& helper = job.run().spec().lane().runner();
+  const v1::Payload& helper = job.spec().lane().runner();
   std::make_shared<Lane>(job, CallRunner("load_function", Fetch(job, helper, "the function")))
       ->Open();
 }
@@ -26,18 +26,18 @@ void OpenLane(Job& job) {
 Lane::Lane(Job& job, py::object helper)
     : job_(job.shared_from_this()),
       helper_(std::move(helper)),
-      nudge_(std::make_shared<posix::Fd>(
+      wakeup_(std::make_shared<posix::Fd>(
           lane::Check(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd"))) {}
 
-bool Lane::Take(Post& post, TaskScope& scope, lane::Work& work) {
+bool Lane::Take(RunnerState& runner, TaskScope& scope, lane::Work& work) {
   std::unique_lock lock(mutex_);
-  if (TryTakeLocked(post, scope, work)) return true;
+  if (TryTakeLocked(runner, scope, work)) return true;
   if (closed_ || spinning_ || callee_->held_up()) return false;
   const int64_t budget = SpinBudgetLocked();
   int client_core = budget > 0 ? callee_->client_core() : -1;
   lane::Spinner spinner(budget);
   spinning_ = true;
-  if (callee_->dozing()) callee_->StopDozing();
+  if (callee_->wants_wake_up()) callee_->CancelWakeUp();
   bool taken = false;
   while (!taken && !closed_) {
     lock.unlock();
@@ -45,41 +45,42 @@ bool Lane::Take(Post& post, TaskScope& scope, lane::Work& work) {
     const bool goes_on = spinner.Spin();
     lock.lock();
     if (!goes_on) break;
-    taken = TryTakeLocked(post, scope, work);
+    taken = TryTakeLocked(runner, scope, work);
   }
   spinning_ = false;
   return taken;
 }
 
-bool Lane::TryTakeLocked(Post& post, TaskScope& scope, lane::Work& work) {
-  closed_ = closed_ || job_->context().Done() || job_->recalled() || job_->host().was_interrupted;
+bool Lane::TryTakeLocked(RunnerState& runner, TaskScope& scope, lane::Work& work) {
+  closed_ = closed_ || job_->context().Done() || job_->recalled() || job_->engine().was_interrupted;
   if (closed_ || !callee_->TryTake(work)) return false;
-  if (!std::exchange(post.listed, true)) posts_.insert(&post);
-  post.scope = &scope;
-  post.task = work.envelope.task;
-  scope.Begin(post.task);
+  if (!std::exchange(runner.listed, true)) runner_states_.insert(&runner);
+  runner.scope = &scope;
+  runner.task = work.envelope.task;
+  scope.Begin(runner.task);
   ++busy_;
   ++taken_;
-  StaffLocked(/*urgent=*/mean_seconds_ > kWorthRinging);
+  AddRunnerLocked(/*urgent=*/mean_seconds_ > kWorthWaking);
   return true;
 }
 
 // It tells the client too.
 int64_t Lane::SpinBudgetLocked() {
-  Host& host = job_->host();
-  const std::optional<size_t> workers = host.tasks.BusyUnlessContended();
+  Engine& engine = job_->engine();
+  const std::optional<size_t> workers = engine.dispatcher.BusyUnlessContended();
   const bool fits =
-      workers && *workers + host.active_lanes <= host.settings.cores && !host.gil_enabled;
-  const auto budget = static_cast<int64_t>(fits ? host.settings.spin_seconds * 1e9 : 0);
+      workers && *workers + engine.active_lanes <= engine.settings.cores && !engine.gil_enabled;
+  const auto budget = static_cast<int64_t>(fits ? engine.settings.spin_seconds * 1e9 : 0);
   callee_->SetSpin(budget);
   return budget;
 }
 
-void Lane::Finish(Post& post, const lane::Work& work, lane::Envelope ending, lane::Body reply) {
+void Lane::Finish(RunnerState& runner, const lane::Work& work, lane::Envelope ending,
+                  lane::Body reply) {
   const std::scoped_lock lock(mutex_);
   --busy_;
-  post.scope = nullptr;
-  if (std::exchange(post.give_up, concurrent::kNever) != concurrent::kNever) {
+  runner.scope = nullptr;
+  if (std::exchange(runner.give_up, concurrent::kNever) != concurrent::kNever) {
     ending.kind = lane::Kind::kCancelled;
     reply = {};
   } else if (job_->context().Done()) {
@@ -98,25 +99,26 @@ void Lane::Print(uint64_t task, std::string_view text) {
   }
 }
 
-void Lane::Drop(Post& post) {
+void Lane::Drop(RunnerState& runner) {
   const std::scoped_lock lock(mutex_);
-  posts_.erase(&post);
-  if (post.scope != nullptr) --busy_;
+  runner_states_.erase(&runner);
+  if (runner.scope != nullptr) --busy_;
 }
 
 void Lane::Leave() {
   const std::scoped_lock lock(mutex_);
-  if (--runners_ == 0) --job_->host().active_lanes;
+  if (--runners_ == 0) --job_->engine().active_lanes;
   closed_ = closed_ || job_->context().Done();
-  StaffLocked(/*urgent=*/true);
-  if (closed_) eventfd_write(nudge_->get(), 1);
+  AddRunnerLocked(/*urgent=*/true);
+  if (closed_) eventfd_write(wakeup_->get(), 1);
 }
 
-void Lane::StaffLocked(bool urgent) {
+void Lane::AddRunnerLocked(bool urgent) {
   // A runner without a task is about to look for one.
-  if (closed_ || busy_ < runners_ || runners_ == job_->host().settings.workers) return;
-  if (urgent ? callee_->Doze() : mean_seconds_ < kWorthSharing || !callee_->HasWork()) return;
-  if (runners_++ == 0) ++job_->host().active_lanes;
+  if (closed_ || busy_ < runners_ || runners_ == job_->engine().settings.workers) return;
+  if (urgent ? callee_->RequestWakeUp() : mean_seconds_ < kWorthSharing || !callee_->HasWork())
+    return;
+  if (runners_++ == 0) ++job_->engine().active_lanes;
   job_->Spawn(MakeRunner(shared_from_this()));
   SpinBudgetLocked();
 }

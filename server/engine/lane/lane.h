@@ -2,7 +2,7 @@
 //
 // Runners, which are ordinary tasks of the job, take them one at a time, so none waits behind a
 // slow one while a worker is free. A runner that finds nothing spins for a moment, and then leaves,
-// slot and all. The porter, a thread with no slot, hears the client's bell and brings runners back.
+// slot and all. The lane's I/O thread has no slot, and starts runners when the client wakes it.
 // It ends the job once the lane has been idle for a second; the client then opens another when it
 // must.
 #pragma once
@@ -15,8 +15,8 @@
 #include <string>
 #include <string_view>
 
+#include "server/engine/core/worker.h"
 #include "server/engine/lane/tally.h"
-#include "server/engine/worker.h"
 #include "server/lane/callee.h"
 
 namespace treadle::engine {
@@ -27,7 +27,7 @@ class TaskScope;
 class Lane : public std::enable_shared_from_this<Lane> {
  public:
   // One runner's, for one turn. Only the lane uses its members, under its lock.
-  struct Post {
+  struct RunnerState {
     TaskScope* scope = nullptr;  // Of the task that it is running, if any.
     uint64_t task = 0;
     bool listed = false;
@@ -36,33 +36,33 @@ class Lane : public std::enable_shared_from_this<Lane> {
 
   // `helper` is the client's treadle._worker.lane_runner.LaneRunner.
   Lane(Job& job, py::object helper);
-  // Starts the porter.
+  // Starts the I/O thread.
   void Open();
 
   Job& job() const { return *job_; }
   const py::object& helper() const { return helper_; }
 
   // For runners. Take() returns false if the runner should leave. Finish() must follow a task.
-  bool Take(Post& post, TaskScope& scope, lane::Work& work);
-  void Finish(Post& post, const lane::Work& work, lane::Envelope ending, lane::Body reply);
+  bool Take(RunnerState& runner, TaskScope& scope, lane::Work& work);
+  void Finish(RunnerState& runner, const lane::Work& work, lane::Envelope ending, lane::Body reply);
   void Print(uint64_t task, std::string_view text);
   // At the end of a turn. It forgets the task, if that is not finished.
-  void Drop(Post& post);
+  void Drop(RunnerState& runner);
   void Leave();
   // A stopped task has left threads behind, so the engine should be replaced.
   void NoteStrayThreads();
 
  private:
   // lane.cc: the runners.
-  bool TryTakeLocked(Post& post, TaskScope& scope, lane::Work& work);
+  bool TryTakeLocked(RunnerState& runner, TaskScope& scope, lane::Work& work);
   int64_t SpinBudgetLocked();
-  void StaffLocked(bool urgent);
+  void AddRunnerLocked(bool urgent);
 
-  // porter.cc
-  void Serve();
-  void Join();
+  // io_thread.cc
+  void RunIoThread();
+  void Connect();
   // Each of its rounds. Returns how long it may then sleep, or none at the end.
-  std::optional<concurrent::Clock::duration> Attend(concurrent::Deadline now);
+  std::optional<concurrent::Clock::duration> Poll(concurrent::Deadline now);
   std::optional<concurrent::Clock::duration> IdleLocked(concurrent::Deadline now, bool was_active);
   void CancelLocked(uint64_t task, concurrent::Deadline now);
   void Abort(v1::FailureKind kind, const std::string& message, std::optional<uint64_t> task = {});
@@ -70,27 +70,27 @@ class Lane : public std::enable_shared_from_this<Lane> {
 
   const std::shared_ptr<Job> job_;
   const py::object helper_;
-  const std::shared_ptr<const posix::Fd> nudge_;
+  const std::shared_ptr<const posix::Fd> wakeup_;
 
   std::mutex mutex_;
   std::optional<lane::Callee> callee_;
   bool closed_ = false;  // It takes no more tasks.
   bool hung_up_ = false;
   size_t runners_ = 0;
-  std::set<Post*> posts_;
+  std::set<RunnerState*> runner_states_;
   size_t busy_ = 0;  // The runners that have a task.
   bool spinning_ = false;
   uint64_t taken_ = 0;
   double mean_seconds_ = 1;  // Of the latest tasks.
   Tally tally_;
 
-  // The porter's.
+  // The I/O thread's.
   uint64_t taken_seen_ = 0;
   concurrent::Deadline last_active_ = concurrent::Clock::now();
   concurrent::Deadline tally_due_ = last_active_;
 };
 
 // One runner, which tells the lane when it is destroyed.
-Step MakeRunner(std::shared_ptr<Lane> lane);
+TaskBody MakeRunner(std::shared_ptr<Lane> lane);
 
 }  // namespace treadle::engine

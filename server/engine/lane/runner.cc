@@ -2,9 +2,9 @@
 #include <optional>
 
 #include "absl/strings/str_cat.h"
-#include "server/engine/bundle_changes.h"
-#include "server/engine/coroutine.h"
-#include "server/engine/failures.h"
+#include "server/engine/core/bundle_changes.h"
+#include "server/engine/core/coroutine.h"
+#include "server/engine/core/failures.h"
 #include "server/engine/lane/lane.h"
 #include "server/engine/lane/task_scope.h"
 #include "server/lane/python/values.h"
@@ -16,14 +16,14 @@ namespace {
 constexpr int64_t kQuickestWriteNs = 500;
 
 // What a runner has for one turn, since its next may be on another worker.
-class Shift {
+class RunnerTurn {
  public:
-  Shift(Lane& lane, Worker& worker) : lane_(lane), worker_(worker) {}
+  RunnerTurn(Lane& lane, Worker& worker) : lane_(lane), worker_(worker) {}
 
   // Returns false if there is no task.
   bool RunNext() {
     if (!inside_) EnterScope();
-    if (!lane_.Take(post_, *scope_, work_)) return false;
+    if (!lane_.Take(runner_state_, *scope_, work_)) return false;
     const int64_t start = lane::NowNs();
     lane::Envelope ending{.task = work_.envelope.task, .kind = lane::Kind::kValue};
     lane::Body reply;
@@ -33,29 +33,29 @@ class Shift {
       reply = Perform(ending.task);
       end = lane::NowNs();
       if (end - start > kQuickestWriteNs) RefuseBundleChanges(earlier_changes);
-    } catch (const lane::Rubbish&) {
+    } catch (const lane::ProtocolError&) {
       throw;
     } catch (const std::exception&) {
-      const Mishap mishap{.exception = CurrentException(), .timed_out = WasStopped()};
+      const UserError error{.exception = CurrentException(), .timed_out = WasStopped()};
       ending.kind = lane::Kind::kFailure;
-      reply = lane::Body(mishap.Describe(lane_.job()).SerializeAsString());
-      if (scope_->used()) scope_->belongings().CancelChildren();
+      reply = lane::Body(error.Describe(lane_.job()).SerializeAsString());
+      if (scope_->used()) scope_->resources().CancelChildren();
       CountBundleChanges();  // So that the next task does not answer for this one's.
     }
-    if (work_.arguments.parcel() != nullptr) work_.arguments = {};
+    if (work_.arguments.attachment() != nullptr) work_.arguments = {};
     // Before the client hears, so that its next task finds the process as it should be.
     if (scope_->used() && scope_->End() && WasStopped()) {
       lane_.NoteStrayThreads();
     }
     ending.time_ns = end != 0 ? end : lane::NowNs();
     ending.seconds = static_cast<float>(ending.time_ns - start) / 1e9F;
-    lane_.Finish(post_, work_, ending, std::move(reply));
+    lane_.Finish(runner_state_, work_, ending, std::move(reply));
     if (scope_->used() || HasLeftState()) inside_.reset();
     return true;
   }
 
   // The lane must not be left with a scope that is gone.
-  ~Shift() { lane_.Drop(post_); }
+  ~RunnerTurn() { lane_.Drop(runner_state_); }
 
  private:
   // By its timeout, unless the lane knows of another cause.
@@ -90,12 +90,12 @@ class Shift {
     const py::object value = AwaitHere(Call());
     if (WasStopped()) Raise(Package().attr("Interrupted")());
     lane::Body reply = Encode(value);
-    if (scope_->used()) scope_->belongings().Finish();
+    if (scope_->used()) scope_->resources().Finish();
     return reply;
   }
 
   py::object Call() {
-    const uint64_t limit = lane_.job().host().settings.max_input_bytes;
+    const uint64_t limit = lane_.job().engine().settings.max_input_bytes;
     if (work_.arguments.bytes().size() > limit || work_.function->bytes().size() > limit) {
       Raise(py::module_::import("treadle").attr("LimitExceeded")(
           absl::StrCat("the job's input is past the limit of ", limit,
@@ -127,7 +127,7 @@ class Shift {
 
   Lane& lane_;
   Worker& worker_;
-  Lane::Post post_;
+  Lane::RunnerState runner_state_;
   lane::Work work_;
   py::object function_;
   std::shared_ptr<const lane::Body> reusable_;  // Where that came from, if it can serve again.
@@ -149,9 +149,9 @@ class Runner {
   Runner& operator=(const Runner&) = delete;
 
   Turn Run(Worker& worker) {
-    Trail::SetPhase(v1::PHASE_MAP);
-    Shift shift(*lane_, worker);
-    while (shift.RunNext()) {
+    SpanWriter::SetPhase(v1::PHASE_MAP);
+    RunnerTurn turn(*lane_, worker);
+    while (turn.RunNext()) {
       if (worker.ShouldYield()) return Turn::Yield();
     }
     return Turn::Done();
@@ -163,7 +163,7 @@ class Runner {
 
 }  // namespace
 
-Step MakeRunner(std::shared_ptr<Lane> lane) {
+TaskBody MakeRunner(std::shared_ptr<Lane> lane) {
   return [runner = std::make_shared<Runner>(std::move(lane))](Worker& worker) {
     return runner->Run(worker);
   };

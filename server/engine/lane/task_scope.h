@@ -1,4 +1,4 @@
-// The scope of a lane's task, which has its own id, context, output and belongings. Making one
+// The scope of a lane's task, which has its own id, context, output and resources. Making one
 // costs more than a small task does, so it serves task after task until one makes use of it.
 #pragma once
 
@@ -6,8 +6,8 @@
 #include <memory>
 #include <string>
 
+#include "server/engine/core/scope.h"
 #include "server/engine/lane/lane.h"
-#include "server/engine/scope.h"
 
 namespace treadle::engine {
 
@@ -28,7 +28,7 @@ class TaskScope final : public Scope {
   bool used() const { return used_.load(std::memory_order_relaxed); }
   // Returns whether threads are left running.
   bool End() {
-    const bool threads_left = belongings_.Release([this](std::string_view text) { Write(text); });
+    const bool threads_left = resources_.Release([this](std::string_view text) { Write(text); });
     over_ = true;
     return threads_left;
   }
@@ -44,15 +44,15 @@ class TaskScope final : public Scope {
     if (lane != nullptr) lane->Print(task_, text);
     return lane != nullptr;
   }
-  Belongings& belongings() override { return belongings_; }
+  JobResources& resources() override { return resources_; }
   size_t Tasks() override { return 1; }
   bool IsDoomed(concurrent::Deadline now, bool late) override {
     if (late && !context.Done()) Cancel(now);
     return now >= force_at_.load();
   }
   void OnInterrupt(uint64_t /*item*/, bool /*late*/) override {
-    if (!std::exchange(forced_, true)) belongings_.InterruptRoutines();
-    belongings_.EndProcesses();
+    if (!std::exchange(forced_, true)) resources_.InterruptRoutines();
+    resources_.EndProcesses();
   }
 
  private:
@@ -62,7 +62,7 @@ class TaskScope final : public Scope {
   std::atomic<bool> over_ = false;
   std::atomic<concurrent::Deadline> force_at_ = concurrent::kNever;
   bool forced_ = false;  // The watchdog's.
-  Belongings belongings_;
+  JobResources resources_;
 };
 
 }  // namespace treadle::engine

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_map.h"
-#include "server/engine/payloads.h"
+#include "server/engine/core/payloads.h"
 
 namespace treadle::engine {
 namespace {
@@ -123,7 +123,7 @@ void EncodeColumn(const Readers& readers, v1::Column& column) {
 
 }  // namespace
 
-void ColumnBuilder::Add(Outcome value) {
+void ColumnBuilder::Add(KeyResult value) {
   Entry& entry = entries_.emplace_back(packer_.size());
   if (const auto* integer = std::get_if<int64_t>(&value)) {
     return packer_.AppendNumber(Tag::kInteger, *integer);

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "server/engine/batch_size.h"
+#include "server/engine/map/value_size.h"
 #include "server/engine/mapreduce/fold.h"
 #include "treadle/v1/payload.pb.h"
 
@@ -16,7 +16,7 @@ namespace treadle::engine {
 // Packed values, and objects that could not be packed.
 class ColumnBuilder {
  public:
-  void Add(Outcome value);
+  void Add(KeyResult value);
   void AddKey(const Part& first);
   // See Fold::MergePacked().
   bool AddPacked(const Fold& fold, std::span<const Part> parts);

@@ -61,7 +61,7 @@ py::object Combine::operator()(py::object a, py::object b) const {
   // What it has taken over from these is then its own.
   a = {};
   b = {};
-  return SettlePartial(std::move(joined));
+  return CopyPartialIfShared(std::move(joined));
 }
 
 [[gnu::always_inline]] inline void Combine::JoinTop(Run& run, Group& group) const {

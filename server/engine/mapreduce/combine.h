@@ -1,7 +1,7 @@
 // Folds values that are Python objects by the job's `combine`, in the tree of stamp.h.
 //
 // A key's partial results form a stack. A new value joins the one on top, and those on top join
-// each other as soon as the tree allows. The merge puts all walkers' partial results through the
+// each other as soon as the tree allows. The merge puts all map tasks' partial results through the
 // same steps, so it makes no difference where they were joined.
 #pragma once
 

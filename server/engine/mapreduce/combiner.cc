@@ -1,7 +1,7 @@
 #include "server/engine/mapreduce/combiner.h"
 
+#include "server/engine/map/plain_data.h"
 #include "server/engine/mapreduce/copies.h"
-#include "server/engine/settled.h"
 
 namespace treadle::engine {
 namespace {
@@ -27,7 +27,7 @@ Combiner::Combiner(Job& job, py::object mapper, Fold fold, Shuffle* shuffle,
       earlier_stamps_(earlier.stamps),
       atomic_items_(job.options().retries() > 0 ||
                     job.options().on_error() != v1::ON_ERROR_UNSPECIFIED),
-      table_(shuffle != nullptr ? shuffle->AddWalker() : std::make_shared<Runs>(0)),
+      table_(shuffle != nullptr ? shuffle->AddTask() : std::make_shared<Runs>(0)),
       loop_(*this, std::move(mapper)) {
   table_.runs().collects = fold_.collects();
   if (shuffle != nullptr)
@@ -79,7 +79,7 @@ void Combiner::HoldKeyObject(PyObject* key, Packer::Form form, bool is_alone, Pe
   if (form == Packer::Form::kLocal) {
     return objects_.push_back(py::reinterpret_borrow<py::object>(key));
   }
-  objects_.push_back(Settle(key, is_alone));
+  objects_.push_back(CopyIfShared(key, is_alone));
   runs_python_ = is_urgent_ = true;
   try {
     pending.hash = GeneralKey::Hash(objects_.back());
@@ -92,14 +92,14 @@ void Combiner::HoldKeyObject(PyObject* key, Packer::Form form, bool is_alone, Pe
 void Combiner::HoldValue(PyObject*& value, bool is_alone, Pending& pending) {
   const size_t before = packer_.size();
   const bool is_packed = fold_.Pack(value, packer_);
-  const bool is_plain = is_packed || IsSettled(value, is_alone);
+  const bool is_plain = is_packed || IsUnsharedPlainData(value, is_alone);
   if (!fold_.collects()) {
     runs_python_ = true;
     is_urgent_ |= feed_ == nullptr || !is_plain;
   }
   if (!is_packed) {
     objects_.push_back(is_plain ? py::reinterpret_borrow<py::object>(value)
-                                : Settle(value, is_alone));
+                                : CopyIfShared(value, is_alone));
     // Or what `combine` makes of the value would seem to be shared with the mapper.
     if (is_alone) Py_SETREF(value, Py_None);
   }
@@ -171,7 +171,7 @@ void Combiner::PrefetchPartials(std::span<const Pending> batch) const {
     cursors[count++] = {.values = run->values.data(), .at = group->last_value};
     __builtin_prefetch(&run->values[group->last_value - 1]);
   }
-  for (int step = 0; step < 2; ++step) {
+  for (int body = 0; body < 2; ++body) {
     for (auto& [values, at] : std::span(cursors.data(), count)) {
       const Run::Value& value = values[at - 1];
       __builtin_prefetch(value.object.ptr());

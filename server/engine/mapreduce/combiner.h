@@ -1,4 +1,4 @@
-// The map phase of one walker: runs the mapper, and folds its pairs into the walker's table.
+// The map phase of one map task: runs the mapper, and folds its pairs into the map task's table.
 #pragma once
 
 #include <exception>
@@ -6,12 +6,12 @@
 #include <memory>
 #include <vector>
 
+#include "server/engine/map/map_stage.h"
 #include "server/engine/mapreduce/fold.h"
 #include "server/engine/mapreduce/mapper_loop.h"
 #include "server/engine/mapreduce/packer.h"
 #include "server/engine/mapreduce/spiller.h"
 #include "server/engine/mapreduce/table.h"
-#include "server/engine/walk.h"
 
 namespace treadle::engine {
 

@@ -10,13 +10,13 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
-#include "server/engine/settled.h"
+#include "server/engine/map/plain_data.h"
 
 namespace treadle::engine {
 namespace {
 
-// How a type's instances are copied. See treadle_engine.copies.Nature.
-enum class Nature : uint8_t {
+// How a type's instances are copied. See treadle_engine.copies.TypeKind.
+enum class TypeKind : uint8_t {
   kConstant,
   kOpaque,
   kTuple,
@@ -27,22 +27,22 @@ enum class Nature : uint8_t {
   kOther
 };
 
-Nature NatureOf(PyObject* object) {
-  if (IsScalar(object)) return Nature::kConstant;
+TypeKind TypeKindOf(PyObject* object) {
+  if (IsScalar(object)) return TypeKind::kConstant;
   PyTypeObject* type = Py_TYPE(object);
-  if (type == &PyTuple_Type) return Nature::kTuple;
+  if (type == &PyTuple_Type) return TypeKind::kTuple;
   if (type == &PyList_Type || type == &PyDict_Type || type == &PySet_Type) {
-    return Nature::kContainer;
+    return TypeKind::kContainer;
   }
   // Python gives a class a new version whenever it changes, and never uses one twice. Zero is none.
-  thread_local std::array<std::pair<uint32_t, Nature>, 127> known;
+  thread_local std::array<std::pair<uint32_t, TypeKind>, 127> known;
   const std::atomic_ref tag(type->tp_version_tag);
   if (tag.load() == 0) PyUnstable_Type_AssignVersionTag(type);
   const uint32_t version = tag.load();
   auto& entry = known[version % known.size()];
   if (version == 0 || entry.first != version) {
     const py::object number = CallPython("nature_of", py::type::handle_of(object));
-    entry = {version, static_cast<Nature>(number.cast<int>())};
+    entry = {version, static_cast<TypeKind>(number.cast<int>())};
   }
   return entry.second;
 }
@@ -69,41 +69,41 @@ bool AllReferents(PyObject* object, const Test& test) {
   return all;
 }
 
-enum class Scrutiny : uint8_t {
+enum class Thoroughness : uint8_t {
   kFull,
   kSample,    // Of the first members at each level.
   kEvidence,  // An object whose insides cannot be judged counts as the caller's own.
 };
 
 // Whether all that is mutable in it is held by the caller alone.
-bool IsOwn(PyObject* value, bool alone, Scrutiny scrutiny, int depth = 0) {
+bool IsUnshared(PyObject* value, bool alone, Thoroughness thoroughness, int depth = 0) {
   constexpr int kMaxDepth = 16;
   // A tuple that is shared may be reached in very many ways.
   constexpr int kSharedTupleDepth = kMaxDepth - 4;
   constexpr size_t kSampledAtTop = 32;
-  const Nature nature = NatureOf(value);
-  if (nature <= Nature::kOpaque) return true;
+  const TypeKind type_kind = TypeKindOf(value);
+  if (type_kind <= TypeKind::kOpaque) return true;
   alone = alone && Py_REFCNT(value) == 1;
-  if (!alone && nature > Nature::kFrozen) return false;
-  if (nature >= Nature::kArray && scrutiny == Scrutiny::kEvidence) return true;
-  if (nature == Nature::kArray) {
+  if (!alone && type_kind > TypeKind::kFrozen) return false;
+  if (type_kind >= TypeKind::kArray && thoroughness == Thoroughness::kEvidence) return true;
+  if (type_kind == TypeKind::kArray) {
     const auto array = py::reinterpret_borrow<py::array>(value);
     const char kind = array.dtype().kind();
     if (array.base() || kind == 'O') return false;
     return kind != 'V' || !array.dtype().attr("hasobject").cast<bool>();
   }
-  if (nature == Nature::kOther && PyObject_IS_GC(value) == 0) return false;
-  if (depth == kMaxDepth) return scrutiny != Scrutiny::kFull;
-  const bool samples = scrutiny == Scrutiny::kSample;
+  if (type_kind == TypeKind::kOther && PyObject_IS_GC(value) == 0) return false;
+  if (depth == kMaxDepth) return thoroughness != Thoroughness::kFull;
+  const bool samples = thoroughness == Thoroughness::kSample;
   size_t left = samples ? kSampledAtTop >> (2 * depth) : SIZE_MAX;
   const int below = (alone || samples ? depth : std::max(depth, kSharedTupleDepth)) + 1;
   bool is_own = true;
   const auto look_at = [&](PyObject* member) {
     if (left-- == 0) return false;
-    is_own = IsScalar(member) || IsOwn(member, alone, scrutiny, below);
+    is_own = IsScalar(member) || IsUnshared(member, alone, thoroughness, below);
     return is_own;
   };
-  if (!alone && nature == Nature::kFrozen && Py_TYPE(value)->tp_dictoffset != 0) {
+  if (!alone && type_kind == TypeKind::kFrozen && Py_TYPE(value)->tp_dictoffset != 0) {
     // Another thread may be adding a cached property.
     const py::object members =
         Own(PyDict_Values(Own(PyObject_GenericGetDict(value, nullptr)).ptr()));
@@ -118,19 +118,20 @@ bool IsOwn(PyObject* value, bool alone, Scrutiny scrutiny, int depth = 0) {
 class DeepCopy {
  public:
   py::object Of(py::handle value) {
-    const Nature nature = NatureOf(value.ptr());
-    if (nature <= Nature::kOpaque) return py::reinterpret_borrow<py::object>(value);
+    const TypeKind type_kind = TypeKindOf(value.ptr());
+    if (type_kind <= TypeKind::kOpaque) return py::reinterpret_borrow<py::object>(value);
     if (const auto found = copies_.find(value.ptr()); found != copies_.end()) {
       return found->second.copy;
     }
     if (Py_EnterRecursiveCall(" while copying a value") != 0) throw py::error_already_set();
     const absl::Cleanup leave = Py_LeaveRecursiveCall;
-    if (nature == Nature::kTuple) return OfTuple(value);
-    if (nature == Nature::kFrozen && IsOwn(value.ptr(), /*alone=*/false, Scrutiny::kFull)) {
+    if (type_kind == TypeKind::kTuple) return OfTuple(value);
+    if (type_kind == TypeKind::kFrozen &&
+        IsUnshared(value.ptr(), /*alone=*/false, Thoroughness::kFull)) {
       return py::reinterpret_borrow<py::object>(value);
     }
-    if (nature == Nature::kInstance) return OfInstance(value);
-    if (nature != Nature::kContainer) return OfOther(value);
+    if (type_kind == TypeKind::kInstance) return OfInstance(value);
+    if (type_kind != TypeKind::kContainer) return OfOther(value);
     if (PySet_CheckExact(value.ptr())) return Note(value, Own(PySet_New(value.ptr())));
     if (PyDict_CheckExact(value.ptr())) return OfDict(value);
     py::object list = Note(value, Own(PyList_GetSlice(value.ptr(), 0, PY_SSIZE_T_MAX)));
@@ -208,8 +209,8 @@ class DeepCopy {
 
 bool FindIdentity(PyObject* part, absl::flat_hash_set<PyObject*>& seen, int depth) {
   constexpr int kMaxDepth = 32;
-  const Nature nature = NatureOf(part);
-  if (nature == Nature::kConstant) return false;
+  const TypeKind type_kind = TypeKindOf(part);
+  if (type_kind == TypeKind::kConstant) return false;
   if (Py_TYPE(part)->tp_richcompare == PyBaseObject_Type.tp_richcompare) return true;
   if (depth == kMaxDepth) return true;
   if (depth > 1 && !seen.insert(part).second) return false;
@@ -218,13 +219,14 @@ bool FindIdentity(PyObject* part, absl::flat_hash_set<PyObject*>& seen, int dept
 
 }  // namespace
 
-py::object Settle(py::handle value, bool alone) {
-  if (IsOwn(value.ptr(), alone, Scrutiny::kFull)) return py::reinterpret_borrow<py::object>(value);
+py::object CopyIfShared(py::handle value, bool alone) {
+  if (IsUnshared(value.ptr(), alone, Thoroughness::kFull))
+    return py::reinterpret_borrow<py::object>(value);
   return DeepCopy().Of(value);
 }
 
-py::object SettlePartial(py::object value) {
-  if (IsOwn(value.ptr(), /*alone=*/true, Scrutiny::kSample)) return value;
+py::object CopyPartialIfShared(py::object value) {
+  if (IsUnshared(value.ptr(), /*alone=*/true, Thoroughness::kSample)) return value;
   return DeepCopy().Of(value);
 }
 
@@ -232,9 +234,9 @@ std::optional<std::vector<size_t>> HeldElsewhere(const py::list& values) {
   std::optional<std::vector<size_t>> places;
   for (Py_ssize_t i = 0; i < PyList_GET_SIZE(values.ptr()); ++i) {
     PyObject* value = PyList_GET_ITEM(values.ptr(), i);
-    if (IsOwn(value, /*alone=*/false, Scrutiny::kFull)) continue;
+    if (IsUnshared(value, /*alone=*/false, Thoroughness::kFull)) continue;
     if (!places) places.emplace();
-    if (!IsOwn(value, /*alone=*/true, Scrutiny::kEvidence)) places->push_back(i);
+    if (!IsUnshared(value, /*alone=*/true, Thoroughness::kEvidence)) places->push_back(i);
   }
   return places;
 }

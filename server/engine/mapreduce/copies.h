@@ -7,16 +7,16 @@
 #include <optional>
 #include <vector>
 
-#include "server/engine/python.h"
+#include "server/engine/core/python.h"
 
 namespace treadle::engine {
 
 // The value itself, if all that is mutable in it is held by the caller alone; or else a deep copy.
 // `alone` says that of what holds it.
-py::object Settle(py::handle value, bool alone);
+py::object CopyIfShared(py::handle value, bool alone);
 // The same for a partial result that the caller holds. It looks only at a few members of each large
 // container, since a fold whose result grows would otherwise take quadratic time.
-py::object SettlePartial(py::object value);
+py::object CopyPartialIfShared(py::object value);
 
 // The places of those of the list's values that other code holds too, whole or in part. None if all
 // are immutable.

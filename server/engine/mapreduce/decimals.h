@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "server/engine/python.h"
+#include "server/engine/core/python.h"
 
 namespace treadle::engine {
 

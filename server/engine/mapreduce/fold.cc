@@ -10,7 +10,7 @@
 namespace treadle::engine {
 namespace {
 
-py::object BoxNumber(const Number& number) { return ToPython(ToOutcome(number)); }
+py::object BoxNumber(const Number& number) { return ToPython(ToKeyResult(number)); }
 
 // Among other values, a native extreme takes its place in the input's order.
 Run::Value BoxExtreme(const Group& group) {
@@ -116,10 +116,10 @@ bool Fold::MergePacked(std::span<const Part> parts, Packer& out) const {
   return true;
 }
 
-Outcome Fold::Merge(std::span<const Part> parts) const {
+KeyResult Fold::Merge(std::span<const Part> parts) const {
   if (collects()) return CollectValues(parts, lazy_bytes_);
   if (kind_ == Kind::kSum) {
-    std::optional<Outcome> total = TotalOf(parts);
+    std::optional<KeyResult> total = TotalOf(parts);
     if (!total) return FoldObjects(parts);
     if (IsNative(parts)) return *std::move(total);
     return CallPython("add_numbers", ToPython(*std::move(total)), FoldObjects(parts));
@@ -128,7 +128,7 @@ Outcome Fold::Merge(std::span<const Part> parts) const {
   if (!IsNative(parts)) return FoldObjects(parts);
   Group best;
   MergeExtremes(parts, best);
-  return ToOutcome(NumberOf(best));
+  return ToKeyResult(NumberOf(best));
 }
 
 void Fold::Condense(std::span<const Part> parts, Run& run, Group& group) const {
@@ -143,12 +143,12 @@ void Fold::Condense(std::span<const Part> parts, Run& run, Group& group) const {
   }
 }
 
-py::object Fold::Reduce(py::handle key, Outcome merged) const {
+py::object Fold::Reduce(py::handle key, KeyResult merged) const {
   py::object values = ToPython(std::move(merged));
   if (!collects()) values = py::list(py::make_tuple(values));
   const py::object result = reduce_(key, values);
   values = {};  // What the result has taken over from them is then its own.
-  return Settle(result, /*alone=*/true);
+  return CopyIfShared(result, /*alone=*/true);
 }
 
 }  // namespace treadle::engine

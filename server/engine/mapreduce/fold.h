@@ -72,13 +72,13 @@ class Fold {
   // Appends the key's result, if its values are all packed, and returns whether they are.
   bool MergePacked(std::span<const Part> parts, Packer& out) const;
   // The key's folded value, or its list. `parts` are sorted by their first stamps, and are used up.
-  Outcome Merge(std::span<const Part> parts) const;
+  KeyResult Merge(std::span<const Part> parts) const;
 
   // The same for a key that has more parts on other hosts, unless the fold collects. It leaves in
   // `group`, which is new, one part that stands for all of these.
   void Condense(std::span<const Part> parts, Run& run, Group& group) const;
 
-  py::object Reduce(py::handle key, Outcome merged) const;
+  py::object Reduce(py::handle key, KeyResult merged) const;
 
  private:
   enum class Kind : uint8_t { kCollect, kCombine, kUnion, kSum, kMin, kMax };

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "server/engine/python.h"
+#include "server/engine/core/python.h"
 
 namespace treadle::engine {
 

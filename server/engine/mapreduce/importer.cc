@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <random>
 
+#include "server/engine/core/payloads.h"
+#include "server/engine/core/worker.h"
 #include "server/engine/mapreduce/run_format.h"
 #include "server/engine/mapreduce/weight.h"
-#include "server/engine/payloads.h"
-#include "server/engine/worker.h"
 
 namespace treadle::engine {
 namespace {
@@ -23,7 +23,7 @@ class Importer {
         pieces_(pieces),
         shuffle_(std::move(shuffle)),
         next_block_(std::move(next_block)),
-        runs_(shuffle_->AddWalker()),
+        runs_(shuffle_->AddTask()),
         random_(job.id()) {
     runs_->collects = collects;
   }
@@ -56,19 +56,19 @@ class Importer {
       runs_->AddAsGeneral(run);
     }
     unchecked_ += bytes->size();
-    if (unchecked_ >= kBytesBetweenChecks) SpillIfCrowded();
+    if (unchecked_ >= kBytesBetweenChecks) SpillIfOverBudget();
   }
 
-  void SpillIfCrowded() {
+  void SpillIfOverBudget() {
     unchecked_ = 0;
     const size_t objects = CountObjects(*runs_).all;
     const double weight = objects == 0 ? 0 : SampleWeight(*runs_, random_);
     const uint64_t bytes =
         runs_->Bytes() + static_cast<uint64_t>(static_cast<double>(objects) * weight);
-    const Settings& settings = job_.host().settings;
+    const Settings& settings = job_.engine().settings;
     const uint64_t budget = settings.table_bytes / 2;  // The merge needs the other half.
     if (runs_->share.Set(bytes) <= budget || bytes <= budget / (4 * settings.workers)) return;
-    const Trail::Aside encoding(v1::PHASE_ENCODE);
+    const SpanWriter::ScopedPhase encoding(v1::PHASE_ENCODE);
     if (auto file = RunFile::Write(job_, *runs_, weight)) shuffle_->AddFile(std::move(file));
     runs_->Clear();
   }
@@ -89,7 +89,8 @@ class Importer {
 void ImportPieces(Job& job, const v1::Pieces& pieces, const std::shared_ptr<Shuffle>& shuffle,
                   bool collects) {
   const auto next_block = std::make_shared<std::atomic<int>>(0);
-  for (size_t i = std::min<size_t>(pieces.blocks_size(), job.host().settings.workers); i > 0; --i) {
+  for (size_t i = std::min<size_t>(pieces.blocks_size(), job.engine().settings.workers); i > 0;
+       --i) {
     const auto importer = std::make_shared<Importer>(job, pieces, shuffle, collects, next_block);
     job.Spawn([importer](Worker& worker) { return importer->Work(worker); });
   }

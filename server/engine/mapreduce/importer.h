@@ -7,7 +7,7 @@
 
 namespace treadle::engine {
 
-// Spawns tasks that add the pieces to `shuffle` as walkers would, in memory or spilled.
+// Spawns tasks that add the pieces to `shuffle` as map tasks would, in memory or spilled.
 void ImportPieces(Job& job, const v1::Pieces& pieces, const std::shared_ptr<Shuffle>& shuffle,
                   bool collects);
 

@@ -1,14 +1,14 @@
-// A MapReduce's stages: source, map and combine by walker, then merge and reduce by partition.
+// A MapReduce's stages: source, map and combine by map task, then merge and reduce by partition.
 // Across hosts, a share's merge ends in a Partitioner, and another job merges what it imports.
-#include "server/engine/kinds.h"
+#include "server/engine/core/kinds.h"
+#include "server/engine/core/memory_watch.h"
+#include "server/engine/core/payloads.h"
 #include "server/engine/mapreduce/columns.h"
 #include "server/engine/mapreduce/combiner.h"
 #include "server/engine/mapreduce/importer.h"
 #include "server/engine/mapreduce/partitioner.h"
 #include "server/engine/mapreduce/shuffle.h"
 #include "server/engine/mapreduce/values.h"
-#include "server/engine/memory_watch.h"
-#include "server/engine/payloads.h"
 
 namespace treadle::engine {
 namespace {
@@ -21,7 +21,7 @@ struct Shared {
 
   // Tables that stay in memory may have half the budget; the mergers share the rest.
   uint64_t MergerBytes() const {
-    const Settings& settings = job.host().settings;
+    const Settings& settings = job.engine().settings;
     // With less, there would be a file or a bucket for every few keys.
     constexpr uint64_t kLeast = uint64_t{1} << 20;
     return std::max(settings.table_bytes / (4 * settings.workers), kLeast);
@@ -29,7 +29,7 @@ struct Shared {
 
   Job& job;
   Callable functions;
-  Shuffle shuffle{job.host().settings.workers};
+  Shuffle shuffle{job.engine().settings.workers};
   Checkpoints earlier;
   uint64_t items = UINT64_MAX;  // Unless it only merges.
   std::atomic<uint64_t> next_batch = 0;
@@ -51,7 +51,7 @@ class Merger {
         general_(general),
         slice_(std::move(slice)),
         next_key_(next_key) {
-    if (shared_->job.run().spec().share().partitions() == 0) return;
+    if (shared_->job.spec().share().partitions() == 0) return;
     partitioner_.emplace(shared_->job, shared_->next_batch, shared_->MergerBytes());
   }
 
@@ -77,7 +77,7 @@ class Merger {
   }
 
   bool NextSlice() {
-    Trail::SetPhase(v1::PHASE_MERGE);
+    SpanWriter::SetPhase(v1::PHASE_MERGE);
     slice_.reset();
     memory_.CollectIfTight();
     slice_ = shared_->shuffle.NextSlice();
@@ -90,11 +90,11 @@ class Merger {
     if (partitioner_) return partitioner_->Add(parts, general_, fold, worker);
     batch_.keys.AddKey(parts.front());
     if (batch_.values.AddPacked(fold, parts)) return;
-    Outcome value;
+    KeyResult value;
     if (!fold.reduces() && Fold::IsNative(parts)) {
       value = fold.Merge(parts);
     } else {
-      Trail::SetPhase(v1::PHASE_REDUCE);
+      SpanWriter::SetPhase(v1::PHASE_REDUCE);
       NamingKey(*parts.front().run, *parts.front().group, [&] {
         const Worker::UserCode running(worker);
         value = fold.Merge(parts);
@@ -107,7 +107,7 @@ class Merger {
   void SendBatch() {
     const size_t pairs = batch_.keys.size();
     if (pairs == 0) return;
-    const Trail::Aside encoding(v1::PHASE_ENCODE);
+    const SpanWriter::ScopedPhase encoding(v1::PHASE_ENCODE);
     const Job& job = shared_->job;
     v1::Payload payload =
         job.codec() == v1::CODEC_JSON
@@ -121,14 +121,14 @@ class Merger {
   const bool general_;
   std::shared_ptr<Slice> slice_;
   size_t next_key_;
-  MemoryWatch memory_{shared_->job.host().settings.memory_limit};
+  MemoryWatch memory_{shared_->job.engine().settings.memory_limit};
   PairsBuilder batch_;
   std::optional<Partitioner> partitioner_;  // It takes the place of `batch_`.
 };
 
 void StartMergers(const std::shared_ptr<Shared>& shared, bool general) {
   shared->shuffle.PlanBuckets(general ? Side::kGeneral : Side::kPlain, shared->MergerBytes());
-  for (size_t i = std::min(shared->job.host().settings.workers, shared->shuffle.partitions());
+  for (size_t i = std::min(shared->job.engine().settings.workers, shared->shuffle.partitions());
        i > 0; --i) {
     Merger::Start(shared, general);
   }
@@ -139,8 +139,8 @@ void Merge(const std::shared_ptr<Shared>& shared) {
   job.SetPhase(v1::PHASE_MERGE);
   if (!shared->shuffle.HasGeneralKeys()) return StartMergers(shared, /*general=*/false);
   Shuffle& shuffle = shared->shuffle;
-  if (shuffle.SpilledWeight(Side::kGeneral) > job.host().settings.table_bytes / 2) {
-    job.ForEach(shuffle.files() + shuffle.walkers(), [shared](size_t number) {
+  if (shuffle.SpilledWeight(Side::kGeneral) > job.engine().settings.table_bytes / 2) {
+    job.ForEach(shuffle.files() + shuffle.tasks(), [shared](size_t number) {
       shared->shuffle.Rehash(shared->job, number, shared->MergerBytes());
     });
   } else {
@@ -155,7 +155,7 @@ void Merge(const std::shared_ptr<Shared>& shared) {
 }
 
 void Resume(Shared& shared) {
-  const auto& checkpoints = shared.job.run().checkpoints();
+  const auto& checkpoints = shared.job.attempt().checkpoints();
   if (!checkpoints.empty() && checkpoints[0].files_version() != shared.earlier.files_version) {
     internal::Report report;
     report.set_checkpoints_outdated(true);
@@ -175,26 +175,28 @@ void Resume(Shared& shared) {
   }
 }
 
-std::shared_ptr<Walk> MakeWalk(const std::shared_ptr<Shared>& shared,
-                               std::shared_ptr<Source> source, bool rehearsal) {
-  const auto make_sink = [shared, rehearsal](Walk&, const py::tuple& copy) {
+std::shared_ptr<MapStage> MakeMapStage(const std::shared_ptr<Shared>& shared,
+                                       std::shared_ptr<Source> source, bool is_isolation_run) {
+  const auto make_sink = [shared, is_isolation_run](MapStage&, const py::tuple& copy) {
     return std::make_unique<Combiner>(shared->job, copy[0], shared->FoldOf(copy),
-                                      rehearsal ? nullptr : &shared->shuffle, shared->earlier);
+                                      is_isolation_run ? nullptr : &shared->shuffle,
+                                      shared->earlier);
   };
-  return std::make_shared<Walk>(
-      shared->job,
-      Walk::Plan{.source = std::move(source),
-                 .function = {shared, &shared->functions},
-                 .chunking = rehearsal ? Walk::Chunking::kOneByOne : Walk::Chunking::kByInput,
-                 .make_sink = make_sink,
-                 .rehearsal = rehearsal,
-                 .finished = rehearsal ? Checkpoints().finished : shared->earlier.finished});
+  return std::make_shared<MapStage>(
+      shared->job, MapStage::Plan{.source = std::move(source),
+                                  .function = {shared, &shared->functions},
+                                  .chunking = is_isolation_run ? MapStage::Chunking::kOneByOne
+                                                               : MapStage::Chunking::kByInput,
+                                  .make_sink = make_sink,
+                                  .is_isolation_run = is_isolation_run,
+                                  .finished = is_isolation_run ? Checkpoints().finished
+                                                               : shared->earlier.finished});
 }
 
 }  // namespace
 
 void PlanMapReduce(Job& job) {
-  const v1::MapReduce& spec = job.run().spec().map_reduce();
+  const v1::MapReduce& spec = job.spec().map_reduce();
   const std::shared_ptr<Shared> shared(new Shared{
       .job = job, .functions = {job, spec.functions(), "the mapper, combine or reduce"}});
   if (spec.source().has_pieces()) {
@@ -210,9 +212,11 @@ void PlanMapReduce(Job& job) {
     const std::vector<Range> everything{{0, source->total()}};
     // Running a suspect for real, out of its turn, would upset the order of values.
     std::vector<Range> rest = everything;
-    MakeWalk(shared, source, /*rehearsal=*/true)->StartOnSuspects(ExtractSuspects(job, rest));
+    MakeMapStage(shared, source, /*is_isolation_run=*/true)
+        ->StartOnSuspects(ExtractSuspects(job, rest));
     job.Then([&job, shared, source, everything] {
-      MakeWalk(shared, source, /*rehearsal=*/false)->Start(everything, job.host().settings.workers);
+      MakeMapStage(shared, source, /*is_isolation_run=*/false)
+          ->Start(everything, job.engine().settings.workers);
     });
     job.Then([shared] { Merge(shared); });
   });

@@ -8,7 +8,7 @@
 #include <span>
 
 #include "absl/cleanup/cleanup.h"
-#include "server/engine/python.h"
+#include "server/engine/core/python.h"
 
 namespace treadle::engine {
 
@@ -77,7 +77,7 @@ class MapperLoop {
         once.call_once_and_store_result(make).get_stored().ptr());
   }
 
-  // Python unwinds with a stand-in for what C++ has thrown.
+  // Python unwinds with a placeholder for what C++ has thrown.
   template <PyObject* (MapperLoop::*kMethod)(PyObject*)>
   static PyObject* Guarded(PyObject* self, PyObject* argument) {
     MapperLoop* loop = reinterpret_cast<Self*>(self)->loop;

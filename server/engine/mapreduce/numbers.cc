@@ -41,11 +41,11 @@ void AddToFloats(Run& run, Group& group, int64_t term) {
 }
 
 // That of its integers and floats, if it has any.
-std::optional<Outcome> BinaryTotal(Run& run, Group& total) {
+std::optional<KeyResult> BinaryTotal(Run& run, Group& total) {
   if (total.kind == Type::kNone) return std::nullopt;
   const auto low = std::bit_cast<double>(total.detail);
   if (total.sum == 0) {
-    if (low == 0) return ToOutcome(NumberOf(total));
+    if (low == 0) return ToKeyResult(NumberOf(total));
     return NumberOf(total).real + low;  // One addition is rounded correctly.
   }
   Run::Sum& rest = SumOf(run, total);
@@ -61,13 +61,13 @@ std::optional<Outcome> BinaryTotal(Run& run, Group& total) {
 
 }  // namespace
 
-py::object ToPython(Outcome outcome) {
-  if (const auto* integer = std::get_if<int64_t>(&outcome)) return py::int_(*integer);
-  if (const auto* real = std::get_if<double>(&outcome)) return py::float_(*real);
-  return std::get<py::object>(std::move(outcome));
+py::object ToPython(KeyResult result) {
+  if (const auto* integer = std::get_if<int64_t>(&result)) return py::int_(*integer);
+  if (const auto* real = std::get_if<double>(&result)) return py::float_(*real);
+  return std::get<py::object>(std::move(result));
 }
 
-Outcome ToOutcome(const Number& number) {
+KeyResult ToKeyResult(const Number& number) {
   if (number.kind == Type::kFloat) return number.real;
   if (number.kind == Type::kBool) return py::bool_(number.integer != 0);
   return number.integer;
@@ -116,11 +116,11 @@ void AddSums(std::span<const Part> parts, Run& run, Group& group) {
   }
 }
 
-std::optional<Outcome> TotalOf(std::span<const Part> parts) {
+std::optional<KeyResult> TotalOf(std::span<const Part> parts) {
   Run run;
   Group total;
   AddSums(parts, run, total);
-  std::optional<Outcome> binary = BinaryTotal(run, total);
+  std::optional<KeyResult> binary = BinaryTotal(run, total);
   if (total.sum == 0 || run.sums.front().places < 0) return binary;
   py::object decimal =
       DecimalOf(run.sums.front().decimals, static_cast<int>(run.sums.front().places));

@@ -13,9 +13,9 @@
 namespace treadle::engine {
 
 // A key's result, which need not become a Python object.
-using Outcome = std::variant<int64_t, double, py::object>;
-py::object ToPython(Outcome outcome);
-Outcome ToOutcome(const Number& number);
+using KeyResult = std::variant<int64_t, double, py::object>;
+py::object ToPython(KeyResult result);
+KeyResult ToKeyResult(const Number& number);
 
 // False for anything else, or an integer past 64 bits.
 inline bool ToNumber(PyObject* value, Number& number) {
@@ -54,7 +54,7 @@ inline void AddToSum(Run& run, Group& group, const Number& number) {
 // Adds the sums of `parts` to `group`, exactly.
 void AddSums(std::span<const Part> parts, Run& run, Group& group);
 // Nothing, if they have no numbers.
-std::optional<Outcome> TotalOf(std::span<const Part> parts);
+std::optional<KeyResult> TotalOf(std::span<const Part> parts);
 
 enum class Extreme : uint8_t { kMin, kMax };
 // Of equals, such as 1 and 1.0, the earliest stays. `number` is no NaN.

@@ -6,8 +6,8 @@
 #include <memory>
 #include <string_view>
 
+#include "server/engine/core/python.h"
 #include "server/engine/mapreduce/packed.h"
-#include "server/engine/python.h"
 
 namespace treadle::engine {
 

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "server/engine/core/payloads.h"
 #include "server/engine/mapreduce/run_format.h"
 #include "server/engine/mapreduce/values.h"
 #include "server/engine/mapreduce/weight.h"
-#include "server/engine/payloads.h"
 
 namespace treadle::engine {
 namespace {
@@ -31,10 +31,10 @@ uint64_t HashPlain(py::handle key) {
 Partitioner::Partitioner(Job& job, std::atomic<uint64_t>& next_batch, uint64_t bytes)
     : job_(job),
       next_batch_(next_batch),
-      limit_(std::min(
-          bytes, std::max(kLeastBatchBytes, kPieceBytes * job.run().spec().share().partitions()))),
-      stamp_(StampOfChunk(job.run().spec().share().number())),
-      runs_(job.run().spec().share().partitions()) {}
+      limit_(std::min(bytes,
+                      std::max(kLeastBatchBytes, kPieceBytes * job.spec().share().partitions()))),
+      stamp_(StampOfChunk(job.spec().share().number())),
+      runs_(job.spec().share().partitions()) {}
 
 void Partitioner::Add(Parts parts, bool general, const Fold& fold, Worker& worker) {
   const Part& first = parts.front();
@@ -75,7 +75,7 @@ void Partitioner::Add(Parts parts, bool general, const Fold& fold, Worker& worke
 
 void Partitioner::Send() {
   if (std::exchange(bytes_, 0) == 0) return;
-  const Trail::Aside encoding(v1::PHASE_ENCODE);
+  const SpanWriter::ScopedPhase encoding(v1::PHASE_ENCODE);
   v1::Partitions batch;
   batch.set_unplaced_type(unplaced_type_);
   for (uint32_t partition = 0; partition < runs_.size(); ++partition) {

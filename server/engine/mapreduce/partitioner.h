@@ -10,9 +10,9 @@
 #include <string>
 #include <vector>
 
+#include "server/engine/core/worker.h"
 #include "server/engine/mapreduce/fold.h"
 #include "server/engine/mapreduce/shuffle.h"
-#include "server/engine/worker.h"
 
 namespace treadle::engine {
 

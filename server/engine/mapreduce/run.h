@@ -1,4 +1,4 @@
-// What one walker has gathered for one partition: the map phase's product, and all that the merge
+// What one map task has gathered for one partition: the map phase's product, and all that the merge
 // reads. Its parts refer to each other by offset, so it can be written out as it is, with its
 // Python objects pickled.
 #pragma once

@@ -6,10 +6,10 @@
 #include <bit>
 
 #include "absl/status/status_macros.h"
+#include "server/engine/core/memory_watch.h"
+#include "server/engine/core/payloads.h"
+#include "server/engine/core/scratch_file.h"
 #include "server/engine/mapreduce/run_format.h"
-#include "server/engine/memory_watch.h"
-#include "server/engine/payloads.h"
-#include "server/engine/scratch_file.h"
 #include "server/posix/fd.h"
 
 namespace treadle::engine {
@@ -54,7 +54,7 @@ class RunFile::Writer {
       : job_(job),
         path_(std::move(path)),
         weight_(weight + sizeof(Run::Value)),
-        memory_(job.host().settings.memory_limit) {
+        memory_(job.engine().settings.memory_limit) {
     memory_.Reset();
   }
 
@@ -106,7 +106,7 @@ class RunFile::Writer {
     return value.object ? weight_ : kObjectHeader + static_cast<double>(run.PackedOf(value).size());
   }
 
-  // Of the first few `values`. Other walkers' values come between those with different stamps.
+  // Of the first few `values`. Other map tasks' values come between those with different stamps.
   Run::Value WriteBatch(const Run& run, std::span<Run::Value* const> values) {
     const Stamp stamp = values.front()->stamp;
     py::list objects;
@@ -176,7 +176,7 @@ std::shared_ptr<RunFile> RunFile::Write(const Job& job, Runs& runs, double weigh
 
 std::shared_ptr<RunFile> RunFile::OpenBlob(const Job& job, const std::string& blob_id) {
   std::shared_ptr<RunFile> file(
-      new RunFile(job.host().settings.blob_folder / blob_id, /*is_own=*/false));
+      new RunFile(job.engine().settings.blob_folder / blob_id, /*is_own=*/false));
   const uint64_t end = fs::file_size(file->path_) - 1;
   const auto bits = static_cast<uint8_t>(ReadRange(file->path_, end, 1, /*decompress=*/false)[0]);
   file->bits_ = std::clamp<int>(bits, kLeastPartitionBits, kMaxBits);
@@ -190,7 +190,7 @@ RunFile::~RunFile() {
 }
 
 std::string RunFile::Keep(const Job& job) {
-  const fs::path blob = job.host().settings.blob_folder / path_.filename();
+  const fs::path blob = job.engine().settings.blob_folder / path_.filename();
   fs::rename(path_, blob);
   path_ = blob;
   temporary_ = false;

@@ -1,4 +1,4 @@
-// One walker's runs on disk, in frames that zstd has compressed one by one.
+// One map task's runs on disk, in frames that zstd has compressed one by one.
 //
 //   frames and batches of values, in any order | an Extent for each frame | the number of bits
 //
@@ -15,7 +15,7 @@
 #include <string>
 #include <vector>
 
-#include "server/engine/job.h"
+#include "server/engine/core/job.h"
 #include "server/engine/mapreduce/runs.h"
 
 namespace treadle::engine {

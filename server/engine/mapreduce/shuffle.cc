@@ -59,9 +59,9 @@ void SortParts(Parts parts) {
     std::ranges::sort(parts, {}, [](const Part& it) { return it.group->first; });
 }
 
-std::shared_ptr<Runs> Shuffle::AddWalker() {
+std::shared_ptr<Runs> Shuffle::AddTask() {
   const std::scoped_lock lock(mutex_);
-  return walkers_.emplace_back(std::make_shared<Runs>(bits_));
+  return task_runs_.emplace_back(std::make_shared<Runs>(bits_));
 }
 
 void Shuffle::AddFile(std::shared_ptr<RunFile> file) {
@@ -71,8 +71,8 @@ void Shuffle::AddFile(std::shared_ptr<RunFile> file) {
 
 bool Shuffle::HasGeneralKeys() const {
   return SpilledWeight(Side::kGeneral) != 0 ||
-         std::ranges::any_of(walkers_, [](const std::shared_ptr<Runs>& walker) {
-           return std::ranges::any_of(walker->general,
+         std::ranges::any_of(task_runs_, [](const std::shared_ptr<Runs>& runs) {
+           return std::ranges::any_of(runs->general,
                                       [](const Run& run) { return !run.keys.empty(); });
          });
 }
@@ -84,16 +84,16 @@ uint64_t Shuffle::SpilledWeight(Side side) const {
 }
 
 void Shuffle::LoadGeneral(size_t file) {
-  const std::shared_ptr<Runs> walker = AddWalker();
+  const std::shared_ptr<Runs> runs = AddTask();
   for (size_t number = 0; number >> kLeastPartitionBits == 0; ++number) {
-    for (Run& run : files_[file]->Load({Side::kGeneral, number})) walker->AddAsGeneral(run);
+    for (Run& run : files_[file]->Load({Side::kGeneral, number})) runs->AddAsGeneral(run);
   }
 }
 
 void Shuffle::GroupGeneral(size_t partition) {
   mixed_ = true;
-  for (const auto& walker : walkers_)
-    GroupGeneralRun(walker->general.at(partition), general_.at(partition));
+  for (const auto& runs : task_runs_)
+    GroupGeneralRun(runs->general.at(partition), general_.at(partition));
 }
 
 void Shuffle::Rehash(const Job& job, size_t number, uint64_t bytes) {
@@ -105,7 +105,7 @@ void Shuffle::Rehash(const Job& job, size_t number, uint64_t bytes) {
       const size_t count = file == nullptr ? partitions() : size_t{1} << kLeastPartitionBits;
       for (size_t partition = 0; partition < count && !job.context().Done(); ++partition) {
         if (file == nullptr) {
-          rehasher.Add(std::move(walkers_[number - files()]->Of(side).at(partition)));
+          rehasher.Add(std::move(task_runs_[number - files()]->Of(side).at(partition)));
         } else {
           for (Run& run : file->Load({side, partition})) rehasher.Add(std::move(run));
         }
@@ -128,7 +128,7 @@ void Shuffle::PlanBuckets(Side side, uint64_t bytes) {
   std::multimap<uint64_t, size_t, std::greater<>> by_values;
   for (size_t partition = 0; partition < partitions(); ++partition) {
     uint64_t values = 0;
-    for (const auto& walker : walkers_) values += walker->Of(side).at(partition).values.size();
+    for (const auto& runs : task_runs_) values += runs->Of(side).at(partition).values.size();
     for (const auto& file : to_load_) values += file->ValuesIn({side, partition, bits_});
     by_values.emplace(values, partition);
   }
@@ -137,7 +137,7 @@ void Shuffle::PlanBuckets(Side side, uint64_t bytes) {
   for (const auto& [values, partition] : by_values) {
     const auto held = std::make_shared<std::vector<Run>>();
     if (side == Side::kPlain) {
-      for (const auto& walker : walkers_) held->push_back(std::move(walker->plain.at(partition)));
+      for (const auto& runs : task_runs_) held->push_back(std::move(runs->plain.at(partition)));
     }
     for (uint64_t number = partition; number >> bits == 0; number += partitions()) {
       buckets_.push_back({.bucket = {side, number, bits}, .held = held});

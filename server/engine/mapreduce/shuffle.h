@@ -1,4 +1,4 @@
-// Brings the runs of all walkers and files together, bucket by bucket, as the parts of each key.
+// Brings the runs of all map tasks and files together, bucket by bucket, as the parts of each key.
 #pragma once
 
 #include <atomic>
@@ -7,7 +7,7 @@
 #include <mutex>
 #include <vector>
 
-#include "server/engine/mapreduce/allowance.h"
+#include "server/engine/mapreduce/gc_threshold.h"
 #include "server/engine/mapreduce/grouping.h"
 #include "server/engine/mapreduce/run_file.h"
 
@@ -33,20 +33,20 @@ class Shuffle {
 
   size_t partitions() const { return size_t{1} << bits_; }
 
-  CollectorAllowance& allowance() { return allowance_; }
+  GcThreshold& gc_threshold() { return gc_threshold_; }
 
-  std::shared_ptr<Runs> AddWalker();
+  std::shared_ptr<Runs> AddTask();
   void AddFile(std::shared_ptr<RunFile> file);
 
   bool HasGeneralKeys() const;
   uint64_t SpilledWeight(Side side) const;
   size_t files() const { return files_.size(); }
-  size_t walkers() const { return walkers_.size(); }
+  size_t tasks() const { return task_runs_.size(); }
 
   // General keys go one of two ways. If they fit in memory, it is these two stages.
   void LoadGeneral(size_t file);
   void GroupGeneral(size_t partition);
-  // Otherwise this one, for each file and then each walker. See Rehasher.
+  // Otherwise this one, for each file and then each map task. See Rehasher.
   void Rehash(const Job& job, size_t number, uint64_t bytes);
 
   // Cuts that side's keys into buckets that take about `bytes` each to load. For one task only, and
@@ -59,15 +59,15 @@ class Shuffle {
  private:
   struct Planned {
     Bucket bucket;
-    std::shared_ptr<std::vector<Run>> held;  // The walkers' runs of its partition.
+    std::shared_ptr<std::vector<Run>> held;  // The map tasks' runs of its partition.
   };
 
   bool JoinGeneral(Parts plain);
 
   const int bits_;
-  CollectorAllowance allowance_;
+  GcThreshold gc_threshold_;
   std::mutex mutex_;
-  std::vector<std::shared_ptr<Runs>> walkers_;
+  std::vector<std::shared_ptr<Runs>> task_runs_;
   std::vector<std::shared_ptr<RunFile>> files_;
   std::vector<std::shared_ptr<RunFile>> rehashed_;  // If there are any, they have all the keys.
   std::vector<Grouping> general_;

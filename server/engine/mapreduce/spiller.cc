@@ -21,7 +21,7 @@ constexpr double kBytesSavedPerSecond = 20e6;
 
 Spiller::Spiller(Job& job, Shuffle& shuffle, Table& table, std::string files_version)
     : job_(job),
-      settings_(job.host().settings),
+      settings_(job.engine().settings),
       shuffle_(shuffle),
       table_(table),
       files_version_(std::move(files_version)),
@@ -47,7 +47,7 @@ bool Spiller::BetweenItems(uint64_t next, bool chunk_ends, Stamp stamp) {
     return false;
   }
   bool spilled = false;
-  if (IsCrowded(settings_.table_bytes) || !unreported_.empty()) {
+  if (IsOverBudget(settings_.table_bytes) || !unreported_.empty()) {
     spilled = Spill();
   } else if (IsDue(chunk_ends)) {
     try {
@@ -65,12 +65,12 @@ bool Spiller::BetweenItems(uint64_t next, bool chunk_ends, Stamp stamp) {
 }
 
 bool Spiller::WithinItem() {
-  return Clock::now() > checked_ + kLongItem && IsCrowded(settings_.table_bytes) && Spill();
+  return Clock::now() > checked_ + kLongItem && IsOverBudget(settings_.table_bytes) && Spill();
 }
 
 void Spiller::Close(Stamp stamp) {
   // The merge needs the other half.
-  if (IsCrowded(settings_.table_bytes / 2) && Spill()) Checkpoint(stamp);
+  if (IsOverBudget(settings_.table_bytes / 2) && Spill()) Checkpoint(stamp);
 }
 
 uint64_t Spiller::Measure() {
@@ -78,7 +78,7 @@ uint64_t Spiller::Measure() {
   const ObjectCount count = CountObjects(runs);
   const size_t objects = count.all;
   const auto unpacked = static_cast<int64_t>(count.unpacked);
-  shuffle_.allowance().Add(unpacked - std::exchange(unpacked_, unpacked));
+  shuffle_.gc_threshold().Add(unpacked - std::exchange(unpacked_, unpacked));
   if (objects != 0) {
     const double sample = SampleWeight(runs, random_);
     weight_ = weight_ == 0 ? sample : (0.75 * weight_) + (0.25 * sample);
@@ -88,9 +88,9 @@ uint64_t Spiller::Measure() {
   return runs.share.Set(bytes_);
 }
 
-bool Spiller::IsCrowded(uint64_t budget) {
+bool Spiller::IsOverBudget(uint64_t budget) {
   checked_ = Clock::now();
-  // Past the budget, some walker has at least this much, unless there are many jobs.
+  // Past the budget, some map task has at least this much, unless there are many jobs.
   return (Measure() > budget && bytes_ > budget / (4 * settings_.workers)) || IsUnderestimated();
 }
 
@@ -113,8 +113,8 @@ bool Spiller::IsDue(bool chunk_ends) {
 }
 
 bool Spiller::Spill() {
-  const Trail::Aside encoding(v1::PHASE_ENCODE);
-  shuffle_.allowance().Withdraw();
+  const SpanWriter::ScopedPhase encoding(v1::PHASE_ENCODE);
+  shuffle_.gc_threshold().Restore();
   const std::shared_ptr<RunFile> file =
       RunFile::Write(job_, table_.runs(), std::max(weight_, least_weight_));
   if (file == nullptr) return false;

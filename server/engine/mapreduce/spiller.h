@@ -1,5 +1,5 @@
-// Decides when one walker's table goes to disk: for want of memory, or as a checkpoint. Each file
-// holds what the walker has mapped since the one before. It is a checkpoint once the daemon knows
+// Decides when one map task's table goes to disk: for want of memory, or as a checkpoint. Each file
+// holds what the map task has mapped since the one before. It is a checkpoint once the daemon knows
 // which items those were, which it can be told only between two items.
 #pragma once
 
@@ -10,10 +10,10 @@
 #include <string>
 #include <vector>
 
-#include "server/engine/job.h"
+#include "server/engine/core/job.h"
+#include "server/engine/core/memory_watch.h"
 #include "server/engine/mapreduce/shuffle.h"
 #include "server/engine/mapreduce/table.h"
-#include "server/engine/memory_watch.h"
 
 namespace treadle::engine {
 
@@ -35,13 +35,13 @@ class Spiller {
   bool BetweenItems(uint64_t next, bool chunk_ends, Stamp stamp);
   // For an item that emits very many pairs. It is cheap to call.
   bool WithinItem();
-  // The walker has no more items, and so would have no further chance to make room.
+  // The map task has no more items, and so would have no further chance to make room.
   void Close(Stamp stamp);
 
  private:
   // Updates the engine's count.
   uint64_t Measure();
-  bool IsCrowded(uint64_t budget);
+  bool IsOverBudget(uint64_t budget);
   bool IsUnderestimated();
   bool IsDue(bool chunk_ends);
   bool Spill();
@@ -56,7 +56,7 @@ class Spiller {
   std::minstd_rand random_;
   double weight_ = 0;        // Of an object, by samples.
   double least_weight_ = 0;  // The same, by the process's growth.
-  int64_t unpacked_ = 0;     // The objects that the collector's allowance knows of.
+  int64_t unpacked_ = 0;     // The objects that the collector's threshold allows for.
   uint64_t bytes_ = 0;
   MemoryWatch memory_;  // Reset when the table was last empty.
 

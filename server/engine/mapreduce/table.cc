@@ -52,7 +52,7 @@ Table::Place Table::FindPlain(const Key& key, Stamp stamp) {
   };
   uint32_t& word = by_bytes_[key.hash & mask_].FindOrAdd(
       key.hash, [&](uint32_t it) { return Same(run.At(it).key(), key.bytes); }, add);
-  // The walker has gone back to an earlier part of the input.
+  // The map task has gone back to an earlier part of the input.
   if (Group& later = run.At(word); later.first > stamp) {
     is_first = true;
     if (later.spelling_size == 0 && key.spelling_size == 0) {

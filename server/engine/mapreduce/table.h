@@ -1,4 +1,4 @@
-// One walker's combine table: its runs, and the indexes that find keys in them.
+// One map task's combine table: its runs, and the indexes that find keys in them.
 //
 // Its keys are all plain, until one comes that is not. That may equal a plain one, as Fraction(1)
 // equals 1, so from then on they are all general. Their packed forms are then aliases, by which a

@@ -1,14 +1,14 @@
 // Runs the stages of treadle_engine.files.Reading, which knows the formats, on all workers.
 #include <pybind11/stl.h>
 
+#include "server/engine/core/worker.h"
 #include "server/engine/sources/source.h"
-#include "server/engine/worker.h"
 
 namespace treadle::engine {
 namespace {
 
 py::object StartReading(const Job& job, const v1::Files& spec) {
-  const Settings& settings = job.host().settings;
+  const Settings& settings = job.engine().settings;
   py::list files;
   for (const v1::File& file : spec.files()) {
     const bool uploaded = !file.blob_id().empty();
@@ -57,18 +57,18 @@ class FilesSource final : public Source {
 };
 
 // `stage` is an iterable of iterators. Workers share those out, and may yield after any step.
-void StepThrough(Job& job, const py::object& stage) {
-  const py::list chores(stage);
+void RunStage(Job& job, const py::object& stage) {
+  const py::list pieces(stage);
   const auto next = std::make_shared<std::atomic<size_t>>(0);
-  for (size_t tasks = std::min(chores.size(), job.host().settings.workers); tasks > 0; --tasks) {
-    job.Spawn([&job, chores, next, chore = py::object()](Worker& worker) mutable {
+  for (size_t tasks = std::min(pieces.size(), job.engine().settings.workers); tasks > 0; --tasks) {
+    job.Spawn([&job, pieces, next, piece = py::object()](Worker& worker) mutable {
       while (!job.context().Done()) {
-        if (!chore) {
+        if (!piece) {
           const size_t number = (*next)++;
-          if (number >= chores.size()) break;
-          chore = chores[number];
+          if (number >= pieces.size()) break;
+          piece = pieces[number];
         }
-        if (!py::reinterpret_steal<py::object>(PyIter_Next(chore.ptr()))) chore = {};
+        if (!py::reinterpret_steal<py::object>(PyIter_Next(piece.ptr()))) piece = {};
         if (PyErr_Occurred() != nullptr) throw py::error_already_set();
         if (worker.ShouldYield()) return Turn::Yield();
       }
@@ -81,22 +81,22 @@ void StepThrough(Job& job, const py::object& stage) {
 
 void OpenFiles(Job& job, const v1::Files& files, const SourceReady& ready) {
   const py::object reading = StartReading(job, files);
-  StepThrough(job, reading.attr("find")());
+  RunStage(job, reading.attr("find")());
   job.Then([&job, reading, as_submitted = files.as_submitted()] {
     reading.attr("require_found")();
     if (as_submitted) reading.attr("require_not_rewritten")();
     // Values from two versions of a file must not meet in one result.
     // A retry takes the files as they are, and starts afresh if it knows nothing of their items.
-    const internal::Run& run = job.run();
+    const internal::Run& run = job.attempt();
     if (!run.checkpoints().empty() &&
         (as_submitted || run.failed_items() != 0 || !run.condemned().empty())) {
       reading.attr("require_version")(run.checkpoints(0).files_version());
     }
-    if (!job.run().finished().empty()) reading.attr("require_as_submitted")();
-    StepThrough(job, reading.attr("open")());
+    if (!job.attempt().finished().empty()) reading.attr("require_as_submitted")();
+    RunStage(job, reading.attr("open")());
   });
-  job.Then([&job, reading] { StepThrough(job, reading.attr("scan")()); });
-  job.Then([&job, reading] { StepThrough(job, reading.attr("join")()); });
+  job.Then([&job, reading] { RunStage(job, reading.attr("scan")()); });
+  job.Then([&job, reading] { RunStage(job, reading.attr("join")()); });
   job.Then([reading, ready] { ready(std::make_shared<FilesSource>(reading)); });
 }
 

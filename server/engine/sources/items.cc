@@ -2,9 +2,9 @@
 #include <map>
 
 #include "absl/strings/str_cat.h"
-#include "server/engine/payloads.h"
+#include "server/engine/core/payloads.h"
+#include "server/engine/core/worker.h"
 #include "server/engine/sources/source.h"
-#include "server/engine/worker.h"
 
 namespace treadle::engine {
 namespace {

@@ -68,7 +68,7 @@ size_t CountLines(std::string_view text) {
     Lanes endings{};
     // No lane may count past what a byte holds.
     const size_t steps = std::min<size_t>((last - at) / sizeof(Lanes), UINT8_MAX);
-    for (size_t step = 0; step < steps; ++step, at += sizeof(Lanes)) {
+    for (size_t body = 0; body < steps; ++body, at += sizeof(Lanes)) {
       const Lanes here = LoadLanes(&text[at]);
       const Lanes next = LoadLanes(&text[at + 1]);
       // A comparison that holds gives -1.

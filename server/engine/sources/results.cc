@@ -2,7 +2,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "server/engine/payloads.h"
+#include "server/engine/core/payloads.h"
 #include "server/engine/sources/source.h"
 #include "server/posix/socket.h"
 #include "server/wire/frames.h"
@@ -79,7 +79,7 @@ class ResultSource final : public Source {
 
 void OpenResult(Job& job, const std::string& job_id, const SourceReady& ready) {
   absl::StatusOr<v1::ReadResultResponse> result =
-      AskDaemon(job.host().settings.local_socket, job_id);
+      AskDaemon(job.engine().settings.local_socket, job_id);
   RaiseIfError(result.status());
   if (const v1::Job& source = result->job(); source.state() != v1::JOB_STATE_SUCCEEDED) {
     const v1::Failure& failure = source.failure();

@@ -36,7 +36,7 @@ std::shared_ptr<const Source::Block> Source::Block::Of(py::object items) {
 Source::BlockRef Source::BlockOf(uint64_t index) {
   const size_t number = std::ranges::upper_bound(ends_, index) - ends_.begin();
   BlockRef ref{.first = number == 0 ? 0 : ends_.at(number - 1), .end = ends_.at(number)};
-  const Trail::Aside loading(v1::PHASE_LOAD);
+  const SpanWriter::ScopedPhase loading(v1::PHASE_LOAD);
   Slot& slot = slots_[number];
   const std::scoped_lock lock(slot.mutex);
   ref.block = slot.block.lock();
@@ -47,7 +47,7 @@ Source::BlockRef Source::BlockOf(uint64_t index) {
 py::object Source::Reload(uint64_t index) {
   const size_t number = std::ranges::upper_bound(ends_, index) - ends_.begin();
   const uint64_t first = number == 0 ? 0 : ends_.at(number - 1);
-  const Trail::Aside loading(v1::PHASE_LOAD);
+  const SpanWriter::ScopedPhase loading(v1::PHASE_LOAD);
   const std::scoped_lock lock(slots_[number].mutex);
   return LoadBlock(number, first)->Item(index - first, {});
 }

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "server/engine/job.h"
+#include "server/engine/core/job.h"
 
 namespace treadle::engine {
 
@@ -42,7 +42,8 @@ class Source {
   uint64_t total() const { return ends_.empty() ? 0 : ends_.back(); }
   // For an input that can change between attempts.
   virtual std::string version() const { return {}; }
-  // Loads it, unless somebody still holds it. So memory grows with the walkers, not with the input.
+  // Loads it, unless somebody still holds it. So memory grows with the map tasks, not with the
+  // input.
   BlockRef BlockOf(uint64_t index);
   // Loads the item anew, since code may have changed the one in its block.
   py::object Reload(uint64_t index);

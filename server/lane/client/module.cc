@@ -28,28 +28,28 @@ py::list Wrap(const Handle& handle, py::handle route, py::handle type,
 
 py::tuple Unpack(const Body& body) { return py::make_tuple(Decode(body), IsPickle(body)); }
 
-const char* FateOf(py::handle task) {
+const char* StatusOf(py::handle task) {
   static constexpr std::array kNames{"pending", "value", "failure", "cancelled", "elsewhere"};
   const Ticket& ticket = TicketOf(task);
-  const Fate fate = ticket.fate;
-  return fate == Fate::kValue && IsPickle(ticket.reply) ? "pickle"
-                                                        : kNames[static_cast<size_t>(fate)];
+  const Status status = ticket.status;
+  return status == Status::kValue && IsPickle(ticket.reply) ? "pickle"
+                                                            : kNames[static_cast<size_t>(status)];
 }
 
 py::tuple Outcome(py::handle task) {
   const Ticket& ticket = TicketOf(task);
-  const Fate fate = ticket.fate;
-  if (fate == Fate::kPending) throw py::value_error("the task has no outcome yet");
+  const Status status = ticket.status;
+  if (status == Status::kPending) throw py::value_error("the task has no outcome yet");
   py::object content = py::none();
-  if (fate == Fate::kValue) content = Decode(ticket.reply);
-  if (fate == Fate::kFailure) content = py::bytes(ticket.reply.bytes());
-  if (fate == Fate::kElsewhere) content = *static_cast<py::object*>(ticket.elsewhere.get());
-  return py::make_tuple(FateOf(task), content);
+  if (status == Status::kValue) content = Decode(ticket.reply);
+  if (status == Status::kFailure) content = py::bytes(ticket.reply.bytes());
+  if (status == Status::kElsewhere) content = *static_cast<py::object*>(ticket.elsewhere.get());
+  return py::make_tuple(StatusOf(task), content);
 }
 
 py::tuple Times(py::handle task) {
   const Ticket& ticket = TicketOf(task);
-  const Envelope ending = ticket.fate == Fate::kPending ? Envelope() : ticket.ending;
+  const Envelope ending = ticket.status == Status::kPending ? Envelope() : ticket.ending;
   return py::make_tuple(ticket.submitted_ns, ending.time_ns, ending.seconds);
 }
 
@@ -61,7 +61,7 @@ void DefineCaller(py::module_& module) {
            [](const CallerHandle& it, py::handle task, std::optional<double> seconds,
               std::optional<uint64_t> output_seen) {
              const Ticket& ticket = TicketOf(task);
-             return ticket.fate != Fate::kPending ||
+             return ticket.status != Status::kPending ||
                     Await(it.get(), ticket, seconds, output_seen.value_or(UINT64_MAX));
            })
       .def("has_started", &ForTask<&Caller::HasStarted>)
@@ -77,22 +77,22 @@ void DefineCaller(py::module_& module) {
       .def("stop_listening", [](const CallerHandle& it) { it.get().StopListening(); })
       .def("take_news",
            [](const CallerHandle& it, bool eager) {
-             const Caller::News news = it.get().TakeNews(eager);
-             return py::make_tuple(news.finished, news.has_output, news.armed);
+             const Caller::Updates updates = it.get().TakeUpdates(eager);
+             return py::make_tuple(updates.finished, updates.has_output, updates.armed);
            })
       .def("take_output", [](const CallerHandle& it) { return py::bytes(it.get().TakeOutput()); })
       .def("finish", [](const CallerHandle& it, bool withdraw) { it.get().Finish(withdraw); })
       .def("count_pending", [](const CallerHandle& it) { return it.get().CountPending(); })
       .def("shut", [](const CallerHandle& it) { it.get().Shut(); })
-      .def("forsake", &CallerHandle::Forsake)
+      .def("forsake", &CallerHandle::CloseInChild)
       .def("open",
            [](const CallerHandle& it) {
              Ends far = it.get().Open();
-             return std::array{far.memory.Release(), far.control.Release(), far.parcels.Release(),
-                               far.bell.Release()};
+             return std::array{far.memory.Release(), far.control.Release(),
+                               far.attachments.Release(), far.wakeup.Release()};
            })
       .def("control", [](const CallerHandle& it) { return it.get().control(); })
-      .def("tend", [](const CallerHandle& it) { return it.get().Tend(); })
+      .def("tend", [](const CallerHandle& it) { return it.get().Poll(); })
       .def("close", [](const Handle& it, py::handle route,
                        py::handle type) { return Wrap(it, route, type, it->get().Close()); })
       .def("take_queued",
@@ -105,14 +105,14 @@ void DefineCaller(py::module_& module) {
            [](const CallerHandle& it, py::handle task, py::object to) {
              it.get().Divert(TicketOf(task), std::make_shared<py::object>(std::move(to)));
            })
-      .def("rest", [](const CallerHandle& it) { return it.get().Rest(); })
+      .def("rest", [](const CallerHandle& it) { return it.get().TryEndIoThread(); })
       .def("finished", [](const CallerHandle& it) { return it.get().finished(); });
 }
 
 }  // namespace
 
 PYBIND11_MODULE(treadle_lane, module, py::mod_gil_not_used()) {
-  DefineParcelType(module);
+  DefineAttachmentType(module);
   DefineTaskType(module);
   DefineCaller(module);
   py::class_<PairLoader>(module, "PairLoader", py::module_local())
@@ -122,7 +122,7 @@ PYBIND11_MODULE(treadle_lane, module, py::mod_gil_not_used()) {
              [](py::handle plain) { return WrapFunction(EncodePlain(plain).value()); });
   module.def("look_up", &LookUp);
   DefineProbes(module);
-  module.def("fate", &FateOf);
+  module.def("fate", &StatusOf);
   module.def("outcome", &Outcome);
   module.def("times", &Times);
   module.def("number", [](py::handle task) { return TicketOf(task).number; });

@@ -71,8 +71,10 @@ PyObject* Result(PyObject* self, PyObject* const* args, Py_ssize_t count, PyObje
     const Task& task = AsTask(self);
     const Ticket& ticket = *task.ticket;
     const bool untimed = names == nullptr && (count == 0 || (count == 1 && args[0] == Py_None));
-    if (untimed && ticket.fate == Fate::kPending) Await(task.caller->get(), ticket, std::nullopt);
-    if (untimed && ticket.fate == Fate::kValue && !ticket.has_printed && !IsPickle(ticket.reply)) {
+    if (untimed && ticket.status == Status::kPending)
+      Await(task.caller->get(), ticket, std::nullopt);
+    if (untimed && ticket.status == Status::kValue && !ticket.has_printed &&
+        !IsPickle(ticket.reply)) {
       return Decode(ticket.reply);
     }
     const py::object slowly = py::handle(self).attr("_result");
@@ -101,7 +103,7 @@ std::optional<Body> EncodeArguments(py::handle args, py::handle kwargs) {
 }
 
 // On a thread of its own, where Ctrl-C cannot leave it half done.
-void StartKeeper(py::handle route) {
+void StartIoThread(py::handle route) {
   const py::object start = route.attr("start_keeper");
   py::object thread;
   try {
@@ -137,7 +139,7 @@ PyObject* Submit(PyObject* self, PyObject* const* args, Py_ssize_t count) {
     ticket->arguments = *std::move(arguments);
     const Caller::Admission admission = caller->get().Submit(ticket);
     if (admission == Caller::Admission::kRefused) return py::none();
-    if (admission == Caller::Admission::kNeedsKeeper) StartKeeper(route);
+    if (admission == Caller::Admission::kNeedsIoThread) StartIoThread(route);
     return WrapTicket(PyTuple_GET_ITEM(self, 2), route, caller, std::move(ticket));
   });
 }

@@ -22,7 +22,7 @@ class CallerHandle {
   bool inherited() const;
   // Raises TreadleError if it is inherited.
   Caller& get() const;
-  void Forsake() { caller_->Forsake(); }
+  void CloseInChild() { caller_->CloseInChild(); }
   uint64_t max_input_bytes() const { return max_input_bytes_; }
 
  private:

@@ -39,7 +39,7 @@ constexpr size_t kMaxDimensions = 32;
 // NumPy's numbers for bool to complex long double, and for half.
 bool IsNumeric(int type) { return (type >= 0 && type <= 16) || type == 23; }
 
-struct Parcel {
+struct Attachment {
   std::shared_ptr<Mapping> mapping;
 };
 
@@ -172,7 +172,7 @@ class Decoder {
   }
 
   py::object Next(int depth) {
-    if (depth > kMaxDepth) throw Rubbish("a value is nested too deeply");
+    if (depth > kMaxDepth) throw ProtocolError("a value is nested too deeply");
     switch (const auto tag = Get<Tag>()) {
       case Tag::kNone:
         return py::none();
@@ -203,12 +203,12 @@ class Decoder {
       case Tag::kPickle:
         return NextParts();
     }
-    throw Rubbish("a value is of no known kind");
+    throw ProtocolError("a value is of no known kind");
   }
 
  private:
   std::string_view Take(size_t size) {
-    if (size > head_.size()) throw Rubbish("a value is cut short");
+    if (size > head_.size()) throw ProtocolError("a value is cut short");
     return std::exchange(head_, head_.substr(size)).substr(0, size);
   }
 
@@ -221,20 +221,21 @@ class Decoder {
 
   uint32_t GetCount() {
     const auto count = Get<uint32_t>();
-    if (count > head_.size()) throw Rubbish("a value is cut short");
+    if (count > head_.size()) throw ProtocolError("a value is cut short");
     return count;
   }
 
   std::string_view TakePiece(size_t size) {
     const std::string_view all = body_.bytes();
     const size_t start = Body::Align(pieces_end_);
-    if (start > all.size() || size > all.size() - start) throw Rubbish("a buffer is cut short");
+    if (start > all.size() || size > all.size() - start)
+      throw ProtocolError("a buffer is cut short");
     pieces_end_ = start + size;
     return all.substr(start, size);
   }
 
   py::object View(std::string_view piece) {
-    if (!whole_) whole_ = py::memoryview(py::cast(Parcel{writable_}));
+    if (!whole_) whole_ = py::memoryview(py::cast(Attachment{writable_}));
     const py::ssize_t start = piece.data() - body_.bytes().data();
     return whole_[py::slice(start, start + std::ssize(piece), 1)];
   }
@@ -259,13 +260,14 @@ class Decoder {
   py::object NextArray() {
     const auto number = Get<uint8_t>();
     std::vector<py::ssize_t> shape(Get<uint8_t>());
-    if (!IsNumeric(number) || shape.size() > kMaxDimensions) throw Rubbish("an array is malformed");
+    if (!IsNumeric(number) || shape.size() > kMaxDimensions)
+      throw ProtocolError("an array is malformed");
     const py::dtype type(number);
     size_t size = type.itemsize();
     for (py::ssize_t& length : shape) {
       length = Get<py::ssize_t>();
       if (length < 0 || __builtin_mul_overflow(size, length, &size))
-        throw Rubbish("an array is malformed");
+        throw ProtocolError("an array is malformed");
     }
     const std::string_view data = TakePiece(size);
     if (writable_ != nullptr) {
@@ -295,10 +297,10 @@ class Decoder {
 
 }  // namespace
 
-void DefineParcelType(py::module_& module) {
-  py::class_<Parcel>(module, "Parcel", py::buffer_protocol(), py::module_local())
-      .def_buffer([](const Parcel& parcel) {
-        const std::span<char> bytes = parcel.mapping->bytes();
+void DefineAttachmentType(py::module_& module) {
+  py::class_<Attachment>(module, "Attachment", py::buffer_protocol(), py::module_local())
+      .def_buffer([](const Attachment& attachment) {
+        const std::span<char> bytes = attachment.mapping->bytes();
         return py::buffer_info(reinterpret_cast<uint8_t*>(bytes.data()), std::ssize(bytes));
       });
 }

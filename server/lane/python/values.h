@@ -22,7 +22,7 @@ inline py::object Own(PyObject* result) {
 }
 
 // Once, in the module that uses the rest.
-void DefineParcelType(py::module_& module);
+void DefineAttachmentType(py::module_& module);
 
 // None unless it is plain.
 std::optional<Body> EncodePlain(py::handle value);
@@ -30,8 +30,9 @@ std::optional<Body> EncodePlain(py::handle value);
 Body EncodePickle(const py::list& parts);
 
 bool IsPickle(const Body& body);
-// The value, or a pickle's list of parts. The first time that a received parcel is decoded, arrays
-// and parts are views of it; and those can be written, which nobody else sees. Throws Rubbish too.
+// The value, or a pickle's list of parts. The first time that a received attachment is decoded,
+// arrays and parts are views of it; and those can be written, which nobody else sees. Throws
+// ProtocolError too.
 py::object Decode(const Body& body);
 
 }  // namespace treadle::lane

@@ -1,0 +1,315 @@
+#include "server/engine/core/job.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "server/engine/core/bundle_changes.h"
+#include "server/engine/core/failures.h"
+#include "server/engine/core/worker.h"
+
+namespace treadle::engine {
+
+Job::Job(Engine& engine, uint64_t id, std::shared_ptr<const internal::Run> run,
+         std::optional<internal::RunNext> next)
+    : engine_(engine),
+      id_(id),
+      shared_attempt_(std::move(run)),
+      next_(std::move(next)),
+      log_(engine.link, id, attempt_.fence()) {}
+
+void Job::Open(Engine& engine, uint64_t id, std::shared_ptr<const internal::Run> run,
+               std::optional<internal::RunNext> next, void (*first)(Job&, Worker&)) {
+  const std::shared_ptr<Job> job(new Job(engine, id, std::move(run), std::move(next)));
+  job->group_.Enter();
+  engine.jobs.Add(id, job);
+  const auto body = [first, &self = *job](Worker& worker) {
+    first(self, worker);
+    return Turn::Done();
+  };
+  engine.dispatcher.Send({.job = job, .body = body, .opens_job = true});
+}
+
+const std::string* Job::series_arguments() const {
+  if (next_) return &next_->arguments();
+  return attempt_.has_arguments() ? &attempt_.arguments() : nullptr;
+}
+
+bool Job::Recall() {
+  if (EndUnstarted()) return true;
+  std::unique_lock lock(mutex_);
+  recalled_ = true;
+  const std::function<void()> notify = on_recall_;
+  lock.unlock();
+  if (notify) notify();
+  return false;
+}
+
+bool Job::EndUnstarted() {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (state_ != State::kWaiting) return false;
+    state_ = State::kEnded;
+  }
+  internal::Ended ended;
+  ended.set_ending(internal::ENDING_STOPPED);
+  Forget(std::move(ended));
+  return true;
+}
+
+void Job::Interrupt() {
+  if (!Recall()) context().Cancel();
+}
+
+void Job::OnRecall(std::function<void()> notify) {
+  const std::scoped_lock lock(mutex_);
+  on_recall_ = std::move(notify);
+}
+
+std::function<void(TaskBody)> Job::Hold() {
+  group_.Enter();
+  // It gives its reference away, since only a worker may destroy the job.
+  return [job = shared_from_this()](TaskBody body) mutable {
+    Engine& engine = job->engine_;
+    engine.dispatcher.Send({.job = std::move(job), .body = std::move(body)});
+  };
+}
+
+void Job::Spawn(TaskBody body) {
+  group_.Enter();
+  engine_.dispatcher.Send({.job = shared_from_this(), .body = std::move(body)});
+}
+
+void Job::ForEach(size_t count, std::function<void(size_t)> work) {
+  struct Shared {
+    std::function<void(size_t)> work;
+    std::atomic<size_t> next = 0;
+  };
+  const auto shared = std::make_shared<Shared>(std::move(work));
+  for (size_t tasks = std::min(count, engine_.settings.workers); tasks > 0; --tasks) {
+    Spawn([this, shared, count](Worker& worker) {
+      while (!context().Done()) {
+        const size_t piece = shared->next++;
+        if (piece >= count) break;
+        shared->work(piece);
+        if (worker.ShouldYield()) return Turn::Yield();
+      }
+      return Turn::Done();
+    });
+  }
+}
+
+void Job::Then(std::function<void()> stage) {
+  const std::scoped_lock lock(mutex_);
+  stages_.push_back(std::move(stage));
+}
+
+bool Job::HasEnded() {
+  const std::scoped_lock lock(mutex_);
+  return state_ == State::kEnded;
+}
+
+bool Job::IsAlone() {
+  const std::scoped_lock lock(mutex_);
+  return turns_running_ == 1;
+}
+
+void Job::OnTick(std::function<void()> callback) {
+  const std::scoped_lock lock(mutex_);
+  on_tick_ = std::move(callback);
+}
+
+void Job::Fail(v1::Failure failure, bool retryable) {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (failed_ || context().Done()) return;
+    failed_.emplace();
+    failed_->set_ending(retryable ? internal::ENDING_FAILED_RETRYABLY : internal::ENDING_FAILED);
+    *failed_->mutable_failure() = failure;
+  }
+  group_.Enter();
+  group_.Leave(absl::AbortedError("a task of the job failed"));
+  if (spec().has_call()) return;
+  // Its other tasks may be slow to stop, or never do.
+  internal::Report report;
+  *report.mutable_failing() = std::move(failure);
+  Send(std::move(report));
+}
+
+void Job::Send(internal::Report report) const {
+  report.set_spent(unreported_bytes_.exchange(0));
+  report.set_job(id_);
+  report.set_fence(attempt_.fence());
+  // These come for each call, however short. A worker that runs out of tasks writes them itself.
+  const bool is_routine =
+      spec().has_call() && (report.has_started() || report.has_batch() || report.has_ended());
+  is_routine ? engine_.link.SendSoon(std::move(report)) : engine_.link.Send(std::move(report));
+}
+
+void Job::NoteAwaiting() {
+  if (awaiting_ || awaiting_.exchange(true)) return;
+  internal::Report report;
+  report.set_awaiting(true);
+  Send(std::move(report));
+}
+
+std::filesystem::path Job::UseScratchFolder() const {
+  uses_scratch_folder_ = true;
+  return engine_.settings.scratch_folder / absl::StrCat("job-", id_, "-", attempt_.fence());
+}
+
+void Job::NoteBundleState() { earlier_bundle_changes_ = CountBundleChanges(); }
+
+void Job::RequireUnchangedBundle() const { RefuseBundleChanges(earlier_bundle_changes_); }
+
+void Job::SetTotal(uint64_t total) {
+  const std::scoped_lock lock(progress_mutex_);
+  total_ = total;
+}
+
+void Job::SendProgress() {
+  const std::scoped_lock lock(progress_mutex_);
+  const uint64_t done = done_;
+  if (!total_ || std::exchange(done_reported_, done) == done) return;
+  internal::Report report;
+  report.mutable_progress()->set_done(done);
+  report.mutable_progress()->set_total(*total_);
+  Send(std::move(report));
+}
+
+void Job::Warn(const std::string& text) {
+  if (has_warned_.exchange(true)) return;
+  internal::Report report;
+  report.set_warning(text);
+  Send(std::move(report));
+}
+
+void Job::ReportGil(const std::string& explanation) {
+  engine_.NoteGil();
+  internal::Report report;
+  report.set_worn(explanation);
+  Send(std::move(report));
+  has_warned_ = false;
+  Warn(explanation);
+}
+
+bool Job::BeginTurn() {
+  if (engine_.was_interrupted && EndUnstarted()) return false;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (state_ == State::kEnded) return false;
+    ++turns_running_;
+    if (std::exchange(state_, State::kStarted) == State::kStarted) return true;
+  }
+  internal::Report report;
+  report.mutable_started();
+  Send(std::move(report));
+  return true;
+}
+
+void Job::EndTurn(bool began, bool task_done) {
+  const bool last = task_done && group_.Leave(absl::OkStatus());
+  // Stages hold Python objects, so they are destroyed here, outside the lock.
+  std::list<std::function<void()>> stages;
+  bool ends = false;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (began) --turns_running_;
+    if (!last) return;
+    if (stages_.empty() || context().Done()) {
+      stages.swap(stages_);
+      ends = std::exchange(state_, State::kEnded) != State::kEnded;
+    } else {
+      stages.push_back(std::move(stages_.front()));
+      stages_.pop_front();
+      group_.Enter();
+      engine_.dispatcher.Send(
+          {.job = shared_from_this(), .body = [stage = std::move(stages.front())](Worker&) {
+             stage();
+             return Turn::Done();
+           }});
+    }
+  }
+  if (ends) End();
+}
+
+bool Job::Tick(concurrent::Deadline now, concurrent::Clock::duration interval) {
+  const bool cancelled = context().Done();
+  bool waiting = false;
+  std::function<void()> callback;
+  bool ends = false;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (state_ != State::kStarted) return false;
+    // Its tasks may be queued behind long ones of other jobs; they will find it ended.
+    waiting = turns_running_ == turns_awaiting_slot_ && !resources_.HasRoutines();
+    callback = on_tick_;
+    ends = cancelled && waiting && turns_running_ == 0;
+    if (ends) state_ = State::kEnded;
+  }
+  if (ends) {
+    End();
+    return false;
+  }
+  if (waiting && options().timeout_seconds() > 0) {
+    internal::Report report;
+    report.set_waited_seconds(std::chrono::duration<double>(interval).count());
+    Send(std::move(report));
+  }
+  if (callback) callback();
+  SendProgress();
+  log_.Flush();
+  if (cancelled) force_at_ = std::min(force_at_, now + kCooperationTime);
+  if (now < force_at_) return false;
+  if (!std::exchange(forced_, true)) resources_.InterruptRoutines();
+  resources_.EndProcesses();
+  return true;
+}
+
+void Job::End() {
+  try {
+    // A call has done this before it gave its value.
+    if (!context().Done() && !spec().has_call()) resources_.Finish();
+    // So has each task of a lane. Otherwise, what a failed job has changed is only undone.
+    if (context().Done() || is_lane()) {
+      NoteBundleState();
+    } else if (!spec().has_call()) {
+      RequireUnchangedBundle();
+    }
+  } catch (const py::error_already_set& error) {
+    internal::Ended failed;
+    failed.set_ending(internal::ENDING_FAILED);
+    *failed.mutable_failure() = Describe(*this, error.value());
+    const std::scoped_lock lock(mutex_);
+    failed_ = std::move(failed);
+  }
+  const bool stopped = context().Done();
+  const bool threads_left = resources_.Release([this](std::string_view it) { log_.Write(it); });
+  if (!engine_.gil_enabled && py::bool_(CallPython("is_gil_enabled"))) {
+    ReportGil("an extension module that needs the GIL was imported, which turned it on");
+  }
+  log_.Close();
+  SendProgress();
+  if (uses_scratch_folder_) {
+    const py::gil_scoped_release detached;
+    std::error_code ignored;
+    std::filesystem::remove_all(UseScratchFolder(), ignored);
+  }
+
+  internal::Ended ended;
+  ended.set_ending(stopped ? internal::ENDING_STOPPED : internal::ENDING_SUCCEEDED);
+  if (const std::scoped_lock lock(mutex_); failed_) ended = *failed_;
+  // A routine that is left may hold a thread which other jobs' routines need.
+  ended.set_threads_left((stopped && threads_left) || resources_.HasRoutines() ||
+                         has_stray_threads_);
+  Forget(std::move(ended));
+}
+
+// In this order, since the daemon may answer with another attempt of the same job.
+void Job::Forget(internal::Ended ended) {
+  engine_.jobs.Remove(id_);
+  internal::Report report;
+  *report.mutable_ended() = std::move(ended);
+  Send(std::move(report));
+}
+
+}  // namespace treadle::engine

@@ -1,0 +1,292 @@
+#include "server/engine/core/worker.h"
+
+#include <poll.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#include <ctime>
+
+#include "server/engine/core/failures.h"
+#include "server/engine/core/worker_pool.h"
+#include "server/engine/map/eager_scope.h"
+
+namespace treadle::engine {
+namespace {
+
+using concurrent::Clock;
+using concurrent::Deadline;
+
+constexpr int64_t kTurnNs = 10'000'000;
+constexpr auto kReplacementIdleTime = std::chrono::seconds(1);
+constexpr auto kSlotTimeoutInUserCode = std::chrono::seconds(5);
+
+thread_local Worker* current = nullptr;
+// In the child of a job's fork(), which must not return into the engine.
+bool forked = false;
+
+int64_t CoarseNowNs() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return (now.tv_sec * 1'000'000'000) + now.tv_nsec;
+}
+
+py::object InterruptedType() { return Package().attr("Interrupted"); }
+
+}  // namespace
+
+Worker* Worker::Current() { return current; }
+
+bool Worker::InForkedChild() { return forked; }
+
+void Worker::Run() {
+  current = this;
+  [[maybe_unused]] static const int kOnce = pthread_atfork(nullptr, nullptr, [] { forked = true; });
+  thread_id_ = PyThread_get_thread_ident();
+  spans_.emplace(engine_.page);
+  std::optional<Task> task;
+  while (task || (task = AwaitTask())) {
+    const std::shared_ptr<Job> job = task->job;
+    spans_->Begin(job->id(), job->phase());
+    const bool began = job->BeginTurn();
+    slot_->job = began ? job->id() : 0;
+    const Turn turn = began ? RunTurn(*task) : Turn::Done();
+    task->opens_job = false;
+    if (turn.done) {
+      task.reset();
+    } else if (turn.resume_at == Deadline::min()) {
+      engine_.dispatcher.Send(*std::move(task));
+    } else {
+      engine_.sleepers.Send({.resume_at = turn.resume_at, .task = *std::move(task)});
+    }
+    slot_->job = 0;
+    // Its row of the timeline must be free by the time that another engine can get its slot.
+    if (engine_.dispatcher.Shared()) spans_->End();
+    job->EndTurn(began, turn.done);
+    SetLending(false);
+    task = no_slot_ == nullptr ? engine_.dispatcher.Continue() : std::nullopt;
+    if (!task) ReleaseSlot();
+  }
+  spans_.reset();
+  current = nullptr;
+}
+
+std::optional<Task> Worker::AwaitTask() {
+  // The task begins before the worker is attached again, since that may mean waiting for the GIL.
+  const py::gil_scoped_release detached;
+  concurrent::ThreadWaiter waiter;
+  const concurrent::Waiter::Scope scope(waiter);
+  engine_.link.Flush();
+  do {
+    if (auto task = engine_.dispatcher.Receive(is_replacement_ ? Clock::now() + kReplacementIdleTime
+                                                               : concurrent::kNever)) {
+      TakeSlot();
+      spans_->Begin(task->job->id(), task->job->phase());
+      return task;
+    }
+  } while (!pool_.TryLeave(this));
+  return std::nullopt;
+}
+
+void Worker::TakeSlot() {
+  slot_number_ = engine_.dispatcher.PickSlot(slot_number_);
+  slot_ = &engine_.slots[slot_number_];
+  spans_->SetSlot(*slot_);
+}
+
+void Worker::ReleaseSlot() {
+  spans_->End();
+  slot_ = nullptr;
+  if (std::exchange(no_slot_, nullptr) == nullptr)
+    engine_.dispatcher.Release(slot_number_, holder());
+}
+
+void Worker::Lend() { SetLending(true); }
+
+void Worker::SetLending(bool lending) {
+  if (std::exchange(lending_, lending) != lending && no_slot_ == nullptr) {
+    engine_.dispatcher.SetLending(lending);
+  }
+}
+
+bool Worker::AwaitSocket(int socket, double seconds) {
+  return WaitWithoutSlot([&] {
+    // An interrupt reaches no system call, so this looks for one now and then.
+    const Deadline until = Clock::now() + concurrent::Seconds(seconds);
+    const bool was_interrupted = interrupted_;
+    pollfd watched{.fd = socket, .events = POLLIN};
+    while (interrupted_ == was_interrupted && Clock::now() < until) {
+      const auto left = std::chrono::ceil<std::chrono::milliseconds>(until - Clock::now()).count();
+      if (poll(&watched, 1, static_cast<int>(std::clamp<int64_t>(left, 0, 100))) > 0) break;
+    }
+  });
+}
+
+bool Worker::WaitWithoutSlot(absl::FunctionRef<void()> wait) {
+  const Scope* armed = armed_;
+  if (armed == nullptr) return false;
+  armed->job->NoteAwaiting();
+  GiveUpSlotDuring(*armed, wait, /*slot_timeout=*/std::nullopt);
+  return true;
+}
+
+void Worker::WaitForStore(absl::FunctionRef<void()> wait) {
+  if (scope_ == nullptr) return wait();
+  // The code has not asked to wait, so it may hold a lock for which all slots are now waiting.
+  if (armed_ != nullptr) return GiveUpSlotDuring(*scope_, wait, kSlotTimeoutInUserCode);
+  // All that is left of a call is to store its outcome.
+  GiveUpSlotDuring(*scope_, wait,
+                   scope_->has_items ? std::nullopt : std::optional(Clock::duration::zero()));
+}
+
+void Worker::GiveUpSlotDuring(const Scope& scope, absl::FunctionRef<void()> wait,
+                              std::optional<Clock::duration> slot_timeout) {
+  Job* job = scope.job.get();
+  const py::gil_scoped_release detached;
+  concurrent::ThreadWaiter waiter;
+  const concurrent::Waiter::Scope waiting(waiter);
+  const v1::Phase phase = spans_->phase();
+  const uint64_t item = slot_->item_plus_one.exchange(0);
+  const int64_t deadline = slot_->deadline.exchange(0);
+  slot_->job = 0;
+  pool_.NoteBlocked();
+  ReleaseSlot();
+
+  wait();
+
+  Deadline give_up = armed_ != nullptr ? deadline_ : concurrent::kNever;
+  if (slot_timeout) give_up = std::min(give_up, Clock::now() + *slot_timeout);
+  job->CountTurnsAwaitingSlot(+1);
+  const bool has_slot = engine_.dispatcher.Reclaim(scope.context.WithDeadline(give_up), holder());
+  job->CountTurnsAwaitingSlot(-1);
+  if (has_slot) {
+    TakeSlot();
+  } else {
+    no_slot_ = std::make_unique<wire::Page::Slot>();
+    spans_->SetSlot(*(slot_ = no_slot_.get()));
+  }
+  pool_.NoteUnblocked();
+  spans_->Begin(job->id(), phase);
+  slot_->job = job->id();
+  slot_->item_plus_one = item;
+  // The wait for a slot is not the item's fault, so it gets its full grace to stop.
+  if (deadline != 0)
+    slot_->deadline = std::max<int64_t>(deadline, Clock::now().time_since_epoch().count());
+}
+
+Turn Worker::RunTurn(Task& task) {
+  turn_ends_ns_ = CoarseNowNs() + kTurnNs;
+  try {
+    if (!task.scope) {
+      const bool is_eager = task.job->spec().map().eager();
+      task.scope = py::cast(is_eager ? std::make_unique<EagerScope>(task.job)
+                                     : std::make_unique<Scope>(task.job));
+      task.context = CallPython("context_for", task.scope);
+    }
+    if (task.job->resources().threaded()) Lend();
+    const Inside inside(*this, task.scope.cast<Scope&>(), task.context);
+    return task.body(*this);
+  } catch (const std::exception&) {
+    if (!task.job->context().Done()) task.job->Fail(Describe(*task.job, CurrentException()));
+    return Turn::Done();
+  }
+}
+
+bool Worker::IsTickDue() const { return no_slot_ != nullptr || CoarseNowNs() >= turn_ends_ns_; }
+
+bool Worker::ShouldYield() {
+  if (no_slot_ != nullptr) return true;
+  const int64_t now = CoarseNowNs();
+  if (now < turn_ends_ns_) return false;
+  ticks_ += 1 + ((now - turn_ends_ns_) / kTurnNs);
+  turn_ends_ns_ = now + kTurnNs;
+  PassSafepoint();
+  return engine_.dispatcher.Contended();
+}
+
+Worker::Inside::Inside(Worker& worker, Scope& scope, py::handle context)
+    : worker_(worker), outer_(worker.scope_), context_(context) {
+  worker.scope_ = &scope;
+}
+
+Worker::Inside::~Inside() { worker_.scope_ = outer_; }
+
+Worker::UserCode::UserCode(Worker& worker) : worker_(worker) {
+  worker.scope_->calls.fetch_add(1, std::memory_order_relaxed);
+  worker.Arm(concurrent::kNever);
+}
+
+Worker::UserCode::UserCode(Worker& worker, uint64_t item, uint32_t earlier_tries)
+    : worker_(worker) {
+  Scope& scope = *worker.scope_;
+  worker.item_ = item;
+  const internal::Run& run = scope.job->attempt();
+  MoveTo(item);
+  scope.attempt.store(run.attempt() + earlier_tries, std::memory_order_relaxed);
+  const double timeout = run.spec().options().item_timeout_seconds();
+  worker.Arm(timeout > 0 ? Clock::now() + concurrent::Seconds(timeout) : concurrent::kNever);
+}
+
+void Worker::UserCode::MoveTo(uint64_t item) const {
+  worker_.slot_->item_plus_one.store(item + 1, std::memory_order_relaxed);
+  if (Scope& scope = *worker_.scope_; scope.has_items) {
+    scope.index.store(static_cast<int64_t>(item), std::memory_order_relaxed);
+  }
+}
+
+Worker::UserCode::~UserCode() {
+  if (forked) _exit(std::uncaught_exceptions() > 0 ? 1 : 0);
+  if (worker_.deadline_ != concurrent::kNever) worker_.slot_->deadline = 0;
+  {
+    const std::scoped_lock lock(worker_.mutex_);
+    worker_.armed_.store(nullptr, std::memory_order_relaxed);
+  }
+  if (worker_.interrupted_) PyThreadState_SetAsyncExc(worker_.thread_id_, nullptr);
+  worker_.slot_->item_plus_one.store(0, std::memory_order_relaxed);
+  Scope& scope = *worker_.scope_;
+  scope.index.store(-1, std::memory_order_relaxed);
+  scope.returns.store(scope.returns.load(std::memory_order_relaxed) + 1, std::memory_order_release);
+}
+
+void Worker::Arm(Deadline deadline) {
+  deadline_ = deadline;
+  interrupted_.store(false, std::memory_order_relaxed);
+  if (deadline != concurrent::kNever) slot_->deadline = deadline.time_since_epoch().count();
+  armed_.store(scope_, std::memory_order_release);
+}
+
+void Worker::ExtendDeadline(double seconds) {
+  const std::scoped_lock lock(mutex_);
+  if (armed_ == nullptr || deadline_ == concurrent::kNever) return;
+  deadline_ += concurrent::Seconds(seconds);
+  slot_->deadline = deadline_.time_since_epoch().count();
+}
+
+bool Worker::Sleep(double seconds) {
+  const Scope* armed = armed_;
+  if (armed == nullptr) return false;
+  const auto asleep = SpanWriter::ScopedPhase::Sleep();
+  const Deadline until = Clock::now() + concurrent::Seconds(seconds);
+  if (!armed->context.Wait(std::min(until, deadline_)) && until <= deadline_) return true;
+  // Clean-up code that sleeps after the one interrupt gets its sleep.
+  if (const std::scoped_lock lock(mutex_); !interrupted_.exchange(true)) {
+    engine_.NoteInterrupt();
+    PyErr_SetNone(InterruptedType().ptr());
+    throw py::error_already_set();
+  }
+  return false;
+}
+
+void Worker::InterruptIfDue(Deadline now, const std::function<bool(const Job*)>& doomed) {
+  if (armed_ == nullptr) return;
+  const std::scoped_lock lock(mutex_);
+  Scope* scope = armed_;
+  if (scope == nullptr || !(scope->IsDoomed(now, now >= deadline_) || doomed(scope->job.get())))
+    return;
+  if (!interrupted_.exchange(true)) {
+    engine_.NoteInterrupt();
+    PyThreadState_SetAsyncExc(thread_id_, InterruptedType().ptr());
+  }
+  scope->OnInterrupt(item_, /*late=*/now >= deadline_);
+}
+
+}  // namespace treadle::engine

@@ -1,0 +1,163 @@
+#include "server/engine/fibers/fiber_group.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "server/engine/core/job.h"
+#include "server/engine/fibers/binding.h"
+#include "server/engine/fibers/carrier_pool.h"
+
+namespace treadle::engine::fibers {
+
+using concurrent::Clock;
+
+void FiberGroup::Start(std::unique_ptr<Fiber>& fiber) {
+  if (TryStart(fiber, nullptr)) return;
+  if (ended_) Throw("Interrupted", "the job has ended");
+  Throw("LimitExceeded", absl::StrCat("too many routines: a job may have ", kMaxFibers,
+                                      " at once; bound them with ErrGroup(limit=...)"));
+}
+
+bool FiberGroup::TryStart(std::unique_ptr<Fiber>& fiber, Carrier* wanted) {
+  CarrierPool& carrier_pool = CarrierPool::Of(engine_);
+  std::unique_lock lock(mutex_);
+  if (ended_ || size_ >= kMaxFibers) return false;
+  if (carrier_pool_ == nullptr) by_carrier_.resize(engine_.slots.size());
+  carrier_pool_ = &carrier_pool;
+  fiber->fiber_group_ = shared_from_this();
+  fiber->acknowledged_ = interrupts_;
+  LinkLocked(*fiber);
+  size_.store(size_ + 1, std::memory_order_relaxed);
+  ++arrivals_;
+  Carrier& carrier = wanted != nullptr ? *wanted : ChooseLocked();
+  ++by_carrier_[fiber->counted_on_ = carrier.number()];
+  lock.unlock();
+  carrier.Post(*fiber.release());
+  return true;
+}
+
+// A fiber stays where it starts, and nothing says which will compute: so each job's are spread.
+Carrier& FiberGroup::ChooseLocked() {
+  const size_t turn = job_ + arrivals_;
+  Carrier* best = nullptr;
+  carrier_pool_->ForEachInUse(turn, [&](Carrier& it) {
+    if (best == nullptr || by_carrier_[it.number()] < by_carrier_[best->number()]) best = &it;
+  });
+  return best != nullptr ? *best : *carrier_pool_->carriers()[turn % carrier_pool_->width()];
+}
+
+void FiberGroup::Place(Fiber& fiber) {
+  std::unique_lock lock(mutex_);
+  Carrier& carrier = ChooseLocked();
+  lock.unlock();
+  Place(fiber, carrier);
+}
+
+void FiberGroup::Place(Fiber& fiber, Carrier& carrier) {
+  if (const std::scoped_lock lock(mutex_); true) {
+    --by_carrier_[fiber.counted_on_];
+    ++by_carrier_[fiber.counted_on_ = carrier.number()];
+  }
+  carrier.Post(fiber);
+}
+
+void FiberGroup::Destroy(Fiber& fiber) {
+  const std::unique_ptr<Fiber> owned(&fiber);
+  FiberGroup& fiber_group = fiber.fiber_group();
+  const std::scoped_lock lock(fiber_group.mutex_);
+  fiber_group.UnlinkLocked(fiber);
+  --fiber_group.by_carrier_[fiber.counted_on_];
+  fiber_group.size_.store(fiber_group.size_ - 1, std::memory_order_release);
+  if (fiber_group.size_ > 0) return;
+  if (std::exchange(fiber_group.lending_, false)) fiber_group.engine_.dispatcher.SetLending(false);
+  if (fiber_group.ended_) fiber_group.emptied_.TrySend({});
+}
+
+void FiberGroup::LinkLocked(Fiber& fiber) {
+  fiber.newer_ = nullptr;
+  fiber.older_ = std::exchange(newest_, &fiber);
+  if (fiber.older_ != nullptr) fiber.older_->newer_ = &fiber;
+}
+
+void FiberGroup::UnlinkLocked(Fiber& fiber) {
+  (fiber.newer_ != nullptr ? fiber.newer_->older_ : newest_) = fiber.older_;
+  if (fiber.older_ != nullptr) fiber.older_->newer_ = fiber.newer_;
+}
+
+void FiberGroup::Interrupt() {
+  const std::scoped_lock lock(mutex_);
+  ++interrupts_;
+  if (size_ > 0 && !std::exchange(lending_, true)) engine_.dispatcher.SetLending(true);
+  for (Fiber* fiber = newest_; fiber != nullptr; fiber = fiber->older_) fiber->Wake();
+}
+
+size_t FiberGroup::End() {
+  if (const std::scoped_lock lock(mutex_); true) ended_ = true;
+  // The grace starts afresh as long as they keep ending: there may be very many.
+  concurrent::Deadline until;
+  for (size_t before = 0; size_ > 0; emptied_.Receive(Clock::now() + kCooperationTime)) {
+    if (std::exchange(before, size_.load()) != size_) {
+      until = Clock::now() + concurrent::Seconds(engine_.settings.stop_grace_seconds / 2);
+    } else if (Clock::now() >= until) {
+      break;
+    }
+    Interrupt();
+  }
+  return size_;
+}
+
+FiberGroup::Stuck::Stuck(FiberGroup& fiber_group, const std::atomic<bool>& woken)
+    : fiber_group_(fiber_group), woken_(woken) {
+  const std::scoped_lock lock(fiber_group.mutex_);
+  fiber_group.stuck_.push_back(&woken);
+  ++fiber_group.arrivals_;
+}
+
+FiberGroup::Stuck::~Stuck() {
+  const std::scoped_lock lock(fiber_group_.mutex_);
+  std::erase(fiber_group_.stuck_, &woken_);
+}
+
+std::optional<uint64_t> FiberGroup::StuckFingerprint(size_t workers) {
+  const std::scoped_lock lock(mutex_);
+  if (stuck_.size() < workers) return std::nullopt;
+  if (std::ranges::any_of(stuck_, [](const auto* woken) { return woken->load(); })) {
+    return std::nullopt;
+  }
+  uint64_t moves = 0;
+  for (Fiber* fiber = newest_; fiber != nullptr; fiber = fiber->older_) {
+    if (fiber->state_ != Fiber::State::kParked || !fiber->wait_is_job_local_) {
+      // It is likely to be the one next time too.
+      UnlinkLocked(*fiber);
+      LinkLocked(*fiber);
+      return std::nullopt;
+    }
+    moves += fiber->parks_;
+  }
+  return (arrivals_ << 40) + (size_ << 20) + moves;
+}
+
+py::list FiberGroup::CollectStacks() {
+  const auto call = std::make_shared<StackRequest>();
+  if (const std::scoped_lock lock(mutex_); stack_request_.expired()) {
+    stack_request_ = call;
+    for (Fiber* fiber = newest_; fiber != nullptr; fiber = fiber->older_) {
+      call->unanswered.Add();
+      fiber->must_report_stack_ = true;
+      fiber->Wake();
+    }
+  }
+  call->unanswered.Wait(Clock::now() + std::chrono::seconds(5));
+  return call->stacks;
+}
+
+void FiberGroup::ReportStack() {
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<StackRequest> call = stack_request_.lock();
+  lock.unlock();
+  if (call == nullptr) return;
+  Unraisable([&] { call->stacks.append(CallPython("stack_here")); });
+  call->unanswered.TryDone();
+}
+
+}  // namespace treadle::engine::fibers

@@ -1,0 +1,129 @@
+#include "server/engine/core/coroutine.h"
+#include "server/engine/core/kinds.h"
+#include "server/engine/core/payloads.h"
+#include "server/engine/map/eager_map.h"
+#include "server/engine/map/map_stage.h"
+#include "server/engine/map/plain_data.h"
+#include "server/engine/map/value_size.h"
+
+namespace treadle::engine {
+namespace {
+
+constexpr size_t kMapBatchBytes = size_t{1} << 20;
+
+// Collects the values of consecutive items, and sends them as one batch.
+class MapSink final : public Sink {
+ public:
+  MapSink(Job& job, MapStage& stage, std::shared_ptr<Source> source, py::object function)
+      : job_(job), stage_(stage), source_(std::move(source)), function_(std::move(function)) {}
+
+  void SetFunction(py::object function) override { function_ = std::move(function); }
+
+  void Process(uint64_t index, py::handle item, Feed* /*feed*/) override {
+    py::object value = Own(PyObject_CallOneArg(function_.ptr(), item.ptr()));
+    if (!IsCoroutine(value)) return Complete(index, value);
+    coroutine_ = std::move(value);
+  }
+
+  py::object TakeCoroutine() override { return std::move(coroutine_); }
+
+  void Complete(uint64_t index, py::handle value) override {
+    // A function that watches its Context returns early, with what must not pass for its value.
+    if (job_.context().Done()) return;
+    if (values_.empty()) first_ = index;
+    if (IsUnsharedPlainData(value.ptr(), /*alone=*/true)) return Add(value);
+    needs_snapshot_ = py::reinterpret_borrow<py::object>(value);
+  }
+
+  // The function may change a value when it runs again, long before the batch is pickled.
+  void Accept(Worker& /*worker*/) override {
+    if (needs_snapshot_) {
+      const SpanWriter::ScopedPhase encoding(v1::PHASE_ENCODE);
+      if (!take_snapshot_) take_snapshot_ = CallRunner("snapshot_taker");
+      const py::object snapshot = take_snapshot_(std::exchange(needs_snapshot_, {}));
+      Add(snapshot);
+    }
+    if (size_.bytes() >= kMapBatchBytes) Flush();
+  }
+
+  void Flush() override {
+    if (values_.empty()) return;
+    const SpanWriter::ScopedPhase encoding(v1::PHASE_ENCODE);
+    size_.Clear();
+    Send(first_, std::exchange(values_, py::list()));
+  }
+
+ private:
+  void Add(py::handle value) {
+    size_.Add(value);
+    values_.append(value);
+  }
+
+  // If the values cannot be pickled, it halves them until it has found those at fault.
+  void Send(uint64_t first, const py::list& values) {
+    const auto count = static_cast<Py_ssize_t>(values.size());
+    py::bytes pickled;
+    try {
+      pickled = Encode(values);
+    } catch (const py::error_already_set& error) {
+      if (count == 1) {
+        const FailedItem failed_item{.index = first, .item = source_->BlockOf(first).Item(first)};
+        return stage_.Reject(Describe(job_, error.value(), failed_item));
+      }
+      Send(first, Own(PyList_GetSlice(values.ptr(), 0, count / 2)));
+      if (job_.context().Done()) return;
+      return Send(first + (count / 2), Own(PyList_GetSlice(values.ptr(), count / 2, count)));
+    }
+    SendBatch(job_, first, count, Store(job_, job_.codec(), pickled));
+    job_.Advance(count);
+  }
+
+  Job& job_;
+  MapStage& stage_;
+  const std::shared_ptr<Source> source_;
+  py::object function_;
+  py::object coroutine_;
+  py::object needs_snapshot_;
+  py::object take_snapshot_;
+  uint64_t first_ = 0;
+  py::list values_;
+  BatchSize size_;
+};
+
+// The items that no earlier attempt has finished.
+std::vector<Range> Unfinished(Job& job, uint64_t total) {
+  std::vector<Range> ranges;
+  uint64_t next = 0;
+  for (const internal::Run::Range& finished : job.attempt().finished()) {
+    ranges.push_back({next, finished.first()});
+    next = finished.end();
+    job.Advance(finished.end() - finished.first());
+  }
+  ranges.push_back({std::min(next, total), total});
+  return ranges;
+}
+
+}  // namespace
+
+void PlanMap(Job& job) {
+  const v1::Map& map = job.spec().map();
+  const auto function = std::make_shared<Callable>(job, map.function(), "the function");
+  OpenSource(job, map.source(), [&job, function](const std::shared_ptr<Source>& source) {
+    MapStage::Plan plan{.source = source,
+                        .function = function,
+                        .make_sink = [&job, source](MapStage& stage, py::object copy) {
+                          return std::make_unique<MapSink>(job, stage, source, std::move(copy));
+                        }};
+    if (job.spec().map().eager()) plan = PlanEagerly(job, source, function);
+    const auto stage = std::make_shared<MapStage>(job, std::move(plan));
+    std::vector<Range> ranges = Unfinished(job, source->total());
+    job.SetTotal(source->total());
+    const size_t workers = job.engine().settings.workers;
+    const std::vector<Range> suspects = ExtractSuspects(job, ranges);
+    if (suspects.empty()) return stage->Start(ranges, workers);
+    stage->StartOnSuspects(suspects);
+    job.Then([stage, ranges, workers] { stage->Start(ranges, workers); });
+  });
+}
+
+}  // namespace treadle::engine

@@ -1,0 +1,149 @@
+// Takes the items of a map or a MapReduce through the user's function. Map tasks claim chunks of
+// items. Retries, timeouts and on_error are applied here, item
+// by item; what becomes of an item's output is its Sink's business.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "server/engine/core/failures.h"
+#include "server/engine/core/job.h"
+#include "server/engine/core/memory_watch.h"
+#include "server/engine/core/worker.h"
+#include "server/engine/map/callable.h"
+#include "server/engine/map/chunk_ranges.h"
+#include "server/engine/sources/source.h"
+
+namespace treadle::engine {
+
+// The items from `first` up to, but without, `end`.
+struct Range {
+  uint64_t first = 0;
+  uint64_t end = 0;
+
+  uint64_t size() const { return end - first; }
+};
+
+// The items that follow the one that a sink is given. By going on to those, it spares each the cost
+// of entering the interpreter.
+class Feed {
+ public:
+  struct Item {
+    uint64_t index = 0;
+    py::handle object;  // Null if the map task must have its turn.
+  };
+  // Unless it gives none, the item before has succeeded, and no Accept() comes for that one.
+  virtual Item Next() = 0;
+
+ protected:
+  ~Feed() = default;
+};
+
+// One map task's output.
+class Sink {
+ public:
+  virtual ~Sink() = default;
+
+  // Its map task has moved to a worker that has another copy of the function.
+  virtual void SetFunction(py::object function) = 0;
+  // If chunking is kByInput, `number` is the chunk's place in the input.
+  virtual void BeginChunk(uint64_t /*number*/, uint64_t /*first*/) {}
+  // Runs the user's function. What it throws is the item's failure, and the item must then leave
+  // no trace. If it goes on to the items of `feed`, which may be null, all that follows is about
+  // the last one.
+  virtual void Process(uint64_t index, py::handle item, Feed* feed) = 0;
+  // If Process() has only made a coroutine, gives that up. Its value then comes to Complete().
+  virtual py::object TakeCoroutine() { return {}; }
+  virtual void Complete(uint64_t /*index*/, py::handle /*value*/) {}
+  // Follows each Process() that succeeds. What it throws fails the job.
+  virtual void Accept(Worker& /*worker*/) {}
+  // Hands on what has been accepted, and advances the job's progress by it. It is called before any
+  // gap in the items, any end of a turn, and several times a second.
+  virtual void Flush() = 0;
+  // The chunk's items before `next` are over. It comes at the chunk's end, and between items about
+  // every 10 ms.
+  virtual void Reach(uint64_t /*next*/, bool /*chunk_ends*/) {}
+  // There are no more chunks.
+  virtual void Close() {}
+};
+
+class MapStage : public std::enable_shared_from_this<MapStage> {
+ public:
+  enum class Chunking : uint8_t {
+    kByTime,    // Sized to the items' measured cost.
+    kOneByOne,  // With no Flush() between them.
+    kByInput,   // The same on every run and for any number of workers. For all the items only.
+  };
+
+  struct Plan {
+    std::shared_ptr<Source> source;
+    std::shared_ptr<Callable> function;
+    Chunking chunking = Chunking::kByTime;
+    // Called on the map task's first turn.
+    std::function<std::unique_ptr<Sink>(MapStage&, py::object function)> make_sink;
+    // Failures are ignored: the items are run only to see whether the engine survives.
+    bool is_isolation_run = false;
+    // For kByInput, items to pass over, from first to end. Each starts a chunk, or follows another.
+    std::map<uint64_t, uint64_t> finished;
+  };
+
+  MapStage(Job& job, Plan plan);
+
+  // Spawns up to `tasks` map tasks for these items. It may be called again in a later stage.
+  void Start(const std::vector<Range>& ranges, size_t tasks);
+  // The same, strictly one item at a time.
+  void StartOnSuspects(const std::vector<Range>& suspects);
+  // Applies on_error to an item that has failed for good.
+  void Reject(v1::Failure failure);
+
+ private:
+  class MapTask;
+  struct Chunk {
+    Range items;
+    uint64_t number = 0;
+  };
+
+  void Open(const std::vector<Range>& ranges, size_t tasks, bool suspects);
+  bool RunsSuspects() const { return runs_suspects_; }
+  // Without a chunk, the map task counts as gone.
+  std::optional<Chunk> Claim(uint64_t wanted, ChunkRanges::Range*& own);
+  std::optional<Chunk> CutByInput(ChunkRanges::Range*& own);
+  std::optional<Chunk> CutByTime(uint64_t wanted);
+  // It takes no lock, since it comes for every item.
+  std::optional<Chunk> CutOne();
+  void GiveBack(Range items);
+  // Spawns map tasks until there are enough for the items left, besides those that sleep.
+  void SpawnTasks(int more_asleep = 0);
+  // The items are coroutines, so there may be more map tasks than workers.
+  void Widen();
+
+  Job& job_;
+  const Plan plan_;
+  std::map<uint64_t, const v1::Failure*> poison_items_;
+  bool has_uniform_items_;  // None is condemned, or needs a deadline of its own.
+  std::atomic<uint64_t> failed_items_;
+  MemoryWatch memory_{job_.engine().settings.memory_limit};
+
+  std::mutex mutex_;
+  std::map<uint64_t, uint64_t> unclaimed_;  // From first to end, if chunking is kByTime.
+  // For kOneByOne: each range's end, by how many items follow it. It changes only between stages.
+  std::map<uint64_t, uint64_t> ends_by_later_items_;
+  std::atomic<uint64_t> unclaimed_items_ = 0;
+  const uint64_t chunks_;  // If chunking is kByInput.
+  ChunkRanges ranges_{chunks_};
+  std::atomic<size_t> width_ = 0;
+  bool runs_suspects_ = false;
+  bool widened_ = false;
+  size_t tasks_ = 0;
+  size_t asleep_ = 0;
+};
+
+// The job's suspects that lie inside `ranges`, which are in order. They are taken out of those.
+std::vector<Range> ExtractSuspects(const Job& job, std::vector<Range>& ranges);
+
+}  // namespace treadle::engine

@@ -1,0 +1,62 @@
+// Spares workers from contending for the reference counts of what modules hold; see SharingPlan. It
+// takes each module once, on a thread of its own, so that no job waits for it.
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "server/concurrent/channel.h"
+#include "server/engine/core/link.h"
+#include "server/engine/sharing/sharing_plan.h"
+
+namespace treadle::engine {
+
+class ModuleSharer {
+ public:
+  // There is one in a process, made before any job runs.
+  explicit ModuleSharer(Link& link);
+
+  // The thread's body. It must be attached, with a DetachingWaiter.
+  [[noreturn]] void Run();
+  // Has it look for new modules. Any thread may call it.
+  void Wake() { woken_.TrySend({}); }
+
+ private:
+  struct NewModule {
+    py::object module;
+    bool is_standard;
+  };
+
+  void ShareNewModules();
+  // All are admitted before any is shared, since they refer to each other's functions and classes.
+  std::vector<NewModule> AdmitNewModules();
+  void MakePermanent(py::handle module);
+  void ShareNativeClasses(py::handle base);
+  void ShareBusyClasses();
+  void Apply(SharingPlan& plan);
+  // Repeats MakeImmortal where a worker has undone it.
+  void Confirm();
+
+  Link& link_;
+  int kept_classes_ = 0;
+  concurrent::Channel<std::monostate> woken_{1};
+  absl::flat_hash_set<std::string> seen_names_;
+  absl::flat_hash_set<const PyObject*> seen_native_classes_;
+  PermanentModules permanent_;
+  // The permanent modules from outside the standard library, and how many of them jobs have
+  // removed.
+  absl::flat_hash_map<std::string, const PyObject*> removable_;
+  int removed_count_ = 0;
+  // How many more bytes of objects may become immortal in the engine's life.
+  int64_t budget_ = int64_t{64} << 20;
+  std::vector<PyObject*> unconfirmed_;
+};
+
+// For a class that has travelled with a job, which the job's workers share. Deferred counts do
+// not stop them from contending for it. So if a map or a MapReduce runs for long, and the class
+// holds nothing else of the job's, it is made immortal after all.
+void ShareTemporaryClass(const py::type& type);
+
+}  // namespace treadle::engine
