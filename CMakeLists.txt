@@ -51,7 +51,7 @@ include(cmake/targets.cmake)
 
 add_subdirectory(proto)
 # Most of a file's time goes on the libraries' headers, so each folder's are compiled in batches.
-# Their private names must therefore differ.
+# Their private names must therefore differ. A folder may use only those that come before it.
 set(CMAKE_UNITY_BUILD ON)
 set(CMAKE_UNITY_BUILD_RELOCATABLE ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 9)
@@ -60,5 +60,6 @@ foreach(folder concurrent posix text wire lane scheduler store activity supervis
   add_subdirectory(server/${folder})
 endforeach()
 set(CMAKE_UNITY_BUILD OFF)
+add_subdirectory(cmake/wrong_includes)
 add_subdirectory(client_cpp)
 add_subdirectory(tests)

@@ -25,7 +25,7 @@ target_include_directories(treadle_client PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 if(TARGET treadle_proto)
   # The root build has compiled the messages already. They go into this library's archive.
   target_sources(treadle_client PRIVATE
-    "$<FILTER:$<TARGET_OBJECTS:treadle_proto>,EXCLUDE,/(engine|local)[.]pb[.]>")
+    "$<FILTER:$<TARGET_OBJECTS:treadle_proto>,EXCLUDE,/(engine|launch|local)[.]pb[.]>")
   target_include_directories(treadle_client SYSTEM PRIVATE
     $<TARGET_PROPERTY:treadle_proto,INTERFACE_INCLUDE_DIRECTORIES>)
   add_dependencies(treadle_client treadle_proto)

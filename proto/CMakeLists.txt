@@ -15,6 +15,7 @@ treadle_proto_library(proto
   PROTOS treadle/v1/payload.proto treadle/v1/job.proto treadle/v1/activity.proto
          treadle/v1/error.proto treadle/v1/local.proto treadle/v1/service.proto
          treadle/internal/engine.proto
+         treadle/internal/launch.proto
   LINKS protobuf::libprotobuf)
 treadle_proto_library(proto_health PROTOS grpc/health/v1/health.proto LINKS protobuf::libprotobuf)
 treadle_proto_library(proto_grpc

@@ -43,28 +43,29 @@ std::vector<std::string> EngineCommand(const Flags& flags) {
 }
 
 LaunchMap Launches(const Flags& flags, store::Store& store, const std::string& local_socket) {
-  const supervisor::Launch standard{.command = EngineCommand(flags),
-                                    .workers = flags.workers,
-                                    .blob_folder = store.blobs().folder(),
-                                    .scratch_folder = store.scratch_folder(),
-                                    .local_socket = local_socket,
-                                    .table_bytes = flags.table_memory,
-                                    .memory_limit = flags.memory_limit,
-                                    .checkpoint_seconds = flags.checkpoint_interval,
-                                    .spin_seconds = flags.lane_spin,
-                                    .cores = UsableCores(),
-                                    .max_input_bytes = flags.max_input_size,
-                                    .stop_grace_seconds = flags.stop_grace};
+  supervisor::Launch standard{.command = EngineCommand(flags)};
+  internal::EngineConfig& config = standard.config;
+  config.set_workers(flags.workers);
+  config.set_cores(UsableCores());
+  config.set_blob_folder(store.blobs().folder().native());
+  config.set_scratch_folder(store.scratch_folder().native());
+  config.set_local_socket(local_socket);
+  config.set_table_bytes(flags.table_memory);
+  config.set_memory_limit(flags.memory_limit);
+  config.set_checkpoint_seconds(flags.checkpoint_interval);
+  config.set_spin_seconds(flags.lane_spin);
+  config.set_max_input_bytes(flags.max_input_size);
+  config.set_stop_grace_seconds(flags.stop_grace);
   LaunchMap launches;
-  for (const auto& [name, python] : flags.runtimes)
-    (launches[name] = standard).kind = {"runtime", python};
+  for (const auto& [name, python] : flags.runtimes) {
+    (launches[name] = standard).config.set_runtime_python(python);
+  }
   supervisor::Launch& own = launches[""] = standard;
   own.gil = flags.gil == "on";
   if (!flags.python.empty()) own.command = {flags.python, Prefix() / "lib" / "treadle"};
-  if (!flags.register_modules.empty()) {
-    std::vector<std::string>& kind = (launches[api::kRegisteredRuntime] = own).kind;
-    kind = flags.register_modules;
-    kind.insert(kind.begin(), "register");
+  for (const std::string& name : flags.register_modules) {
+    launches.try_emplace(api::kRegisteredRuntime, own)
+        .first->second.config.add_registered_modules(name);
   }
   return launches;
 }

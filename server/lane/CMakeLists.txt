@@ -1,5 +1,5 @@
 set(sources callee.cc caller.cc caller_link.cc pipe.cc ring.cc system.cc)
-treadle_library(lane SOURCES ${sources})
+treadle_library(lane SOURCES ${sources} HEADERS posix/descriptor.h)
 treadle_test(lane SOURCES lane_test.cc ring_test.cc sent_test.cc)
 
 # The client's extension, for free-threaded and for ordinary Python. It is loaded into the user's

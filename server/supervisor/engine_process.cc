@@ -42,16 +42,19 @@ void RemoveScratch(const std::filesystem::path& scratch) {
 absl::StatusOr<std::unique_ptr<EngineProcess>> EngineProcess::Start(EngineId id, Launch launch,
                                                                     AdoptBlobs adopt,
                                                                     EventChannel& events) {
-  launch.scratch_folder /= absl::StrCat("engine-", id);
-  posix::LinkExecutableFolder(launch.scratch_folder);
+  const std::filesystem::path scratch =
+      std::filesystem::path(launch.config.scratch_folder()) / absl::StrCat("engine-", id);
+  launch.config.set_scratch_folder(scratch.native());
+  launch.config.set_daemon_pid(getpid());
+  posix::LinkExecutableFolder(scratch);
   absl::StatusOr<Spawned> process = Spawn(launch);
   if (!process.ok()) {
-    RemoveScratch(launch.scratch_folder);
+    RemoveScratch(scratch);
     return process.status();
   }
   std::unique_ptr<EngineProcess> engine(
-      new EngineProcess(id, *std::move(process), launch.scratch_folder, std::move(adopt), events));
-  auto page = wire::Page::Map(engine->process_.page.get(), launch.workers);
+      new EngineProcess(id, *std::move(process), scratch, std::move(adopt), events));
+  auto page = wire::Page::Map(engine->process_.page.get(), launch.config.workers());
   if (!page.ok()) return page.status();
   engine->page_ = *std::move(page);
   spdlog::info("engine {} started as process {}", id, engine->process_.pid);
@@ -100,14 +103,14 @@ void EngineProcess::Send(const internal::Orders& orders) {
 }
 
 void EngineProcess::Kill(std::string cause, Fault fault) {
-  if (const std::scoped_lock lock(mutex_); !killed_for_)
+  if (const concurrent::MutexLock lock(mutex_); !killed_for_)
     killed_for_.emplace(std::move(cause), fault);
   kill(-process_.pid, SIGKILL);
   kill(process_.pid, SIGKILL);  // In case a job has moved it to another group.
 }
 
 bool EngineProcess::killed() const {
-  const std::scoped_lock lock(mutex_);
+  const concurrent::MutexLock lock(mutex_);
   return killed_for_.has_value();
 }
 
@@ -150,7 +153,7 @@ void EngineProcess::Listen() {
       if ((stream.revents & ~POLLIN) != 0) stream.fd = -1;
     }
   }
-  Exit exit = Examine();
+  Exit exit = DescribeExit();
   Kill();
   RemoveScratch(scratch_);
   events_.Send({.engine = id_, .what = std::move(exit)});
@@ -196,7 +199,7 @@ void EngineProcess::LogOutput() {
   if (!unfinished_line_.empty()) log_line();
 }
 
-Exit EngineProcess::Examine() {
+Exit EngineProcess::DescribeExit() {
   Exit exit;
   for (const wire::Page::Slot& slot : page_->slots()) {
     if (slot.job == 0) continue;
@@ -212,7 +215,7 @@ Exit EngineProcess::Examine() {
 
   siginfo_t info{};
   waitid(P_PID, process_.pid, &info, WEXITED | WNOWAIT);
-  const std::scoped_lock lock(mutex_);
+  const concurrent::MutexLock lock(mutex_);
   if (killed_for_) {
     std::tie(exit.cause, exit.fault) = *killed_for_;
   } else if (info.si_code == CLD_EXITED) {

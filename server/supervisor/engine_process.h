@@ -5,7 +5,6 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
@@ -13,6 +12,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "server/concurrent/mutex.h"
 #include "server/supervisor/events.h"
 #include "server/supervisor/spawn.h"
 #include "server/wire/frames.h"
@@ -58,7 +58,7 @@ class EngineProcess {
   void ForwardReports();
   absl::Status ForwardWholeFrames();
   void LogOutput();
-  Exit Examine();
+  Exit DescribeExit();
 
   const EngineId id_;
   const Spawned process_;
@@ -75,8 +75,8 @@ class EngineProcess {
   bool socket_trusted_ = true;
   std::string unfinished_line_;
 
-  mutable std::mutex mutex_;
-  std::optional<std::pair<std::string, Fault>> killed_for_;
+  mutable concurrent::Mutex mutex_;
+  std::optional<std::pair<std::string, Fault>> killed_for_ ABSL_GUARDED_BY(mutex_);
 
   std::jthread writer_;
   std::jthread listener_;

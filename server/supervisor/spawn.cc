@@ -13,7 +13,6 @@
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/strings/str_cat.h"
 #include "server/wire/launch.h"
 
 namespace treadle::supervisor {
@@ -64,6 +63,12 @@ absl::StatusOr<Spawned> Spawn(const Launch& launch) {
   spawned.page = posix::Fd(memfd_create("treadle-page", MFD_CLOEXEC));
   spawned.crash_output = posix::Fd(memfd_create("treadle-crash-output", MFD_CLOEXEC));
 
+  const posix::Fd config(memfd_create("treadle-config", MFD_CLOEXEC));
+  if (!launch.config.SerializeToFileDescriptor(config.get()) ||
+      lseek(config.get(), 0, SEEK_SET) != 0) {
+    return posix::LastError("memfd");
+  }
+
   posix_spawn_file_actions_t actions;
   posix_spawnattr_t attributes;
   posix_spawn_file_actions_init(&actions);
@@ -79,14 +84,14 @@ absl::StatusOr<Spawned> Spawn(const Launch& launch) {
                                  {output.get(), STDERR_FILENO},
                                  {socket.get(), wire::kSocketFd},
                                  {spawned.page.get(), wire::kPageFd},
-                                 {spawned.crash_output.get(), wire::kCrashOutputFd}}) {
-    const posix::Fd& copy =
-        copies.emplace_back(fcntl(from, F_DUPFD_CLOEXEC, wire::kCrashOutputFd + 1));
+                                 {spawned.crash_output.get(), wire::kCrashOutputFd},
+                                 {config.get(), wire::kConfigFd}}) {
+    const posix::Fd& copy = copies.emplace_back(fcntl(from, F_DUPFD_CLOEXEC, wire::kConfigFd + 1));
     if (!copy.valid()) return posix::LastError("dup");
     posix_spawn_file_actions_adddup2(&actions, copy.get(), to);
   }
   posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_addclosefrom_np(&actions, wire::kCrashOutputFd + 1);
+  posix_spawn_file_actions_addclosefrom_np(&actions, wire::kConfigFd + 1);
 
   sigset_t signals;
   sigemptyset(&signals);
@@ -97,13 +102,6 @@ absl::StatusOr<Spawned> Spawn(const Launch& launch) {
                            POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
 
   std::vector<std::string> arguments = launch.command;
-  arguments.insert(arguments.end(),
-                   {absl::StrCat(getpid()), absl::StrCat(launch.workers), launch.blob_folder,
-                    launch.scratch_folder, launch.local_socket, absl::StrCat(launch.table_bytes),
-                    absl::StrCat(launch.memory_limit), absl::StrCat(launch.checkpoint_seconds),
-                    absl::StrCat(launch.spin_seconds), absl::StrCat(launch.cores),
-                    absl::StrCat(launch.max_input_bytes), absl::StrCat(launch.stop_grace_seconds)});
-  arguments.insert(arguments.end(), launch.kind.begin(), launch.kind.end());
   std::vector<std::string> environment = Environment(launch.gil);
   if (const int error = posix_spawnp(&spawned.pid, arguments[0].c_str(), &actions, &attributes,
                                      Pointers(arguments).data(), Pointers(environment).data())) {

@@ -3,32 +3,20 @@
 
 #include <sys/types.h>
 
-#include <cstddef>
-#include <filesystem>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "server/posix/fd.h"
+#include "treadle/internal/launch.pb.h"
 
 namespace treadle::supervisor {
 
 struct Launch {
-  // The words before the arguments. The first is looked for on PATH.
+  // The first word is looked for on PATH.
   std::vector<std::string> command;
-  size_t workers = 1;
   bool gil = false;
-  std::filesystem::path blob_folder;
-  std::filesystem::path scratch_folder;
-  std::string local_socket;
-  uint64_t table_bytes = 0;
-  uint64_t memory_limit = 0;
-  double checkpoint_seconds = 0;
-  double spin_seconds = 0;
-  size_t cores = 1;
-  uint64_t max_input_bytes = 0;
-  double stop_grace_seconds = 0;
-  std::vector<std::string> kind;
+  internal::EngineConfig config;
 };
 
 // The daemon's ends of an engine's descriptors.

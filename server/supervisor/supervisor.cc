@@ -21,14 +21,14 @@ Supervisor::Supervisor(Options options, std::function<AdoptBlobs()> make_adopter
   monitor_ = std::jthread([this] {
     double interval = kShortestInterval;
     while (!lifetime_.Wait(concurrent::Clock::now() + concurrent::Seconds(interval))) {
-      const std::scoped_lock lock(mutex_);
+      const concurrent::MutexLock lock(mutex_);
       double room = static_cast<double>(options_.memory_limit);
       for (auto& [id, engine] : engines_) {
         Check(id, engine, interval);
         room -= static_cast<double>(engine.bytes);
       }
       if (options_.memory_limit == 0) room = INFINITY;
-      if (room < 0) RelieveMemory();
+      if (room < 0) EnforceMemoryLimit();
       interval = std::clamp(room / kFastestGrowth, kShortestInterval, kLongestInterval);
     }
   });
@@ -43,25 +43,25 @@ absl::Status Supervisor::Start(EngineId id, const std::string& runtime) {
   auto process = EngineProcess::Start(id, options_.launches.at(runtime), make_adopter_(), events_);
   if (!process.ok()) return process.status();
   recorder_.Watch(id, (*process)->pid(), (*process)->page());
-  const std::scoped_lock lock(mutex_);
+  const concurrent::MutexLock lock(mutex_);
   engines_[id].process = *std::move(process);
   return absl::OkStatus();
 }
 
 void Supervisor::Send(EngineId id, internal::Orders&& orders) {
   recorder_.Rouse();
-  const std::scoped_lock lock(mutex_);
+  const concurrent::MutexLock lock(mutex_);
   if (engines_.contains(id)) engines_[id].process->Send(orders);
 }
 
 void Supervisor::Kill(EngineId id) {
-  const std::scoped_lock lock(mutex_);
+  const concurrent::MutexLock lock(mutex_);
   if (engines_.contains(id)) engines_[id].process->Kill();
 }
 
 void Supervisor::Forget(EngineId id) {
   recorder_.Forget(id);
-  const std::scoped_lock lock(mutex_);
+  const concurrent::MutexLock lock(mutex_);
   engines_.erase(id);
 }
 
@@ -87,7 +87,7 @@ void Supervisor::Check(EngineId id, Watched& engine, double interval_seconds) {
   }
 }
 
-void Supervisor::RelieveMemory() {
+void Supervisor::EnforceMemoryLimit() {
   const std::string cause =
       absl::StrCat("overran the memory limit of ", options_.memory_limit >> 20, " MiB");
   // Up to here an engine is no more than its interpreter.

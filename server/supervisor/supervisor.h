@@ -6,7 +6,6 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <thread>
 
 #include "absl/status/status.h"
@@ -59,15 +58,15 @@ class Supervisor {
   };
 
   void Check(EngineId id, Watched& engine, double interval_seconds);
-  void RelieveMemory();
+  void EnforceMemoryLimit() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const Options options_;
   const std::function<AdoptBlobs()> make_adopter_;
   activity::Recorder& recorder_;
   EventChannel events_{64};
 
-  std::mutex mutex_;
-  std::map<EngineId, Watched> engines_;
+  concurrent::Mutex mutex_;
+  std::map<EngineId, Watched> engines_ ABSL_GUARDED_BY(mutex_);
 
   const concurrent::Context lifetime_;
   std::jthread monitor_;

@@ -81,7 +81,7 @@ def test_a_missing_engine_is_named(folder, flags, host):
 
 
 def test_the_daemon_links_no_python_and_the_engine_no_grpc():
-    (module,) = (BUILD / "lib" / "treadle" / "treadle_engine").glob("_native*.so")
+    (module,) = (BUILD / "lib" / "treadle").glob("_treadle_engine*.so")
     assert "libpython" not in run("ldd", BUILD / "bin" / "treadled").stdout
     libraries = run("ldd", module).stdout
     assert "libprotobuf" in libraries

@@ -4,7 +4,6 @@ namespace treadle::engine::asyncio {
 namespace {
 
 using fibers::Method;
-using fibers::Throw;
 
 py::object Raising(const py::object& error) {
   PyErr_SetRaisedException(error.inc_ref().ptr());
@@ -26,7 +25,7 @@ void Future::Attach(const Arguments& arguments) {
   const auto [to] = arguments.Bind({"loop"});
   Loop::Checked(to);
   if (loop) Throw(PyExc_RuntimeError, "the future has its loop already");
-  loop = Borrow(to.ptr());
+  loop = Borrow(to);
 }
 
 py::object Future::GetLoop() {
@@ -59,7 +58,7 @@ bool Future::Settle(State end, py::object value, bool from_alarm) {
   std::unique_lock lock(mutex);
   if (Done()) return false;
   if (end == State::kFailed) {
-    traceback = py::reinterpret_steal<py::object>(PyException_GetTraceback(value.ptr()));
+    traceback = Steal(PyException_GetTraceback(value.ptr()));
     unretrieved = true;
   }
   outcome = std::move(value);
@@ -118,7 +117,7 @@ bool Future::TrySetResult(const Arguments& arguments) {
 bool Future::TrySetException(const Arguments& arguments) {
   const auto [error] = arguments.Bind({"exception"});
   if (!PyExceptionInstance_Check(error.ptr())) Throw(PyExc_TypeError, "invalid exception object");
-  return Settle(State::kFailed, Borrow(error.ptr()));
+  return Settle(State::kFailed, Borrow(error));
 }
 
 bool Future::Cancel(const Arguments& arguments) {
@@ -132,8 +131,8 @@ void Future::AddDoneCallback(const Arguments& arguments) {
     Throw(PyExc_TypeError, "a contextvars.Context was expected");
   }
   Then({.run = &RunCallback,
-        .callback = Borrow(callback.ptr()),
-        .context = context.is_none() ? Own(PyContext_CopyCurrent()) : Borrow(context.ptr())});
+        .callback = Borrow(callback),
+        .context = context.is_none() ? Own(PyContext_CopyCurrent()) : Borrow(context)});
 }
 
 size_t Future::RemoveDoneCallback(const Arguments& arguments) {

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "server/engine/asyncio/module.h"
 #include "server/engine/asyncio/objects.h"
 #include "server/engine/fibers/await.h"
 
@@ -8,7 +9,6 @@ namespace {
 
 using concurrent::Clock;
 using fibers::Method;
-using fibers::Throw;
 
 void FireAlarm(Work& work) {
   fibers::Unraisable([&] {
@@ -47,7 +47,7 @@ void Postpone(WorkQueue& queue, Work& work) {
 }
 
 void ReportCallback(py::handle loop, py::handle callback) {
-  const auto error = py::reinterpret_steal<py::object>(PyErr_GetRaisedException());
+  const py::object error = Steal(PyErr_GetRaisedException());
   fibers::Unraisable([&] { loop.attr("_report_callback")(callback, error); });
 }
 
@@ -69,7 +69,7 @@ py::object Loop::CreateFuture() {
   const py::handle self = Boxed<Loop>::ObjectOf(*this);
   Checked(self);
   py::object future = Boxed<Future>::New(kinds.future);
-  Boxed<Future>::Of(future).loop = Borrow(self.ptr());
+  Boxed<Future>::Of(future).loop = Borrow(self);
   return future;
 }
 
@@ -90,15 +90,15 @@ py::object Loop::Schedule(const Arguments& arguments) {
   }
   py::object object = Boxed<Handle>::New(kinds.handle);
   Handle& handle = Boxed<Handle>::Of(object);
-  handle.loop = Borrow(self.ptr());
-  handle.call = Borrow(call.ptr());
-  handle.context = context.is_none() ? Own(PyContext_CopyCurrent()) : Borrow(context.ptr());
+  handle.loop = Borrow(self);
+  handle.call = Borrow(call);
+  handle.context = context.is_none() ? Own(PyContext_CopyCurrent()) : Borrow(context);
   Work work{.run = &Handle::Run, .target = object};
   if (when.is_none()) {
     queue->Post(std::move(work));
     return object;
   }
-  handle.when = Borrow(when.ptr());
+  handle.when = Borrow(when);
   const double seconds = py::float_(handle.when).cast<double>();
   if (std::isnan(seconds)) Throw(PyExc_ValueError, "a time must be a number, not NaN");
   // Late enough that time.monotonic() has reached it, however that rounds.
@@ -109,7 +109,7 @@ py::object Loop::Schedule(const Arguments& arguments) {
 
 void Loop::Watch(const Arguments& arguments) {
   const auto [fd, poll] = arguments.Bind({"fd", "poll"});
-  Checked(Boxed<Loop>::ObjectOf(*this)).queue->Watch(fd.cast<int>(), Borrow(poll.ptr()));
+  Checked(Boxed<Loop>::ObjectOf(*this)).queue->Watch(fd.cast<int>(), Borrow(poll));
 }
 
 py::list Loop::Tasks() {

@@ -16,7 +16,6 @@
 namespace treadle::engine::asyncio {
 
 using fibers::Arguments;
-using fibers::Borrow;
 using fibers::Boxed;
 
 // The Python classes, which are set once, before any loop is made.
@@ -165,6 +164,5 @@ void ReportCallback(py::handle loop, py::handle callback);
 
 void DefineFuture(py::module_& module);
 void DefineTask(py::module_& module);
-void DefineModule(py::module_ module);
 
 }  // namespace treadle::engine::asyncio

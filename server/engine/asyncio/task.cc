@@ -9,8 +9,6 @@ using fibers::Method;
 // How long the step that a task is adopted in may keep others from starting.
 constexpr auto kAdoptionTime = std::chrono::milliseconds(20);
 
-py::object Steal(PyObject* object) { return py::reinterpret_steal<py::object>(object); }
-
 py::handle Name(const char* text) { return Own(PyUnicode_InternFromString(text)).release(); }
 
 bool CancelFuture(py::handle future, py::handle message) {
@@ -35,18 +33,18 @@ void Task::Start(const Arguments& arguments) {
   const auto [to, body, variables, adopted] =
       arguments.Bind({"loop", "coroutine", "context", "adopted"}, 3);
   Loop& owner = Loop::Checked(to);
-  if (loop) fibers::Throw(PyExc_RuntimeError, "the task has started already");
+  if (loop) Throw(PyExc_RuntimeError, "the task has started already");
   if (!variables.is_none() && !PyContext_CheckExact(variables.ptr())) {
-    fibers::Throw(PyExc_TypeError, "a contextvars.Context was expected");
+    Throw(PyExc_TypeError, "a contextvars.Context was expected");
   }
-  context = variables.is_none() ? Own(PyContext_CopyCurrent()) : Borrow(variables.ptr());
-  coroutine = Borrow(body.ptr());
-  loop = Borrow(to.ptr());
+  context = variables.is_none() ? Own(PyContext_CopyCurrent()) : Borrow(variables);
+  coroutine = Borrow(body);
+  loop = Borrow(to);
   const py::handle self = Boxed<Task>::ObjectOf(*this);
   {
     concurrent::LockSoon(owner.mutex);
     const std::scoped_lock lock(std::adopt_lock, owner.mutex);
-    owner.tasks.emplace(self.ptr(), Borrow(self.ptr()));
+    owner.tasks.emplace(self.ptr(), Borrow(self));
   }
   busy = adopted.ptr() == Py_True;
   busy ? queue().HoldUntil(concurrent::Clock::now() + kAdoptionTime) : queue().Post(NextStep());
@@ -144,7 +142,7 @@ void Task::Step(Work& work) {
 void Task::EndStep(const Arguments& arguments) {
   const auto [yielded, error] = arguments.Bind({"yielded", "error"});
   queue();
-  error.is_none() ? Advance(Borrow(yielded.ptr())) : Fail(Borrow(error.ptr()));
+  error.is_none() ? Advance(Borrow(yielded)) : Fail(Borrow(error));
   MarkIdle();
   queue().HoldUntil({});
 }
@@ -154,7 +152,7 @@ void Task::Advance(const py::object& yielded) {
   py::object awaited = yielded;
   const Future* own = Boxed<Future>::If(awaited);
   if (own == nullptr || own == this || !own->loop.is(loop)) {
-    awaited = Steal(PyObject_CallMethod(Boxed<Task>::ObjectOf(*this).ptr(), "_stand_in_for", "(O)",
+    awaited = Steal(PyObject_CallMethod(Boxed<Task>::ObjectOf(*this).ptr(), "_proxy_for", "(O)",
                                         yielded.ptr()));
     if (!awaited) return queue().Post(NextStep(Steal(PyErr_GetRaisedException())));
   }

@@ -21,8 +21,8 @@ std::unique_lock<std::mutex> Lock(std::mutex& mutex) {
 
 WorkQueue::WorkQueue(std::shared_ptr<fibers::FiberGroup> fiber_group, py::object enter)
     : fiber_group_(std::move(fiber_group)),
-      carrier_pool_(fibers::CarrierPool::Of(fiber_group_->engine())),
-      entries_(fiber_group_->engine().slots.size()),
+      carrier_pool_(fibers::CarrierPool::Of(fiber_group_->owner().engine)),
+      entries_(carrier_pool_.capacity()),
       enter_(std::move(enter)) {}
 
 WorkQueue::Stepper* WorkQueue::CurrentStepper() {
@@ -107,7 +107,7 @@ void WorkQueue::WakeAndUnlock(std::unique_lock<std::mutex>& lock) {
   Carrier* vacant = nullptr;
   bool covered = closed_ || (needed == concurrent::kNever && watched_ < 0);
   if (covered) return lock.unlock();
-  carrier_pool_.ForEachInUse(fiber_group_->job(), [&](Carrier& carrier) {
+  carrier_pool_.ForEachInUse(fiber_group_->owner().job, [&](Carrier& carrier) {
     CarrierEntry& entry = entries_[carrier.number()];
     covered |= entry.idle_until && *entry.idle_until <= needed;
     if (entry.idle_until && idle == nullptr) idle = &entry;

@@ -7,7 +7,7 @@
 
 namespace treadle::engine {
 
-// For treadle_engine.bundle_copy, which calls them from one thread at a time.
+// For treadle_engine.runners.bundle_copy, which calls them from one thread at a time.
 void WatchFolder(const std::filesystem::path& folder);
 // Whether anything may have happened in those folders since the last call.
 bool TakeFolderEvents();

@@ -1,35 +1,25 @@
+#include "server/engine/core/call.h"
+
 #include "server/engine/core/coroutine.h"
-#include "server/engine/core/failures.h"
-#include "server/engine/core/kinds.h"
+#include "server/engine/core/invoke.h"
 #include "server/engine/core/payloads.h"
 
 namespace treadle::engine {
 namespace {
 
-// Runs what the code has left for its end. That may turn a value into a failure.
-void Finish(Job& job, const Worker& worker, Outcome& outcome) {
-  try {
-    if (!job.context().Done()) job.resources().Finish();
-  } catch (const py::error_already_set& error) {
-    if (!outcome.error) outcome.error = {error.value(), /*timed_out=*/worker.interrupted()};
-  }
+// Runs what the code has left for its end.
+void FinishResources(Job& job) {
+  if (!job.context().Done()) job.resources().Finish();
 }
 
-void Report(Job& job, const Outcome& outcome) {
-  if (outcome.error) {
-    if (job.context().Done()) return;
-    return job.Fail(outcome.error->Describe(job), outcome.error->IsRetryable(job));
+// An error `at_end` turns a value into a failure.
+void ReportCall(Job& job, const Outcome& outcome, const std::optional<UserError>& at_end) {
+  if (const std::optional<UserError>& error = outcome.error ? outcome.error : at_end) {
+    if (!job.context().Done()) job.retry_policy().FailCall(*error);
+    return;
   }
   SpanWriter::SetPhase(v1::PHASE_ENCODE);
   SendBatch(job, 0, 1, Store(job, job.codec(), Encode(outcome.value)));
-}
-
-TaskBody ReportLater(Job& job, Outcome awaited) {
-  return [&job, outcome = std::move(awaited)](Worker& worker) mutable {
-    if (const Worker::UserCode running(worker); true) Finish(job, worker, outcome);
-    Report(job, outcome);
-    return Turn::Done();
-  };
 }
 
 }  // namespace
@@ -44,20 +34,21 @@ void RunCall(Job& job, Worker& worker) {
       CallRunner("load_function", Fetch(job, call.function(), "the function"));
   SpanWriter::SetPhase(v1::PHASE_MAP);
   Outcome outcome;
-  {
-    const Worker::UserCode running(worker, /*item=*/0, /*earlier_tries=*/0);
-    try {
+  const auto has_ended = [&outcome] { return outcome.error || !IsCoroutine(outcome.value); };
+  const std::optional<UserError> at_end = Invoke(worker, ItemTry{}, [&] {
+    outcome.error = CatchUserError(worker, [&] {
       const py::object function = CallRunner("prepare", loaded);
       outcome.value = Own(PyObject_Call(function.ptr(), args.ptr(), kwargs.ptr()));
-    } catch (const py::error_already_set& error) {
-      if (Worker::InForkedChild()) throw;
-      outcome.error = {error.value(), /*timed_out=*/worker.interrupted()};
-    }
-    if (outcome.error || !IsCoroutine(outcome.value)) Finish(job, worker, outcome);
-  }
-  if (outcome.error || !IsCoroutine(outcome.value)) return Report(job, outcome);
-  AwaitCoroutine(worker, std::move(outcome.value), /*item=*/0,
-                 [&job](Outcome awaited) { return ReportLater(job, std::move(awaited)); });
+    });
+    if (has_ended()) FinishResources(job);
+  });
+  if (has_ended()) return ReportCall(job, outcome, at_end);
+  AwaitCoroutine(std::move(outcome.value), /*item=*/0, [&job](Outcome awaited) -> TaskBody {
+    return [&job, awaited = std::move(awaited)](Worker& next) {
+      ReportCall(job, awaited, Invoke(next, std::nullopt, [&] { FinishResources(job); }));
+      return Turn::Done();
+    };
+  });
 }
 
 }  // namespace treadle::engine

@@ -8,7 +8,7 @@
 namespace treadle::engine {
 
 void Credit::Add(const internal::Credit& credit) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (credit.ticket() == 0) {
     balance_ += credit.bytes();
   } else if (const auto waiter = waiting_.extract(credit.ticket())) {
@@ -20,7 +20,7 @@ void Credit::Add(const internal::Credit& credit) {
 }
 
 bool Credit::Take(const Job& job, uint64_t bytes) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (balance_ >= bytes || Worker::Current() == nullptr) {
     balance_ -= std::min(balance_, bytes);
     return true;
@@ -49,8 +49,7 @@ bool Credit::Take(const Job& job, uint64_t bytes) {
 
 void Credit::GiveBack(uint64_t taken) {
   internal::Report report;
-  if (const std::scoped_lock lock(mutex_); true)
-    report.set_spent(taken + std::exchange(balance_, 0));
+  if (const MutexLock lock(mutex_); true) report.set_spent(taken + std::exchange(balance_, 0));
   link_.Send(std::move(report));
 }
 

@@ -3,10 +3,10 @@
 
 #include <cstdint>
 #include <map>
-#include <mutex>
 #include <variant>
 
 #include "server/concurrent/channel.h"
+#include "server/concurrent/mutex.h"
 #include "server/engine/core/link.h"
 
 namespace treadle::engine {
@@ -27,10 +27,11 @@ class Credit {
 
  private:
   Link& link_;
-  std::mutex mutex_;
-  uint64_t balance_ = 0;
-  uint64_t last_ticket_ = 0;
-  std::map<uint64_t, concurrent::Channel<std::monostate>*> waiting_;  // By ticket.
+  concurrent::Mutex mutex_;
+  uint64_t balance_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t last_ticket_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::map<uint64_t, concurrent::Channel<std::monostate>*> waiting_
+      ABSL_GUARDED_BY(mutex_);  // By ticket.
 };
 
 }  // namespace treadle::engine

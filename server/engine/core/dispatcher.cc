@@ -8,13 +8,13 @@ Dispatcher::Dispatcher(Link& link, size_t workers)
     : link_(link), workers_(workers), slots_taken_(workers), reporter_([this] { ReportUsage(); }) {}
 
 void Dispatcher::Send(Task task) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   ready_.push(std::move(task));
   AdmitLocked();
 }
 
 void Dispatcher::SetGrant(const internal::Grant& grant) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   grant_ = grant;
   grant_.set_slots(std::min<uint64_t>(grant.slots(), workers_));
   reported_.reset();
@@ -22,19 +22,19 @@ void Dispatcher::SetGrant(const internal::Grant& grant) {
 }
 
 void Dispatcher::SetHold(HeldJobs hold) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   ready_.SetHold(std::move(hold));
   AdmitLocked();
 }
 
 void Dispatcher::ReportAfresh() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   reported_.reset();
   NoteChangeLocked();
 }
 
 std::optional<Task> Dispatcher::Continue() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (BusyLocked() > grant_.slots() || ready_.empty() || !reclaimers_.empty()) return std::nullopt;
   --working_;
   Task next = PopLocked();
@@ -43,7 +43,7 @@ std::optional<Task> Dispatcher::Continue() {
 }
 
 size_t Dispatcher::PickSlot(size_t preferred) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const size_t slot_number = slots_taken_[preferred]
                                  ? std::ranges::find(slots_taken_, false) - slots_taken_.begin()
                                  : preferred;
@@ -52,44 +52,44 @@ size_t Dispatcher::PickSlot(size_t preferred) {
 }
 
 void Dispatcher::Release(size_t slot_number, Holder holder) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   slots_taken_[slot_number] = false;
   CountLocked(holder, -1);
   AdmitLocked();
 }
 
-void Dispatcher::ReleaseCarrier() {
-  const std::scoped_lock lock(mutex_);
-  --carrying_;
+void Dispatcher::ReleaseLease() {
+  const MutexLock lock(mutex_);
+  --leased_;
   AdmitLocked();
 }
 
 void Dispatcher::SetLending(bool lending) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   lending_ += lending ? 1 : -1;
   AdmitLocked();
 }
 
 void Dispatcher::CountLocked(Holder holder, int change) {
-  (holder == Holder::kCarrier ? carrying_ : working_) += change;
+  (holder == Holder::kLease ? leased_ : working_) += change;
   if (holder == Holder::kLender) lending_ += change;
 }
 
 bool Dispatcher::HasRoomLocked(Holder holder) const {
-  return BusyLocked() < grant_.slots() || (holder == Holder::kCarrier && carrying_ < lending_) ||
-         (holder == Holder::kLender && lending_ < carrying_ && working_ < workers_);
+  return BusyLocked() < grant_.slots() || (holder == Holder::kLease && leased_ < lending_) ||
+         (holder == Holder::kLender && lending_ < leased_ && working_ < workers_);
 }
 
 bool Dispatcher::Reclaim(const concurrent::Context& context, Holder holder) {
   concurrent::Channel<std::monostate> admitted(1);
-  if (const std::scoped_lock lock(mutex_); true) {
+  if (const MutexLock lock(mutex_); true) {
     reclaimers_.push_back({.admitted = &admitted, .holder = holder});
     AdmitLocked();
   }
   auto slot = admitted.ReceiveCase();
   auto ended = context.DoneCase();
   concurrent::Select({&slot, &ended});
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const bool gave_up =
       std::erase_if(reclaimers_, [&](const Reclaimer& it) { return it.admitted == &admitted; }) > 0;
   NoteChangeLocked();
@@ -97,7 +97,7 @@ bool Dispatcher::Reclaim(const concurrent::Context& context, Holder holder) {
 }
 
 bool Dispatcher::Contended() const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return ContendedLocked();
 }
 
@@ -105,23 +105,22 @@ bool Dispatcher::ContendedLocked() const {
   return !ready_.empty() || !reclaimers_.empty() || BusyLocked() > grant_.slots();
 }
 
-bool Dispatcher::CarrierContended(int priority) const {
-  const std::scoped_lock lock(mutex_);
-  if (carrying_ <= lending_) {
-    return std::ranges::find(reclaimers_, Holder::kCarrier, &Reclaimer::holder) !=
-           reclaimers_.end();
+bool Dispatcher::IsLeaseContended(int priority) const {
+  const MutexLock lock(mutex_);
+  if (leased_ <= lending_) {
+    return std::ranges::find(reclaimers_, Holder::kLease, &Reclaimer::holder) != reclaimers_.end();
   }
   return !reclaimers_.empty() || BusyLocked() > grant_.slots() || ready_.HasAtLeast(priority);
 }
 
 std::optional<size_t> Dispatcher::BusyUnlessContended() const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (ContendedLocked()) return std::nullopt;
   return BusyLocked() + workers_ - grant_.slots();
 }
 
 bool Dispatcher::Shared() const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return grant_.shared();
 }
 
@@ -134,7 +133,7 @@ void Dispatcher::AdmitLocked() {
     CountLocked(it->holder, +1);
     it->admitted->TrySend({});
     reclaimers_.erase(it);
-    it = reclaimers_.begin();  // A lender makes room for a carrier.
+    it = reclaimers_.begin();  // A lender makes room for a lease.
   }
   while (HasRoomLocked(Holder::kWorker) && !ready_.empty()) admitted_.Send(PopLocked());
   NoteChangeLocked();
@@ -161,7 +160,7 @@ void Dispatcher::ReportUsage() {
     changed_.Receive();
     internal::Report report;
     {
-      const std::scoped_lock lock(mutex_);
+      const MutexLock lock(mutex_);
       report.mutable_usage()->set_grant(grant_.number());
       report.mutable_usage()->set_busy(std::min(BusyLocked(), workers_));
       report.mutable_usage()->set_ready(ready_.size() + reclaimers_.size());

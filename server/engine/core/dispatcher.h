@@ -6,7 +6,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
-#include <mutex>
 #include <optional>
 #include <thread>
 #include <variant>
@@ -21,9 +20,9 @@ namespace treadle::engine {
 
 class Dispatcher {
  public:
-  // Who holds a slot. A worker whose job has routines lends its slot, which one of the threads that
-  // carry routines may then use as well: so they never wait for the function that started them.
-  enum class Holder : uint8_t { kWorker, kLender, kCarrier };
+  // Who holds a slot. A worker whose job has routines lends its slot, which a SlotLease may then
+  // use as well: so routines never wait for the function that started them.
+  enum class Holder : uint8_t { kWorker, kLender, kLease };
 
   Dispatcher(Link& link, size_t workers);
 
@@ -54,11 +53,11 @@ class Dispatcher {
   // Whether other engines have slots too.
   bool Shared() const;
 
-  // For carriers, which get their slots from Reclaim() and have seats of their own.
+  // For leases, which get their slots from Reclaim() and have rows of the page to themselves.
 
-  void ReleaseCarrier();
-  // Whether a carrier's slot is wanted by more than tasks below `priority`.
-  bool CarrierContended(int priority) const;
+  void ReleaseLease();
+  // Whether a lease's slot is wanted by more than tasks below `priority`.
+  bool IsLeaseContended(int priority) const;
 
  private:
   struct Reclaimer {
@@ -66,13 +65,15 @@ class Dispatcher {
     Holder holder;
   };
 
-  size_t BusyLocked() const { return working_ + carrying_ - std::min(carrying_, lending_); }
-  void CountLocked(Holder holder, int change);
-  bool HasRoomLocked(Holder holder) const;
-  bool ContendedLocked() const;
-  void AdmitLocked();
-  Task PopLocked();
-  void NoteChangeLocked();
+  size_t BusyLocked() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return working_ + leased_ - std::min(leased_, lending_);
+  }
+  void CountLocked(Holder holder, int change) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool HasRoomLocked(Holder holder) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool ContendedLocked() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void AdmitLocked() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Task PopLocked() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void NoteChangeLocked() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   [[noreturn]] void ReportUsage();
 
   Link& link_;
@@ -80,17 +81,16 @@ class Dispatcher {
   concurrent::Channel<Task> admitted_{concurrent::kUnbounded};
   concurrent::Channel<std::monostate> changed_{1};
 
-  mutable std::mutex mutex_;
-  TurnOrder ready_;
-  internal::Grant grant_;
-  size_t working_ = 0;  // Lenders too.
-  size_t lending_ = 0;
-  size_t carrying_ = 0;
-  std::vector<bool> slots_taken_;
-  std::deque<Reclaimer> reclaimers_;
-  // What the daemon has been told, or is about to be: the slots in use, and how many more it could
-  // use.
-  std::optional<std::pair<size_t, size_t>> reported_;
+  mutable concurrent::Mutex mutex_;
+  TurnOrder ready_ ABSL_GUARDED_BY(mutex_);
+  internal::Grant grant_ ABSL_GUARDED_BY(mutex_);
+  size_t working_ ABSL_GUARDED_BY(mutex_) = 0;  // Lenders too.
+  size_t lending_ ABSL_GUARDED_BY(mutex_) = 0;
+  size_t leased_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::vector<bool> slots_taken_ ABSL_GUARDED_BY(mutex_);
+  std::deque<Reclaimer> reclaimers_ ABSL_GUARDED_BY(mutex_);
+  // What the daemon has been told, or is about to be: the slots in use, and how many more it wants.
+  std::optional<std::pair<size_t, size_t>> reported_ ABSL_GUARDED_BY(mutex_);
 
   std::jthread reporter_;
 };

@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <unordered_map>
 #include <vector>
@@ -18,49 +17,34 @@
 #include "server/engine/core/task.h"
 #include "server/engine/core/waiting_writes.h"
 #include "server/wire/launch.h"
+#include "treadle/internal/launch.pb.h"
 
 namespace treadle::engine {
 
-struct Settings {
-  size_t workers = 1;
-  std::filesystem::path blob_folder;
-  std::filesystem::path scratch_folder;
-  std::string local_socket;
-  // What MapReduce tables may take; and the daemon's limit for all engines, or zero.
-  uint64_t table_bytes = 0;
-  uint64_t memory_limit = 0;
-  double checkpoint_seconds = 0;  // Zero for no checkpoints by the clock.
-  // How long the ends of a lane may spin, while they and the workers fit on the cores.
-  double spin_seconds = 0;
-  size_t cores = 1;
-  uint64_t max_input_bytes = 0;
-  double stop_grace_seconds = 0;
-  // A treadle.v1.Environment, in JSON: that of the Python which runs the jobs' code.
-  std::string environment;
-};
+class CoroutineRunner;
 
 // The jobs that have not ended. Any thread may call any method.
 class JobTable {
  public:
   void Add(uint64_t id, std::shared_ptr<Job> job) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     jobs_[id] = std::move(job);
   }
   void Remove(uint64_t id) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     jobs_.erase(id);
   }
   bool Has(uint64_t id) const {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     return jobs_.contains(id);
   }
   std::shared_ptr<Job> Find(uint64_t id) const {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     const auto found = jobs_.find(id);
     return found == jobs_.end() ? nullptr : found->second;
   }
   std::vector<std::shared_ptr<Job>> Snapshot() const {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     std::vector<std::shared_ptr<Job>> jobs;
     jobs.reserve(jobs_.size());
     for (const auto& [id, job] : jobs_) jobs.push_back(job);
@@ -68,8 +52,8 @@ class JobTable {
   }
 
  private:
-  mutable std::mutex mutex_;
-  std::unordered_map<uint64_t, std::shared_ptr<Job>> jobs_;
+  mutable concurrent::Mutex mutex_;
+  std::unordered_map<uint64_t, std::shared_ptr<Job>> jobs_ ABSL_GUARDED_BY(mutex_);
 };
 
 struct Sleeper {
@@ -78,30 +62,30 @@ struct Sleeper {
 };
 
 struct Engine {
+  std::filesystem::path BlobPath(std::string_view id) const {
+    return std::filesystem::path(config.blob_folder()) / id;
+  }
+
   void NoteGil() {
     gil_enabled = true;
-    PublishGil(page);
+    PublishGil(page.header());
   }
 
-  // Comes before an exception is raised in code that does not expect one, and so may leave a lock
-  // held or a module's data half changed. No job starts here afterwards.
-  void NoteInterrupt() {
-    if (was_interrupted) return;
-    // First, so that the daemon has heard by the time that a job is given back.
+  // Asks the daemon to send it no more jobs, and so to replace it.
+  void RequestRetirement(std::string_view reason) {
     internal::Report report;
-    report.set_worn("code in it has been interrupted");
+    report.set_worn(reason);
     link.Send(std::move(report));
-    was_interrupted = true;
   }
 
-  const Settings settings;
-  wire::Page::Header& page;
-  const std::span<wire::Page::Slot> slots;
+  const internal::EngineConfig& config;
+  wire::Page& page;
+  CoroutineRunner& coroutines;
   Link link{wire::kSocketFd};
   Credit credit{link};
   JobTable jobs;
-  Dispatcher dispatcher{link, settings.workers};
-  WaitingWrites waiting_writes{dispatcher, settings.workers, settings.memory_limit};
+  Dispatcher dispatcher{link, config.workers()};
+  WaitingWrites waiting_writes{dispatcher, config.workers(), config.memory_limit()};
   concurrent::Channel<Sleeper> sleepers{concurrent::kUnbounded};
   // Those that have runners, and so a client that is likely to be on a core.
   std::atomic<size_t> active_lanes = 0;

@@ -14,7 +14,7 @@ py::object CurrentException() {
   } catch (const std::exception& error) {
     PyErr_SetString(PyExc_RuntimeError, error.what());
   }
-  return py::reinterpret_steal<py::object>(PyErr_GetRaisedException());
+  return Steal(PyErr_GetRaisedException());
 }
 
 v1::Failure Describe(const Job& job, py::handle exception,
@@ -61,15 +61,6 @@ v1::Failure UserError::Describe(const Job& job,
     failure.clear_exception();
   }
   return failure;
-}
-
-bool UserError::IsRetryable(const Job& job) const {
-  const v1::JobOptions& options = job.options();
-  if (options.retries() == 0 || !options.has_retry_on()) return options.retries() > 0;
-  if (timed_out) return options.retry_on().timeouts();
-  return py::bool_(CallRunner("is_retryable", exception,
-                              Fetch(job, options.retry_on().exceptions(), "retry_on"),
-                              options.retry_on().crashes()));
 }
 
 }  // namespace treadle::engine

@@ -4,10 +4,12 @@
 #include <cstdint>
 #include <optional>
 
-#include "server/engine/core/job.h"
+#include "server/engine/core/python.h"
 #include "treadle/v1/job.pb.h"
 
 namespace treadle::engine {
+
+class Job;
 
 // The exception that is being handled, as Python's, whether it was thrown by Python or by C++.
 py::object CurrentException();
@@ -30,8 +32,6 @@ struct UserError {
   bool timed_out = false;
 
   v1::Failure Describe(const Job& job, const std::optional<FailedItem>& failed_item = {}) const;
-  // Whether the job's `retry_on` accepts it.
-  bool IsRetryable(const Job& job) const;
 };
 
 }  // namespace treadle::engine

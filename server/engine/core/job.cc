@@ -9,17 +9,17 @@
 
 namespace treadle::engine {
 
-Job::Job(Engine& engine, uint64_t id, std::shared_ptr<const internal::Run> run,
+Job::Job(Engine& engine, uint64_t id, std::shared_ptr<const internal::Run> attempt,
          std::optional<internal::RunNext> next)
     : engine_(engine),
       id_(id),
-      shared_attempt_(std::move(run)),
+      shared_attempt_(std::move(attempt)),
       next_(std::move(next)),
       log_(engine.link, id, attempt_.fence()) {}
 
-void Job::Open(Engine& engine, uint64_t id, std::shared_ptr<const internal::Run> run,
+void Job::Open(Engine& engine, uint64_t id, std::shared_ptr<const internal::Run> attempt,
                std::optional<internal::RunNext> next, void (*first)(Job&, Worker&)) {
-  const std::shared_ptr<Job> job(new Job(engine, id, std::move(run), std::move(next)));
+  const std::shared_ptr<Job> job(new Job(engine, id, std::move(attempt), std::move(next)));
   job->group_.Enter();
   engine.jobs.Add(id, job);
   const auto body = [first, &self = *job](Worker& worker) {
@@ -36,7 +36,7 @@ const std::string* Job::series_arguments() const {
 
 bool Job::Recall() {
   if (EndUnstarted()) return true;
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   recalled_ = true;
   const std::function<void()> notify = on_recall_;
   lock.unlock();
@@ -46,7 +46,7 @@ bool Job::Recall() {
 
 bool Job::EndUnstarted() {
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     if (state_ != State::kWaiting) return false;
     state_ = State::kEnded;
   }
@@ -61,7 +61,7 @@ void Job::Interrupt() {
 }
 
 void Job::OnRecall(std::function<void()> notify) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   on_recall_ = std::move(notify);
 }
 
@@ -80,17 +80,21 @@ void Job::Spawn(TaskBody body) {
 }
 
 void Job::ForEach(size_t count, std::function<void(size_t)> work) {
+  ForEachUntilDone(count, [work = std::move(work)](size_t piece) { return work(piece), true; });
+}
+
+void Job::ForEachUntilDone(size_t count, std::function<bool(size_t)> advance) {
   struct Shared {
-    std::function<void(size_t)> work;
+    std::function<bool(size_t)> advance;
     std::atomic<size_t> next = 0;
   };
-  const auto shared = std::make_shared<Shared>(std::move(work));
-  for (size_t tasks = std::min(count, engine_.settings.workers); tasks > 0; --tasks) {
-    Spawn([this, shared, count](Worker& worker) {
+  const auto shared = std::make_shared<Shared>(std::move(advance));
+  for (size_t tasks = std::min(count, engine_.config.workers()); tasks > 0; --tasks) {
+    Spawn([this, shared, count, piece = std::optional<size_t>()](Worker& worker) mutable {
       while (!context().Done()) {
-        const size_t piece = shared->next++;
-        if (piece >= count) break;
-        shared->work(piece);
+        if (!piece) piece = shared->next++;
+        if (*piece >= count) break;
+        if (shared->advance(*piece)) piece.reset();
         if (worker.ShouldYield()) return Turn::Yield();
       }
       return Turn::Done();
@@ -99,28 +103,28 @@ void Job::ForEach(size_t count, std::function<void(size_t)> work) {
 }
 
 void Job::Then(std::function<void()> stage) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   stages_.push_back(std::move(stage));
 }
 
 bool Job::HasEnded() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return state_ == State::kEnded;
 }
 
 bool Job::IsAlone() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return turns_running_ == 1;
 }
 
 void Job::OnTick(std::function<void()> callback) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   on_tick_ = std::move(callback);
 }
 
 void Job::Fail(v1::Failure failure, bool retryable) {
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     if (failed_ || context().Done()) return;
     failed_.emplace();
     failed_->set_ending(retryable ? internal::ENDING_FAILED_RETRYABLY : internal::ENDING_FAILED);
@@ -140,9 +144,9 @@ void Job::Send(internal::Report report) const {
   report.set_job(id_);
   report.set_fence(attempt_.fence());
   // These come for each call, however short. A worker that runs out of tasks writes them itself.
-  const bool is_routine =
+  const bool can_wait =
       spec().has_call() && (report.has_started() || report.has_batch() || report.has_ended());
-  is_routine ? engine_.link.SendSoon(std::move(report)) : engine_.link.Send(std::move(report));
+  can_wait ? engine_.link.SendSoon(std::move(report)) : engine_.link.Send(std::move(report));
 }
 
 void Job::NoteAwaiting() {
@@ -154,7 +158,8 @@ void Job::NoteAwaiting() {
 
 std::filesystem::path Job::UseScratchFolder() const {
   uses_scratch_folder_ = true;
-  return engine_.settings.scratch_folder / absl::StrCat("job-", id_, "-", attempt_.fence());
+  return std::filesystem::path(engine_.config.scratch_folder()) /
+         absl::StrCat("job-", id_, "-", attempt_.fence());
 }
 
 void Job::NoteBundleState() { earlier_bundle_changes_ = CountBundleChanges(); }
@@ -162,12 +167,12 @@ void Job::NoteBundleState() { earlier_bundle_changes_ = CountBundleChanges(); }
 void Job::RequireUnchangedBundle() const { RefuseBundleChanges(earlier_bundle_changes_); }
 
 void Job::SetTotal(uint64_t total) {
-  const std::scoped_lock lock(progress_mutex_);
+  const MutexLock lock(progress_mutex_);
   total_ = total;
 }
 
 void Job::SendProgress() {
-  const std::scoped_lock lock(progress_mutex_);
+  const MutexLock lock(progress_mutex_);
   const uint64_t done = done_;
   if (!total_ || std::exchange(done_reported_, done) == done) return;
   internal::Report report;
@@ -177,25 +182,31 @@ void Job::SendProgress() {
 }
 
 void Job::Warn(const std::string& text) {
-  if (has_warned_.exchange(true)) return;
+  if (!has_warned_.exchange(true)) SendWarning(text);
+}
+
+void Job::ReportGil(const std::string& explanation) {
+  engine_.NoteGil();
+  engine_.RequestRetirement(explanation);
+  SendWarning(explanation);
+}
+
+void Job::SendWarning(const std::string& text) {
+  has_warned_ = true;
   internal::Report report;
   report.set_warning(text);
   Send(std::move(report));
 }
 
-void Job::ReportGil(const std::string& explanation) {
-  engine_.NoteGil();
-  internal::Report report;
-  report.set_worn(explanation);
-  Send(std::move(report));
-  has_warned_ = false;
-  Warn(explanation);
+std::unique_ptr<Scope> Job::NewScope() {
+  const MakeScope make = make_scope_;
+  return make != nullptr ? make(shared_from_this()) : std::make_unique<Scope>(shared_from_this());
 }
 
 bool Job::BeginTurn() {
   if (engine_.was_interrupted && EndUnstarted()) return false;
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     if (state_ == State::kEnded) return false;
     ++turns_running_;
     if (std::exchange(state_, State::kStarted) == State::kStarted) return true;
@@ -212,7 +223,7 @@ void Job::EndTurn(bool began, bool task_done) {
   std::list<std::function<void()>> stages;
   bool ends = false;
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     if (began) --turns_running_;
     if (!last) return;
     if (stages_.empty() || context().Done()) {
@@ -232,24 +243,21 @@ void Job::EndTurn(bool began, bool task_done) {
   if (ends) End();
 }
 
-bool Job::Tick(concurrent::Deadline now, concurrent::Clock::duration interval) {
+void Job::Tick(concurrent::Deadline now, concurrent::Clock::duration interval) {
   const bool cancelled = context().Done();
   bool waiting = false;
   std::function<void()> callback;
   bool ends = false;
   {
-    const std::scoped_lock lock(mutex_);
-    if (state_ != State::kStarted) return false;
+    const MutexLock lock(mutex_);
+    if (state_ != State::kStarted) return;
     // Its tasks may be queued behind long ones of other jobs; they will find it ended.
     waiting = turns_running_ == turns_awaiting_slot_ && !resources_.HasRoutines();
     callback = on_tick_;
     ends = cancelled && waiting && turns_running_ == 0;
     if (ends) state_ = State::kEnded;
   }
-  if (ends) {
-    End();
-    return false;
-  }
+  if (ends) return End();
   if (waiting && options().timeout_seconds() > 0) {
     internal::Report report;
     report.set_waited_seconds(std::chrono::duration<double>(interval).count());
@@ -258,11 +266,8 @@ bool Job::Tick(concurrent::Deadline now, concurrent::Clock::duration interval) {
   if (callback) callback();
   SendProgress();
   log_.Flush();
-  if (cancelled) force_at_ = std::min(force_at_, now + kCooperationTime);
-  if (now < force_at_) return false;
-  if (!std::exchange(forced_, true)) resources_.InterruptRoutines();
-  resources_.EndProcesses();
-  return true;
+  if (cancelled) stop_.Ask(now);
+  if (stop_.IsInterruptDue(now)) resources_.Interrupt();
 }
 
 void Job::End() {
@@ -279,12 +284,12 @@ void Job::End() {
     internal::Ended failed;
     failed.set_ending(internal::ENDING_FAILED);
     *failed.mutable_failure() = Describe(*this, error.value());
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     failed_ = std::move(failed);
   }
   const bool stopped = context().Done();
   const bool threads_left = resources_.Release([this](std::string_view it) { log_.Write(it); });
-  if (!engine_.gil_enabled && py::bool_(CallPython("is_gil_enabled"))) {
+  if (!engine_.gil_enabled && IsGilEnabled()) {
     ReportGil("an extension module that needs the GIL was imported, which turned it on");
   }
   log_.Close();
@@ -297,7 +302,7 @@ void Job::End() {
 
   internal::Ended ended;
   ended.set_ending(stopped ? internal::ENDING_STOPPED : internal::ENDING_SUCCEEDED);
-  if (const std::scoped_lock lock(mutex_); failed_) ended = *failed_;
+  if (const MutexLock lock(mutex_); failed_) ended = *failed_;
   // A routine that is left may hold a thread which other jobs' routines need.
   ended.set_threads_left((stopped && threads_left) || resources_.HasRoutines() ||
                          has_stray_threads_);

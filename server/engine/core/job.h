@@ -11,36 +11,32 @@
 #include <functional>
 #include <list>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 
 #include "server/concurrent/err_group.h"
 #include "server/engine/core/engine.h"
 #include "server/engine/core/job_log.h"
-#include "server/engine/core/job_resources.h"
-#include "server/engine/core/python.h"
+#include "server/engine/core/retry_policy.h"
+#include "server/engine/core/scope.h"
+#include "server/engine/core/stop.h"
 #include "server/wire/blob_refs.h"
 #include "treadle/internal/engine.pb.h"
 
 namespace treadle::engine {
-
-// How long code that watches its Context has before an exception is raised in it.
-inline constexpr auto kCooperationTime = std::chrono::milliseconds(100);
 
 // Any thread may call any method; attached to Python, unless it says otherwise.
 class Job : public std::enable_shared_from_this<Job> {
  public:
   // These need no interpreter.
 
-  // Queues the job's first task. With `next`, the run is that of an earlier call of its series.
-  static void Open(Engine& engine, uint64_t id, std::shared_ptr<const internal::Run> run,
+  // Queues the job's first task. With `next`, the attempt is that of an earlier call of its series.
+  static void Open(Engine& engine, uint64_t id, std::shared_ptr<const internal::Run> attempt,
                    std::optional<internal::RunNext> next, void (*first)(Job&, Worker&));
   // Ends the job if it has not started, and returns whether it did.
   bool Recall();
   void Interrupt();
-  // Whether Recall() has come too late to end it; and what to call, with no lock held, when it
-  // does.
+  // Whether Recall() has come too late to end it; and what to call, with no lock held, when so.
   bool recalled() const { return recalled_.load(std::memory_order_relaxed); }
   void OnRecall(std::function<void()> notify);
   // Keeps the job from ending until the function is called, once, with a task to spawn.
@@ -65,6 +61,8 @@ class Job : public std::enable_shared_from_this<Job> {
   // That in which each of its turns begins.
   v1::Phase phase() const { return phase_; }
   JobLog& log() { return log_; }
+  RetryPolicy& retry_policy() { return retry_policy_; }
+  const StopSequence& stop() const { return stop_; }
 
   // For the job's own tasks.
 
@@ -72,11 +70,15 @@ class Job : public std::enable_shared_from_this<Job> {
   void Spawn(TaskBody body);
   // Spawns as many tasks as can usefully share `count` independent pieces of work.
   void ForEach(size_t count, std::function<void(size_t)> work);
+  // The same for long pieces. A task may yield after each call, until one returns true.
+  void ForEachUntilDone(size_t count, std::function<bool(size_t)> advance);
+  // Tasks that start later get their scopes from `make`.
+  using MakeScope = std::unique_ptr<Scope> (*)(const std::shared_ptr<Job>&);
+  void SetScopeFactory(MakeScope make) { make_scope_ = make; }
   // Adds a stage behind those already added.
   void Then(std::function<void()> stage);
 
-  // Has the watchdog call `callback` at each of its visits. It must not throw. Call it at most
-  // once.
+  // Has the watchdog call `callback` at each tick. It must not throw. Call this at most once.
   void OnTick(std::function<void()> callback);
 
   // Only the first failure counts, and none once the job has been interrupted.
@@ -103,31 +105,31 @@ class Job : public std::enable_shared_from_this<Job> {
   // The second raises if the bundle's files have been changed since the first.
   void NoteBundleState();
   void RequireUnchangedBundle() const;
-  // Only the first warning counts.
+  // Only the first warning counts, but for that of the GIL.
   void Warn(const std::string& text);
   void ReportGil(const std::string& explanation);
 
   // For workers. A turn that BeginTurn() refuses must not run; either way EndTurn() follows.
   bool BeginTurn();
+  std::unique_ptr<Scope> NewScope();
   void EndTurn(bool began, bool task_done);
-  // Those that have given up their slots and could go on. Their wait does not count towards the
-  // timeout.
+  // Those that gave up their slots and could go on. Their wait does not count towards the timeout.
   void CountTurnsAwaitingSlot(int change) { turns_awaiting_slot_ += change; }
 
-  // For the watchdog, once in each `interval`. Sends progress and logs, and ends a cancelled job
-  // that has no task on a worker. Returns whether the job's code has had its chance to heed the
-  // Context.
-  bool Tick(concurrent::Deadline now, concurrent::Clock::duration interval);
+  // For the watchdog, once in each `interval`. Sends progress and logs, and takes a cancelled job
+  // through its stop sequence; or ends it, if it has no task on a worker.
+  void Tick(concurrent::Deadline now, concurrent::Clock::duration interval);
 
  private:
   enum class State : uint8_t { kWaiting, kStarted, kEnded };
 
-  Job(Engine& engine, uint64_t id, std::shared_ptr<const internal::Run> run,
+  Job(Engine& engine, uint64_t id, std::shared_ptr<const internal::Run> attempt,
       std::optional<internal::RunNext> next);
   bool EndUnstarted();
   void End();
   void Forget(internal::Ended ended);
   void SendProgress();
+  void SendWarning(const std::string& text);
 
   Engine& engine_;
   const uint64_t id_;
@@ -136,16 +138,20 @@ class Job : public std::enable_shared_from_this<Job> {
   const std::optional<internal::RunNext> next_;
   const std::string_view bundle_ = wire::BundleOf(spec());
   concurrent::ErrGroup group_{concurrent::Context()};
+  StopSequence stop_{group_.context()};
+  RetryPolicy retry_policy_{*this, attempt_.failed_items()};
   JobLog log_;
+  std::atomic<MakeScope> make_scope_ = nullptr;
   std::atomic<v1::Phase> phase_ = v1::PHASE_LOAD;
 
-  std::mutex mutex_;
-  State state_ = State::kWaiting;
-  int turns_running_ = 0;
-  std::list<std::function<void()>> stages_;  // Unlike a deque, an empty one allocates nothing.
-  std::function<void()> on_tick_;
-  std::optional<internal::Ended> failed_;
-  std::function<void()> on_recall_;
+  concurrent::Mutex mutex_;
+  State state_ ABSL_GUARDED_BY(mutex_) = State::kWaiting;
+  int turns_running_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::list<std::function<void()>> stages_
+      ABSL_GUARDED_BY(mutex_);  // Unlike a deque, an empty one allocates nothing.
+  std::function<void()> on_tick_ ABSL_GUARDED_BY(mutex_);
+  std::optional<internal::Ended> failed_ ABSL_GUARDED_BY(mutex_);
+  std::function<void()> on_recall_ ABSL_GUARDED_BY(mutex_);
   std::atomic<bool> recalled_ = false;
   std::atomic<bool> has_warned_ = false;
   std::atomic<bool> awaiting_ = false;
@@ -159,12 +165,8 @@ class Job : public std::enable_shared_from_this<Job> {
 
   PythonMutex progress_mutex_;
   std::atomic<uint64_t> done_ = 0;
-  std::optional<uint64_t> total_;
-  std::optional<uint64_t> done_reported_;
-
-  // The watchdog's.
-  concurrent::Deadline force_at_ = concurrent::kNever;
-  bool forced_ = false;
+  std::optional<uint64_t> total_ ABSL_GUARDED_BY(progress_mutex_);
+  std::optional<uint64_t> done_reported_ ABSL_GUARDED_BY(progress_mutex_);
 };
 
 }  // namespace treadle::engine

@@ -8,7 +8,7 @@ constexpr size_t kPieceBytes = size_t{64} << 10;
 }  // namespace
 
 bool JobLog::Write(std::string_view text) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (closed_) return false;
   while (!text.empty()) {
     const std::string_view piece = text.substr(0, kPieceBytes - unsent_.size());
@@ -24,13 +24,13 @@ bool JobLog::Write(std::string_view text) {
 }
 
 void JobLog::Flush() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   lines_sent_ = 0;
   SendLocked();
 }
 
 void JobLog::Close() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   closed_ = true;
   SendLocked();
 }

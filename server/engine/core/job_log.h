@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <mutex>
 #include <string>
 #include <string_view>
 
@@ -25,16 +24,16 @@ class JobLog {
  private:
   static constexpr int kLinesBetweenFlushes = 32;
 
-  void SendLocked();
+  void SendLocked() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Link& link_;
   const uint64_t job_;
   const uint64_t fence_;
 
   PythonMutex mutex_;
-  std::string unsent_;
-  int lines_sent_ = 0;
-  bool closed_ = false;
+  std::string unsent_ ABSL_GUARDED_BY(mutex_);
+  int lines_sent_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool closed_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace treadle::engine

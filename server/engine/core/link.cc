@@ -3,6 +3,8 @@
 namespace treadle::engine {
 namespace {
 
+using concurrent::MutexLock;
+
 // In a flood of short calls, a frame for each would cost both processes more than the calls do.
 constexpr auto kWriteInterval = std::chrono::microseconds(500);
 
@@ -20,12 +22,12 @@ void Link::SendSoon(internal::Report&& report) {
 }
 
 void Link::SendNow(internal::Report&& report) {
-  if (const std::scoped_lock lock(mutex_); true) queued_.Add(report);
+  if (const MutexLock lock(mutex_); true) queued_.Add(report);
   Flush();
 }
 
 bool Link::Queue(const internal::Report& report) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const bool is_first = queued_.size() == 0;
   queued_.Add(report);
   const bool is_full = queued_.size() >= wire::kFrameTarget;
@@ -35,8 +37,8 @@ bool Link::Queue(const internal::Report& report) {
 }
 
 void Link::Flush() {
-  const std::scoped_lock writing(writing_);
-  if (const std::scoped_lock lock(mutex_); true) queued_.Take(being_written_);
+  const MutexLock writing(writing_);
+  if (const MutexLock lock(mutex_); true) queued_.Take(being_written_);
   // If the daemon is gone, Receive() says so.
   wire::SendAll(socket_, being_written_).IgnoreError();
 }

@@ -1,13 +1,13 @@
 // The engine's end of the socket to its daemon.
 #pragma once
 
-#include <mutex>
 #include <optional>
 #include <string>
 #include <thread>
 #include <variant>
 
 #include "server/concurrent/channel.h"
+#include "server/concurrent/mutex.h"
 #include "server/wire/frames.h"
 #include "treadle/internal/engine.pb.h"
 
@@ -41,11 +41,11 @@ class Link {
   const int socket_;
   wire::FrameDecoder frames_;
 
-  std::mutex mutex_;
-  wire::ListEncoder queued_;
+  concurrent::Mutex mutex_;
+  wire::ListEncoder queued_ ABSL_GUARDED_BY(mutex_);
 
-  std::mutex writing_;  // Taken before `mutex_`.
-  std::string being_written_;
+  concurrent::Mutex writing_ ABSL_ACQUIRED_BEFORE(mutex_);
+  std::string being_written_ ABSL_GUARDED_BY(writing_);
 
   // For the writer: there are reports; they must go at once; and their sender waits until they do.
   concurrent::Channel<std::monostate> any_{1};

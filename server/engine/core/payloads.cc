@@ -13,6 +13,8 @@
 namespace treadle::engine {
 namespace {
 
+const PythonModule kPickling("treadle._pickling");
+
 // What a payload's rows take beside its bytes.
 constexpr uint64_t kPayloadRowBytes = 128;
 
@@ -40,19 +42,19 @@ py::bytes ReadAt(const std::filesystem::path& path, uint64_t offset, uint64_t si
 py::bytes Read(const Job& job, const v1::Data& data) {
   if (!data.has_blob()) return {data.has_text() ? data.text() : data.embedded()};
   const v1::BlobRange& range = data.blob();
-  return ReadAt(job.engine().settings.blob_folder / range.blob_id(), range.offset(), range.size());
+  return ReadAt(job.engine().BlobPath(range.blob_id()), range.offset(), range.size());
 }
 
 py::object Fetch(const Job& job, const v1::Payload& payload, std::string_view what,
                  const std::string* data) {
   const py::list buffers;
   for (const v1::Data& buffer : payload.buffers()) buffers.attr("append")(Read(job, buffer));
-  return CallPython("Pickled", data != nullptr ? py::bytes(*data) : Read(job, payload.data()),
-                    buffers, what, payload.python_version());
+  return kPickling.Call("Pickled", data != nullptr ? py::bytes(*data) : Read(job, payload.data()),
+                        buffers, what, payload.python_version());
 }
 
 py::bytes Pickle(py::handle value, std::string_view what) {
-  return CallPython("dump", value, what);
+  return kPickling.Call("dump", value, what);
 }
 
 py::bytes Encode(py::handle value) { return CallRunner("encode", value); }
@@ -72,9 +74,8 @@ v1::Payload Store(const Job& job, v1::Codec codec, std::string_view bytes) {
   v1::BlobRange& range = *payload.mutable_data()->mutable_blob();
   range.set_blob_id(wire::kResultBlobPrefix + posix::RandomHex(16));
   range.set_size(bytes.size());
-  WriteOnCredit(job, bytes.size(), [&] {
-    return WriteBlob(job.engine().settings.blob_folder / range.blob_id(), bytes);
-  });
+  WriteOnCredit(job, bytes.size(),
+                [&] { return WriteBlob(job.engine().BlobPath(range.blob_id()), bytes); });
   return payload;
 }
 
@@ -123,9 +124,8 @@ void SendBatch(Job& job, uint64_t position, uint64_t span, v1::Payload payload, 
 
 void RaiseIfError(const absl::Status& status) {
   if (status.ok()) return;
-  const std::string_view message = status.message();
   PyErr_SetObject(absl::IsNotFound(status) ? PyExc_FileNotFoundError : PyExc_OSError,
-                  Own(PyUnicode_DecodeFSDefaultAndSize(message.data(), std::ssize(message))).ptr());
+                  DecodePath(status.message()).ptr());
   throw py::error_already_set();
 }
 

@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <google/protobuf/json/json.h>
 #include <pthread.h>
+#include <pybind11/stl.h>
+#include <pybind11/stl/filesystem.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -10,12 +12,13 @@
 #include <fstream>
 
 #include "absl/log/check.h"
-#include "absl/strings/str_cat.h"
-#include "server/engine/core/kinds.h"
+#include "server/engine/core/bundle_changes.h"
+#include "server/engine/core/call.h"
+#include "server/engine/core/scratch_file.h"
 #include "server/engine/core/watchdog.h"
 #include "server/engine/core/worker.h"
 #include "server/engine/core/worker_pool.h"
-#include "server/engine/sharing/abc_cache.h"
+#include "server/posix/fd.h"
 #include "server/wire/page.h"
 
 namespace treadle::engine {
@@ -24,6 +27,8 @@ namespace {
 // For the signal and fork handlers.
 pid_t engine_pid = 0;
 wire::Page* shared_page = nullptr;
+// For the first task of each job.
+void (*plan_job)(Job&) = nullptr;
 
 // Takes the jobs' subprocesses along.
 [[noreturn]] void Die(int /*signal*/ = 0) {
@@ -37,33 +42,29 @@ wire::Page* shared_page = nullptr;
   // Each thread has its own such signal. This one wakes a stopped engine to take the fatal one.
   prctl(PR_SET_PDEATHSIG, SIGCONT);
   while (true) {
-    ++engine.page.heartbeat;
+    ++engine.page.header().heartbeat;
     const py::gil_scoped_release detached;
     do {
       std::this_thread::sleep_for(std::chrono::milliseconds(200));
-    } while (engine.gil_enabled && ++engine.page.heartbeat != 0);
+    } while (engine.gil_enabled && ++engine.page.header().heartbeat != 0);
   }
 }
 
-void Open(Job& job, Worker& worker) {
-  const v1::JobSpec& spec = job.spec();
+void OpenJob(Job& job, Worker& worker) {
   // The daemon gives an engine jobs of only one bundle.
   if (!job.bundle().empty()) CallRunner("enter_bundle", job.bundle());
   job.NoteBundleState();
-  if (spec.has_call()) RunCall(job, worker);
-  if (spec.has_map()) PlanMap(job);
-  if (spec.has_lane()) OpenLane(job);
-  if (spec.has_map_reduce()) PlanMapReduce(job);
+  job.spec().has_call() ? RunCall(job, worker) : plan_job(job);
 }
 
 void HandleOrder(Engine& engine, internal::Order& order,
-                 std::shared_ptr<const internal::Run>& latest_run) {
+                 std::shared_ptr<const internal::Run>& latest) {
   if (order.has_run()) {
-    latest_run.reset(order.release_run());
-    return Job::Open(engine, order.job(), latest_run, std::nullopt, Open);
+    latest.reset(order.release_run());
+    return Job::Open(engine, order.job(), latest, std::nullopt, OpenJob);
   }
   if (order.has_run_next()) {
-    return Job::Open(engine, order.job(), latest_run, std::move(*order.mutable_run_next()), Open);
+    return Job::Open(engine, order.job(), latest, std::move(*order.mutable_run_next()), OpenJob);
   }
   if (order.has_credit()) return engine.credit.Add(order.credit());
   if (order.has_grant()) return engine.dispatcher.SetGrant(order.grant());
@@ -72,8 +73,7 @@ void HandleOrder(Engine& engine, internal::Order& order,
   if (job != nullptr && order.has_interrupt()) job->Interrupt();
 }
 
-}  // namespace
-
+// From now on, this process kills its own process group when the daemon ends.
 void BindToDaemon(int daemon) {
   engine_pid = getpid();
   prctl(PR_SET_NAME, "treadle-engine");  // Whichever program hosts it.
@@ -88,6 +88,7 @@ void BindToDaemon(int daemon) {
   }
   pthread_atfork(nullptr, nullptr, [] {
     if (shared_page == nullptr) return;
+    in_forked_child = true;
     std::exchange(shared_page, nullptr)->Disconnect();
     close(wire::kSocketFd);
   });
@@ -95,37 +96,99 @@ void BindToDaemon(int daemon) {
   std::ofstream("/proc/self/oom_score_adj") << 500;
 }
 
-void Serve(const Settings& settings) {
-  absl::StatusOr<std::unique_ptr<wire::Page>> page =
-      wire::Page::Map(wire::kPageFd, settings.workers);
-  CHECK_OK(page.status());
-  shared_page = page->get();
+const internal::EngineConfig& Config() {
+  static const internal::EngineConfig* const kConfig = [] {
+    const posix::Fd file(wire::kConfigFd);
+    auto* config = new internal::EngineConfig;
+    CHECK(config->ParseFromFileDescriptor(file.get())) << "only treadled can start an engine";
+    return config;
+  }();
+  return *kConfig;
+}
 
-  Engine engine{.settings = settings, .page = shared_page->header(), .slots = shared_page->slots()};
-  if (py::bool_(CallPython("is_gil_enabled"))) engine.NoteGil();
-  py::module_::import("gc")
-      .attr("callbacks")
-      .attr("append")(
-          py::cpp_function([&engine](std::string_view phase, const py::handle& /*details*/) {
-            engine.page.collecting = phase == "start" ? 1 : 0;
-            SpanWriter::SetCollecting(phase == "start");
-          }));
-  InstallAbcCache();
+void DefineConfig(py::module_& module) {
+  using Message = internal::EngineConfig;
+  py::class_<Message>(module, "Config")
+      .def_property_readonly("workers", &Message::workers)
+      .def_property_readonly("blob_folder",
+                             [](Message& it) { return DecodePath(it.blob_folder()); })
+      .def_property_readonly("scratch_folder",
+                             [](Message& it) { return DecodePath(it.scratch_folder()); })
+      .def_property_readonly("local_socket", &Message::local_socket)
+      .def_property_readonly("stop_grace_seconds", &Message::stop_grace_seconds)
+      .def_property_readonly("runtime_python",
+                             [](Message& it) {
+                               return it.has_runtime_python() ? DecodePath(it.runtime_python())
+                                                              : py::none();
+                             })
+      .def_property_readonly("registered_modules", [](Message& it) {
+        py::list names;
+        for (const std::string& name : it.registered_modules()) names.append(DecodePath(name));
+        return names;
+      });
+  module.def("config", &Config, py::return_value_policy::reference);
+}
+
+}  // namespace
+
+void DefineCore(py::module_& module) {
+  DefineConfig(module);
+  DefineScope(module);
+  module.def("start", [] {
+    BindToDaemon(Config().daemon_pid());
+    PythonModule::ImportAll();
+  });
+  py::class_<ScratchFile>(module, "ScratchFile")
+      .def(py::init([](const Scope& scope) { return std::make_unique<ScratchFile>(*scope.job); }))
+      .def("append", &ScratchFile::Append)
+      .def("read", &ScratchFile::Read)
+      .def("remove", &ScratchFile::Remove);
+
+  module.def("await_socket", [](int socket, double seconds) {
+    return Worker::Current() != nullptr && Worker::Current()->AwaitSocket(socket, seconds);
+  });
+  module.def("follow", &SpanWriter::Follow);
+  module.def("sleep", [](double seconds) {
+    return Worker::Current() != nullptr && Worker::Current()->Sleep(seconds);
+  });
+  module.def("extend_deadline", [](double seconds) {
+    if (Worker::Current() != nullptr) Worker::Current()->ExtendDeadline(seconds);
+  });
+  module.def("watch_folder", &WatchFolder);
+  module.def("take_folder_events", &TakeFolderEvents);
+}
+
+Engine& MakeEngine(py::object runner, CoroutineRunner& coroutines) {
+  python_runner = runner.release();
+  auto page = wire::Page::Map(wire::kPageFd, Config().workers());
+  CHECK_OK(page.status());
+  shared_page = page->release();
+  Engine& engine = *new Engine{.config = Config(), .page = *shared_page, .coroutines = coroutines};
+  if (IsGilEnabled()) engine.NoteGil();
+  const py::object callbacks = py::module_::import("gc").attr("callbacks");
+  callbacks.attr("append")(py::cpp_function([&engine](std::string_view phase, py::handle /*info*/) {
+    engine.page.header().collecting = phase == "start" ? 1 : 0;
+    SpanWriter::SetCollecting(phase == "start");
+  }));
+  return engine;
+}
+
+void Serve(Engine& engine, const std::string& environment, void (*plan)(Job&),
+           std::function<void()> on_tick) {
+  plan_job = plan;
   WorkerPool pool(engine);
-  ModuleSharer sharer(engine.link);
-  Watchdog watchdog(engine, pool, sharer);
-  StartPythonThread("sharer", [&] { sharer.Run(); });
+  Watchdog watchdog(engine, pool, std::move(on_tick));
   StartPythonThread("watchdog", [&] { watchdog.Run(); });
   StartPythonThread("heartbeat", [&] { SendHeartbeats(engine); });
 
   const py::gil_scoped_release detached;
   internal::Report ready;
   CHECK_OK(google::protobuf::json::JsonStringToMessage(
-      settings.environment, ready.mutable_ready()->mutable_environment()));
+      environment, ready.mutable_ready()->mutable_environment()));
   engine.link.Send(std::move(ready));
   while (std::optional<internal::Orders> frame = engine.link.Receive()) {
-    std::shared_ptr<const internal::Run> latest_run;
-    for (internal::Order& order : *frame->mutable_orders()) HandleOrder(engine, order, latest_run);
+    std::shared_ptr<const internal::Run> latest;
+    for (internal::Order& order : *frame->mutable_orders()) HandleOrder(engine, order, latest);
     engine.dispatcher.ReportAfresh();
     watchdog.Wake();
   }

@@ -19,7 +19,7 @@ uint64_t ShareOf(uint64_t memory_limit, uint64_t divisor, uint64_t at_most) {
 
 WaitingWrites::Entry::Entry(WaitingWrites& writes, const Job& job, uint64_t bytes)
     : writes_(writes), group_(JobGroup::Of(job)), job_(job.id()), bytes_(bytes) {
-  const std::scoped_lock lock(writes_.mutex_);
+  const MutexLock lock(writes_.mutex_);
   writes_.jobs_by_group_[group_].insert(job_);
   ++writes_.writes_;
   writes_.bytes_ += bytes_;
@@ -27,7 +27,7 @@ WaitingWrites::Entry::Entry(WaitingWrites& writes, const Job& job, uint64_t byte
 }
 
 WaitingWrites::Entry::~Entry() {
-  const std::scoped_lock lock(writes_.mutex_);
+  const MutexLock lock(writes_.mutex_);
   std::multiset<uint64_t>& jobs = writes_.jobs_by_group_[group_];
   jobs.erase(jobs.find(job_));
   if (jobs.empty()) writes_.jobs_by_group_.erase(group_);
@@ -36,8 +36,8 @@ WaitingWrites::Entry::~Entry() {
   writes_.UpdateHoldLocked();
 }
 
-WaitingWrites::WaitingWrites(Dispatcher& tasks, size_t workers, uint64_t memory_limit)
-    : tasks_(tasks),
+WaitingWrites::WaitingWrites(Dispatcher& dispatcher, size_t workers, uint64_t memory_limit)
+    : dispatcher_(dispatcher),
       for_their_groups_{.least_writes = workers,
                         .most_writes = kMostWaitingWrites,
                         .most_bytes = ShareOf(memory_limit, 32, kMostWaitingBytes)},
@@ -56,7 +56,7 @@ void WaitingWrites::UpdateHoldLocked() {
     for (const auto& [group, jobs] : jobs_by_group_) hold.groups[group] = *jobs.begin();
     hold.all = IsReachedLocked(for_all_);
   }
-  if (std::exchange(hold_, hold) != hold) tasks_.SetHold(std::move(hold));
+  if (std::exchange(hold_, hold) != hold) dispatcher_.SetHold(std::move(hold));
 }
 
 }  // namespace treadle::engine

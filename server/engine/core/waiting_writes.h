@@ -8,7 +8,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
-#include <mutex>
 #include <set>
 
 #include "server/engine/core/dispatcher.h"
@@ -34,7 +33,7 @@ class WaitingWrites {
   };
 
   // A `memory_limit` of zero is none.
-  WaitingWrites(Dispatcher& tasks, size_t workers, uint64_t memory_limit);
+  WaitingWrites(Dispatcher& dispatcher, size_t workers, uint64_t memory_limit);
 
  private:
   struct Bound {
@@ -44,19 +43,20 @@ class WaitingWrites {
     uint64_t most_bytes = 0;
   };
 
-  bool IsReachedLocked(const Bound& bound) const;
-  void UpdateHoldLocked();
+  bool IsReachedLocked(const Bound& bound) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void UpdateHoldLocked() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  Dispatcher& tasks_;
+  Dispatcher& dispatcher_;
   // From the first, the groups that have a write waiting get no turns. From the second, none does.
   const Bound for_their_groups_;
   const Bound for_all_;
 
-  std::mutex mutex_;
-  std::map<JobGroup, std::multiset<uint64_t>> jobs_by_group_;  // Once for each write.
-  size_t writes_ = 0;
-  uint64_t bytes_ = 0;
-  HeldJobs hold_;
+  concurrent::Mutex mutex_;
+  std::map<JobGroup, std::multiset<uint64_t>> jobs_by_group_
+      ABSL_GUARDED_BY(mutex_);  // Once for each write.
+  size_t writes_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  HeldJobs hold_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace treadle::engine

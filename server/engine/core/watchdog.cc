@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
 
 #include "server/posix/shortage.h"
 
@@ -34,20 +33,13 @@ void Watchdog::Run() {
 
 bool Watchdog::Tick(Deadline now) {
   const std::vector<std::shared_ptr<Job>> jobs = engine_.jobs.Snapshot();
-  std::set<const Job*> doomed;
-  for (const std::shared_ptr<Job>& job : jobs) {
-    if (job->Tick(now, kInterval)) doomed.insert(job.get());
-  }
-  for (const std::shared_ptr<Worker>& worker : pool_.Members()) {
-    worker->InterruptIfDue(now, [&](const Job* job) { return doomed.contains(job); });
-  }
+  for (const std::shared_ptr<Job>& job : jobs) job->Tick(now, kInterval);
+  for (const std::shared_ptr<Worker>& worker : pool_.Members()) worker->InterruptIfDue(now);
   if (!lacks_descriptors_ && posix::IsNearLimit()) {
     lacks_descriptors_ = true;
-    internal::Report report;
-    report.set_worn("its jobs hold nearly all of its file descriptors");
-    engine_.link.Send(std::move(report));
+    engine_.RequestRetirement("its jobs hold nearly all of its file descriptors");
   }
-  if (!engine_.gil_enabled) sharer_.Wake();
+  on_tick_();
   return !jobs.empty();
 }
 

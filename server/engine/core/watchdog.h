@@ -1,20 +1,19 @@
-// The engine's timekeeper: wakes sleeping tasks, has jobs send their progress and logs,
-// interrupts code that is cancelled or late, and has new modules shared. It sleeps while the engine
-// has no jobs.
+// The engine's timekeeper: wakes sleeping tasks, has jobs send their progress and logs, and
+// interrupts code that is cancelled or late. It sleeps while the engine has no jobs.
 #pragma once
 
+#include <functional>
 #include <variant>
 
 #include "server/engine/core/engine.h"
 #include "server/engine/core/worker_pool.h"
-#include "server/engine/sharing/module_sharer.h"
 
 namespace treadle::engine {
 
 class Watchdog {
  public:
-  Watchdog(Engine& engine, const WorkerPool& pool, ModuleSharer& sharer)
-      : engine_(engine), pool_(pool), sharer_(sharer) {}
+  Watchdog(Engine& engine, const WorkerPool& pool, std::function<void()> on_tick)
+      : engine_(engine), pool_(pool), on_tick_(std::move(on_tick)) {}
 
   // The thread's body. It must be attached, with a DetachingWaiter.
   [[noreturn]] void Run();
@@ -27,7 +26,7 @@ class Watchdog {
 
   Engine& engine_;
   const WorkerPool& pool_;
-  ModuleSharer& sharer_;
+  const std::function<void()> on_tick_;
   concurrent::Channel<std::monostate> woken_{1};
   bool lacks_descriptors_ = false;
 };

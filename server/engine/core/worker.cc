@@ -1,14 +1,11 @@
 #include "server/engine/core/worker.h"
 
 #include <poll.h>
-#include <pthread.h>
 #include <unistd.h>
 
-#include <ctime>
-
 #include "server/engine/core/failures.h"
+#include "server/engine/core/stop.h"
 #include "server/engine/core/worker_pool.h"
-#include "server/engine/map/eager_scope.h"
 
 namespace treadle::engine {
 namespace {
@@ -21,28 +18,15 @@ constexpr auto kReplacementIdleTime = std::chrono::seconds(1);
 constexpr auto kSlotTimeoutInUserCode = std::chrono::seconds(5);
 
 thread_local Worker* current = nullptr;
-// In the child of a job's fork(), which must not return into the engine.
-bool forked = false;
-
-int64_t CoarseNowNs() {
-  timespec now{};
-  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-  return (now.tv_sec * 1'000'000'000) + now.tv_nsec;
-}
-
-py::object InterruptedType() { return Package().attr("Interrupted"); }
 
 }  // namespace
 
 Worker* Worker::Current() { return current; }
 
-bool Worker::InForkedChild() { return forked; }
-
 void Worker::Run() {
   current = this;
-  [[maybe_unused]] static const int kOnce = pthread_atfork(nullptr, nullptr, [] { forked = true; });
   thread_id_ = PyThread_get_thread_ident();
-  spans_.emplace(engine_.page);
+  spans_.emplace(engine_.page.header());
   std::optional<Task> task;
   while (task || (task = AwaitTask())) {
     const std::shared_ptr<Job> job = task->job;
@@ -72,9 +56,7 @@ void Worker::Run() {
 
 std::optional<Task> Worker::AwaitTask() {
   // The task begins before the worker is attached again, since that may mean waiting for the GIL.
-  const py::gil_scoped_release detached;
-  concurrent::ThreadWaiter waiter;
-  const concurrent::Waiter::Scope scope(waiter);
+  const Detached detached;
   engine_.link.Flush();
   do {
     if (auto task = engine_.dispatcher.Receive(is_replacement_ ? Clock::now() + kReplacementIdleTime
@@ -89,7 +71,7 @@ std::optional<Task> Worker::AwaitTask() {
 
 void Worker::TakeSlot() {
   slot_number_ = engine_.dispatcher.PickSlot(slot_number_);
-  slot_ = &engine_.slots[slot_number_];
+  slot_ = &engine_.page.slots()[slot_number_];
   spans_->SetSlot(*slot_);
 }
 
@@ -141,9 +123,7 @@ void Worker::WaitForStore(absl::FunctionRef<void()> wait) {
 void Worker::GiveUpSlotDuring(const Scope& scope, absl::FunctionRef<void()> wait,
                               std::optional<Clock::duration> slot_timeout) {
   Job* job = scope.job.get();
-  const py::gil_scoped_release detached;
-  concurrent::ThreadWaiter waiter;
-  const concurrent::Waiter::Scope waiting(waiter);
+  const Detached detached;
   const v1::Phase phase = spans_->phase();
   const uint64_t item = slot_->item_plus_one.exchange(0);
   const int64_t deadline = slot_->deadline.exchange(0);
@@ -177,10 +157,8 @@ Turn Worker::RunTurn(Task& task) {
   turn_ends_ns_ = CoarseNowNs() + kTurnNs;
   try {
     if (!task.scope) {
-      const bool is_eager = task.job->spec().map().eager();
-      task.scope = py::cast(is_eager ? std::make_unique<EagerScope>(task.job)
-                                     : std::make_unique<Scope>(task.job));
-      task.context = CallPython("context_for", task.scope);
+      task.scope = py::cast(task.job->NewScope());
+      task.context = ContextFor(task.scope);
     }
     if (task.job->resources().threaded()) Lend();
     const Inside inside(*this, task.scope.cast<Scope&>(), task.context);
@@ -191,12 +169,9 @@ Turn Worker::RunTurn(Task& task) {
   }
 }
 
-bool Worker::IsTickDue() const { return no_slot_ != nullptr || CoarseNowNs() >= turn_ends_ns_; }
-
-bool Worker::ShouldYield() {
+bool Worker::Tick() {
   if (no_slot_ != nullptr) return true;
   const int64_t now = CoarseNowNs();
-  if (now < turn_ends_ns_) return false;
   ticks_ += 1 + ((now - turn_ends_ns_) / kTurnNs);
   turn_ends_ns_ = now + kTurnNs;
   PassSafepoint();
@@ -210,34 +185,29 @@ Worker::Inside::Inside(Worker& worker, Scope& scope, py::handle context)
 
 Worker::Inside::~Inside() { worker_.scope_ = outer_; }
 
-Worker::UserCode::UserCode(Worker& worker) : worker_(worker) {
-  worker.scope_->calls.fetch_add(1, std::memory_order_relaxed);
-  worker.Arm(concurrent::kNever);
-}
-
-Worker::UserCode::UserCode(Worker& worker, uint64_t item, uint32_t earlier_tries)
-    : worker_(worker) {
+Worker::UserCode::UserCode(Worker& worker, std::optional<ItemTry> item) : worker_(worker) {
   Scope& scope = *worker.scope_;
-  worker.item_ = item;
-  const internal::Run& run = scope.job->attempt();
-  MoveTo(item);
-  scope.attempt.store(run.attempt() + earlier_tries, std::memory_order_relaxed);
-  const double timeout = run.spec().options().item_timeout_seconds();
-  worker.Arm(timeout > 0 ? Clock::now() + concurrent::Seconds(timeout) : concurrent::kNever);
-}
-
-void Worker::UserCode::MoveTo(uint64_t item) const {
-  worker_.slot_->item_plus_one.store(item + 1, std::memory_order_relaxed);
-  if (Scope& scope = *worker_.scope_; scope.has_items) {
-    scope.index.store(static_cast<int64_t>(item), std::memory_order_relaxed);
+  worker.deadline_ = concurrent::kNever;
+  if (item) {
+    const Job& job = *scope.job;
+    worker.MoveToItem(worker.item_ = item->item);
+    scope.attempt.store(job.attempt().attempt() + item->earlier_tries, std::memory_order_relaxed);
+    if (const double timeout = job.options().item_timeout_seconds(); timeout > 0) {
+      worker.deadline_ = Clock::now() + concurrent::Seconds(timeout);
+      worker.slot_->deadline = worker.deadline_.time_since_epoch().count();
+    }
+  } else {
+    scope.calls.fetch_add(1, std::memory_order_relaxed);
   }
+  worker.interrupted_.store(false, std::memory_order_relaxed);
+  worker.armed_.store(&scope, std::memory_order_release);
 }
 
 Worker::UserCode::~UserCode() {
-  if (forked) _exit(std::uncaught_exceptions() > 0 ? 1 : 0);
+  if (in_forked_child) _exit(std::uncaught_exceptions() > 0 ? 1 : 0);
   if (worker_.deadline_ != concurrent::kNever) worker_.slot_->deadline = 0;
   {
-    const std::scoped_lock lock(worker_.mutex_);
+    const MutexLock lock(worker_.mutex_);
     worker_.armed_.store(nullptr, std::memory_order_relaxed);
   }
   if (worker_.interrupted_) PyThreadState_SetAsyncExc(worker_.thread_id_, nullptr);
@@ -247,15 +217,8 @@ Worker::UserCode::~UserCode() {
   scope.returns.store(scope.returns.load(std::memory_order_relaxed) + 1, std::memory_order_release);
 }
 
-void Worker::Arm(Deadline deadline) {
-  deadline_ = deadline;
-  interrupted_.store(false, std::memory_order_relaxed);
-  if (deadline != concurrent::kNever) slot_->deadline = deadline.time_since_epoch().count();
-  armed_.store(scope_, std::memory_order_release);
-}
-
 void Worker::ExtendDeadline(double seconds) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (armed_ == nullptr || deadline_ == concurrent::kNever) return;
   deadline_ += concurrent::Seconds(seconds);
   slot_->deadline = deadline_.time_since_epoch().count();
@@ -268,24 +231,16 @@ bool Worker::Sleep(double seconds) {
   const Deadline until = Clock::now() + concurrent::Seconds(seconds);
   if (!armed->context.Wait(std::min(until, deadline_)) && until <= deadline_) return true;
   // Clean-up code that sleeps after the one interrupt gets its sleep.
-  if (const std::scoped_lock lock(mutex_); !interrupted_.exchange(true)) {
-    engine_.NoteInterrupt();
-    PyErr_SetNone(InterruptedType().ptr());
-    throw py::error_already_set();
-  }
+  if (const MutexLock lock(mutex_); !interrupted_.exchange(true)) InterruptHere(engine_);
   return false;
 }
 
-void Worker::InterruptIfDue(Deadline now, const std::function<bool(const Job*)>& doomed) {
+void Worker::InterruptIfDue(Deadline now) {
   if (armed_ == nullptr) return;
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   Scope* scope = armed_;
-  if (scope == nullptr || !(scope->IsDoomed(now, now >= deadline_) || doomed(scope->job.get())))
-    return;
-  if (!interrupted_.exchange(true)) {
-    engine_.NoteInterrupt();
-    PyThreadState_SetAsyncExc(thread_id_, InterruptedType().ptr());
-  }
+  if (scope == nullptr || !scope->IsInterruptDue(now, /*late=*/now >= deadline_)) return;
+  if (!interrupted_.exchange(true)) InterruptThread(engine_, thread_id_);
   scope->OnInterrupt(item_, /*late=*/now >= deadline_);
 }
 

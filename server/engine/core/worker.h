@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <ctime>
 #include <memory>
 #include <optional>
 
@@ -17,22 +18,23 @@ namespace treadle::engine {
 
 class WorkerPool;
 
+// A call is its job's item 0.
+struct ItemTry {
+  uint64_t item = 0;
+  uint32_t earlier_tries = 0;
+};
+
 // But for InterruptIfDue(), only the worker's own thread may call its methods.
 class Worker {
  public:
-  // While it lives, the watchdog may raise Interrupted in this thread: once, if the job is
-  // cancelled or the item runs out of time. An interrupt never outlasts it.
+  // For Invoke(). While it lives, the watchdog may raise Interrupted in this thread: once, if the
+  // job is cancelled or the item runs out of time. An interrupt never outlasts it.
   class UserCode {
    public:
-    // For code that belongs to no item, such as a reducer.
-    explicit UserCode(Worker& worker);
-    UserCode(Worker& worker, uint64_t item, uint32_t earlier_tries);
+    UserCode(Worker& worker, std::optional<ItemTry> item);
     ~UserCode();
     UserCode(const UserCode&) = delete;
     UserCode& operator=(const UserCode&) = delete;
-
-    // The code goes on to the first try of another item. Neither may have a timeout.
-    void MoveTo(uint64_t item) const;
 
    private:
     Worker& worker_;
@@ -64,31 +66,35 @@ class Worker {
   // Null on other threads.
   static Worker* Current();
 
-  // Such a child must not return into the engine; leaving UserCode ends it.
-  static bool InForkedChild();
+  // The running code goes on to the first try of another item. Neither may have a timeout.
+  void MoveToItem(uint64_t item) {
+    slot_->item_plus_one.store(item + 1, std::memory_order_relaxed);
+    if (!scope_->has_items) return;
+    scope_->index.store(static_cast<int64_t>(item), std::memory_order_relaxed);
+  }
 
   // Whether the task should end its turn, because its time is up and others are waiting. It also
   // lets a pending garbage collection through, so call it often: it costs a few nanoseconds.
-  bool ShouldYield();
+  bool ShouldYield() { return IsTickDue() && Tick(); }
   // Whether ShouldYield() has more to do than to say no.
-  bool IsTickDue() const;
+  bool IsTickDue() const { return no_slot_ != nullptr || CoarseNowNs() >= turn_ends_ns_; }
   // How many times a turn's length has passed in ShouldYield(): a cheap, coarse clock.
   uint64_t ticks() const { return ticks_; }
 
-  // Whether the last UserCode was interrupted.
+  // Whether the last Invoke() was interrupted.
   bool interrupted() const { return interrupted_; }
-  // time.sleep(), but prompt to be interrupted. Returns false, at once, outside UserCode.
+  // time.sleep(), but prompt to be interrupted. Returns false, at once, outside Invoke().
   bool Sleep(double seconds);
   // Gives the item that is running more time.
   void ExtendDeadline(double seconds);
 
   // Calls `wait`, detached. Meanwhile its slot goes to other work, such as the job that it is
-  // waiting for. Returns false, at once, outside UserCode.
+  // waiting for. Returns false, at once, outside Invoke().
   bool WaitWithoutSlot(absl::FunctionRef<void()> wait);
   // Waits without its slot until `socket` can be read, the code is interrupted, or `seconds` pass.
   bool AwaitSocket(int socket, double seconds);
 
-  // The same for a wait on the store, also outside UserCode. The job still counts as one of those
+  // The same for a wait on the store, also outside Invoke(). The job still counts as one of those
   // that the daemon has sent ahead, so no other comes in its place.
   void WaitForStore(absl::FunctionRef<void()> wait);
 
@@ -96,14 +102,22 @@ class Worker {
   void Lend();
   // No other worker of the engine has had it.
   uint64_t number() const { return number_; }
+  Engine& engine() const { return engine_; }
   // That of the code which it is running, if any.
   Scope* scope() const { return scope_; }
   uint64_t item_plus_one() const { return slot_ != nullptr ? slot_->item_plus_one.load() : 0; }
 
-  // For the watchdog: interrupts the running code, if it is late or `doomed` accepts its job.
-  void InterruptIfDue(concurrent::Deadline now, const std::function<bool(const Job*)>& doomed);
+  // For the watchdog.
+  void InterruptIfDue(concurrent::Deadline now);
 
  private:
+  static int64_t CoarseNowNs() {
+    timespec now{};
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return (now.tv_sec * 1'000'000'000) + now.tv_nsec;
+  }
+  // Returns whether the turn should end.
+  bool Tick();
   std::optional<Task> AwaitTask();
   // Afterwards it waits for a slot until `slot_timeout` has passed, or else ends its turn without
   // one.
@@ -116,7 +130,6 @@ class Worker {
     return lending_ ? Dispatcher::Holder::kLender : Dispatcher::Holder::kWorker;
   }
   Turn RunTurn(Task& task);
-  void Arm(concurrent::Deadline deadline);
 
   static inline std::atomic<uint64_t> next_number_ = 0;
 
@@ -129,7 +142,7 @@ class Worker {
   wire::Page::Slot* slot_ = nullptr;
   // What a turn writes to, when it has no slot and must not wait for one.
   std::unique_ptr<wire::Page::Slot> no_slot_;
-  unsigned long thread_id_ = 0;  // NOLINT(google-runtime-int): CPython's type.
+  uint64_t thread_id_ = 0;  // As Python knows it.
   Scope* scope_ = nullptr;
   int64_t turn_ends_ns_ = 0;
   uint64_t ticks_ = 0;

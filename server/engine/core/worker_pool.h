@@ -6,7 +6,6 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
@@ -14,10 +13,6 @@
 #include "server/engine/core/worker.h"
 
 namespace treadle::engine {
-
-// Runs `body` attached to Python, with one thread state for life, and a stack at least as large as
-// a main thread's so that recursion works as it does in a script.
-void StartPythonThread(const std::string& name, std::function<void()> body);
 
 class WorkerPool {
  public:
@@ -31,12 +26,12 @@ class WorkerPool {
   std::vector<std::shared_ptr<Worker>> Members() const;
 
  private:
-  void StartWorkerLocked(bool is_replacement);
+  void StartWorkerLocked(bool is_replacement) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Engine& engine_;
-  mutable std::mutex mutex_;
-  std::map<const Worker*, std::shared_ptr<Worker>> members_;
-  size_t blocked_ = 0;
+  mutable concurrent::Mutex mutex_;
+  std::map<const Worker*, std::shared_ptr<Worker>> members_ ABSL_GUARDED_BY(mutex_);
+  size_t blocked_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace treadle::engine

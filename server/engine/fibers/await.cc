@@ -1,6 +1,7 @@
 #include "server/engine/fibers/await.h"
 
-#include "server/engine/core/worker.h"
+#include "server/engine/core/scope.h"
+#include "server/engine/core/slot_lease.h"
 #include "server/engine/fibers/binding.h"
 #include "server/engine/fibers/fiber_group.h"
 #include "server/engine/fibers/spin.h"
@@ -16,16 +17,22 @@ constexpr auto kWaitWithSlot = std::chrono::milliseconds(5);
 // How often it looks for an interrupt, which wakes nobody, and for a deadlock.
 constexpr auto kLookInterval = std::chrono::milliseconds(50);
 
+std::shared_ptr<FiberGroup> FiberGroupOf(Scope& scope) {
+  const auto make = [](const RoutineGroup::Owner& owner) -> std::shared_ptr<RoutineGroup> {
+    return std::make_shared<FiberGroup>(owner);
+  };
+  return std::static_pointer_cast<FiberGroup>(scope.Routines(make));
+}
+
 // The Waiter of code that is not in a fiber, for one wait.
 class ThreadWait final : public concurrent::ThreadWaiter {
  public:
   explicit ThreadWait(bool job_local) : job_local_(job_local) {}
 
   void Park(Deadline deadline) override {
-    Worker* worker = Worker::Current();
-    engine::Scope* scope = worker != nullptr ? worker->scope() : nullptr;
+    engine::Scope* scope = engine::Scope::OfWorker();
     const bool has_routines = scope != nullptr && scope->resources().HasRoutines();
-    if (has_routines) worker->Lend();
+    if (has_routines) LendWorkerSlot();
     if (const py::gil_scoped_release detached; true) {
       if (SpinUntil([this] { return woken_.load(); },
                     [&](Deadline now) { return now >= deadline; })) {
@@ -36,7 +43,7 @@ class ThreadWait final : public concurrent::ThreadWaiter {
         Sleep(scope == nullptr ? deadline : std::min(deadline, Clock::now() + kWaitWithSlot));
       }
     }
-    if (scope != nullptr && !IsOver(deadline)) WaitLong(*worker, *scope, deadline, has_routines);
+    if (scope != nullptr && !IsOver(deadline)) WaitLong(*scope, deadline, has_routines);
     woken_ = false;
   }
 
@@ -52,7 +59,7 @@ class ThreadWait final : public concurrent::ThreadWaiter {
       RaiseAsyncException();
       throw py::error_already_set();
     }
-    if (deadlocked_) Raise(CallPython("deadlock", CurrentFiberGroup()->CollectStacks()));
+    if (deadlocked_) Raise(kReports.Call("deadlock", CurrentFiberGroup()->CollectStacks()));
   }
 
  private:
@@ -62,9 +69,8 @@ class ThreadWait final : public concurrent::ThreadWaiter {
     while (!woken_ && Clock::now() < deadline) ThreadWaiter::Park(deadline);
   }
 
-  void WaitLong(Worker& worker, engine::Scope& scope, Deadline deadline, bool without_slot) {
-    scope.NoteUse();
-    const std::shared_ptr<FiberGroup> fiber_group = scope.resources().FiberGroupFor(*scope.job);
+  void WaitLong(engine::Scope& scope, Deadline deadline, bool without_slot) {
+    const std::shared_ptr<FiberGroup> fiber_group = FiberGroupOf(scope);
     std::optional<FiberGroup::Stuck> stuck;
     if (job_local_ && deadline == concurrent::kNever) stuck.emplace(*fiber_group, woken_);
     const auto wait = [&] {
@@ -78,10 +84,7 @@ class ThreadWait final : public concurrent::ThreadWaiter {
             !scope.resources().HasThreads() && fiber_group->StuckFingerprint(scope.Tasks()) == now;
       }
     };
-    if (without_slot && worker.WaitWithoutSlot(wait)) return;
-    const auto asleep = SpanWriter::ScopedPhase::Sleep();
-    const py::gil_scoped_release detached;
-    wait();
+    WaitOnWorker(wait, without_slot);
   }
 
   const bool job_local_;
@@ -109,34 +112,31 @@ int Await(std::span<concurrent::Case* const> cases, Deadline deadline, bool job_
   if (chosen != concurrent::kNoCase || deadline == Deadline::min() || !fiber->GivesUp())
     return chosen;
   fiber->AcknowledgeInterrupt();
-  SetError("Interrupted");
+  PyErr_SetNone(InterruptedType().ptr());
   throw py::error_already_set();
 }
 
 std::shared_ptr<FiberGroup> CurrentFiberGroup() {
   if (const Fiber* fiber = Fiber::Current()) return fiber->fiber_group().shared_from_this();
-  Worker* worker = Worker::Current();
-  Scope* scope = worker != nullptr ? worker->scope() : nullptr;
+  Scope* scope = Scope::OfWorker();
   if (scope != nullptr) {
-    worker->Lend();
+    LendWorkerSlot();
   } else {
-    const py::object object = CallPython("current_scope");
+    const py::object object = CurrentScope();
     if (object.is_none())
-      Throw("TreadleError", "routines belong in a job, and this thread is in none");
+      Throw(kTreadle.Get("TreadleError"), "routines belong in a job, and this thread is in none");
     scope = &object.cast<Scope&>();
   }
-  scope->NoteUse();
-  return scope->resources().FiberGroupFor(*scope->job);
+  return FiberGroupOf(*scope);
 }
 
 bool JobLocality::Use() {
   const void* const everyone = this;
   const void* user = everyone;
   if (const Fiber* fiber = Fiber::Current()) {
-    user = fiber->fiber_group().owner();
-  } else if (const Worker* worker = Worker::Current();
-             worker != nullptr && worker->scope() != nullptr) {
-    user = &worker->scope()->resources();
+    user = fiber->fiber_group().owner().resources;
+  } else if (Scope* scope = Scope::OfWorker()) {
+    user = &scope->resources();
   }
   const void* before = user_.load(std::memory_order_relaxed);
   if (before == everyone) return false;

@@ -8,20 +8,6 @@
 
 namespace treadle::engine::fibers {
 
-void SetError(const char* type, const char* message) {
-  const py::object kind = Package().attr(type);
-  message != nullptr ? PyErr_SetString(kind.ptr(), message) : PyErr_SetNone(kind.ptr());
-}
-
-void Throw(const char* type, const std::string& message) {
-  Throw(Package().attr(type).ptr(), message);
-}
-
-void Throw(PyObject* type, const std::string& message) {
-  PyErr_SetString(type, message.c_str());
-  throw py::error_already_set();
-}
-
 void RestoreError() {
   try {
     throw;

@@ -14,10 +14,7 @@
 
 namespace treadle::engine::fibers {
 
-// These take the name of an exception in treadle_engine.
-void SetError(const char* type, const char* message = nullptr);
-[[noreturn]] void Throw(const char* type, const std::string& message);
-[[noreturn]] void Throw(PyObject* type, const std::string& message);
+inline const PythonModule kReports("treadle_engine.fibers.reports");
 
 // Sets the exception that C++ is handling as Python's.
 void RestoreError();
@@ -37,8 +34,6 @@ template <typename Body>
 void Unraisable(Body body) noexcept {
   if (Guarded([&] { return body(), py::none(); }) == nullptr) PyErr_WriteUnraisable(nullptr);
 }
-
-inline py::object Borrow(PyObject* object) { return py::reinterpret_borrow<py::object>(object); }
 
 // From a number of seconds from now, or None.
 concurrent::Deadline DeadlineIn(py::handle timeout);

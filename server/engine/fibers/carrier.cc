@@ -8,7 +8,6 @@
 #include <cmath>
 
 #include "absl/strings/str_cat.h"
-#include "server/engine/core/worker_pool.h"
 #include "server/engine/fibers/carrier_pool.h"
 #include "server/engine/fibers/fiber_group.h"
 #include "server/engine/fibers/native_frames.h"
@@ -29,10 +28,7 @@ thread_local Carrier* this_carrier = nullptr;
 }  // namespace
 
 Carrier::Carrier(Engine& engine, CarrierPool& carrier_pool, size_t number)
-    : engine_(engine),
-      carrier_pool_(carrier_pool),
-      number_(number),
-      slot_(engine.slots[engine.settings.workers + number]) {
+    : carrier_pool_(carrier_pool), number_(number), lease_(engine, number) {
   StartPythonThread(absl::StrCat("carrier-", number), [this] { Run(); });
 }
 
@@ -40,13 +36,12 @@ void Carrier::Run() {
   this_carrier = this;
   pthread_getcpuclockid(pthread_self(), &cpu_clock_);
   switcher_.emplace();
-  spans_.emplace(engine_.page);
   for (uint64_t round = 0, ticks = 0;; ++round) {
     const bool ticked = ticks != ticks_;
     if (ticked) {
       ticks = ticks_;
       const py::gil_scoped_release safepoint;
-      if (engine_.dispatcher.CarrierContended(priority_)) Stand();
+      lease_.ReleaseIfContended();
     }
     Gather(ticked || round % kRoundsBetweenPolls == 0);
     if (HasWork()) {
@@ -87,8 +82,8 @@ void Carrier::RunRound() {
   }
   ticks = ticks_;
   for (size_t left = unstarted_count_; left > 0 && ticks == ticks_; --left) {
-    if (seat_ != Seat::kHeld) Sit();
-    std::unique_lock lock(mutex_);
+    EnsureSlot();
+    MutexLock lock(mutex_);
     if (unstarted_.empty()) break;
     Fiber& fiber = *unstarted_.front();
     unstarted_.pop_front();
@@ -99,47 +94,26 @@ void Carrier::RunRound() {
 }
 
 void Carrier::RunFiber(Fiber& fiber) {
-  if (seat_ != Seat::kHeld) Sit();
-  FiberGroup& fiber_group = fiber.fiber_group();
-  if (job_ != fiber_group.job()) {
-    job_ = fiber_group.job();
-    priority_ = fiber_group.priority();
-    spans_->Begin(job_, v1::PHASE_MAP);
-    slot_.job = job_;
-  }
-  slot_.item_plus_one.store(fiber.item_plus_one(), std::memory_order_relaxed);
-  slot_.deadline.store(fiber.deadline_ns(), std::memory_order_release);
+  EnsureSlot();
+  const RoutineGroup::Owner& owner = fiber.fiber_group().owner();
+  lease_.BeginWork(owner.job, owner.priority, fiber.item_plus_one(), fiber.deadline_ns());
   const uint64_t switches = switches_.load(std::memory_order_relaxed);
   switches_.store(switches + 1, std::memory_order_release);
   const bool finished = fiber.Resume(*this);
   switches_.store(switches + 2, std::memory_order_release);
-  slot_.deadline.store(0, std::memory_order_release);
-  slot_.item_plus_one.store(0, std::memory_order_release);
+  lease_.EndWork();
   if (finished) FiberGroup::Destroy(fiber);
 }
 
 void Carrier::Observe(Fiber* fiber) {
-  const std::scoped_lock lock(observed_mutex_);
+  const MutexLock lock(observed_mutex_);
   observed_ = fiber;
 }
 
-void Carrier::Sit() {
-  const py::gil_scoped_release detached;
-  concurrent::ThreadWaiter waiter;
-  const concurrent::Waiter::Scope scope(waiter);
-  Stand();
-  engine_.dispatcher.Reclaim(concurrent::Context(), Dispatcher::Holder::kCarrier);
-  spans_->SetSlot(slot_);
-  seat_ = Seat::kHeld;
+void Carrier::EnsureSlot() {
+  if (lease_.held()) return;
+  lease_.Acquire();
   carrier_pool_.WakeMonitor();
-}
-
-void Carrier::Stand() {
-  if (seat_ == Seat::kNone) return;
-  spans_->End();
-  slot_.job = job_ = 0;
-  if (seat_.exchange(Seat::kNone) == Seat::kHeld) engine_.dispatcher.ReleaseCarrier();
-  slot_.stalled = 0;
 }
 
 void Carrier::AwaitWork() {
@@ -160,7 +134,7 @@ void Carrier::AwaitWork() {
     for (Fiber* fiber : other.TakeUnstarted(0.5)) fiber->fiber_group().Place(*fiber, *this);
     if (HasWork()) return;
   }
-  Stand();
+  lease_.Release();
   asleep_ = true;
   if (!HasWork()) poller_.Poll(alarms_.empty() ? concurrent::kNever : alarms_.begin()->first);
   asleep_ = false;
@@ -176,7 +150,7 @@ bool Carrier::Spin() {
 }
 
 void Carrier::Post(Fiber& fiber) {
-  if (const std::scoped_lock lock(mutex_); true) {
+  if (const MutexLock lock(mutex_); true) {
     unstarted_.push_back(&fiber);
     unstarted_count_ = unstarted_.size();
   }
@@ -185,7 +159,7 @@ void Carrier::Post(Fiber& fiber) {
 
 std::vector<Fiber*> Carrier::TakeUnstarted(double share) {
   if (unstarted_count_ == 0) return {};
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto end = unstarted_.begin() + std::lround(share * unstarted_.size());
   std::vector<Fiber*> taken(unstarted_.begin(), end);
   unstarted_.erase(unstarted_.begin(), end);
@@ -208,7 +182,7 @@ bool Carrier::Wake() {
 }
 
 Carrier::Status Carrier::Inspect() {
-  if (seat_ == Seat::kNone) return Status::kIdle;
+  if (lease_.idle()) return Status::kIdle;
   ++ticks_;
   const uint64_t switches = switches_;
   if (std::exchange(switches_seen_, switches) != switches || switches % 2 == 0) {
@@ -216,11 +190,8 @@ Carrier::Status Carrier::Inspect() {
     return Status::kMoving;
   }
   if (!visit_pending_.exchange(true)) switcher_->RequestVisit(&Preempt, this);
-  if (Seat held = Seat::kHeld; IsBlocked() && seat_.compare_exchange_strong(held, Seat::kStalled)) {
-    slot_.stalled = 1;
-    engine_.dispatcher.ReleaseCarrier();
-  }
-  if (const std::scoped_lock lock(observed_mutex_); observed_ != nullptr) observed_->OnHeldUp();
+  if (IsBlocked()) lease_.Revoke();
+  if (const MutexLock lock(observed_mutex_); observed_ != nullptr) observed_->OnHeldUp();
   if (stalled()) return Status::kStalled;
   return unstarted_count_ > 0 ? Status::kHeldUp : Status::kMoving;
 }
@@ -231,9 +202,9 @@ bool Carrier::IsBlocked() {
   clock_gettime(cpu_clock_, &time);
   const int64_t cpu_ns = (time.tv_sec * 1'000'000'000) + time.tv_nsec;
   if (cpu_ns - std::exchange(cpu_seen_ns_, cpu_ns) > 500'000 || stalled()) return false;
-  if (engine_.page.collecting != 0) return false;
+  if (lease_.IsCollecting()) return false;
   const auto status =
-      posix::ReadFile(absl::StrCat("/proc/self/task/", slot_.thread.load(), "/stat"));
+      posix::ReadFile(absl::StrCat("/proc/self/task/", lease_.kernel_thread_id(), "/stat"));
   return status.ok() && status->find(") R ") == std::string::npos;
 }
 
@@ -241,11 +212,10 @@ void Carrier::Preempt(void* carrier) {
   auto& self = *static_cast<Carrier*>(carrier);
   self.visit_pending_ = false;
   Fiber* fiber = Fiber::Current();
-  if (fiber == nullptr || this_carrier != &self || self.engine_.page.collecting != 0) return;
+  if (fiber == nullptr || this_carrier != &self || self.lease_.IsCollecting()) return;
   if (fiber->GivesUp()) {
     fiber->AcknowledgeInterrupt();
-    self.engine_.NoteInterrupt();
-    PyThreadState_SetAsyncExc(PyThread_get_thread_ident(), Package().attr("Interrupted").ptr());
+    self.lease_.InterruptWork();
   }
   if (OnlyPythonIsOnTheStack()) fiber->Yield();
 }

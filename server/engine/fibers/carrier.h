@@ -5,12 +5,11 @@
 #include <atomic>
 #include <cstdint>
 #include <deque>
-#include <mutex>
 #include <optional>
 #include <vector>
 
 #include "absl/container/btree_set.h"
-#include "server/engine/core/engine.h"
+#include "server/engine/core/slot_lease.h"
 #include "server/engine/fibers/fiber.h"
 #include "server/engine/fibers/poller.h"
 
@@ -26,7 +25,7 @@ class Carrier {
   // Any thread may call these.
 
   size_t number() const { return number_; }
-  bool stalled() const { return seat_ == Seat::kStalled; }
+  bool stalled() const { return lease_.revoked(); }
   // Takes a fiber that has not started, and owns it from then on.
   void Post(Fiber& fiber);
   // Gives up to `share` of those back, from 0 to 1.
@@ -52,8 +51,6 @@ class Carrier {
   Status Inspect();
 
  private:
-  enum class Seat : uint8_t { kNone, kHeld, kStalled };
-
   [[noreturn]] void Run();
   void Gather(bool thorough);
   void RunRound();
@@ -61,46 +58,40 @@ class Carrier {
   void AwaitWork();
   bool HasWork() const { return !ready_.empty() || inbox_ != nullptr || unstarted_count_ > 0; }
   bool Spin();
-  void Sit();
-  void Stand();
+  void EnsureSlot();
   bool IsBlocked();
   static void Preempt(void* carrier);
 
-  Engine& engine_;
   CarrierPool& carrier_pool_;
   const size_t number_;
-  wire::Page::Slot& slot_;
+  SlotLease lease_;
   Poller poller_;
 
   // Its own thread's.
   std::optional<StateSwitcher> switcher_;
-  std::optional<SpanWriter> spans_;
   StackPool small_stacks_{Stack::kSmall};
   StackPool large_stacks_{Stack::kLarge};
   std::deque<Fiber*> ready_;
   std::vector<Fiber*> yielded_;
   absl::btree_set<std::pair<concurrent::Deadline, Fiber*>> alarms_;
-  uint64_t job_ = 0;
-  int priority_ = 0;
   std::vector<uint64_t> others_switches_;
   clockid_t cpu_clock_ = 0;
 
   // Odd while it is in a fiber.
   alignas(64) std::atomic<uint64_t> switches_ = 0;
-  std::atomic<Seat> seat_ = Seat::kNone;
   std::atomic<uint64_t> ticks_ = 0;
   std::atomic<bool> visit_pending_ = false;
 
-  alignas(64) std::mutex mutex_;
-  std::deque<Fiber*> unstarted_;
+  alignas(64) concurrent::Mutex mutex_;
+  std::deque<Fiber*> unstarted_ ABSL_GUARDED_BY(mutex_);
   std::atomic<size_t> unstarted_count_ = 0;
 
   // The last of the fibers that other threads have woken. With no lock, that moves one cache line.
   alignas(64) std::atomic<Fiber*> inbox_ = nullptr;
   alignas(64) std::atomic<bool> asleep_ = false;
 
-  std::mutex observed_mutex_;
-  Fiber* observed_ = nullptr;
+  concurrent::Mutex observed_mutex_;
+  Fiber* observed_ ABSL_GUARDED_BY(observed_mutex_) = nullptr;
 
   // The monitor's.
   alignas(64) uint64_t switches_seen_ = 0;

@@ -2,9 +2,8 @@
 
 #include <algorithm>
 #include <system_error>
+#include <thread>
 
-#include "server/engine/core/worker.h"
-#include "server/engine/core/worker_pool.h"
 #include "server/engine/fibers/fiber_group.h"
 
 namespace treadle::engine::fibers {
@@ -18,10 +17,10 @@ std::atomic<CarrierPool*> complete_pool = nullptr;
 }  // namespace
 
 CarrierPool& CarrierPool::Of(Engine& engine) {
-  if (CarrierPool* carrier_pool = complete_pool) return *carrier_pool;
+  if (CarrierPool* pool = complete_pool) return *pool;
   static PythonMutex mutex;
   static CarrierPool* started = nullptr;
-  py::module_::import("treadle_engine.cooperation");
+  py::module_::import("treadle_engine.fibers.cooperation");
   const std::scoped_lock lock(mutex);
   if (started == nullptr) started = new CarrierPool(engine);
   while (started->size_ < started->width()) started->AddCarrier();
@@ -30,14 +29,16 @@ CarrierPool& CarrierPool::Of(Engine& engine) {
 }
 
 void CarrierPool::NotifyClosed(int fd) {
-  const CarrierPool* carrier_pool = complete_pool;
-  if (carrier_pool == nullptr || Worker::InForkedChild()) return;
-  for (const std::unique_ptr<Carrier>& carrier : carrier_pool->carriers())
+  const CarrierPool* pool = complete_pool;
+  if (pool == nullptr || in_forked_child) return;
+  for (const std::unique_ptr<Carrier>& carrier : pool->carriers())
     carrier->poller().NotifyClosed(fd);
 }
 
 CarrierPool::CarrierPool(Engine& engine)
-    : engine_(engine), carriers_(engine.slots.size() - engine.settings.workers) {
+    : engine_(engine),
+      width_(SlotLease::TermsOf(engine).slots),
+      carriers_(SlotLease::TermsOf(engine).leases) {
   StartPythonThread("monitor", [this] { Monitor(); });
 }
 

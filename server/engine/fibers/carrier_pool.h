@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "server/concurrent/channel.h"
-#include "server/engine/core/engine.h"
 #include "server/engine/fibers/carrier.h"
 
 namespace treadle::engine::fibers {
@@ -23,7 +22,8 @@ class CarrierPool {
 
   // One for each worker, and behind them those that have been needed as spares.
   std::span<const std::unique_ptr<Carrier>> carriers() const { return {carriers_.data(), size_}; }
-  size_t width() const { return engine_.settings.workers; }
+  size_t width() const { return width_; }
+  size_t capacity() const { return carriers_.size(); }
   // Visits as many as there are workers, with spares in the place of those that are stalled. `turn`
   // picks which comes first.
   template <typename Visit>
@@ -46,6 +46,7 @@ class CarrierPool {
   bool Tick();
 
   Engine& engine_;
+  const size_t width_;
   std::vector<std::unique_ptr<Carrier>> carriers_;
   std::atomic<size_t> size_ = 0;
   std::atomic<bool> monitor_asleep_ = false;

@@ -3,7 +3,6 @@
 #include <pthread.h>
 #include <unistd.h>
 
-#include "server/engine/core/worker.h"
 #include "server/engine/fibers/binding.h"
 #include "server/engine/fibers/carrier.h"
 #include "server/engine/fibers/fiber_group.h"
@@ -11,6 +10,7 @@
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
 #endif
+#include "server/engine/core/slot_lease.h"
 
 namespace treadle::engine::fibers {
 namespace {
@@ -57,13 +57,10 @@ struct Jump {
 
 }  // namespace
 
-Fiber::Fiber(size_t stack_bytes) : stack_{.bytes = stack_bytes} {
-  if (running_fiber != nullptr) {
-    item_plus_one_ = running_fiber->item_plus_one_;
-  } else if (const Worker* worker = Worker::Current()) {
-    item_plus_one_ = worker->item_plus_one();
-  }
-}
+Fiber::Fiber(size_t stack_bytes)
+    : item_plus_one_(running_fiber != nullptr ? running_fiber->item_plus_one_
+                                              : WorkerItemPlusOne()),
+      stack_{.bytes = stack_bytes} {}
 
 Fiber* Fiber::Current() { return running_fiber; }
 
@@ -72,7 +69,8 @@ bool Fiber::Resume(Carrier& carrier) {
     carrier_ = &carrier;
     const std::optional<Stack> stack = carrier.stacks(stack_.bytes).Take();
     if (!stack) {
-      SetError("LimitExceeded", "too many routines: there is no memory for another stack");
+      PyErr_SetString(kTreadle.Get("LimitExceeded").ptr(),
+                      "too many routines: there is no memory for another stack");
       Run();
       return true;
     }
@@ -108,7 +106,7 @@ void Fiber::Start() {
                                         other_side_ = std::move(carrier);
                                         if (GivesUp()) {
                                           AcknowledgeInterrupt();
-                                          SetError("Interrupted");
+                                          PyErr_SetNone(InterruptedType().ptr());
                                         }
                                         Run();
                                         if (running_fiber == nullptr) _exit(0);

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "server/engine/core/job.h"
+#include "server/engine/core/slot_lease.h"
 #include "server/engine/fibers/binding.h"
 #include "server/engine/fibers/carrier_pool.h"
 
@@ -13,16 +13,17 @@ using concurrent::Clock;
 
 void FiberGroup::Start(std::unique_ptr<Fiber>& fiber) {
   if (TryStart(fiber, nullptr)) return;
-  if (ended_) Throw("Interrupted", "the job has ended");
-  Throw("LimitExceeded", absl::StrCat("too many routines: a job may have ", kMaxFibers,
-                                      " at once; bound them with ErrGroup(limit=...)"));
+  if (ended_) Throw(InterruptedType(), "the job has ended");
+  Throw(kTreadle.Get("LimitExceeded"),
+        absl::StrCat("too many routines: a job may have ", kMaxFibers,
+                     " at once; bound them with ErrGroup(limit=...)"));
 }
 
 bool FiberGroup::TryStart(std::unique_ptr<Fiber>& fiber, Carrier* wanted) {
-  CarrierPool& carrier_pool = CarrierPool::Of(engine_);
-  std::unique_lock lock(mutex_);
+  CarrierPool& carrier_pool = CarrierPool::Of(owner_.engine);
+  MutexLock lock(mutex_);
   if (ended_ || size_ >= kMaxFibers) return false;
-  if (carrier_pool_ == nullptr) by_carrier_.resize(engine_.slots.size());
+  if (carrier_pool_ == nullptr) by_carrier_.resize(carrier_pool.capacity());
   carrier_pool_ = &carrier_pool;
   fiber->fiber_group_ = shared_from_this();
   fiber->acknowledged_ = interrupts_;
@@ -38,23 +39,24 @@ bool FiberGroup::TryStart(std::unique_ptr<Fiber>& fiber, Carrier* wanted) {
 
 // A fiber stays where it starts, and nothing says which will compute: so each job's are spread.
 Carrier& FiberGroup::ChooseLocked() {
-  const size_t turn = job_ + arrivals_;
+  const size_t turn = owner_.job + arrivals_;
+  const std::vector<uint32_t>& counts = by_carrier_;
   Carrier* best = nullptr;
   carrier_pool_->ForEachInUse(turn, [&](Carrier& it) {
-    if (best == nullptr || by_carrier_[it.number()] < by_carrier_[best->number()]) best = &it;
+    if (best == nullptr || counts[it.number()] < counts[best->number()]) best = &it;
   });
   return best != nullptr ? *best : *carrier_pool_->carriers()[turn % carrier_pool_->width()];
 }
 
 void FiberGroup::Place(Fiber& fiber) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   Carrier& carrier = ChooseLocked();
   lock.unlock();
   Place(fiber, carrier);
 }
 
 void FiberGroup::Place(Fiber& fiber, Carrier& carrier) {
-  if (const std::scoped_lock lock(mutex_); true) {
+  if (const MutexLock lock(mutex_); true) {
     --by_carrier_[fiber.counted_on_];
     ++by_carrier_[fiber.counted_on_ = carrier.number()];
   }
@@ -63,14 +65,15 @@ void FiberGroup::Place(Fiber& fiber, Carrier& carrier) {
 
 void FiberGroup::Destroy(Fiber& fiber) {
   const std::unique_ptr<Fiber> owned(&fiber);
-  FiberGroup& fiber_group = fiber.fiber_group();
-  const std::scoped_lock lock(fiber_group.mutex_);
-  fiber_group.UnlinkLocked(fiber);
-  --fiber_group.by_carrier_[fiber.counted_on_];
-  fiber_group.size_.store(fiber_group.size_ - 1, std::memory_order_release);
-  if (fiber_group.size_ > 0) return;
-  if (std::exchange(fiber_group.lending_, false)) fiber_group.engine_.dispatcher.SetLending(false);
-  if (fiber_group.ended_) fiber_group.emptied_.TrySend({});
+  FiberGroup& group = fiber.fiber_group();
+  const MutexLock lock(group.mutex_);
+  group.UnlinkLocked(fiber);
+  --group.by_carrier_[fiber.counted_on_];
+  group.size_.store(group.size_ - 1, std::memory_order_release);
+  if (group.size_ > 0) return;
+  if (std::exchange(group.has_extra_slot_, false))
+    SlotLease::SetExtraSlot(group.owner_.engine, false);
+  if (group.ended_) group.emptied_.TrySend({});
 }
 
 void FiberGroup::LinkLocked(Fiber& fiber) {
@@ -85,19 +88,21 @@ void FiberGroup::UnlinkLocked(Fiber& fiber) {
 }
 
 void FiberGroup::Interrupt() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   ++interrupts_;
-  if (size_ > 0 && !std::exchange(lending_, true)) engine_.dispatcher.SetLending(true);
+  if (size_ > 0 && !std::exchange(has_extra_slot_, true))
+    SlotLease::SetExtraSlot(owner_.engine, true);
   for (Fiber* fiber = newest_; fiber != nullptr; fiber = fiber->older_) fiber->Wake();
 }
 
 size_t FiberGroup::End() {
-  if (const std::scoped_lock lock(mutex_); true) ended_ = true;
+  if (const MutexLock lock(mutex_); true) ended_ = true;
   // The grace starts afresh as long as they keep ending: there may be very many.
   concurrent::Deadline until;
   for (size_t before = 0; size_ > 0; emptied_.Receive(Clock::now() + kCooperationTime)) {
     if (std::exchange(before, size_.load()) != size_) {
-      until = Clock::now() + concurrent::Seconds(engine_.settings.stop_grace_seconds / 2);
+      until = Clock::now() +
+              concurrent::Seconds(SlotLease::TermsOf(owner_.engine).stop_grace_seconds / 2);
     } else if (Clock::now() >= until) {
       break;
     }
@@ -106,20 +111,20 @@ size_t FiberGroup::End() {
   return size_;
 }
 
-FiberGroup::Stuck::Stuck(FiberGroup& fiber_group, const std::atomic<bool>& woken)
-    : fiber_group_(fiber_group), woken_(woken) {
-  const std::scoped_lock lock(fiber_group.mutex_);
-  fiber_group.stuck_.push_back(&woken);
-  ++fiber_group.arrivals_;
+FiberGroup::Stuck::Stuck(FiberGroup& group, const std::atomic<bool>& woken)
+    : fiber_group_(group), woken_(woken) {
+  const MutexLock lock(group.mutex_);
+  group.stuck_.push_back(&woken);
+  ++group.arrivals_;
 }
 
 FiberGroup::Stuck::~Stuck() {
-  const std::scoped_lock lock(fiber_group_.mutex_);
+  const MutexLock lock(fiber_group_.mutex_);
   std::erase(fiber_group_.stuck_, &woken_);
 }
 
 std::optional<uint64_t> FiberGroup::StuckFingerprint(size_t workers) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (stuck_.size() < workers) return std::nullopt;
   if (std::ranges::any_of(stuck_, [](const auto* woken) { return woken->load(); })) {
     return std::nullopt;
@@ -138,26 +143,26 @@ std::optional<uint64_t> FiberGroup::StuckFingerprint(size_t workers) {
 }
 
 py::list FiberGroup::CollectStacks() {
-  const auto call = std::make_shared<StackRequest>();
-  if (const std::scoped_lock lock(mutex_); stack_request_.expired()) {
-    stack_request_ = call;
+  const auto request = std::make_shared<StackRequest>();
+  if (const MutexLock lock(mutex_); stack_request_.expired()) {
+    stack_request_ = request;
     for (Fiber* fiber = newest_; fiber != nullptr; fiber = fiber->older_) {
-      call->unanswered.Add();
+      request->unanswered.Add();
       fiber->must_report_stack_ = true;
       fiber->Wake();
     }
   }
-  call->unanswered.Wait(Clock::now() + std::chrono::seconds(5));
-  return call->stacks;
+  request->unanswered.Wait(Clock::now() + std::chrono::seconds(5));
+  return request->stacks;
 }
 
 void FiberGroup::ReportStack() {
-  std::unique_lock lock(mutex_);
-  const std::shared_ptr<StackRequest> call = stack_request_.lock();
+  MutexLock lock(mutex_);
+  const std::shared_ptr<StackRequest> request = stack_request_.lock();
   lock.unlock();
-  if (call == nullptr) return;
-  Unraisable([&] { call->stacks.append(CallPython("stack_here")); });
-  call->unanswered.TryDone();
+  if (request == nullptr) return;
+  Unraisable([&] { request->stacks.append(kReports.Call("stack_here")); });
+  request->unanswered.TryDone();
 }
 
 }  // namespace treadle::engine::fibers

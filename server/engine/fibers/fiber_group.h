@@ -4,13 +4,12 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <vector>
 
+#include "server/concurrent/channel.h"
 #include "server/concurrent/wait_group.h"
-#include "server/engine/core/engine.h"
-#include "server/engine/core/python.h"
+#include "server/engine/core/job_resources.h"
 #include "server/engine/fibers/fiber.h"
 
 namespace treadle::engine::fibers {
@@ -18,20 +17,15 @@ namespace treadle::engine::fibers {
 class CarrierPool;
 
 // Any thread may call any method.
-class FiberGroup : public std::enable_shared_from_this<FiberGroup> {
+class FiberGroup final : public RoutineGroup, public std::enable_shared_from_this<FiberGroup> {
  public:
   static constexpr size_t kMaxFibers = 200'000;
 
-  // `owner` is what tells it from other groups, also before they exist.
-  FiberGroup(Engine& engine, uint64_t job, int priority, const void* owner)
-      : engine_(engine), job_(job), priority_(priority), owner_(owner) {}
+  explicit FiberGroup(const Owner& owner) : owner_(owner) {}
 
-  Engine& engine() const { return engine_; }
-  bool ended() const { return ended_; }
-  uint64_t job() const { return job_; }
-  int priority() const { return priority_; }
-  const void* owner() const { return owner_; }
-  size_t size() const { return size_; }
+  const Owner& owner() const { return owner_; }
+  size_t size() const override { return size_; }
+  bool ended() const override { return ended_; }
   uint32_t interrupts() const { return interrupts_; }
 
   // Throws LimitExceeded if it has too many fibers, and Interrupted if it has ended; `fiber` is
@@ -45,19 +39,17 @@ class FiberGroup : public std::enable_shared_from_this<FiberGroup> {
   // Destroys a fiber that has ended.
   static void Destroy(Fiber& fiber);
 
-  // Has Interrupted raised once in each fiber; those that have not started never will. Until none
-  // is left it lends the carriers a slot, since stopping must not wait for other jobs' long calls.
-  void Interrupt();
-  // Interrupts them again and again until none is left, or the grace for stopping is over. Returns
-  // how many are left. No more can start.
-  size_t End();
+  // Until no fiber is left the carriers have an extra slot, since stopping must not wait for other
+  // jobs' long calls.
+  void Interrupt() override;
+  size_t End() override;
 
   // For finding a deadlock.
 
   // While it lives, a worker is in a wait that only this job's code can end, unless `woken` is set.
   class Stuck {
    public:
-    Stuck(FiberGroup& fiber_group, const std::atomic<bool>& woken);
+    Stuck(FiberGroup& group, const std::atomic<bool>& woken);
     ~Stuck();
     Stuck(const Stuck&) = delete;
     Stuck& operator=(const Stuck&) = delete;
@@ -69,7 +61,7 @@ class FiberGroup : public std::enable_shared_from_this<FiberGroup> {
   // None unless `workers` workers and all fibers are stuck. If two calls give the same number, none
   // of them has moved in between.
   std::optional<uint64_t> StuckFingerprint(size_t workers);
-  // What treadle_engine.stack_here() gives in each fiber that is parked. It needs the interpreter.
+  // What reports.stack_here() gives in each fiber that is parked. It needs the interpreter.
   py::list CollectStacks();
   void ReportStack();
 
@@ -79,27 +71,24 @@ class FiberGroup : public std::enable_shared_from_this<FiberGroup> {
     concurrent::WaitGroup unanswered;
   };
 
-  Carrier& ChooseLocked();
-  void UnlinkLocked(Fiber& fiber);
-  void LinkLocked(Fiber& fiber);
+  Carrier& ChooseLocked() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void UnlinkLocked(Fiber& fiber) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void LinkLocked(Fiber& fiber) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  Engine& engine_;
-  const uint64_t job_;
-  const int priority_;
-  const void* const owner_;
+  const Owner owner_;
   std::atomic<uint32_t> interrupts_ = 0;
   std::atomic<bool> ended_ = false;  // Set under the mutex.
 
-  alignas(64) std::mutex mutex_;
+  alignas(64) concurrent::Mutex mutex_;
   CarrierPool* carrier_pool_ = nullptr;
-  bool lending_ = false;
-  Fiber* newest_ = nullptr;
+  bool has_extra_slot_ ABSL_GUARDED_BY(mutex_) = false;
+  Fiber* newest_ ABSL_GUARDED_BY(mutex_) = nullptr;
   std::atomic<size_t> size_ = 0;
-  std::vector<uint32_t> by_carrier_;
-  uint64_t arrivals_ = 0;  // Of fibers, and of stuck workers.
+  std::vector<uint32_t> by_carrier_ ABSL_GUARDED_BY(mutex_);
+  uint64_t arrivals_ ABSL_GUARDED_BY(mutex_) = 0;  // Of fibers, and of stuck workers.
   concurrent::Channel<std::monostate> emptied_{1};
-  std::vector<const std::atomic<bool>*> stuck_;
-  std::weak_ptr<StackRequest> stack_request_;
+  std::vector<const std::atomic<bool>*> stuck_ ABSL_GUARDED_BY(mutex_);
+  std::weak_ptr<StackRequest> stack_request_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace treadle::engine::fibers

@@ -71,7 +71,7 @@ constexpr std::array<Body, kMaxInterceptions> MakeBodies(std::index_sequence<kNu
   }...};
 }
 
-// Only the import of treadle_engine.cooperation calls it.
+// Only the import of treadle_engine.fibers.cooperation calls it.
 py::object Intercept(const Arguments& arguments) {
   static constexpr auto kBodies = MakeBodies(std::make_index_sequence<kMaxInterceptions>());
   static size_t count = 0;

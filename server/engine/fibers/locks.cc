@@ -37,7 +37,7 @@ bool TryLock(py::handle acquire, py::handle lock) {
 bool TryRLock(py::handle acquire, py::handle lock) {
   if (IsHeldByOtherFiber(lock) || !TryLock(acquire, lock)) return false;
   Hold& hold = Holds()[lock.ptr()];
-  hold = {.lock = Borrow(lock.ptr()), .fiber = Fiber::Current()->Serial(), .count = hold.count + 1};
+  hold = {.lock = Borrow(lock), .fiber = Fiber::Current()->Serial(), .count = hold.count + 1};
   return true;
 }
 
@@ -45,8 +45,8 @@ template <bool (*kTry)(py::handle, py::handle)>
 bool Acquire(const Arguments& arguments) {
   const auto [original, lock, blocking, timeout] =
       arguments.Bind({"original", "lock", "blocking", "timeout"}, 2);
-  const bool waits = blocking.is_none() || py::bool_(Borrow(blocking.ptr()));
-  const double seconds = timeout.is_none() ? -1 : py::float_(Borrow(timeout.ptr())).cast<double>();
+  const bool waits = blocking.is_none() || py::bool_(Borrow(blocking));
+  const double seconds = timeout.is_none() ? -1 : py::float_(Borrow(timeout)).cast<double>();
   if (seconds != -1 && !waits) {
     Throw(PyExc_ValueError, "can't specify a timeout for a non-blocking call");
   }

@@ -1,5 +1,6 @@
 #include "server/engine/fibers/primitives.h"
 
+#include "server/engine/core/scope.h"
 #include "server/engine/fibers/internals.h"
 #include "server/engine/fibers/module.h"
 
@@ -18,7 +19,7 @@ size_t CountOf(py::handle number) {
 bool SendBy(Chan& chan, py::handle value, concurrent::Deadline deadline) {
   auto sending = chan.SendCase(value);
   if (!Await(sending, deadline, chan.locality.Use())) return false;
-  if (sending.unsent) Throw("ChanClosed", "send on a closed channel");
+  if (sending.unsent) Throw(kTreadle.Get("ChanClosed"), "send on a closed channel");
   return true;
 }
 
@@ -48,14 +49,14 @@ py::object Chan::Recv(const Arguments& arguments) {
   if (!Await(receiving, DeadlineIn(arguments.Bind({"timeout"}, 0)[0]), locality.Use())) {
     Throw(PyExc_TimeoutError, "the channel had no value in time");
   }
-  if (!receiving.value) Throw("ChanClosed", "the channel is closed");
+  if (!receiving.value) Throw(kTreadle.Get("ChanClosed"), "the channel is closed");
   return *std::move(receiving.value);
 }
 
 py::tuple Chan::TryRecv() {
   auto receiving = channel.ReceiveCase();
   if (!Await(receiving, kAtOnce, locality.Use())) return py::make_tuple(py::none(), false);
-  if (!receiving.value) Throw("ChanClosed", "the channel is closed");
+  if (!receiving.value) Throw(kTreadle.Get("ChanClosed"), "the channel is closed");
   return py::make_tuple(*receiving.value, true);
 }
 
@@ -206,6 +207,22 @@ void DefinePrimitives(py::module_& module) {
 py::object WrapRootContext(const concurrent::Context& context) {
   return Boxed<Context>::New(py::module_::import("treadle.routines").attr("Context"), context,
                              /*is_root=*/true);
+}
+
+void DefineModule(py::module_& parent) {
+  if (!HasExpectedLayout()) {
+    throw py::import_error("its threads differ from those of " PY_VERSION
+                           ", for which the engine was built");
+  }
+  py::module_ module = parent.def_submodule("fibers");
+  for (const auto define : {DefinePrimitives, DefineSelect, DefineSpawn, DefineInterception,
+                            DefineWaits, DefineLocks, DefineTransfers}) {
+    define(module);
+  }
+  py::class_<Scope>(parent.attr("Scope")).def_property_readonly("context", [](Scope& scope) {
+    scope.NoteUse();
+    return WrapRootContext(scope.context);
+  });
 }
 
 }  // namespace treadle::engine::fibers

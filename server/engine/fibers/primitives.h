@@ -118,7 +118,7 @@ struct Handle {
   concurrent::WaitGroup running;
   // One of them is set before it is done.
   py::object value;
-  py::object failure;  // A treadle_engine.FailedRoutine.
+  py::object failure;  // A reports.FailedRoutine.
   JobLocality locality;
 };
 

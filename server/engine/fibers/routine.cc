@@ -53,8 +53,7 @@ class Routine final : public Fiber {
     const bool refused = PyErr_Occurred() != nullptr;
     const bool entered = PyContext_Enter(work.context.ptr()) == 0;
     if (entered && !refused) {
-      handle.value = py::reinterpret_steal<py::object>(
-          PyObject_Call(work.function.ptr(), work.args.ptr(), work.kwargs.ptr()));
+      handle.value = Steal(PyObject_Call(work.function.ptr(), work.args.ptr(), work.kwargs.ptr()));
     }
     if (Fiber::Current() == nullptr && !refused) return;  // It has forked.
     if (!handle.value) Fail(handle, work.function);
@@ -67,11 +66,11 @@ class Routine final : public Fiber {
   }
 
   [[gnu::noinline]] static void Fail(Handle& handle, py::handle function) {
-    const auto error = py::reinterpret_steal<py::object>(PyErr_GetRaisedException());
+    const py::object error = Steal(PyErr_GetRaisedException());
     // It is Python, so an interrupt may hit it.
     for (int tries = 0; tries < 3 && !handle.failure; ++tries) {
-      handle.failure = py::reinterpret_steal<py::object>(
-          Guarded([&] { return CallPython("FailedRoutine", function, error); }));
+      handle.failure =
+          Steal(Guarded([&] { return kReports.Call("FailedRoutine", function, error); }));
       PyErr_Clear();
     }
   }
@@ -94,13 +93,13 @@ py::object Spawn(const Arguments& arguments) {
   py::object handle = Boxed<Handle>::New(kind);
   Boxed<Handle>::Of(handle).running.Add();
   Boxed<Handle>::Of(handle).locality.Use();
-  std::unique_ptr<Fiber> routine = std::make_unique<Routine>(Routine::Work{
-      .handle = handle,
-      .function = Borrow(function.ptr()),
-      .args = Borrow(args.ptr()),
-      .kwargs = PyDict_GET_SIZE(kwargs.ptr()) == 0 ? py::object() : Borrow(kwargs.ptr()),
-      .group = Borrow(group.ptr()),
-      .context = Own(PyContext_CopyCurrent())});
+  std::unique_ptr<Fiber> routine = std::make_unique<Routine>(
+      Routine::Work{.handle = handle,
+                    .function = Borrow(function),
+                    .args = Borrow(args),
+                    .kwargs = PyDict_GET_SIZE(kwargs.ptr()) == 0 ? py::object() : Borrow(kwargs),
+                    .group = Borrow(group),
+                    .context = Own(PyContext_CopyCurrent())});
   if (!JoinGroup(group, DeadlineIn(timeout))) return py::none();
   try {
     fiber_group->Start(routine);

@@ -105,7 +105,7 @@ py::object SelectOne(const Arguments& arguments) {
   if (chosen == concurrent::kNoCase) return py::none();
   const py::object value = options[chosen].Value();
   if (value) return py::make_tuple(chosen, value);
-  const py::object closed = CallPython("ChanClosed", "the channel is closed");
+  const py::object closed = kTreadle.Call("ChanClosed", "the channel is closed");
   closed.attr("index") = chosen;
   Raise(closed);
 }

@@ -1,5 +1,5 @@
-// The waits out of which treadle_engine.cooperation makes the standard library's. Only a fiber may
-// call them.
+// The waits out of which treadle_engine.fibers.cooperation makes the standard library's. Only a
+// fiber may call them.
 #include <poll.h>
 
 #include <deque>
@@ -82,7 +82,7 @@ py::object Masks(const Arguments& arguments) {
 void DefineWaits(py::module_& module) {
   DefineFunctions(
       module,
-      {Method<&Pause>("pause"), Method<&DelayInterrupt>("reprieve"),
+      {Method<&Pause>("pause"), Method<&DelayInterrupt>("delay_interrupt"),
        Method<&AwaitDescriptor>("await_descriptor"), Method<&AwaitDescriptors>("await_descriptors"),
        Method<&IsReady>("is_ready"), Method<&Retry>("retry"), Method<&Identity>("identity"),
        Method<&Masks>("masks_of"), Method<&RequireLargeFrame>("require_large_frame")});

@@ -19,14 +19,14 @@ bool IsHooked(PyObject* type) {
 
 int SetClassAttribute(PyObject* type, PyObject* name, PyObject* value) {
   if (!IsHooked(type)) return class_hooks.set_attribute(type, name, value);
-  const auto handled = py::reinterpret_steal<py::object>(
-      PyObject_CallFunctionObjArgs(class_hooks.assign, type, name, value, nullptr));
+  const py::object handled =
+      Steal(PyObject_CallFunctionObjArgs(class_hooks.assign, type, name, value, nullptr));
   if (!handled) return -1;
   return handled.ptr() == Py_True ? 0 : class_hooks.set_attribute(type, name, value);
 }
 
 PyObject* GetClassMembers(PyObject* type, void* closure) {
-  auto members = py::reinterpret_steal<py::object>(class_hooks.members.get(type, closure));
+  py::object members = Steal(class_hooks.members.get(type, closure));
   if (!members || !IsHooked(type)) return members.release().ptr();
   return PyObject_CallOneArg(class_hooks.resolve, members.ptr());
 }

@@ -51,7 +51,7 @@ void Lane::RunIoThread() {
       while (const auto sleep = callee_ ? Poll(Clock::now()) : std::nullopt) {
         AwaitEither(hung_up_ ? -1 : callee_->descriptor(), *wakeup_, *sleep);
       }
-      const std::scoped_lock lock(mutex_);
+      const MutexLock lock(mutex_);
       callee_.reset();
     } catch (const std::exception& error) {
       Abort(v1::FAILURE_KIND_EXCEPTION, absl::StrCat("the lane is broken: ", error.what()));
@@ -70,7 +70,7 @@ void Lane::Connect() {
   }
   std::vector<posix::Fd> files = lane::ReceiveFiles(*client);
   if (files.size() != 4) throw lane::ProtocolError("the client has not sent its ends");
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   callee_.emplace(lane::Ends{std::move(files[0]), std::move(files[1]), std::move(files[2]),
                              std::move(files[3])});
   last_active_ = Clock::now();
@@ -81,7 +81,7 @@ std::optional<Clock::duration> Lane::Poll(Deadline now) {
     tally_due_ = now + kLongRound;
     SendTally();
   }
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   std::vector<uint64_t> cancelled;
   hung_up_ = hung_up_ || job_->context().Done() || !callee_->Listen(cancelled);
   closed_ = closed_ || hung_up_ || job_->recalled();
@@ -93,12 +93,14 @@ std::optional<Clock::duration> Lane::Poll(Deadline now) {
   if (runners_ > 0 || taken > 0 || (callee_->held_up() && !closed_)) last_active_ = now;
   if (runners_ == 0) return IdleLocked(now, /*was_active=*/taken > 0);
 
-  const bool wants_runners = !closed_ && runners_ < job_->engine().settings.workers &&
+  const bool wants_runners = !closed_ && runners_ < job_->engine().config.workers() &&
                              (taken > 0 || !callee_->wants_wake_up());
-  const auto overdue = std::ranges::find_if(
-      runner_states_, [&](const RunnerState* it) { return now >= it->give_up; });
-  const std::optional<uint64_t> stuck =
-      overdue == runner_states_.end() ? std::nullopt : std::optional((*overdue)->task);
+  // A task that outlasts its interrupt takes its lane along, which the daemon can stop by force.
+  std::optional<uint64_t> stuck;
+  const double grace = job_->engine().config.stop_grace_seconds();
+  for (const RunnerState* it : runner_states_) {
+    if (it->cancelled && it->scope->stop().IsKillDue(now, grace)) stuck = it->task;
+  }
   const bool client_gone = hung_up_ && busy_ > 0;
   lock.unlock();
   if (stuck || client_gone) {
@@ -117,12 +119,9 @@ std::optional<Clock::duration> Lane::IdleLocked(Deadline now, bool was_active) {
 
 void Lane::CancelLocked(uint64_t task, Deadline now) {
   for (RunnerState* runner : runner_states_) {
-    if (runner->scope == nullptr || runner->task != task || runner->give_up != concurrent::kNever)
-      continue;
+    if (runner->scope == nullptr || runner->task != task) continue;
+    runner->cancelled = true;
     runner->scope->Cancel(now);
-    // One that runs on for longer takes its lane along, which the daemon can stop by force.
-    runner->give_up = now + (2 * kCooperationTime) +
-                      concurrent::Seconds(job_->engine().settings.stop_grace_seconds);
   }
 }
 
@@ -136,7 +135,7 @@ void Lane::Abort(v1::FailureKind kind, const std::string& message, std::optional
 
 void Lane::SendTally() {
   internal::Report report;
-  if (const std::scoped_lock lock(mutex_); !tally_.empty()) *report.mutable_tally() = tally_.Take();
+  if (const MutexLock lock(mutex_); !tally_.empty()) *report.mutable_tally() = tally_.Take();
   if (report.has_tally()) job_->Send(std::move(report));
 }
 

@@ -3,7 +3,6 @@
 
 #include <sys/eventfd.h>
 
-#include "server/engine/core/kinds.h"
 #include "server/engine/core/payloads.h"
 #include "server/engine/lane/task_scope.h"
 
@@ -30,7 +29,7 @@ Lane::Lane(Job& job, py::object helper)
           lane::Check(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd"))) {}
 
 bool Lane::Take(RunnerState& runner, TaskScope& scope, lane::Work& work) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (TryTakeLocked(runner, scope, work)) return true;
   if (closed_ || spinning_ || callee_->held_up()) return false;
   const int64_t budget = SpinBudgetLocked();
@@ -69,18 +68,18 @@ int64_t Lane::SpinBudgetLocked() {
   Engine& engine = job_->engine();
   const std::optional<size_t> workers = engine.dispatcher.BusyUnlessContended();
   const bool fits =
-      workers && *workers + engine.active_lanes <= engine.settings.cores && !engine.gil_enabled;
-  const auto budget = static_cast<int64_t>(fits ? engine.settings.spin_seconds * 1e9 : 0);
+      workers && *workers + engine.active_lanes <= engine.config.cores() && !engine.gil_enabled;
+  const auto budget = static_cast<int64_t>(fits ? engine.config.spin_seconds() * 1e9 : 0);
   callee_->SetSpin(budget);
   return budget;
 }
 
 void Lane::Finish(RunnerState& runner, const lane::Work& work, lane::Envelope ending,
                   lane::Body reply) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   --busy_;
   runner.scope = nullptr;
-  if (std::exchange(runner.give_up, concurrent::kNever) != concurrent::kNever) {
+  if (std::exchange(runner.cancelled, false)) {
     ending.kind = lane::Kind::kCancelled;
     reply = {};
   } else if (job_->context().Done()) {
@@ -92,7 +91,7 @@ void Lane::Finish(RunnerState& runner, const lane::Work& work, lane::Envelope en
 }
 
 void Lane::Print(uint64_t task, std::string_view text) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   for (size_t at = 0; callee_ && at < text.size(); at += lane::Ring::kMaxBody) {
     callee_->Reply({.task = task, .kind = lane::Kind::kOutput},
                    lane::Body(std::string(text.substr(at, lane::Ring::kMaxBody))));
@@ -100,13 +99,13 @@ void Lane::Print(uint64_t task, std::string_view text) {
 }
 
 void Lane::Drop(RunnerState& runner) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   runner_states_.erase(&runner);
   if (runner.scope != nullptr) --busy_;
 }
 
 void Lane::Leave() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (--runners_ == 0) --job_->engine().active_lanes;
   closed_ = closed_ || job_->context().Done();
   AddRunnerLocked(/*urgent=*/true);
@@ -115,7 +114,7 @@ void Lane::Leave() {
 
 void Lane::AddRunnerLocked(bool urgent) {
   // A runner without a task is about to look for one.
-  if (closed_ || busy_ < runners_ || runners_ == job_->engine().settings.workers) return;
+  if (closed_ || busy_ < runners_ || runners_ == job_->engine().config.workers()) return;
   if (urgent ? callee_->RequestWakeUp() : mean_seconds_ < kWorthSharing || !callee_->HasWork())
     return;
   if (runners_++ == 0) ++job_->engine().active_lanes;

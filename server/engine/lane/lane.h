@@ -9,7 +9,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <set>
 #include <string>
@@ -31,7 +30,7 @@ class Lane : public std::enable_shared_from_this<Lane> {
     TaskScope* scope = nullptr;  // Of the task that it is running, if any.
     uint64_t task = 0;
     bool listed = false;
-    concurrent::Deadline give_up = concurrent::kNever;  // On a task that was cancelled.
+    bool cancelled = false;  // By the client.
   };
 
   // `helper` is the client's treadle._worker.lane_runner.LaneRunner.
@@ -54,17 +53,19 @@ class Lane : public std::enable_shared_from_this<Lane> {
 
  private:
   // lane.cc: the runners.
-  bool TryTakeLocked(RunnerState& runner, TaskScope& scope, lane::Work& work);
-  int64_t SpinBudgetLocked();
-  void AddRunnerLocked(bool urgent);
+  bool TryTakeLocked(RunnerState& runner, TaskScope& scope, lane::Work& work)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  int64_t SpinBudgetLocked() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void AddRunnerLocked(bool urgent) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   // io_thread.cc
   void RunIoThread();
   void Connect();
   // Each of its rounds. Returns how long it may then sleep, or none at the end.
   std::optional<concurrent::Clock::duration> Poll(concurrent::Deadline now);
-  std::optional<concurrent::Clock::duration> IdleLocked(concurrent::Deadline now, bool was_active);
-  void CancelLocked(uint64_t task, concurrent::Deadline now);
+  std::optional<concurrent::Clock::duration> IdleLocked(concurrent::Deadline now, bool was_active)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void CancelLocked(uint64_t task, concurrent::Deadline now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Abort(v1::FailureKind kind, const std::string& message, std::optional<uint64_t> task = {});
   void SendTally();
 
@@ -72,23 +73,26 @@ class Lane : public std::enable_shared_from_this<Lane> {
   const py::object helper_;
   const std::shared_ptr<const posix::Fd> wakeup_;
 
-  std::mutex mutex_;
+  concurrent::Mutex mutex_;
   std::optional<lane::Callee> callee_;
-  bool closed_ = false;  // It takes no more tasks.
+  bool closed_ ABSL_GUARDED_BY(mutex_) = false;  // It takes no more tasks.
   bool hung_up_ = false;
-  size_t runners_ = 0;
-  std::set<RunnerState*> runner_states_;
-  size_t busy_ = 0;  // The runners that have a task.
-  bool spinning_ = false;
-  uint64_t taken_ = 0;
-  double mean_seconds_ = 1;  // Of the latest tasks.
-  Tally tally_;
+  size_t runners_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::set<RunnerState*> runner_states_ ABSL_GUARDED_BY(mutex_);
+  size_t busy_ ABSL_GUARDED_BY(mutex_) = 0;  // The runners that have a task.
+  bool spinning_ ABSL_GUARDED_BY(mutex_) = false;
+  uint64_t taken_ ABSL_GUARDED_BY(mutex_) = 0;
+  double mean_seconds_ ABSL_GUARDED_BY(mutex_) = 1;  // Of the latest tasks.
+  Tally tally_ ABSL_GUARDED_BY(mutex_);
 
   // The I/O thread's.
   uint64_t taken_seen_ = 0;
   concurrent::Deadline last_active_ = concurrent::Clock::now();
   concurrent::Deadline tally_due_ = last_active_;
 };
+
+// The job's first task.
+void OpenLane(Job& job);
 
 // One runner, which tells the lane when it is destroyed.
 TaskBody MakeRunner(std::shared_ptr<Lane> lane);

@@ -4,7 +4,7 @@
 #include "absl/strings/str_cat.h"
 #include "server/engine/core/bundle_changes.h"
 #include "server/engine/core/coroutine.h"
-#include "server/engine/core/failures.h"
+#include "server/engine/core/invoke.h"
 #include "server/engine/lane/lane.h"
 #include "server/engine/lane/task_scope.h"
 #include "server/lane/python/values.h"
@@ -28,25 +28,27 @@ class RunnerTurn {
     lane::Envelope ending{.task = work_.envelope.task, .kind = lane::Kind::kValue};
     lane::Body reply;
     int64_t end = 0;
+    std::optional<UserError> error;
     try {
       const uint64_t earlier_changes = CountKnownBundleChanges();
-      reply = Perform(ending.task);
+      error = Invoke(worker_, ItemTry{.item = ending.task}, [&] { reply = Perform(); });
       end = lane::NowNs();
-      if (end - start > kQuickestWriteNs) RefuseBundleChanges(earlier_changes);
+      if (!error && end - start > kQuickestWriteNs) RefuseBundleChanges(earlier_changes);
     } catch (const lane::ProtocolError&) {
       throw;
     } catch (const std::exception&) {
-      const UserError error{.exception = CurrentException(), .timed_out = WasStopped()};
+      error = {.exception = CurrentException()};
+    }
+    if (error) {
+      error->timed_out = WasStopped();
       ending.kind = lane::Kind::kFailure;
-      reply = lane::Body(error.Describe(lane_.job()).SerializeAsString());
+      reply = lane::Body(std::exchange(error, {})->Describe(lane_.job()).SerializeAsString());
       if (scope_->used()) scope_->resources().CancelChildren();
       CountBundleChanges();  // So that the next task does not answer for this one's.
     }
     if (work_.arguments.attachment() != nullptr) work_.arguments = {};
     // Before the client hears, so that its next task finds the process as it should be.
-    if (scope_->used() && scope_->End() && WasStopped()) {
-      lane_.NoteStrayThreads();
-    }
+    if (scope_->used() && scope_->End() && WasStopped()) lane_.NoteStrayThreads();
     ending.time_ns = end != 0 ? end : lane::NowNs();
     ending.seconds = static_cast<float>(ending.time_ns - start) / 1e9F;
     lane_.Finish(runner_state_, work_, ending, std::move(reply));
@@ -78,28 +80,27 @@ class RunnerTurn {
     scope_ = scope.get();
     scope_object_ = py::cast(std::unique_ptr<Scope>(std::move(scope)));
     const py::tuple given = lane_.helper().attr("context")();
-    context_ = CallPython("context_for", scope_object_, given[0]);
+    context_ = ContextFor(scope_object_, py::object(given[0]));
     state_ = given[1];
     fresh_state_size_ = state_.is_none() ? 0 : PyDict_Size(state_.ptr());
     fresh_context_ = py::bool_(given[2]) ? py::object() : Own(PyContext_Copy(context_.ptr()));
     inside_.emplace(worker_, *scope_, context_);
   }
 
-  lane::Body Perform(uint64_t task) {
-    const Worker::UserCode running(worker_, task, /*earlier_tries=*/0);
+  lane::Body Perform() {
     const py::object value = AwaitHere(Call());
-    if (WasStopped()) Raise(Package().attr("Interrupted")());
+    if (WasStopped()) Raise(InterruptedType()());
     lane::Body reply = Encode(value);
     if (scope_->used()) scope_->resources().Finish();
     return reply;
   }
 
   py::object Call() {
-    const uint64_t limit = lane_.job().engine().settings.max_input_bytes;
+    const uint64_t limit = lane_.job().engine().config.max_input_bytes();
     if (work_.arguments.bytes().size() > limit || work_.function->bytes().size() > limit) {
-      Raise(py::module_::import("treadle").attr("LimitExceeded")(
-          absl::StrCat("the job's input is past the limit of ", limit,
-                       " bytes (the daemon's --max-input-size)")));
+      Throw(kTreadle.Get("LimitExceeded"),
+            absl::StrCat("the job's input is past the limit of ", limit,
+                         " bytes (the daemon's --max-input-size)"));
     }
     if (work_.function != reusable_) LoadFunction();
     py::object arguments = lane::Decode(work_.arguments);

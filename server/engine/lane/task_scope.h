@@ -22,9 +22,9 @@ class TaskScope final : public Scope {
   // It needs no interpreter.
   void Cancel(concurrent::Deadline now) {
     NoteUse();
-    force_at_ = now + kCooperationTime;
-    context.Cancel();
+    stop_.Ask(now);
   }
+  const StopSequence& stop() const { return stop_; }
   bool used() const { return used_.load(std::memory_order_relaxed); }
   // Returns whether threads are left running.
   bool End() {
@@ -46,22 +46,18 @@ class TaskScope final : public Scope {
   }
   JobResources& resources() override { return resources_; }
   size_t Tasks() override { return 1; }
-  bool IsDoomed(concurrent::Deadline now, bool late) override {
+  bool IsInterruptDue(concurrent::Deadline now, bool late) override {
     if (late && !context.Done()) Cancel(now);
-    return now >= force_at_.load();
+    return stop_.IsInterruptDue(now) || job->stop().IsInterruptDue(now);
   }
-  void OnInterrupt(uint64_t /*item*/, bool /*late*/) override {
-    if (!std::exchange(forced_, true)) resources_.InterruptRoutines();
-    resources_.EndProcesses();
-  }
+  void OnInterrupt(uint64_t /*item*/, bool /*late*/) override { resources_.Interrupt(); }
 
  private:
   const std::weak_ptr<Lane> lane_;
   std::atomic<uint64_t> task_ = 0;
   std::atomic<bool> used_ = false;
   std::atomic<bool> over_ = false;
-  std::atomic<concurrent::Deadline> force_at_ = concurrent::kNever;
-  bool forced_ = false;  // The watchdog's.
+  StopSequence stop_{context};
   JobResources resources_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "server/engine/core/invoke.h"
 #include "server/engine/core/payloads.h"
 
 namespace treadle::engine {
@@ -16,28 +17,23 @@ Callable::Use::Use(Callable& callable, Worker& worker, const std::optional<Copy>
     // The task's next turn may begin before this one has left the context.
     copy_ = {.function = detached->function,
              .context = Own(PyContext_Copy(detached->context.ptr()))};
-  } else if (const std::scoped_lock lock(callable.mutex_);
-             callable.copies_.contains(worker.number())) {
+  } else if (const MutexLock lock(callable.mutex_); callable.copies_.contains(worker.number())) {
     copy_ = callable.copies_.at(worker.number());
   }
-  copy_.context = CallPython("context_for", CallPython("current_scope"),
-                             copy_.context ? copy_.context : py::none());
+  copy_.context = ContextFor(CurrentScope(), copy_.context ? copy_.context : py::none());
   inside_.emplace(copy_.context);
   if (copy_.function) return;
 
   const SpanWriter::ScopedPhase loading(v1::PHASE_LOAD);
   const py::object loaded =
       CallRunner("load_worker_copy", Fetch(callable.job_, callable.payload_, callable.what_));
-  {
-    const Worker::UserCode running(worker);
-    copy_.function = CallRunner("prepare", loaded);
-  }
-  const std::scoped_lock lock(callable.mutex_);
+  InvokeOrThrow(worker, [&] { copy_.function = CallRunner("prepare", loaded); });
+  const MutexLock lock(callable.mutex_);
   callable.copies_.emplace(worker.number(), copy_);
 }
 
 Callable::Copy Callable::Detach(const Worker& worker) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return std::move(copies_.extract(worker.number()).mapped());
 }
 

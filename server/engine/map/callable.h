@@ -52,7 +52,7 @@ class Callable {
   const v1::Payload& payload_;
   const std::string_view what_;
   PythonMutex mutex_;
-  absl::flat_hash_map<uint64_t, Copy> copies_;  // By the worker's number.
+  absl::flat_hash_map<uint64_t, Copy> copies_ ABSL_GUARDED_BY(mutex_);  // By the worker's number.
 };
 
 }  // namespace treadle::engine

@@ -1,13 +1,13 @@
 #include "server/engine/map/eager_map.h"
 
 #include <algorithm>
+#include <deque>
 #include <iterator>
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
 #include "server/concurrent/channel.h"
 #include "server/engine/core/coroutine.h"
-#include "server/engine/map/eager_scope.h"
 #include "server/engine/map/value_size.h"
 
 namespace treadle::engine {
@@ -28,7 +28,7 @@ class Outbox {
   struct alignas(64) Tray {
     // Returns whether it is full.
     bool Add(uint64_t index, py::object value) {
-      const std::scoped_lock lock(mutex);
+      const MutexLock lock(mutex);
       size.Add(value);
       values.emplace_back(index, std::move(value));
       return size.bytes() >= kMostHeldBytes;
@@ -39,7 +39,7 @@ class Outbox {
     BatchSize size;
   };
 
-  explicit Outbox(Job& job) : job_(job), trays_(job.engine().settings.workers) {}
+  explicit Outbox(Job& job) : job_(job), trays_(job.engine().config.workers()) {}
 
   Tray& NextTray() { return trays_[next_tray_++ % trays_.size()]; }
 
@@ -71,7 +71,7 @@ class Outbox {
     due_ = Clock::now() + kLongestHold;
     std::vector<Value> values;
     for (Tray& tray : trays_) {
-      const std::scoped_lock lock(tray.mutex);
+      const MutexLock lock(tray.mutex);
       // Its map task is about to send it.
       if (tray.size.bytes() >= kMostHeldBytes && Worker::Current() == nullptr) continue;
       std::ranges::move(tray.values, std::back_inserter(values));
@@ -99,6 +99,48 @@ class Outbox {
   std::atomic<size_t> next_tray_ = 0;
 };
 
+// Each item is an executor's task, so what it starts is its own, and ends with it, as in a lane.
+class EagerScope final : public Scope {
+ public:
+  using Scope::Scope;
+
+  void BeginTask() { in_task_ = true; }
+  // Comes when a task's function has returned. Throws what JobResources::Finish() does.
+  void FinishTask() {
+    if (JobResources* used = current_) used->Finish();
+  }
+  // Comes after each task.
+  void EndTask(bool was_stopped) {
+    JobResources* used = nullptr;
+    if (const MutexLock lock(mutex_); true) {
+      in_task_ = false;
+      used = current_;
+    }
+    if (used == nullptr) return;
+    const bool threads_left = used->Release([this](std::string_view text) { Write(text); });
+    if ((threads_left && was_stopped) || used->HasRoutines()) job->NoteStrayThreads();
+    current_ = nullptr;
+  }
+
+  JobResources& resources() override {
+    const MutexLock lock(mutex_);
+    if (current_ == nullptr && in_task_) current_ = &all_.emplace_back();
+    JobResources* used = current_;
+    return used != nullptr ? *used : job->resources();
+  }
+  size_t Tasks() override { return 1; }
+  void OnInterrupt(uint64_t /*item*/, bool /*late*/) override {
+    if (JobResources* used = current_) used->Interrupt();
+  }
+
+ private:
+  concurrent::Mutex mutex_;
+  std::deque<JobResources> all_
+      ABSL_GUARDED_BY(mutex_);  // A routine that will not stop still refers to its task's.
+  std::atomic<bool> in_task_ = false;
+  std::atomic<JobResources*> current_ = nullptr;
+};
+
 class EagerSink final : public Sink {
  public:
   EagerSink(Job& job, std::shared_ptr<Outbox> outbox, py::object function)
@@ -109,9 +151,7 @@ class EagerSink final : public Sink {
     py::object value = RunTask(item);
     if (!job_.context().Done()) is_tray_full_ = tray_.Add(index, std::move(value));
   }
-  void Accept(Worker& /*worker*/) override {
-    is_tray_full_ ? outbox_->Flush() : outbox_->FlushIfDue();
-  }
+  void Accept() override { is_tray_full_ ? outbox_->Flush() : outbox_->FlushIfDue(); }
   void Flush() override { outbox_->Flush(); }
 
  private:
@@ -136,6 +176,9 @@ class EagerSink final : public Sink {
 
 MapStage::Plan PlanEagerly(Job& job, std::shared_ptr<Source> source,
                            std::shared_ptr<Callable> function) {
+  job.SetScopeFactory([](const std::shared_ptr<Job>& owner) -> std::unique_ptr<Scope> {
+    return std::make_unique<EagerScope>(owner);
+  });
   const auto outbox = std::make_shared<Outbox>(job);
   job.OnTick([&job, weak = std::weak_ptr(outbox)] {
     try {
@@ -147,7 +190,7 @@ MapStage::Plan PlanEagerly(Job& job, std::shared_ptr<Source> source,
   return {.source = std::move(source),
           .function = std::move(function),
           .chunking = MapStage::Chunking::kOneByOne,
-          .make_sink = [&job, outbox](MapStage&, py::object copy) {
+          .make_sink = [&job, outbox](py::object copy) {
             return std::make_unique<EagerSink>(job, outbox, std::move(copy));
           }};
 }

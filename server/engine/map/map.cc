@@ -1,5 +1,6 @@
+#include "server/engine/map/map.h"
+
 #include "server/engine/core/coroutine.h"
-#include "server/engine/core/kinds.h"
 #include "server/engine/core/payloads.h"
 #include "server/engine/map/eager_map.h"
 #include "server/engine/map/map_stage.h"
@@ -14,8 +15,8 @@ constexpr size_t kMapBatchBytes = size_t{1} << 20;
 // Collects the values of consecutive items, and sends them as one batch.
 class MapSink final : public Sink {
  public:
-  MapSink(Job& job, MapStage& stage, std::shared_ptr<Source> source, py::object function)
-      : job_(job), stage_(stage), source_(std::move(source)), function_(std::move(function)) {}
+  MapSink(Job& job, std::shared_ptr<Source> source, py::object function)
+      : job_(job), source_(std::move(source)), function_(std::move(function)) {}
 
   void SetFunction(py::object function) override { function_ = std::move(function); }
 
@@ -32,11 +33,11 @@ class MapSink final : public Sink {
     if (job_.context().Done()) return;
     if (values_.empty()) first_ = index;
     if (IsUnsharedPlainData(value.ptr(), /*alone=*/true)) return Add(value);
-    needs_snapshot_ = py::reinterpret_borrow<py::object>(value);
+    needs_snapshot_ = Borrow(value);
   }
 
   // The function may change a value when it runs again, long before the batch is pickled.
-  void Accept(Worker& /*worker*/) override {
+  void Accept() override {
     if (needs_snapshot_) {
       const SpanWriter::ScopedPhase encoding(v1::PHASE_ENCODE);
       if (!take_snapshot_) take_snapshot_ = CallRunner("snapshot_taker");
@@ -68,7 +69,7 @@ class MapSink final : public Sink {
     } catch (const py::error_already_set& error) {
       if (count == 1) {
         const FailedItem failed_item{.index = first, .item = source_->BlockOf(first).Item(first)};
-        return stage_.Reject(Describe(job_, error.value(), failed_item));
+        return job_.retry_policy().FailItem(Describe(job_, error.value(), failed_item));
       }
       Send(first, Own(PyList_GetSlice(values.ptr(), 0, count / 2)));
       if (job_.context().Done()) return;
@@ -79,7 +80,6 @@ class MapSink final : public Sink {
   }
 
   Job& job_;
-  MapStage& stage_;
   const std::shared_ptr<Source> source_;
   py::object function_;
   py::object coroutine_;
@@ -109,16 +109,15 @@ void PlanMap(Job& job) {
   const v1::Map& map = job.spec().map();
   const auto function = std::make_shared<Callable>(job, map.function(), "the function");
   OpenSource(job, map.source(), [&job, function](const std::shared_ptr<Source>& source) {
-    MapStage::Plan plan{.source = source,
-                        .function = function,
-                        .make_sink = [&job, source](MapStage& stage, py::object copy) {
-                          return std::make_unique<MapSink>(job, stage, source, std::move(copy));
-                        }};
+    MapStage::Plan plan{
+        .source = source, .function = function, .make_sink = [&job, source](py::object copy) {
+          return std::make_unique<MapSink>(job, source, std::move(copy));
+        }};
     if (job.spec().map().eager()) plan = PlanEagerly(job, source, function);
     const auto stage = std::make_shared<MapStage>(job, std::move(plan));
     std::vector<Range> ranges = Unfinished(job, source->total());
     job.SetTotal(source->total());
-    const size_t workers = job.engine().settings.workers;
+    const size_t workers = job.engine().config.workers();
     const std::vector<Range> suspects = ExtractSuspects(job, ranges);
     if (suspects.empty()) return stage->Start(ranges, workers);
     stage->StartOnSuspects(suspects);

@@ -1,12 +1,11 @@
 #include "server/engine/map/map_stage.h"
 
 #include <algorithm>
-#include <random>
 #include <ranges>
 
 #include "server/engine/core/coroutine.h"
+#include "server/engine/core/invoke.h"
 #include "server/engine/map/plain_data.h"
-#include "server/scheduler/backoff.h"
 
 namespace treadle::engine {
 namespace {
@@ -32,13 +31,12 @@ class MapStage::MapTask final : public std::enable_shared_from_this<MapTask>, Fe
 
   Turn Run(Worker& worker) {
     if (job_.context().Done()) return Turn::Done();
-    // The task that started the stage may still be on its worker, and would share a suspect's
-    // blame.
-    if (sink_ == nullptr && stage_->RunsSuspects() && !job_.IsAlone()) {
+    // The task that started the stage may still be on its worker, and share a suspect's blame.
+    if (sink_ == nullptr && stage_->runs_suspects_ && !job_.IsAlone()) {
       return Turn::SleepUntil(Clock::now() + std::chrono::milliseconds(1));
     }
     if (std::exchange(asleep_, false)) stage_->SpawnTasks(-1);
-    const Callable::Use use(*stage_->plan_.function, worker, own_copy_);
+    const Callable::Use use(*plan_.function, worker, own_copy_);
     if (!function_.is(use.function())) {
       function_ = use.function();
       if (sink_ != nullptr) sink_->SetFunction(function_);
@@ -52,12 +50,15 @@ class MapStage::MapTask final : public std::enable_shared_from_this<MapTask>, Fe
   }
 
  private:
+  // When to try the item again. None if it is over.
+  using Retry = std::optional<concurrent::Deadline>;
+
   // Another task may be running it before this has returned.
   void Suspend(Worker& worker) {
-    if (!own_copy_) own_copy_ = stage_->plan_.function->Detach(worker);
+    if (!own_copy_) own_copy_ = plan_.function->Detach(worker);
     Shorten(1);
     stage_->Widen();
-    AwaitCoroutine(worker, std::move(coroutine_), items_.first,
+    AwaitCoroutine(std::move(coroutine_), items_.first,
                    [self = shared_from_this()](Outcome awaited) -> TaskBody {
                      self->awaited_ = std::move(awaited);
                      return [self](Worker& next) { return self->Run(next); };
@@ -67,14 +68,14 @@ class MapStage::MapTask final : public std::enable_shared_from_this<MapTask>, Fe
   Turn RunItems(Worker& worker) {
     while (!job_.context().Done()) {
       if (items_.size() == 0 && !NextChunk()) break;
-      const bool over = awaited_ ? FinishItem(worker) : RunItem(worker);
+      const Retry retry = awaited_ ? FinishItem() : RunItem(worker);
       if (coroutine_) break;
-      if (!over) {
-        thread_local std::minstd_rand random(std::random_device{}());
+      if (retry) {
+        ++tries_;
         asleep_ = true;
         Shorten(1);
         stage_->SpawnTasks(+1);
-        return Turn::SleepUntil(Clock::now() + scheduler::Backoff(++tries_, random));
+        return Turn::SleepUntil(*retry);
       }
       ++items_.first;
       tries_ = 0;
@@ -83,8 +84,7 @@ class MapStage::MapTask final : public std::enable_shared_from_this<MapTask>, Fe
       if (worker.ticks() != ticks || items_.size() == 0)
         sink_->Reach(items_.first, items_.size() == 0);
       if (yield || worker.ticks() >= flush_at_) {
-        // The items have turned out slower than those before them, or the map task is about to
-        // wait.
+        // The items have turned out slower than those before them, or the task is about to wait.
         Shorten(0);
         if (yield) return Turn::Yield();
         sink_->Flush();
@@ -99,12 +99,12 @@ class MapStage::MapTask final : public std::enable_shared_from_this<MapTask>, Fe
     const uint64_t finished = items_.end - chunk_first_;
     const auto took = std::max<Clock::duration>(now - chunk_began_, std::chrono::microseconds(1));
     const uint64_t wanted = std::min<uint64_t>(finished * kMaxGrowth, finished * kChunkTime / took);
-    const bool singly = stage_->plan_.chunking == Chunking::kOneByOne;
+    const bool singly = plan_.chunking == Chunking::kOneByOne;
     if (sink_ != nullptr && !singly) sink_->Flush();
     const std::optional<Chunk> chunk = stage_->Claim(wanted, own_chunks_);
     if (!chunk && sink_ != nullptr) sink_->Close();
     if (!chunk) return false;
-    if (sink_ == nullptr) sink_ = stage_->plan_.make_sink(*stage_, function_);
+    if (sink_ == nullptr) sink_ = plan_.make_sink(function_);
     sink_->BeginChunk(chunk->number, chunk->items.first);
     items_ = chunk->items;
     chunk_first_ = items_.first;
@@ -114,53 +114,45 @@ class MapStage::MapTask final : public std::enable_shared_from_this<MapTask>, Fe
 
   // Leaves all but the next `keep` items of the chunk to other map tasks, where chunks may vary.
   void Shorten(uint64_t keep) {
-    if (stage_->plan_.chunking != Chunking::kByTime || items_.size() <= keep) return;
+    if (plan_.chunking != Chunking::kByTime || items_.size() <= keep) return;
     stage_->GiveBack({items_.first + keep, items_.end});
     items_.end = items_.first + keep;
     chunk_first_ = items_.end;  // Its earlier items say nothing of the next, so start small again.
   }
 
-  // Returns false if the item is to be tried again.
-  bool RunItem(Worker& worker) {
+  Retry RunItem(Worker& worker) {
     const uint64_t index = items_.first;
     if (!block_.Contains(index)) {
       if (block_.block != nullptr) stage_->memory_.CollectIfTight();
-      block_ = stage_->plan_.source->BlockOf(index);
-    }
-    py::object& item = item_;
-    const v1::Failure* poison = nullptr;
-    if (const auto found = stage_->poison_items_.find(index);
-        found != stage_->poison_items_.end()) {
-      poison = found->second;
+      block_ = plan_.source->BlockOf(index);
     }
     try {
-      item = block_.Item(index, std::move(item));
+      item_ = block_.Item(index, std::move(item_));
       // A try that has failed may have changed the item, and so may an isolation run.
-      if ((tries_ > 0 || stage_->plan_.is_isolation_run) &&
-          !IsUnsharedPlainData(item.ptr(), /*alone=*/false)) {
-        item = stage_->plan_.source->Reload(index);
-      }
-      if (poison == nullptr) {
-        const Worker::UserCode running(worker, index, tries_);
-        running_ = {.worker = &worker, .code = &running};
-        sink_->Process(index, item, tries_ == 0 && stage_->has_uniform_items_ ? this : nullptr);
+      const bool may_have_changed = tries_ > 0 || plan_.is_isolation_run;
+      if (may_have_changed && !IsUnsharedPlainData(item_.ptr(), /*alone=*/false)) {
+        item_ = plan_.source->Reload(index);
       }
     } catch (const py::error_already_set& error) {
-      return Fail({.exception = error.value(), .timed_out = item && worker.interrupted()});
+      return Fail({.exception = error.value()});
     }
-    if (poison == nullptr) {
-      coroutine_ = sink_->TakeCoroutine();
-      if (!coroutine_) sink_->Accept(worker);
-    } else if (!stage_->plan_.is_isolation_run) {
-      Reject(WithItem(job_, *poison, item));
+    if (const auto poison = stage_->poison_items_.find(index);
+        poison != stage_->poison_items_.end()) {
+      return plan_.is_isolation_run ? std::nullopt : Reject(WithItem(job_, *poison->second, item_));
     }
-    return true;
+    worker_ = &worker;
+    Feed* const feed = tries_ == 0 && stage_->has_uniform_items_ ? this : nullptr;
+    const auto process = [&] { sink_->Process(index, item_, feed); };
+    if (const auto error = Invoke(worker, ItemTry{index, tries_}, process)) return Fail(*error);
+    coroutine_ = sink_->TakeCoroutine();
+    if (!coroutine_) sink_->Accept();
+    return std::nullopt;
   }
 
   Item Next() override {
     const uint64_t index = items_.first + 1;
-    if (index == items_.end || !block_.Contains(index) || running_.worker->IsTickDue() ||
-        job_.context().Done() || Worker::InForkedChild()) {
+    if (index == items_.end || !block_.Contains(index) || worker_->IsTickDue() ||
+        job_.context().Done() || in_forked_child) {
       return {};
     }
     try {
@@ -169,43 +161,39 @@ class MapStage::MapTask final : public std::enable_shared_from_this<MapTask>, Fe
       return {};  // RunItem() meets the same error, as that item's.
     }
     items_.first = index;
-    running_.code->MoveTo(index);
+    worker_->MoveToItem(index);
     return {.index = index, .object = item_};
   }
 
-  // These return what RunItem() does.
-
-  bool FinishItem(Worker& worker) {
+  Retry FinishItem() {
     const Outcome awaited = *std::exchange(awaited_, std::nullopt);
     if (awaited.error) return Fail(*awaited.error);
     sink_->Complete(items_.first, awaited.value);
-    sink_->Accept(worker);
-    return true;
+    sink_->Accept();
+    return std::nullopt;
   }
 
-  bool Fail(const UserError& error) {
-    if (job_.context().Done() || stage_->plan_.is_isolation_run) return true;
-    if (item_ && tries_ < job_.options().retries() && error.IsRetryable(job_)) return false;
-    Reject(error.Describe(job_, FailedItem{.index = items_.first, .item = item_}));
-    return true;
+  Retry Fail(const UserError& error) {
+    if (job_.context().Done() || plan_.is_isolation_run) return std::nullopt;
+    const Retry retry = item_ ? job_.retry_policy().NextTry(error, tries_ + 1) : std::nullopt;
+    return retry ? retry : Reject(error.Describe(job_, FailedItem{items_.first, item_}));
   }
 
-  void Reject(v1::Failure failure) {
+  Retry Reject(v1::Failure failure) {
     sink_->Flush();
-    stage_->Reject(std::move(failure));
+    job_.retry_policy().FailItem(std::move(failure));
+    return std::nullopt;
   }
 
   const std::shared_ptr<MapStage> stage_;
   Job& job_;
+  const Plan& plan_ = stage_->plan_;
   std::optional<Callable::Copy> own_copy_;  // Once its items have turned out to be coroutines.
   py::object function_;
   std::unique_ptr<Sink> sink_;
   Source::BlockRef block_;
-  py::object item_;  // The latest.
-  struct {
-    const Worker* worker = nullptr;
-    const Worker::UserCode* code = nullptr;
-  } running_;  // During Sink::Process().
+  py::object item_;           // The latest.
+  Worker* worker_ = nullptr;  // During Sink::Process().
   py::object coroutine_;
   std::optional<Outcome> awaited_;
 
@@ -221,7 +209,7 @@ class MapStage::MapTask final : public std::enable_shared_from_this<MapTask>, Fe
 MapStage::MapStage(Job& job, Plan plan)
     : job_(job),
       plan_(std::move(plan)),
-      failed_items_(job.attempt().failed_items()),
+
       chunks_(std::min(plan_.source->total(), kChunksByInput)) {
   for (const v1::Failure& failure : job.attempt().condemned()) {
     poison_items_[failure.item_index()] = &failure;
@@ -237,9 +225,9 @@ void MapStage::Start(const std::vector<Range>& ranges, size_t tasks) {
 void MapStage::StartOnSuspects(const std::vector<Range>& suspects) { Open(suspects, 1, true); }
 
 void MapStage::Widen() {
-  if (const std::scoped_lock lock(mutex_); !runs_suspects_ && !std::exchange(widened_, true)) {
+  if (const MutexLock lock(mutex_); !runs_suspects_ && !std::exchange(widened_, true)) {
     const size_t limit = job_.options().concurrency();
-    const size_t affordable = job_.engine().settings.workers + plan_.function->SpareCopies();
+    const size_t affordable = job_.engine().config.workers() + plan_.function->SpareCopies();
     width_ = limit == 0 ? std::min(kDefaultConcurrency, affordable) : limit;
   }
   SpawnTasks();
@@ -248,7 +236,7 @@ void MapStage::Widen() {
 void MapStage::Open(const std::vector<Range>& ranges, size_t tasks, bool suspects) {
   job_.SetPhase(v1::PHASE_MAP);
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     width_ = tasks;
     runs_suspects_ = suspects;
     ends_by_later_items_.clear();
@@ -262,25 +250,13 @@ void MapStage::Open(const std::vector<Range>& ranges, size_t tasks, bool suspect
   SpawnTasks();
 }
 
-void MapStage::Reject(v1::Failure failure) {
-  const v1::JobOptions& options = job_.options();
-  const bool tolerant = options.on_error() != v1::ON_ERROR_UNSPECIFIED;
-  if (!tolerant || (options.has_max_errors() && ++failed_items_ > options.max_errors())) {
-    return job_.Fail(std::move(failure));
-  }
-  internal::Report report;
-  *report.mutable_item_failed() = std::move(failure);
-  job_.Send(std::move(report));
-  job_.Advance(1);
-}
-
 std::optional<MapStage::Chunk> MapStage::Claim(uint64_t wanted, ChunkRanges::Range*& own) {
   std::optional<Chunk> chunk;
   if (plan_.chunking == Chunking::kOneByOne) chunk = CutOne();
   if (chunk) return chunk;
-  const std::scoped_lock lock(mutex_);
-  if (plan_.chunking == Chunking::kByInput) chunk = CutByInput(own);
-  if (plan_.chunking == Chunking::kByTime) chunk = CutByTime(wanted);
+  const MutexLock lock(mutex_);
+  if (plan_.chunking == Chunking::kByInput) chunk = CutByInputLocked(own);
+  if (plan_.chunking == Chunking::kByTime) chunk = CutByTimeLocked(wanted);
   if (!chunk) --tasks_;
   return chunk;
 }
@@ -294,7 +270,7 @@ std::optional<MapStage::Chunk> MapStage::CutOne() {
   return Chunk{.items = {end - (left - later), end - (left - later) + 1}};
 }
 
-std::optional<MapStage::Chunk> MapStage::CutByInput(ChunkRanges::Range*& own) {
+std::optional<MapStage::Chunk> MapStage::CutByInputLocked(ChunkRanges::Range*& own) {
   const auto first_of = [this](unsigned __int128 number) {
     return static_cast<uint64_t>(number * plan_.source->total() / chunks_);
   };
@@ -310,7 +286,7 @@ std::optional<MapStage::Chunk> MapStage::CutByInput(ChunkRanges::Range*& own) {
   return std::nullopt;
 }
 
-std::optional<MapStage::Chunk> MapStage::CutByTime(uint64_t wanted) {
+std::optional<MapStage::Chunk> MapStage::CutByTimeLocked(uint64_t wanted) {
   if (unclaimed_.empty()) return std::nullopt;
   // Chunks shrink towards the end, so that the map tasks finish together.
   const uint64_t size = std::min(wanted, unclaimed_items_ / (2 * width_));
@@ -325,7 +301,7 @@ std::optional<MapStage::Chunk> MapStage::CutByTime(uint64_t wanted) {
 
 void MapStage::GiveBack(Range items) {
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     unclaimed_[items.first] = items.end;
     unclaimed_items_ += items.size();
   }
@@ -335,9 +311,9 @@ void MapStage::GiveBack(Range items) {
 void MapStage::SpawnTasks(int more_asleep) {
   size_t added = 0;
   {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     asleep_ += more_asleep;
-    const bool strict = RunsSuspects() || widened_ || job_.options().concurrency() != 0;
+    const bool strict = runs_suspects_ || widened_ || job_.options().concurrency() != 0;
     const size_t spare = strict ? 0 : kMaxSpareTasks;
     const size_t wanted = width_ + std::min(asleep_, spare);
     added = std::min<uint64_t>(wanted - std::min(wanted, tasks_), unclaimed_items_);

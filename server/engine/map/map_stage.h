@@ -1,6 +1,6 @@
-// Takes the items of a map or a MapReduce through the user's function. Map tasks claim chunks of
-// items. Retries, timeouts and on_error are applied here, item
-// by item; what becomes of an item's output is its Sink's business.
+// Takes the items of a map or a MapReduce through the user's function. Its map tasks claim chunks
+// of items, and apply the job's RetryPolicy to each. What becomes of an item's output is up to a
+// Sink.
 #pragma once
 
 #include <atomic>
@@ -8,7 +8,6 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 
 #include "server/engine/core/failures.h"
@@ -61,7 +60,7 @@ class Sink {
   virtual py::object TakeCoroutine() { return {}; }
   virtual void Complete(uint64_t /*index*/, py::handle /*value*/) {}
   // Follows each Process() that succeeds. What it throws fails the job.
-  virtual void Accept(Worker& /*worker*/) {}
+  virtual void Accept() {}
   // Hands on what has been accepted, and advances the job's progress by it. It is called before any
   // gap in the items, any end of a turn, and several times a second.
   virtual void Flush() = 0;
@@ -85,7 +84,7 @@ class MapStage : public std::enable_shared_from_this<MapStage> {
     std::shared_ptr<Callable> function;
     Chunking chunking = Chunking::kByTime;
     // Called on the map task's first turn.
-    std::function<std::unique_ptr<Sink>(MapStage&, py::object function)> make_sink;
+    std::function<std::unique_ptr<Sink>(py::object function)> make_sink;
     // Failures are ignored: the items are run only to see whether the engine survives.
     bool is_isolation_run = false;
     // For kByInput, items to pass over, from first to end. Each starts a chunk, or follows another.
@@ -98,8 +97,6 @@ class MapStage : public std::enable_shared_from_this<MapStage> {
   void Start(const std::vector<Range>& ranges, size_t tasks);
   // The same, strictly one item at a time.
   void StartOnSuspects(const std::vector<Range>& suspects);
-  // Applies on_error to an item that has failed for good.
-  void Reject(v1::Failure failure);
 
  private:
   class MapTask;
@@ -109,11 +106,11 @@ class MapStage : public std::enable_shared_from_this<MapStage> {
   };
 
   void Open(const std::vector<Range>& ranges, size_t tasks, bool suspects);
-  bool RunsSuspects() const { return runs_suspects_; }
   // Without a chunk, the map task counts as gone.
   std::optional<Chunk> Claim(uint64_t wanted, ChunkRanges::Range*& own);
-  std::optional<Chunk> CutByInput(ChunkRanges::Range*& own);
-  std::optional<Chunk> CutByTime(uint64_t wanted);
+  std::optional<Chunk> CutByInputLocked(ChunkRanges::Range*& own)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  std::optional<Chunk> CutByTimeLocked(uint64_t wanted) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // It takes no lock, since it comes for every item.
   std::optional<Chunk> CutOne();
   void GiveBack(Range items);
@@ -125,22 +122,22 @@ class MapStage : public std::enable_shared_from_this<MapStage> {
   Job& job_;
   const Plan plan_;
   std::map<uint64_t, const v1::Failure*> poison_items_;
-  bool has_uniform_items_;  // None is condemned, or needs a deadline of its own.
-  std::atomic<uint64_t> failed_items_;
-  MemoryWatch memory_{job_.engine().settings.memory_limit};
+  bool has_uniform_items_;  // None is a poison item, or needs a deadline of its own.
+  MemoryWatch memory_{job_.engine().config.memory_limit()};
 
-  std::mutex mutex_;
-  std::map<uint64_t, uint64_t> unclaimed_;  // From first to end, if chunking is kByTime.
+  concurrent::Mutex mutex_;
+  std::map<uint64_t, uint64_t> unclaimed_
+      ABSL_GUARDED_BY(mutex_);  // From first to end, if chunking is kByTime.
   // For kOneByOne: each range's end, by how many items follow it. It changes only between stages.
   std::map<uint64_t, uint64_t> ends_by_later_items_;
   std::atomic<uint64_t> unclaimed_items_ = 0;
   const uint64_t chunks_;  // If chunking is kByInput.
-  ChunkRanges ranges_{chunks_};
+  ChunkRanges ranges_ ABSL_GUARDED_BY(mutex_){chunks_};
   std::atomic<size_t> width_ = 0;
-  bool runs_suspects_ = false;
-  bool widened_ = false;
-  size_t tasks_ = 0;
-  size_t asleep_ = 0;
+  bool runs_suspects_ = false;  // It changes only between stages.
+  bool widened_ ABSL_GUARDED_BY(mutex_) = false;
+  size_t tasks_ ABSL_GUARDED_BY(mutex_) = 0;
+  size_t asleep_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 // The job's suspects that lie inside `ranges`, which are in order. They are taken out of those.

@@ -1,4 +1,4 @@
-// Estimates how large a batch of values has grown, cheaply enough to do so for each value.
+// Estimates the sizes of Python objects: in memory, and in a pickle.
 #pragma once
 
 #include <cstddef>
@@ -8,6 +8,12 @@
 
 namespace treadle::engine {
 
+// The bytes of an object with what it holds, judged by samples. One that others refer to as well
+// counts only with its share, apart from `our_references`.
+double Weigh(py::handle object, Py_ssize_t our_references = 0);
+
+// How large a batch of values has grown. It is cheap enough to call for each value.
+//
 // As in a pickle, a large object that comes again counts once. One that others hold too is likely
 // to, and each batch would store it anew; so it counts for less.
 class BatchSize {

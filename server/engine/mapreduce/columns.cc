@@ -65,7 +65,7 @@ void EncodeAsPickle(const Readers& readers, v1::Column& column) {
     if (!date) date = Unpack(bytes.data());
     objects.append(date);
   }
-  column.set_pickled(std::string_view(py::bytes(CallPython("dump_plain", objects))));
+  column.set_pickled(std::string_view(py::bytes(kPairs.Call("dump_plain", objects))));
 }
 
 void EncodeColumn(const Readers& readers, v1::Column& column);

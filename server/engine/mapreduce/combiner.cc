@@ -1,5 +1,6 @@
 #include "server/engine/mapreduce/combiner.h"
 
+#include "server/engine/core/invoke.h"
 #include "server/engine/map/plain_data.h"
 #include "server/engine/mapreduce/copies.h"
 
@@ -13,9 +14,9 @@ constexpr uint64_t kLeastChunksToCollapse = 8;
 // Each worker has its own copy of a key, and so has each spill, and the client.
 void RequireEqualCopies(py::handle key) {
   if (!HasIdentity(key)) return;
-  const GeneralKey original = GeneralKey::Of(py::reinterpret_borrow<py::object>(key));
-  const GeneralKey copy = GeneralKey::Of(CallPython("reload_key", key));
-  if (!original.Matches(copy.hash, copy.lookup)) Raise(CallPython("unequal_key", key));
+  const GeneralKey original = GeneralKey::Of(Borrow(key));
+  const GeneralKey copy = GeneralKey::Of(kPairs.Call("reload_key", key));
+  if (!original.Matches(copy.hash, copy.lookup)) Raise(kPairs.Call("unequal_key", key));
 }
 
 }  // namespace
@@ -25,8 +26,7 @@ Combiner::Combiner(Job& job, py::object mapper, Fold fold, Shuffle* shuffle,
     : job_(job),
       fold_(std::move(fold)),
       earlier_stamps_(earlier.stamps),
-      atomic_items_(job.options().retries() > 0 ||
-                    job.options().on_error() != v1::ON_ERROR_UNSPECIFIED),
+      atomic_items_(job.retry_policy().ToleratesFailures()),
       table_(shuffle != nullptr ? shuffle->AddTask() : std::make_shared<Runs>(0)),
       loop_(*this, std::move(mapper)) {
   table_.runs().collects = fold_.collects();
@@ -58,9 +58,10 @@ void Combiner::EndRange() {
       !table_.runs().HasValues()) {
     return;
   }
-  const Worker::UserCode running(*Worker::Current());
-  const InContext context(combine_context_);
-  fold_.EndRange(table_.runs(), range_);
+  InvokeOrThrow(*Worker::Current(), [this] {
+    const InContext context(combine_context_);
+    fold_.EndRange(table_.runs(), range_);
+  });
 }
 
 [[gnu::always_inline]] inline void Combiner::Take(PyObject* key, PyObject*& value, bool is_alone) {
@@ -77,15 +78,15 @@ void Combiner::EndRange() {
 
 void Combiner::HoldKeyObject(PyObject* key, Packer::Form form, bool is_alone, Pending& pending) {
   if (form == Packer::Form::kLocal) {
-    return objects_.push_back(py::reinterpret_borrow<py::object>(key));
+    return objects_.push_back(Borrow(key));
   }
   objects_.push_back(CopyIfShared(key, is_alone));
   runs_python_ = is_urgent_ = true;
   try {
     pending.hash = GeneralKey::Hash(objects_.back());
   } catch (const py::error_already_set& error) {
-    Raise(CallPython("unusable_key", py::handle(key), job_.PublicIndex(item_.index), item_.object,
-                     error.value()));
+    Raise(kPairs.Call("unusable_key", py::handle(key), job_.PublicIndex(item_.index), item_.object,
+                      error.value()));
   }
 }
 
@@ -98,8 +99,7 @@ void Combiner::HoldValue(PyObject*& value, bool is_alone, Pending& pending) {
     is_urgent_ |= feed_ == nullptr || !is_plain;
   }
   if (!is_packed) {
-    objects_.push_back(is_plain ? py::reinterpret_borrow<py::object>(value)
-                                : CopyIfShared(value, is_alone));
+    objects_.push_back(is_plain ? Borrow(value) : CopyIfShared(value, is_alone));
     // Or what `combine` makes of the value would seem to be shared with the mapper.
     if (is_alone) Py_SETREF(value, Py_None);
   }
@@ -149,7 +149,7 @@ void Combiner::CommitWithinItem() {
   if (spiller_ && spiller_->WithinItem()) Cut();
 }
 
-void Combiner::Accept(Worker& /*worker*/) {
+void Combiner::Accept() {
   if (commit_error_) std::rethrow_exception(std::exchange(commit_error_, nullptr));
   ++accepted_;
   NoteAccepted();
@@ -228,9 +228,7 @@ void Combiner::Rewind(const Held& kept) {
 
 void Combiner::Flush() {
   Rewind(accepted_pairs_);
-  std::optional<Worker::UserCode> running;
-  if (runs_python_) running.emplace(*Worker::Current());
-  Commit();
+  runs_python_ ? InvokeOrThrow(*Worker::Current(), [this] { Commit(); }) : Commit();
   if (spiller_) job_.Advance(std::exchange(accepted_, 0));
 }
 

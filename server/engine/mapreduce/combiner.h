@@ -23,7 +23,7 @@ class Combiner final : public Sink {
   void SetFunction(py::object functions) override;
   void BeginChunk(uint64_t number, uint64_t first) override;
   void Process(uint64_t index, py::handle item, Feed* feed) override;
-  void Accept(Worker& worker) override;
+  void Accept() override;
   void Flush() override;
   void Reach(uint64_t next, bool chunk_ends) override;
   void Close() override;

@@ -15,7 +15,9 @@
 namespace treadle::engine {
 namespace {
 
-// How a type's instances are copied. See treadle_engine.copies.TypeKind.
+const PythonModule kCopies("treadle_engine.mapreduce.copies");
+
+// How a type's instances are copied. See treadle_engine.mapreduce.copies.TypeKind.
 enum class TypeKind : uint8_t {
   kConstant,
   kOpaque,
@@ -41,7 +43,7 @@ TypeKind TypeKindOf(PyObject* object) {
   const uint32_t version = tag.load();
   auto& entry = known[version % known.size()];
   if (version == 0 || entry.first != version) {
-    const py::object number = CallPython("nature_of", py::type::handle_of(object));
+    const py::object number = kCopies.Call("type_kind_of", py::type::handle_of(object));
     entry = {version, static_cast<TypeKind>(number.cast<int>())};
   }
   return entry.second;
@@ -119,7 +121,7 @@ class DeepCopy {
  public:
   py::object Of(py::handle value) {
     const TypeKind type_kind = TypeKindOf(value.ptr());
-    if (type_kind <= TypeKind::kOpaque) return py::reinterpret_borrow<py::object>(value);
+    if (type_kind <= TypeKind::kOpaque) return Borrow(value);
     if (const auto found = copies_.find(value.ptr()); found != copies_.end()) {
       return found->second.copy;
     }
@@ -128,7 +130,7 @@ class DeepCopy {
     if (type_kind == TypeKind::kTuple) return OfTuple(value);
     if (type_kind == TypeKind::kFrozen &&
         IsUnshared(value.ptr(), /*alone=*/false, Thoroughness::kFull)) {
-      return py::reinterpret_borrow<py::object>(value);
+      return Borrow(value);
     }
     if (type_kind == TypeKind::kInstance) return OfInstance(value);
     if (type_kind != TypeKind::kContainer) return OfOther(value);
@@ -147,7 +149,7 @@ class DeepCopy {
 
   // In a cycle, an object may have been copied while its members were. That copy stands.
   py::object Note(py::handle original, py::object copy) {
-    Entry entry{py::reinterpret_borrow<py::object>(original), std::move(copy)};
+    Entry entry{Borrow(original), std::move(copy)};
     return copies_.try_emplace(original.ptr(), std::move(entry)).first->second.copy;
   }
 
@@ -169,7 +171,7 @@ class DeepCopy {
     for (const py::handle member : py::reinterpret_borrow<py::tuple>(value)) {
       if (PyList_Append(members.ptr(), member.ptr()) != 0) throw py::error_already_set();
     }
-    if (!ReplaceMembers(members)) return Note(value, py::reinterpret_borrow<py::object>(value));
+    if (!ReplaceMembers(members)) return Note(value, Borrow(value));
     if (PyTuple_CheckExact(value.ptr())) return Note(value, py::tuple(members));
     const py::handle tuple(reinterpret_cast<PyObject*>(&PyTuple_Type));
     return Note(value, tuple.attr("__new__")(py::type::handle_of(value), members));
@@ -196,11 +198,11 @@ class DeepCopy {
   }
 
   py::object OfOther(py::handle value) {
-    const py::object recipe = CallPython("take_apart", value);
+    const py::object recipe = kCopies.Call("take_apart", value);
     const auto part = [&recipe](int index) { return PyTuple_GET_ITEM(recipe.ptr(), index); };
-    if (part(0) == Py_None) return Note(value, py::reinterpret_borrow<py::object>(part(1)));
+    if (part(0) == Py_None) return Note(value, Borrow(part(1)));
     py::object copy = Note(value, Own(PyObject_CallObject(part(0), Of(part(1)).ptr())));
-    if (part(2) != Py_None) CallPython("fill_copy", copy, Of(part(2)));
+    if (part(2) != Py_None) kCopies.Call("fill_copy", copy, Of(part(2)));
     return copy;
   }
 
@@ -220,8 +222,7 @@ bool FindIdentity(PyObject* part, absl::flat_hash_set<PyObject*>& seen, int dept
 }  // namespace
 
 py::object CopyIfShared(py::handle value, bool alone) {
-  if (IsUnshared(value.ptr(), alone, Thoroughness::kFull))
-    return py::reinterpret_borrow<py::object>(value);
+  if (IsUnshared(value.ptr(), alone, Thoroughness::kFull)) return Borrow(value);
   return DeepCopy().Of(value);
 }
 

@@ -10,6 +10,8 @@
 namespace treadle::engine {
 namespace {
 
+const PythonModule kMixedSums("treadle_engine.mapreduce.mixed_sums");
+
 py::object BoxNumber(const Number& number) { return ToPython(ToKeyResult(number)); }
 
 // Among other values, a native extreme takes its place in the input's order.
@@ -122,7 +124,7 @@ KeyResult Fold::Merge(std::span<const Part> parts) const {
     std::optional<KeyResult> total = TotalOf(parts);
     if (!total) return FoldObjects(parts);
     if (IsNative(parts)) return *std::move(total);
-    return CallPython("add_numbers", ToPython(*std::move(total)), FoldObjects(parts));
+    return kMixedSums.Call("add_numbers", ToPython(*std::move(total)), FoldObjects(parts));
   }
   if (parts.front().group->starts_with_nan) return std::numeric_limits<double>::quiet_NaN();
   if (!IsNative(parts)) return FoldObjects(parts);

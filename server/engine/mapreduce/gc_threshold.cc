@@ -5,6 +5,8 @@
 namespace treadle::engine {
 namespace {
 
+const PythonModule kGcThreshold("treadle_engine.mapreduce.gc_threshold");
+
 constexpr int64_t kLeastRaise = 10'000;
 
 }  // namespace
@@ -19,7 +21,7 @@ GcThreshold::~GcThreshold() {
 
 void GcThreshold::Restore() {
   if (const int64_t raised = raised_.exchange(-1); raised > 0) {
-    CallPython("raise_threshold", -raised);
+    kGcThreshold.Call("raise_threshold", -raised);
   }
 }
 
@@ -29,7 +31,7 @@ void GcThreshold::Add(int64_t objects) {
   int64_t raised = raised_;
   const bool is_due = raised >= 0 && held > std::max(raised, kLeastRaise);
   if (is_due && raised_.compare_exchange_strong(raised, 2 * held)) {
-    CallPython("raise_threshold", (2 * held) - raised);
+    kGcThreshold.Call("raise_threshold", (2 * held) - raised);
   }
 }
 

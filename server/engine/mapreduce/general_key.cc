@@ -16,7 +16,7 @@ bool IsNan(PyObject* key) {
 
 // Null if it has no NaN.
 py::object WithOneNan(PyObject* key) {
-  if (!PyTuple_Check(key)) return IsNan(key) ? py::object(Package().attr("NAN_KEY")) : py::object();
+  if (!PyTuple_Check(key)) return IsNan(key) ? kPairs.Get("NAN_KEY") : py::object();
   if (Py_EnterRecursiveCall(" in a key") != 0) throw py::error_already_set();
   const absl::Cleanup leave = Py_LeaveRecursiveCall;
   py::object fields;

@@ -7,6 +7,8 @@
 
 namespace treadle::engine {
 
+inline const PythonModule kPairs("treadle_engine.mapreduce.pairs");
+
 // All of these throw what the key's methods raise.
 struct GeneralKey {
   static GeneralKey Of(py::object key);

@@ -6,7 +6,6 @@
 #include "server/engine/core/payloads.h"
 #include "server/engine/core/worker.h"
 #include "server/engine/mapreduce/run_format.h"
-#include "server/engine/mapreduce/weight.h"
 
 namespace treadle::engine {
 namespace {
@@ -61,13 +60,11 @@ class Importer {
 
   void SpillIfOverBudget() {
     unchecked_ = 0;
-    const size_t objects = CountObjects(*runs_).all;
-    const double weight = objects == 0 ? 0 : SampleWeight(*runs_, random_);
-    const uint64_t bytes =
-        runs_->Bytes() + static_cast<uint64_t>(static_cast<double>(objects) * weight);
-    const Settings& settings = job_.engine().settings;
-    const uint64_t budget = settings.table_bytes / 2;  // The merge needs the other half.
-    if (runs_->share.Set(bytes) <= budget || bytes <= budget / (4 * settings.workers)) return;
+    const double weight = runs_->SampleWeight(random_);
+    const uint64_t bytes = runs_->BytesWithObjects(weight);
+    const internal::EngineConfig& config = job_.engine().config;
+    const uint64_t budget = config.table_bytes() / 2;  // The merge needs the other half.
+    if (runs_->share.Set(bytes) <= budget || bytes <= budget / (4 * config.workers())) return;
     const SpanWriter::ScopedPhase encoding(v1::PHASE_ENCODE);
     if (auto file = RunFile::Write(job_, *runs_, weight)) shuffle_->AddFile(std::move(file));
     runs_->Clear();
@@ -89,7 +86,7 @@ class Importer {
 void ImportPieces(Job& job, const v1::Pieces& pieces, const std::shared_ptr<Shuffle>& shuffle,
                   bool collects) {
   const auto next_block = std::make_shared<std::atomic<int>>(0);
-  for (size_t i = std::min<size_t>(pieces.blocks_size(), job.engine().settings.workers); i > 0;
+  for (size_t i = std::min<size_t>(pieces.blocks_size(), job.engine().config.workers()); i > 0;
        --i) {
     const auto importer = std::make_shared<Importer>(job, pieces, shuffle, collects, next_block);
     job.Spawn([importer](Worker& worker) { return importer->Work(worker); });

@@ -1,10 +1,15 @@
 // A MapReduce's stages: source, map and combine by map task, then merge and reduce by partition.
 // Across hosts, a share's merge ends in a Partitioner, and another job merges what it imports.
-#include "server/engine/core/kinds.h"
+#include "server/engine/mapreduce/map_reduce.h"
+
+#include <pybind11/stl.h>
+
+#include "server/engine/core/invoke.h"
 #include "server/engine/core/memory_watch.h"
 #include "server/engine/core/payloads.h"
 #include "server/engine/mapreduce/columns.h"
 #include "server/engine/mapreduce/combiner.h"
+#include "server/engine/mapreduce/copies.h"
 #include "server/engine/mapreduce/importer.h"
 #include "server/engine/mapreduce/partitioner.h"
 #include "server/engine/mapreduce/shuffle.h"
@@ -21,15 +26,15 @@ struct Shared {
 
   // Tables that stay in memory may have half the budget; the mergers share the rest.
   uint64_t MergerBytes() const {
-    const Settings& settings = job.engine().settings;
+    const internal::EngineConfig& config = job.engine().config;
     // With less, there would be a file or a bucket for every few keys.
     constexpr uint64_t kLeast = uint64_t{1} << 20;
-    return std::max(settings.table_bytes / (4 * settings.workers), kLeast);
+    return std::max(config.table_bytes() / (4 * config.workers()), kLeast);
   }
 
   Job& job;
   Callable functions;
-  Shuffle shuffle{job.engine().settings.workers};
+  Shuffle shuffle{job.engine().config.workers()};
   Checkpoints earlier;
   uint64_t items = UINT64_MAX;  // Unless it only merges.
   std::atomic<uint64_t> next_batch = 0;
@@ -96,9 +101,10 @@ class Merger {
     } else {
       SpanWriter::SetPhase(v1::PHASE_REDUCE);
       NamingKey(*parts.front().run, *parts.front().group, [&] {
-        const Worker::UserCode running(worker);
-        value = fold.Merge(parts);
-        if (fold.reduces()) value = fold.Reduce(FirstKey(parts), std::move(value));
+        InvokeOrThrow(worker, [&] {
+          value = fold.Merge(parts);
+          if (fold.reduces()) value = fold.Reduce(FirstKey(parts), std::move(value));
+        });
       });
     }
     batch_.values.Add(std::move(value));
@@ -121,14 +127,14 @@ class Merger {
   const bool general_;
   std::shared_ptr<Slice> slice_;
   size_t next_key_;
-  MemoryWatch memory_{shared_->job.engine().settings.memory_limit};
+  MemoryWatch memory_{shared_->job.engine().config.memory_limit()};
   PairsBuilder batch_;
   std::optional<Partitioner> partitioner_;  // It takes the place of `batch_`.
 };
 
 void StartMergers(const std::shared_ptr<Shared>& shared, bool general) {
   shared->shuffle.PlanBuckets(general ? Side::kGeneral : Side::kPlain, shared->MergerBytes());
-  for (size_t i = std::min(shared->job.engine().settings.workers, shared->shuffle.partitions());
+  for (size_t i = std::min(shared->job.engine().config.workers(), shared->shuffle.partitions());
        i > 0; --i) {
     Merger::Start(shared, general);
   }
@@ -139,7 +145,7 @@ void Merge(const std::shared_ptr<Shared>& shared) {
   job.SetPhase(v1::PHASE_MERGE);
   if (!shared->shuffle.HasGeneralKeys()) return StartMergers(shared, /*general=*/false);
   Shuffle& shuffle = shared->shuffle;
-  if (shuffle.SpilledWeight(Side::kGeneral) > job.engine().settings.table_bytes / 2) {
+  if (shuffle.SpilledWeight(Side::kGeneral) > job.engine().config.table_bytes() / 2) {
     job.ForEach(shuffle.files() + shuffle.tasks(), [shared](size_t number) {
       shared->shuffle.Rehash(shared->job, number, shared->MergerBytes());
     });
@@ -177,7 +183,7 @@ void Resume(Shared& shared) {
 
 std::shared_ptr<MapStage> MakeMapStage(const std::shared_ptr<Shared>& shared,
                                        std::shared_ptr<Source> source, bool is_isolation_run) {
-  const auto make_sink = [shared, is_isolation_run](MapStage&, const py::tuple& copy) {
+  const auto make_sink = [shared, is_isolation_run](const py::tuple& copy) {
     return std::make_unique<Combiner>(shared->job, copy[0], shared->FoldOf(copy),
                                       is_isolation_run ? nullptr : &shared->shuffle,
                                       shared->earlier);
@@ -216,10 +222,15 @@ void PlanMapReduce(Job& job) {
         ->StartOnSuspects(ExtractSuspects(job, rest));
     job.Then([&job, shared, source, everything] {
       MakeMapStage(shared, source, /*is_isolation_run=*/false)
-          ->Start(everything, job.engine().settings.workers);
+          ->Start(everything, job.engine().config.workers());
     });
     job.Then([shared] { Merge(shared); });
   });
+}
+
+void DefineMapReduce(py::module_& module) {
+  module.def("read_frame", &ReadPickledFrame);
+  module.def("held_elsewhere", &HeldElsewhere);
 }
 
 }  // namespace treadle::engine

@@ -1,4 +1,4 @@
-// Calls a mapper on consecutive items, and hands over its pairs. The loop is treadle_engine.drive,
+// Calls a mapper on consecutive items, and hands over its pairs. The loop is pairs.drive(),
 // in Python: the interpreter calls a function and resumes a generator in place, where C must enter
 // it anew each time.
 #pragma once
@@ -8,7 +8,7 @@
 #include <span>
 
 #include "absl/cleanup/cleanup.h"
-#include "server/engine/core/python.h"
+#include "server/engine/mapreduce/general_key.h"
 
 namespace treadle::engine {
 
@@ -47,8 +47,7 @@ class MapperLoop {
     const py::object error = Own(PyErr_GetRaisedException());
     if (thrown_) std::rethrow_exception(std::exchange(thrown_, nullptr));
     // The first frame is none of the user's.
-    if (const auto frames =
-            py::reinterpret_steal<py::object>(PyException_GetTraceback(error.ptr()))) {
+    if (const auto frames = Steal(PyException_GetTraceback(error.ptr()))) {
       PyException_SetTraceback(error.ptr(), py::object(frames.attr("tb_next")).ptr());
     }
     Raise(error);
@@ -111,7 +110,7 @@ class MapperLoop {
                           (type->tp_flags & (Py_TPFLAGS_MAPPING | Py_TPFLAGS_UNICODE_SUBCLASS |
                                              Py_TPFLAGS_BYTES_SUBCLASS)) == 0;
     if (is_usual) return Py_NewRef(returned);
-    return CallPython("iterate_pairs", py::handle(returned)).release().ptr();
+    return kPairs.Call("iterate_pairs", py::handle(returned)).release().ptr();
   }
 
   static bool IsPair(PyObject* it) { return PyTuple_CheckExact(it) && PyTuple_GET_SIZE(it) == 2; }
@@ -128,14 +127,14 @@ class MapperLoop {
     py::object pair = PyList_Check(emitted) || PyTuple_Check(emitted)
                           ? Own(PySequence_Tuple(emitted))
                           : py::object();
-    if (!pair || !IsPair(pair.ptr())) pair = CallPython("as_pair", py::handle(emitted));
+    if (!pair || !IsPair(pair.ptr())) pair = kPairs.Call("as_pair", py::handle(emitted));
     receiver_.Take(PyTuple_GET_ITEM(pair.ptr(), 0), PyTuple_GET_ITEM(pair.ptr(), 1), false);
     return Py_None;
   }
 
   Receiver& receiver_;
   py::object mapper_;
-  const py::object drive_ = Package().attr("drive");
+  const py::object drive_ = kPairs.Get("drive");
   py::object self_;
   py::object unpack_;
   py::object emit_;

@@ -2,13 +2,16 @@
 
 #include <algorithm>
 
+#include "server/engine/core/invoke.h"
 #include "server/engine/core/payloads.h"
+#include "server/engine/map/value_size.h"
 #include "server/engine/mapreduce/run_format.h"
 #include "server/engine/mapreduce/values.h"
-#include "server/engine/mapreduce/weight.h"
 
 namespace treadle::engine {
 namespace {
+
+const PythonModule kPlacement("treadle_engine.mapreduce.placement");
 
 // The low bits choose a key's bucket in the merge, where every bucket should have work.
 constexpr int kBucketBits = 20;
@@ -57,17 +60,14 @@ void Partitioner::Add(Parts parts, bool general, const Fold& fold, Worker& worke
         Send();
         group = &NewGroup(run, first, general ? &key : nullptr, next);
       }
-      run.AddValue(*group,
-                   {.object = py::reinterpret_borrow<py::object>(value), .stamp = group->first});
+      run.AddValue(*group, {.object = Borrow(value), .stamp = group->first});
       Count(value);
     }
   } else if (Fold::IsNative(parts)) {
     fold.Condense(parts, run, *group);
   } else {
-    NamingKey(*first.run, *first.group, [&] {
-      const Worker::UserCode running(worker);
-      fold.Condense(parts, run, *group);
-    });
+    NamingKey(*first.run, *first.group,
+              [&] { InvokeOrThrow(worker, [&] { fold.Condense(parts, run, *group); }); });
     if (group->last_value != 0) Count(run.values.back().object);
   }
   if (bytes_ > limit_) Send();
@@ -92,7 +92,7 @@ void Partitioner::Send() {
 uint64_t Partitioner::StableHash(py::handle lookup) {
   if (!unplaced_type_.empty()) return 0;
   if (!hash_plain_) hash_plain_ = py::cpp_function(HashPlain);
-  const py::object hash = CallPython("stable_hash", lookup, hash_plain_);
+  const py::object hash = kPlacement.Call("stable_hash", lookup, hash_plain_);
   if (!py::isinstance<py::str>(hash)) return hash.cast<uint64_t>();
   unplaced_type_ = hash.cast<std::string>();
   return 0;

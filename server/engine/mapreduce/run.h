@@ -15,6 +15,8 @@
 
 namespace treadle::engine {
 
+inline const PythonModule kSpilled("treadle_engine.mapreduce.spilled");
+
 struct Number {
   enum class Kind : uint8_t { kNone, kBool, kInteger, kFloat, kDecimal };
 

@@ -54,7 +54,7 @@ class RunFile::Writer {
       : job_(job),
         path_(std::move(path)),
         weight_(weight + sizeof(Run::Value)),
-        memory_(job.engine().settings.memory_limit) {
+        memory_(job.engine().config.memory_limit()) {
     memory_.Reset();
   }
 
@@ -77,7 +77,7 @@ class RunFile::Writer {
       return;
     }
     for (std::span rest(listed_); !rest.empty();) {
-      if (rest.front()->stored() != 0) {  // It has been through a Rehasher.
+      if (rest.front()->stored() != 0) {  // It has been through Shuffle::Rehash().
         frame.AddValue(copy, *rest.front());
       } else {
         frame.AddValue(copy, WriteBatch(from, rest));
@@ -175,8 +175,7 @@ std::shared_ptr<RunFile> RunFile::Write(const Job& job, Runs& runs, double weigh
 }
 
 std::shared_ptr<RunFile> RunFile::OpenBlob(const Job& job, const std::string& blob_id) {
-  std::shared_ptr<RunFile> file(
-      new RunFile(job.engine().settings.blob_folder / blob_id, /*is_own=*/false));
+  std::shared_ptr<RunFile> file(new RunFile(job.engine().BlobPath(blob_id), /*is_own=*/false));
   const uint64_t end = fs::file_size(file->path_) - 1;
   const auto bits = static_cast<uint8_t>(ReadRange(file->path_, end, 1, /*decompress=*/false)[0]);
   file->bits_ = std::clamp<int>(bits, kLeastPartitionBits, kMaxBits);
@@ -190,7 +189,7 @@ RunFile::~RunFile() {
 }
 
 std::string RunFile::Keep(const Job& job) {
-  const fs::path blob = job.engine().settings.blob_folder / path_.filename();
+  const fs::path blob = job.engine().BlobPath(path_.filename().native());
   fs::rename(path_, blob);
   path_ = blob;
   temporary_ = false;
@@ -221,9 +220,9 @@ Run RunFile::Load(const Extent& frame) const {
   if (frame.size == 0) return {};
   Run run = Deserialize(ReadRange(path_, frame.offset, frame.size, /*decompress=*/true));
   for (Run::Value& value : run.values) {
-    // One that has been through a Rehasher names its file already.
+    // One that has been through Shuffle::Rehash() names its file already.
     if (value.stored() == 0 || !PyTuple_CheckExact(value.object.ptr())) continue;
-    value.object = CallPython("StoredBatch", py::bytes(path_.native()), *value.object);
+    value.object = kSpilled.Call("StoredBatch", py::bytes(path_.native()), *value.object);
   }
   return run;
 }

@@ -94,12 +94,12 @@ Run Deserialize(std::string_view bytes) {
 }
 
 void AppendPickle(py::handle value, std::string_view what, std::string& out) {
-  const py::bytearray pickle = CallPython("dump_spilled", value, what);
+  const py::bytearray pickle = kSpilled.Call("dump_spilled", value, what);
   out.append(PyByteArray_AS_STRING(pickle.ptr()), pickle.size());
 }
 
 py::object LoadPickle(std::string_view bytes) {
-  return CallPython("load_spilled", py::bytearray(bytes.data(), bytes.size()));
+  return kSpilled.Call("load_spilled", py::bytearray(bytes.data(), bytes.size()));
 }
 
 void AppendFrame(std::string_view bytes, std::string& out) {

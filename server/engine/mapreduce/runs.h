@@ -14,6 +14,8 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include <random>
+
 namespace treadle::engine {
 
 // XXH3, since Abseil's and Python's hashes differ from one process to the next.
@@ -60,6 +62,15 @@ struct Runs {
   void AddAsGeneral(Run& run);
   // Without what its Python objects take.
   size_t Bytes() const;
+  struct ObjectCount {
+    size_t all = 0;       // The values and the general keys.
+    size_t unpacked = 0;  // The rest weigh nothing.
+  };
+  ObjectCount CountObjects() const;
+  // The mean bytes of a few of them all. Zero if there are none.
+  double SampleWeight(std::minstd_rand& random) const;
+  // With those objects, each of this weight.
+  uint64_t BytesWithObjects(double weight) const;
   bool HasValues() const;
   // It gives its memory back.
   void Clear();

@@ -4,8 +4,6 @@
 #include <bit>
 #include <map>
 
-#include "server/engine/mapreduce/rehash.h"
-
 namespace treadle::engine {
 namespace {
 
@@ -100,18 +98,30 @@ void Shuffle::Rehash(const Job& job, size_t number, uint64_t bytes) {
   const std::shared_ptr<RunFile> file = number < files() ? files_[number] : nullptr;
   std::vector<std::shared_ptr<RunFile>> made{file};
   if (file == nullptr || !file->is_own() || file->Weight(Side::kPlain) != 0) {
-    Rehasher rehasher(job, bytes, bits_);
+    made.clear();
+    Runs held(bits_);
+    std::minstd_rand random(job.id());
+    const auto write_past = [&](uint64_t limit) {
+      const double weight = held.SampleWeight(random);
+      if (held.CountObjects().all == 0 || held.BytesWithObjects(weight) < limit) return;
+      if (auto written = RunFile::Write(job, held, weight)) made.push_back(std::move(written));
+      held.Clear();
+    };
+    const auto add = [&](Run run) {
+      held.AddAsGeneral(run);
+      write_past(bytes);
+    };
     for (const Side side : {Side::kPlain, Side::kGeneral}) {
       const size_t count = file == nullptr ? partitions() : size_t{1} << kLeastPartitionBits;
       for (size_t partition = 0; partition < count && !job.context().Done(); ++partition) {
         if (file == nullptr) {
-          rehasher.Add(std::move(task_runs_[number - files()]->Of(side).at(partition)));
+          add(std::move(task_runs_[number - files()]->Of(side).at(partition)));
         } else {
-          for (Run& run : file->Load({side, partition})) rehasher.Add(std::move(run));
+          for (Run& run : file->Load({side, partition})) add(std::move(run));
         }
       }
     }
-    made = rehasher.Finish();
+    write_past(0);
   }
   const std::scoped_lock lock(mutex_);
   rehashed_.insert(rehashed_.end(), made.begin(), made.end());

@@ -46,7 +46,9 @@ class Shuffle {
   // General keys go one of two ways. If they fit in memory, it is these two stages.
   void LoadGeneral(size_t file);
   void GroupGeneral(size_t partition);
-  // Otherwise this one, for each file and then each map task. See Rehasher.
+  // Otherwise this one, for each file and then each map task. It writes all keys again as general
+  // ones, by their hashes in this process; the plain ones too, since they may equal those. It holds
+  // about `bytes` at a time. The new files refer to batches of values in the old ones.
   void Rehash(const Job& job, size_t number, uint64_t bytes);
 
   // Cuts that side's keys into buckets that take about `bytes` each to load. For one task only, and

@@ -2,8 +2,6 @@
 
 #include <malloc.h>
 
-#include "server/engine/mapreduce/weight.h"
-
 namespace treadle::engine {
 namespace {
 
@@ -21,12 +19,12 @@ constexpr double kBytesSavedPerSecond = 20e6;
 
 Spiller::Spiller(Job& job, Shuffle& shuffle, Table& table, std::string files_version)
     : job_(job),
-      settings_(job.engine().settings),
+      config_(job.engine().config),
       shuffle_(shuffle),
       table_(table),
       files_version_(std::move(files_version)),
       random_(job.id()),
-      memory_(settings_.memory_limit) {
+      memory_(config_.memory_limit()) {
   memory_.Reset();
 }
 
@@ -41,13 +39,13 @@ bool Spiller::BetweenItems(uint64_t next, bool chunk_ends, Stamp stamp) {
   if (job_.context().Done()) return false;
   next_.mutable_items()->rbegin()->set_end(next);
   const Runs& runs = table_.runs();
-  const bool may_be_heavy = runs.collects && CountObjects(runs).unpacked != 0;
+  const bool may_be_heavy = runs.collects && runs.CountObjects().unpacked != 0;
   if (Clock::now() < checked_ + kLeastInterval && unreported_.empty() && !may_be_heavy &&
-      std::max(bytes_, table_.Bytes()) < settings_.table_bytes / (4 * settings_.workers)) {
+      std::max(bytes_, table_.Bytes()) < config_.table_bytes() / (4 * config_.workers())) {
     return false;
   }
   bool spilled = false;
-  if (IsOverBudget(settings_.table_bytes) || !unreported_.empty()) {
+  if (IsOverBudget(config_.table_bytes()) || !unreported_.empty()) {
     spilled = Spill();
   } else if (IsDue(chunk_ends)) {
     try {
@@ -65,22 +63,22 @@ bool Spiller::BetweenItems(uint64_t next, bool chunk_ends, Stamp stamp) {
 }
 
 bool Spiller::WithinItem() {
-  return Clock::now() > checked_ + kLongItem && IsOverBudget(settings_.table_bytes) && Spill();
+  return Clock::now() > checked_ + kLongItem && IsOverBudget(config_.table_bytes()) && Spill();
 }
 
 void Spiller::Close(Stamp stamp) {
   // The merge needs the other half.
-  if (IsOverBudget(settings_.table_bytes / 2) && Spill()) Checkpoint(stamp);
+  if (IsOverBudget(config_.table_bytes() / 2) && Spill()) Checkpoint(stamp);
 }
 
 uint64_t Spiller::Measure() {
   Runs& runs = table_.runs();
-  const ObjectCount count = CountObjects(runs);
+  const Runs::ObjectCount count = runs.CountObjects();
   const size_t objects = count.all;
   const auto unpacked = static_cast<int64_t>(count.unpacked);
   shuffle_.gc_threshold().Add(unpacked - std::exchange(unpacked_, unpacked));
   if (objects != 0) {
-    const double sample = SampleWeight(runs, random_);
+    const double sample = runs.SampleWeight(random_);
     weight_ = weight_ == 0 ? sample : (0.75 * weight_) + (0.25 * sample);
   }
   const double weight = std::max(weight_, least_weight_);
@@ -91,23 +89,23 @@ uint64_t Spiller::Measure() {
 bool Spiller::IsOverBudget(uint64_t budget) {
   checked_ = Clock::now();
   // Past the budget, some map task has at least this much, unless there are many jobs.
-  return (Measure() > budget && bytes_ > budget / (4 * settings_.workers)) || IsUnderestimated();
+  return (Measure() > budget && bytes_ > budget / (4 * config_.workers())) || IsUnderestimated();
 }
 
 // Samples miss a few very large values, and what objects hold out of Python's sight.
 bool Spiller::IsUnderestimated() {
-  const size_t objects = CountObjects(table_.runs()).all;
+  const size_t objects = table_.runs().CountObjects().all;
   if (objects == 0 || !memory_.IsTight()) return false;
-  least_weight_ = 2.0 * static_cast<double>(settings_.table_bytes) /
-                  static_cast<double>(objects * settings_.workers);
+  least_weight_ = 2.0 * static_cast<double>(config_.table_bytes()) /
+                  static_cast<double>(objects * config_.workers());
   return true;
 }
 
 bool Spiller::IsDue(bool chunk_ends) {
   const double seconds =
-      std::max(settings_.checkpoint_seconds, static_cast<double>(bytes_) / kBytesSavedPerSecond);
+      std::max(config_.checkpoint_seconds(), static_cast<double>(bytes_) / kBytesSavedPerSecond);
   // A cut inside a chunk would make the rounding of a custom fold depend on the clock.
-  return settings_.checkpoint_seconds > 0 && can_save_ &&
+  return config_.checkpoint_seconds() > 0 && can_save_ &&
          checked_ >= saved_ + concurrent::Seconds(seconds) &&
          (chunk_ends || table_.runs().collects || !table_.runs().HasValues());
 }
@@ -122,7 +120,7 @@ bool Spiller::Spill() {
   unreported_.push_back(file);
   table_.Clear();
   least_weight_ *= 0.9;  // The growth may not have been the table's.
-  if (settings_.memory_limit != 0) {
+  if (config_.memory_limit() != 0) {
     const py::gil_scoped_release detached;
     malloc_trim(0);
     memory_.Reset();

@@ -48,7 +48,7 @@ class Spiller {
   void Checkpoint(Stamp stamp);
 
   Job& job_;
-  const Settings& settings_;
+  const internal::EngineConfig& config_;
   Shuffle& shuffle_;
   Table& table_;
   const std::string files_version_;

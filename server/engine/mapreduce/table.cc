@@ -75,7 +75,7 @@ Table::Place Table::FindByAlias(const Key& key, Stamp stamp) {
     if (group.first <= stamp) return {.run = run, .group = group, .is_first = false};
   }
   py::object object = key.object != nullptr
-                          ? py::reinterpret_borrow<py::object>(key.object)
+                          ? Borrow(key.object)
                           : Unpack(key.spelling_size == 0 ? key.bytes.begin() : key.bytes.end());
   const Place place = FindGeneral(object, GeneralKey::Hash(object), stamp);
   if (word == KeyIndex::kNoEntry && alias_count_ < kMaxAliases) {
@@ -99,7 +99,7 @@ Table::Place Table::FindGeneral(py::handle key, uint64_t hash, Stamp stamp) {
   uint32_t word = by_object_[hash & mask_].Find(hash, matching(*run, hash, key));
   bool is_first = false;
   if (word == KeyIndex::kNoEntry) {  // It is new, or has a NaN.
-    const GeneralKey general = GeneralKey::Of(py::reinterpret_borrow<py::object>(key));
+    const GeneralKey general = GeneralKey::Of(Borrow(key));
     run = &runs_->general[general.hash & mask_];
     word = by_object_[general.hash & mask_].FindOrAdd(
         general.hash, matching(*run, general.hash, general.lookup), [&] {
@@ -111,7 +111,7 @@ Table::Place Table::FindGeneral(py::handle key, uint64_t hash, Stamp stamp) {
   if (group.first > stamp) {
     is_first = true;
     group.first = stamp;
-    run->GeneralKeyOf(group).first = py::reinterpret_borrow<py::object>(key);
+    run->GeneralKeyOf(group).first = Borrow(key);
   }
   return {.run = *run, .group = group, .is_first = is_first};
 }

@@ -69,7 +69,7 @@ py::object CollectValues(std::span<const Part> parts, uint64_t lazy_bytes) {
     pieces.append(loose == 0 ? rest.front().object : py::object(ToList(rest.first(loose))));
     rest = rest.subspan(std::max<size_t>(loose, 1));
   }
-  return CallPython("join_values", pieces, lazy_bytes);
+  return kSpilled.Call("join_values", pieces, lazy_bytes);
 }
 
 }  // namespace treadle::engine

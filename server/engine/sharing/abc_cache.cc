@@ -32,11 +32,10 @@ PyObject* CheckInstance(PyObject* /*self*/, PyObject* const* arguments, Py_ssize
   if (count != 2 || reinterpret_cast<PyObject*>(Py_TYPE(arguments[0])) != abc_module.metaclass) {
     return ask();
   }
-  const auto type =
-      py::reinterpret_steal<py::object>(PyObject_GetAttr(arguments[1], abc_module.class_name));
+  const py::object type = Steal(PyObject_GetAttr(arguments[1], abc_module.class_name));
   if (!type) return nullptr;
   if (type.ptr() != reinterpret_cast<PyObject*>(Py_TYPE(arguments[1]))) return ask();  // A proxy.
-  const auto token = py::reinterpret_steal<py::object>(PyObject_CallNoArgs(abc_module.get_token));
+  const py::object token = Steal(PyObject_CallNoArgs(abc_module.get_token));
   if (!token) return nullptr;
 
   AbcAnswer wanted{.base_version = VersionOf(arguments[0]),

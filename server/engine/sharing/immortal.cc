@@ -59,8 +59,7 @@ std::vector<py::object> AttributeValues(PyObject* instance) {
     Py_BEGIN_CRITICAL_SECTION(instance);
     has_dict = _PyObject_GetManagedDict(instance) != nullptr;
     const visitproc keep = [](PyObject* value, void* kept) noexcept {
-      static_cast<std::vector<py::object>*>(kept)->push_back(
-          py::reinterpret_borrow<py::object>(value));
+      static_cast<std::vector<py::object>*>(kept)->push_back(Borrow(value));
       return 0;
     };
     if (!has_dict) PyObject_VisitManagedDict(instance, keep, &values);
@@ -69,7 +68,7 @@ std::vector<py::object> AttributeValues(PyObject* instance) {
   if (has_dict) {
     const py::object dict = Own(PyObject_GenericGetDict(instance, nullptr));
     for (const py::handle value : Own(PyDict_Values(dict.ptr()))) {
-      values.push_back(py::reinterpret_borrow<py::object>(value));
+      values.push_back(Borrow(value));
     }
   }
   return values;

@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <atomic>
 
-#include "server/engine/core/worker.h"
+#include "server/engine/core/job.h"
 #include "server/engine/sharing/immortal.h"
+#include "server/engine/sharing/per_thread.h"
 
 namespace treadle::engine {
 namespace {
@@ -53,9 +54,46 @@ void Attempt(const auto& share) {
   }
 }
 
+// For a class that has travelled with a job, which the job's workers share. Deferred counts do
+// not stop them from contending for it. So if a map or a MapReduce runs for long, and the class
+// holds nothing else of the job's, it is made immortal after all.
+void ShareTemporaryClass(const py::type& type) {
+  const PermanentModules none;
+  SharingPlan plan(none);
+  plan.AddTemporaryClass(type);
+  int64_t no_budget = 0;
+  plan.Apply(no_budget);
+
+  const Scope* scope = Scope::OfWorker();
+  if (scope == nullptr || !scope->has_items || scope->job->is_lane()) return;
+  const Engine& engine = scope->job->engine();
+  if (engine.config.workers() == 1 || engine.gil_enabled) return;
+  JobClasses().TrySend({.type = py::weakref(py::handle(type)),
+                        .job = scope->job->id(),
+                        .jobs = &engine.jobs,
+                        .due = concurrent::Clock::now() + kLongJob});
+}
+
+// Python's own setters stop every thread, since one might be calling the function. None can be
+// calling one that is still being unpickled.
+void InitFunction(const py::function& fresh, const py::dict& attributes) {
+  if (!PyFunction_Check(fresh.ptr())) throw py::type_error("not a Python function");
+  const auto take = [&](const char* name, PyObject*& field, PyTypeObject& type) {
+    const py::object value = attributes.attr("pop")(name);
+    if (PyObject_TypeCheck(value.ptr(), &type) != 0) Py_XSETREF(field, value.inc_ref().ptr());
+  };
+  auto* function = reinterpret_cast<PyFunctionObject*>(fresh.ptr());
+  take("__name__", function->func_name, PyUnicode_Type);
+  take("__qualname__", function->func_qualname, PyUnicode_Type);
+  take("__module__", function->func_module, PyBaseObject_Type);
+  take("__doc__", function->func_doc, PyBaseObject_Type);
+  take("__defaults__", function->func_defaults, PyTuple_Type);
+  take("__kwdefaults__", function->func_kwdefaults, PyDict_Type);
+}
+
 }  // namespace
 
-ModuleSharer::ModuleSharer(Link& link) : link_(link) {
+ModuleSharer::ModuleSharer(Engine& engine) : engine_(engine) {
   const int watcher = PyDict_AddWatcher([](PyDict_WatchEvent, PyObject*, PyObject*, PyObject*) {
     modules_changed = true;
     return 0;
@@ -96,7 +134,7 @@ std::vector<ModuleSharer::NewModule> ModuleSharer::AdmitNewModules() {
     const bool is_standard = standard_names.contains(name.substr(0, name.find('.')));
     if (budget_ <= 0 || (!is_standard && removed_count_ >= kMaxRemovedModules)) continue;
     seen_names_.insert(name);
-    admitted.push_back({py::reinterpret_borrow<py::object>(module), is_standard});
+    admitted.push_back({Borrow(module), is_standard});
     if (!is_standard && HoldsFinalizer(module)) continue;
     if (!is_standard) removable_.emplace(name, module.ptr());
     MakePermanent(module);
@@ -161,10 +199,8 @@ void ModuleSharer::ShareBusyClasses() {
     }
     Apply(plan);
     if (++kept_classes_ < kMaxKeptClasses) continue;
-    internal::Report report;
-    report.set_worn("it has kept as many of its jobs' classes as it may");
     const py::gil_scoped_release detached;
-    link_.Send(std::move(report));
+    engine_.RequestRetirement("it has kept as many of its jobs' classes as it may");
   }
   for (JobClass& each : waiting) JobClasses().TrySend(std::move(each));
 }
@@ -181,21 +217,11 @@ void ModuleSharer::Confirm() {
   unconfirmed_.shrink_to_fit();
 }
 
-void ShareTemporaryClass(const py::type& type) {
-  const PermanentModules none;
-  SharingPlan plan(none);
-  plan.AddTemporaryClass(type);
-  int64_t no_budget = 0;
-  plan.Apply(no_budget);
-
-  const Scope* scope = Worker::Current() != nullptr ? Worker::Current()->scope() : nullptr;
-  if (scope == nullptr || !scope->has_items || scope->job->is_lane()) return;
-  const Engine& engine = scope->job->engine();
-  if (engine.settings.workers == 1 || engine.gil_enabled) return;
-  JobClasses().TrySend({.type = py::weakref(py::handle(type)),
-                        .job = scope->job->id(),
-                        .jobs = &engine.jobs,
-                        .due = concurrent::Clock::now() + kLongJob});
+void DefineSharing(py::module_& module) {
+  DefinePerThread(module);
+  module.def("share_class", &ShareTemporaryClass);
+  module.def("init_function", &InitFunction);
+  module.def("skip_finalizer", [](py::handle object) { SkipFinalizer(object.ptr()); });
 }
 
 }  // namespace treadle::engine

@@ -8,7 +8,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "server/concurrent/channel.h"
-#include "server/engine/core/link.h"
+#include "server/engine/core/engine.h"
 #include "server/engine/sharing/sharing_plan.h"
 
 namespace treadle::engine {
@@ -16,12 +16,14 @@ namespace treadle::engine {
 class ModuleSharer {
  public:
   // There is one in a process, made before any job runs.
-  explicit ModuleSharer(Link& link);
+  explicit ModuleSharer(Engine& engine);
 
   // The thread's body. It must be attached, with a DetachingWaiter.
   [[noreturn]] void Run();
   // Has it look for new modules. Any thread may call it.
-  void Wake() { woken_.TrySend({}); }
+  void Wake() {
+    if (!engine_.gil_enabled) woken_.TrySend({});
+  }
 
  private:
   struct NewModule {
@@ -39,7 +41,7 @@ class ModuleSharer {
   // Repeats MakeImmortal where a worker has undone it.
   void Confirm();
 
-  Link& link_;
+  Engine& engine_;
   int kept_classes_ = 0;
   concurrent::Channel<std::monostate> woken_{1};
   absl::flat_hash_set<std::string> seen_names_;
@@ -54,9 +56,7 @@ class ModuleSharer {
   std::vector<PyObject*> unconfirmed_;
 };
 
-// For a class that has travelled with a job, which the job's workers share. Deferred counts do
-// not stop them from contending for it. So if a map or a MapReduce runs for long, and the class
-// holds nothing else of the job's, it is made immortal after all.
-void ShareTemporaryClass(const py::type& type);
+// Defines what this folder has for Python.
+void DefineSharing(py::module_& module);
 
 }  // namespace treadle::engine

@@ -40,9 +40,9 @@ struct PerThread {
 // Null if it cannot be made.
 py::object ObjectOfThread(const PerThread& proxy) {
   const Py_ssize_t number = ThreadNumber::Current();
-  auto object = py::reinterpret_steal<py::object>(PyList_GetItemRef(proxy.objects, number));
+  py::object object = Steal(PyList_GetItemRef(proxy.objects, number));
   if (!object.is_none()) return object;
-  object = py::reinterpret_steal<py::object>(PyObject_CallNoArgs(proxy.make));
+  object = Steal(PyObject_CallNoArgs(proxy.make));
   if (object) PyList_SetItem(proxy.objects, number, object.inc_ref().ptr());
   return object;
 }
@@ -50,12 +50,12 @@ py::object ObjectOfThread(const PerThread& proxy) {
 py::object ObjectOfContext(PerThread& proxy) {
   PyObject* found = nullptr;
   if (PyContextVar_Get(proxy.objects, nullptr, &found) < 0) return {};
-  const auto state = py::reinterpret_steal<py::object>(found);
+  const py::object state = Steal(found);
   if (PyDict_GetItemRef(state.ptr(), &proxy.base, &found) == 0) {
-    const auto made = py::reinterpret_steal<py::object>(PyObject_CallNoArgs(proxy.make));
+    const py::object made = Steal(PyObject_CallNoArgs(proxy.make));
     if (made) PyDict_SetDefaultRef(state.ptr(), &proxy.base, made.ptr(), &found);
   }
-  return py::reinterpret_steal<py::object>(found);
+  return Steal(found);
 }
 
 // Returns what `use` does for this thread's object, or `failure` if that cannot be made.
@@ -111,7 +111,7 @@ void DefinePerThread(py::module_& module) {
       slot(Py_mp_ass_subscript, PassOn<AssignItem, PyObject*, PyObject*>),
       PyType_Slot{},
   };
-  PyType_Spec spec{"treadle_engine._native.PerThread", sizeof(PerThread), 0,
+  PyType_Spec spec{"_treadle_engine.PerThread", sizeof(PerThread), 0,
                    Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots.data()};
   const auto create = [type = Own(PyType_FromSpec(&spec))](py::object make, py::object objects) {
     py::object self = Own(PyType_GenericAlloc(reinterpret_cast<PyTypeObject*>(type.ptr()), 0));

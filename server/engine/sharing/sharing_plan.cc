@@ -6,6 +6,7 @@
 #include <array>
 #include <string_view>
 
+#include "server/engine/core/stop.h"
 #include "server/engine/sharing/immortal.h"
 
 namespace treadle::engine {
@@ -118,8 +119,7 @@ bool HasFinalizer(PyObject* object) {
 
 SharingPlan::SharingPlan(const PermanentModules& permanent)
     : permanent_(permanent),
-      python_traverse_(
-          reinterpret_cast<PyTypeObject*>(Package().attr("Runner").ptr())->tp_traverse) {}
+      python_traverse_(reinterpret_cast<PyTypeObject*>(InterruptedType().ptr())->tp_traverse) {}
 
 bool SharingPlan::IsWrittenInPython(const PyTypeObject* type) const {
   return type->tp_traverse == python_traverse_;
@@ -204,7 +204,7 @@ SharingPlan::Content SharingPlan::VisitRoot(PyObject* object) {
   if (visits_left_ >= 0) return content;
   Truncate(before);
   if (HasFinalizer(object) || !IsFlatTable(object)) return Content::kResource;
-  Add(py::reinterpret_borrow<py::object>(object), Action::kDefer);
+  Add(Borrow(object), Action::kDefer);
   return Content::kResource;
 }
 
@@ -219,7 +219,7 @@ SharingPlan::Content SharingPlan::Visit(PyObject* object) {
   if (--visits_left_ < 0 || depth_ == kMaxSharedDepth) return Content::kUnknown;
 
   const size_t position = entries_.size();
-  Add(py::reinterpret_borrow<py::object>(object), Action::kNone);
+  Add(Borrow(object), Action::kNone);
   ++depth_;
   Content content = Inspect(object);
   --depth_;
@@ -257,8 +257,7 @@ SharingPlan::Content SharingPlan::VisitMembers(PyObject* object, const PyTypeObj
   for (PyMemberDef* member = type->tp_members; member != nullptr && member->name != nullptr;
        ++member) {
     if (member->type != Py_T_OBJECT_EX && member->type != _Py_T_OBJECT) continue;
-    const auto value = py::reinterpret_steal<py::object>(
-        PyMember_GetOne(reinterpret_cast<const char*>(object), member));
+    const py::object value = Steal(PyMember_GetOne(reinterpret_cast<const char*>(object), member));
     if (!value) PyErr_Clear();  // The slot is empty.
     if (value) content = std::max(content, Visit(value.ptr()));
   }
@@ -330,27 +329,27 @@ SharingPlan::Content SharingPlan::VisitFunction(PyObject* object) {
   // Python replaces the first two only while it has stopped all other threads.
   for (const auto field : {&PyFunctionObject::func_defaults, &PyFunctionObject::func_kwdefaults,
                            &PyFunctionObject::func_dict}) {
-    const auto held = py::reinterpret_borrow<py::object>(fields->*field);
+    const py::object held = Borrow(fields->*field);
     if (held) content = std::max(content, VisitItems(held.ptr()));
   }
   if (fields->func_closure == nullptr) return content;
   const auto cells = py::reinterpret_borrow<py::tuple>(fields->func_closure);
   for (const py::handle cell : cells) {
-    const auto value = py::reinterpret_steal<py::object>(PyCell_Get(cell.ptr()));
+    const py::object value = Steal(PyCell_Get(cell.ptr()));
     // A variable without a value is there to be set, and nobody can say to what.
     content = std::max(content, !value || value.is_none() ? Content::kUnknown : Visit(value.ptr()));
   }
   if (content != Content::kConstant) return content;
   // Each call takes a reference to each.
   for (const py::handle cell : cells) {
-    Add(py::reinterpret_borrow<py::object>(cell), Action::kMakeImmortal);
+    Add(Borrow(cell), Action::kMakeImmortal);
   }
   return content;
 }
 
 // Python makes the constants of a .pyc file immortal, but not those that come from compile().
 void SharingPlan::VisitCode(PyObject* code, const py::object& globals) {
-  code_and_globals_.emplace_back(py::reinterpret_borrow<py::object>(code), globals);
+  code_and_globals_.emplace_back(Borrow(code), globals);
   for (const py::handle constant : py::handle(reinterpret_cast<PyCodeObject*>(code)->co_consts)) {
     if (PyCode_Check(constant.ptr())) {
       VisitCode(constant.ptr(), globals);
@@ -364,7 +363,7 @@ SharingPlan::Content SharingPlan::NoteClass(PyObject* type) {
   if (PyUnstable_IsImmortal(type) != 0 || type == self_contained_) return Content::kConstant;
   if (limit_ == Limit::kNothing) return Content::kMutable;
   if (noted_classes_.insert(type).second) {
-    classes_to_visit_.push_back(py::reinterpret_borrow<py::object>(type));
+    classes_to_visit_.push_back(Borrow(type));
   }
   const bool is_permanent = !IsWrittenInPython(reinterpret_cast<PyTypeObject*>(type)) ||
                             permanent_.names.contains(ModuleNameOf(type));
@@ -380,7 +379,7 @@ bool SharingPlan::VisitClass(PyObject* type, Limit limit) {
   }
   in_class_ = false;
   if (limit == Limit::kDefinitions) {
-    Add(py::reinterpret_borrow<py::object>(type), Action::kMakeImmortal);
+    Add(Borrow(type), Action::kMakeImmortal);
   }
   return content != Content::kResource;
 }

@@ -1,14 +1,14 @@
-// Runs the stages of treadle_engine.files.Reading, which knows the formats, on all workers.
+// Runs the stages of treadle_engine.sources.reading, which knows the formats, on all workers.
 #include <pybind11/stl.h>
 
-#include "server/engine/core/worker.h"
+#include "server/engine/sources/lines.h"
+#include "server/engine/sources/rows.h"
 #include "server/engine/sources/source.h"
 
 namespace treadle::engine {
 namespace {
 
 py::object StartReading(const Job& job, const v1::Files& spec) {
-  const Settings& settings = job.engine().settings;
   py::list files;
   for (const v1::File& file : spec.files()) {
     const bool uploaded = !file.blob_id().empty();
@@ -20,7 +20,7 @@ py::object StartReading(const Job& job, const v1::Files& spec) {
     const auto ends = file.has_ends_checksum() ? std::optional(file.ends_checksum()) : std::nullopt;
     files.append(py::make_tuple(
         py::bytes(file.path()),
-        py::bytes(uploaded ? (settings.blob_folder / file.blob_id()).native() : file.path()),
+        py::bytes(uploaded ? job.engine().BlobPath(file.blob_id()).native() : file.path()),
         py::make_tuple(file.size(), file.modified_ns()), ends, depth, extent));
   }
   const auto listed = [](const auto& texts) {
@@ -29,14 +29,14 @@ py::object StartReading(const Job& job, const v1::Files& spec) {
   py::dict types;
   for (const v1::Files::Type& type : spec.types()) types[py::str(type.column())] = type.name();
   using py::arg;
-  return py::module_::import("treadle_engine.files")
+  return py::module_::import("treadle_engine.sources.reading")
       .attr("Reading")(
-          files, CallPython("current_scope"), v1::Format_Name(spec.format()),
-          arg("encoding") = spec.encoding(), arg("errors") = spec.errors(),
-          arg("with_source") = spec.with_source(), arg("columns") = listed(spec.columns()),
-          arg("types") = types, arg("delimiter") = spec.delimiter(),
-          arg("skip_rows") = spec.skip_rows(), arg("quoted") = !spec.unquoted(),
-          arg("names") = listed(spec.names()), arg("check_header") = spec.check_header(),
+          files, CurrentScope(), v1::Format_Name(spec.format()), arg("encoding") = spec.encoding(),
+          arg("errors") = spec.errors(), arg("with_source") = spec.with_source(),
+          arg("columns") = listed(spec.columns()), arg("types") = types,
+          arg("delimiter") = spec.delimiter(), arg("skip_rows") = spec.skip_rows(),
+          arg("quoted") = !spec.unquoted(), arg("names") = listed(spec.names()),
+          arg("check_header") = spec.check_header(),
           arg("totals") = v1::Files::Totals_Name(spec.totals()), arg("survey") = spec.survey());
 }
 
@@ -56,25 +56,14 @@ class FilesSource final : public Source {
   const py::object reading_;
 };
 
-// `stage` is an iterable of iterators. Workers share those out, and may yield after any step.
+// `stage` is an iterable of iterators. Workers share those out, and may yield after any item.
 void RunStage(Job& job, const py::object& stage) {
   const py::list pieces(stage);
-  const auto next = std::make_shared<std::atomic<size_t>>(0);
-  for (size_t tasks = std::min(pieces.size(), job.engine().settings.workers); tasks > 0; --tasks) {
-    job.Spawn([&job, pieces, next, piece = py::object()](Worker& worker) mutable {
-      while (!job.context().Done()) {
-        if (!piece) {
-          const size_t number = (*next)++;
-          if (number >= pieces.size()) break;
-          piece = pieces[number];
-        }
-        if (!py::reinterpret_steal<py::object>(PyIter_Next(piece.ptr()))) piece = {};
-        if (PyErr_Occurred() != nullptr) throw py::error_already_set();
-        if (worker.ShouldYield()) return Turn::Yield();
-      }
-      return Turn::Done();
-    });
-  }
+  job.ForEachUntilDone(pieces.size(), [pieces](size_t number) {
+    const bool done = !Steal(PyIter_Next(py::object(pieces[number]).ptr()));
+    if (PyErr_Occurred() != nullptr) throw py::error_already_set();
+    return done;
+  });
 }
 
 }  // namespace
@@ -87,10 +76,10 @@ void OpenFiles(Job& job, const v1::Files& files, const SourceReady& ready) {
     if (as_submitted) reading.attr("require_not_rewritten")();
     // Values from two versions of a file must not meet in one result.
     // A retry takes the files as they are, and starts afresh if it knows nothing of their items.
-    const internal::Run& run = job.attempt();
-    if (!run.checkpoints().empty() &&
-        (as_submitted || run.failed_items() != 0 || !run.condemned().empty())) {
-      reading.attr("require_version")(run.checkpoints(0).files_version());
+    const internal::Run& attempt = job.attempt();
+    if (!attempt.checkpoints().empty() &&
+        (as_submitted || attempt.failed_items() != 0 || !attempt.condemned().empty())) {
+      reading.attr("require_version")(attempt.checkpoints(0).files_version());
     }
     if (!job.attempt().finished().empty()) reading.attr("require_as_submitted")();
     RunStage(job, reading.attr("open")());
@@ -98,6 +87,22 @@ void OpenFiles(Job& job, const v1::Files& files, const SourceReady& ready) {
   job.Then([&job, reading] { RunStage(job, reading.attr("scan")()); });
   job.Then([&job, reading] { RunStage(job, reading.attr("join")()); });
   job.Then([reading, ready] { ready(std::make_shared<FilesSource>(reading)); });
+}
+
+void DefineSources(py::module_& module) {
+  module.def("count_lines", [](std::string_view text) { return CountLines(text); });
+  module.def("count_filled_lines", [](std::string_view text, std::string_view filler) {
+    const LineCount count = CountLines(text, filler);
+    return std::pair(count.all - count.blank, count.all);
+  });
+  const py::class_<LazyItems> lazy_items(module, "LazyItems");
+  py::class_<Lines, LazyItems>(module, "Lines")
+      .def(py::init<py::bytes, py::object, uint64_t, py::object>())
+      .def("__len__", &Lines::size);
+  py::class_<Rows, LazyItems>(module, "Rows")
+      .def(py::init<size_t, py::object, uint64_t, py::object>())
+      .def("add_values", &Rows::AddValues)
+      .def("add_text", &Rows::AddText);
 }
 
 }  // namespace treadle::engine

@@ -17,7 +17,7 @@ class PerWorkerBlock final : public Source::Block {
   }
 
   py::object Item(size_t offset, py::object /*spent*/) const override {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     py::object& list = lists_[Worker::Current()->number()];
     if (!list) list = load_();
     return Own(PyList_GetItemRef(list.ptr(), static_cast<Py_ssize_t>(offset)));
@@ -26,7 +26,7 @@ class PerWorkerBlock final : public Source::Block {
  private:
   const std::function<py::object()> load_;
   mutable PythonMutex mutex_;
-  mutable std::map<uint64_t, py::object> lists_;
+  mutable std::map<uint64_t, py::object> lists_ ABSL_GUARDED_BY(mutex_);
 };
 
 class ItemsSource final : public Source {
@@ -67,8 +67,8 @@ class ItemsSource final : public Source {
 
 }  // namespace
 
-void OpenItems(Job& job, const v1::Items& items, const SourceReady& ready) {
-  ready(std::make_shared<ItemsSource>(job, items));
+std::shared_ptr<Source> OpenItems(Job& job, const v1::Items& items) {
+  return std::make_shared<ItemsSource>(job, items);
 }
 
 }  // namespace treadle::engine

@@ -28,10 +28,9 @@ class Lines final : public LazyItems {
     if (is_ascii_ && line.size() > 1) {
       PyObject* text = PyUnicode_New(std::ssize(line), 0x7f);
       if (text != nullptr) std::memcpy(PyUnicode_1BYTE_DATA(text), line.data(), line.size());
-      return py::reinterpret_steal<py::object>(text);
+      return Steal(text);
     }
-    return py::reinterpret_steal<py::object>(
-        PyUnicode_DecodeUTF8(line.data(), std::ssize(line), nullptr));
+    return Steal(PyUnicode_DecodeUTF8(line.data(), std::ssize(line), nullptr));
   }
 
   py::object Explain(const py::object& explain, size_t offset) const override {

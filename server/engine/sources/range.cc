@@ -30,8 +30,8 @@ class RangeSource final : public Source {
 
 }  // namespace
 
-void OpenRange(const v1::Range& range, const SourceReady& ready) {
-  ready(std::make_shared<RangeSource>(range));
+std::shared_ptr<Source> OpenRange(const v1::Range& range) {
+  return std::make_shared<RangeSource>(range);
 }
 
 }  // namespace treadle::engine

@@ -60,7 +60,7 @@ class ResultSource final : public Source {
                                                " is an error: ", batch.failure().type_name(), ": ",
                                                batch.failure().message());
       return py::list(
-          py::make_tuple(CallPython("Unreadable", py::handle(PyExc_ValueError)(message))));
+          py::make_tuple(kSources.Call("Unreadable", py::handle(PyExc_ValueError)(message))));
     }
     return CallRunner("load_result", Fetch(job_, batch.payload(), what),
                       batch.payload().codec() == v1::CODEC_JSON, has_pairs());
@@ -77,26 +77,27 @@ class ResultSource final : public Source {
 
 }  // namespace
 
-void OpenResult(Job& job, const std::string& job_id, const SourceReady& ready) {
+std::shared_ptr<Source> OpenResult(Job& job, const std::string& job_id) {
   absl::StatusOr<v1::ReadResultResponse> result =
-      AskDaemon(job.engine().settings.local_socket, job_id);
+      AskDaemon(job.engine().config.local_socket(), job_id);
   RaiseIfError(result.status());
   if (const v1::Job& source = result->job(); source.state() != v1::JOB_STATE_SUCCEEDED) {
     const v1::Failure& failure = source.failure();
-    Raise(py::module_::import("treadle").attr("TreadleError")(
+    Raise(kTreadle.Call(
+        "TreadleError",
         absl::StrCat("its source, job ", job_id, ", has not succeeded: ", failure.type_name(),
                      failure.type_name().empty() ? "" : ": ",
                      source.has_failure() ? failure.message() : "it is being retried")));
   }
-  ready(std::make_shared<ResultSource>(job, *std::move(result)));
+  return std::make_shared<ResultSource>(job, *std::move(result));
 }
 
-void OpenBatches(Job& job, const v1::Batches& batches, const SourceReady& ready) {
+std::shared_ptr<Source> OpenBatches(Job& job, const v1::Batches& batches) {
   v1::ReadResultResponse result;
   result.mutable_job()->set_id(batches.job_id());
   result.mutable_job()->set_kind(batches.kind());
   *result.mutable_batches() = batches.batches();
-  ready(std::make_shared<ResultSource>(job, std::move(result)));
+  return std::make_shared<ResultSource>(job, std::move(result));
 }
 
 }  // namespace treadle::engine

@@ -91,7 +91,7 @@ PyObject* Rows::Cell(const Column& column, size_t offset) {
   if (int64_t integer = 0; Is(column.convert, PyLong_Type) && Parse(text, integer)) {
     return PyLong_FromInt64(integer);
   }
-  const auto decoded = py::reinterpret_steal<py::object>(Decode(text));
+  const py::object decoded = Steal(Decode(text));
   return decoded ? PyObject_CallOneArg(column.convert.ptr(), decoded.ptr()) : nullptr;
 }
 
@@ -106,7 +106,7 @@ bool Rows::Refill(PyObject* row, size_t offset) const {
     PyObject* old = nullptr;
     if (PyDict_Next(row, &at, &name, &old) == 0 || name != column.name.ptr()) return false;
     if (!column.values && column.convert.is_none() && Overwrite(old, column.Text(offset))) continue;
-    const auto cell = py::reinterpret_steal<py::object>(Cell(column, offset));
+    const py::object cell = Steal(Cell(column, offset));
     if (!cell || PyDict_SetItem(row, name, cell.ptr()) != 0) {
       PyErr_Clear();
       return false;
@@ -120,7 +120,7 @@ py::object Rows::Make(size_t offset, py::object spent) const {
   if (spent && Refill(spent.ptr(), offset)) return spent;
   py::object row = Own(PyDict_Copy(blank_.ptr()));
   for (const Column& column : columns_) {
-    const auto cell = py::reinterpret_steal<py::object>(Cell(column, offset));
+    const py::object cell = Steal(Cell(column, offset));
     if (!cell) return {};
     if (PyDict_SetItem(row.ptr(), column.name.ptr(), cell.ptr()) != 0)
       throw py::error_already_set();

@@ -24,7 +24,7 @@ class ObjectBlock final : public Source::Block {
  private:
   const py::object items_;
   const LazyItems* lazy_;
-  const py::object unreadable_ = Package().attr("Unreadable");
+  const py::object unreadable_ = kSources.Get("Unreadable");
 };
 
 }  // namespace
@@ -38,7 +38,7 @@ Source::BlockRef Source::BlockOf(uint64_t index) {
   BlockRef ref{.first = number == 0 ? 0 : ends_.at(number - 1), .end = ends_.at(number)};
   const SpanWriter::ScopedPhase loading(v1::PHASE_LOAD);
   Slot& slot = slots_[number];
-  const std::scoped_lock lock(slot.mutex);
+  const MutexLock lock(slot.mutex);
   ref.block = slot.block.lock();
   if (ref.block == nullptr) slot.block = ref.block = LoadBlock(number, ref.first);
   return ref;
@@ -48,7 +48,7 @@ py::object Source::Reload(uint64_t index) {
   const size_t number = std::ranges::upper_bound(ends_, index) - ends_.begin();
   const uint64_t first = number == 0 ? 0 : ends_.at(number - 1);
   const SpanWriter::ScopedPhase loading(v1::PHASE_LOAD);
-  const std::scoped_lock lock(slots_[number].mutex);
+  const MutexLock lock(slots_[number].mutex);
   return LoadBlock(number, first)->Item(index - first, {});
 }
 
@@ -58,11 +58,11 @@ void Source::AddBlock(uint64_t items) {
 }
 
 void OpenSource(Job& job, const v1::Source& source, const SourceReady& ready) {
-  if (source.has_range()) return OpenRange(source.range(), ready);
-  if (source.has_job_id()) return OpenResult(job, source.job_id(), ready);
-  if (source.has_batches()) return OpenBatches(job, source.batches(), ready);
-  source.has_files() ? OpenFiles(job, source.files(), ready)
-                     : OpenItems(job, source.items(), ready);
+  if (source.has_files()) return OpenFiles(job, source.files(), ready);
+  if (source.has_range()) return ready(OpenRange(source.range()));
+  if (source.has_job_id()) return ready(OpenResult(job, source.job_id()));
+  if (source.has_batches()) return ready(OpenBatches(job, source.batches()));
+  ready(OpenItems(job, source.items()));
 }
 
 }  // namespace treadle::engine

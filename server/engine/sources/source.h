@@ -12,12 +12,14 @@
 
 namespace treadle::engine {
 
+inline const PythonModule kSources("treadle_engine.sources");
+
 // Any of the job's tasks may call any public method. All throw Python's errors.
 class Source {
  public:
   class Block {
    public:
-    // Of a LazyItems, or of a list, in which a treadle_engine.Unreadable stands for its error.
+    // Of a LazyItems, or of a list, in which a sources.Unreadable stands for its error.
     static std::shared_ptr<const Block> Of(py::object items);
 
     virtual ~Block() = default;
@@ -68,10 +70,14 @@ using SourceReady = std::function<void(const std::shared_ptr<Source>&)>;
 // Calls `ready` once the items are counted: at once, or in a later stage of the job.
 void OpenSource(Job& job, const v1::Source& source, const SourceReady& ready);
 
-void OpenItems(Job& job, const v1::Items& items, const SourceReady& ready);
-void OpenRange(const v1::Range& range, const SourceReady& ready);
+// One for each kind of source.
+std::shared_ptr<Source> OpenItems(Job& job, const v1::Items& items);
+std::shared_ptr<Source> OpenRange(const v1::Range& range);
+std::shared_ptr<Source> OpenResult(Job& job, const std::string& job_id);
+std::shared_ptr<Source> OpenBatches(Job& job, const v1::Batches& batches);
 void OpenFiles(Job& job, const v1::Files& files, const SourceReady& ready);
-void OpenResult(Job& job, const std::string& job_id, const SourceReady& ready);
-void OpenBatches(Job& job, const v1::Batches& batches, const SourceReady& ready);
+
+// Defines what the readers of files need of this folder.
+void DefineSources(py::module_& module);
 
 }  // namespace treadle::engine

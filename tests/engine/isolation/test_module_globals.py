@@ -368,6 +368,21 @@ def test_nobody_sees_a_global_that_is_half_filled(own, load):
     assert {it.result() for it in own.submit_many(module.work, range(20))} == {(50, 50)}
 
 
+@pytest.mark.parametrize("test", ["len(TABLE) == 0", "TABLE == None"])
+def test_a_fill_is_guarded_however_its_test_is_spelt(own, load, test):
+    module = load(f"""
+        TABLE = {"None" if "None" in test else "{}"}
+        def work(_):
+            global TABLE
+            if {test}:
+                TABLE = {{}}
+                for n in range(50):
+                    TABLE[n] = pause()
+            return len(TABLE)
+    """)
+    assert {it.result() for it in own.submit_many(module.work, range(20))} == {50}
+
+
 def test_two_jobs_initializers_keep_their_globals_apart(own, load):
     module = load("""
         def start(scale):

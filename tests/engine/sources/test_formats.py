@@ -39,7 +39,7 @@ def test_a_zstd_file_may_have_the_longest_window(client, folder):
 
 def test_copies_past_a_gibibyte_are_compressed_and_none_is_left(start, folder):
     def shrink():
-        __import__("treadle_engine.files.storage").files.storage.Staging.PLAIN_BYTES = 200_000
+        __import__("treadle_engine.sources.storage").sources.storage.Staging.PLAIN_BYTES = 200_000
 
     (folder / "a.gz").write_bytes(gzip.compress(DATA))
     daemon = start()

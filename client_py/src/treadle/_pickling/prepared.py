@@ -41,6 +41,15 @@ def describe_decimal(context: decimal.Context) -> tuple[Any, ...] | None:
     return _decimal_fields(context), tuple(traps)
 
 
+def change_environment(changes: dict[Any, Any]) -> None:
+    """None removes a variable."""
+    for name, value in changes.items():
+        if value is None:
+            os.environb.pop(os.fsencode(name), None)
+        else:
+            os.environb[os.fsencode(name)] = os.fsencode(value)
+
+
 class Settings(NamedTuple):
     """Those of `decimal` and NumPy, which change what code computes. None stands for a default."""
 
@@ -68,8 +77,7 @@ class Settings(NamedTuple):
             fields, traps = self.decimal or _PLAIN_DECIMAL
             arguments: list[Any] = [*fields, [], [getattr(decimal, name) for name in traps]]
             decimal.setcontext(decimal.Context(*arguments))
-        for name, value in self.environment:
-            os.environb.pop(name, None) if value is None else os.environb.update({name: value})
+        change_environment(dict(self.environment))
         if (self.errors, self.printing) == (
             before.errors,
             before.printing,

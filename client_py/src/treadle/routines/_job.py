@@ -27,22 +27,22 @@ def this_job() -> Current:
 
 def at_end(callback: Callable[[], object]) -> None:
     """Has it called when the job's function is over, and before its routines are stopped."""
-    _belongings().at_end.append(callback)
+    _resources().at_end.append(callback)
 
 
 def note_closing(error: BaseException | None, *, leaves_with: bool) -> None:
     """A channel is about to close while `error` is on its way, which may never be collected."""
     if isinstance(error, Exception) and not isinstance(error, CONSEQUENCES):
         job: Any = CURRENT.get()
-        if job is not None and (belongings := job._belongings()):
-            belongings.closing_errors.append((error, leaves_with))
+        if job is not None and (resources := job._resources()):
+            resources.closing_errors.append((error, leaves_with))
 
 
 def shared(name: str, make: Callable[[], T]) -> T:
     """The job's one object of that name."""
-    objects: dict[str, T] = _belongings().shared
+    objects: dict[str, T] = _resources().shared
     return objects[name] if name in objects else objects.setdefault(name, make())
 
 
-def _belongings() -> Any:
-    return cast("Any", this_job())._belongings() or _native.refuse()
+def _resources() -> Any:
+    return cast("Any", this_job())._resources() or _native.refuse()

@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from treadle._errors import TreadleError
 
-_engine = sys.modules.get("treadle_engine._native")
+_engine = sys.modules.get("_treadle_engine")
 IN_ENGINE = _engine is not None
 
 
@@ -24,7 +24,7 @@ class _Absent:
 
 
 if _engine is not None:
-    vars().update({k: v for k, v in vars(_engine.routines).items() if not k.startswith("_")})
+    vars().update({k: v for k, v in vars(_engine.fibers).items() if not k.startswith("_")})
 else:
     Chan = Context = ErrGroup = Handle = Mutex = Timer = WaitGroup = _Absent
     select = spawn = refuse

@@ -1,4 +1,4 @@
-"""What server/engine/routines/ defines. A `timeout` is in seconds, and None is for ever."""
+"""What server/engine/fibers/ defines. A `timeout` is in seconds, and None is for ever."""
 
 from collections.abc import Callable, Iterable
 from select import poll
@@ -84,7 +84,7 @@ def spawn(
 ) -> _Handle:
     """Gives None instead, if `timeout` passes before the group has room."""
 
-# For treadle_engine.cooperation. Only a routine may call those that wait.
+# For treadle_engine.fibers.cooperation. Only a routine may call those that wait.
 
 def intercept(
     builtin: _Builtin,
@@ -98,7 +98,7 @@ def intercept(
     """
 
 def retry(object: object, attempt: Callable[[], object], timeout: float | None) -> bool: ...
-def reprieve() -> None:
+def delay_interrupt() -> None:
     """Has the routine interrupted in a moment, and for no reason before then."""
 
 def pause(seconds: float) -> None: ...

@@ -14,16 +14,18 @@ from typing import Any
 
 import cloudpickle
 
+import _treadle_engine
 from treadle._current import CURRENT
 from treadle._pickling import classes
 from treadle_host.streams import JobText
 
-from . import _native, isolation, thread_caches
-from .belongings import Belongings
+from . import isolation
+from .core.resources import JobResources
+from .core.scope import current_scope
 from .isolation import definitions, environment, generators, libraries, thread_pools
-from .scope import current_scope
+from .sharing import thread_caches
 
-type Note = Callable[[Belongings, Any, Any], object]
+type Note = Callable[[JobResources, Any, Any], object]
 
 
 def install() -> None:
@@ -32,7 +34,7 @@ def install() -> None:
     _make_sleep_interruptible()
     _report_gil_warnings()
     _load_functions_without_pausing()
-    classes.on_finished = _native.share_class
+    classes.on_finished = _treadle_engine.share_class
 
     for name in ("fork", "posix_spawn", "posix_spawnp"):
         _after(os, name, lambda job, _, pid: job.adopt(pid))
@@ -56,8 +58,8 @@ def _after(owner: object, name: str, note: Note) -> None:
     @functools.wraps(original, assigned=("__name__", "__qualname__", "__doc__"))
     def noting(*args: Any, **kwargs: Any) -> Any:
         result = original(*args, **kwargs)
-        if (scope := current_scope()) and (belongings := scope._belongings()):
-            note(belongings, args, result)
+        if (scope := current_scope()) and (resources := scope._resources()):
+            note(resources, args, result)
         return result
 
     # So that it pickles by the name under which it is found.
@@ -65,7 +67,7 @@ def _after(owner: object, name: str, note: Note) -> None:
     setattr(owner, name, noting)
 
 
-def _note_thread(job: Belongings, args: Any, _: object) -> None:
+def _note_thread(job: JobResources, args: Any, _: object) -> None:
     job.threads.add(args[0])
     if scope := current_scope():
         scope._note_thread()
@@ -87,7 +89,7 @@ def _make_sleep_interruptible() -> None:
     @functools.wraps(original)
     def sleep(seconds: float, /) -> None:
         plain = type(seconds) in (int, float) and 0 < seconds < 1e9
-        if not (plain and current_scope() and _native.sleep(seconds)):
+        if not (plain and current_scope() and _treadle_engine.sleep(seconds)):
             original(seconds)
 
     time.sleep = sleep  # type: ignore[assignment]
@@ -112,7 +114,7 @@ def _load_functions_without_pausing() -> None:
 
     @functools.wraps(original)
     def set_state(function: FunctionType, state: tuple[object, dict[str, object]]) -> None:
-        _native.init_function(function, state[1])  # Removes those that it has set.
+        _treadle_engine.init_function(function, state[1])  # Removes those that it has set.
         original(function, state)
         definitions.note_function(function)
 

@@ -13,9 +13,10 @@ from types import CodeType
 from typing import ClassVar
 
 from treadle import SerializationError
+from treadle._pickling.prepared import change_environment
 
 from . import imports
-from .process import change_environment, enter_folder
+from .folders import enter_folder
 
 MANIFEST = ".treadle-bundle.json"
 

@@ -53,7 +53,7 @@ def _local(_: Scope) -> Any:
     return vars(_WORKER).setdefault("local", types.SimpleNamespace())
 
 
-def equip(scope_class: type, client: Callable[[Any], object]) -> None:
+def add_properties(scope_class: type, client: Callable[[Any], object]) -> None:
     for name, value in {
         "random": _for_each_item(_make_random),
         "rng": _for_each_item(_make_rng),

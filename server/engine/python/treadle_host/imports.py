@@ -15,9 +15,7 @@ from types import CodeType
 from typing import Any, TypeVar, cast
 
 from treadle import _worker_state
-from treadle._pickling.prepared import describe_decimal
-
-from .process import change_environment
+from treadle._pickling.prepared import change_environment, describe_decimal
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

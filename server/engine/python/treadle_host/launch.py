@@ -6,7 +6,7 @@ from typing import NoReturn
 
 # See server/wire/launch.h. A runtime's worker gets the same from its engine.
 SOCKET_FD = 3
-LAST_WORDS_FD = 5
+CRASH_OUTPUT_FD = 5
 WORKER_FLAG = "--worker"
 
 
@@ -31,5 +31,5 @@ def main() -> None:
 
 
 def refuse(cause: str) -> NoReturn:
-    os.write(LAST_WORDS_FD, cause.encode(errors="replace"))
+    os.write(CRASH_OUTPUT_FD, cause.encode(errors="replace"))
     os._exit(1)

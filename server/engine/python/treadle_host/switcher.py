@@ -13,9 +13,10 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from treadle._pickling.prepared import change_environment
 from treadle._worker_state import OUTSIDE_JOBS, State
 
-from .process import change_environment, enter_folder
+from .folders import enter_folder
 
 Values = dict[object, Any]
 """By a setting's name, or in bytes by that of an environment variable."""

@@ -1,7 +1,7 @@
 """A runtime's worker: a process with one thread, which runs code for one worker of an engine.
 
-The engine sends the name of a method of Worker with its arguments, and gets any number of LOG
-messages, and then VALUE or FAILURE.
+The engine first sends a Config. From then on it sends the name of a method of Worker with its
+arguments, and gets any number of LOG messages, and then VALUE or FAILURE.
 """
 
 import contextvars
@@ -15,7 +15,7 @@ import time
 import types
 from collections.abc import Callable, Coroutine, Sequence
 from multiprocessing.connection import Connection
-from typing import Any, NoReturn, cast
+from typing import Any, NamedTuple, NoReturn, cast
 from weakref import WeakValueDictionary
 
 from treadle import TreadleError, _worker_state
@@ -25,7 +25,7 @@ from treadle._pickling.prepared import prepare
 from treadle._worker.executor_tasks import Runner
 
 from . import bundles, current, environment, failures, imports
-from .launch import LAST_WORDS_FD, SOCKET_FD
+from .launch import CRASH_OUTPUT_FD, SOCKET_FD
 from .streams import JobText
 from .switcher import Switcher
 
@@ -33,6 +33,10 @@ LOG, VALUE, FAILURE = range(3)
 CANCEL_SIGNAL = signal.SIGRTMIN + 1
 """The job's context is done."""
 INTERRUPT_SIGNAL = signal.SIGRTMIN + 2
+
+
+class Config(NamedTuple):
+    blob_folder: str
 
 
 class _Context:
@@ -60,8 +64,8 @@ class _Current:
 
 
 class Worker:
-    def __init__(self) -> None:
-        self._connection = Connection(SOCKET_FD)
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
         self._sending = threading.RLock()
         self._pid = os.getpid()
         self._switcher = Switcher()
@@ -72,7 +76,7 @@ class Worker:
         self._holders: dict[int, contextvars.Context] = {}
         self._job = _Current("", 0, None, _Context())
         self._serving = self._interruptible = False
-        self._culprit: dict[str, Any] = {}
+        self._failed_item: dict[str, Any] = {}
         self._last_error: BaseException | None = None
 
     def serve(self) -> None:
@@ -94,7 +98,7 @@ class Worker:
                 reply = VALUE, self._context.run(getattr(self, method), *arguments)
             except BaseException as error:
                 self._last_error = error
-                reply = FAILURE, failures.describe(_from_the_job(error), **self._culprit)
+                reply = FAILURE, failures.describe(_from_the_job(error), **self._failed_item)
             if os.getpid() != self._pid:  # The job has forked.
                 os._exit(reply[0] == FAILURE)
             with self._sending:
@@ -107,7 +111,7 @@ class Worker:
         self._context = context
         self._job = _Current(job_id, attempt, index, _Context(), seed)
         context.run(CURRENT.set, cast("Current", self._job))
-        self._culprit = {}
+        self._failed_item = {}
         self._serving = True
 
     def _log(self, text: bytes) -> bool:
@@ -149,7 +153,7 @@ class Worker:
         return self._run(self._held.pop(function), args, kwargs)
 
     def apply(self, function: int, item: object) -> bytes:
-        self._culprit = {"index": self._job.index, "item": item}
+        self._failed_item = {"index": self._job.index, "item": item}
         return self._run(self._held[function], (item,), {})
 
     def apply_to_held(self, function: int, block: int, offset: int) -> bytes:
@@ -211,11 +215,13 @@ def _no_client(_: object) -> NoReturn:
 
 
 def main() -> None:
-    shared.blob_folder = sys.argv[2]
-    current.equip(_Current, _no_client)
+    connection = Connection(SOCKET_FD)
+    config: Config = connection.recv()
+    shared.blob_folder = config.blob_folder
+    current.add_properties(_Current, _no_client)
     del sys.argv[1:]
-    for descriptor in (SOCKET_FD, LAST_WORDS_FD):
+    for descriptor in (SOCKET_FD, CRASH_OUTPUT_FD):
         os.set_inheritable(descriptor, False)
-    faulthandler.enable(LAST_WORDS_FD, all_threads=False)
+    faulthandler.enable(CRASH_OUTPUT_FD, all_threads=False)
     code.show_lines = True
-    Worker().serve()
+    Worker(connection).serve()

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from treadle.routines import Chan
 
-from .patience import Patience
+from .cancellation import Cancellation
 
 
 class _LazyEpoll:
@@ -30,26 +30,26 @@ class _LazyEpoll:
 class _Selector(selectors.EpollSelector):
     _selector_cls = _LazyEpoll
 
-    def __init__(self, patience: Patience, bell: Chan[None]) -> None:
+    def __init__(self, cancellation: Cancellation, wakeup: Chan[None]) -> None:
         super().__init__()
-        self._patience, self._bell = patience, bell
+        self._cancellation, self._wakeup = cancellation, wakeup
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
         if not self.get_map():
-            self._patience.wait(self._bell, timeout=timeout)
+            self._cancellation.wait(self._wakeup, timeout=timeout)
             return []
         if (events := super().select(0)) or timeout == 0:
-            self._patience.wait(timeout=0)
+            self._cancellation.wait(timeout=0)
             return events
-        self._patience.wait(self._bell, self.fileno(), timeout=timeout)
+        self._cancellation.wait(self._wakeup, self.fileno(), timeout=timeout)
         return super().select(0)
 
 
 class _Ready(collections.deque[asyncio.Handle]):
-    patience: Patience
+    cancellation: Cancellation
 
     def popleft(self) -> asyncio.Handle:
-        self.patience.before_step()
+        self.cancellation.before_step()
         return super().popleft()
 
 
@@ -62,14 +62,14 @@ class JobLoop(asyncio.SelectorEventLoop):
     _asyncgens: set[object]
     _default_executor: object
 
-    def __init__(self, patience: Patience) -> None:
-        self._bell: Chan[None] = Chan(1)
+    def __init__(self, cancellation: Cancellation) -> None:
+        self._wakeup: Chan[None] = Chan(1)
         self._made: weakref.WeakSet[asyncio.Task[Any]] = weakref.WeakSet()
         self._calls: weakref.WeakSet[asyncio.Future[Any]] = weakref.WeakSet()
         self._has_chosen_executor = False
-        super().__init__(_Selector(patience, self._bell))
+        super().__init__(_Selector(cancellation, self._wakeup))
         self._ready = _Ready()
-        self._ready.patience = patience
+        self._ready.cancellation = cancellation
 
     def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
         task: asyncio.Task[Any] = super().create_task(coro, **options)
@@ -95,7 +95,7 @@ class JobLoop(asyncio.SelectorEventLoop):
     def add_signal_handler(self, *_: object) -> NoReturn:
         raise RuntimeError("a job cannot handle signals: its process runs other jobs too")
 
-    def has_prospects(self) -> bool:
+    def has_pending_work(self) -> bool:
         """Whether any callback, timer or descriptor is left."""
         handles = (*self._ready, *self._scheduled)
         return bool(self._selector.get_map()) or not all(it.cancelled() for it in handles)
@@ -103,7 +103,7 @@ class JobLoop(asyncio.SelectorEventLoop):
     def unfinished_tasks(self) -> set[asyncio.Task[Any]]:
         # all_tasks() stops every thread, and visits every loop's tasks; but only it finds those
         # that were not made by create_task().
-        if self.has_prospects():
+        if self.has_pending_work():
             return asyncio.all_tasks(self)
         return {task for task in self._made if not task.done()}
 
@@ -119,10 +119,10 @@ class JobLoop(asyncio.SelectorEventLoop):
             self.run_until_complete(self.shutdown_default_executor())
 
     def _write_to_self(self) -> None:
-        self._bell.try_send(None)
+        self._wakeup.try_send(None)
 
     def _make_self_pipe(self) -> None:
-        """The bell takes its place."""
+        """The wakeup takes its place."""
 
     def _close_self_pipe(self) -> None:
         """There is none."""

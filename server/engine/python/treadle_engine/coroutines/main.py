@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from treadle.routines import Context, go
 from treadle_host.failures import Interrupted
 
+from .cancellation import Cancellation
 from .loop import JobLoop
-from .patience import Patience
 
 if TYPE_CHECKING:
     from ..parallel.loop import Loop
@@ -20,14 +20,14 @@ type Body = Coroutine[Any, Any, Any]
 
 class _MainLoop(JobLoop):
     def __init__(self, body: Body, context: Context) -> None:
-        self._patience = Patience(context, self._cancel)
-        super().__init__(self._patience)
+        self._cancellation = Cancellation(context, self._cancel)
+        super().__init__(self._cancellation)
         self._body = body
         self._outcome: tuple[Any, BaseException | None] | None = None
         self._moved: Task[Any] | None = None
         self._main = self.create_task(self._drive())
 
-    def see_through(self) -> tuple[Any, BaseException | None]:
+    def run_to_end(self) -> tuple[Any, BaseException | None]:
         """Gives the coroutine's value, or its exception."""
         try:
             try:
@@ -37,18 +37,18 @@ class _MainLoop(JobLoop):
                     self.shut_down()
                 self.close()
             if self._moved is not None:
-                return self._moved.get_loop().see_through(self._moved, self._patience)
+                return self._moved.get_loop().run_to_end(self._moved, self._cancellation)
         except BaseException as error:
             self.close()
             return None, error
         outcome, self._outcome = self._outcome, None
         return outcome or (None, Interrupted())
 
-    def hand_over(self) -> Loop | None:
+    def move_to_parallel_loop(self) -> Loop | None:
         """Moves the running task to a new loop, unless something would be left behind."""
         from ..parallel.loop import Loop
 
-        if asyncio.current_task() is not self._main or self.has_prospects():
+        if asyncio.current_task() is not self._main or self.has_pending_work():
             return None
         if len(self.unfinished_tasks()) > 1 or self.needs_executors():
             return None
@@ -88,14 +88,14 @@ class _MainLoop(JobLoop):
 
 def run_coroutine(body: Body, context: Context) -> tuple[Any, BaseException | None]:
     """Gives its value or its exception. It is cancelled when `context` ends. Only for a routine."""
-    return _MainLoop(body, context).see_through()
+    return _MainLoop(body, context).run_to_end()
 
 
 def await_here(body: Body) -> tuple[Any, BaseException | None]:
     """The same, for a worker."""
     with Context() as context:
-        patience = Patience(context, context.cancel)
+        cancellation = Cancellation(context, context.cancel)
         routine = go(run_coroutine, body, context)
-        while not patience.wait(routine):
+        while not cancellation.wait(routine):
             pass
-        return (None, Interrupted()) if patience.has_cancelled else routine.result()
+        return (None, Interrupted()) if cancellation.has_cancelled else routine.result()

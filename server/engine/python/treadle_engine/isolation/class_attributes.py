@@ -10,25 +10,25 @@ from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any
 
+import _treadle_engine
 from treadle._pickling import identity
 from treadle._worker_state import STATE
 
-from .. import _native
-from ..scope import current_scope
+from ..core.scope import current_scope
 
 _ABSENT = object()
 _JOBS: weakref.WeakKeyDictionary[type, str | None] = weakref.WeakKeyDictionary()
 
 
 def install() -> None:
-    _native.hook_classes(_assign, _resolve)
+    _treadle_engine.hook_classes(_assign, _resolve)
 
 
 def adopt(cls: type) -> None:
     """From now on, what a worker of this job assigns to the class is its own."""
     with identity.LOCK:
         _JOBS.setdefault(cls, _job_id())
-        _native.hook_class(cls)
+        _treadle_engine.hook_class(cls)
 
 
 def is_data(name: str) -> bool:
@@ -40,7 +40,7 @@ def is_data(name: str) -> bool:
 def add(cls: type, name: str, value: object, load: Callable[[], object]) -> None:
     """`value` is this worker's. `load()` would give another worker its own."""
     with identity.LOCK:
-        member = _native.raw_members(cls).get(name)
+        member = _treadle_engine.raw_members(cls).get(name)
         if type(member) is type(value):
             member = _replace(cls, name, value)
     if isinstance(member, _Attribute):
@@ -50,7 +50,7 @@ def add(cls: type, name: str, value: object, load: Callable[[], object]) -> None
 
 def _replace(cls: type, name: str, first: object) -> _Attribute:
     kind = _DataAttribute if hasattr(type(first), "__set__") else _Attribute
-    _native.set_raw_member(cls, name, attribute := kind(cls, name, first))
+    _treadle_engine.set_raw_member(cls, name, attribute := kind(cls, name, first))
     return attribute
 
 
@@ -58,7 +58,7 @@ def _assign(cls: type, name: object, value: object = _ABSENT) -> bool:
     if not isinstance(name, str) or _JOBS.get(cls) != _job_id():
         return False
     with identity.LOCK:
-        member = _native.raw_members(cls).get(name, _ABSENT)
+        member = _treadle_engine.raw_members(cls).get(name, _ABSENT)
         if not isinstance(member, _Attribute):
             if not is_data(name) or hasattr(type(value), "__set__"):
                 return False

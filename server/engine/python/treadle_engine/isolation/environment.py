@@ -6,10 +6,10 @@ import os
 from collections.abc import Iterator, MutableMapping
 from typing import Any
 
+from treadle._pickling.prepared import change_environment
 from treadle._worker_state import STATE
-from treadle_host.process import change_environment
 
-from .rights import owns_process
+from .ownership import owns_process
 
 _putenv, _unsetenv = os.putenv, os.unsetenv
 

@@ -5,9 +5,8 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from _treadle_engine import per_context
 from treadle._worker_state import STATE
-
-from .._native import per_context
 
 
 def patch_random(module: Any) -> None:
@@ -20,7 +19,7 @@ def patch_numpy(module: Any) -> None:
 
     @functools.wraps(original)
     def set_bit_generator(bitgen: Any) -> None:
-        own.__init__(bitgen)  # The original takes no stand-in for a RandomState.
+        own.__init__(bitgen)  # The original takes no proxy for a RandomState.
 
     module.set_bit_generator = set_bit_generator
 

@@ -12,7 +12,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from .overwrites import Block, statements_in
+from .overwrites import Block, statements_in, tested_as_empty
 
 FILLS = "__treadle_fills__"
 FILLING = "__treadle_filling__"
@@ -65,15 +65,12 @@ def _with(method: str, arguments: list[ast.expr], body: Block) -> ast.With:
 
 
 def _filled(statement: ast.stmt) -> str | None:
-    match statement:
-        case ast.If(
-            ast.Compare(ast.Name(name), [ast.Is()], [ast.Constant(None)])
-            | ast.UnaryOp(ast.Not(), ast.Name(name)),
-            body,
-            [],
-        ) if any(_adds_to(name, node) for each in body for node in ast.walk(each)):
-            return name
-    return None
+    if not isinstance(statement, ast.If) or statement.orelse:
+        return None
+    if not isinstance(tested := tested_as_empty(statement.test), ast.Name):
+        return None
+    nodes = (node for each in statement.body for node in ast.walk(each))
+    return tested.id if any(_adds_to(tested.id, node) for node in nodes) else None
 
 
 def _adds_to(name: str, node: ast.AST) -> bool:

@@ -4,13 +4,11 @@ import functools
 import importlib
 import os
 import sys
-import sysconfig
 import threading
 from importlib import machinery
 from types import ModuleType
 from typing import Any
 
-import treadle
 import treadle_host
 from treadle._pickling.snapshots import IMMUTABLE
 from treadle_host.bundles import SourceLoader, add_path_hook
@@ -86,11 +84,12 @@ def _is_own(package: str) -> bool:
 
 def load_uninstalled() -> None:
     """From now on, any module that is not installed counts as the user's own."""
-    packages = sysconfig.get_path("stdlib"), os.path.dirname(treadle_host.__path__[0])
-    installed = tuple(os.path.join(each, "") for each in (*packages, treadle.__path__[0]))
+    from treadle._bundles.loaded import is_own
+
+    ours = os.path.join(os.path.dirname(treadle_host.__path__[0]), "")
 
     def is_uninstalled(path: str) -> bool:
-        return os.path.isdir(path) and not path.startswith(installed) and "-packages/" not in path
+        return os.path.isdir(path) and is_own(path) and not path.startswith(ours)
 
     add_path_hook(is_uninstalled, Loader)
     sys.path_importer_cache.clear()

@@ -10,16 +10,16 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import _treadle_engine
 from treadle import TreadleError
 from treadle._worker_state import INITIALIZING
 
-from .. import _native
-from ..scope import current_scope
-from .rights import owns_process
+from ..core.scope import current_scope
+from .ownership import owns_process
 
 _POLL_SECONDS = 0.001
 _LONGEST_POLL_SECONDS = 0.02
-_PATIENCE_SECONDS = 0.05  # After that, nobody goes ahead of a waiter.
+_FAIR_AFTER_SECONDS = 0.05  # After that, nobody goes ahead of a waiter.
 _STUCK_SECONDS = 10
 _IDLE_CPU_SECONDS = 0.1  # In that time. A blocked thread may wake now and then.
 # Code that is blocked in one of these waits for another process, not for a worker.
@@ -28,7 +28,7 @@ _REMEDY = "Keep that value in treadle.current().local, guard it with a lock, or 
 
 
 class _Holder(NamedTuple):
-    scope: _native.Scope
+    scope: _treadle_engine.Scope
     position: int
     what: str
     thread: int
@@ -54,7 +54,7 @@ class ModuleLock:
         self._mutex = threading.Lock()
         self._holder: _Holder | None = None
         self._waiting: dict[object, float] = {}  # Since when each has, the first first.
-        self._absent: dict[_Holder, bool] = {}  # Whether a rival of each has had the lock since.
+        self._absent: dict[_Holder, bool] = {}  # Whether a peer of each has had the lock since.
 
     def claim(self, what: str) -> None:
         """`what` names the global that the caller is about to overwrite."""
@@ -65,16 +65,16 @@ class ModuleLock:
         if not INITIALIZING.get() and not owns_process() and not self._try_take(scope, what, None):
             self._wait(scope, what)
 
-    def _is_held_by(self, scope: _native.Scope | None) -> bool:
+    def _is_held_by(self, scope: _treadle_engine.Scope | None) -> bool:
         holder = self._holder
         return holder is not None and holder.scope is scope and holder.holds()
 
-    def _try_take(self, scope: _native.Scope, what: str, ticket: object) -> bool:
+    def _try_take(self, scope: _treadle_engine.Scope, what: str, ticket: object) -> bool:
         with self._mutex:
             if self._holder is not None and self._holder.holds():
                 return self._holder.scope is scope
             first, since = next(iter(self._waiting.items()), (ticket, 0.0))
-            if first is not ticket and time.monotonic() - since > _PATIENCE_SECONDS:
+            if first is not ticket and time.monotonic() - since > _FAIR_AFTER_SECONDS:
                 return False
             if (position := scope._position) is not None:
                 thread = threading.get_ident()
@@ -86,7 +86,7 @@ class ModuleLock:
                 self._absent[parent] |= is_peer and what == parent.what
             return True
 
-    def _wait(self, scope: _native.Scope, what: str) -> None:
+    def _wait(self, scope: _treadle_engine.Scope, what: str) -> None:
         """It polls, since the end of an item must cost nothing."""
         ticket, since = object(), time.monotonic()
         seen, cpu_seconds = None, 0.0
@@ -147,6 +147,6 @@ def lent_to_children() -> Iterator[None]:
 def _sleep_uncounted(seconds: float) -> None:
     """A wait for a turn is no part of an item's time."""
     start = time.monotonic()
-    _native.extend_deadline(seconds)
+    _treadle_engine.extend_deadline(seconds)
     time.sleep(seconds)
-    _native.extend_deadline(time.monotonic() - start - seconds)
+    _treadle_engine.extend_deadline(time.monotonic() - start - seconds)

@@ -102,19 +102,29 @@ def _paths_in(node: ast.AST) -> set[str]:
     return set(map(_path_of, ast.walk(node))) - {""}
 
 
+def tested_as_empty(test: ast.expr) -> ast.expr | None:
+    """The value of which the test says that it is yet to be made or filled."""
+    match test:
+        case (
+            ast.Compare(value, [ast.Is() | ast.Eq()], [ast.Constant(None)])
+            | ast.Compare(ast.Call(ast.Name("len"), [value]), [ast.Eq()], [ast.Constant(0)])
+            | ast.UnaryOp(ast.Not(), ast.Name() | ast.Attribute() as value)
+        ):
+            return value
+    return None
+
+
 def _is_missing(test: ast.expr) -> bool | None:
     """Whether the test holds for a value that is yet to be made, or a cache that is full. None if
     it is not about that."""
+    if tested_as_empty(test) is not None:
+        return True
     match test:
         case ast.UnaryOp(ast.Not(), operand):
             inner = _is_missing(operand)
             return None if inner is None else not inner
         case ast.BoolOp(_, values):
             return None if None in (answers := [*map(_is_missing, values)]) else answers[0]
-        case ast.Compare(_, [ast.Eq()], [ast.Constant(None)]):
-            return True
-        case ast.Compare(ast.Call(ast.Name("len")), [ast.Eq()], [ast.Constant(0)]):
-            return True
         case ast.Call(ast.Name("hasattr")):
             return False
         case ast.Compare(_, [ast.Is() | ast.NotIn()]):

@@ -10,7 +10,7 @@ from typing import Any
 from treadle import TreadleError
 from treadle._worker_state import STATE
 
-from .rights import OWN_PROCESS, owns_process
+from .ownership import OWN_PROCESS, owns_process
 
 _umask, _get_limit, _set_limit = os.umask, sys.getrecursionlimit, sys.setrecursionlimit
 _MAKING_FILES = frozenset(

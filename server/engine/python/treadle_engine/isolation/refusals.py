@@ -11,7 +11,7 @@ from typing import Any
 from treadle import TreadleError
 
 from .environment import own_changes
-from .rights import OWN_PROCESS, owns_process
+from .ownership import OWN_PROCESS, owns_process
 
 _setlocale = _locale.setlocale
 

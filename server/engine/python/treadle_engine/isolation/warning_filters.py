@@ -5,7 +5,7 @@ import importlib
 import warnings
 from typing import Any
 
-from .rights import owns_process
+from .ownership import owns_process
 
 _py_warnings: Any = importlib.import_module("_py_warnings")
 

@@ -1,4 +1,7 @@
-"""What `treadle.asyncio` is in an engine: asyncio's API, with tasks stepped on all workers."""
+"""What `treadle.asyncio` is in an engine: asyncio's API, with tasks stepped on all workers.
+
+The stored pickles of nested jobs may name these modules, so their paths stay.
+"""
 
 from .futures import Future, wrap_future
 from .groups import TaskGroup

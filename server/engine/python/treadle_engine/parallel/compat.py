@@ -8,7 +8,7 @@ from typing import Any
 from treadle._errors import TreadleError
 
 from .. import parallel
-from ..scope import current_scope
+from ..core.scope import current_scope
 from .guards import Monitor
 
 # Handles are only ever made by a loop.

@@ -58,7 +58,7 @@ class Future[T](native.Future):
         return f"<{type(self).__name__} {self._state_text()}>"
 
 
-class Ticket(Future[Any]):
+class Waiter(Future[Any]):
     """A waiter's place in the standard library's locks and streams.
 
     Those look at a waiter and then serve it, and another thread may cancel it in between. It then

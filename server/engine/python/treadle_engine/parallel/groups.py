@@ -5,7 +5,7 @@ from asyncio import taskgroups
 from functools import partial
 from typing import Any, Self
 
-from .futures import Ticket
+from .futures import Waiter
 from .guards import guarding
 from .running import get_running_loop
 from .tasks import Task, current_task
@@ -13,12 +13,12 @@ from .tasks import Task, current_task
 _Standard: Any = taskgroups.TaskGroup
 
 
-class _WithTickets:
+class _WithWaiters:
     def __init__(self, loop: object) -> None:
         self._loop = loop
 
-    def create_future(self) -> Ticket:
-        return Ticket()
+    def create_future(self) -> Waiter:
+        return Waiter()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loop, name)
@@ -33,7 +33,7 @@ class TaskGroup(_Standard):  # type: ignore[misc]
     async def __aenter__(self) -> Self:
         loop = get_running_loop()
         await super().__aenter__()
-        self._loop = _WithTickets(loop)
+        self._loop = _WithWaiters(loop)
         return self
 
     def create_task(self, coro: Any, **options: Any) -> Any:

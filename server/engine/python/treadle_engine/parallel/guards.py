@@ -8,7 +8,7 @@ from collections.abc import Callable, Coroutine, Generator
 from contextlib import AbstractContextManager
 from typing import Any
 
-from .futures import Ticket
+from .futures import Waiter
 
 type Guard = AbstractContextManager[object]
 
@@ -70,7 +70,7 @@ class Monitor:
 
     def _get_loop(self) -> object:
         """They ask their loop for nothing but waiters."""
-        return _TICKETS
+        return _WAITERS
 
 
-_TICKETS = types.SimpleNamespace(create_future=Ticket)
+_WAITERS = types.SimpleNamespace(create_future=Waiter)

@@ -15,7 +15,7 @@ from treadle import routines
 from treadle._current import CURRENT, current
 from treadle_host.failures import Interrupted
 
-from ..coroutines.patience import Patience
+from ..coroutines.cancellation import Cancellation
 from . import native
 from .futures import Future, wrap_future
 from .network import NetworkLoop
@@ -124,18 +124,20 @@ class Loop(native.Loop, NetworkLoop):
         events._set_running_loop(running.get_loop())
         task._end_step(yielded, error)
 
-    def see_through(self, main: Task[Any], patience: Patience) -> tuple[Any, BaseException | None]:
+    def run_to_end(
+        self, main: Task[Any], cancellation: Cancellation
+    ) -> tuple[Any, BaseException | None]:
         """Waits for the task, ends as asyncio.run() does, and gives its value or exception."""
         try:
-            error = self._wait_for(main, patience)
+            error = self._wait_for(main, cancellation)
             if all_tasks(self) or self._asyncgens or self._pool.unfinished:
-                self._wait_for(Task(self._shut_down(), loop=self), patience)
+                self._wait_for(Task(self._shut_down(), loop=self), cancellation)
             if error is not None:
                 return None, error
             # Callbacks that came before the end may still be running on other workers.
             ended, pause = time.monotonic(), _FIRST_PAUSE
             while self._has_step_from(ended):
-                patience.wait(timeout=(pause := min(2 * pause, _LONGEST_PAUSE)))
+                cancellation.wait(timeout=(pause := min(2 * pause, _LONGEST_PAUSE)))
             if main.cancelled():
                 return None, main._make_cancelled_error()
             return (None, error) if (error := main.exception()) else (main.result(), None)
@@ -149,12 +151,12 @@ class Loop(native.Loop, NetworkLoop):
         if self._default_executor is not None:
             self._default_executor.shutdown()
 
-    def _wait_for(self, task: Task[Any], patience: Patience) -> BaseException | None:
+    def _wait_for(self, task: Task[Any], cancellation: Cancellation) -> BaseException | None:
         """Returns early with the SystemExit of any task or callback."""
         ended: routines.Chan[None] = routines.Chan()
         task.add_done_callback(lambda _: ended.close())
         with contextlib.suppress(routines.ChanClosed):
-            while not patience.wait(ended, self._aborted):
+            while not cancellation.wait(ended, self._aborted):
                 pass
             return self._abort_error
         return None
@@ -218,9 +220,9 @@ def run(main: Any, *, debug: bool | None = None) -> Any:
     except BaseException:
         loop._end()
         raise
-    patience = Patience(context, task.cancel)
-    value, error = loop.see_through(task, patience)
-    if patience.has_cancelled and task.cancelled():
+    cancellation = Cancellation(context, task.cancel)
+    value, error = loop.run_to_end(task, cancellation)
+    if cancellation.has_cancelled and task.cancelled():
         raise Interrupted from None
     if error is not None:
         raise error

@@ -1,7 +1,6 @@
-"""What server/engine/parallel/ defines."""
+"""What server/engine/asyncio/ defines."""
 
-import sys
+from _treadle_engine import asyncio as _native
 
-_native = sys.modules["treadle_engine._native"].parallel
 Future, Handle, Loop, Task = _native.Future, _native.Handle, _native.Loop, _native.Task
 set_kinds = _native.set_kinds

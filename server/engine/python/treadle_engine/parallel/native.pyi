@@ -1,4 +1,4 @@
-"""What server/engine/parallel/ defines. Public methods are as in asyncio, and thread-safe."""
+"""What server/engine/asyncio/ defines. Public methods are as in asyncio, and thread-safe."""
 
 from asyncio import CancelledError
 from collections.abc import Callable, Generator
@@ -58,7 +58,7 @@ class Future:
     def __await__(self) -> Generator[Any, None, Any]: ...
 
 class Task(Future):
-    """It waits for `_stand_in_for(yielded)`, if that is not another future of its loop."""
+    """It waits for `_proxy_for(yielded)`, if that is not another future of its loop."""
 
     def _start(
         self, loop: Loop, coroutine: object, context: Context | None, adopted: bool = False

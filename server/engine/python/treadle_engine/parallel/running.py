@@ -16,7 +16,7 @@ def get_running_loop() -> Loop:
         return loop  # type: ignore[return-value]
     if loop is None:
         raise RuntimeError("no running event loop")
-    moved: Loop | None = getattr(loop, "hand_over", lambda: None)()
+    moved: Loop | None = getattr(loop, "move_to_parallel_loop", lambda: None)()
     if moved is None:
         raise RuntimeError(
             "treadle.asyncio cannot be used on a standard event loop that has other tasks, timers, "

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
-from .futures import Ticket
+from .futures import Waiter
 from .watcher import READ, WRITE, Action, Watch
 
 if TYPE_CHECKING:
@@ -62,8 +62,8 @@ class Strand:
         finally:
             self._lock.release()
 
-    def create_future(self) -> Ticket:
-        return Ticket(loop=self.loop)
+    def create_future(self) -> Waiter:
+        return Waiter(loop=self.loop)
 
     def call_soon(
         self, callback: Callback, *args: object, context: Context | None = None

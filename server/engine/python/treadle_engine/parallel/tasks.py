@@ -70,21 +70,21 @@ class Task[T](Future[T], native.Task):
 
     _fut_waiter = _callbacks = _must_cancel
 
-    def _stand_in_for(self, yielded: Any) -> Future[None]:
+    def _proxy_for(self, yielded: Any) -> Future[None]:
         if not asyncio.isfuture(yielded):
             raise RuntimeError(f"Task got bad yield: {yielded!r}")
         if yielded is self:
             raise RuntimeError(f"Task cannot await on itself: {self!r}")
         if yielded.get_loop() is not self.get_loop():
             raise RuntimeError(f"Task {self!r} got Future {yielded!r} attached to a different loop")
-        return _StandIn(yielded)
+        return _Proxy(yielded)
 
     def __repr__(self) -> str:
         function = getattr(self.get_coro(), "__qualname__", "?")
         return f"<Task {self._state_text()} name={self.get_name()!r} coro=<{function}()>>"
 
 
-class _StandIn(Future[None]):
+class _Proxy(Future[None]):
     """For one of the standard library's futures, which a library has made on this loop."""
 
     def __init__(self, future: Any) -> None:

@@ -6,8 +6,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from ..cooperation.helpers import Helpers
-from ..scope import current_scope
+from ..core.scope import current_scope
+from ..fibers.cooperation.helpers import Helpers
 from .running import get_running_loop
 
 _threads = Helpers(limit=1024)
@@ -18,8 +18,8 @@ class ElasticPool(concurrent.futures.Executor):
 
     def __init__(self) -> None:
         self.unfinished: set[concurrent.futures.Future[Any]] = set()
-        if (scope := current_scope()) and (belongings := scope._belongings()):
-            belongings.threads.add(self)
+        if (scope := current_scope()) and (resources := scope._resources()):
+            resources.threads.add(self)
 
     def submit(
         self, function: Callable[..., Any], /, *args: Any, **kwargs: Any

@@ -1,0 +1,1 @@
+treadle_library(engine_isolation SOURCES class_hooks.cc LINKS treadle_engine_core)

@@ -1,0 +1,1 @@
+"""What server/engine/fibers/ leaves to Python."""

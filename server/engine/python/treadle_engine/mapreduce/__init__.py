@@ -1,0 +1,1 @@
+"""What server/engine/mapreduce/ leaves to Python."""

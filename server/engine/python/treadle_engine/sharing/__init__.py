@@ -1,0 +1,1 @@
+"""Spares workers from contending for what they share. See server/engine/sharing/."""

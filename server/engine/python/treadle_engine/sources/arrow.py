@@ -1,0 +1,28 @@
+"""Hands Arrow's columns to Rows."""
+
+from collections.abc import Callable
+
+import pyarrow as pa
+
+from _treadle_engine import Rows
+
+_CODES = {pa.int64(): "q", pa.int32(): "i", pa.float64(): "d"}
+
+
+def add_text(
+    rows: Rows, name: str, strings: pa.Array, convert: Callable[[str], object] | None = None
+) -> None:
+    _, offsets, data = strings.buffers()
+    rows.add_text(name, memoryview(offsets)[4 * strings.offset :], data or b"", convert)
+
+
+def add_column(rows: Rows, name: str, column: pa.ChunkedArray) -> None:
+    """The usual types go around `to_pylist`, which takes longer than a mapper."""
+    array = column.chunk(0) if column.num_chunks == 1 and not column.null_count else None
+    if array is not None and array.type == pa.string():
+        add_text(rows, name, array)
+    elif array is not None and array.type in _CODES:
+        numbers = memoryview(array.buffers()[1]).cast("B").cast(_CODES[array.type])  # type: ignore[call-overload]
+        rows.add_values(name, numbers[array.offset : array.offset + len(array)].tolist())
+    else:
+        rows.add_values(name, column.to_pylist())
