@@ -191,7 +191,7 @@ v1::Profile MakeProfile(const Subject& subject, std::span<const Span> spans) {
                     " the job was on no worker, though one was free.",
                     "That is the pause before a retry, or the start of an engine after a crash. "
                     "See why its attempts or items fail.");
-  if (subject.wide) {
+  if (subject.has_items) {
     ConsiderStraggler(subject, overlap, by_cause[v1::CAUSE_LOCK] + by_cause[v1::CAUSE_GIL],
                       findings);
     findings.Consider(Diagnosis::KIND_SHARED_WORKERS, overlap.others, overlap.others + busy, 0.3,

@@ -12,7 +12,7 @@ namespace treadle::activity {
 struct Subject {
   uint64_t job = 0;
   // It has work for more than one worker.
-  bool wide = false;
+  bool has_items = false;
   size_t workers = 1;
   uint64_t items = UINT64_MAX;  // If they have been counted.
 };

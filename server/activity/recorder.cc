@@ -12,18 +12,18 @@ constexpr Nanos kInterval = 4 * kMillisecond;
 // With many busy workers the interval grows, so that sampling takes a few percent of one core.
 constexpr Nanos kIntervalPerThread = kMillisecond / 4;
 // After this long with no work it looks only this often, for a task that wakes by itself.
-constexpr Nanos kDoze = 250 * kMillisecond;
+constexpr Nanos kIdleInterval = 250 * kMillisecond;
 
 }  // namespace
 
 Recorder::Recorder(size_t workers, size_t max_spans)
     : enabled_(max_spans > 0), timeline_(enabled_ ? workers : 0, max_spans, start_) {
-  if (enabled_) thread_ = std::jthread([this] { Run(); });
+  if (enabled_) thread_ = std::jthread([this] { RecordLoop(); });
 }
 
 Recorder::~Recorder() {
   if (const std::scoped_lock lock(mutex_); true) stopping_ = true;
-  roused_.TrySend({});
+  woken_.TrySend({});
 }
 
 void Recorder::Watch(uint64_t engine, pid_t process, std::shared_ptr<wire::Page> page) {
@@ -49,8 +49,8 @@ void Recorder::Forget(uint64_t engine) {
   engines_.erase(engine);
 }
 
-void Recorder::Rouse() {
-  if (dozing_.exchange(false)) roused_.TrySend({});
+void Recorder::Wake() {
+  if (idle_.exchange(false)) woken_.TrySend({});
 }
 
 void Recorder::Read(const std::function<void(const View&)>& read) {
@@ -67,22 +67,22 @@ void Recorder::Read(const std::function<void(const View&)>& read) {
   read(view);
 }
 
-void Recorder::Run() {
+void Recorder::RecordLoop() {
   pthread_setname_np(pthread_self(), "recorder");
   // A steady beat could fall in step with the GIL's, or with a job's own.
   std::minstd_rand random(start_);
   std::uniform_int_distribution<Nanos> percent(50, 150);
   Nanos pause = 0;
   while (true) {
-    const bool roused =
-        roused_.Receive(concurrent::Clock::now() + std::chrono::nanoseconds(pause)).has_value();
+    const bool woken =
+        woken_.Receive(concurrent::Clock::now() + std::chrono::nanoseconds(pause)).has_value();
     const std::scoped_lock lock(mutex_);
     if (stopping_) return;
     const Nanos now = Collect();
-    if (roused) last_active_ = now;
-    dozing_ = now - last_active_ > kDoze;
+    if (woken) last_active_ = now;
+    idle_ = now - last_active_ > kIdleInterval;
     const Nanos interval = std::max<Nanos>(kInterval, busy_threads_ * kIntervalPerThread);
-    pause = dozing_ ? kDoze : interval * percent(random) / 100;
+    pause = idle_ ? kIdleInterval : interval * percent(random) / 100;
   }
 }
 

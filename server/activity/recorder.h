@@ -39,7 +39,7 @@ class Recorder {
   // Call it once the engine has ended, and before its process is reaped.
   void Forget(uint64_t engine);
   // Says that an engine is about to have work. Cheap.
-  void Rouse();
+  void Wake();
 
   // Recording waits while `read` runs.
   void Read(const std::function<void(const View&)>& read);
@@ -61,7 +61,7 @@ class Recorder {
     std::variant<wire::Mark, Sample> what;
   };
 
-  void Run();
+  void RecordLoop();
   // Takes in all that has happened up to the time that it returns.
   Nanos Collect();
   void Apply(Thread& thread, const wire::Mark& mark);
@@ -69,8 +69,8 @@ class Recorder {
 
   const Nanos start_ = Now();
   const bool enabled_;
-  std::atomic<bool> dozing_ = false;
-  concurrent::Channel<std::monostate> roused_{1};
+  std::atomic<bool> idle_ = false;
+  concurrent::Channel<std::monostate> woken_{1};
 
   std::mutex mutex_;
   bool stopping_ = false;

@@ -8,7 +8,7 @@
 #include <algorithm>
 
 #include "absl/status/status_macros.h"
-#include "server/api/local_peer.h"
+#include "server/api/local_connection.h"
 #include "server/posix/random.h"
 #include "server/posix/socket.h"
 
@@ -42,11 +42,12 @@ absl::StatusOr<std::unique_ptr<LocalServer>> LocalServer::Start(posix::Fd for_jo
   server->listeners_.push_back({.fd = std::move(for_jobs), .origin = Origin::kJob});
   for (Address& address : addresses) ABSL_RETURN_IF_ERROR(server->Listen(address));
   server->Watch(EPOLL_CTL_ADD, server->stop_.get(), kStopTag, EPOLLIN);
+  const concurrent::MutexLock lock(server->mutex_);
   for (const ListeningSocket& listener : server->listeners_) {
     server->Watch(EPOLL_CTL_ADD, listener.fd.get(), server->next_tag_++, kOnce);
   }
   for (int i = 0; i < kPollingThreads; ++i)
-    server->threads_.emplace_back(&LocalServer::Run, server.get());
+    server->threads_.emplace_back(&LocalServer::PollLoop, server.get());
   return server;
 }
 
@@ -65,15 +66,15 @@ absl::Status LocalServer::Listen(Address& address) {
 LocalServer::~LocalServer() {
   for (const std::filesystem::path& path : paths_) unlink(path.c_str());
   const auto any_active = [this] {
-    const std::scoped_lock lock(mutex_);
-    return std::ranges::any_of(peers_, [](const auto& it) { return it.second->active(); });
+    const concurrent::MutexLock lock(mutex_);
+    return std::ranges::any_of(connections_, [](const auto& it) { return it.second->active(); });
   };
   for (int waits = 0; waits < 1000 && any_active(); ++waits) {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
   eventfd_write(stop_.get(), 1);
   threads_.clear();
-  for (const auto& [tag, peer] : peers_) peer->Leave();
+  for (const auto& [tag, connection] : connections_) connection->Release();
 }
 
 void LocalServer::Watch(int operation, int fd, uint64_t tag, uint32_t events) {
@@ -81,7 +82,7 @@ void LocalServer::Watch(int operation, int fd, uint64_t tag, uint32_t events) {
   epoll_ctl(poller_->get(), operation, fd, &event);
 }
 
-void LocalServer::Run() {
+void LocalServer::PollLoop() {
   while (true) {
     epoll_event event{};
     if (epoll_wait(poller_->get(), &event, 1, -1) != 1) continue;
@@ -100,20 +101,22 @@ void LocalServer::Accept(uint64_t listener) {
   if (listening.origin == Origin::kTcp) return to_grpc_(std::move(socket), Origin::kTcp);
 
   const int fd = socket.get();
-  const std::scoped_lock lock(mutex_);
+  const concurrent::MutexLock lock(mutex_);
   const uint64_t tag = next_tag_++;
-  peers_[tag] = std::make_shared<LocalPeer>(std::move(socket), poller_, tag, backend_);
+  connections_[tag] = std::make_shared<LocalConnection>(std::move(socket), poller_, tag, backend_);
   Watch(EPOLL_CTL_ADD, fd, tag, kOnce);
 }
 
 void LocalServer::Serve(uint64_t tag) {
-  std::shared_ptr<LocalPeer> peer;
-  if (const std::scoped_lock lock(mutex_); peers_.contains(tag)) peer = peers_[tag];
-  const LocalPeer::Fate fate = peer == nullptr ? LocalPeer::Fate::kGoesOn : peer->Serve();
-  if (fate == LocalPeer::Fate::kGoesOn) return;
-  posix::Fd socket = peer->Leave();
-  if (const std::scoped_lock lock(mutex_); true) peers_.erase(tag);
-  if (fate == LocalPeer::Fate::kSpeaksGrpc) to_grpc_(std::move(socket), Origin::kUnix);
+  std::shared_ptr<LocalConnection> connection;
+  if (const concurrent::MutexLock lock(mutex_); connections_.contains(tag))
+    connection = connections_[tag];
+  const LocalConnection::State state =
+      connection == nullptr ? LocalConnection::State::kOpen : connection->Serve();
+  if (state == LocalConnection::State::kOpen) return;
+  posix::Fd socket = connection->Release();
+  if (const concurrent::MutexLock lock(mutex_); true) connections_.erase(tag);
+  if (state == LocalConnection::State::kSpeaksGrpc) to_grpc_(std::move(socket), Origin::kUnix);
 }
 
 }  // namespace treadle::api

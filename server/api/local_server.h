@@ -7,7 +7,6 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <thread>
 #include <vector>
@@ -16,11 +15,12 @@
 #include "server/api/acceptor.h"
 #include "server/api/access.h"
 #include "server/api/backend.h"
+#include "server/concurrent/mutex.h"
 #include "server/posix/fd.h"
 
 namespace treadle::api {
 
-class LocalPeer;
+class LocalConnection;
 
 // The one for nested jobs. It listens before there is a server, since engines are told its name as
 // they start.
@@ -50,7 +50,7 @@ class LocalServer {
   LocalServer(Backend& backend, Grpc grpc);
   absl::Status Listen(Address& address);
   void Watch(int operation, int fd, uint64_t tag, uint32_t events);
-  void Run();
+  void PollLoop();
   void Accept(uint64_t listener);
   void Serve(uint64_t tag);
 
@@ -63,9 +63,9 @@ class LocalServer {
   std::vector<ListeningSocket> listeners_;
   std::vector<std::filesystem::path> paths_;
 
-  std::mutex mutex_;
-  std::map<uint64_t, std::shared_ptr<LocalPeer>> peers_;
-  uint64_t next_tag_ = 0;
+  concurrent::Mutex mutex_;
+  std::map<uint64_t, std::shared_ptr<LocalConnection>> connections_ ABSL_GUARDED_BY(mutex_);
+  uint64_t next_tag_ ABSL_GUARDED_BY(mutex_) = 0;
 
   std::vector<std::jthread> threads_;
 };

@@ -8,9 +8,9 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "server/api/validation.h"
 #include "server/text/nearest.h"
 #include "server/wire/blob_refs.h"
+#include "server/wire/limits.h"
 
 namespace treadle::api {
 namespace {
@@ -22,7 +22,7 @@ constexpr size_t kSuggestions = 3;
 absl::Status CheckName(std::string_view name, const v1::GetServerInfoResponse& server) {
   if (std::ranges::find(server.functions(), name) != server.functions().end())
     return absl::OkStatus();
-  name = name.substr(0, kMaxNameBytes);
+  name = name.substr(0, wire::kMaxNameBytes);
   const std::vector<std::string> nearest =
       text::Nearest(name, {server.functions().begin(), server.functions().end()}, kSuggestions);
   return absl::InvalidArgumentError(
@@ -75,7 +75,7 @@ absl::StatusOr<bool> ResolveNames(v1::JobSpec& spec, const v1::GetServerInfoResp
   }
   spec.mutable_options()->set_runtime(kRegisteredRuntime);
   if (spec.options().name().empty())
-    spec.mutable_options()->set_name(names[0].substr(0, kMaxNameBytes));
+    spec.mutable_options()->set_name(names[0].substr(0, wire::kMaxNameBytes));
   return true;
 }
 
@@ -87,7 +87,7 @@ absl::Status CheckJson(const v1::Payload& payload, const store::Blobs& blobs) {
   const v1::Data& data = payload.data();
   std::string text(data.has_text() ? data.text() : data.embedded());
   if (data.has_blob()) {
-    ABSL_RETURN_IF_ERROR(CheckLimit("a JSON payload", data.blob().size(), kMaxJsonBytes));
+    ABSL_RETURN_IF_ERROR(wire::CheckLimit("a JSON payload", data.blob().size(), kMaxJsonBytes));
     ABSL_ASSIGN_OR_RETURN(const posix::Fd file, blobs.Open(data.blob().blob_id()));
     text.resize(data.blob().size());
     ABSL_RETURN_IF_ERROR(posix::ReadAt(file.get(), data.blob().offset(), text));
@@ -105,7 +105,7 @@ absl::Status CheckJson(const v1::Payload& payload, const store::Blobs& blobs) {
     if (json::parse(text, visit).is_structured()) return absl::OkStatus();
     return absl::InvalidArgumentError("a JSON payload must be an array or an object");
   } catch (const TooDeep&) {
-    return CheckLimit("the JSON's nesting", kMaxJsonDepth + 1, kMaxJsonDepth, "levels");
+    return wire::CheckLimit("the JSON's nesting", kMaxJsonDepth + 1, kMaxJsonDepth, "levels");
   } catch (const json::exception& error) {
     return absl::InvalidArgumentError(
         absl::StrCat("a payload is not JSON: ",

@@ -4,95 +4,25 @@
 #include <grpc/grpc_security.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/generic/callback_generic_service.h>
+#include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/grpcpp.h>
+#include <grpcpp/impl/proto_utils.h>
 #include <grpcpp/passive_listener.h>
+
+#include <future>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "grpc/health/v1/health.pb.h"
+#include "server/api/grpc_service.h"
 #include "server/api/local_server.h"
-#include "server/api/reactors.h"
-#include "server/api/session.h"
-#include "server/api/stream_end.h"
+#include "server/api/methods.h"
 #include "server/posix/shortage.h"
-#include "treadle/v1/service.grpc.pb.h"
+#include "server/wire/limits.h"
 
 namespace treadle::api {
 namespace {
-
-using Call = grpc::CallbackServerContext;
-
-#define TREADLE_UNARY(Name)                                                    \
-  grpc::ServerUnaryReactor* Name(Call* call, const v1::Name##Request* request, \
-                                 v1::Name##Response* response) override {      \
-    return Unary(call, *request, *response);                                   \
-  }
-
-#define TREADLE_FEED(Name)                                                                        \
-  grpc::ServerWriteReactor<v1::Name##Response>* Name(Call* /*call*/,                              \
-                                                     const v1::Name##Request* request) override { \
-    return new FeedReactor<v1::Name##Response>(backend_, *request);                               \
-  }
-
-class JobService final : public v1::JobService::CallbackService {
- public:
-  explicit JobService(Backend& backend) : backend_(backend) {}
-
-  TREADLE_UNARY(GetServerInfo)
-  TREADLE_UNARY(SubmitJobs)
-  TREADLE_UNARY(GetJob)
-  TREADLE_UNARY(ListJobs)
-  TREADLE_UNARY(CancelJob)
-  TREADLE_UNARY(RetryJob)
-  TREADLE_UNARY(SettleDeliveries)
-  TREADLE_UNARY(MarkRead)
-  TREADLE_UNARY(AckJob)
-  TREADLE_UNARY(NackJob)
-  TREADLE_UNARY(SetQueuePaused)
-  TREADLE_UNARY(GetActivity)
-  TREADLE_UNARY(ExplainJob)
-  TREADLE_UNARY(GetLoad)
-  TREADLE_UNARY(FindFiles)
-  TREADLE_FEED(WatchJobs)
-  TREADLE_FEED(ReadResult)
-  TREADLE_FEED(ReadErrors)
-  TREADLE_FEED(ReadLog)
-  TREADLE_FEED(DownloadBlob)
-
-  grpc::ServerReadReactor<v1::UploadBlobRequest>* UploadBlob(
-      Call* /*call*/, v1::UploadBlobResponse* response) override {
-    return new UploadReactor(backend_, *response);
-  }
-
-  grpc::ServerBidiReactor<v1::TakeResultsRequest, v1::TakeResultsResponse>* TakeResults(
-      Call* /*call*/) override {
-    return new TakeReactor(backend_.coordinator(), backend_.NewConsumer());
-  }
-
-  grpc::ServerBidiReactor<v1::OpenSessionRequest, v1::OpenSessionResponse>* OpenSession(
-      Call* /*call*/) override {
-    return new TwoWayReactor<Session, v1::OpenSessionRequest, v1::OpenSessionResponse>(backend_);
-  }
-
-  grpc::ServerBidiReactor<v1::OpenStreamRequest, v1::OpenStreamResponse>* OpenStream(
-      Call* /*call*/) override {
-    return new TwoWayReactor<StreamEnd, v1::OpenStreamRequest, v1::OpenStreamResponse>(backend_);
-  }
-
- private:
-  template <typename Request, typename Response>
-  grpc::ServerUnaryReactor* Unary(Call* call, const Request& request, Response& response) {
-    grpc::ServerUnaryReactor* reactor = call->DefaultReactor();
-    backend_.Offload([this, call, reactor, &request, &response] {
-      backend_.Serve(request, response,
-                     [=](const absl::Status& status) { reactor->Finish(ToGrpc(status, *call)); });
-    });
-    return reactor;
-  }
-
-  Backend& backend_;
-};
 
 // A TCP port's credentials, with the token check. gRPC runs that before it routes a call or reads a
 // message, so it covers every service, also those that are added later. They are made with the core
@@ -180,7 +110,7 @@ class PassiveServer {
 class GrpcServer final : public Server {
  public:
   GrpcServer(Listeners listeners, Backend& backend)
-      : listeners_(std::move(listeners)), service_(backend) {}
+      : listeners_(std::move(listeners)), service_(MakeGrpcService(backend)) {}
 
   absl::Status Listen(posix::Fd for_jobs, Backend& backend) {
     if (!StartRefusing() || !StartServing()) return absl::InternalError("cannot start gRPC");
@@ -209,19 +139,20 @@ class GrpcServer final : public Server {
     google::protobuf::LinkMessageReflection<grpc::health::v1::HealthCheckRequest>();
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
-    builder.RegisterService(&service_);
-    builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+    builder.RegisterService(service_.get());
+    builder.SetMaxReceiveMessageSize(wire::kMaxMessageBytes);
     // Finds consumers whose host has vanished, and lets clients do the same for us.
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 30'000);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5'000);
     const grpc::Server* server = serving_.Start(builder, listeners_);
     if (server == nullptr) return false;
-    server->GetHealthCheckService()->SetServingStatus(v1::JobService::service_full_name(), true);
+    server->GetHealthCheckService()->SetServingStatus(
+        std::string(JobServiceDescriptor().full_name()), true);
     return true;
   }
 
   Listeners listeners_;
-  JobService service_;
+  const std::unique_ptr<grpc::Service> service_;
   RefusingService refusals_;
   PassiveServer serving_;
   PassiveServer refusing_;
@@ -244,10 +175,13 @@ absl::Status CheckHealth(const Address& address) {
   v1::ListJobsRequest request;
   request.set_page_size(1);
   v1::ListJobsResponse response;
-  const grpc::Status status =
-      v1::JobService::NewStub(
-          grpc::CreateChannel(SocketUri(address), grpc::InsecureChannelCredentials()))
-          ->ListJobs(&call, request, &response);
+  grpc::TemplatedGenericStub<v1::ListJobsRequest, v1::ListJobsResponse> stub(
+      grpc::CreateChannel(SocketUri(address), grpc::InsecureChannelCredentials()));
+  const auto answer = std::make_shared<std::promise<grpc::Status>>();
+  stub.UnaryCall(&call, absl::StrCat("/", JobServiceDescriptor().full_name(), "/ListJobs"), {},
+                 &request, &response,
+                 [answer](grpc::Status status) { answer->set_value(std::move(status)); });
+  const grpc::Status status = answer->get_future().get();
   if (status.ok()) return absl::OkStatus();
   return absl::UnavailableError(
       absl::StrCat("no daemon answers at ", address.ToString(), ": ", status.error_message()));

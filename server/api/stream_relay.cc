@@ -1,9 +1,9 @@
 #include "server/api/stream_relay.h"
 
 #include "absl/status/status_macros.h"
-#include "server/api/feeds.h"
-#include "server/api/validation.h"
+#include "server/api/call.h"
 #include "server/posix/random.h"
+#include "server/wire/limits.h"
 
 namespace treadle::api {
 namespace {
@@ -18,82 +18,94 @@ size_t Footprint(const std::string& value) { return value.size() + sizeof(std::s
 
 }  // namespace
 
-absl::Status StreamRelay::Enter(Side side, std::function<void()> wake) {
-  const std::scoped_lock lock(mutex_);
-  if (std::exchange(seats_[side].entered, true)) {
-    return absl::AlreadyExistsError("the stream's end has been taken before");
+// The other side may collect from within its wake, so that is called without the lock.
+template <typename Change>
+absl::Status StreamRelay::Update(Side side, const Change& change) {
+  std::function<void()> wake;
+  if (const concurrent::MutexLock lock(mutex_); true) {
+    End& other = ends_[side == kOpener ? kJoiner : kOpener];
+    ABSL_RETURN_IF_ERROR(change(ends_[side], other));
+    wake = other.wake;
   }
-  seats_[side].wake = std::move(wake);
-  Seat& other = Opposite(side);
-  other.rest.set_joined(true);
-  if (other.wake) other.wake();
+  if (wake) wake();
   return absl::OkStatus();
+}
+
+absl::Status StreamRelay::Enter(Side side, std::function<void()> wake) {
+  return Update(side, [&](End& own, End& other) {
+    if (std::exchange(own.entered, true)) {
+      return absl::AlreadyExistsError("the stream's end has been taken before");
+    }
+    own.wake = std::move(wake);
+    other.rest.set_joined(true);
+    return absl::OkStatus();
+  });
 }
 
 void StreamRelay::Leave(Side side) {
-  const std::scoped_lock lock(mutex_);
-  if (std::exchange(seats_[side].left, true)) return;
-  seats_[side].wake = nullptr;
-  Seat& other = Opposite(side);
-  other.rest.set_left(true);
-  if (other.wake) other.wake();
+  Update(side, [](End& own, End& other) {
+    if (!std::exchange(own.left, true)) other.rest.set_left(true);
+    own.wake = nullptr;
+    return absl::OkStatus();
+  }).IgnoreError();
 }
 
-absl::Status StreamRelay::Say(Side side, v1::StreamNews news) {
+absl::Status StreamRelay::Send(Side side, v1::StreamNews news) {
   size_t bytes = 0;
   for (const std::string& value : news.values()) {
-    ABSL_RETURN_IF_ERROR(CheckLimit("a stream's value", value.size(), kMaxStreamValueBytes));
+    ABSL_RETURN_IF_ERROR(wire::CheckLimit("a stream's value", value.size(), kMaxStreamValueBytes));
     bytes += Footprint(value);
   }
-  ABSL_RETURN_IF_ERROR(CheckLimit("a stream's error", news.error().size(), kMaxStreamErrorBytes));
+  ABSL_RETURN_IF_ERROR(
+      wire::CheckLimit("a stream's error", news.error().size(), kMaxStreamErrorBytes));
 
-  const std::scoped_lock lock(mutex_);
-  Seat& other = Opposite(side);
-  if (other.left) return absl::OkStatus();
-  ABSL_RETURN_IF_ERROR(CheckLimit("the stream's backlog", other.bytes + bytes, kMaxBacklogBytes));
-  other.bytes += bytes;
-  for (std::string& value : *news.mutable_values()) other.values.push_back(std::move(value));
-  if (news.taken() != 0) {
-    other.rest.mutable_news()->set_taken(other.rest.news().taken() + news.taken());
-  }
-  if (news.closed() && !other.rest.news().closed()) {
-    other.rest.mutable_news()->set_closed(true);
-    other.rest.mutable_news()->set_error(news.error());
-  }
-  if (other.wake) other.wake();
-  return absl::OkStatus();
+  return Update(side, [&](End& /*own*/, End& other) -> absl::Status {
+    if (other.left) return absl::OkStatus();
+    ABSL_RETURN_IF_ERROR(
+        wire::CheckLimit("the stream's backlog", other.bytes + bytes, kMaxBacklogBytes));
+    other.bytes += bytes;
+    for (std::string& value : *news.mutable_values()) other.values.push_back(std::move(value));
+    if (news.taken() != 0) {
+      other.rest.mutable_news()->set_taken(other.rest.news().taken() + news.taken());
+    }
+    if (news.closed() && !other.rest.news().closed()) {
+      other.rest.mutable_news()->set_closed(true);
+      other.rest.mutable_news()->set_error(news.error());
+    }
+    return absl::OkStatus();
+  });
 }
 
 bool StreamRelay::Collect(Side side, v1::OpenStreamResponse& response) {
-  const std::scoped_lock lock(mutex_);
-  Seat& seat = seats_[side];
+  const concurrent::MutexLock lock(mutex_);
+  End& end = ends_[side];
   size_t bytes = 0;
-  for (; !seat.values.empty() && bytes < kResponseTarget; seat.values.pop_front()) {
-    bytes += Footprint(seat.values.front());
-    response.mutable_news()->add_values(std::move(seat.values.front()));
+  for (; !end.values.empty() && bytes < kResponseTarget; end.values.pop_front()) {
+    bytes += Footprint(end.values.front());
+    response.mutable_news()->add_values(std::move(end.values.front()));
   }
-  seat.bytes -= bytes;
-  if (!seat.values.empty()) return true;
-  response.MergeFrom(std::exchange(seat.rest, {}));
+  end.bytes -= bytes;
+  if (!end.values.empty()) return true;
+  response.MergeFrom(std::exchange(end.rest, {}));
   return false;
 }
 
 std::string StreamRelays::Add(std::shared_ptr<StreamRelay> relay) {
   std::string id = posix::RandomHex(16);
-  const std::scoped_lock lock(mutex_);
+  const concurrent::MutexLock lock(mutex_);
   relays_[id] = std::move(relay);
   return id;
 }
 
 absl::StatusOr<std::shared_ptr<StreamRelay>> StreamRelays::Find(const std::string& id) {
-  const std::scoped_lock lock(mutex_);
+  const concurrent::MutexLock lock(mutex_);
   const auto found = relays_.find(id);
   if (found == relays_.end()) return absl::NotFoundError("the stream is unknown, or over");
   return found->second;
 }
 
 void StreamRelays::Remove(const std::string& id) {
-  const std::scoped_lock lock(mutex_);
+  const concurrent::MutexLock lock(mutex_);
   relays_.erase(id);
 }
 

@@ -1,4 +1,4 @@
-// Holds what the two ends of a stream have said to each other, until it is sent on.
+// Holds what the two ends of a stream have sent to each other, until it is collected.
 #pragma once
 
 #include <array>
@@ -8,10 +8,10 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "server/concurrent/mutex.h"
 #include "treadle/v1/service.pb.h"
 
 namespace treadle::api {
@@ -21,19 +21,19 @@ class StreamRelay {
  public:
   enum Side : uint8_t { kOpener, kJoiner };
 
-  // Takes a side, which can be done once. `wake` is called, under the relay's lock, whenever there
-  // is more for that side to collect, until it leaves.
+  // Takes a side, which can be done once. `wake` is called whenever there is more for that side to
+  // collect; also for a moment after it has left.
   absl::Status Enter(Side side, std::function<void()> wake);
-  // Repeating it does nothing. The side can still collect what has been said so far.
+  // Repeating it does nothing. The side can still collect what has been sent so far.
   void Leave(Side side);
 
   // Past a limit it fails, and passes on nothing of `news`.
-  absl::Status Say(Side side, v1::StreamNews news);
+  absl::Status Send(Side side, v1::StreamNews news);
   // Moves about one response's worth of what waits for `side`. Returns whether more is left.
   bool Collect(Side side, v1::OpenStreamResponse& response);
 
  private:
-  struct Seat {
+  struct End {
     bool entered = false;
     bool left = false;
     std::function<void()> wake;
@@ -43,10 +43,12 @@ class StreamRelay {
     v1::OpenStreamResponse rest;
   };
 
-  Seat& Opposite(Side side) { return seats_[side == kOpener ? kJoiner : kOpener]; }
+  // Applies `change` to this side's end and the other, and wakes the other unless that fails.
+  template <typename Change>
+  absl::Status Update(Side side, const Change& change);
 
-  std::mutex mutex_;
-  std::array<Seat, 2> seats_;
+  concurrent::Mutex mutex_;
+  std::array<End, 2> ends_ ABSL_GUARDED_BY(mutex_);
 };
 
 // The relays that can be joined, by id. Any thread may call any method.
@@ -58,8 +60,8 @@ class StreamRelays {
   void Remove(const std::string& id);
 
  private:
-  std::mutex mutex_;
-  std::map<std::string, std::shared_ptr<StreamRelay>> relays_;
+  concurrent::Mutex mutex_;
+  std::map<std::string, std::shared_ptr<StreamRelay>> relays_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace treadle::api

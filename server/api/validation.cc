@@ -1,8 +1,5 @@
 #include "server/api/validation.h"
 
-#include <google/protobuf/struct.pb.h>
-#include <google/protobuf/util/json_util.h>
-
 #include <algorithm>
 #include <set>
 
@@ -13,7 +10,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "server/api/registered.h"
+#include "server/coordinator/job_options.h"
+#include "server/store/sha256.h"
 #include "server/wire/blob_refs.h"
+#include "server/wire/limits.h"
 
 namespace treadle::api {
 namespace {
@@ -24,29 +24,6 @@ constexpr size_t kMaxLaneName = 100;
 constexpr uint32_t kMaxShares = 1 << 24;
 constexpr uint32_t kMaxPartitions = 1 << 16;
 
-absl::Status Require(bool condition, std::string_view otherwise) {
-  return condition ? absl::OkStatus() : absl::InvalidArgumentError(otherwise);
-}
-
-absl::Status CheckOptions(const v1::JobSpec& spec) {
-  const v1::JobOptions& options = spec.options();
-  ABSL_RETURN_IF_ERROR(CheckLimit("the name", options.name().size(), kMaxNameBytes));
-  ABSL_RETURN_IF_ERROR(CheckLimit("the seed", options.seed().size(), kMaxMetaBytes));
-  ABSL_RETURN_IF_ERROR(CheckLimit("meta", options.meta_json().size(), kMaxMetaBytes));
-  if (google::protobuf::Value value; !options.meta_json().empty()) {
-    ABSL_RETURN_IF_ERROR(
-        Require(google::protobuf::util::JsonStringToMessage(options.meta_json(), &value).ok(),
-                "meta is not JSON, or is nested too deeply"));
-  }
-  ABSL_RETURN_IF_ERROR(CheckSeconds("timeout", options.timeout_seconds()));
-  ABSL_RETURN_IF_ERROR(CheckSeconds("item_timeout", options.item_timeout_seconds()));
-  ABSL_RETURN_IF_ERROR(
-      Require(options.concurrency() <= 100'000, "concurrency must be at most 100,000"));
-  ABSL_RETURN_IF_ERROR(Require(v1::OnError_IsValid(options.on_error()), "on_error is unknown"));
-  return Require(options.on_error() != v1::ON_ERROR_RETURN || !spec.has_map_reduce(),
-                 "on_error='return' is for maps: a MapReduce has no place for the exception");
-}
-
 absl::Status CheckRuntime(const v1::JobSpec& spec, const v1::GetServerInfoResponse& server) {
   const std::string& runtime = spec.options().runtime();
   if (runtime.empty()) return absl::OkStatus();
@@ -55,10 +32,11 @@ absl::Status CheckRuntime(const v1::JobSpec& spec, const v1::GetServerInfoRespon
     if (environment.runtime() == kRegisteredRuntime) continue;
     if (environment.runtime() == runtime) {
       const v1::Source& source = wire::SourceOf(spec);
-      ABSL_RETURN_IF_ERROR(Require(!source.has_job_id() && !source.has_batches(),
-                                   "a job in a runtime cannot have another job as its source"));
-      return Require(!spec.has_map_reduce(),
-                     "a MapReduce needs the engine's threads, so it takes no runtime");
+      ABSL_RETURN_IF_ERROR(
+          wire::CheckArgument(!source.has_job_id() && !source.has_batches(),
+                              "a job in a runtime cannot have another job as its source"));
+      return wire::CheckArgument(!spec.has_map_reduce(),
+                                 "a MapReduce needs the engine's threads, so it takes no runtime");
     }
     absl::StrAppend(&known, known.empty() ? "" : ", ", environment.runtime());
   }
@@ -71,34 +49,39 @@ absl::Status CheckShare(const v1::JobSpec& spec, bool by_name) {
   const v1::Source& source = wire::SourceOf(spec);
   const v1::Share& share = spec.share();
   // What passes between hosts holds pickles.
+  ABSL_RETURN_IF_ERROR(wire::CheckArgument(
+      !by_name || !(spec.has_share() || source.has_batches() || source.has_pieces()),
+      "a registered function's job cannot be a share of another"));
+  ABSL_RETURN_IF_ERROR(wire::CheckArgument(
+      spec.has_map_reduce() || (share.partitions() == 0 && !source.has_pieces()),
+      "only a MapReduce has partitions"));
   ABSL_RETURN_IF_ERROR(
-      Require(!by_name || !(spec.has_share() || source.has_batches() || source.has_pieces()),
-              "a registered function's job cannot be a share of another"));
+      wire::CheckArgument(!spec.has_call() || !spec.has_share(), "a call has no shares"));
   ABSL_RETURN_IF_ERROR(
-      Require(spec.has_map_reduce() || (share.partitions() == 0 && !source.has_pieces()),
-              "only a MapReduce has partitions"));
-  ABSL_RETURN_IF_ERROR(Require(!spec.has_call() || !spec.has_share(), "a call has no shares"));
-  ABSL_RETURN_IF_ERROR(Require(source.batches().kind() != v1::JOB_KIND_CALL,
-                               "a call has one value, so it cannot be a source of items"));
-  return Require(share.first_item() < uint64_t{1} << 62 && share.number() < kMaxShares &&
-                     share.partitions() <= kMaxPartitions,
-                 "the share's first item, number or partitions are out of range");
+      wire::CheckArgument(source.batches().kind() != v1::JOB_KIND_CALL,
+                          "a call has one value, so it cannot be a source of items"));
+  return wire::CheckArgument(share.first_item() < uint64_t{1} << 62 &&
+                                 share.number() < kMaxShares &&
+                                 share.partitions() <= kMaxPartitions,
+                             "the share's first item, number or partitions are out of range");
 }
 
 absl::Status CheckLane(const v1::JobSpec& spec) {
-  ABSL_RETURN_IF_ERROR(CheckLimit("the lane's name", spec.lane().socket().size(), kMaxLaneName));
-  return Require(spec.options().runtime().empty() && !spec.options().isolated(),
-                 "a lane is for the engine that jobs share");
+  ABSL_RETURN_IF_ERROR(
+      wire::CheckLimit("the lane's name", spec.lane().socket().size(), kMaxLaneName));
+  return wire::CheckArgument(spec.options().runtime().empty() && !spec.options().isolated(),
+                             "a lane is for the engine that jobs share");
 }
 
 absl::Status CheckSeries(const v1::SubmitJobsRequest::Submission& submission, bool by_name) {
   const v1::Call& call = submission.spec().call();
-  ABSL_RETURN_IF_ERROR(Require(
+  ABSL_RETURN_IF_ERROR(wire::CheckArgument(
       submission.spec().has_call() && !by_name && !submission.rerun() &&
           !submission.request_id().starts_with(kChildRequestPrefix) && !call.arguments().has_data(),
       "a series is of pickled calls, whose spec has no arguments' data, and which are not rerun"));
   for (const std::string& arguments : submission.series()) {
-    ABSL_RETURN_IF_ERROR(CheckLimit("a call of a series", arguments.size(), kMaxSeriesBytes));
+    ABSL_RETURN_IF_ERROR(
+        wire::CheckLimit("a call of a series", arguments.size(), wire::kMaxSeriesBytes));
   }
   return absl::OkStatus();
 }
@@ -115,8 +98,8 @@ class Inputs {
       return CheckJson(payload, blobs_);
     }
     ABSL_RETURN_IF_ERROR(
-        Require(payload.codec() == v1::CODEC_PICKLE && payload.has_data(),
-                "a function, its arguments or its items are not a pickle payload"));
+        wire::CheckArgument(payload.codec() == v1::CODEC_PICKLE && payload.has_data(),
+                            "a function, its arguments or its items are not a pickle payload"));
     if (!payload.bundle().empty()) {
       ABSL_RETURN_IF_ERROR(AddBundle(payload.bundle()));
     }
@@ -135,8 +118,9 @@ class Inputs {
         return absl::PermissionDeniedError(
             "the daemon has --registered-only, so it reads no file of its own host; upload it");
       }
-      return Require(file.path().starts_with('/') && file.path().find('\0') == std::string::npos,
-                     "a file's path must be absolute");
+      return wire::CheckArgument(
+          file.path().starts_with('/') && file.path().find('\0') == std::string::npos,
+          "a file's path must be absolute");
     }
     v1::Data data;
     data.mutable_blob()->set_blob_id(file.blob_id());
@@ -146,13 +130,14 @@ class Inputs {
 
   absl::Status Add(const v1::Data& data) {
     const size_t embedded = data.embedded().size() + data.text().size();
-    ABSL_RETURN_IF_ERROR(CheckLimit("an embedded payload", embedded, kMaxEmbeddedBytes));
+    ABSL_RETURN_IF_ERROR(
+        wire::CheckLimit("an embedded payload", embedded, wire::kMaxEmbeddedBytes));
     if (data.has_blob()) {
       ABSL_RETURN_IF_ERROR(CheckRange(data.blob(), blobs_));
       blob_ids_.insert(data.blob().blob_id());
     }
     bytes_ += embedded + data.blob().size();
-    return CheckLimit("the job's input", bytes_, server_.max_input_bytes());
+    return wire::CheckLimit("the job's input", bytes_, server_.max_input_bytes());
   }
 
   std::vector<std::string> blob_ids() const { return {blob_ids_.begin(), blob_ids_.end()}; }
@@ -161,11 +146,11 @@ class Inputs {
  private:
   absl::Status AddBundle(const std::string& id) {
     if (!bundle_.empty())
-      return Require(id == bundle_, "the job's payloads name different bundles");
+      return wire::CheckArgument(id == bundle_, "the job's payloads name different bundles");
     ABSL_ASSIGN_OR_RETURN(const store::Blobs::Info blob, blobs_.Stat(id));
     bundle_ = id;
     blob_ids_.insert(id);
-    return CheckLimit("the bundle", blob.size, server_.max_bundle_bytes());
+    return wire::CheckLimit("the bundle", blob.size, server_.max_bundle_bytes());
   }
 
   const v1::GetServerInfoResponse& server_;
@@ -181,30 +166,33 @@ absl::Status CheckSource(const v1::Source& source, Inputs& inputs, store::NewJob
     job.total = range.count();
     const absl::int128 last =
         range.start() + (absl::int128(range.step()) * (absl::int128(range.count()) - 1));
-    return Require(range.count() <= uint64_t{1} << 62 &&
-                       (range.count() == 0 || (last >= INT64_MIN && last <= INT64_MAX)),
-                   "the range does not fit in 64 bits");
+    return wire::CheckArgument(range.count() <= uint64_t{1} << 62 &&
+                                   (range.count() == 0 || (last >= INT64_MIN && last <= INT64_MAX)),
+                               "the range does not fit in 64 bits");
   }
   if (source.has_job_id()) {
     job.source_id = source.job_id();
-    return Require(!job.source_id.empty(), "the source job has no id");
+    return wire::CheckArgument(!job.source_id.empty(), "the source job has no id");
   }
   if (source.has_batches() || source.has_pieces()) {
     for (const v1::Data& block : source.pieces().blocks()) ABSL_RETURN_IF_ERROR(inputs.Add(block));
     for (const v1::ResultBatch& batch : source.batches().batches()) {
-      ABSL_RETURN_IF_ERROR(Require(batch.payload().buffers().empty(), "a batch has buffers"));
+      ABSL_RETURN_IF_ERROR(
+          wire::CheckArgument(batch.payload().buffers().empty(), "a batch has buffers"));
       ABSL_RETURN_IF_ERROR(inputs.Add(batch.payload().data()));
     }
     return absl::OkStatus();
   }
-  ABSL_RETURN_IF_ERROR(Require(source.has_items() || source.has_files(), "the job has no source"));
+  ABSL_RETURN_IF_ERROR(
+      wire::CheckArgument(source.has_items() || source.has_files(), "the job has no source"));
   for (const v1::File& file : source.files().files()) ABSL_RETURN_IF_ERROR(inputs.Add(file));
   if (source.has_files()) {
-    return Require(v1::Format_IsValid(source.files().format()), "the files' format is unknown");
+    return wire::CheckArgument(v1::Format_IsValid(source.files().format()),
+                               "the files' format is unknown");
   }
   uint64_t total = 0;
   for (const v1::Items::Block& block : source.items().blocks()) {
-    ABSL_RETURN_IF_ERROR(Require(block.count() > 0, "a block of items is empty"));
+    ABSL_RETURN_IF_ERROR(wire::CheckArgument(block.count() > 0, "a block of items is empty"));
     total += block.count();
   }
   job.total = total;
@@ -213,74 +201,37 @@ absl::Status CheckSource(const v1::Source& source, Inputs& inputs, store::NewJob
 
 }  // namespace
 
-absl::Status CheckLimit(std::string_view what, uint64_t size, uint64_t limit,
-                        std::string_view unit) {
-  if (size <= limit) return absl::OkStatus();
-  return absl::ResourceExhaustedError(
-      absl::StrCat(what, " is past the limit of ", limit, " ", unit));
-}
-
-absl::Status CheckSeconds(std::string_view what, double seconds) {
-  if (seconds >= 0) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrCat(what, " must be a number of seconds, not ", seconds));
-}
-
 absl::StatusOr<std::string> CheckQueue(std::string_view name) {
-  ABSL_RETURN_IF_ERROR(CheckLimit("the queue's name",
-                                  absl::StripSuffix(name, scheduler::kDeadLetterSuffix).size(),
-                                  kMaxNameBytes));
-  ABSL_RETURN_IF_ERROR(Require(std::ranges::none_of(name, absl::ascii_iscntrl),
-                               "the queue's name has a control character"));
+  ABSL_RETURN_IF_ERROR(wire::CheckLimit(
+      "the queue's name", absl::StripSuffix(name, scheduler::kDeadLetterSuffix).size(),
+      wire::kMaxNameBytes));
+  ABSL_RETURN_IF_ERROR(wire::CheckArgument(std::ranges::none_of(name, absl::ascii_iscntrl),
+                                           "the queue's name has a control character"));
   return std::string(name.empty() ? scheduler::kDefaultQueue : name);
-}
-
-absl::StatusOr<coordinator::Take> CheckTake(const v1::TakeResultsRequest& request,
-                                            uint64_t consumer) {
-  coordinator::Take take{
-      .consumer = consumer,
-      .batch_size = std::min<uint32_t>(request.batch_size(), kMaxJobsPerRequest)};
-  ABSL_ASSIGN_OR_RETURN(take.queue, CheckQueue(request.queue()));
-  ABSL_RETURN_IF_ERROR(CheckSeconds("timeout", request.wait_seconds()));
-  ABSL_RETURN_IF_ERROR(CheckSeconds("lease", request.lease_seconds()));
-  if (request.has_wait_seconds()) {
-    take.give_up = concurrent::Clock::now() + concurrent::Seconds(request.wait_seconds());
-  }
-  if (request.has_lease_seconds()) take.lease = concurrent::Seconds(request.lease_seconds());
-  return take;
-}
-
-absl::Status CheckSettlement(const v1::SettleDeliveriesRequest& request) {
-  using Asked = v1::SettleDeliveriesRequest;
-  ABSL_RETURN_IF_ERROR(CheckLimit("the batch", request.job_ids_size(), kMaxJobsPerRequest, "jobs"));
-  ABSL_RETURN_IF_ERROR(Require(
-      request.action() != Asked::ACTION_UNSPECIFIED && Asked::Action_IsValid(request.action()),
-      "the action is unknown"));
-  ABSL_RETURN_IF_ERROR(Require(request.tokens_size() == request.job_ids_size() &&
-                                   std::ranges::count(request.tokens(), 0) == 0,
-                               "each job needs its token"));
-  return CheckSeconds(request.action() == Asked::ACTION_RENEW ? "lease" : "delay",
-                      request.seconds());
 }
 
 absl::Status CheckRange(const v1::BlobRange& range, const store::Blobs& blobs) {
   ABSL_ASSIGN_OR_RETURN(const store::Blobs::Info blob, blobs.Stat(range.blob_id()));
-  return Require(range.offset() <= blob.size && range.size() <= blob.size - range.offset(),
-                 "a range reaches past the end of its blob");
+  return wire::CheckArgument(
+      range.offset() <= blob.size && range.size() <= blob.size - range.offset(),
+      "a range reaches past the end of its blob");
 }
 
 absl::StatusOr<store::NewJob> CheckSubmission(const v1::SubmitJobsRequest::Submission& submission,
                                               const v1::GetServerInfoResponse& server,
                                               const store::Blobs& blobs) {
   v1::JobSpec spec = submission.spec();
-  ABSL_RETURN_IF_ERROR(Require(spec.work_case() != v1::JobSpec::WORK_NOT_SET,
-                               "the job is neither a call, a map nor a MapReduce"));
-  ABSL_RETURN_IF_ERROR(CheckLimit("the request id", submission.request_id().size(), kMaxNameBytes));
-  ABSL_RETURN_IF_ERROR(CheckOptions(spec));
+  ABSL_RETURN_IF_ERROR(wire::CheckArgument(spec.work_case() != v1::JobSpec::WORK_NOT_SET,
+                                           "the job is neither a call, a map nor a MapReduce"));
+  ABSL_RETURN_IF_ERROR(
+      wire::CheckLimit("the request id", submission.request_id().size(), wire::kMaxNameBytes));
+  ABSL_RETURN_IF_ERROR(coordinator::CheckOptions(spec));
   ABSL_RETURN_IF_ERROR(CheckRuntime(spec, server));
   ABSL_ASSIGN_OR_RETURN(std::string queue, CheckQueue(spec.options().queue()));
 
-  store::NewJob job{.request_id = submission.request_id(), .rerun = submission.rerun()};
+  store::NewJob job;
+  job.request_id = submission.request_id();
+  job.rerun = submission.rerun();
   ABSL_ASSIGN_OR_RETURN(const bool by_name, ResolveNames(spec, server));
   ABSL_RETURN_IF_ERROR(CheckShare(spec, by_name));
   if (!submission.series().empty()) {

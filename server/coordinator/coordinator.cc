@@ -3,10 +3,11 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
-#include <memory>
 
 #include "absl/status/status_macros.h"
 #include "server/coordinator/translate.h"
+#include "server/store/retention_queries.h"
+#include "server/wire/errors.h"
 
 namespace treadle::coordinator {
 namespace {
@@ -28,68 +29,60 @@ Coordinator::Coordinator(const Options& options, store::Store& store,
       store_(store),
       supervisor_(supervisor),
       stats_(stats),
-      driver_(options.scheduler, {.store = store,
-                                  .ledger = ledger_,
-                                  .hub = hub_,
-                                  .results = results_,
-                                  .retention = retention_,
-                                  .space = space_,
-                                  .runs = runs_,
-                                  .supervisor = supervisor,
-                                  .stats = stats}) {}
+      driver_(options.scheduler,
+              {store, loader_, recorder_, results_, retention_, space_, supervisor, stats}) {}
 
 absl::Status Coordinator::Start() {
   // The first engines start while the jobs are read, and need no write: the disk may be full.
-  driver_.Settle();
-  driver_.CarryOut();
+  driver_.Tick();
+  driver_.AfterCommit();
   ABSL_RETURN_IF_ERROR(Recover());
   while (true) {
-    if (environments().complete()) return absl::OkStatus();
-    if (const auto failure = environments().failure()) return absl::InternalError(failure->cause);
+    if (runtimes().complete()) return absl::OkStatus();
+    if (const auto failure = runtimes().failure()) return absl::InternalError(failure->cause);
     if (driver_.scheduler().stopped()) return wire::StoppingError();
     Turn();
   }
 }
 
 absl::Status Coordinator::Recover() {
-  ledger_.Propose({.durability = store::Durability::kWritten,
-                   .write =
-                       [](store::Writer& writer) {
-                         writer.EndSession(std::nullopt);
-                         return absl::OkStatus();
-                       },
-                   .done = [](const absl::Status&) {}});
+  const auto end_sessions = [](store::Writer& writer) {
+    writer.EndSession(std::nullopt);
+    return Followup();
+  };
+  commits_.Propose({.write = end_sessions, .durability = store::Durability::kWritten});
   return store_.Read([this](store::Reader& reader) {
     for (std::string& queue : reader.PausedQueues()) {
       driver_.Handle(scheduler::QueuePaused{.queue = std::move(queue), .paused = true});
     }
-    reader.ForEachUnfinished([this](const store::Unfinished& job, const auto& recovery) {
-      scheduler::Admitted admitted = ToAdmitted(job);
-      admitted.recovery = recovery;
+    reader.ForEachUnfinished([this](const store::Unfinished& left) {
+      scheduler::Admitted admitted = ToAdmitted(left.job, left.definition, left.record);
+      admitted.recovery = left.recovery;
       driver_.Handle(std::move(admitted));
     });
     results_.Recover(reader);
-    for (const JobId job : reader.WithUnsyncedBatches()) {
+    for (const JobId job : store::RetentionQueries(reader).WithUnsyncedBatches()) {
       // A result must not pass for whole once its batches are gone.
       const bool final = store::IsFinal(reader.Status(job).state());
-      ledger_.Record(store::Durability::kWritten, [this, job, final](store::Writer& writer) {
-        retention_.Release(final ? writer.Remove(job) : writer.DropBatches(job));
+      commits_.Add(store::Durability::kWritten, [this, job, final](store::Writer& writer) {
+        retention_.Release(final ? writer.Remove(job)
+                                 : writer.Discard({.job = job, .batches = true}));
       });
     }
     spdlog::info("{} unfinished jobs recovered", driver_.scheduler().unfinished_jobs());
   });
 }
 
-void Coordinator::Run() {
+void Coordinator::Serve() {
   while (stalled_ ? Clock::now() < give_up_ : !driver_.scheduler().stopped()) Turn();
-  reads_.Propose();
-  if (ledger_.Commit()) driver_.CarryOut();
+  read_marks_.Propose();
+  if (commits_.Commit()) driver_.AfterCommit();
   requests_.Close();
   while (const std::optional<Request> request = requests_.Receive()) {
     if (*request) (*request)(false);
   }
   results_.Close(wire::StoppingError());
-  hub_.Close();
+  notifier_.Close();
 }
 
 void Coordinator::Stop(double grace_seconds) {
@@ -104,41 +97,43 @@ void Coordinator::Turn() {
   std::unique_lock turn(turn_);
   Receive(turn);
   if (gather_until_ && Clock::now() >= *gather_until_) ScheduleGathered();
-  driver_.Settle();
-  if (!stalled_) driver_.CarryOutEarly();
-  results_.Settle();
-  SettleReads();
-  retention_.Settle();
-  if (!stalled_ && !ledger_.empty() && Clock::now() < ledger_.due()) {
+  driver_.Tick();
+  if (!stalled_) driver_.BeforeCommit();
+  results_.Tick();
+  ProposeReadMarks();
+  retention_.Tick();
+  if (!stalled_ && !commits_.empty() && Clock::now() < commits_.due()) {
     deferring_ = true;  // First, so that a watcher who comes too late for the next line wakes it.
     if (!driver_.IsAwaited()) return;
   }
   admitted_this_turn_ = 0;
-  stalled_ = !ledger_.Commit();
+  stalled_ = !commits_.Commit();
   deferring_ = std::exchange(has_cancelled_, false) || gather_until_.has_value();
   driver_.SetStalled(stalled_);
-  if (!stalled_) driver_.CarryOut();
+  if (!stalled_) driver_.AfterCommit();
 }
 
 void Coordinator::MarkRead(std::string_view job_id) {
-  if (const auto id = store::PublicId::Parse(job_id)) reads_.Add(*id);
+  if (const auto id = store::PublicId::Parse(job_id)) read_marks_.Add(*id);
 }
 
-void Coordinator::SettleReads() {
+void Coordinator::ProposeReadMarks() {
   const concurrent::Deadline now = Clock::now();
   if (retention_.NextDeadline() <= now && (retention_.has_demands() || space_.Now().excess() > 0)) {
-    reads_.Propose();
-  } else if (now >= last_event_ + kQuiet || reads_.size() > kMaxWaitingReads) {
-    reads_.Propose(kReadsPerTurn);
+    read_marks_.Propose();
+  } else if (now >= last_event_ + kQuiet || read_marks_.size() > kMaxWaitingReads) {
+    read_marks_.Propose(kReadsPerTurn);
   }
 }
 
 void Coordinator::Flush(Done done) {
-  Propose([](store::Writer&) { return Followup(); }, std::move(done), store::Durability::kWritten);
+  Propose({.write = [](store::Writer&) { return Followup(); },
+           .done = std::move(done),
+           .durability = store::Durability::kWritten});
 }
 
 concurrent::Deadline Coordinator::NextDeadline() const {
-  return std::min({ledger_.due(), driver_.NextDeadline(), results_.NextDeadline(),
+  return std::min({commits_.due(), driver_.NextDeadline(), results_.NextDeadline(),
                    retention_.NextDeadline(), gather_until_.value_or(concurrent::kNever)});
 }
 
@@ -146,12 +141,12 @@ void Coordinator::Receive(std::unique_lock<std::mutex>& turn) {
   concurrent::Deadline deadline = Clock::now() + Seconds(0.1);
   if (!stalled_) {
     deadline = NextDeadline();
-    // Reads wake nobody, and most come just after a commit.
-    if (const auto quiet = last_event_ + kQuiet; Clock::now() < quiet || reads_.size() > 0) {
+    // Read marks wake nobody, and most come just after a commit.
+    if (const auto quiet = last_event_ + kQuiet; Clock::now() < quiet || read_marks_.size() > 0) {
       deadline = std::min(deadline, quiet);
     }
   }
-  const bool hear_engines = !stalled_ || !environments().complete();
+  const bool read_reports = !stalled_ || !runtimes().complete();
   for (int events = 0; events < kMaxEventsPerTurn; ++events) {
     auto request = requests_.ReceiveCase();
     auto engine = supervisor_.events().ReceiveCase();
@@ -160,10 +155,10 @@ void Coordinator::Receive(std::unique_lock<std::mutex>& turn) {
       is_asleep_ = true;
       turn.unlock();
     }
-    concurrent::Select({&request, hear_engines ? &engine : nullptr}, deadline);
+    concurrent::Select({&request, read_reports ? &engine : nullptr}, deadline);
     if (is_asleep_.exchange(false)) turn.lock();
     if (request.value) {
-      Serve(*request.value);
+      Handle(*request.value);
     } else if (engine.value) {
       driver_.Handle(*std::move(engine.value));
     } else {
@@ -174,7 +169,7 @@ void Coordinator::Receive(std::unique_lock<std::mutex>& turn) {
   }
 }
 
-void Coordinator::Serve(const Request& request) {
+void Coordinator::Handle(const Request& request) {
   if (!request) return;
   ScheduleGathered();
   request(true);
@@ -186,31 +181,10 @@ void Coordinator::Post(Request request) {
   if (sending.unsent) (*sending.unsent)(false);
 }
 
-void Coordinator::Post(Ledger::Proposal proposal) {
+void Coordinator::Propose(Proposal proposal) {
   Post([this, proposal = std::move(proposal)](bool running) mutable {
-    running ? ledger_.Propose(std::move(proposal)) : proposal.done(wire::StoppingError());
+    running ? commits_.Propose(std::move(proposal)) : proposal.done(wire::StoppingError());
   });
-}
-
-Ledger::Proposal Coordinator::ToProposal(Change change, Done done, store::Durability durability,
-                                         bool adds_work) {
-  auto followup = std::make_shared<absl::StatusOr<Followup>>();
-  return {.durability = durability,
-          .adds_work = adds_work,
-          .write =
-              [change = std::move(change), followup](store::Writer& writer) {
-                *followup = change(writer);
-                return followup->status();
-              },
-          .done =
-              [done = std::move(done), followup](const absl::Status& status) {
-                if (status.ok() && **followup) (**followup)();
-                done(status);
-              }};
-}
-
-void Coordinator::Propose(Change change, Done done, store::Durability durability, bool adds_work) {
-  Post(ToProposal(std::move(change), std::move(done), durability, adds_work));
 }
 
 }  // namespace treadle::coordinator

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "server/store/retention_queries.h"
 #include "server/wire/launch.h"
 
 namespace treadle::coordinator {
@@ -46,7 +47,7 @@ void Credits::OnReport(scheduler::EngineId engine, const internal::Report& repor
                        .bytes = static_cast<int64_t>(report.needs_credit().bytes())});
 }
 
-void Credits::Settle() {
+void Credits::Tick() {
   int64_t promised = 0;
   for (const auto& [engine, bytes] : unspent_) promised += bytes;
   parts_.space.Promise(promised);
@@ -71,11 +72,7 @@ void Credits::Settle() {
   requests_.remove_if([&](const Request& it) { return !parts_.scheduler.IsCurrent(it.attempt); });
   for (auto it = requests_.begin(); it != requests_.end();) {
     const bool fits = Fits(it->bytes, measure);
-    // Rows are in SQLite's log as well, and many in one commit would outgrow its share. So
-    // those that are on their way count twice, for a moment.
-    const int64_t in_hand = std::max(unspent_.at(it->engine), it->bytes);
-    if (fits && it->bytes <= kLargestRow && !Fits(in_hand, measure) &&
-        Clock::now() < last_granted_ + kLookInterval) {
+    if (fits && WouldCrowdTheLog(*it, measure)) {
       ++it;
       continue;
     }
@@ -91,6 +88,13 @@ void Credits::Settle() {
       spdlog::info("the store has room again");
     }
   }
+}
+
+// Rows are in SQLite's log as well, and many in one commit would outgrow its share. So those that
+// are on their way count twice. That lasts only a moment, since the engine may never spend them.
+bool Credits::WouldCrowdTheLog(const Request& request, const Space::Measure& measure) const {
+  return request.bytes <= kLargestRow && !Fits(unspent_.at(request.engine), measure) &&
+         Clock::now() < last_granted_ + kLookInterval;
 }
 
 // Later results may use the room that a large one could not, but not what is freed while it waits.
@@ -117,7 +121,7 @@ void Credits::ForgetRemovedPassers() {
   const absl::Status status = parts_.store.Read([&](store::Reader& reader) {
     for (Request& request : requests_) {
       absl::erase_if(request.passed_by, [&](const auto& passer) {
-        if (reader.BriefOf(passer.first)) return false;
+        if (reader.SummaryOf(passer.first)) return false;
         request.lets_pass = request.lets_pass.value_or(0) + passer.second;
         return true;
       });
@@ -133,7 +137,7 @@ void Credits::Give(scheduler::EngineId engine, int64_t bytes, uint64_t ticket) {
   internal::Credit& credit = *orders.add_orders()->mutable_credit();
   credit.set_bytes(bytes);
   credit.set_ticket(ticket);
-  parts_.supervisor.Send(engine, std::move(orders));
+  parts_.send(engine, std::move(orders));
 }
 
 void Credits::Wait() {
@@ -201,7 +205,8 @@ void Credits::FailWhatCannotFit() {
   failure.set_kind(v1::FAILURE_KIND_NO_ROOM);
   failure.set_message(absl::StrCat("the job needs ", size(largest), " bytes or more, and ",
                                    parts_.space.WhyFull(measure)));
-  parts_.handle(scheduler::Failing{largest.attempt, failure.SerializeAsString()});
+  parts_.handle(scheduler::Failing{largest.attempt, failure.SerializeAsString(),
+                                   scheduler::Outcome::Cause::kNoRoom});
   requests_.remove_if([&](const Request& it) { return it.attempt.job == largest.attempt.job; });
   for (Request& request : requests_) request.since = now;
 }
@@ -209,7 +214,8 @@ void Credits::FailWhatCannotFit() {
 bool Credits::CouldBeFreed(int64_t bytes, bool but_children) const {
   constexpr size_t kMostJobs = 5000;
   const absl::Status status = parts_.store.Read([&](store::Reader& reader) {
-    const std::vector<store::JobId> jobs = reader.Finished(but_children, kMostJobs);
+    const std::vector<store::JobId> jobs =
+        store::RetentionQueries(reader).Finished(but_children, kMostJobs);
     if (jobs.size() == kMostJobs) bytes = 0;
     std::set<store::JobId> counted;
     for (auto job = jobs.begin(); job != jobs.end() && bytes > 0; ++job) {
@@ -223,8 +229,9 @@ bool Credits::CouldBeFreed(int64_t bytes, bool but_children) const {
 }
 
 int64_t Credits::SizeOf(store::Reader& reader, store::JobId job) const {
-  uint64_t bytes = reader.RowBytes(job);
-  for (const std::string& blob : reader.BlobsOf(job)) {
+  store::RetentionQueries queries(reader);
+  uint64_t bytes = queries.RowBytes(job);
+  for (const std::string& blob : queries.BlobsOf(job)) {
     bytes += parts_.store.blobs().Stat(blob).value_or(store::Blobs::Info()).size;
   }
   return static_cast<int64_t>(bytes);

@@ -13,7 +13,6 @@
 #include "server/coordinator/retention.h"
 #include "server/coordinator/space.h"
 #include "server/scheduler/scheduler.h"
-#include "server/supervisor/supervisor.h"
 
 namespace treadle::coordinator {
 
@@ -23,9 +22,9 @@ class Credits {
     store::Store& store;
     Space& space;
     Retention& retention;
-    supervisor::Supervisor& supervisor;
     const scheduler::Scheduler& scheduler;
-    // Hears that a job has waited, or must fail.
+    std::function<void(scheduler::EngineId, internal::Orders)> send;
+    // Is told that a job has waited, or must fail.
     std::function<void(scheduler::Event)> handle;
   };
 
@@ -38,7 +37,7 @@ class Credits {
   void OnFinish(store::JobId job) { written_.erase(job); }
 
   // Call it once the reports so far are committed, and at NextDeadline().
-  void Settle();
+  void Tick();
   concurrent::Deadline NextDeadline() const;
 
  private:
@@ -60,6 +59,7 @@ class Credits {
   bool Fits(int64_t bytes, const Space::Measure& measure) const {
     return bytes + allowance_ <= measure.room;
   }
+  bool WouldCrowdTheLog(const Request& request, const Space::Measure& measure) const;
   bool TryPass(std::list<Request>::iterator request);
   void ForgetRemovedPassers();
   void Give(scheduler::EngineId engine, int64_t bytes, uint64_t ticket);

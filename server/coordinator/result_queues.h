@@ -13,7 +13,7 @@
 
 #include "absl/status/statusor.h"
 #include "server/concurrent/waiter.h"
-#include "server/coordinator/ledger.h"
+#include "server/coordinator/commit_batch.h"
 #include "server/scheduler/deliveries.h"
 
 namespace treadle::coordinator {
@@ -31,10 +31,8 @@ struct Take {
 
 class ResultQueues {
  public:
-  using Lease = scheduler::Deliveries::Lease;
-
-  ResultQueues(Ledger& ledger, uint32_t max_deliveries, uint64_t seed)
-      : ledger_(ledger), deliveries_(max_deliveries, seed) {}
+  ResultQueues(CommitBatch& commits, uint32_t max_deliveries, uint64_t seed)
+      : commits_(commits), deliveries_(max_deliveries, seed) {}
 
   // Takes over the jobs that were held when the daemon last ran.
   void Recover(store::Reader& reader);
@@ -45,25 +43,37 @@ class ResultQueues {
   void Close(const absl::Status& why);
   // Says that the queue may have a job to deliver.
   void Offer(const std::string& queue);
+  // The job has left its queue, to run again.
+  void Forget(store::JobId job) { deliveries_.Forget(job); }
 
-  scheduler::Deliveries& deliveries() { return deliveries_; }
+  // The writes of proposals, for the calls of these names in service.proto.
+  absl::StatusOr<Followup> Ack(store::Writer& writer, std::string_view job_id);
+  absl::StatusOr<Followup> Nack(store::Writer& writer, std::string_view job_id, double seconds);
+  Followup Settle(store::Writer& writer, const v1::SettleDeliveriesRequest& request,
+                  v1::SettleDeliveriesResponse& response);
 
   // Acts on the deadlines that have passed, and proposes the deliveries that may be possible.
-  void Settle();
+  void Tick();
   concurrent::Deadline NextDeadline() const;
 
  private:
+  using Lease = scheduler::Deliveries::Lease;
+  using Ticket = scheduler::Deliveries::Ticket;
+
   struct Handout {
     v1::TakeResultsResponse response;
     std::vector<Lease> leases;
   };
 
+  // Each of these two is empty if the ticket no longer counts.
+  Followup Acknowledge(store::Writer& writer, const Ticket& ticket);
+  Followup Postpone(store::Writer& writer, const Ticket& ticket, double seconds);
   void PutBack(std::vector<Lease> leases);
   void ProposeDeliveries(const std::string& queue);
   Handout Deliver(store::Writer& writer, const Take& take);
   void Dismiss(const std::function<bool(const Take&)>& which, const absl::Status& why);
 
-  Ledger& ledger_;
+  CommitBatch& commits_;
   scheduler::Deliveries deliveries_;
   std::map<std::string, std::deque<Take>> waiting_;  // None is empty.
   std::set<std::string> offered_;

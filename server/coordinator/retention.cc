@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "absl/cleanup/cleanup.h"
+#include "server/store/retention_queries.h"
 #include "server/wire/launch.h"
 
 namespace treadle::coordinator {
@@ -17,7 +18,7 @@ using concurrent::Seconds;
 // Small enough that a pass does not hold up the jobs that share its commit.
 constexpr size_t kJobsPerPass = 500;
 // Long enough for a client to download a large result, and for the timeline to name the job.
-constexpr absl::Duration kDisownedAge = absl::Seconds(60);
+constexpr absl::Duration kDetachedAge = absl::Seconds(60);
 
 }  // namespace
 
@@ -35,7 +36,7 @@ void Retention::Release(const std::vector<std::string>& blobs) {
   if (!blobs.empty()) next_pass_ = concurrent::Deadline::min();
 }
 
-void Retention::Settle() {
+void Retention::Tick() {
   // The first pass comes before any job is handed out.
   const absl::Cleanup later = [this] { engines_have_had_jobs_ = true; };
   const concurrent::Deadline now = Clock::now();
@@ -51,11 +52,11 @@ void Retention::Settle() {
   const bool crowded = space_.Now().excess() > 0;
   Sweep(now, crowded);
   next_pass_ = now + Seconds(std::clamp(options_.max_age_seconds / 4, 0.1, crowded ? 1.0 : 10.0));
-  ledger_.Propose(
+  commits_.Propose(
       {.write =
            [this, pass](store::Writer& writer) {
              RemoveJobs(writer, *pass);
-             return absl::OkStatus();
+             return Followup();
            },
        .done = [this, pass](const absl::Status& status) { EndPass(*pass, status.ok()); }});
 }
@@ -83,15 +84,16 @@ void Retention::RemoveJobs(store::Writer& writer, Pass& pass) {
   // On a full disk the transaction must fit in what is left of the log.
   const size_t most = measure.room < 0 ? kJobsPerPass / 10 : kJobsPerPass;
   const absl::Time now = absl::Now();
-  remove(writer.Expirable(now - absl::Seconds(options_.max_age_seconds), most), INT64_MAX);
-  remove(writer.Disowned(now - kDisownedAge, most), INT64_MAX);
+  store::RetentionQueries queries(writer);
+  remove(queries.Expirable(now - absl::Seconds(options_.max_age_seconds), most), INT64_MAX);
+  remove(queries.Detached(now - kDetachedAge, most), INT64_MAX);
   if (measure.excess() > 0) {
-    remove(writer.Disposable(now - absl::Seconds(options_.min_age_seconds), most),
+    remove(queries.Disposable(now - absl::Seconds(options_.min_age_seconds), most),
            measure.excess());
   }
   int64_t wanted = 0;
   for (const Demand& demand : pass.demands) wanted = std::max(wanted, demand.bytes);
-  if (wanted > 0) remove(writer.Disposable(absl::InfiniteFuture(), most), wanted - measure.room);
+  if (wanted > 0) remove(queries.Disposable(absl::InfiniteFuture(), most), wanted - measure.room);
   // The rows of a job that was too large leave free pages too, which a blob cannot use.
   pass.shrunk = (pass.removed > 0 || (wanted > 0 && measure.disk_is_limit)) &&
                 writer.Shrink(store_.DiskRoom());
@@ -129,7 +131,7 @@ void Retention::RemoveBlobs(const std::vector<std::string>& released, absl::Dura
   const absl::Status status = store_.Read([&](store::Reader& reader) {
     for (const std::string& blob : released) {
       const absl::StatusOr<store::Blobs::Info> info = store_.blobs().Stat(blob);
-      if (!info.ok() || reader.IsBlobUsed(blob)) continue;
+      if (!info.ok() || store::RetentionQueries(reader).IsBlobUsed(blob)) continue;
       // Somebody has uploaded the same bytes again, and may be about to submit them.
       const bool awaited =
           blob[0] != wire::kResultBlobPrefix && info->written > absl::Now() - grace;
@@ -160,12 +162,13 @@ std::vector<std::string> Retention::FindOrphans(absl::Duration grace, bool resul
   const absl::Time now = absl::Now();
   // A result may be on its way to a commit, unless its engine belonged to an earlier daemon.
   const absl::Time results = results_may_come ? now - kOrphanGrace : absl::InfiniteFuture();
-  const std::vector<store::Blobs::Info> blobs = store_.blobs().Survey();
+  const std::vector<store::Blobs::Info> blobs = store_.blobs().List();
   std::vector<std::string> orphans;
   const absl::Status status = store_.Read([&](store::Reader& reader) {
     for (const store::Blobs::Info& blob : blobs) {
       const absl::Time cutoff = blob.id[0] == wire::kResultBlobPrefix ? results : now - grace;
-      if (blob.written < cutoff && !reader.IsBlobUsed(blob.id)) orphans.push_back(blob.id);
+      if (blob.written < cutoff && !store::RetentionQueries(reader).IsBlobUsed(blob.id))
+        orphans.push_back(blob.id);
     }
   });
   if (!status.ok()) spdlog::error("cannot look for unused blobs: {}", status.message());

@@ -11,7 +11,7 @@
 
 #include "absl/time/clock.h"
 #include "server/concurrent/waiter.h"
-#include "server/coordinator/ledger.h"
+#include "server/coordinator/commit_batch.h"
 #include "server/coordinator/space.h"
 
 namespace treadle::coordinator {
@@ -24,8 +24,8 @@ class Retention {
     double min_age_seconds = 60;
   };
 
-  Retention(const Options& options, store::Store& store, Ledger& ledger, const Space& space)
-      : options_(options), store_(store), ledger_(ledger), space_(space) {}
+  Retention(const Options& options, store::Store& store, CommitBatch& commits, const Space& space)
+      : options_(options), store_(store), commits_(commits), space_(space) {}
 
   // Calls `done` in a later turn: once Space has this much room, or nothing more may be removed.
   void MakeRoom(int64_t bytes, std::function<void()> done);
@@ -34,9 +34,9 @@ class Retention {
   void Consider(const Space::Measure& measure);
   // Removes those of these blobs that no job uses, and that no upload has just renewed.
   void RemoveBlobs(const std::vector<std::string>& blobs) { RemoveBlobs(blobs, kOrphanGrace); }
-  // The same, once what is now in the ledger has been committed.
+  // The same, once what is now in the commit batch has been committed.
   void Release(const std::vector<std::string>& blobs);
-  void Settle();
+  void Tick();
   concurrent::Deadline NextDeadline() const { return next_pass_; }
 
  private:
@@ -63,7 +63,7 @@ class Retention {
 
   const Options options_;
   store::Store& store_;
-  Ledger& ledger_;
+  CommitBatch& commits_;
   const Space& space_;
 
   std::vector<Demand> demands_;

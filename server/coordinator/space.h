@@ -22,6 +22,8 @@ class Space {
     // How much must go for a quarter to be free.
     int64_t excess() const { return capacity / 4 - room; }
     int64_t room_for_new_jobs() const;
+    // The room to ask retention for, with a margin, when so much is lacking.
+    int64_t RoomToMake(int64_t lacking) const { return room + lacking + capacity / 32; }
   };
 
   Space(uint64_t max_bytes, store::Store& store);

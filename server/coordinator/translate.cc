@@ -2,34 +2,18 @@
 
 #include "absl/log/check.h"
 #include "absl/strings/str_cat.h"
-#include "server/concurrent/waiter.h"
+#include "server/coordinator/job_options.h"
 
 namespace treadle::coordinator {
 
-using Cause = scheduler::Verdict::Cause;
+using Cause = scheduler::Outcome::Cause;
 
-scheduler::Admitted ToAdmitted(const store::Unfinished& job) {
-  const v1::JobOptions& options = job.options;
-  scheduler::Policy policy{
-      .queue = options.queue(),
-      .priority = options.priority(),
-      .wide = job.kind != v1::JOB_KIND_CALL,
-      .isolated = options.isolated(),
-      .tolerant = options.on_error() != v1::ON_ERROR_UNSPECIFIED,
-      .retries = options.retries(),
-      .retry_crashes = !options.has_retry_on() || options.retry_on().crashes(),
-      .retry_timeouts = !options.has_retry_on() || options.retry_on().timeouts(),
-      .durable = job.durable,
-      .session = job.session,
-      .lane = job.kind == v1::JOB_KIND_LANE,
-      .parent = job.parent,
-      .source = job.source};
-  if (options.timeout_seconds() > 0)
-    policy.timeout = concurrent::Seconds(options.timeout_seconds());
-  return {.job = job.job,
-          .policy = std::move(policy),
-          .record = job.record,
-          .habitat = {.runtime = options.runtime(), .bundle = job.bundle}};
+scheduler::Admitted ToAdmitted(scheduler::JobId job, const store::JobDefinition& definition,
+                               const scheduler::Record& record) {
+  return {.job = job,
+          .policy = PolicyOf(definition),
+          .record = record,
+          .environment = {.runtime = definition.options.runtime(), .bundle = definition.bundle}};
 }
 
 scheduler::Ended ToEnded(const scheduler::Attempt& attempt, const internal::Ended& ended) {
@@ -52,39 +36,45 @@ scheduler::EngineDied ToEngineDied(scheduler::EngineId engine, const supervisor:
           .failure = failure.SerializeAsString()};
 }
 
-v1::JobState StateOf(const scheduler::Verdict& verdict) {
-  if (verdict.cause == Cause::kSucceeded) return v1::JOB_STATE_SUCCEEDED;
-  return verdict.cause == Cause::kCancelled ? v1::JOB_STATE_CANCELLED : v1::JOB_STATE_FAILED;
+v1::JobState StateOf(const scheduler::Outcome& outcome) {
+  if (outcome.cause == Cause::kSucceeded) return v1::JOB_STATE_SUCCEEDED;
+  return outcome.cause == Cause::kCancelled ? v1::JOB_STATE_CANCELLED : v1::JOB_STATE_FAILED;
 }
 
-std::optional<v1::Failure> FailureOf(const scheduler::Verdict& verdict) {
-  if (verdict.cause == Cause::kSucceeded) return std::nullopt;
+std::optional<v1::Failure> FailureOf(const scheduler::Outcome& outcome) {
+  if (outcome.cause == Cause::kSucceeded) return std::nullopt;
   v1::Failure failure;
-  if (verdict.cause == Cause::kForbidden) {
+  if (outcome.cause == Cause::kForbidden) {
     failure.set_kind(v1::FAILURE_KIND_EXCEPTION);
     failure.set_message(
         "the job carries code, and the daemon now has --registered-only; start it without that, "
         "and retry the job");
     return failure;
   }
-  if (verdict.cause == Cause::kNoRuntime) {
+  if (outcome.cause == Cause::kNoRuntime) {
     failure.set_kind(v1::FAILURE_KIND_EXCEPTION);
-    failure.set_message(absl::StrCat("the daemon no longer has the runtime '", verdict.failure,
+    failure.set_message(absl::StrCat("the daemon no longer has the runtime '", outcome.failure,
                                      "'; start it with that --runtime, and retry the job"));
     return failure;
   }
-  CHECK(failure.ParseFromString(verdict.failure));
-  if (verdict.item) failure.set_item_index(*verdict.item);
-  if (verdict.cause == Cause::kCancelled) {
+  CHECK(failure.ParseFromString(outcome.failure));
+  if (outcome.item) failure.set_item_index(*outcome.item);
+  if (outcome.cause == Cause::kCancelled) {
     failure.set_kind(v1::FAILURE_KIND_CANCELLED);
     failure.set_message("the job was cancelled");
-  } else if (verdict.cause == Cause::kInterrupted) {
+  } else if (outcome.cause == Cause::kInterrupted) {
     failure.set_message("its engine or the daemon stopped");
-  } else if (verdict.cause == Cause::kTimedOut) {
+  } else if (outcome.cause == Cause::kTimedOut) {
     failure.set_kind(v1::FAILURE_KIND_TIMED_OUT);
-    failure.set_message(verdict.item ? "the item ran past its item_timeout"
+    failure.set_message(outcome.item ? "the item ran past its item_timeout"
                                      : "the job ran past its timeout");
   }
+  return failure;
+}
+
+v1::Failure FailureFromDamage(const absl::Status& error) {
+  v1::Failure failure;
+  failure.set_message(absl::StrCat("the daemon cannot load the job: ", error.message()));
   return failure;
 }
 

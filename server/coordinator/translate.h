@@ -10,12 +10,15 @@
 
 namespace treadle::coordinator {
 
-scheduler::Admitted ToAdmitted(const store::Unfinished& job);
+scheduler::Admitted ToAdmitted(scheduler::JobId job, const store::JobDefinition& definition,
+                               const scheduler::Record& record = {});
 scheduler::Ended ToEnded(const scheduler::Attempt& attempt, const internal::Ended& ended);
 scheduler::EngineDied ToEngineDied(scheduler::EngineId engine, const supervisor::Exit& exit);
 
-v1::JobState StateOf(const scheduler::Verdict& verdict);
+v1::JobState StateOf(const scheduler::Outcome& outcome);
 // None for a success.
-std::optional<v1::Failure> FailureOf(const scheduler::Verdict& verdict);
+std::optional<v1::Failure> FailureOf(const scheduler::Outcome& outcome);
+// For a job whose rows cannot be read.
+v1::Failure FailureFromDamage(const absl::Status& error);
 
 }  // namespace treadle::coordinator

@@ -24,6 +24,7 @@
 #include "server/store/backup.h"
 #include "server/store/result_syncer.h"
 #include "server/web/server.h"
+#include "server/wire/errors.h"
 
 namespace treadle::daemon {
 namespace {
@@ -70,7 +71,7 @@ LaunchMap Launches(const Flags& flags, store::Store& store, const std::string& l
   return launches;
 }
 
-absl::Status ExplainLaunch(const Flags& flags, const coordinator::Environments::Failure& failure) {
+absl::Status ExplainLaunch(const Flags& flags, const coordinator::Runtimes::Failure& failure) {
   std::string what = flags.python.empty() ? "the engine" : "--python " + flags.python;
   if (failure.runtime == api::kRegisteredRuntime) {
     what = "--register " + absl::StrJoin(flags.register_modules, ",");
@@ -167,13 +168,11 @@ absl::Status Serve(const Flags& flags, store::FileSystem& files) {
 
   const absl::Status started = coordinator.Start();
   if (wire::IsStopping(started)) return absl::OkStatus();
-  if (const auto failure = coordinator.environments().failure())
-    return ExplainLaunch(flags, *failure);
+  if (const auto failure = coordinator.runtimes().failure()) return ExplainLaunch(flags, *failure);
   ABSL_RETURN_IF_ERROR(started);
 
-  const v1::GetServerInfoResponse info = Describe(flags, coordinator.environments().Latest());
-  api::Insight insight(*store, recorder, stats, flags.workers);
-  api::Backend backend(*store, coordinator, insight, info);
+  const v1::GetServerInfoResponse info = Describe(flags, coordinator.runtimes().Latest());
+  api::Backend backend{*store, coordinator, recorder, stats, info};
   std::unique_ptr<web::Server> dashboard;
   if (listeners.http) {
     ABSL_ASSIGN_OR_RETURN(dashboard, web::Server::Start(listeners, backend));
@@ -185,7 +184,7 @@ absl::Status Serve(const Flags& flags, store::FileSystem& files) {
   if (flags.memory_limit != 0) spdlog::info("engines may take {} MiB", flags.memory_limit >> 20);
   if (has_token) spdlog::info("TCP clients need the token in {}", flags.token_file.native());
   AnnounceReady(dashboard ? dashboard->link() : "", server->addresses());
-  coordinator.Run();
+  coordinator.Serve();
   return absl::OkStatus();
 }
 

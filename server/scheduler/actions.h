@@ -1,4 +1,4 @@
-// What the scheduler asks for. The first four are writes. The others are to be carried out in
+// What the scheduler asks for: writes to the store, and commands. Commands are to be carried out in
 // order, and once all the writes that were returned with them, or earlier, are committed. Only a
 // Grant, and the first Dispatch of a job that has no source, need not wait for those.
 #pragma once
@@ -11,6 +11,8 @@
 
 namespace treadle::scheduler {
 
+// Writes.
+
 struct Persist {
   JobId job = 0;
   Record record;
@@ -20,23 +22,39 @@ struct Persist {
 struct Finish {
   JobId job = 0;
   Record record;
-  Verdict verdict;
+  Outcome outcome;
   Policy policy;
   Duration age{};  // Since it was admitted.
 };
 
 // An attempt has ended, and there will be another.
-struct Setback {
+struct FailedAttempt {
   JobId job = 0;
   uint32_t attempt = 0;
-  Verdict verdict;
+  Outcome outcome;
 };
 
-// Later attempts must fail `verdict.item` without running it.
-struct Condemn {
+// Later attempts must fail `outcome.item` without running it.
+struct PoisonItem {
   JobId job = 0;
-  Verdict verdict;
+  Outcome outcome;
 };
+
+// Deletes parts of what a job's attempts have stored.
+struct Discard {
+  enum class Failures : uint8_t {
+    kNone,
+    kOutsideCheckpoints,  // Those items will run again, so they no longer count as failed.
+    kAll,                 // Their count stays.
+  };
+
+  JobId job = 0;
+  bool batches = false;
+  Failures item_failures = Failures::kNone;
+  bool checkpoints = false;
+};
+
+// Commands.
 
 // Must be answered, sooner or later, by EngineDied.
 struct StartEngine {
@@ -68,7 +86,7 @@ struct Grant {
   bool shared = true;
 };
 
-// Take the job back if it has not started; or have a lane take no more tasks.
+// Take the job back if it has not started; or have an open-ended one take no more tasks.
 struct Recall {
   EngineId engine = 0;
   JobId job = 0;
@@ -79,7 +97,7 @@ struct Interrupt {
   JobId job = 0;
 };
 
-using Action = std::variant<Persist, Finish, Setback, Condemn, StartEngine, KillEngine, Dispatch,
-                            Grant, Recall, Interrupt>;
+using Action = std::variant<Persist, Finish, FailedAttempt, PoisonItem, Discard, StartEngine,
+                            KillEngine, Dispatch, Grant, Recall, Interrupt>;
 
 }  // namespace treadle::scheduler

@@ -4,9 +4,34 @@
 
 namespace treadle::scheduler {
 
+Backlog::Traits Backlog::Traits::Of(const Policy& policy, const Record& record) {
+  if (policy.open_ended) return {.open_ended = true};
+  const bool nested = policy.parent != 0;
+  if (!policy.exclusive && !record.suspect)
+    return {.nested = nested, .has_items = policy.has_items};
+  return {.nested = nested, .suspect = !nested && !policy.exclusive, .exclusive = true};
+}
+
+Backlog::Limits Backlog::LimitsFor(Traits traits) const {
+  if (traits.open_ended) return {};
+  Limits limits;
+  if (traits.exclusive) {
+    // A crash leaves a suspect for each worker, and those that did not cause it may run for long.
+    limits.window = limits.total = std::max<size_t>(2, workers_) * (traits.suspect ? 4 : 1);
+  } else {
+    limits.window = traits.has_items || traits.nested ? std::max<size_t>(8, 2 * workers_)
+                                                      : std::max<size_t>(256, 8 * workers_);
+    limits.total = 16 * limits.window;
+    limits.has_retry_window = !traits.has_items;
+  }
+  // Their waiting parents could fill a total. They cannot fill a window, since that counts no job
+  // of lower priority.
+  if (traits.nested) limits.total = SIZE_MAX;
+  return limits;
+}
+
 template <typename Change>
-void Backlog::Edit(Kind kind, const std::string& queue, const Change& change) {
-  Lines& lines = lines_.at(kind);
+void Backlog::Edit(Lines& lines, const std::string& queue, const Change& change) {
   Line& line = lines.by_queue[queue];
   if (!line.waiting.empty()) {
     lines.ready.erase({line.waiting.begin()->first, line.last_turn, queue});
@@ -21,32 +46,33 @@ void Backlog::Edit(Kind kind, const std::string& queue, const Change& change) {
   for (auto it = line.out.lower_bound(static_cast<int>(-rank)); it != line.out.end(); ++it) {
     ahead += it->second;
   }
-  // A call that comes back for a retry has a window of its own: the later ones that have taken its
-  // place may wait for room, which a client that reads in order frees only after this one.
   const auto newest = line.newest.find(static_cast<int>(-rank));
-  const bool is_back = (kind == kCall || kind == kNestedCall) && newest != line.newest.end() &&
+  const bool is_back = lines.limits.has_retry_window && newest != line.newest.end() &&
                        line.waiting.begin()->second < newest->second;
-  if (ahead < limits_.at(kind).window * (is_back ? 2 : 1) && !paused_.contains(queue)) {
+  if (ahead < lines.limits.window * (is_back ? 2 : 1) && !paused_.contains(queue)) {
     lines.ready.emplace(rank, line.last_turn, queue);
   }
 }
 
 void Backlog::Add(const Entry& entry) {
-  Edit(entry.kind, entry.policy->queue,
+  const auto [lines, added] = lines_.try_emplace(entry.traits);
+  if (added) lines->second.limits = LimitsFor(entry.traits);
+  Edit(lines->second, entry.policy->queue,
        [&](Line& line) { line.waiting.emplace(-int64_t{entry.policy->priority}, entry.job); });
 }
 
 void Backlog::Withdraw(const Entry& entry) {
-  Edit(entry.kind, entry.policy->queue,
+  Edit(lines_.at(entry.traits), entry.policy->queue,
        [&](Line& line) { line.waiting.erase({-int64_t{entry.policy->priority}, entry.job}); });
 }
 
-std::optional<JobId> Backlog::Take(Kind kind) {
-  Lines& lines = lines_.at(kind);
-  if (lines.ready.empty() || lines.out >= limits_.at(kind).total) return std::nullopt;
+std::optional<JobId> Backlog::Take() {
+  const auto found = std::ranges::find_if(lines_, [](auto& it) { return it.second.has_room(); });
+  if (found == lines_.end()) return std::nullopt;
+  Lines& lines = found->second;
   const std::string queue = std::get<std::string>(*lines.ready.begin());
   JobId taken = 0;
-  Edit(kind, queue, [&](Line& line) {
+  Edit(lines, queue, [&](Line& line) {
     const auto [rank, job] = line.waiting.extract(line.waiting.begin()).value();
     ++line.out[static_cast<int>(-rank)];
     line.last_turn = ++turns_;
@@ -58,8 +84,9 @@ std::optional<JobId> Backlog::Take(Kind kind) {
 }
 
 void Backlog::Release(const Entry& entry) {
-  --lines_.at(entry.kind).out;
-  Edit(entry.kind, entry.policy->queue, [&](Line& line) {
+  Lines& lines = lines_.at(entry.traits);
+  --lines.out;
+  Edit(lines, entry.policy->queue, [&](Line& line) {
     if (--line.out[entry.policy->priority] > 0) return;
     line.out.erase(entry.policy->priority);
     line.newest.erase(entry.policy->priority);
@@ -68,12 +95,16 @@ void Backlog::Release(const Entry& entry) {
 
 std::optional<int> Backlog::TopPriority() const {
   std::optional<int> top;
-  for (size_t kind = 0; kind < lines_.size(); ++kind) {
-    const Lines& lines = lines_.at(kind);
-    if (lines.ready.empty() || lines.out >= limits_.at(kind).total) continue;
+  for (const auto& [traits, lines] : lines_) {
+    if (!lines.has_room()) continue;
     top = std::max(top, std::optional(static_cast<int>(-std::get<int64_t>(*lines.ready.begin()))));
   }
   return top;
+}
+
+bool Backlog::HasNested() const {
+  return std::ranges::any_of(lines_,
+                             [](auto& it) { return it.first.nested && it.second.has_room(); });
 }
 
 void Backlog::SetPaused(const std::string& queue, bool paused) {
@@ -82,7 +113,7 @@ void Backlog::SetPaused(const std::string& queue, bool paused) {
   } else {
     paused_.erase(queue);
   }
-  for (size_t kind = 0; kind < kKinds; ++kind) Edit(static_cast<Kind>(kind), queue, [](Line&) {});
+  for (auto& [traits, lines] : lines_) Edit(lines, queue, [](Line&) {});
 }
 
 }  // namespace treadle::scheduler

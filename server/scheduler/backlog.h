@@ -2,11 +2,10 @@
 //
 // An engine gets jobs ahead of time, so that its workers never wait for a commit, and orders them
 // itself. The backlog's part is to bound that, and yet never hold back a job which the engine would
-// prefer to one that it has: so a window counts only jobs of the same queue, the same kind and no
+// prefer to one that it has: so a window counts only jobs of the same queue, the same traits and no
 // lower priority.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <map>
 #include <optional>
@@ -20,50 +19,49 @@ namespace treadle::scheduler {
 
 class Backlog {
  public:
-  // Those before kIsolated share an engine; the others each get their own.
-  enum Kind : uint8_t {
-    kCall,
-    kWide,
-    kNestedCall,
-    kNestedWide,
-    kLane,
-    kIsolated,
-    kSuspect,
-    kNestedSolo
-  };
-  static constexpr size_t kKinds = kNestedSolo + 1;
+  // Jobs that differ in any of these wait in separate lines, each with its own limits.
+  struct Traits {
+    bool nested = false;
+    bool suspect = false;  // It is exclusive only because it was running in a crash.
+    bool exclusive = false;
+    bool has_items = false;
+    bool open_ended = false;
 
-  struct Limits {
-    // How many jobs may be out for one queue, as described above, and for all queues together.
-    size_t window = 0;
-    size_t total = 0;
+    static Traits Of(const Policy& policy, const Record& record);
+    auto operator<=>(const Traits&) const = default;
   };
 
   struct Entry {
     JobId job = 0;
     const Policy* policy = nullptr;
-    Kind kind = kCall;
+    Traits traits;
   };
 
-  explicit Backlog(const std::array<Limits, kKinds>& limits) : limits_(limits) {}
+  explicit Backlog(size_t workers) : workers_(workers) {}
 
   void Add(const Entry& entry);
   // Removes a job that is still waiting.
   void Withdraw(const Entry& entry);
-  // Picks the job with the highest priority that has room; queues that tie take turns. It counts
-  // as out until Release().
-  std::optional<JobId> Take(Kind kind);
+  // Picks a job that has room: nested ones first, then suspects; and among jobs with the same
+  // traits, by priority. Queues that tie take turns. The job counts as out until Release().
+  std::optional<JobId> Take();
   void Release(const Entry& entry);
-  // That of the best job that Take() would give, of any kind.
+  // The highest of any job that has room.
   std::optional<int> TopPriority() const;
-  bool HasNested() const {
-    return !lines_[kNestedCall].ready.empty() || !lines_[kNestedWide].ready.empty();
-  }
+  bool HasNested() const;
 
   void SetPaused(const std::string& queue, bool paused);
   const std::set<std::string>& paused() const { return paused_; }
 
  private:
+  struct Limits {
+    // How many jobs may be out for one queue, as described above, and for all queues together.
+    size_t window = SIZE_MAX;
+    size_t total = SIZE_MAX;
+    // A call that comes back for a retry has a window of its own: the later ones that have taken
+    // its place may wait for room, which a client that reads in order frees only after this one.
+    bool has_retry_window = false;
+  };
   struct Line {
     std::set<std::pair<int64_t, JobId>> waiting;  // By negated priority, then age.
     std::map<int, size_t> out;                    // By priority.
@@ -71,18 +69,22 @@ class Backlog {
     std::map<int, JobId> newest;  // By priority, of those that have been taken.
   };
   struct Lines {
+    bool has_room() const { return !ready.empty() && out < limits.total; }
+
+    Limits limits;
     std::map<std::string, Line> by_queue;
     // The lines whose first job has room, best first: negated priority, last turn, queue.
     std::set<std::tuple<int64_t, uint64_t, std::string>> ready;
     size_t out = 0;
   };
 
+  Limits LimitsFor(Traits traits) const;
   // Applies `change` to a line, keeping `ready` right, and drops the line if it is left empty.
   template <typename Change>
-  void Edit(Kind kind, const std::string& queue, const Change& change);
+  void Edit(Lines& lines, const std::string& queue, const Change& change);
 
-  const std::array<Limits, kKinds> limits_;
-  std::array<Lines, kKinds> lines_;
+  const size_t workers_;
+  std::map<Traits, Lines, std::greater<>> lines_;
   std::set<std::string> paused_;
   uint64_t turns_ = 0;
 };

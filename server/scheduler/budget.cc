@@ -22,7 +22,7 @@ void Budget::Close(EngineId engine) {
 
 void Budget::AddJob(EngineId engine, const Policy& policy) {
   Account& account = accounts_.at(engine);
-  account.appetite[policy.priority] += SlotsFor(policy);
+  account.demand[policy.priority] += SlotsFor(policy);
   account.capacity += SlotsFor(policy);
   account.wanted = workers_;
   account.held = std::max(account.held, account.granted);
@@ -30,9 +30,9 @@ void Budget::AddJob(EngineId engine, const Policy& policy) {
 
 void Budget::RemoveJob(EngineId engine, const Policy& policy) {
   Account& account = accounts_.at(engine);
-  const auto level = account.appetite.find(policy.priority);
+  const auto level = account.demand.find(policy.priority);
   level->second -= SlotsFor(policy);
-  if (level->second == 0) account.appetite.erase(level);
+  if (level->second == 0) account.demand.erase(level);
   account.capacity -= SlotsFor(policy);
 }
 
@@ -48,7 +48,7 @@ void Budget::On(const Usage& usage) {
   account.wanted = std::min(workers_, busy + usage.ready);
 }
 
-void Budget::Settle(Time now, std::vector<Action>& actions) {
+void Budget::Tick(Time now, std::vector<Action>& actions) {
   size_t wanted = 0;
   size_t claimant_count = 0;
   for (Account* account : turns_) {
@@ -101,7 +101,7 @@ void Budget::Share(size_t slots, const std::vector<Account*>& accounts) {
   std::set<int, std::greater<>> priorities;
   for (Account* account : accounts) {
     account->target = 0;
-    for (const auto& [priority, count] : account->appetite) priorities.insert(priority);
+    for (const auto& [priority, count] : account->demand) priorities.insert(priority);
   }
   // One at a time, in turn, to those who are below their limit.
   std::vector<size_t> limits(accounts.size());
@@ -117,8 +117,8 @@ void Budget::Share(size_t slots, const std::vector<Account*>& accounts) {
   };
   for (const int priority : priorities) {
     for (size_t i = 0; i < accounts.size(); ++i) {
-      const auto level = accounts[i]->appetite.find(priority);
-      if (level == accounts[i]->appetite.end()) continue;
+      const auto level = accounts[i]->demand.find(priority);
+      if (level == accounts[i]->demand.end()) continue;
       limits[i] = std::min(limits[i] + level->second, accounts[i]->wanted);
     }
     deal();

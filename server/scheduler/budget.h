@@ -33,7 +33,7 @@ class Budget {
   void On(const Usage& usage);
 
   // Appends the grants that have changed.
-  void Settle(Time now, std::vector<Action>& actions);
+  void Tick(Time now, std::vector<Action>& actions);
   Time NextDeadline() const { return next_turn_; }
 
  private:
@@ -41,7 +41,7 @@ class Budget {
     EngineId engine = 0;
     bool ready = false;
     // How many slots its jobs could use, by priority and in all.
-    std::map<int, size_t, std::greater<>> appetite;
+    std::map<int, size_t, std::greater<>> demand;
     size_t capacity = 0;
     size_t wanted = 0;  // As it last reported, or else all.
     size_t written_off = 0;
@@ -51,7 +51,7 @@ class Budget {
     size_t target = 0;
   };
 
-  size_t SlotsFor(const Policy& policy) const { return policy.wide ? workers_ : 1; }
+  size_t SlotsFor(const Policy& policy) const { return policy.has_items ? workers_ : 1; }
   // Sets the targets of `accounts`, which are in the order of their turns.
   static void Share(size_t slots, const std::vector<Account*>& accounts);
   void Plan(const std::vector<Account*>& claimants) const;

@@ -16,7 +16,7 @@ std::optional<QueueEntry> EntryFor(Deliveries::Table& table, const Deliveries::T
 QueueEntry QueueEntry::For(const Finish& finish) {
   // A cancelled call has nothing to read. A cancelled map may have values.
   return {.queue = finish.policy.durable ? finish.policy.queue : "",
-          .read = finish.verdict.cause == Verdict::Cause::kCancelled && !finish.policy.wide};
+          .read = finish.outcome.cause == Outcome::Cause::kCancelled && !finish.policy.has_items};
 }
 
 Deliveries::Lease Deliveries::Deliver(Table& table, JobId job, uint64_t consumer, Time until) {

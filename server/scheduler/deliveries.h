@@ -1,4 +1,4 @@
-// The rules of the result queues: who holds a final job, and whose word settles it. A state machine
+// The rules of the result queues: who holds a final job, and who may settle it. A state machine
 // without I/O, threads or a clock. Not thread-safe.
 //
 // The queues may be far larger than memory, so their entries are in a Table. Methods that take one

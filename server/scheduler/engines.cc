@@ -1,5 +1,5 @@
-// The scheduler's engines: one that the jobs of each habitat share, one for each job that must run
-// alone, and a spare for each runtime, which becomes the next of either.
+// The scheduler's engines: one that the jobs of each environment share, one for each job that must
+// run alone, and a spare for each runtime, which becomes the next of either.
 #include <algorithm>
 
 #include "server/scheduler/scheduler.h"
@@ -9,7 +9,7 @@ namespace {
 
 // A new spare starts this long after the last was taken, so as not to slow that one's first job.
 constexpr auto kSpareDelay = std::chrono::milliseconds(100);
-// While habitats wait for an engine and none is idle, one engine is drained in each such time.
+// While environments wait for an engine and none is idle, one engine is drained in each such time.
 constexpr auto kEvictionInterval = std::chrono::seconds(2);
 // Engines whose jobs wait are beside every other cap, until there are this many of any kind.
 constexpr size_t kMostEngines = 256;
@@ -26,14 +26,14 @@ void Scheduler::On(const EngineReady& event) {
   if (found == engines_.end()) return;
   found->second.ready = true;
   budget_.SetReady(event.engine);
-  runtimes_.at(found->second.habitat.runtime).failed_launches = 0;
+  runtimes_.at(found->second.environment.runtime).failed_launches = 0;
   for (const JobId id : found->second.jobs) {
     Job& job = jobs_.at(id);
     if (job.phase == Phase::kStopping) SetDeadline(job, now_ + options_.stop_grace);
   }
 }
 
-void Scheduler::On(const EngineWorn& event) {
+void Scheduler::On(const RetireRequested& event) {
   const auto found = engines_.find(event.engine);
   if (found != engines_.end() && found->second.role == Role::kShared) {
     Retire(event.engine, Time::max());
@@ -41,33 +41,33 @@ void Scheduler::On(const EngineWorn& event) {
 }
 
 EngineId Scheduler::Launch(const std::string& runtime) {
-  engines_[++last_engine_].habitat.runtime = runtime;
+  engines_[++last_engine_].environment.runtime = runtime;
   budget_.Open(last_engine_);
   actions_.emplace_back(StartEngine{.engine = last_engine_, .runtime = runtime});
   return last_engine_;
 }
 
-bool Scheduler::CanObtain(const Habitat& habitat) const {
-  const Runtime& runtime = runtimes_.at(habitat.runtime);
+bool Scheduler::CanObtain(const Environment& environment) const {
+  const Runtime& runtime = runtimes_.at(environment.runtime);
   return runtime.spare != 0 || now_ >= runtime.launch_at;
 }
 
-EngineId Scheduler::Obtain(const Habitat& habitat, Role role) {
-  Runtime& runtime = runtimes_.at(habitat.runtime);
+EngineId Scheduler::Obtain(const Environment& environment, Role role) {
+  Runtime& runtime = runtimes_.at(environment.runtime);
   const EngineId id =
-      runtime.spare != 0 ? std::exchange(runtime.spare, 0) : Launch(habitat.runtime);
+      runtime.spare != 0 ? std::exchange(runtime.spare, 0) : Launch(environment.runtime);
   runtime.spare_at = now_ + kSpareDelay;
   Engine& engine = engines_.at(id);
-  engine.habitat = habitat;
+  engine.environment = environment;
   engine.role = role;
   return id;
 }
 
 // It is no longer anybody's spare or shared engine.
 void Scheduler::Unlist(EngineId id) {
-  const Habitat& habitat = engines_.at(id).habitat;
-  if (EngineId& spare = runtimes_.at(habitat.runtime).spare; spare == id) spare = 0;
-  const auto pool = pools_.find(habitat);
+  const Environment& environment = engines_.at(id).environment;
+  if (EngineId& spare = runtimes_.at(environment.runtime).spare; spare == id) spare = 0;
+  const auto pool = pools_.find(environment);
   if (pool != pools_.end() && pool->second.engine == id) pool->second.engine = 0;
 }
 
@@ -94,11 +94,11 @@ void Scheduler::Abandon(Job& job) {
 Time Scheduler::EndOf(const Engine& engine) const {
   if (!engine.jobs.empty() || (engine.role == Role::kSpare && !engine.retired))
     return engine.kill_at;
-  if (engine.retired || engine.role == Role::kSolo) return Time::min();
+  if (engine.retired || engine.role == Role::kExclusive) return Time::min();
   return engine.last_used + options_.engine_idle;
 }
 
-void Scheduler::KillSpentEngines() {
+void Scheduler::KillUnusedEngines() {
   for (auto& [id, engine] : engines_) {
     if (engine.killed || EndOf(engine) > now_) continue;
     engine.killed = true;
@@ -108,7 +108,7 @@ void Scheduler::KillSpentEngines() {
 }
 
 // Returns whether another shared engine may start, having retired idle ones if need be.
-bool Scheduler::MakeRoom() {
+bool Scheduler::MakeRoomForEngine() {
   size_t serving = 0;
   std::optional<std::pair<Time, EngineId>> idlest;
   for (const auto& [id, engine] : engines_) {
@@ -122,7 +122,7 @@ bool Scheduler::MakeRoom() {
     return true;
   if (!idlest) return false;
   Retire(idlest->second, Time::max());
-  return MakeRoom();
+  return MakeRoomForEngine();
 }
 
 // Shared engines that are only finishing their jobs. As many as there are slots are beside the cap.
@@ -139,8 +139,9 @@ size_t Scheduler::Draining() const {
 
 bool Scheduler::HasEnginesToSpare() const { return engines_.size() < kMostEngines; }
 
-// Gives engines to the habitats that have jobs for one: by priority, then in their order of asking.
-void Scheduler::HouseWaitingPools() {
+// Gives engines to the environments that have jobs for one: by priority, then in their order of
+// asking.
+void Scheduler::AssignEngines() {
   std::map<std::pair<int64_t, uint64_t>, Pools::iterator> waiting;
   for (auto it = pools_.begin(); it != pools_.end(); ++it) {
     Pool& pool = it->second;
@@ -150,20 +151,20 @@ void Scheduler::HouseWaitingPools() {
       pool.ticket = 0;
     } else if (CanObtain(it->first) && pool.backlog.HasNested()) {
       // Even past the cap, since the engines that fill it may be waiting for this one.
-      MakeRoom();
+      MakeRoomForEngine();
       pool.engine = Obtain(it->first, Role::kShared);
-      FeedPool(pool);
+      DispatchPool(pool);
     } else if (CanObtain(it->first)) {
       if (pool.ticket == 0) pool.ticket = ++last_ticket_;
       waiting.emplace(std::pair(-int64_t{*priority}, pool.ticket), it);
     }
   }
-  while (!waiting.empty() && MakeRoom()) {
-    auto& [habitat, pool] = *waiting.extract(waiting.begin()).mapped();
-    if (!CanObtain(habitat)) continue;
-    pool.engine = Obtain(habitat, Role::kShared);
+  while (!waiting.empty() && MakeRoomForEngine()) {
+    auto& [environment, pool] = *waiting.extract(waiting.begin()).mapped();
+    if (!CanObtain(environment)) continue;
+    pool.engine = Obtain(environment, Role::kShared);
     pool.ticket = 0;
-    FeedPool(pool);
+    DispatchPool(pool);
   }
 
   if (waiting.empty()) {
@@ -177,43 +178,38 @@ void Scheduler::HouseWaitingPools() {
     });
     if (oldest == engines_.end() || Draining() >= options_.workers) return;
     Retire(oldest->first, Time::max());
-    HouseWaitingPools();
+    AssignEngines();
   }
 }
 
-void Scheduler::FeedPool(Pool& pool) {
+void Scheduler::DispatchPool(Pool& pool) {
   // Oldest first, since the engine keeps the order of arrival among equals.
   std::vector<JobId> taken;
-  for (const Backlog::Kind kind : {Backlog::kCall, Backlog::kWide, Backlog::kNestedCall,
-                                   Backlog::kNestedWide, Backlog::kLane}) {
-    while (const auto job = pool.backlog.Take(kind)) taken.push_back(*job);
-  }
+  while (const auto job = pool.backlog.Take()) taken.push_back(*job);
   std::ranges::sort(taken, {}, [this](JobId id) {
     return std::pair(-int64_t{jobs_.at(id).policy.priority}, id);
   });
-  for (const JobId id : taken) Hand(jobs_.at(id), pool.engine);
+  for (const JobId id : taken) DispatchTo(jobs_.at(id), pool.engine);
 }
 
-void Scheduler::HandOut() {
+void Scheduler::DispatchWaitingJobs() {
   if (stopping_) return;
-  for (const Backlog::Kind kind : {Backlog::kNestedSolo, Backlog::kSuspect, Backlog::kIsolated}) {
-    while (const auto id = solo_backlog_.Take(kind)) {
-      Job& job = jobs_.at(*id);
-      const Habitat& habitat = job.pool->first;
-      if (CanObtain(habitat)) {
-        Hand(job, Obtain(habitat, Role::kSolo));
-        continue;
-      }
-      // It steps aside, so that a runtime that cannot start holds up no other's jobs.
-      solo_backlog_.Release(job.entry());
-      job.phase = Phase::kBackingOff;
-      SetDeadline(job, runtimes_.at(habitat.runtime).launch_at);
+  while (const auto id = exclusive_backlog_.Take()) {
+    Job& job = jobs_.at(*id);
+    const Environment& environment = job.pool->first;
+    if (CanObtain(environment)) {
+      DispatchTo(job, Obtain(environment, Role::kExclusive));
+      continue;
     }
+    // It steps aside, so that a runtime that cannot start holds up no other's jobs.
+    exclusive_backlog_.Release(job.entry());
+    job.phase = Phase::kBackingOff;
+    SetDeadline(job, runtimes_.at(environment.runtime).launch_at);
   }
-  for (auto& [habitat, pool] : pools_) {
-    if (pool.engine != 0) FeedPool(pool);
+  for (auto& [environment, pool] : pools_) {
+    if (pool.engine != 0) DispatchPool(pool);
   }
-  HouseWaitingPools();
+  AssignEngines();
   std::erase_if(pools_,
                 [](const auto& it) { return it.second.jobs == 0 && it.second.engine == 0; });
   for (auto& [name, runtime] : runtimes_) {

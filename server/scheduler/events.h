@@ -16,13 +16,13 @@ struct Admitted {
   // What the store says of a job that an earlier daemon has left.
   struct Recovery {
     bool cancel_requested = false;
-    bool parent_failed = false;  // Or was cancelled.
+    StoredState::State parent = StoredState::State::kUnfinished;  // Also if it has none.
   };
 
   JobId job = 0;
   Policy policy;
   Record record;
-  Habitat habitat;
+  Environment environment;
   std::optional<Recovery> recovery;
 };
 
@@ -56,7 +56,7 @@ struct Started {
 };
 
 // Part of a map's result, or a checkpoint, was stored, so a rerun has less to do.
-struct Advanced {
+struct Progressed {
   Attempt attempt;
 };
 
@@ -74,7 +74,8 @@ struct Awaiting {
 // The job has failed, and its other tasks are being stopped.
 struct Failing {
   Attempt attempt;
-  std::string failure;  // Opaque; it comes back in a Verdict.
+  std::string failure;  // Opaque; it comes back in an Outcome.
+  Outcome::Cause cause = Outcome::Cause::kFailed;
 };
 
 struct Ended {
@@ -95,7 +96,7 @@ struct Overdue {
   EngineId engine = 0;
   JobId job = 0;
   uint64_t item = 0;
-  // The whole engine is at a standstill, for which something else may be to blame.
+  // The whole engine is at a standstill, which another job may have caused.
   bool frozen = false;
 };
 
@@ -112,7 +113,7 @@ struct EngineReady {
 };
 
 // The engine works, but should get no more jobs: its GIL is on, say, or it has grown too large.
-struct EngineWorn {
+struct RetireRequested {
   EngineId engine = 0;
 };
 
@@ -126,7 +127,7 @@ struct EngineDied {
 
   enum class Fault : uint8_t {
     kOwn,
-    kDoubtful,  // Something outside it may be to blame, as for an unexplained SIGKILL.
+    kDoubtful,  // The cause may lie outside it, as for an unexplained SIGKILL.
     kCrowding,  // It was killed for want of memory or disk that others may hold.
   };
 
@@ -137,7 +138,7 @@ struct EngineDied {
 };
 
 using Event = std::variant<Admitted, SessionEnded, CancelRequested, QueuePaused, ShutdownRequested,
-                           Started, Advanced, Waited, Awaiting, Failing, Ended, Overdue, Usage,
-                           EngineReady, EngineWorn, EngineDied>;
+                           Started, Progressed, Waited, Awaiting, Failing, Ended, Overdue, Usage,
+                           EngineReady, RetireRequested, EngineDied>;
 
 }  // namespace treadle::scheduler

@@ -16,22 +16,35 @@ using JobId = uint64_t;
 using EngineId = uint64_t;
 
 // What an engine must be for a job to run in it. Jobs with the same one can share an engine.
-struct Habitat {
+struct Environment {
   std::string runtime;  // Empty for the engine's own Python.
   std::string bundle;   // May be empty.
 
-  auto operator<=>(const Habitat&) const = default;
+  auto operator<=>(const Environment&) const = default;
 };
 
-// Fixed at submission.
+// What an attempt takes over from the attempts before it.
+enum class Resume : uint8_t {
+  kFromStart,
+  kFromBatches,      // The parts of its result that are stored stay, and their items are skipped.
+  kFromCheckpoints,  // Its result is made anew, from the state that it has saved.
+};
+
+// A job's traits and limits. They are fixed at submission.
 struct Policy {
   std::string queue;
   int priority = 0;
-  // A map or MapReduce: it has items, and `retries` counts for each.
-  bool wide = false;
-  bool isolated = false;
-  // An item may fail without failing the job.
-  bool tolerant = false;
+  // It can use every worker, and `retries` counts for each of its items.
+  bool has_items = false;
+  // It needs an engine with no other job.
+  bool exclusive = false;
+  bool allows_failed_items = false;
+  // If not, it fails where another job would start a second time.
+  bool restartable = true;
+  // It runs tasks for as long as its client sends any, and counts them itself. So no job waits for
+  // its end, and it can be recalled while it runs.
+  bool open_ended = false;
+  Resume resume = Resume::kFromStart;
   std::optional<Duration> timeout;
   uint32_t retries = 0;
   bool retry_crashes = true;
@@ -39,8 +52,6 @@ struct Policy {
   bool durable = true;
   // If it is not durable, the session with which it ends; or zero, if that has ended before.
   uint64_t session = 0;
-  // It stands for a client's stream of tasks. It can be recalled while it runs, and runs only once.
-  bool lane = false;
   // The job that submitted it, and may be waiting for it; which has a lower priority. Or zero.
   JobId parent = 0;
   // An earlier job that must have ended before this one starts. Or zero.
@@ -58,25 +69,37 @@ struct Record {
   uint32_t retries_spent = 0;
   // It was running in a crash, so it runs alone from now on.
   bool suspect = false;
-  // Crashes while it ran alone that proved nothing, since it last made progress.
-  uint32_t strikes = 0;
+  // Crashes while it ran alone that may not have been its fault, since it last made progress.
+  uint32_t unproven_crashes = 0;
+};
+
+// What the store says of a job, which the scheduler may have forgotten.
+struct StoredState {
+  enum class State : uint8_t { kUnfinished, kSucceeded, kFailed, kCancelled };
+
+  State state = State::kUnfinished;
+  Record record;
+  bool cancel_requested = false;
+  bool has_failed_items = false;
+  bool is_source = false;  // Of a job that is still kept.
 };
 
 // Why a job, an attempt or an item is over.
-struct Verdict {
+struct Outcome {
   enum class Cause : uint8_t {
     kSucceeded,
     kFailed,
     kCancelled,
     kTimedOut,
     kCrashed,
+    kNoRoom,       // Its result does not fit in the store.
     kNoRuntime,    // The daemon no longer has the one that it was submitted for.
     kForbidden,    // The daemon now runs only registered functions.
     kInterrupted,  // Through no fault of its own. It ends an attempt, but never a job.
   };
 
   Cause cause = Cause::kSucceeded;
-  // For kFailed and kCrashed, the text that came with the event. For kNoRuntime, its name.
+  // The text that came with the event, if any. For kNoRuntime, the name of the runtime.
   std::string failure;
   std::optional<uint64_t> item;
 };

@@ -4,42 +4,24 @@
 
 #include "absl/log/check.h"
 #include "server/scheduler/backoff.h"
+#include "server/scheduler/reruns.h"
 
 namespace treadle::scheduler {
 namespace {
 
-using Cause = Verdict::Cause;
+using Cause = Outcome::Cause;
 
 // Each has a stack, and an event loop or a thread.
 constexpr size_t kMaxAwaitingJobs = 20'000;
 // A job that is postponed pauses as before this retry: under half a second.
 constexpr uint32_t kPostponedBackoff = 3;
 
-std::array<Backlog::Limits, Backlog::kKinds> LimitsFor(size_t workers) {
-  const size_t calls = std::max<size_t>(256, 8 * workers);
-  const size_t wide = std::max<size_t>(8, 2 * workers);
-  const size_t isolated = std::max<size_t>(2, workers);
-  // A crash leaves a suspect for each worker, and the innocent ones may run for long.
-  const size_t suspects = 4 * isolated;
-  // Nested jobs have no total, which their waiting parents could fill. A window they cannot, since
-  // it counts no job of lower priority. A lane may never end, so none waits for another.
-  constexpr size_t kAny = SIZE_MAX;
-  return {{{calls, 16 * calls},
-           {wide, 16 * wide},
-           {wide, kAny},
-           {wide, kAny},
-           {kAny, kAny},
-           {isolated, isolated},
-           {suspects, suspects},
-           {isolated, kAny}}};
-}
-
 }  // namespace
 
 Scheduler::Scheduler(const Options& options)
     : options_(options),
       random_(options.seed),
-      solo_backlog_(LimitsFor(options.workers)),
+      exclusive_backlog_(options.workers),
       budget_(options.workers, options.seed) {
   runtimes_.try_emplace("");
   for (const std::string& name : options.runtimes) runtimes_.try_emplace(name);
@@ -50,20 +32,20 @@ void Scheduler::Handle(Time now, Event event) {
   std::visit([this](auto& specific) { On(specific); }, event);
 }
 
-std::vector<Action> Scheduler::Settle(Time now) {
+std::vector<Action> Scheduler::Tick(Time now) {
   now_ = now;
   while (!deadlines_.empty() && deadlines_.begin()->first <= now) {
     Job& job = jobs_.at(deadlines_.begin()->second);
     SetDeadline(job, Time::max());
     OnDeadline(job);
   }
-  while (!orphans_.empty()) {
-    for (const JobId child : std::exchange(orphans_, {})) On(CancelRequested{child});
+  while (!to_cancel_.empty()) {
+    for (const JobId child : std::exchange(to_cancel_, {})) On(CancelRequested{child});
   }
-  KillSpentEngines();
-  HandOut();
-  KillSpentEngines();  // Those that have made room.
-  budget_.Settle(now, actions_);
+  KillUnusedEngines();
+  DispatchWaitingJobs();
+  KillUnusedEngines();  // Those that have made room.
+  budget_.Tick(now, actions_);
   for (const JobId id : std::exchange(changed_, {})) {
     actions_.emplace_back(Persist{.job = id, .record = jobs_.at(id).record});
   }
@@ -82,7 +64,7 @@ bool Scheduler::IsCurrent(const Attempt& attempt) const {
 }
 
 Backlog& Scheduler::BacklogOf(const Job& job) {
-  return job.kind >= Backlog::kIsolated ? solo_backlog_ : job.pool->second.backlog;
+  return job.traits.exclusive ? exclusive_backlog_ : job.pool->second.backlog;
 }
 
 Scheduler::Job* Scheduler::Find(const Attempt& attempt) {
@@ -94,27 +76,29 @@ void Scheduler::On(Admitted& event) {
       event.job, Job{.id = event.job, .policy = std::move(event.policy), .record = event.record});
   CHECK(added) << "job " << event.job << " was admitted twice";
   Job& job = place->second;
-  job.pool = pools_.find(event.habitat);
+  job.pool = pools_.find(event.environment);
   if (job.pool == pools_.end()) {
-    job.pool = pools_.emplace(event.habitat, Pool{Backlog(LimitsFor(options_.workers))}).first;
-    for (const std::string& queue : solo_backlog_.paused())
+    job.pool = pools_.emplace(event.environment, Pool{Backlog(options_.workers)}).first;
+    for (const std::string& queue : exclusive_backlog_.paused())
       job.pool->second.backlog.SetPaused(queue, true);
   }
   ++job.pool->second.jobs;
   if (job.policy.parent != 0) children_.emplace(job.policy.parent, job.id);
   if (job.policy.session != 0) owned_.emplace(job.policy.session, job.id);
   if (const auto& found = event.recovery;
-      found && (found->cancel_requested || found->parent_failed || !job.policy.durable)) {
-    orphans_.push_back(job.id);  // Not at once, since its children are still to be admitted.
+      found &&
+      (found->cancel_requested || !CanHaveChildren({found->parent}) || !job.policy.durable)) {
+    to_cancel_.push_back(job.id);   // Not at once, since its children are still to be admitted.
+    job.policy.restartable = true;  // It waits only for that.
   }
   job.admitted = now_;
-  job.attempts_explained = job.record.attempts - (job.record.running ? 1 : 0);
+  job.attempts_recorded = job.record.attempts - (job.record.running ? 1 : 0);
   if (std::exchange(job.record.running, false)) changed_.insert(job.id);
-  if (options_.only_runtime && options_.only_runtime != event.habitat.runtime) {
-    return Conclude(job, {.cause = Cause::kForbidden});
+  if (options_.only_runtime && options_.only_runtime != event.environment.runtime) {
+    return Complete(job, {.cause = Cause::kForbidden});
   }
-  if (!runtimes_.contains(event.habitat.runtime)) {
-    return Conclude(job, {.cause = Cause::kNoRuntime, .failure = event.habitat.runtime});
+  if (!runtimes_.contains(event.environment.runtime)) {
+    return Complete(job, {.cause = Cause::kNoRuntime, .failure = event.environment.runtime});
   }
   if (!jobs_.contains(job.policy.source)) return Enqueue(job);
   job.phase = Phase::kAwaitingSource;
@@ -124,7 +108,7 @@ void Scheduler::On(Admitted& event) {
 void Scheduler::On(const SessionEnded& event) {
   for (auto it = owned_.lower_bound({event.session, 0});
        it != owned_.end() && it->first == event.session; ++it) {
-    orphans_.push_back(it->second);
+    to_cancel_.push_back(it->second);
   }
 }
 
@@ -132,15 +116,15 @@ void Scheduler::On(const CancelRequested& event) {
   const auto found = jobs_.find(event.job);
   if (found == jobs_.end()) return;
   Job& job = found->second;
-  Disown(job.id);
+  CancelChildren(job.id);
   if (job.engine != 0) return Stop(job, {.cause = Cause::kCancelled});
   if (job.phase == Phase::kWaiting) BacklogOf(job).Withdraw(job.entry());
-  Conclude(job, {.cause = Cause::kCancelled});
+  Complete(job, {.cause = Cause::kCancelled});
 }
 
 void Scheduler::On(const QueuePaused& event) {
-  solo_backlog_.SetPaused(event.queue, event.paused);
-  for (auto& [habitat, pool] : pools_) pool.backlog.SetPaused(event.queue, event.paused);
+  exclusive_backlog_.SetPaused(event.queue, event.paused);
+  for (auto& [environment, pool] : pools_) pool.backlog.SetPaused(event.queue, event.paused);
   if (!event.paused) return;
   for (const auto& [engine_id, engine] : engines_) {
     for (const JobId id : engine.jobs) {
@@ -159,14 +143,15 @@ void Scheduler::On(const Started& event) {
   ++running_jobs_;
   ++job->record.attempts;
   changed_.insert(job->id);
-  if (job->phase != Phase::kHanded) return;
+  if (job->phase != Phase::kDispatched) return;
   job->phase = Phase::kRunning;
   if (job->policy.timeout) SetDeadline(*job, now_ + *job->policy.timeout);
 }
 
-void Scheduler::On(const Advanced& event) {
+void Scheduler::On(const Progressed& event) {
   Job* job = Find(event.attempt);
-  if (job != nullptr && std::exchange(job->record.strikes, 0) > 0) changed_.insert(job->id);
+  if (job != nullptr && std::exchange(job->record.unproven_crashes, 0) > 0)
+    changed_.insert(job->id);
 }
 
 void Scheduler::On(const Waited& event) {
@@ -178,7 +163,7 @@ void Scheduler::On(const Waited& event) {
 void Scheduler::On(const Awaiting& event) {
   Job* job = Find(event.attempt);
   if (job == nullptr || job->awaiting || awaiting_jobs_ >= kMaxAwaitingJobs) return;
-  if (job->kind >= Backlog::kIsolated && !HasEnginesToSpare()) return;
+  if (job->traits.exclusive && !HasEnginesToSpare()) return;
   job->awaiting = true;
   ++awaiting_jobs_;
   BacklogOf(*job).Release(job->entry());
@@ -186,7 +171,7 @@ void Scheduler::On(const Awaiting& event) {
 
 void Scheduler::On(Failing& event) {
   if (Job* job = Find(event.attempt)) {
-    Stop(*job, {.cause = Cause::kFailed, .failure = std::move(event.failure)});
+    Stop(*job, {.cause = event.cause, .failure = std::move(event.failure)});
   }
 }
 
@@ -196,18 +181,18 @@ void Scheduler::On(Ended& event) {
   const bool succeeded = event.how == Ended::How::kSucceeded;
   // Work that finished as its time ran out is kept; a stored cancellation always holds.
   const bool overruled =
-      job->phase == Phase::kStopping && !(succeeded && job->verdict.cause == Cause::kTimedOut);
+      job->phase == Phase::kStopping && !(succeeded && job->outcome.cause == Cause::kTimedOut);
   TakeBack(*job);
-  if (overruled) return Sentence(*job, std::move(job->verdict));
-  if (succeeded) return Conclude(*job, {.cause = Cause::kSucceeded});
+  if (overruled) return ApplyRetryPolicy(*job, std::move(job->outcome));
+  if (succeeded) return Complete(*job, {.cause = Cause::kSucceeded});
   if (event.how == Ended::How::kStopped) return Enqueue(*job);
   if (event.how == Ended::How::kPostponed) return Retry(*job, kPostponedBackoff);
   if (event.how == Ended::How::kFailedRetryably &&
       job->record.retries_spent < job->policy.retries) {
-    Explain(*job, {.cause = Cause::kFailed, .failure = std::move(event.failure)});
+    RecordFailedAttempt(*job, {.cause = Cause::kFailed, .failure = std::move(event.failure)});
     return Retry(*job, ++job->record.retries_spent);
   }
-  Conclude(*job, {.cause = Cause::kFailed, .failure = std::move(event.failure)});
+  Complete(*job, {.cause = Cause::kFailed, .failure = std::move(event.failure)});
 }
 
 void Scheduler::OnDeadline(Job& job) {
@@ -215,44 +200,38 @@ void Scheduler::OnDeadline(Job& job) {
   if (job.phase == Phase::kRunning) return Stop(job, {.cause = Cause::kTimedOut});
   CHECK(job.phase == Phase::kStopping) << "job " << job.id << " has a stray deadline";
   Abandon(job);
-  Sentence(job, std::move(job.verdict));
+  ApplyRetryPolicy(job, std::move(job.outcome));
 }
 
-// Says why the job's last attempt has ended, unless that has been said.
-void Scheduler::Explain(Job& job, const Verdict& verdict) {
-  if (std::exchange(job.attempts_explained, job.record.attempts) == job.record.attempts) return;
-  actions_.emplace_back(Setback{.job = job.id, .attempt = job.record.attempts, .verdict = verdict});
+// Stores why the job's last attempt has ended, unless that has been done.
+void Scheduler::RecordFailedAttempt(Job& job, const Outcome& outcome) {
+  if (std::exchange(job.attempts_recorded, job.record.attempts) == job.record.attempts) return;
+  actions_.emplace_back(
+      FailedAttempt{.job = job.id, .attempt = job.record.attempts, .outcome = outcome});
 }
 
 // From outside any engine.
 void Scheduler::Enqueue(Job& job) {
   CHECK(job.engine == 0) << "job " << job.id << " is queued while in engine " << job.engine;
-  if (job.policy.lane && job.record.attempts > 0) return Conclude(job, {.cause = Cause::kCrashed});
-  Explain(job, {.cause = Cause::kInterrupted});
+  if (!job.policy.restartable && job.record.attempts > 0)
+    return Complete(job, {.cause = Cause::kCrashed});
+  RecordFailedAttempt(job, {.cause = Cause::kInterrupted});
   job.phase = Phase::kWaiting;
-  if (job.policy.lane) {
-    job.kind = Backlog::kLane;
-  } else if (job.policy.parent != 0) {
-    const Backlog::Kind shared = job.policy.wide ? Backlog::kNestedWide : Backlog::kNestedCall;
-    job.kind = job.policy.isolated || job.record.suspect ? Backlog::kNestedSolo : shared;
-  } else if (job.policy.isolated) {
-    job.kind = Backlog::kIsolated;
-  } else if (job.record.suspect) {
-    job.kind = Backlog::kSuspect;
-  } else {
-    job.kind = job.policy.wide ? Backlog::kWide : Backlog::kCall;
-  }
+  job.traits = Backlog::Traits::Of(job.policy, job.record);
   BacklogOf(job).Add(job.entry());
 }
 
 // From kWaiting.
-void Scheduler::Hand(Job& job, EngineId engine) {
-  CHECK(job.phase == Phase::kWaiting) << "job " << job.id << " is handed out twice";
-  job.phase = Phase::kHanded;
+void Scheduler::DispatchTo(Job& job, EngineId engine) {
+  CHECK(job.phase == Phase::kWaiting) << "job " << job.id << " is dispatched twice";
+  job.phase = Phase::kDispatched;
   job.engine = engine;
   engines_.at(engine).jobs.insert(job.id);
   budget_.AddJob(engine, job.policy);
-  if (job.record.fence > 0) changed_.insert(job.id);
+  if (job.record.fence > 0) {
+    changed_.insert(job.id);
+    actions_.emplace_back(DiscardForRerun(job.id, job.policy.resume));
+  }
   actions_.emplace_back(Dispatch{.engine = engine,
                                  .job = job.id,
                                  .fence = ++job.record.fence,
@@ -260,10 +239,10 @@ void Scheduler::Hand(Job& job, EngineId engine) {
                                  .suspects = job.suspects});
 }
 
-// From any phase in an engine. The first verdict stands, unless a cancellation follows.
-void Scheduler::Stop(Job& job, Verdict verdict) {
+// From any phase in an engine. The first outcome stands, unless a cancellation follows.
+void Scheduler::Stop(Job& job, Outcome outcome) {
   const bool first = std::exchange(job.phase, Phase::kStopping) != Phase::kStopping;
-  if (first || verdict.cause == Cause::kCancelled) job.verdict = std::move(verdict);
+  if (first || outcome.cause == Cause::kCancelled) job.outcome = std::move(outcome);
   if (!first) return;
   actions_.emplace_back(Interrupt{.engine = job.engine, .job = job.id});
   // An engine that is still starting has had no chance to obey.
@@ -293,16 +272,16 @@ void Scheduler::Retry(Job& job, uint32_t number) {
 }
 
 // From outside any engine and the backlog. Destroys `job`.
-void Scheduler::Conclude(Job& job, Verdict verdict) {
+void Scheduler::Complete(Job& job, Outcome outcome) {
   const JobId id = job.id;
   SetDeadline(job, Time::max());
-  if (verdict.cause != Cause::kSucceeded) Disown(id);
+  if (outcome.cause != Cause::kSucceeded) CancelChildren(id);
   children_.erase({job.policy.parent, id});
   owned_.erase({job.policy.session, id});
   chained_.erase({job.policy.source, id});
   actions_.emplace_back(Finish{.job = id,
                                .record = job.record,
-                               .verdict = std::move(verdict),
+                               .outcome = std::move(outcome),
                                .policy = std::move(job.policy),
                                .age = now_ - job.admitted});
   --job.pool->second.jobs;
@@ -314,11 +293,11 @@ void Scheduler::Conclude(Job& job, Verdict verdict) {
   }
 }
 
-// Its children are cancelled at the next Settle(), where no list of jobs is being walked.
-void Scheduler::Disown(JobId parent) {
+// Its children are cancelled at the next Tick(), where no list of jobs is being walked.
+void Scheduler::CancelChildren(JobId parent) {
   for (auto it = children_.lower_bound({parent, 0});
        it != children_.end() && it->first == parent;) {
-    orphans_.push_back(it->second);
+    to_cancel_.push_back(it->second);
     it = children_.erase(it);
   }
 }

@@ -1,11 +1,11 @@
 // Decides which job runs where, and what becomes of it. A state machine without I/O, threads or a
 // clock: events and the time go in, actions come out. Not thread-safe.
 //
-//                 +-- retry --> kBackingOff --+
-//                 |                           v
-//   kStopping <-- kRunning <-- kHanded <-- kWaiting <-- Admitted
-//       |            |            |           ^
-//       +-> Finish <-+            +-----------+  recalled, or its engine died
+//                 +---- retry ----> kBackingOff --+
+//                 |                               v
+//   kStopping <-- kRunning <-- kDispatched <-- kWaiting <-- Admitted
+//       |            |              |             ^
+//       +-> Finish <-+              +-------------+  recalled, or its engine died
 #pragma once
 
 #include <cstdint>
@@ -34,7 +34,8 @@ class Scheduler {
     std::vector<std::string> runtimes;
     // If it is given, jobs that were stored for any other runtime fail.
     std::optional<std::string> only_runtime;
-    // How many engines may be shared by the jobs of a habitat, and how long one outlasts its jobs.
+    // How many engines may be shared by the jobs of an environment, and how long one outlasts its
+    // jobs.
     size_t max_engines = 8;
     Duration engine_idle = std::chrono::minutes(10);
     // How long an interrupted job may go on before its engine is replaced.
@@ -48,9 +49,9 @@ class Scheduler {
 
   // `now` must never go back.
   void Handle(Time now, Event event);
-  // Fires the timers that are due, hands out what can run, and returns all that is to be done since
-  // the last call. Call it after each batch of events, and at NextDeadline().
-  std::vector<Action> Settle(Time now);
+  // Fires the timers that are due, dispatches what can run, and returns all that is to be done
+  // since the last call. Call it after each batch of events, and at NextDeadline().
+  std::vector<Action> Tick(Time now);
   Time NextDeadline() const;
 
   // Whether what this attempt reports may still be stored.
@@ -67,21 +68,21 @@ class Scheduler {
     kAwaitingSource,
     kWaiting,
     kBackingOff,
-    kHanded,
+    kDispatched,
     kRunning,
     kStopping
   };
 
-  enum class Role : uint8_t { kSpare, kShared, kSolo };
+  enum class Role : uint8_t { kSpare, kShared, kExclusive };
 
-  // The jobs of one habitat. It lasts while it has jobs or an engine.
+  // The jobs of one environment. It lasts while it has jobs or an engine.
   struct Pool {
     Backlog backlog;  // Of those that may share an engine.
     size_t jobs = 0;
     EngineId engine = 0;
     uint64_t ticket = 0;  // Its place in line, while it waits for an engine.
   };
-  using Pools = std::map<Habitat, Pool>;
+  using Pools = std::map<Environment, Pool>;
 
   struct Job {
     JobId id = 0;
@@ -89,24 +90,24 @@ class Scheduler {
     Record record;
     Pools::iterator pool;
     Time admitted;
-    uint32_t attempts_explained = 0;  // By a Setback, or by an earlier outcome.
+    uint32_t attempts_recorded = 0;  // By a FailedAttempt, or by an earlier outcome.
     Phase phase = Phase::kWaiting;
-    Backlog::Kind kind = Backlog::kCall;
+    Backlog::Traits traits;       // As of when it was last queued.
     bool awaiting = false;        // The backlog no longer counts it as out.
-    EngineId engine = 0;          // From kHanded on.
+    EngineId engine = 0;          // From kDispatched on.
     Time deadline = Time::max();  // Of the backoff, the timeout or the grace to stop.
-    Verdict verdict;              // In kStopping: what applies once it has stopped.
+    Outcome outcome;              // In kStopping: what applies once it has stopped.
     std::vector<uint64_t> suspects;
     std::map<uint64_t, uint32_t> item_retries;  // Spent on crashes and hangs.
 
     bool recallable() const {
-      return phase == Phase::kHanded || (policy.lane && phase == Phase::kRunning);
+      return phase == Phase::kDispatched || (policy.open_ended && phase == Phase::kRunning);
     }
-    Backlog::Entry entry() const { return {.job = id, .policy = &policy, .kind = kind}; }
+    Backlog::Entry entry() const { return {.job = id, .policy = &policy, .traits = traits}; }
   };
 
   struct Engine {
-    Habitat habitat;
+    Environment environment;
     Role role = Role::kSpare;
     bool ready = false;
     bool retired = false;  // It gets no more jobs, and is killed when it has none.
@@ -129,51 +130,51 @@ class Scheduler {
   void On(const CancelRequested& event);
   void On(const QueuePaused& event);
   void On(const Started& event);
-  void On(const Advanced& event);
+  void On(const Progressed& event);
   void On(const Waited& event);
   void On(const Awaiting& event);
   void On(Failing& event);
   void On(Ended& event);
   Backlog& BacklogOf(const Job& job);
   Job* Find(const Attempt& attempt);
-  void Explain(Job& job, const Verdict& verdict);
+  void RecordFailedAttempt(Job& job, const Outcome& outcome);
   void Enqueue(Job& job);
-  void Hand(Job& job, EngineId engine);
-  void Stop(Job& job, Verdict verdict);
+  void DispatchTo(Job& job, EngineId engine);
+  void Stop(Job& job, Outcome outcome);
   void TakeBack(Job& job);
   void Retry(Job& job, uint32_t number);
-  void Conclude(Job& job, Verdict verdict);
-  void Disown(JobId parent);
+  void Complete(Job& job, Outcome outcome);
+  void CancelChildren(JobId parent);
   void SetDeadline(Job& job, Time deadline);
   void OnDeadline(Job& job);
 
   // engines.cc: an engine's life.
   void On(const ShutdownRequested& event);
   void On(const EngineReady& event);
-  void On(const EngineWorn& event);
+  void On(const RetireRequested& event);
   void On(const Usage& event) { budget_.On(event); }
   EngineId Launch(const std::string& runtime);
-  bool CanObtain(const Habitat& habitat) const;
-  EngineId Obtain(const Habitat& habitat, Role role);
+  bool CanObtain(const Environment& environment) const;
+  EngineId Obtain(const Environment& environment, Role role);
   void Unlist(EngineId id);
   void Retire(EngineId id, Time kill_at);
   void Abandon(Job& job);
   Time EndOf(const Engine& engine) const;
-  void KillSpentEngines();
-  bool MakeRoom();
+  void KillUnusedEngines();
+  bool MakeRoomForEngine();
   size_t Draining() const;
   bool HasEnginesToSpare() const;
-  void HouseWaitingPools();
-  void FeedPool(Pool& pool);
-  void HandOut();
+  void AssignEngines();
+  void DispatchPool(Pool& pool);
+  void DispatchWaitingJobs();
   Time NextEngineDeadline() const;
 
-  // blame.cc: who pays for a crash or a hang.
+  // crashes.cc: which job, or item, has caused a crash or a hang.
   void On(const Overdue& event);
   void On(const EngineDied& event);
   std::set<JobId> AncestorsOf(const std::set<JobId>& jobs) const;
-  void Investigate(Job& job, const EngineDied& crash, bool solo);
-  void Sentence(Job& job, Verdict verdict);
+  void AttributeCrash(Job& job, const EngineDied& crash, bool alone);
+  void ApplyRetryPolicy(Job& job, Outcome outcome);
 
   const Options options_;
   std::minstd_rand random_;
@@ -183,12 +184,12 @@ class Scheduler {
   std::set<std::pair<JobId, JobId>> children_;  // Each after its parent.
   std::set<std::pair<JobId, JobId>> chained_;   // Each after the source that it awaits.
   std::set<std::pair<uint64_t, JobId>> owned_;  // Each after its session.
-  std::vector<JobId> orphans_;                  // To cancel at the next Settle().
+  std::vector<JobId> to_cancel_;                // To cancel at the next Tick().
   size_t running_jobs_ = 0;
   size_t awaiting_jobs_ = 0;
   Pools pools_;
   uint64_t last_ticket_ = 0;
-  Backlog solo_backlog_;
+  Backlog exclusive_backlog_;
   std::set<std::pair<Time, JobId>> deadlines_;
 
   std::map<EngineId, Engine> engines_;

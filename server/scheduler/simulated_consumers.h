@@ -59,7 +59,7 @@ class SimulatedConsumers final : private Deliveries::Table {
   }
 
   size_t unacknowledged() const { return open_.size(); }
-  size_t late_words() const { return late_words_; }
+  size_t late_requests() const { return late_requests_; }
 
  private:
   static constexpr uint64_t kConsumers = 3;
@@ -108,7 +108,7 @@ class SimulatedConsumers final : private Deliveries::Table {
   Outcome* Latest(const Given& given) {
     const auto found = open_.find(given.ticket.job);
     const bool latest = found != open_.end() && found->second.delivery == given.delivery;
-    late_words_ += latest ? 0 : 1;
+    late_requests_ += latest ? 0 : 1;
     return latest ? &found->second : nullptr;
   }
 
@@ -162,7 +162,7 @@ class SimulatedConsumers final : private Deliveries::Table {
   std::map<uint64_t, uint64_t> acknowledged_;  // Each outcome, with the delivery that did it.
   uint64_t last_outcome_ = 0;
   uint64_t last_delivery_ = 0;
-  size_t late_words_ = 0;
+  size_t late_requests_ = 0;
 };
 
 }  // namespace treadle::scheduler

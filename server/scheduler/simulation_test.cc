@@ -10,7 +10,7 @@
 #include <set>
 
 #include "absl/functional/overload.h"
-#include "server/scheduler/reopening.h"
+#include "server/scheduler/reruns.h"
 #include "server/scheduler/scheduler.h"
 #include "server/scheduler/simulated_consumers.h"
 
@@ -18,11 +18,12 @@ namespace treadle::scheduler {
 namespace {
 
 using std::chrono::milliseconds;
-using Cause = Verdict::Cause;
+using Cause = Outcome::Cause;
 using How = Ended::How;
+using State = StoredState::State;
 
-// What a job's code does. A wide job does it in item kBadItem. One that waits does so without a
-// worker, for something outside, and then succeeds.
+// What a job's code does. A job with items does it in item kBadItem. One that waits does so without
+// a worker, for something outside, and then succeeds.
 enum class Nature : uint8_t { kSucceeds, kRaises, kCrashes, kHangs, kWaits };
 constexpr uint64_t kBadItem = 7;
 constexpr size_t kWorkers = 2;
@@ -30,20 +31,33 @@ constexpr size_t kMaxEngines = 3;
 
 struct StoredJob {
   Policy policy;
-  Habitat habitat;
+  Environment environment;
   Nature nature = Nature::kSucceeds;
   Record record;
   bool cancelling = false;
   bool orphaned = false;  // Its parent has failed, or its session has ended.
-  Standing::State state = Standing::State::kUnfinished;
-  bool condemned = false;
+  State state = State::kUnfinished;
+  bool poisoned = false;
   uint32_t failures_reported = 0;
   uint32_t outside_kills = 0;
-  uint32_t setbacks = 0;
+  uint32_t failed_attempts = 0;
+  size_t batches = 0;
+  size_t checkpoints = 0;
+
+  StoredState Stored() const {
+    return {.state = state,
+            .record = record,
+            .cancel_requested = cancelling,
+            .has_failed_items = poisoned};
+  }
+  void Apply(const Discard& discard) {
+    if (discard.batches) batches = 0;
+    if (discard.checkpoints) checkpoints = 0;
+  }
 };
 
 struct FakeEngine {
-  struct Run {
+  struct Task {
     Dispatch dispatch;
     bool started = false;
     bool waiting = false;
@@ -56,16 +70,16 @@ struct FakeEngine {
   bool written_off = false;
   bool had_child = false;  // For which it may have been started past the cap.
   size_t jobs_ever = 0;
-  Habitat habitat;
+  Environment environment;
   Grant grant;
-  std::map<JobId, Run> runs;
+  std::map<JobId, Task> tasks;
 
   size_t Ready() const {
-    return std::ranges::count_if(runs, [](const auto& it) { return !it.second.started; });
+    return std::ranges::count_if(tasks, [](const auto& it) { return !it.second.started; });
   }
   size_t Busy() const {
     return std::ranges::count_if(
-        runs, [](const auto& it) { return it.second.started && !it.second.waiting; });
+        tasks, [](const auto& it) { return it.second.started && !it.second.waiting; });
   }
 };
 
@@ -81,7 +95,7 @@ class World {
     } else if (roll < 240) {
       if (jobs_.size() < 60) Submit();
     } else if (roll < 248) {
-      Retry();
+      roll < 245 ? Retry() : ResubmitAChild();
     } else if (roll < 250) {
       EndSession();
     } else if (roll < 275) {
@@ -90,7 +104,7 @@ class World {
       Pause(Queue(), Below(3) == 0);
     } else if (roll < 299 && !engines_.empty()) {
       const EngineId engine = Any(engines_).first;
-      roll < 295 ? Feed(EngineWorn{engine}) : Die(engine, EngineDied::Fault::kDoubtful);
+      roll < 295 ? Feed(RetireRequested{engine}) : Die(engine, EngineDied::Fault::kDoubtful);
     } else if (Below(5) == 0) {
       Restart();
     }
@@ -112,6 +126,8 @@ class World {
   bool outside_answers = true;
   size_t events = 0;
   std::map<Cause, size_t> outcomes;
+  std::map<Resume, size_t> resumed;  // Dispatches of jobs that had stored something to go on from.
+  size_t reopened_children = 0;
   size_t unfinished() const { return jobs_.size(); }
   const SimulatedConsumers& consumers() const { return consumers_; }
 
@@ -134,12 +150,12 @@ class World {
     ++session_;
     for (auto& [id, job] : jobs_) {
       const auto parent = ended_.find(job.policy.parent);
-      const bool parent_failed =
-          parent != ended_.end() && parent->second.state != Standing::State::kSucceeded;
-      job.orphaned = parent_failed || !job.policy.durable;
-      scheduler_->Handle(
-          now_,
-          Admitted{id, job.policy, job.record, job.habitat, {{job.cancelling, parent_failed}}});
+      const Admitted::Recovery recovery{
+          .cancel_requested = job.cancelling,
+          .parent = parent == ended_.end() ? State::kUnfinished : parent->second.state};
+      job.orphaned = recovery.parent == State::kFailed || recovery.parent == State::kCancelled ||
+                     !job.policy.durable;
+      scheduler_->Handle(now_, Admitted{id, job.policy, job.record, job.environment, recovery});
     }
     consumers_.Restart(now_);
     Pass({});
@@ -148,34 +164,45 @@ class World {
   void Submit() {
     StoredJob job{.policy = {.queue = Queue(),
                              .priority = static_cast<int>(Below(3)),
-                             .wide = Below(3) == 0,
-                             .isolated = Below(12) == 0,
-                             .tolerant = Below(2) == 0,
+                             .has_items = Below(3) == 0,
+                             .exclusive = Below(12) == 0,
+                             .allows_failed_items = Below(2) == 0,
                              .retries = Below(3),
                              .retry_crashes = Below(2) == 0,
                              .retry_timeouts = Below(2) == 0},
-                  .habitat = {.runtime = Below(5) == 0 ? "old" : "", .bundle = Queue()},
+                  .environment = {.runtime = Below(5) == 0 ? "old" : "", .bundle = Queue()},
                   .nature = Below(4) == 0 ? static_cast<Nature>(Below(4)) : Nature::kSucceeds};
     if (job.nature == Nature::kHangs || Below(10) == 0) job.policy.timeout = milliseconds(5000);
+    if (job.policy.has_items) {
+      job.policy.resume = Below(2) == 0 ? Resume::kFromBatches : Resume::kFromCheckpoints;
+    }
     if (!jobs_.empty() && Below(8) == 0) job.policy.source = Any(jobs_).first;
     if (Below(6) == 0) job.nature = Nature::kWaits;
     if (Below(10) == 0) {
       job.policy.durable = false;
       job.policy.session = session_;
+      if (job.policy.has_items && !job.policy.exclusive && Below(2) == 0) {
+        job.policy.restartable = false;
+        job.policy.open_ended = true;
+      }
     } else if (!jobs_.empty() && Below(10) == 0) {
       const auto& [id, parent] = Any(jobs_);
-      if (parent.cancelling || parent.orphaned || IsOrphaned(parent)) return;
+      if (!CanHaveChildren(parent.Stored()) || parent.orphaned || IsOrphaned(parent)) return;
       job.policy.parent = id;
       job.policy.priority = parent.policy.priority + 1;
-      job.habitat = parent.habitat;
+      job.environment = parent.environment;
     }
     jobs_[++last_job_] = job;
-    Feed(Admitted{last_job_, job.policy, {}, job.habitat});
+    if (job.policy.parent != 0) children_.emplace(job.policy.parent, last_job_);
+    Feed(Admitted{last_job_, job.policy, {}, job.environment});
   }
 
   void Cancel() {
-    if (jobs_.empty()) return;
-    auto& [id, job] = Any(jobs_);
+    auto& jobs = Below(8) == 0 ? ended_ : jobs_;
+    if (jobs.empty()) return;
+    auto& [id, job] = Any(jobs);
+    ASSERT_EQ(CanCancel(job.Stored()), jobs_.contains(id));
+    if (!jobs_.contains(id)) return;
     job.cancelling = true;
     Feed(CancelRequested{id});
   }
@@ -185,27 +212,53 @@ class World {
     Feed(SessionEnded{session_++});
   }
 
+  bool IsSource(JobId id) const {
+    return std::ranges::any_of(jobs_, [&](auto& it) { return it.second.policy.source == id; });
+  }
+
   void Retry() {
     if (ended_.empty()) return;
-    const JobId id = std::prev(ended_.end(), 1 + Below(std::min<size_t>(ended_.size(), 20)))->first;
-    StoredJob job = ended_.at(id);
-    const bool is_source =
-        std::ranges::any_of(jobs_, [&](const auto& it) { return it.second.policy.source == id; });
-    const RetryAnswer answer = AnswerRetry(
-        {.state = job.state, .has_failed_items = job.condemned, .is_source = is_source});
-    EXPECT_TRUE(answer == RetryAnswer::kReopen || job.state == Standing::State::kSucceeded);
-    if (answer != RetryAnswer::kReopen || is_source || !job.policy.durable ||
-        job.policy.parent != 0)
-      return;
-    ended_.erase(id);
+    const auto& [id, job] =
+        *std::prev(ended_.end(), 1 + Below(std::min<size_t>(ended_.size(), 20)));
+    StoredState stored = job.Stored();
+    stored.is_source = IsSource(id);
+    const RetryAnswer answer = AnswerRetry(stored);
+    EXPECT_EQ(answer == RetryAnswer::kReopen,
+              job.state != State::kSucceeded || (job.poisoned && !stored.is_source));
+    if (answer == RetryAnswer::kReopen && job.policy.parent == 0) Reopen(id);
+  }
+
+  // As a parent does that runs again. It must get a child that has succeeded, or still can.
+  void ResubmitAChild() {
+    for (const auto& [parent_id, id] : children_) {
+      const auto parent = jobs_.find(parent_id);
+      if (parent == jobs_.end() || !CanHaveChildren(parent->second.Stored()) ||
+          parent->second.orphaned || IsOrphaned(parent->second)) {
+        continue;
+      }
+      const StoredJob& child = jobs_.contains(id) ? jobs_.at(id) : ended_.at(id);
+      const RerunAnswer answer = AnswerRerun(child.Stored());
+      EXPECT_EQ(answer == RerunAnswer::kKeep,
+                child.state == State::kSucceeded || (jobs_.contains(id) && !child.cancelling));
+      if (answer != RerunAnswer::kReopen) continue;
+      ++reopened_children;
+      return Reopen(id);
+    }
+  }
+
+  void Reopen(JobId id) {
+    if (IsSource(id) || !ended_.at(id).policy.durable) return;
+    const StoredJob last = ended_.extract(id).mapped();
     consumers_.OnRetry(id);
-    const Record record = Reopened(job.record);
-    jobs_[id] = {.policy = job.policy,
-                 .habitat = job.habitat,
-                 .nature = job.nature,
-                 .record = record,
-                 .setbacks = record.attempts};
-    Feed(Admitted{id, job.policy, record, job.habitat});
+    StoredJob& job = jobs_[id] = {.policy = last.policy,
+                                  .environment = last.environment,
+                                  .nature = last.nature,
+                                  .record = Reopened(last.record),
+                                  .failed_attempts = last.record.attempts,
+                                  .batches = last.batches,
+                                  .checkpoints = last.checkpoints};
+    Write(DiscardForRerun(id, job.policy.resume));
+    Feed(Admitted{id, job.policy, job.record, job.environment});
   }
 
   void Pause(const std::string& queue, bool paused) {
@@ -222,61 +275,69 @@ class World {
     if (engine.grant.shared && Below(3) == 0) {
       return Feed(Usage{id, engine.grant.number, engine.Busy(), engine.Ready()});
     }
-    if (!engine.runs.empty()) StepARun(id, engine, Any(engine.runs).second);
+    if (!engine.tasks.empty()) StepATask(id, engine, Any(engine.tasks).second);
   }
 
-  void StepARun(EngineId id, FakeEngine& engine, FakeEngine::Run& run) {
-    const Attempt attempt{run.dispatch.job, run.dispatch.fence};
+  void StepATask(EngineId id, FakeEngine& engine, FakeEngine::Task& task) {
+    const Attempt attempt{task.dispatch.job, task.dispatch.fence};
     const auto end = [&](How how) {
-      engine.runs.erase(attempt.job);
+      engine.tasks.erase(attempt.job);
       Feed(Ended{attempt, how});
     };
-    if (!run.started) {
-      if (run.recalled || run.interrupted) return end(How::kStopped);
-      run.started = engine.Busy() < std::min(engine.grant.slots, kWorkers);
-      if (run.started) Feed(Started{attempt});
+    if (!task.started) {
+      if (task.recalled || task.interrupted) return end(How::kStopped);
+      task.started = engine.Busy() < std::min(engine.grant.slots, kWorkers);
+      if (task.started) Feed(Started{attempt});
       return;
     }
     if (!scheduler_->IsCurrent(attempt)) {
       if (Below(4) == 0) end(How::kSucceeded);  // Abandoned, and late: it must count for nothing.
       return;
     }
-    StepItsCode(id, run, end);
+    StepItsCode(id, task, end);
   }
 
-  void StepItsCode(EngineId id, FakeEngine::Run& run, const std::function<void(How)>& end) {
-    const Attempt attempt{run.dispatch.job, run.dispatch.fence};
+  void StepItsWait(FakeEngine::Task& task, const std::function<void(How)>& end) {
+    const Attempt attempt{task.dispatch.job, task.dispatch.fence};
+    if (!std::exchange(task.waiting, true)) return Feed(Awaiting{attempt});
+    if (task.interrupted || outside_answers)
+      end(task.interrupted ? How::kStopped : How::kSucceeded);
+  }
+
+  void StepItsCode(EngineId id, FakeEngine::Task& task, const std::function<void(How)>& end) {
+    const Attempt attempt{task.dispatch.job, task.dispatch.fence};
     StoredJob& job = jobs_.at(attempt.job);
-    const Nature nature = job.condemned ? Nature::kSucceeds : job.nature;
-    if (nature == Nature::kWaits) {
-      if (!std::exchange(run.waiting, true)) return Feed(Awaiting{attempt});
-      if (run.interrupted || outside_answers)
-        end(run.interrupted ? How::kStopped : How::kSucceeded);
+    const Nature nature = job.poisoned ? Nature::kSucceeds : job.nature;
+    if (nature == Nature::kWaits) return StepItsWait(task, end);
+    if (Below(4) == 0) {
+      ++job.batches;
+      job.checkpoints += job.policy.resume == Resume::kFromCheckpoints ? 1 : 0;
+      if (Below(20) == 0) Feed(Failing{.attempt = attempt, .cause = Cause::kNoRoom});
     } else if (nature == Nature::kHangs) {
-      if (job.policy.wide && Below(4) == 0) Feed(Overdue{id, attempt.job, kBadItem});
+      if (job.policy.has_items && Below(4) == 0) Feed(Overdue{id, attempt.job, kBadItem});
     } else if (nature == Nature::kCrashes) {
       Die(id, EngineDied::Fault::kOwn);
     } else if (nature == Nature::kSucceeds) {
-      end(run.interrupted && Below(2) == 0 ? How::kStopped : How::kSucceeded);
-    } else if (job.policy.wide && !run.interrupted) {
+      end(task.interrupted && Below(2) == 0 ? How::kStopped : How::kSucceeded);
+    } else if (job.policy.has_items && !task.interrupted) {
       Feed(Failing{attempt});
     } else {
       ++job.failures_reported;
-      end(job.policy.wide ? How::kFailed : How::kFailedRetryably);
+      end(job.policy.has_items ? How::kFailed : How::kFailedRetryably);
     }
   }
 
   void Die(EngineId id, EngineDied::Fault fault) {
     EngineDied death{.engine = id, .fault = fault};
-    for (const auto& [job, run] : engines_.at(id).runs) {
+    for (const auto& [job, task] : engines_.at(id).tasks) {
       // With no worker busy, a thread of any job may be at fault.
-      if (run.waiting && jobs_.contains(job) && fault != EngineDied::Fault::kOwn)
+      if (task.waiting && jobs_.contains(job) && fault != EngineDied::Fault::kOwn)
         ++jobs_.at(job).outside_kills;
-      if (!run.started || run.waiting) continue;
+      if (!task.started || task.waiting) continue;
       const auto stored = jobs_.find(job);
       if (stored != jobs_.end() && fault != EngineDied::Fault::kOwn) ++stored->second.outside_kills;
       const bool bad = stored != jobs_.end() && stored->second.nature == Nature::kCrashes &&
-                       !stored->second.condemned;
+                       !stored->second.poisoned;
       death.activities.push_back({job, bad ? kBadItem : 100 + Below(1000)});
     }
     engines_.erase(id);
@@ -291,28 +352,29 @@ class World {
   void Pass(Duration time) {
     ++events;
     now_ += time;
-    const std::vector<Action> actions = scheduler_->Settle(now_);
+    const std::vector<Action> actions = scheduler_->Tick(now_);
     // As the coordinator does: the writes first.
     for (const Action& action : actions) {
       std::visit(absl::Overload{[this](const Persist& it) { Write(it); },
                                 [this](const Finish& it) { Write(it); },
-                                [this](const Setback& it) { Write(it); },
-                                [this](const Condemn& it) { Write(it); }, [](const auto&) {}},
+                                [this](const FailedAttempt& it) { Write(it); },
+                                [this](const PoisonItem& it) { Write(it); },
+                                [this](const Discard& it) { Write(it); }, [](const auto&) {}},
                  action);
     }
     for (const Action& action : actions) {
       std::visit(
           absl::Overload{
               [this](const StartEngine& it) {
-                EXPECT_TRUE(
-                    engines_.try_emplace(it.engine, FakeEngine{.habitat = {it.runtime}}).second);
+                EXPECT_TRUE(engines_.try_emplace(it.engine, FakeEngine{.environment = {it.runtime}})
+                                .second);
               },
               [this](const Grant& it) { engines_.at(it.engine).grant = it; },
               [this](const KillEngine& it) { engines_.at(it.engine).killed = true; },
               [this](const Dispatch& it) { Perform(it); },
-              [this](const Recall& it) { engines_.at(it.engine).runs.at(it.job).recalled = true; },
+              [this](const Recall& it) { engines_.at(it.engine).tasks.at(it.job).recalled = true; },
               [this](const Interrupt& it) {
-                engines_.at(it.engine).runs.at(it.job).interrupted = true;
+                engines_.at(it.engine).tasks.at(it.job).interrupted = true;
               },
               [](const auto&) {}},
           action);
@@ -330,7 +392,7 @@ class World {
     size_t busy = 0;
     for (auto& [id, engine] : engines_) {
       const bool only_waits =
-          !engine.runs.empty() && std::ranges::all_of(engine.runs, [this](const auto& it) {
+          !engine.tasks.empty() && std::ranges::all_of(engine.tasks, [this](const auto& it) {
             return it.second.waiting ||
                    !scheduler_->IsCurrent({it.first, it.second.dispatch.fence});
           });
@@ -341,7 +403,7 @@ class World {
       const auto is_current = [this](const auto& it) {
         return scheduler_->IsCurrent({it.first, it.second.dispatch.fence});
       };
-      engine.written_off |= !std::ranges::all_of(engine.runs, is_current);
+      engine.written_off |= !std::ranges::all_of(engine.tasks, is_current);
       if (!engine.written_off) busy += engine.Busy();
     }
     EXPECT_LE(shared, kMaxEngines + kWorkers);
@@ -359,39 +421,60 @@ class World {
     job.record = persist.record;
   }
 
-  void Write(const Setback& setback) {
-    EXPECT_EQ(setback.attempt, ++jobs_.at(setback.job).setbacks) << "an attempt is unexplained";
+  void Write(const FailedAttempt& failed) {
+    EXPECT_EQ(failed.attempt, ++jobs_.at(failed.job).failed_attempts)
+        << "an attempt is unexplained";
   }
 
-  void Write(const Condemn& condemn) {
-    StoredJob& job = jobs_.at(condemn.job);
-    EXPECT_TRUE(job.policy.wide && job.policy.tolerant);
+  void Write(const PoisonItem& poison) {
+    StoredJob& job = jobs_.at(poison.job);
+    EXPECT_TRUE(job.policy.has_items && job.policy.allows_failed_items);
     if (job.outside_kills < 3) {
-      EXPECT_EQ(condemn.verdict.item, kBadItem) << "an innocent item was condemned";
+      EXPECT_EQ(poison.outcome.item, kBadItem) << "an innocent item was poisoned";
     }
-    job.condemned = true;
+    job.poisoned = true;
+  }
+
+  void Write(const Discard& discard) {
+    StoredJob& job = jobs_.at(discard.job);
+    EXPECT_FALSE(discard.batches && job.policy.resume == Resume::kFromBatches)
+        << "finished items would run again";
+    EXPECT_FALSE(discard.checkpoints) << "a rerun would lose its checkpoints";
+    job.Apply(discard);
   }
 
   void Write(const Finish& finish) {
     ASSERT_TRUE(jobs_.contains(finish.job)) << "a second outcome";
     StoredJob& job = ended_[finish.job] = jobs_.extract(finish.job).mapped();
-    const Cause cause = finish.verdict.cause;
+    const Cause cause = finish.outcome.cause;
     job.record = finish.record;
-    job.state = cause == Cause::kSucceeded ? Standing::State::kSucceeded : Standing::State::kFailed;
+    job.state = cause == Cause::kSucceeded   ? State::kSucceeded
+                : cause == Cause::kCancelled ? State::kCancelled
+                                             : State::kFailed;
+    CheckWhatStays(finish, job);
     if (cause != Cause::kSucceeded) Orphan(finish.job);
     consumers_.OnFinish(finish);
     ++outcomes[cause];
     EXPECT_EQ(cause == Cause::kCancelled, job.cancelling || job.orphaned || IsOrphaned(job));
     EXPECT_TRUE(cause != Cause::kSucceeded || job.nature == Nature::kSucceeds ||
-                job.nature == Nature::kWaits || job.condemned);
+                job.nature == Nature::kWaits || job.poisoned);
     EXPECT_TRUE(cause != Cause::kTimedOut || job.policy.timeout);
     EXPECT_TRUE(cause != Cause::kCrashed || job.nature == Nature::kCrashes ||
-                job.outside_kills >= 3);
+                job.outside_kills >= 3 || !job.policy.restartable);
     EXPECT_TRUE(cause != Cause::kFailed || job.nature == Nature::kRaises);
-    if (cause == Cause::kFailed && !job.policy.wide && !job.policy.timeout &&
+    if (cause == Cause::kFailed && !job.policy.has_items && !job.policy.timeout &&
         job.outside_kills < 3) {
       EXPECT_EQ(job.failures_reported, job.policy.retries + 1);
     }
+  }
+
+  static void CheckWhatStays(const Finish& finish, StoredJob& job) {
+    const StoredJob before = job;
+    job.Apply(DiscardAtFinish(finish, job.Stored()));
+    const bool too_large = finish.outcome.cause == Cause::kNoRoom;
+    EXPECT_EQ(job.batches, too_large ? 0 : before.batches);
+    const bool can_resume = job.state == State::kFailed && !job.poisoned && !too_large;
+    EXPECT_EQ(job.checkpoints, can_resume ? before.checkpoints : 0);
   }
 
   void Orphan(JobId parent) {
@@ -412,13 +495,17 @@ class World {
         << "it would run unrecorded";
     EXPECT_FALSE(paused_.contains(job.policy.queue) || job.cancelling);
     EXPECT_FALSE(jobs_.contains(job.policy.source)) << "it would run before its source has ended";
+    EXPECT_TRUE(job.policy.restartable || job.record.attempts == 0) << "it would start twice";
+    EXPECT_TRUE(job.batches == 0 || job.policy.resume == Resume::kFromBatches)
+        << "its result would mix two attempts";
+    if (job.batches > 0 || job.checkpoints > 0) ++resumed[job.policy.resume];
     FakeEngine& engine = engines_.at(dispatch.engine);
-    if (engine.jobs_ever == 0) engine.habitat.bundle = job.habitat.bundle;
-    EXPECT_TRUE(engine.habitat == job.habitat) << "it would run with other code";
+    if (engine.jobs_ever == 0) engine.environment.bundle = job.environment.bundle;
+    EXPECT_TRUE(engine.environment == job.environment) << "it would run with other code";
     engine.had_child |= job.policy.parent != 0;
-    engine.exclusive |= job.policy.isolated || job.record.suspect;
+    engine.exclusive |= job.policy.exclusive || (job.record.suspect && !job.policy.open_ended);
     EXPECT_FALSE(engine.killed || (++engine.jobs_ever > 1 && engine.exclusive));
-    EXPECT_TRUE(engine.runs.emplace(dispatch.job, FakeEngine::Run{dispatch}).second);
+    EXPECT_TRUE(engine.tasks.emplace(dispatch.job, FakeEngine::Task{dispatch}).second);
   }
 
   std::mt19937 random_;
@@ -432,6 +519,7 @@ class World {
   JobId last_job_ = 0;
   std::map<JobId, StoredJob> jobs_;
   std::map<JobId, StoredJob> ended_;
+  std::set<std::pair<JobId, JobId>, std::greater<>> children_;  // Each after its parent.
   std::set<std::string> paused_;
 };
 
@@ -449,9 +537,12 @@ TEST_P(Simulation, KeepsEveryPromiseAndFinishesEveryJob) {
     world.Step(/*calm=*/true);
   }
   EXPECT_EQ(world.consumers().unacknowledged(), 0);
-  EXPECT_GT(world.consumers().late_words(), 100) << "too tame a world";
-  for (const Cause cause :
-       {Cause::kSucceeded, Cause::kFailed, Cause::kCancelled, Cause::kTimedOut, Cause::kCrashed}) {
+  EXPECT_GT(world.consumers().late_requests(), 100) << "too tame a world";
+  EXPECT_GT(world.resumed[Resume::kFromBatches], 50) << "too tame a world";
+  EXPECT_GT(world.resumed[Resume::kFromCheckpoints], 50) << "too tame a world";
+  EXPECT_GT(world.reopened_children, 10) << "too tame a world";
+  for (const Cause cause : {Cause::kSucceeded, Cause::kFailed, Cause::kCancelled, Cause::kTimedOut,
+                            Cause::kCrashed, Cause::kNoRoom}) {
     EXPECT_GT(world.outcomes[cause], 50) << "too tame a world";
   }
 }

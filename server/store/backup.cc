@@ -10,7 +10,7 @@
 #include "server/posix/fd.h"
 #include "server/posix/random.h"
 #include "server/store/blobs.h"
-#include "server/store/reader.h"
+#include "server/store/retention_queries.h"
 #include "server/store/schema.h"
 #include "server/store/sqlite.h"
 #include "server/wire/launch.h"
@@ -45,7 +45,8 @@ void Copy(const fs::path& folder, const fs::path& draft, FileSystem& files,
   fs::create_directory(draft / kBlobsName, draft);
   Database copy(database, Database::Mode::kImmutable, files.SqliteVfs());
   // After a power cut their blobs may be missing, and the next daemon drops them anyway.
-  const std::vector<JobId> dropped = Reader(copy).WithUnsyncedBatches();
+  Reader reader(copy);
+  const std::vector<JobId> dropped = RetentionQueries(reader).WithUnsyncedBatches();
   for (Rows blobs = copy.Query("SELECT blob, min(job) FROM blob_uses GROUP BY blob");
        blobs.Next();) {
     const fs::path name = fs::path(kBlobsName) / blobs.Text(0);

@@ -45,7 +45,7 @@ absl::Status Blobs::Upload::Append(std::string_view bytes) {
 absl::StatusOr<std::string> Blobs::Upload::Commit() {
   std::string id = absl::BytesToHexString(hash_.Finish());
   const std::filesystem::path path = blobs_.folder_ / id;
-  if (const std::scoped_lock lock(blobs_.mutex_); true) ++blobs_.unclaimed_[id];
+  if (const concurrent::MutexLock lock(blobs_.mutex_); true) ++blobs_.unclaimed_[id];
   // A fresh time tells the collector that a job may be about to use it.
   if (utimensat(AT_FDCWD, path.c_str(), nullptr, 0) != 0) {
     if (absl::Status synced = blobs_.files_.Sync(draft_); !synced.ok()) return synced;
@@ -72,7 +72,7 @@ absl::StatusOr<std::unique_ptr<Blobs::Upload>> Blobs::StartUpload() {
 
 absl::Status Blobs::Reuse(const std::string& id) {
   if (const absl::StatusOr<Info> info = Stat(id); !info.ok()) return info.status();
-  if (const std::scoped_lock lock(mutex_); true) ++unclaimed_[id];
+  if (const concurrent::MutexLock lock(mutex_); true) ++unclaimed_[id];
   if (utimensat(AT_FDCWD, (folder_ / id).c_str(), nullptr, 0) != 0) return posix::LastError(id);
   // The upload that has made it may not have got so far yet.
   return SyncNames();
@@ -121,14 +121,14 @@ absl::StatusOr<Blobs::Info> Blobs::Stat(std::string_view id) const {
 
 void Blobs::Claim(const std::string& id) {
   constexpr std::array<timespec, 2> kLongAgo{};
-  const std::scoped_lock lock(mutex_);
+  const concurrent::MutexLock lock(mutex_);
   const auto found = unclaimed_.find(id);
   if (found == unclaimed_.end() || --found->second > 0) return;
   unclaimed_.erase(found);
   utimensat(AT_FDCWD, (folder_ / id).c_str(), kLongAgo.data(), 0);
 }
 
-std::vector<Blobs::Info> Blobs::Survey() {
+std::vector<Blobs::Info> Blobs::List() {
   std::vector<Info> blobs;
   uint64_t bytes = 0;
   std::error_code error;
@@ -149,15 +149,14 @@ void Blobs::Remove(const Info& blob) {
   const bool slow = blob.size >= kSlowToFreeBytes && being_freed_ < kMostBeingFreed;
   const int held = slow ? open(path.c_str(), O_RDONLY | O_CLOEXEC) : -1;
   if (unlink(path.c_str()) == 0) bytes_ -= static_cast<int64_t>(blob.size);
-  if (const std::scoped_lock lock(mutex_); true) unclaimed_.erase(blob.id);
+  if (const concurrent::MutexLock lock(mutex_); true) unclaimed_.erase(blob.id);
   if (held < 0) return;
   ++being_freed_;
   bytes_being_freed_ += blob.size;
-  threads_.Start([this, held, size = blob.size] {
+  threads_.Post([this, held, size = blob.size] {
     close(held);
     bytes_being_freed_ -= size;
     --being_freed_;
-    return absl::OkStatus();
   });
 }
 

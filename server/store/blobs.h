@@ -8,13 +8,13 @@
 #include <future>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "server/concurrent/mutex.h"
 #include "server/posix/fd.h"
 #include "server/store/disk_threads.h"
 #include "server/store/file_system.h"
@@ -72,7 +72,7 @@ class Blobs {
   // no longer counts as recently written.
   void Claim(const std::string& id);
   // Every blob. Also corrects bytes(), which misses what dead engines left.
-  std::vector<Info> Survey();
+  std::vector<Info> List();
   // The name is gone at once. A large file's space is freed a moment later, on another thread.
   void Remove(const Info& blob);
 
@@ -95,8 +95,8 @@ class Blobs {
   std::atomic<int64_t> draft_bytes_ = 0;
   std::atomic<int> being_freed_ = 0;
   std::atomic<uint64_t> bytes_being_freed_ = 0;
-  std::mutex mutex_;
-  std::map<std::string, int> unclaimed_;  // How many uploads of each blob.
+  concurrent::Mutex mutex_;
+  std::map<std::string, int> unclaimed_ ABSL_GUARDED_BY(mutex_);  // How many uploads of each blob.
   DiskThreads threads_;
 };
 

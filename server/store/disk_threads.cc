@@ -14,9 +14,9 @@ DiskThreads::DiskThreads(size_t count) {
 DiskThreads::~DiskThreads() { queue_.Close(); }
 
 std::future<absl::Status> DiskThreads::Start(std::function<absl::Status()> work) {
-  std::packaged_task<absl::Status()> task(std::move(work));
-  std::future<absl::Status> outcome = task.get_future();
-  queue_.Send(std::move(task));
+  const auto task = std::make_shared<std::packaged_task<absl::Status()>>(std::move(work));
+  std::future<absl::Status> outcome = task->get_future();
+  Post([task] { (*task)(); });
   return outcome;
 }
 

@@ -21,11 +21,12 @@ class DiskThreads {
   // Finishes all that has been started.
   ~DiskThreads();
 
-  // Never blocks, and neither does dropping the future.
+  // Neither blocks, and nor does dropping the future.
+  void Post(std::function<void()> work) { queue_.Send(std::move(work)); }
   std::future<absl::Status> Start(std::function<absl::Status()> work);
 
  private:
-  concurrent::Channel<std::packaged_task<absl::Status()>> queue_{concurrent::kUnbounded};
+  concurrent::Channel<std::function<void()>> queue_{concurrent::kUnbounded};
   std::vector<std::jthread> threads_;
 };
 

@@ -4,7 +4,6 @@
 
 #include "server/store/sqlite.h"
 #include "server/wire/errors.h"
-#include "server/wire/launch.h"
 
 namespace treadle::store {
 namespace {
@@ -75,7 +74,14 @@ scheduler::Record RecordOf(const Rows& row) {
           .attempts = static_cast<uint32_t>(row.Int(2)),
           .retries_spent = static_cast<uint32_t>(row.Int(3)),
           .suspect = row.Int(4) != 0,
-          .strikes = static_cast<uint32_t>(row.Int(5))};
+          .unproven_crashes = static_cast<uint32_t>(row.Int(5))};
+}
+
+scheduler::StoredState::State StateOf(int64_t column) {
+  using State = scheduler::StoredState::State;
+  if (column == v1::JOB_STATE_SUCCEEDED) return State::kSucceeded;
+  if (column == v1::JOB_STATE_FAILED) return State::kFailed;
+  return column == v1::JOB_STATE_CANCELLED ? State::kCancelled : State::kUnfinished;
 }
 
 #define TREADLE_SELECT_DEFINITION                                           \
@@ -84,25 +90,21 @@ scheduler::Record RecordOf(const Rows& row) {
   "(SELECT state FROM jobs AS p WHERE p.id = parent) "                      \
   "FROM jobs LEFT JOIN definitions ON job = definition "
 
-Unfinished DefinitionOf(const Rows& row) {
-  Unfinished job{.job = static_cast<JobId>(row.Int(6)),
-                 .kind = static_cast<v1::JobKind>(row.Int(7)),
-                 .bundle = std::string(row.Text(10)),
-                 .parent = static_cast<JobId>(row.Int(11)),
-                 .source = static_cast<JobId>(row.Int(12)),
-                 .durable = row.IsNull(13),
-                 .session = static_cast<uint64_t>(row.Int(13)),
-                 .record = RecordOf(row)};
+JobDefinition DefinitionIn(const Rows& row) {
+  JobDefinition job{.kind = static_cast<v1::JobKind>(row.Int(7)),
+                    .bundle = std::string(row.Text(10)),
+                    .parent = static_cast<JobId>(row.Int(11)),
+                    .source = static_cast<JobId>(row.Int(12))};
+  if (!row.IsNull(13)) job.session = row.Int(13);
   // If they are damaged, that is for LoadRun() to find, which fails this job alone.
   if (!job.options.ParseFromString(row.Text(8))) job.options.Clear();
   job.options.set_queue(row.Text(9));
   return job;
 }
 
-std::vector<JobId> IdsIn(Rows rows) {
-  std::vector<JobId> jobs;
-  while (rows.Next()) jobs.push_back(rows.Int(0));
-  return jobs;
+Rows FirstRow(Rows rows) {
+  if (!rows.Next()) throw Error(wire::JobExpiredError());
+  return rows;
 }
 
 // SQLite's integers are signed.
@@ -111,20 +113,6 @@ uint64_t Clamp(uint64_t value) {
 }
 
 }  // namespace
-
-Rows Reader::Require(Rows rows) {
-  if (!rows.Next()) throw Error(wire::JobExpiredError());
-  return rows;
-}
-
-absl::Status Reader::Tolerating(const std::function<absl::Status()>& body) {
-  try {
-    return body();
-  } catch (const Error& error) {
-    if (!absl::IsNotFound(error.status) && !absl::IsDataLoss(error.status)) throw;
-    return error.status;
-  }
-}
 
 std::optional<JobId> Reader::Find(std::string_view public_id) {
   const std::optional<PublicId> id = PublicId::Parse(public_id);
@@ -155,7 +143,7 @@ JobId Reader::Resolve(std::string_view public_id) {
 }
 
 v1::Job Reader::Status(JobId job) {
-  return StatusOf(Require(db_.Query(TREADLE_SELECT_STATUS "WHERE id = ?", job)));
+  return StatusOf(FirstRow(db_.Query(TREADLE_SELECT_STATUS "WHERE id = ?", job)));
 }
 
 void Reader::Describe(JobId job, bool with_value, v1::WatchJobsResponse::Update& update) {
@@ -172,7 +160,7 @@ void Reader::Describe(JobId job, bool with_value, v1::WatchJobsResponse::Update&
   }
 }
 
-std::optional<Brief> Reader::BriefOf(JobId job) {
+std::optional<Summary> Reader::SummaryOf(JobId job) {
   Rows row = db_.Query(
       "SELECT id, nonce, finished NOT NULL, iif(kind = ?2 AND state = ?3 AND warning IS "
       "NULL, " TREADLE_SMALL_VALUE
@@ -180,26 +168,21 @@ std::optional<Brief> Reader::BriefOf(JobId job) {
       "FROM jobs WHERE id = ?1",
       job, v1::JOB_KIND_CALL, v1::JOB_STATE_SUCCEEDED);
   if (!row.Next()) return std::nullopt;
-  Brief brief{.id = IdOf(row), .is_final = row.Int(2) != 0};
+  Summary summary{.id = IdOf(row), .is_final = row.Int(2) != 0};
   v1::ResultBatch batch;
-  if (row.IsNull(3) || !batch.ParseFromString(row.Text(3))) return brief;
+  if (row.IsNull(3) || !batch.ParseFromString(row.Text(3))) return summary;
   v1::Payload& it = *batch.mutable_payload();
   if (it.codec() == v1::CODEC_PICKLE && it.data().has_embedded() && it.buffers().empty()) {
-    brief.value = {.pickle = std::move(*it.mutable_data()->mutable_embedded()),
-                   .python_version = it.python_version()};
+    summary.value = {.pickle = std::move(*it.mutable_data()->mutable_embedded()),
+                     .python_version = it.python_version()};
   }
-  return brief;
+  return summary;
 }
 
-scheduler::Standing Reader::StandingOf(JobId job) {
-  using State = scheduler::Standing::State;
-  const Rows row = Require(
+scheduler::StoredState Reader::StoredStateOf(JobId job) {
+  const Rows row = FirstRow(
       db_.Query("SELECT " TREADLE_RECORD ", cancelling, failed_items FROM jobs WHERE id = ?", job));
-  State state = State::kUnfinished;
-  if (row.Int(0) == v1::JOB_STATE_SUCCEEDED) state = State::kSucceeded;
-  if (row.Int(0) == v1::JOB_STATE_FAILED) state = State::kFailed;
-  if (row.Int(0) == v1::JOB_STATE_CANCELLED) state = State::kCancelled;
-  return {.state = state,
+  return {.state = StateOf(row.Int(0)),
           .record = RecordOf(row),
           .cancel_requested = row.Int(6) != 0,
           .has_failed_items = row.Int(7) != 0,
@@ -263,9 +246,9 @@ std::optional<Reader::Submitted> Reader::FindRequest(std::string_view request_id
 internal::Run Reader::LoadRun(JobId job) {
   internal::Run run;
   const Rows row =
-      Require(db_.Query("SELECT id, nonce, work, options, owner NOT NULL, arguments "
-                        "FROM jobs JOIN definitions ON job = definition WHERE id = ?",
-                        job));
+      FirstRow(db_.Query("SELECT id, nonce, work, options, owner NOT NULL, arguments "
+                         "FROM jobs JOIN definitions ON job = definition WHERE id = ?",
+                         job));
   run.set_not_durable(row.Int(4) != 0);
   run.set_public_id(IdOf(row).ToString());
   row.Parse(2, *run.mutable_spec());
@@ -281,7 +264,7 @@ internal::Run Reader::LoadRun(JobId job) {
        rows.Next();) {
     rows.Parse(0, *run.add_condemned());
   }
-  run.set_failed_items(FailedItems(job));
+  run.set_failed_items(db_.Scalar("SELECT failed_items FROM jobs WHERE id = ?", job));
   if (!run.spec().has_map()) {
     for (internal::Checkpoint& each : Checkpoints(job)) run.add_checkpoints()->Swap(&each);
     return run;
@@ -311,30 +294,27 @@ std::vector<internal::Checkpoint> Reader::Checkpoints(JobId job) {
 
 v1::JobOptions Reader::Options(JobId job) {
   v1::JobOptions options;
-  Require(db_.Query("SELECT options FROM definitions WHERE job = ?", DefinitionNumber(job)))
+  FirstRow(db_.Query("SELECT options FROM definitions WHERE job = ?", DefinitionNumber(job)))
       .Parse(0, options);
   return options;
 }
 
-Unfinished Reader::Definition(JobId job) {
-  return DefinitionOf(Require(db_.Query(TREADLE_SELECT_DEFINITION "WHERE id = ?", job)));
+JobDefinition Reader::Definition(JobId job) {
+  return DefinitionIn(FirstRow(db_.Query(TREADLE_SELECT_DEFINITION "WHERE id = ?", job)));
 }
 
-void Reader::ForEachUnfinished(
-    const std::function<void(Unfinished, scheduler::Admitted::Recovery)>& visit) {
+void Reader::ForEachUnfinished(absl::FunctionRef<void(const Unfinished&)> visit) {
   Rows rows = db_.Query(TREADLE_SELECT_DEFINITION "WHERE finished IS NULL ORDER BY id");
   while (rows.Next()) {
-    visit(DefinitionOf(rows), {.cancel_requested = rows.Int(14) != 0,
-                               .parent_failed = rows.Int(15) > v1::JOB_STATE_SUCCEEDED});
+    visit({.job = static_cast<JobId>(rows.Int(6)),
+           .definition = DefinitionIn(rows),
+           .record = RecordOf(rows),
+           .recovery = {.cancel_requested = rows.Int(14) != 0, .parent = StateOf(rows.Int(15))}});
   }
 }
 
 std::vector<std::string> Reader::PausedQueues() {
-  std::vector<std::string> queues;
-  for (Rows rows = db_.Query("SELECT queue FROM paused_queues"); rows.Next();) {
-    queues.emplace_back(rows.Text(0));
-  }
-  return queues;
+  return db_.Column<std::string>("SELECT queue FROM paused_queues");
 }
 
 bool Reader::IsSource(JobId job) {
@@ -345,7 +325,7 @@ uint64_t Reader::Generation(JobId job) {
   return db_.Scalar("SELECT generation FROM jobs WHERE id = ?", job);
 }
 
-bool Reader::VisitShortValue(JobId job, const std::function<bool(v1::ResultBatch)>& visit) {
+bool Reader::VisitShortValue(JobId job, absl::FunctionRef<bool(v1::ResultBatch)> visit) {
   Rows row = db_.Query("SELECT value FROM jobs WHERE id = ? AND value NOT NULL", job);
   if (!row.Next()) return false;
   v1::ResultBatch batch;
@@ -355,7 +335,7 @@ bool Reader::VisitShortValue(JobId job, const std::function<bool(v1::ResultBatch
 }
 
 void Reader::ForEachBatch(JobId job, uint64_t position,
-                          const std::function<bool(v1::ResultBatch)>& visit) {
+                          absl::FunctionRef<bool(v1::ResultBatch)> visit) {
   if (position == 0 && VisitShortValue(job, visit)) return;
   Rows rows =
       db_.Query("SELECT batch FROM batches WHERE job = ? AND position >= ? ORDER BY position", job,
@@ -368,7 +348,7 @@ void Reader::ForEachBatch(JobId job, uint64_t position,
 }
 
 void Reader::ForEachNewBatch(JobId job, BatchCursor& cursor,
-                             const std::function<bool(v1::ResultBatch)>& visit) {
+                             absl::FunctionRef<bool(v1::ResultBatch)> visit) {
   if (cursor.visited == 0 && VisitShortValue(job, visit)) {
     cursor.visited = 1;
     return;
@@ -390,7 +370,7 @@ void Reader::ForEachNewBatch(JobId job, BatchCursor& cursor,
 }
 
 void Reader::ForEachItemFailure(JobId job, uint64_t item,
-                                const std::function<bool(v1::Failure)>& visit) {
+                                absl::FunctionRef<bool(v1::Failure)> visit) {
   Rows rows = db_.Query(
       "SELECT failure FROM item_failures WHERE job = ? AND condemned = 0 AND item >= ? "
       "ORDER BY item",
@@ -400,10 +380,6 @@ void Reader::ForEachItemFailure(JobId job, uint64_t item,
     rows.Parse(0, failure);
     if (!visit(std::move(failure))) return;
   }
-}
-
-uint64_t Reader::FailedItems(JobId job) {
-  return db_.Scalar("SELECT failed_items FROM jobs WHERE id = ?", job);
 }
 
 v1::ReadLogResponse Reader::Log(JobId job, uint64_t offset) {
@@ -423,14 +399,14 @@ v1::ReadLogResponse Reader::Log(JobId job, uint64_t offset) {
 }
 
 std::vector<JobId> Reader::Deliverable(std::string_view queue, size_t limit) {
-  return IdsIn(
-      db_.Query("SELECT id FROM jobs WHERE inbox = ? AND held_until IS NULL AND finished NOT NULL "
-                "ORDER BY finished LIMIT ?",
-                queue, limit));
+  return db_.Column<JobId>(
+      "SELECT id FROM jobs WHERE inbox = ? AND held_until IS NULL AND finished NOT NULL "
+      "ORDER BY finished LIMIT ?",
+      queue, limit);
 }
 
 std::vector<JobId> Reader::HeldJobs() {
-  return IdsIn(db_.Query("SELECT id FROM jobs WHERE held_until NOT NULL"));
+  return db_.Column<JobId>("SELECT id FROM jobs WHERE held_until NOT NULL");
 }
 
 std::optional<scheduler::QueueEntry> Reader::QueueEntryOf(JobId job) {
@@ -445,80 +421,6 @@ std::optional<scheduler::QueueEntry> Reader::QueueEntryOf(JobId job) {
                               .read = row.Int(4) != 0};
   if (!row.IsNull(3)) entry.held_until.emplace(std::chrono::microseconds(row.Int(3)));
   return entry;
-}
-
-#define TREADLE_FEEDS_NONE \
-  "NOT EXISTS (SELECT 1 FROM jobs AS next WHERE next.source = jobs.id AND next.finished IS NULL) "
-
-std::vector<JobId> Reader::Expirable(absl::Time finished_before, size_t limit) {
-  return IdsIn(db_.Query(
-      "SELECT id, finished FROM jobs INDEXED BY expirable WHERE finished < ?1 AND "
-      "(inbox IS NULL OR (inbox = 'default' AND held_until NOT NULL)) AND " TREADLE_FEEDS_NONE
-      "UNION ALL SELECT id, finished FROM jobs INDEXED BY deliverable WHERE finished < ?1 AND "
-      "inbox = 'default' AND held_until IS NULL AND " TREADLE_FEEDS_NONE "ORDER BY 2 LIMIT ?2",
-      absl::ToUnixMicros(finished_before), limit));
-}
-
-std::vector<JobId> Reader::Disposable(absl::Time before, size_t limit) {
-  return IdsIn(db_.Query("SELECT id FROM jobs WHERE disposable < ? AND " TREADLE_FEEDS_NONE
-                         "ORDER BY disposable LIMIT ?",
-                         absl::ToUnixMicros(before), limit));
-}
-
-std::vector<JobId> Reader::Disowned(absl::Time finished_before, size_t limit) {
-  return IdsIn(db_.Query(
-      "SELECT id FROM jobs WHERE owner = 0 AND finished < ? AND " TREADLE_FEEDS_NONE "LIMIT ?",
-      absl::ToUnixMicros(finished_before), limit));
-}
-
-std::vector<JobId> Reader::Finished(bool but_children, size_t limit) {
-  return IdsIn(db_.Query(
-      "SELECT id FROM jobs JOIN definitions ON job = definition WHERE finished NOT NULL "
-      "AND " TREADLE_FEEDS_NONE
-      "AND NOT (? AND EXISTS (SELECT 1 FROM jobs AS p WHERE p.id = parent AND p.finished IS NULL)) "
-      "ORDER BY id DESC LIMIT ?",
-      but_children, limit));
-}
-
-std::vector<std::string> Reader::BlobsOf(JobId job) {
-  std::vector<std::string> blobs;
-  for (Rows rows = db_.Query("SELECT blob FROM blob_uses WHERE job = ?", job); rows.Next();) {
-    blobs.emplace_back(rows.Text(0));
-  }
-  return blobs;
-}
-
-uint64_t Reader::RowBytes(JobId job) {
-  return db_.Scalar("SELECT length(work) FROM definitions WHERE job = ?", job) +
-         db_.Scalar("SELECT length(arguments) FROM jobs WHERE id = ?", job) +
-         db_.Scalar("SELECT length(value) FROM jobs WHERE id = ?", job) +
-         db_.Scalar("SELECT sum(length(batch)) FROM batches WHERE job = ?", job) +
-         db_.Scalar("SELECT sum(length(failure)) FROM item_failures WHERE job = ?", job) +
-         db_.Scalar("SELECT length(failure) FROM jobs WHERE id = ?", job) +
-         db_.Scalar("SELECT sum(length(text)) FROM logs WHERE job = ?", job);
-}
-
-std::vector<std::string> Reader::UnsyncedBlobs(JobId job) {
-  std::vector<std::string> blobs;
-  Rows rows = db_.Query(
-      "SELECT blob FROM jobs JOIN blob_uses ON job = id "
-      "WHERE id = ? AND (owner NOT NULL OR (kind = ? AND finished IS NULL)) AND unicode(blob) = ?",
-      job, v1::JOB_KIND_MAP_REDUCE, wire::kResultBlobPrefix);
-  while (rows.Next()) blobs.emplace_back(rows.Text(0));
-  return blobs;
-}
-
-std::vector<JobId> Reader::WithUnsyncedBatches() {
-  return IdsIn(db_.Query(
-      "SELECT id FROM jobs WHERE iif(owner IS NULL, kind = ? AND finished IS NULL, "
-      "EXISTS (SELECT 1 FROM blob_uses WHERE job = id AND unicode(blob) = ?) AND (finished IS NULL "
-      "OR NOT EXISTS (SELECT 1 FROM jobs AS next WHERE next.source = jobs.id))) "
-      "AND EXISTS (SELECT 1 FROM batches WHERE job = id) ORDER BY id",
-      v1::JOB_KIND_MAP_REDUCE, wire::kResultBlobPrefix));
-}
-
-bool Reader::IsBlobUsed(std::string_view blob) {
-  return db_.Scalar("SELECT 1 FROM blob_uses WHERE blob = ? LIMIT 1", blob) != 0;
 }
 
 uint64_t Reader::UsedBytes() {

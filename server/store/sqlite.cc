@@ -35,7 +35,7 @@ void Require(const absl::Status& status) {
   if (!status.ok()) throw Error(status);
 }
 
-absl::Status Catching(const std::function<void()>& body) {
+absl::Status Catching(absl::FunctionRef<void()> body) {
   try {
     body();
     return absl::OkStatus();
@@ -43,6 +43,16 @@ absl::Status Catching(const std::function<void()>& body) {
     return error.status;
   } catch (const std::filesystem::filesystem_error& error) {
     return absl::ErrnoToStatus(error.code().value(), error.path1().native());
+  }
+}
+
+absl::Status CatchingBadRows(absl::FunctionRef<void()> body) {
+  try {
+    body();
+    return absl::OkStatus();
+  } catch (const Error& error) {
+    if (!absl::IsNotFound(error.status) && !absl::IsDataLoss(error.status)) throw;
+    return error.status;
   }
 }
 
@@ -143,8 +153,6 @@ void Database::Rollback() noexcept {
   if (sqlite3_get_autocommit(connection_) != 0) return;
   sqlite3_exec(connection_, "ROLLBACK", nullptr, nullptr, nullptr);
 }
-
-int64_t Database::last_inserted_id() const { return sqlite3_last_insert_rowid(connection_); }
 
 int64_t Database::page_size() {
   if (page_size_ == 0) page_size_ = Scalar("PRAGMA page_size");

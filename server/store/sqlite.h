@@ -13,12 +13,13 @@
 #include <cstdint>
 #include <exception>
 #include <filesystem>
-#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 
 struct sqlite3;
@@ -35,7 +36,9 @@ struct Error : std::exception {
 // Throws Error unless it is OK.
 void Require(const absl::Status& status);
 // Turns the Error, or the file system's error, that `body` throws back into a status.
-absl::Status Catching(const std::function<void()>& body);
+absl::Status Catching(absl::FunctionRef<void()> body);
+// The same, only for a row that is gone or damaged, which need not fail the whole transaction.
+absl::Status CatchingBadRows(absl::FunctionRef<void()> body);
 
 // Binds as a BLOB, where a plain string binds as TEXT.
 struct Bytes {
@@ -111,6 +114,20 @@ class Database {
     return rows.Next() ? rows.Int(0) : 0;
   }
 
+  // The first column of every row, as integers or as strings.
+  template <typename T, typename... Values>
+  std::vector<T> Column(const char* sql, const Values&... values) {
+    std::vector<T> column;
+    for (Rows rows = Query(sql, values...); rows.Next();) {
+      if constexpr (std::integral<T>) {
+        column.push_back(rows.Int(0));
+      } else {
+        column.emplace_back(rows.Text(0));
+      }
+    }
+    return column;
+  }
+
   // Any number of statements, not cached.
   void Script(const std::string& sql);
   // Replaces its contents with one snapshot of `source`, whose writers go on meanwhile.
@@ -120,7 +137,6 @@ class Database {
   void CountLogPages(int* pages);
   // Ends the open transaction, if there is one, without its changes.
   void Rollback() noexcept;
-  int64_t last_inserted_id() const;
   int64_t page_size();
 
  private:

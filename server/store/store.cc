@@ -112,7 +112,7 @@ void Store::Prepare() {
 
 absl::Status Store::Read(const std::function<void(Reader&)>& body) {
   std::unique_ptr<Database> db;
-  if (const std::scoped_lock lock(mutex_); !idle_readers_.empty()) {
+  if (const concurrent::MutexLock lock(mutex_); !idle_readers_.empty()) {
     db = std::move(idle_readers_.back());
     idle_readers_.pop_back();
   }
@@ -128,7 +128,7 @@ absl::Status Store::Read(const std::function<void(Reader&)>& body) {
   });
   if (db != nullptr) {
     db->Rollback();
-    const std::scoped_lock lock(mutex_);
+    const concurrent::MutexLock lock(mutex_);
     idle_readers_.push_back(std::move(db));
   }
   return status;

@@ -7,10 +7,10 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "server/concurrent/mutex.h"
 #include "server/posix/fd.h"
 #include "server/store/blobs.h"
 #include "server/store/file_system.h"
@@ -78,8 +78,8 @@ class Store {
   std::unique_ptr<WalCheckpointer> checkpointer_;
   Durability durability_ = Durability::kSynced;
 
-  std::mutex mutex_;
-  std::vector<std::unique_ptr<Database>> idle_readers_;
+  concurrent::Mutex mutex_;
+  std::vector<std::unique_ptr<Database>> idle_readers_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace treadle::store

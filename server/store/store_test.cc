@@ -3,56 +3,22 @@
 #include <gtest/gtest.h>
 
 #include <fstream>
-#include <mutex>
 #include <set>
 
-#include "server/posix/random.h"
 #include "server/store/result_syncer.h"
+#include "server/store/retention_queries.h"
 #include "server/store/schema.h"
 #include "server/store/sqlite.h"
+#include "server/store/test_store.h"
 
 namespace treadle::store {
 namespace {
 
 namespace fs = std::filesystem;
 
-// Notes what is synced, and fails for the blob "rbad".
-class WatchedFiles final : public FileSystem {
- public:
-  absl::Status Sync(const fs::path& path) override {
-    if (path.filename() == "rbad") return absl::DataLossError("the disk has failed");
-    const std::scoped_lock lock(mutex_);
-    synced_.insert(path.filename());
-    return absl::OkStatus();
-  }
-
-  std::set<std::string> TakeSynced() {
-    const std::scoped_lock lock(mutex_);
-    return std::exchange(synced_, {});
-  }
-
- private:
-  std::mutex mutex_;
-  std::set<std::string> synced_;
-};
-
-class StoreTest : public testing::Test {
+class StoreTest : public TestWithStore {
  protected:
   using Names = std::set<std::string>;
-
-  void SetUp() override {
-    auto opened = Store::Open(folder, files);
-    ASSERT_TRUE(opened.ok()) << opened.status();
-    store = *std::move(opened);
-    syncer.emplace(store->blobs());
-    files.TakeSynced();
-  }
-
-  void TearDown() override {
-    syncer.reset();
-    store.reset();
-    fs::remove_all(folder);
-  }
 
   absl::Status ReportBatch(JobId job, const std::string& blob, internal::Sync sync) {
     std::ofstream(store->blobs().folder() / blob) << "bytes";
@@ -95,10 +61,7 @@ class StoreTest : public testing::Test {
     return positions;
   }
 
-  const fs::path folder = fs::temp_directory_path() / ("treadle-test-" + posix::RandomHex(8));
-  WatchedFiles files;
-  std::unique_ptr<Store> store;
-  std::optional<ResultSyncer> syncer;
+  std::optional<ResultSyncer> syncer{std::in_place, store->blobs()};
 };
 
 TEST_F(StoreTest, AKeptBatchIsSyncedBeforeItsReportGoesOn) {
@@ -188,8 +151,10 @@ TEST_F(StoreTest, ATransactionLargerThanTheCacheIsReadWholeOrNotAtAll) {
 
 TEST_F(StoreTest, WhatASeriesSharesStaysUntilItsLastCallIsRemoved) {
   const absl::Status status = store->Write(Durability::kWritten, [](Writer& writer) {
-    NewJob series{
-        .request_id = "r", .kind = v1::JOB_KIND_CALL, .series = {"a", "b", "c"}, .blobs = {"code"}};
+    NewJob series = Job();
+    series.request_id = "r";
+    series.series = {"a", "b", "c"};
+    series.blobs = {"code"};
     series.spec.mutable_call();
     series.work = series.spec.SerializeAsString();
     const PublicId first = writer.Insert(series);
@@ -197,13 +162,13 @@ TEST_F(StoreTest, WhatASeriesSharesStaysUntilItsLastCallIsRemoved) {
 
     EXPECT_TRUE(writer.Remove(first.job).empty());
     EXPECT_TRUE(writer.Remove(first.job + 2).empty());
-    EXPECT_TRUE(writer.IsBlobUsed("code"));
+    EXPECT_TRUE(RetentionQueries(writer).IsBlobUsed("code"));
     EXPECT_EQ(writer.LoadRun(first.job + 1).arguments(), "b");
     EXPECT_EQ(writer.FindRequest("r").value_or(Reader::Submitted()).id.ToString(),
               first.ToString());
 
     EXPECT_EQ(writer.Remove(first.job + 1), std::vector<std::string>{"code"});
-    EXPECT_FALSE(writer.IsBlobUsed("code"));
+    EXPECT_FALSE(RetentionQueries(writer).IsBlobUsed("code"));
     EXPECT_FALSE(writer.FindRequest("r").has_value());
   });
   EXPECT_TRUE(status.ok()) << status;

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "absl/strings/str_cat.h"
+#include "server/store/retention_queries.h"
 #include "server/store/sqlite.h"
 #include "server/wire/blob_refs.h"
 
@@ -13,14 +14,12 @@ namespace treadle::store {
 namespace {
 
 template <typename Message>
-std::vector<std::string> BlobsNamedIn(Rows rows) {
-  std::vector<std::string> blobs;
+void CollectBlobs(Rows rows, std::vector<std::string>& blobs) {
   while (rows.Next()) {
     if (Message message; message.ParseFromString(rows.Text(0))) {
       std::ranges::move(wire::BlobIds(message), std::back_inserter(blobs));
     }
   }
-  return blobs;
 }
 
 }  // namespace
@@ -28,12 +27,6 @@ std::vector<std::string> BlobsNamedIn(Rows rows) {
 void Writer::UseBlobs(JobId job, const std::vector<std::string>& blobs) {
   for (const std::string& blob : blobs) {
     db_.Execute("INSERT OR IGNORE INTO blob_uses VALUES (?, ?)", job, blob);
-  }
-}
-
-void Writer::DisuseBlobs(JobId job, const std::vector<std::string>& blobs) {
-  for (const std::string& blob : blobs) {
-    db_.Execute("DELETE FROM blob_uses WHERE job = ? AND blob = ?", job, blob);
   }
 }
 
@@ -45,7 +38,7 @@ PublicId Writer::Insert(const NewJob& job) {
     db_.Execute(
         "INSERT INTO jobs (id, nonce, definition, kind, name, queue, priority, total, submitted, "
         "owner, source, arguments) "
-        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, 0), nullif(?, 0), ?)",
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, 0), ?)",
         first.job + i, first.nonce, definition, job.kind, job.options.name(), job.options.queue(),
         job.options.priority(), job.total, now_, job.session, job.source,
         job.series.empty() ? std::nullopt : std::optional(Bytes{job.series[i]}));
@@ -62,7 +55,7 @@ void Writer::Update(JobId job, const scheduler::Record& record) {
       "UPDATE jobs SET state = ?2, fence = ?3, started = iif(?4 > attempts, ?8, started), "
       "attempts = ?4, retries_spent = ?5, suspect = ?6, strikes = ?7 WHERE id = ?1",
       job, record.running ? v1::JOB_STATE_RUNNING : v1::JOB_STATE_QUEUED, record.fence,
-      record.attempts, record.retries_spent, record.suspect, record.strikes, now_);
+      record.attempts, record.retries_spent, record.suspect, record.unproven_crashes, now_);
 }
 
 void Writer::AddAttempt(JobId job, uint32_t number, v1::Failure failure) {
@@ -116,10 +109,6 @@ void Writer::AcceptChangedFiles(JobId job) {
 }
 
 void Writer::Reopen(JobId job, const scheduler::Record& record) {
-  v1::Job before = Status(job);
-  if (before.kind() != v1::JOB_KIND_CALL) AcceptChangedFiles(job);
-  if (!before.has_failure()) before.mutable_failure()->set_message("some of its items failed");
-  AddAttempt(job, before.attempts(), before.failure());
   db_.Execute(
       "DELETE FROM batches WHERE job = ?1 AND position IN "
       "(SELECT item FROM item_failures WHERE job = ?1 AND condemned = 0)",
@@ -131,7 +120,6 @@ void Writer::Reopen(JobId job, const scheduler::Record& record) {
       job);
   SetEntry(job, {});
   Update(job, record);
-  BeginAttempt(job);
 }
 
 void Writer::DropRequestId(JobId job) {
@@ -143,7 +131,7 @@ void Writer::EndSession(std::optional<uint64_t> session) {
               session.value_or(INT64_MAX));
 }
 
-void Writer::Disown(JobId job) { db_.Execute("UPDATE jobs SET owner = 0 WHERE id = ?", job); }
+void Writer::Detach(JobId job) { db_.Execute("UPDATE jobs SET owner = 0 WHERE id = ?", job); }
 
 void Writer::SetPaused(std::string_view queue, bool paused) {
   db_.Execute(paused ? "INSERT OR IGNORE INTO paused_queues VALUES (?)"
@@ -151,24 +139,31 @@ void Writer::SetPaused(std::string_view queue, bool paused) {
               queue);
 }
 
-std::vector<std::string> Writer::DropItemFailures(JobId job) {
-  std::vector<std::string> blobs = BlobsNamedIn<v1::Failure>(
-      db_.Query("DELETE FROM item_failures WHERE job = ? RETURNING failure", job));
-  DisuseBlobs(job, blobs);
+std::vector<std::string> Writer::Discard(const scheduler::Discard& discard) {
+  using Failures = scheduler::Discard::Failures;
+  const JobId job = discard.job;
+  std::vector<std::string> blobs;
+  if (discard.batches) {
+    CollectBlobs<v1::ResultBatch>(
+        db_.Query("DELETE FROM batches WHERE job = ? RETURNING batch", job), blobs);
+    db_.Execute("UPDATE jobs SET generation = generation + 1 WHERE id = ?", job);
+  }
+  if (discard.item_failures == Failures::kOutsideCheckpoints) DropFailuresOutsideCheckpoints(job);
+  if (discard.item_failures == Failures::kAll) {
+    CollectBlobs<v1::Failure>(
+        db_.Query("DELETE FROM item_failures WHERE job = ? RETURNING failure", job), blobs);
+  }
+  if (discard.checkpoints) {
+    CollectBlobs<internal::Checkpoint>(
+        db_.Query("DELETE FROM checkpoints WHERE job = ? RETURNING checkpoint", job), blobs);
+  }
+  for (const std::string& blob : blobs) {
+    db_.Execute("DELETE FROM blob_uses WHERE job = ? AND blob = ?", job, blob);
+  }
   return blobs;
 }
 
-std::vector<std::string> Writer::DropBatches(JobId job) {
-  std::vector<std::string> blobs = BlobsNamedIn<v1::ResultBatch>(
-      db_.Query("DELETE FROM batches WHERE job = ? RETURNING batch", job));
-  DisuseBlobs(job, blobs);
-  db_.Execute("UPDATE jobs SET generation = generation + 1 WHERE id = ?", job);
-  return blobs;
-}
-
-void Writer::BeginAttempt(JobId job) {
-  if (db_.Scalar("SELECT kind FROM jobs WHERE id = ?", job) == v1::JOB_KIND_MAP) return;
-  DropBatches(job);
+void Writer::DropFailuresOutsideCheckpoints(JobId job) {
   std::map<uint64_t, uint64_t> saved{{INT64_MAX, 0}};  // From first to end.
   for (const internal::Checkpoint& checkpoint : Checkpoints(job)) {
     for (const internal::Run::Range& items : checkpoint.items()) saved[items.first()] = items.end();
@@ -185,19 +180,7 @@ void Writer::BeginAttempt(JobId job) {
 
 void Writer::AddCheckpoint(JobId job, const internal::Checkpoint& checkpoint) {
   db_.Execute("INSERT INTO checkpoints VALUES (?, ?)", job, checkpoint);
-  UseBlobs(job, {checkpoint.blob_ids().begin(), checkpoint.blob_ids().end()});
-}
-
-std::vector<std::string> Writer::DropCheckpoints(JobId job) {
-  std::vector<std::string> blobs;
-  for (Rows rows = db_.Query("DELETE FROM checkpoints WHERE job = ? RETURNING checkpoint", job);
-       rows.Next();) {
-    if (internal::Checkpoint checkpoint; checkpoint.ParseFromString(rows.Text(0))) {
-      blobs.insert(blobs.end(), checkpoint.blob_ids().begin(), checkpoint.blob_ids().end());
-    }
-  }
-  DisuseBlobs(job, blobs);
-  return blobs;
+  UseBlobs(job, wire::BlobIds(checkpoint));
 }
 
 void Writer::AddBatch(JobId job, const v1::ResultBatch& batch) {
@@ -222,7 +205,7 @@ void Writer::AddItemFailure(JobId job, const v1::Failure& failure) {
   AddBatch(job, batch);
 }
 
-void Writer::Condemn(JobId job, const v1::Failure& failure) {
+void Writer::AddPoisonItem(JobId job, const v1::Failure& failure) {
   db_.Execute("INSERT OR IGNORE INTO item_failures VALUES (?, 1, ?, ?)", job, failure.item_index(),
               failure);
 }
@@ -246,7 +229,8 @@ void Writer::SetEntry(JobId job, const scheduler::QueueEntry& entry) {
 }
 
 std::vector<std::string> Writer::Remove(JobId job) {
-  std::vector<std::string> blobs = BlobsOf(job);
+  RetentionQueries queries(*this);
+  std::vector<std::string> blobs = queries.BlobsOf(job);
   const int64_t definition = DefinitionNumber(job);
   for (const char* sql :
        {"DELETE FROM jobs WHERE id = ?", "DELETE FROM definitions WHERE job = ?",
@@ -260,7 +244,7 @@ std::vector<std::string> Writer::Remove(JobId job) {
       definition < 0 && db_.Scalar("SELECT definition FROM jobs WHERE id >= ? ORDER BY id LIMIT 1",
                                    -definition) != definition;
   if (ends_series) {
-    std::ranges::move(BlobsOf(static_cast<JobId>(definition)), std::back_inserter(blobs));
+    std::ranges::move(queries.BlobsOf(static_cast<JobId>(definition)), std::back_inserter(blobs));
     db_.Execute("DELETE FROM definitions WHERE job = ?", definition);
     db_.Execute("DELETE FROM blob_uses WHERE job = ?", definition);
   }

@@ -13,24 +13,18 @@
 namespace treadle::store {
 
 // A checked submission, made ready for insertion off the writing thread.
-struct NewJob {
+struct NewJob : JobDefinition {
   // How many jobs it stands for.
   size_t count() const { return std::max<size_t>(series.size(), 1); }
 
   std::string request_id;  // May be empty.
   std::string digest;
-  v1::JobKind kind = v1::JOB_KIND_UNSPECIFIED;
-  v1::JobOptions options;  // With its queue named, and without its meta.
   std::string meta;
   v1::JobSpec spec;                 // Without its options.
   std::string work;                 // The same, serialized.
   std::vector<std::string> series;  // The arguments of each call, if it is a series.
   bool rerun = false;
-  std::string bundle;
-  JobId parent = 0;
   std::string source_id;  // If another job's result is its input; `source` is found from this.
-  JobId source = 0;
-  uint64_t session = 0;  // Zero if it is durable.
   std::optional<uint64_t> total;
   std::vector<std::string> blobs;
 };
@@ -55,28 +49,23 @@ class Writer final : public Reader, public scheduler::Deliveries::Table {
               std::string_view value = {});
   // Takes away a job's outcome, its place on a result queue, and its failed items.
   void Reopen(JobId job, const scheduler::Record& record);
+  // Lets it read its input files even if they have changed since its submission.
+  void AcceptChangedFiles(JobId job);
   // Frees the job's request id for another job.
   void DropRequestId(JobId job);
   // Lets the session's jobs, or those of all sessions, expire soon.
   void EndSession(std::optional<uint64_t> session);
   // The same for one job.
-  void Disown(JobId job);
+  void Detach(JobId job);
   void SetPaused(std::string_view queue, bool paused);
 
-  // Drops what an earlier attempt of a call or MapReduce stored. A map's batches stay, and so do
-  // checkpoints, with the failures of their items.
-  void BeginAttempt(JobId job);
-  // Starts a new generation, with none. Returns their blobs, one of which a client may be fetching.
-  std::vector<std::string> DropBatches(JobId job);
-  // Their count stays. Returns their blobs.
-  std::vector<std::string> DropItemFailures(JobId job);
+  // Returns the blobs that the job no longer uses. Dropping batches starts a new generation.
+  std::vector<std::string> Discard(const scheduler::Discard& discard);
   void AddCheckpoint(JobId job, const internal::Checkpoint& checkpoint);
-  // Returns their blobs.
-  std::vector<std::string> DropCheckpoints(JobId job);
   void AddBatch(JobId job, const v1::ResultBatch& batch);
   // For a map, this also adds the batch that takes the item's place.
   void AddItemFailure(JobId job, const v1::Failure& failure);
-  void Condemn(JobId job, const v1::Failure& failure);
+  void AddPoisonItem(JobId job, const v1::Failure& failure);
   // Stores the last `stored` bytes of `text`. Of the whole log, only about the last `keep` stay.
   void AppendLog(JobId job, std::string_view text, size_t stored, uint64_t keep);
 
@@ -90,10 +79,8 @@ class Writer final : public Reader, public scheduler::Deliveries::Table {
   bool Shrink(int64_t disk_room);
 
  private:
-  // The user may have repaired them before retrying. Nothing else changes a map's definition.
-  void AcceptChangedFiles(JobId job);
+  void DropFailuresOutsideCheckpoints(JobId job);
   void UseBlobs(JobId job, const std::vector<std::string>& blobs);
-  void DisuseBlobs(JobId job, const std::vector<std::string>& blobs);
 
   const int64_t now_ = absl::ToUnixMicros(absl::Now());
 };

@@ -49,7 +49,7 @@ absl::Status Supervisor::Start(EngineId id, const std::string& runtime) {
 }
 
 void Supervisor::Send(EngineId id, internal::Orders&& orders) {
-  recorder_.Rouse();
+  recorder_.Wake();
   const concurrent::MutexLock lock(mutex_);
   if (engines_.contains(id)) engines_[id].process->Send(orders);
 }

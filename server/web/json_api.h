@@ -1,5 +1,4 @@
-// The part of treadle.v1.JobService that the dashboard needs, in Protocol Buffers' JSON. It can
-// look and cancel, but not run code.
+// The methods of JobService that api::Role::kDashboard may call, in Protocol Buffers' JSON.
 #pragma once
 
 #include <string>
@@ -10,7 +9,8 @@
 
 namespace treadle::web {
 
-// Blocks until the call is answered. An empty `request` stands for "{}".
+// Blocks until the call is answered. An empty `request` stands for "{}". A stream gives only the
+// response that it has now, which may be empty.
 absl::StatusOr<std::string> CallJson(api::Backend& backend, std::string_view method,
                                      std::string_view request);
 

@@ -47,10 +47,10 @@ class Scrape {
 }  // namespace
 
 std::string RenderMetrics(api::Backend& backend) {
-  const v1::GetServerInfoResponse& info = backend.info();
-  const JobStats::Totals jobs = backend.insight().stats().totals();
+  const v1::GetServerInfoResponse& info = backend.info;
+  const JobStats::Totals jobs = backend.stats.totals();
   activity::Timeline::Totals time;
-  backend.insight().recorder().Read(
+  backend.recorder.Read(
       [&](const activity::Recorder::View& view) { time = view.timeline.TotalsAt(view.now); });
 
   Scrape scrape;
@@ -74,7 +74,7 @@ std::string RenderMetrics(api::Backend& backend) {
   scrape.Gauge("engines", "Live engine processes.", jobs.engine_starts - jobs.engine_exits);
   scrape.Count("engine_starts_total", "Engines started.", jobs.engine_starts);
   scrape.Count("engine_crashes_total", "Engines that ended unasked.", jobs.engine_crashes);
-  scrape.Gauge("store_bytes", "All that is in the data folder.", backend.store().bytes());
+  scrape.Gauge("store_bytes", "All that is in the data folder.", backend.store.bytes());
   scrape.Gauge("build_info", "Always 1.", 1,
                {{"version", info.version()},
                 {"python", info.python_version()},

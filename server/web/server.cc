@@ -60,7 +60,7 @@ void ServeTrace(api::Backend& backend, const Request& request, Response& respons
     }
     window.set_seconds(seconds);
   }
-  const auto trace = std::make_shared<Trace>(backend.insight(), window);
+  const auto trace = std::make_shared<Trace>(backend, window);
   absl::StatusOr<std::string> first = trace->Next();
   if (!first.ok()) return Refuse(first.status(), response);
   response.set_chunked_content_provider(

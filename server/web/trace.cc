@@ -6,6 +6,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "server/api/handlers/handlers.h"
 #include "server/web/names.h"
 
 namespace treadle::web {
@@ -25,7 +26,7 @@ std::string Naming(std::string_view what, uint32_t thread, const std::string& na
 
 absl::StatusOr<std::string> Trace::Next() {
   v1::GetActivityResponse page;
-  ABSL_RETURN_IF_ERROR(insight_.Serve(request_, page));
+  ABSL_RETURN_IF_ERROR(api::GetActivity(backend_, request_, page));
   std::string text;
   if (request_.cursor().empty()) {
     text = R"({"displayTimeUnit":"ms","traceEvents":[)" + Naming("process_name", 0, "treadled");

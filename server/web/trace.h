@@ -7,14 +7,14 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "server/api/insight.h"
+#include "server/api/backend.h"
 
 namespace treadle::web {
 
 class Trace {
  public:
-  Trace(api::Insight& insight, v1::GetActivityRequest window)
-      : insight_(insight), request_(std::move(window)) {}
+  Trace(api::Backend& backend, v1::GetActivityRequest window)
+      : backend_(backend), request_(std::move(window)) {}
 
   // The next piece of the text, until done().
   absl::StatusOr<std::string> Next();
@@ -23,7 +23,7 @@ class Trace {
  private:
   void Append(const v1::GetActivityResponse& page, const v1::Spans& spans, std::string& text);
 
-  api::Insight& insight_;
+  api::Backend& backend_;
   v1::GetActivityRequest request_;
   std::set<uint32_t> named_workers_;
   bool done_ = false;

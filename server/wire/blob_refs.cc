@@ -62,10 +62,13 @@ std::vector<std::string> BlobIds(const v1::ResultBatch& batch) {
   return ids;
 }
 
+std::vector<std::string> BlobIds(const internal::Checkpoint& checkpoint) {
+  return {checkpoint.blob_ids().begin(), checkpoint.blob_ids().end()};
+}
+
 std::vector<std::string> BlobIds(const internal::Report& report) {
   if (report.has_batch()) return BlobIds(report.batch());
-  if (const auto& ids = report.checkpoint().blob_ids(); !ids.empty())
-    return {ids.begin(), ids.end()};
+  if (report.has_checkpoint()) return BlobIds(report.checkpoint());
   if (report.has_item_failed()) return BlobIds(report.item_failed());
   if (report.has_failing()) return BlobIds(report.failing());
   return BlobIds(report.ended().failure());

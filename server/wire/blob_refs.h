@@ -20,6 +20,7 @@ std::vector<const v1::BlobRange*> RangesOf(const v1::Payload& payload);
 
 std::vector<std::string> BlobIds(const v1::Failure& failure);
 std::vector<std::string> BlobIds(const v1::ResultBatch& batch);
+std::vector<std::string> BlobIds(const internal::Checkpoint& checkpoint);
 std::vector<std::string> BlobIds(const internal::Report& report);
 
 }  // namespace treadle::wire
