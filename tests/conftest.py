@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import sys
 import tempfile
 import textwrap
@@ -26,6 +27,9 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")
+
+# A shell's background job ignores Ctrl-C, and so would the programs that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # TREADLE_TRANSPORT=grpc runs the same tests over the other transport.
 for name in {name for name in os.environ if name.startswith("TREADLE_")} - {"TREADLE_TRANSPORT"}:

@@ -30,8 +30,8 @@ with treadle.local({WORKERS}) as client:
 """
 
 
-def _sum(client: treadle.Client, source: object, mapper: Callable[[Any], Any]) -> Any:
-    return client.map_reduce(source, mapper, combine=operator.add).result()  # type: ignore[arg-type]
+def _sum(client: treadle.Client, source: Any, mapper: Callable[[Any], Any]) -> Any:
+    return client.map_reduce(source, mapper, combine=operator.add).result()
 
 
 def pairs_to_file() -> Rows:

@@ -23,7 +23,8 @@ def shared_array() -> Rows:
         def ours() -> list[float]:
             array[0] = next(edits)  # So that the daemon does not have it already. No task reads it.
             with client.executor() as pool:
-                return list(pool.map(arrays.scan, itertools.repeat(client.put(array)), starts))
+                shared = itertools.repeat(client.put(array).ref)
+                return list(pool.map(arrays.scan, shared, starts))
 
         def theirs() -> list[float]:
             with ProcessPoolExecutor(WORKERS, initializer=arrays.keep, initargs=(array,)) as pool:

@@ -12,9 +12,9 @@ def test_the_public_names():
         *("Batch", "ChanClosed", "Client", "Context", "ContextCancelled", "Current", "Deadlock"),
         *("Diagnosis", "Executor", "Files", "ItemError", "Job"),
         *("JobCancelled", "JobNotFound", "JobState", "JobStatus", "JobTimedOut", "LimitExceeded"),
-        *("Profile", "RemoteError", "Results", "SerializationError", "Shared", "Span", "Stream"),
-        *("StreamBroken", "Timeline", "TreadleError", "Unauthenticated", "Unavailable"),
-        "WorkerCrashed",
+        *("Options", "Profile", "RemoteError", "Results", "SerializationError", "Shared", "Span"),
+        *("Stream", "StreamBroken", "Timeline", "TreadleError", "Unauthenticated"),
+        *("Unavailable", "WorkerCrashed"),
         *("__version__", "connect", "csv", "current", "jsonl", "lines", "local", "parquet", "task"),
     ]
 

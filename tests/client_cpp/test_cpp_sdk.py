@@ -23,23 +23,26 @@ SDK = ROOT / "client_cpp"
 TOOLS = ROOT / ".envs" / "server"
 
 
-def cmake(*arguments):
-    done = run(TOOLS / "bin" / "cmake", *arguments, timeout=900)
+def cmake(*arguments, env=None):
+    done = run(TOOLS / "bin" / "cmake", *arguments, env=env, timeout=900)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
 def build(source, folder, *prefixes):
-    """Without optimization, for speed."""
+    """Without optimization and through ccache, for speed."""
     settings = {
         "CMAKE_BUILD_TYPE": "Release",
         "CMAKE_CXX_FLAGS_RELEASE": "-DNDEBUG",
         "CMAKE_CXX_COMPILER": TOOLS / "bin" / "g++",
+        "CMAKE_CXX_COMPILER_LAUNCHER": TOOLS / "bin" / "ccache",
         "CMAKE_CXX_SCAN_FOR_MODULES": "OFF",
         "CMAKE_MAKE_PROGRAM": TOOLS / "bin" / "ninja",
         "CMAKE_PREFIX_PATH": ";".join(map(str, (*prefixes, TOOLS))),
     }
     cmake("-S", source, "-B", folder, "-GNinja", *(f"-D{k}={v}" for k, v in settings.items()))
-    cmake("--build", folder, "--parallel", len(os.sched_getaffinity(0)))
+    # With paths relative to the temporary folder, one run finds what another has compiled.
+    env = {**os.environ, "CCACHE_BASEDIR": str(folder.parent)}
+    cmake("--build", folder, "--parallel", len(os.sched_getaffinity(0)), env=env)
     return folder
 
 

@@ -198,7 +198,7 @@ def test_workers_and_memory_follow_the_cgroup(start, folder, files, flags, worke
         assert client.workers == (workers or len(os.sched_getaffinity(0)))
         of_machine = psutil.virtual_memory().total // 8 * 7 - (64 << 20)
         limit = of_machine if mebibytes is None else mebibytes << 20
-        assert client._connection.server.memory_limit_bytes == limit
+        assert client._connection.info.memory_limit_bytes == limit
 
 
 @needs_namespaces

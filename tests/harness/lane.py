@@ -4,4 +4,4 @@ import treadle
 
 
 def in_lane(job):
-    return type(job) is not treadle.Job and job._ordinary() is None
+    return type(job) is not treadle.Job and job._handle._stored() is None

@@ -30,18 +30,24 @@ if "treadle_host" not in sys.modules:  # Where jobs run, nobody edits modules.
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from . import aio as aio
+    from . import asyncio as asyncio
+    from . import dask as dask
+    from . import routines as routines
     from ._api.activity import Span
-    from ._api.client import Client, connect
-    from ._api.executor.executor import Executor
-    from ._api.job import ItemError, Job
+    from ._api.client import Client
+    from ._api.connecting import connect
+    from ._api.job import Job
     from ._api.local import local
+    from ._api.local_executor import Executor
     from ._api.profile import Diagnosis, Profile
     from ._api.results import Batch, Results
     from ._api.stream import Stream
     from ._api.timeline.timeline import Timeline
+    from ._backends.options import Options
     from ._files.sources import Files, csv, jsonl, lines, parquet
     from ._pickling import Shared
-    from ._status import JobState, JobStatus
+    from ._status import ItemError, JobState, JobStatus
 
 __all__ = [
     "Batch",
@@ -62,6 +68,7 @@ __all__ = [
     "JobStatus",
     "JobTimedOut",
     "LimitExceeded",
+    "Options",
     "Profile",
     "RemoteError",
     "Results",
@@ -87,29 +94,23 @@ __all__ = [
 ]
 
 # Loaded on first use: engines import this package too, and must not import grpcio.
-_MODULE_OF = {
-    "Span": "_api.activity",
-    "Diagnosis": "_api.profile",
-    "Profile": "_api.profile",
-    "Client": "_api.client",
-    "connect": "_api.client",
-    "Executor": "_api.executor.executor",
-    "Shared": "_pickling",
-    "ItemError": "_api.job",
-    "Job": "_api.job",
-    "local": "_api.local",
-    "Batch": "_api.results",
-    "Results": "_api.results",
-    "Files": "_files.sources",
-    "csv": "_files.sources",
-    "jsonl": "_files.sources",
-    "lines": "_files.sources",
-    "parquet": "_files.sources",
-    "JobState": "_status",
-    "JobStatus": "_status",
-    "Stream": "_api.stream",
-    "Timeline": "_api.timeline.timeline",
+_NAMES_IN = {
+    "_api.activity": ["Span"],
+    "_api.client": ["Client"],
+    "_api.connecting": ["connect"],
+    "_api.local_executor": ["Executor"],
+    "_api.job": ["Job"],
+    "_api.local": ["local"],
+    "_api.profile": ["Diagnosis", "Profile"],
+    "_api.results": ["Batch", "Results"],
+    "_api.stream": ["Stream"],
+    "_api.timeline.timeline": ["Timeline"],
+    "_backends.options": ["Options"],
+    "_files.sources": ["Files", "csv", "jsonl", "lines", "parquet"],
+    "_pickling": ["Shared"],
+    "_status": ["ItemError", "JobState", "JobStatus"],
 }
+_MODULE_OF = {name: module for module, names in _NAMES_IN.items() for name in names}
 
 if not TYPE_CHECKING:
 

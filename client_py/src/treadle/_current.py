@@ -14,13 +14,16 @@ if TYPE_CHECKING:
 class Context(Protocol):
     """Ends when the job is cancelled, times out, or fails in another item."""
 
-    def done(self) -> bool: ...
+    def done(self) -> bool:
+        """Whether it has ended."""
 
     def wait(self, timeout: float | None = None) -> bool:
         """Waits until it is done, or for `timeout` seconds. Returns whether it is done."""
 
 
 class Current(Protocol):
+    """What `treadle.current()` gives to the code of a job."""
+
     @property
     def id(self) -> str:
         """The job's id."""
@@ -34,7 +37,8 @@ class Current(Protocol):
         """The running item's position in the input. None in a call or a reducer."""
 
     @property
-    def context(self) -> Context: ...
+    def context(self) -> Context:
+        """Tells code that should stop early when to."""
 
     @property
     def client(self) -> "Client":

@@ -1,17 +1,16 @@
 """Treadle's exceptions. None of gRPC's reaches a caller."""
 
+import sys
+import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from ._api.job import Job
+from typing import Any
 
 
 class TreadleError(Exception):
     """The base of Treadle's own errors."""
 
-    submitted: "Sequence[Job]" = ()
-    """If `submit_many` raised it, the jobs that had been stored by then."""
+    submitted: Sequence[Any] = ()
+    """If `submit_many` raised it, the `Job`s that had been stored by then."""
 
 
 class Unavailable(TreadleError):
@@ -71,8 +70,11 @@ class RemoteError(TreadleError):
     def __init__(self, type_name: str, message: str, traceback: str) -> None:
         super().__init__(type_name, message, traceback)
         self.type_name = type_name
+        """The name of the exception's class."""
         self.message = message
+        """The exception's text."""
         self.traceback = traceback
+        """Its traceback in the job, as text."""
 
     def __str__(self) -> str:
         summary = ": ".join(filter(None, (self.type_name, self.message)))
@@ -93,3 +95,11 @@ class UploadGone(TreadleError):
 
 CONSEQUENCES = (ChanClosed, ContextCancelled)
 """A routine that fails causes these in others as it unwinds, which is before its group hears."""
+
+
+def warn(message: str) -> None:
+    """Gives a RuntimeWarning at the line of the user's code that has called Treadle."""
+    frame, depth = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("treadle."):
+        frame, depth = frame.f_back, depth + 1
+    warnings.warn(message, RuntimeWarning, stacklevel=depth)

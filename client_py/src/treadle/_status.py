@@ -4,17 +4,24 @@ import dataclasses
 import enum
 import json
 from datetime import datetime, timezone
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from .v1 import job_pb2
 
 
 class JobState(str, enum.Enum):
+    """Where a job is in its life. Each state equals its name in lower case, such as "queued"."""
+
     QUEUED = "queued"
+    """It waits for a worker, or for a retry."""
     RUNNING = "running"
+    """A worker has started it."""
     SUCCEEDED = "succeeded"
+    """It has a result."""
     FAILED = "failed"
+    """It has an error."""
     CANCELLED = "cancelled"
+    """It was stopped by `cancel()`, or with its parent or its client."""
 
     def __str__(self) -> str:
         return self.value
@@ -22,13 +29,20 @@ class JobState(str, enum.Enum):
 
 @dataclasses.dataclass(frozen=True)
 class JobStatus:
+    """What `Job.status()` gives: the job as it was at that moment."""
+
     id: str
+    """The job's id."""
     name: str
+    """The option `name`, or else the function's name."""
     kind: str
-    """"call", "map" or "map_reduce"."""
+    """One of "call", "map" and "map_reduce"."""
     state: JobState
+    """Whether it waits, runs or has ended."""
     queue: str
+    """Its result queue."""
     priority: int
+    """The option `priority`."""
     attempts: int
     """How often it has started, reruns after a restart or a crash included."""
     done: int
@@ -38,14 +52,30 @@ class JobStatus:
     failed_items: int
     """Items that were skipped, or stand as their exception. `errors()` yields them."""
     meta: Any
+    """The option `meta`."""
     deliveries: int
     """How often a result queue has handed it out."""
     submitted_at: datetime
+    """When it was stored. The three times are in UTC."""
     started_at: datetime | None
+    """When it began to run, if it has."""
     finished_at: datetime | None
+    """When it ended, if it has."""
     error: str | None
     """Why it failed or was cancelled, in one line."""
     warning: str | None
+    """What `result()` warns of, such as an import that has turned the GIL on."""
+
+
+class ItemError(NamedTuple):
+    """An item that has failed, from `Job.errors()`."""
+
+    index: int  # type: ignore[assignment]
+    """Its position in the input, from 0."""
+    item: Any
+    """The item; or None, if it could not be loaded or pickled."""
+    exception: Exception
+    """What its last try raised."""
 
 
 def is_final(job: job_pb2.Job) -> bool:

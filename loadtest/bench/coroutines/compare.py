@@ -5,7 +5,7 @@ from functools import partial
 
 import treadle
 
-from ..figures import Rows, duration, headline, ratio, ratio
+from ..figures import Rows, duration, headline, ratio
 from ..harness import WORKERS, Contender, race, timed
 from ..programs import on_peers_python
 from . import cases

@@ -40,7 +40,7 @@ bool FiberGroup::TryStart(std::unique_ptr<Fiber>& fiber, Carrier* wanted) {
 // A fiber stays where it starts, and nothing says which will compute: so each job's are spread.
 Carrier& FiberGroup::ChooseLocked() {
   const size_t turn = owner_.job + arrivals_;
-  const std::vector<uint32_t>& counts = by_carrier_;
+  const uint32_t* const counts = by_carrier_.data();
   Carrier* best = nullptr;
   carrier_pool_->ForEachInUse(turn, [&](Carrier& it) {
     if (best == nullptr || counts[it.number()] < counts[best->number()]) best = &it;

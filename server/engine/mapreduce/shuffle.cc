@@ -94,6 +94,20 @@ void Shuffle::GroupGeneral(size_t partition) {
     GroupGeneralRun(runs->general.at(partition), general_.at(partition));
 }
 
+void Shuffle::ForEachRunOf(const Job& job, size_t number, absl::FunctionRef<void(Run)> take) {
+  const bool is_file = number < files();
+  const size_t count = is_file ? size_t{1} << kLeastPartitionBits : partitions();
+  for (const Side side : {Side::kPlain, Side::kGeneral}) {
+    for (size_t partition = 0; partition < count && !job.context().Done(); ++partition) {
+      if (is_file) {
+        for (Run& run : files_[number]->Load({side, partition})) take(std::move(run));
+      } else {
+        take(std::move(task_runs_[number - files()]->Of(side).at(partition)));
+      }
+    }
+  }
+}
+
 void Shuffle::Rehash(const Job& job, size_t number, uint64_t bytes) {
   const std::shared_ptr<RunFile> file = number < files() ? files_[number] : nullptr;
   std::vector<std::shared_ptr<RunFile>> made{file};
@@ -107,20 +121,10 @@ void Shuffle::Rehash(const Job& job, size_t number, uint64_t bytes) {
       if (auto written = RunFile::Write(job, held, weight)) made.push_back(std::move(written));
       held.Clear();
     };
-    const auto add = [&](Run run) {
+    ForEachRunOf(job, number, [&](Run run) {
       held.AddAsGeneral(run);
       write_past(bytes);
-    };
-    for (const Side side : {Side::kPlain, Side::kGeneral}) {
-      const size_t count = file == nullptr ? partitions() : size_t{1} << kLeastPartitionBits;
-      for (size_t partition = 0; partition < count && !job.context().Done(); ++partition) {
-        if (file == nullptr) {
-          add(std::move(task_runs_[number - files()]->Of(side).at(partition)));
-        } else {
-          for (Run& run : file->Load({side, partition})) add(std::move(run));
-        }
-      }
-    }
+    });
     write_past(0);
   }
   const std::scoped_lock lock(mutex_);

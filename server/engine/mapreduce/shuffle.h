@@ -7,6 +7,7 @@
 #include <mutex>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "server/engine/mapreduce/gc_threshold.h"
 #include "server/engine/mapreduce/grouping.h"
 #include "server/engine/mapreduce/run_file.h"
@@ -64,6 +65,8 @@ class Shuffle {
     std::shared_ptr<std::vector<Run>> held;  // The map tasks' runs of its partition.
   };
 
+  // `number` is as for Rehash().
+  void ForEachRunOf(const Job& job, size_t number, absl::FunctionRef<void(Run)> take);
   bool JoinGeneral(Parts plain);
 
   const int bits_;

@@ -104,7 +104,7 @@ std::optional<Body> EncodeArguments(py::handle args, py::handle kwargs) {
 
 // On a thread of its own, where Ctrl-C cannot leave it half done.
 void StartIoThread(py::handle route) {
-  const py::object start = route.attr("start_keeper");
+  const py::object start = route.attr("start_io_thread");
   py::object thread;
   try {
     thread = route.attr("start_thread")(start);

@@ -123,11 +123,11 @@ async def test_a_wait_that_ends_early_closes_its_stream_and_leaves_the_job(addre
         visitor = await asyncio.to_thread(gate.next)
         with pytest.raises(TimeoutError, match="has not finished"):
             await job.result(timeout=0.05)
-        (call,) = client._connection.transport._calls
+        (call,) = client._waiter.transport._calls
         waiter.cancel()
         with pytest.raises(asyncio.CancelledError):
             await waiter
-        assert not client._connection.transport._calls if IS_LOCAL else call.cancelled()
+        assert not client._waiter.transport._calls if IS_LOCAL else call.cancelled()
         assert (await job.status()).state == "running"
         visitor.release()
         assert await job is None
@@ -143,7 +143,7 @@ async def test_two_thousand_waits_need_only_a_few_threads(start, queue):
         values = asyncio.gather(*jobs)
         # Its stream comes after all of theirs.
         assert await (await client.submit(abs, -1)) == 1
-        assert len(client._connection.transport._calls) == 2000
+        assert len(client._waiter.transport._calls) == 2000
         assert psutil.Process(daemon.process.pid).num_threads() < 100
         await client.resume(queue)
         assert await values == list(range(2000))
@@ -198,7 +198,7 @@ async def test_a_cancelled_submission_leaves_no_job_to_run(start, monkeypatch, m
     daemon, stored, resume = start(), threading.Event(), threading.Event()
     async with aio.connect(daemon.address) as client:
         await client.pause()
-        transport = client._twin._connection.transport
+        transport = client._sync._connection.transport
         send = transport.call
 
         def answer_late(name, request, **options):

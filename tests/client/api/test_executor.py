@@ -177,7 +177,7 @@ def test_an_endless_map_reads_ahead_only_so_far_and_closing_cancels_the_rest(poo
     values.close()
     assert next(numbers) == 105
     pool.shutdown(wait=False)
-    while not gate.is_empty() or pool._pump._thread.is_alive():
+    while not gate.is_empty() or pool._sender._thread.is_alive():
         visitors[-1].release(), visitors[-2].release()
         if not gate.is_empty():
             visitors.append(gate.next())

@@ -6,6 +6,7 @@ import pytest
 
 import treadle
 from tests.harness import python
+from treadle._rpc.waiter import THREAD, block_on
 
 
 def test_another_client_fetches_by_id_or_from_the_queue(client, queue):
@@ -157,7 +158,7 @@ def test_a_renewal_sets_the_lease_anew(client, queue):
 def test_batches_take_and_settle_many_at_once(client, queue):
     jobs = client.options(queue=queue).submit_many(bytes, [1, 10_000, -1, 2, 3])
     for job in jobs:
-        job._wait()
+        block_on(job._handle.wait(THREAD))
     batches = client.results(queue, timeout=0).batches(3)
     first, second = next(batches), next(batches)
     assert (len(first), len(second), {*first, *second}) == (3, 2, set(jobs))

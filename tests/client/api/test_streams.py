@@ -287,7 +287,7 @@ def test_a_job_whose_client_dies_is_stopped_and_sees_no_clean_close(client, gate
 def test_losing_the_daemon_breaks_it(start, who, complaint):
     daemon = start()
     with daemon.connect() as client:
-        client._connection._outage_limit = 0.2  # As a timeout, it would bound the connecting too.
+        client._connection.outage_limit = 0.2  # As a timeout, it would bound the connecting too.
         values, out = client.stream(), client.stream()
         client.options(durable=False).submit(echo, values.receiver(), out.sender())
         values.send(1)

@@ -44,7 +44,7 @@ def test_any_batch_gives_pairs_or_a_serialization_error(batch, cut):
 @pytest.fixture(scope="module")
 def loader(client):
     with treadle.connect(client.address, transport="local") as local:
-        return extension.find(local._connection).PairLoader()
+        return extension.find(local._server).PairLoader()
 
 
 def texts(*fields):

@@ -79,7 +79,7 @@ def test_modules_travel_and_a_reload_takes_effect(script, folder):
     pathlib.Path("helper.py").write_text("def f(): return 222")
     importlib.reload(helper)
     job = lane.submit(task)
-    print(job.result(), job._ordinary())
+    print(job.result(), job._handle._stored())
     """
     assert script(source) == "1 1\n5\n222 None\n"
 

@@ -21,7 +21,7 @@ def test_input_past_the_limit_is_refused(start):
         assert lane.submit(len, b"x").result() == 1
         with pytest.raises(treadle.LimitExceeded, match="max-input-size"):
             lane.submit(len, bytes(2 << 20))
-        client._connection.server.max_input_bytes = 1 << 30  # A client that does not check.
+        client._connection.info.max_input_bytes = 1 << 30  # A client that does not check.
         with pytest.raises(treadle.LimitExceeded, match="max-input-size"):
             lane.options(name="bold").submit(len, bytes(2 << 20)).result()
 
@@ -31,7 +31,7 @@ def test_options_that_need_the_daemon_and_a_missing_extension_take_the_ordinary_
         job = client.options(durable=False, **options).submit(abs, -1)
         assert (job.result(), type(job)) == (1, treadle.Job)
     with treadle.connect(client.address) as other:
-        other._connection.server.lane_folder = bytes(folder)
+        other._connection.info.lane_folder = bytes(folder)
         job = other.options(durable=False).submit(abs, -1)
         assert (job.result(), type(job)) == (1, treadle.Job)
 
@@ -67,7 +67,7 @@ with treadle.local(2) as client, client.executor() as pool:
     job = client.options(durable=False).submit(abs, -2)
     print(client.submit(abs, -1).result(), job.result(), pool.submit(abs, -3).result(), end=" ")
     print(asyncio.run(wait()))
-    print(job._ordinary(), sys._is_gil_enabled(), next(client.results()).result())
+    print(job._handle._stored(), sys._is_gil_enabled(), next(client.results()).result())
 try:
     treadle.connect("127.0.0.1:1")
 except treadle.TreadleError as error:

@@ -343,10 +343,10 @@ def test_a_bundle_past_the_limit_names_its_largest_files_without_reading_them(
 
 
 def submit_with_bundle(client, data):
-    job = Submission(client._connection, client._options, int)
+    job = Submission(client._server, client._options, int)
     job.pack(job.spec.call.function, int, "")
     job.pack(job.spec.call.arguments, ((), {}), "")
-    job.spec.call.function.bundle = payloads.upload_bytes(client._connection, data)
+    job.spec.call.function.bundle = payloads.upload_bytes(client._server, data)
     request = service_pb2.SubmitJobsRequest(submissions=[{"spec": job.spec}])
     return client.job(client._connection.call("SubmitJobs", lambda: request).job_ids[0])
 

@@ -119,7 +119,7 @@ def test_progress_comes_from_inside_a_share(cluster, gate):
     door = gate.door
     job = cluster.options(shares=1).map(lambda it: it == 99 and door.wait(), range(100))
     visitor = gate.next()
-    statuses = job._driver.record.watch(time.monotonic() + PATIENCE)
+    statuses = job._handle.record.watch(time.monotonic() + PATIENCE)
     assert any(status.done > 0 for status in statuses)
     visitor.release()
     assert job.result()[-1] is None

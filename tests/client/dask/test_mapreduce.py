@@ -152,7 +152,7 @@ def test_many_merges_are_reached_in_stages(cluster, monkeypatch):
     pairs = [(it % 300, it) for it in range(1500)]
     job = cluster.options(shares=5).map_reduce(pairs, emit)
     assert job.result() == sequential(pairs)
-    assert len(job._driver.record.parts) > 4
+    assert len(job._handle.record.parts) > 4
 
 
 @given(st.integers(1, 40), st.lists(st.integers(0, 1000), max_size=300), st.integers(1, 300))

@@ -14,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import treadle
+from treadle._backends.batches import BatchDecoder
 
 ENDINGS = [".jsonl", ".csv", ".parquet"]
 
@@ -160,7 +161,7 @@ def test_a_bad_output_is_refused_before_there_is_a_job(client, folder, queue):
     assert not client.jobs(queue=queue)
 
 
-def test_a_rerun_in_mid_write_doubles_no_row(start, folder, gate):
+def test_a_rerun_in_mid_write_doubles_no_row(start, folder, gate, monkeypatch):
     door = gate.door
 
     def reduce(key, values):
@@ -172,7 +173,7 @@ def test_a_rerun_in_mid_write_doubles_no_row(start, folder, gate):
     with daemon.connect() as client:
         job = client.map_reduce(range(150_000), lambda n: [(n, n)], reduce=reduce)
         gate.next()
-        tabulate, kills = job._tabulate, [daemon]
+        tabulate, kills = BatchDecoder.rows, [daemon]
 
         def kill_once(*arguments):
             if kills:
@@ -180,7 +181,7 @@ def test_a_rerun_in_mid_write_doubles_no_row(start, folder, gate):
                 daemon.start()
             return tabulate(*arguments)
 
-        job._tabulate = kill_once
+        monkeypatch.setattr(BatchDecoder, "rows", kill_once)
         keys = [row["key"] for row in rows_in(job.save(folder / "a.jsonl"))]
     assert sorted(keys) == list(range(150_000))
 

@@ -39,7 +39,7 @@ def test_endless_input_is_refused_at_the_limit(start):
             client.map(abs, iter(int, 1))
         with pytest.raises(treadle.LimitExceeded):
             client.submit(len, bytes(2 << 20))
-        client._connection.server.max_input_bytes = 1 << 40
+        client._connection.info.max_input_bytes = 1 << 40
         with pytest.raises(treadle.LimitExceeded):
             client.submit(len, bytes(2 << 20))
         assert client.jobs() == []

@@ -191,7 +191,7 @@ def test_a_refused_job_leaves_another_clients_equal_upload(start):
     daemon = start()
     with daemon.connect() as client, daemon.connect() as other:
         other.options(request_id="taken").submit(abs, 1)
-        slow = Submission(client._connection, client._options, len)
+        slow = Submission(client._server, client._options, len)
         slow.pack_function(slow.spec.call, len)
         slow.pack_arguments(slow.spec.call, (data,), {}, "the arguments")
         slow.upload_packed()

@@ -33,7 +33,7 @@ from treadle._backends import payloads
 def pieces():
     yield from [bytes(1 << 20)] * 3
     input()
-payloads.upload_bytes = lambda connection, data: payloads.upload(connection, pieces)
+payloads.upload_bytes = lambda server, data: server.upload(pieces)
 treadle.connect(sys.argv[1]).submit(len, bytes(1 << 20))
 """
     with python(script, daemon.address, stdin=-1) as uploader:

@@ -7,6 +7,7 @@ import pytest
 import treadle
 from tests.harness import run
 from tests.harness.power_cuts import cut_power
+from treadle._rpc.waiter import THREAD, iterate
 
 LARGE = 100_000  # Past what a report embeds.
 
@@ -60,7 +61,7 @@ def test_the_damaged_batches_of_an_unfinished_map_reduce_are_dropped(daemon, syn
             list(expected), lambda key: [(key, 1)], reduce=reduce
         )
         gate.next()
-        first = next(response for response in job._read(None) if response.batches)
+        first = next(it for it in iterate(job._handle._read(THREAD, None)) if it.batches)
         client.pause("held")
     cut(daemon, synced)
     lost, *emptied = result_blobs(daemon) or [daemon.folder / "blobs" / "r0"]
@@ -71,7 +72,7 @@ def test_the_damaged_batches_of_an_unfinished_map_reduce_are_dropped(daemon, syn
     assert (backup.returncode, backup.stderr) == (0, "")
 
     with daemon.start().connect() as client:
-        (stored,) = client.job(job.id)._read(None, stored_only=True)
+        (stored,) = iterate(client.job(job.id)._handle._read(THREAD, None, stored_only=True))
         assert not stored.batches
         assert stored.generation > first.generation
     daemon.stop()

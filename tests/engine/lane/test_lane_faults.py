@@ -120,7 +120,7 @@ def test_an_idle_lane_leaves_nothing_at_either_end_and_comes_back(start):
         for _ in range(2):
             assert len(lane.submit(bytes, bytes(1 << 20)).result()) == 1 << 20
             assert lane_mappings(engine)
-            soon(lambda: not client._connection.keepers and holdings() == before)
+            soon(lambda: not client._server.lane_threads and holdings() == before)
             soon(lambda: not lane_mappings(here))
 
 
@@ -213,8 +213,8 @@ for round in range(30):
         jobs[-1].result(0.2)
     except Exception:
         pass
-    view._front.close()
-    if len(lane._connection.keepers) > 12: break
+    view._shortcut.close()
+    if len(lane._server.lane_threads) > 12: break
 print("done", flush=True)
 os._exit(0)
 """
@@ -225,7 +225,7 @@ os._exit(0)
         with python(source, daemon.address, seed) as owner:
             assert owner.stdout.read() == "done\n"
         visitor.release()
-        assert (bystander.result(), bystander._ordinary()) == (None, None)
+        assert (bystander.result(), bystander._handle._stored()) == (None, None)
         assert engine_of(client).pid == visitor.pid
         assert workers_are_free(client, gate)
 
@@ -236,10 +236,10 @@ LANE = job_pb2.JobSpec(lane={"socket": "mine", "runner": {"codec": 1, "data": {"
 def test_registered_only_has_no_lane(start):
     daemon = start("--register=examples.tasks", "--registered-only", env={"PYTHONPATH": str(ROOT)})
     with daemon.connect() as client:
-        assert not client._connection.server.lane_folder
+        assert not client._connection.info.lane_folder
         updates = []
         heard = threading.Event()
-        client._connection.session().run(LANE, lambda it: (updates.append(it), heard.set()))
+        client._server.session().run(LANE, lambda it: (updates.append(it), heard.set()))
         assert heard.wait(PATIENCE)
         assert b"--registered-only" in updates[0].refusal
 
@@ -258,7 +258,7 @@ def test_a_busy_lane_lets_its_engine_retire_and_its_daemon_drain(start):
         old = lane.options(name="pid").submit(os.getpid).result()
         client.submit(lambda: vars(os).update(kept=b"x" * (400 << 20))).result()
         assert ends(old)
-        assert all(job._ordinary() is None for job in flood)
+        assert all(job._handle._stored() is None for job in flood)
         assert daemon.stop() == 0
         with pytest.raises(treadle.Unavailable):
             flood[-1].result()
@@ -283,7 +283,7 @@ def test_metrics_count_its_tasks_and_not_the_lane(start):
     with daemon.connect() as client:
         jobs = client.options(durable=False).submit_many(lambda n: 1 / (n % 100), range(1000))
         jobs[-1].result()
-        soon(lambda: not client._connection.keepers)
+        soon(lambda: not client._server.lane_threads)
         soon(lambda: counts() == [990, 10])
         assert "<lambda>" in {span.job_name for span in client.activity()}
 
@@ -409,13 +409,13 @@ def test_ctrl_c_while_a_result_is_loaded_leaves_its_future_whole(client, gate, a
 
 
 def test_a_lane_is_not_opened_where_ctrl_c_could_cut_that_short(client, monkeypatch):
-    start_keeper, threads = Route.start_keeper, []
+    start_io_thread, threads = Route.start_io_thread, []
 
     def noting(route):
         threads.append(threading.get_ident())
-        start_keeper(route)
+        start_io_thread(route)
 
-    monkeypatch.setattr(Route, "start_keeper", noting)
+    monkeypatch.setattr(Route, "start_io_thread", noting)
     with client.executor() as pool:
         assert pool.submit(abs, -1).result() == 1
     assert len(threads) == 1

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from treadle._rpc import methods
 from treadle._rpc.connection import Connection
 from treadle.v1 import activity_pb2, service_pb2
 
@@ -12,18 +13,21 @@ class Span(NamedTuple):
     """A stretch of time in which one worker did one thing."""
 
     worker: int
+    """The worker's number, from 0."""
     state: str
-    """"running", "waiting", "blocked" or "io_wait"."""
+    """One of "running", "waiting", "blocked" and "io_wait"."""
     start: float
     """In seconds since 1970, as from `time.time()` on the daemon's host."""
     end: float
+    """By the same clock."""
     job_id: str | None
     """None while waiting, and once the job has expired."""
     job_name: str | None
+    """That job's name."""
     phase: str | None
-    """"load", "map", "merge", "reduce" or "encode"; None while waiting."""
+    """It is "load", "map", "merge", "reduce" or "encode"; None while waiting."""
     cause: str | None
-    """"lock", "gil", "collection" or "stall" if blocked; "sleep" or "io" in an I/O wait."""
+    """It is "lock", "gil", "collection" or "stall" if blocked; "sleep" or "io" in I/O."""
     cpu: float
     """Seconds on a core. Less than a running span's length if it had to share one."""
     open: bool
@@ -65,7 +69,7 @@ class Recording:
 
     def fetch(self) -> Window:
         while True:
-            page = self._connection.call("GetActivity", lambda: self._request)
+            page = self._connection.call(methods.GET_ACTIVITY, self._request)
             if page.restarted or not self._request.cursor:
                 self._origin, self._ended = page.origin.ToNanoseconds() / 1e9, []
             self._request.cursor = page.cursor

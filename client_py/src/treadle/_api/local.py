@@ -20,7 +20,8 @@ from treadle._errors import TreadleError
 from treadle._files.sources import StrPath
 from treadle._version import __version__
 
-from .client import Client, connect
+from .client import Client
+from .connecting import connect
 
 _MAX_SOCKET_PATH = 107
 # By the word that follows a line's date and time.
@@ -38,26 +39,31 @@ def local(
 ) -> Client:
     """Starts a daemon and returns its client. Closing that, or exiting, stops the daemon.
 
-    With `data_dir` its durable jobs are kept, and go on when it is next started there. A `with`
-    block that ends normally waits for all others that can run; a warning counts those dropped.
+    A `with` block that ends normally first waits for the jobs that would end with the daemon. A
+    warning counts any that are dropped. The daemon's log goes to the logger "treadle.daemon".
 
-    `flags` are treadled's, as in `memory_limit="2G"` or `runtime={"mine": sys.executable}`. Its log
-    goes to the logger "treadle.daemon". `include` and `exclude` are as for `connect`.
+    Args:
+        workers: How many workers it has. By default, one for each core.
+        data_dir: A folder that keeps its durable jobs, which go on when it is next started there.
+            By default they are kept in a temporary folder, and end with the daemon.
+        include: As for `connect`.
+        exclude: As for `connect`.
+        **flags: Flags of `treadled`, as in `memory_limit="2G"` or `runtime={"mine": PYTHON}`.
     """
     program = find_server()
-    daemon, state = _Daemon(), OwnDaemonStateReader(jobs_outlast_it=bool(data_dir))
+    daemon, state = _DaemonProcess(), OwnDaemonStateReader(jobs_outlast_it=bool(data_dir))
     try:
         address = daemon.start(program, data_dir, {"workers": workers, **flags})
         client = connect(address, include=include, exclude=exclude)
     except BaseException:
         daemon.stop()
         raise
-    client._connection.state = state
-    client._connection.dashboard = daemon.dashboard
+    client._server.state = state
+    client._server.dashboard = daemon.dashboard
     client._connection.gone_for_good = daemon.has_ended
-    if (leftovers := client._leftovers) is not None:
-        leftovers.waits, leftovers.has_all_jobs = True, not data_dir
-        daemon.before_stop = leftovers.warn
+    if (unfinished := client._unfinished) is not None:
+        unfinished.waits, unfinished.has_all_jobs = True, not data_dir
+        daemon.before_stop = unfinished.warn
     client._resources.callback(daemon.stop)
     return client
 
@@ -81,7 +87,7 @@ def find_server() -> str:
     )
 
 
-class _Daemon:
+class _DaemonProcess:
     def __init__(self) -> None:
         self._owner = os.getpid()
         self._folder = Path(tempfile.mkdtemp(prefix="treadle-"))

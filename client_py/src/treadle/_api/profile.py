@@ -12,22 +12,30 @@ _KINDS = names_of(activity_pb2.Diagnosis.Kind, "KIND_")
 
 @dataclasses.dataclass(frozen=True)
 class Diagnosis:
+    """A likely reason why a job did not keep all the workers busy."""
+
     kind: str
     """Such as "gil", "lock_contention", "collection_pauses" or "straggler"."""
     finding: str
+    """What was measured, as a sentence."""
     advice: str
+    """What to change."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Profile:
+    """How parallel a job has been, from `Job.profile()`."""
+
     seconds: float
     """From when a worker first had the job to when one last did."""
     cpu_seconds: float
+    """The processor time that the workers spent on it, in all."""
     parallelism: float
     """`cpu_seconds / seconds`: how many cores it really kept busy."""
     by_state: dict[str, float]
-    """The workers' seconds, summed."""
+    """The workers' seconds in each state of a `Span`."""
     by_phase: dict[str, float]
+    """The workers' seconds in each phase of a `Span`."""
     diagnoses: list[Diagnosis]
     """The gravest first."""
     partial: bool

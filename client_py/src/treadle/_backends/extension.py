@@ -7,9 +7,10 @@ import os
 from collections.abc import Callable
 from typing import Any, Literal, Protocol, cast
 
-from treadle._rpc.connection import Connection
 from treadle._version import __version__
 from treadle._worker.columns import PairLoader
+
+from .protocol import Server
 
 Task = Any
 """An instance of a class that is derived from the extension's `Task`."""
@@ -64,13 +65,10 @@ class Native(Protocol):
     def arguments(self, task: Any, /) -> tuple[Any, bool]: ...
 
 
-def find(connection: Connection) -> Native | None:
-    transport, server = connection.transport, connection.server
-    if not transport.is_local or transport.in_job:
-        return None
-    if not (connection.unpickles and server.lane_folder and server.version == __version__):
-        return None
-    return _load(os.fsdecode(server.lane_folder))
+def find(server: Server) -> Native | None:
+    info = server.info
+    is_usable = server.allows_extension and server.unpickles and info.version == __version__
+    return _load(os.fsdecode(info.lane_folder)) if is_usable and info.lane_folder else None
 
 
 @functools.cache
@@ -81,10 +79,3 @@ def _load(folder: str) -> Native | None:
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return cast(Native, module)
-
-
-@functools.cache
-def derive(task: type, methods: type) -> type:
-    """The class of tasks that have those methods, and the extension's `result`."""
-    names = {"__slots__": (), "__module__": methods.__module__}
-    return type(methods.__name__, (task, methods), names)

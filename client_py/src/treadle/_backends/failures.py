@@ -10,10 +10,11 @@ from treadle._errors import (
     SerializationError,
     WorkerCrashed,
 )
-from treadle._rpc.connection import Connection
+from treadle._status import ItemError
 from treadle.v1 import job_pb2
 
 from . import payloads
+from .protocol import Server
 
 _OWN_ERRORS = {
     job_pb2.FAILURE_KIND_CANCELLED: JobCancelled,
@@ -23,14 +24,14 @@ _OWN_ERRORS = {
 }
 
 
-def to_exception(connection: Connection, failure: job_pb2.Failure) -> Exception:
+def to_exception(server: Server, failure: job_pb2.Failure) -> Exception:
     if failure.kind in _OWN_ERRORS:
         where = f" (item {failure.item_index})" if failure.HasField("item_index") else ""
         text = f"{failure.message}{where}\n\n{failure.traceback}".rstrip()
         return _OWN_ERRORS[failure.kind](text)
     if failure.HasField("exception"):
         with contextlib.suppress(SerializationError):
-            rebuilt = payloads.unpack(connection, failure.exception, "the exception")
+            rebuilt = payloads.unpack(server, failure.exception, "the exception")
             if isinstance(rebuilt, Exception):
                 return rebuilt
     # Its cause, the very thing that would not pickle, often keeps it from travelling whole.
@@ -39,9 +40,9 @@ def to_exception(connection: Connection, failure: job_pb2.Failure) -> Exception:
     return RemoteError(failure.type_name, failure.message, failure.traceback)
 
 
-def item_of(connection: Connection, failure: job_pb2.Failure) -> object:
-    """None if the item could not make the journey."""
+def to_item_error(server: Server, failure: job_pb2.Failure) -> ItemError:
+    item = None
     if failure.HasField("item"):
         with contextlib.suppress(SerializationError):
-            return payloads.unpack(connection, failure.item, "the item")
-    return None
+            item = payloads.unpack(server, failure.item, "the item")
+    return ItemError(failure.item_index, item, to_exception(server, failure))

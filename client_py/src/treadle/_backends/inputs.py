@@ -9,15 +9,15 @@ from collections import deque
 from collections.abc import Iterable, Iterator, MappingView
 from typing import Any
 
-from treadle._api.job import Job
 from treadle._files.paths import find
 from treadle._files.sources import Files
 from treadle._pickling.snapshots import IMMUTABLE, Snapshots
-from treadle._rpc.connection import Connection
 from treadle._worker import file_ends
 from treadle.v1 import job_pb2, service_pb2
 
 from . import payloads
+from .protocol import JobHandle, Server
+from .stored import StoredHandle
 from .submission import Submission
 
 # A block is what a worker loads at once; a blob is what the client holds at once.
@@ -38,11 +38,11 @@ _TOTALS = {
 
 
 def fill_source(
-    submission: Submission, source: job_pb2.Source, items: Iterable[object] | Files
+    submission: Submission, source: job_pb2.Source, items: Iterable[object] | Files | JobHandle
 ) -> None:
     if isinstance(items, Files):
-        _fill_files(submission.connection, source.files, items)
-    elif isinstance(items, Job):
+        _fill_files(submission.server, source.files, items)
+    elif isinstance(items, JobHandle):
         source.job_id = items.id
         _add_modules_of(items, submission)
     elif isinstance(items, range) and max(map(abs, (items.start, items.stop, items.step))) < 2**61:
@@ -52,15 +52,15 @@ def fill_source(
         _fill_items(submission, source.items, items)
 
 
-def _add_modules_of(source: Job, submission: Submission) -> None:
+def _add_modules_of(source: JobHandle, submission: Submission) -> None:
     """Its values may be of their classes."""
-    connection = submission.connection
-    if submission.by_name or connection.transport.in_job:
+    server = submission.server
+    if submission.by_name or server.in_job:
         return
-    if source._modules is not None and source._connection is connection:
-        submission.needs.modules |= source._modules
-    elif bundle := Job(connection, source.id)._get().bundle:
-        submission.source_bundle = payloads.fetch_blob(connection, bundle)
+    if isinstance(source, StoredHandle) and source.server is server and source.modules is not None:
+        submission.needs.modules |= source.modules
+    elif bundle := server.bundle_of(source.id):
+        submission.source_bundle = payloads.fetch_blob(server, bundle)
 
 
 def take_now(items: Any, submission: Submission) -> Any:
@@ -87,7 +87,7 @@ def refuse_path(items: object) -> None:
         )
 
 
-def _fill_files(connection: Connection, message: job_pb2.Files, files: Files) -> None:
+def _fill_files(server: Server, message: job_pb2.Files, files: Files) -> None:
     message.CopyFrom(
         job_pb2.Files(
             format=None if files.format == "lines" else f"FORMAT_{files.format.upper()}",
@@ -108,7 +108,7 @@ def _fill_files(connection: Connection, message: job_pb2.Files, files: Files) ->
     if files.on_server:
         patterns = map(os.fsencode, files.patterns)
         request = service_pb2.FindFilesRequest(patterns=patterns, format=message.format)
-        message.files.extend(connection.call("FindFiles", lambda: request).files)
+        message.files.extend(server.find_files(request))
         return
     add = message.files.add
     for path, depth, status in find(files.patterns, is_table=files.format != "lines"):
@@ -116,10 +116,10 @@ def _fill_files(connection: Connection, message: job_pb2.Files, files: Files) ->
         if not os.access(name, os.R_OK):
             raise PermissionError(f"cannot read {path}")
         add(path=name, size=status.st_size, modified_ns=status.st_mtime_ns, depth=depth)
-    if files.label or not connection.transport.same_host or connection.server.registered_only:
-        payloads.check_input_size(connection, sum(file.size for file in message.files))
+    if files.label or not server.same_host or server.info.registered_only:
+        payloads.check_input_size(server, sum(file.size for file in message.files))
         for file in message.files:
-            _upload_file(connection, file)
+            _upload_file(server, file)
             file.path = files.label.encode() or file.path
     else:
         for file in message.files:
@@ -136,7 +136,7 @@ def _note_ends(file: job_pb2.File) -> None:
         os.close(descriptor)
 
 
-def _upload_file(connection: Connection, file: job_pb2.File) -> None:
+def _upload_file(server: Server, file: job_pb2.File) -> None:
     # gRPC reads the pieces on a thread of its own, where an error would pass for an outage.
     errors: list[OSError] = []
 
@@ -150,7 +150,7 @@ def _upload_file(connection: Connection, file: job_pb2.File) -> None:
             errors.append(error)
         file.size = size
 
-    file.blob_id = payloads.upload(connection, pieces)
+    file.blob_id = server.upload(pieces)
     if errors:
         raise errors[0]
 
@@ -216,7 +216,7 @@ def _draw(iterator: Iterator[object], wanted: int, snapshots: Snapshots) -> list
 
 
 def _fill_items(submission: Submission, message: job_pb2.Items, items: Iterable[object]) -> None:
-    connection = submission.connection
+    server = submission.server
     message.SetInParent()
     held: list[tuple[job_pb2.Items.Block, bytes]] = []
     held_bytes = total_bytes = 0
@@ -226,19 +226,19 @@ def _fill_items(submission: Submission, message: job_pb2.Items, items: Iterable[
         held.append((block, data))
         held_bytes += len(data)
         total_bytes += len(data)
-        payloads.check_input_size(connection, total_bytes)
+        payloads.check_input_size(server, total_bytes)
         if held_bytes >= _BLOB_BYTES:
-            _upload_blocks(connection, held)
+            _upload_blocks(server, held)
             held, held_bytes = [], 0
     if held_bytes > payloads.MAX_EMBEDDED:
-        _upload_blocks(connection, held)
+        _upload_blocks(server, held)
     else:
         for block, data in held:
             block.list.data.embedded = data
 
 
-def _upload_blocks(connection: Connection, held: list[tuple[job_pb2.Items.Block, bytes]]) -> None:
-    blob_id = payloads.upload_bytes(connection, b"".join(data for _, data in held))
+def _upload_blocks(server: Server, held: list[tuple[job_pb2.Items.Block, bytes]]) -> None:
+    blob_id = payloads.upload_bytes(server, b"".join(data for _, data in held))
     offset = 0
     for block, data in held:
         blob = block.list.data.blob

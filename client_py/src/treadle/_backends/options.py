@@ -23,29 +23,56 @@ _ON_ERROR = {
 }
 
 
-class OptionValues(TypedDict, total=False):
+class PlainOptions(TypedDict, total=False):
+    """The options that leave the type of a result as it is."""
+
     name: str | None
+    """A label for lists, filters and the dashboard. Default: the function's name."""
     meta: Any
+    """Any JSON, which `status()` gives without loading the result. Default: None."""
     queue: str
+    """The result queue. Queues also take turns at the workers. Default: "default"."""
     priority: int
+    """A job with a higher one runs first. Default: 0."""
     timeout: float | None
+    """Seconds of running for each attempt. Time with no worker does not count. Default: none."""
     item_timeout: float | None
+    """The same for each try of an item. Default: none."""
     retries: int
+    """Further tries for a call, or for each item, after pauses of 0.1 to 30 s. Default: 0."""
     retry_on: Exceptions | None
-    on_error: Literal["raise", "skip", "return"]
+    """Only these exceptions are retried. Default: any, `WorkerCrashed` and `JobTimedOut` too."""
     max_errors: int | None
+    """With `on_error` "skip" or "return", the job fails if more items do. Default: no limit."""
     concurrency: int | None
+    """Items under way at once. Default: one for each worker, or 100 for an async function."""
     request_id: str | None
+    """The same id returns the same job, so a submission is safe to repeat. Default: a new one."""
     isolated: bool
+    """Gives the job an engine to itself, which takes time to start. Default: False."""
     runtime: str | None
+    """The name of one of the daemon's `--runtime`s. Default: the free-threaded workers."""
     seed: int | str | bytes | None
+    """Makes each item's random numbers the same on every run. Default: none."""
     durable: bool
-    output: StrPath | None
+    """If False, a job is far quicker, is in no list, and ends with its client. Default: True."""
     initializer: Callable[[], object] | None
+    """Runs once on each worker, before the job's code. Default: none."""
+
+
+class Options(PlainOptions, total=False):
+    """The keywords of `Client.options()`."""
+
+    on_error: Literal["raise", "skip", "return"]
+    """A failing item fails the job, is left out, or stands as its exception. Default: "raise"."""
+    output: StrPath | None
+    """A file that `result()` writes, and then returns. Not for a call. Default: none."""
 
 
 @dataclasses.dataclass(frozen=True)
-class Options:
+class JobOptions:
+    """The options in force for a view of a client."""
+
     name: str | None = None
     meta: Any = None
     queue: str = "default"
@@ -70,13 +97,19 @@ class Options:
     on_stored: Callable[[list[str]], None] | None = None
     """Hears of the ids of the jobs."""
 
-    def updated(self, values: OptionValues) -> "Options":
-        known = OptionValues.__annotations__
+    def updated(self, values: Options) -> "JobOptions":
+        known = Options.__annotations__
         if unknown := values.keys() - known:
             raise TypeError(f"unknown option {min(unknown)!r}; the options are {', '.join(known)}")
         options = dataclasses.replace(self, **values)
         options._check()
         return options
+
+    def names_set(self) -> set[str]:
+        """The options that differ from their defaults."""
+        return {
+            it for it in Options.__annotations__ if getattr(self, it) != getattr(JobOptions, it)
+        }
 
     def _check(self) -> None:
         def need(name: str, holds: bool, what: str) -> None:
@@ -111,6 +144,21 @@ class Options:
         )
         need("retry_on", classes, "an exception class, or a tuple of them")
         self._meta_json()
+
+    def check_for(self, *, by_name: bool, has_items: bool) -> None:
+        """Refuses those that cannot apply to such a job."""
+        if self.output is not None and not has_items:
+            raise ValueError("output is for a map or a MapReduce; a call has one value")
+        if self.concurrency is not None and not has_items:
+            raise ValueError("concurrency is for the items of a map or a MapReduce, not for calls")
+        if self.initializer is not None and by_name:
+            raise ValueError("initializer is code, which a registered function's job cannot carry")
+        if self.retry_on is not None and by_name:
+            raise ValueError(
+                "retry_on names classes, which a registered function's job cannot carry"
+            )
+        if self.max_errors is not None and self.on_error == "raise" and has_items:
+            raise ValueError("max_errors needs on_error='skip' or on_error='return'")
 
     @property
     def retry_classes(self) -> tuple[type[BaseException], ...]:

@@ -5,6 +5,7 @@ import hashlib
 import os
 import pickle
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -20,11 +21,11 @@ from treadle._pickling.fingerprint import Fingerprint
 from treadle._pickling.prepared import DEFAULTS, Prepared
 from treadle._pickling.shared import PutIds
 from treadle._pickling.snapshots import JsonSnapshots, Snapshots
-from treadle._rpc.connection import Connection
 from treadle.v1 import job_pb2, payload_pb2, service_pb2
 
 from . import children, payloads
-from .options import Options
+from .options import JobOptions
+from .protocol import Server
 
 _MAX_UPLOADS = 3
 _BATCH_JOBS = 500
@@ -46,36 +47,30 @@ class Submission:
 
     def __init__(
         self,
-        connection: Connection,
-        options: Options,
+        server: Server,
+        options: JobOptions,
         function: object,
         *,
-        has_rows: bool = False,
+        has_items: bool = False,
         state: ClientState | None = None,
     ) -> None:
         """`state` is for a job whose tasks were submitted earlier."""
         self.by_name = isinstance(function, str)
         if not (callable(function) or (self.by_name and function)):
             raise TypeError(f"a job needs a function, but got {type(function).__name__}")
-        if connection.server.registered_only and not self.by_name:
+        if server.info.registered_only and not self.by_name:
             raise TreadleError(
                 "the daemon has --registered-only, so it takes functions only by name"
             )
-        if options.output is not None and not has_rows:
-            raise ValueError("output is for a map or a MapReduce; a call has one value")
-        if options.concurrency is not None and not has_rows:
-            raise ValueError("concurrency is for the items of a map or a MapReduce, not for calls")
-        if options.initializer is not None and self.by_name:
-            raise ValueError("initializer is code, which a registered function's job cannot carry")
-        self.state = state or connection.state.read()
+        options.check_for(by_name=self.by_name, has_items=has_items)
+        self.state = state or server.state.read()
         self.output = None if options.output is None else Output(options.output)
-        self.connection = connection
+        self.server = server
         self.needs = _pickling.Needs()
         self.spec = job_pb2.JobSpec(options=options.to_message(function))
         self._options = options
-        self._environment = connection.environment(options.runtime or "")
+        self._environment = server.environment(options.runtime or "")
         self._bundles: dict[str, Bundle] = {}
-        self._uploads: dict[str, int] = {}
         self._repeated: dict[str, bytes] = {}  # By blob: a function that later batches need again.
         self._unsent: list[Callable[[], object]] = []
         self._put_ids = None if options.request_id is None else PutIds(options.request_id)
@@ -83,10 +78,6 @@ class Submission:
         self._fingerprint = Fingerprint() if self._parent else None
         self.source_bundle: bytes | None = None
         """That of the job whose result is its input, if another client has submitted that."""
-        if options.retry_on is not None and self.by_name:
-            raise ValueError(
-                "retry_on names classes, which a registered function's job cannot carry"
-            )
         if options.retry_on is not None:
             self.pack(self.spec.options.retry_on.exceptions, options.retry_classes, "retry_on")
         self._process = self.state.process
@@ -144,12 +135,12 @@ class Submission:
         """
         self.mark(payload)
         data = self.dump(value, what)
-        fill = functools.partial(payloads.pack, self.connection, payload, data, limit)
+        fill = functools.partial(payloads.pack, self.server, payload, data, limit)
         if len(data) <= limit:
             return fill()
         self._unsent.append(fill)
         if limit == _MAX_REPEATED_FUNCTION:
-            self._repeated[hashlib.sha256(data).hexdigest()] = data
+            self._repeated[payloads.blob_id_of([data])] = data
         return 0
 
     def upload_packed(self) -> None:
@@ -196,7 +187,7 @@ class Submission:
         request = service_pb2.SubmitJobsRequest()
         added = request.submissions.add(request_id=_new_request_id(), spec=self.spec)
         added.spec.call.arguments.data.embedded = arguments
-        return self._send(request, {})[0]  # Another thread's uploads are not this one's.
+        return self._send(request)[0]
 
     def _mark_as_child(
         self, submission: service_pb2.SubmitJobsRequest.Submission, parent: children.Parent
@@ -219,7 +210,7 @@ class Submission:
             for batch in (self._series if self._suits_series() else self._requests)(items):
                 if sent is not None:
                     sent.result()
-                sent = sender.submit(lambda it: ids.extend(self._send(it, {})), batch)
+                sent = sender.submit(lambda it: ids.extend(self._send(it)), batch)
             if sent is not None:
                 sent.result()
 
@@ -227,7 +218,7 @@ class Submission:
         """Whether the calls differ only in their arguments, and need no request id each."""
         has_own_ids = self._options.request_id is not None or self._parent is not None
         is_alike = not self.by_name and not self.spec.options.seed
-        return is_alike and not has_own_ids and self.connection.is_to_a_daemon
+        return is_alike and not has_own_ids and not self.server.in_job
 
     def _series(self, items: Iterable[object]) -> Iterator[service_pb2.SubmitJobsRequest]:
         """As `_requests`, but consecutive small items share one submission."""
@@ -256,7 +247,7 @@ class Submission:
             else:
                 end_series()
                 added = request.submissions.add(request_id=_new_request_id(), spec=spec).spec
-                size += spec.ByteSize() + payloads.pack(self.connection, added.call.arguments, data)
+                size += spec.ByteSize() + payloads.pack(self.server, added.call.arguments, data)
             count += 1
             if size >= _BATCH_BYTES or count == _BATCH_JOBS:
                 yield sealed()
@@ -299,14 +290,12 @@ class Submission:
         self.upload_packed()
         if self.by_name:
             return
-        connection, environment = self.connection, self._environment
+        server, environment = self.server, self._environment
         packages = {name.partition(".")[0] for name in self.needs.modules}
         # A request id must stand for the same contents in any process that repeats it.
         exact = self._options.request_id is not None
-        limit = connection.server.max_bundle_bytes
-        bundle = connection.bundler.bundle_for(
-            packages, environment, self._process, limit, exact=exact
-        )
+        limit = server.info.max_bundle_bytes
+        bundle = server.bundler.bundle_for(packages, environment, self._process, limit, exact=exact)
         if self.source_bundle is not None:
             bundle = with_modules_of(self.source_bundle, bundle)
         if bundle is not None:
@@ -315,46 +304,33 @@ class Submission:
         for function in map(function_of, specs if bundle or self.needs.shared else ()):
             function.bundle = bundle.id if bundle else ""
             function.shared_blob_ids[:] = self.needs.shared
-        installed = (name for name in packages if not connection.bundler.ships(name))
-        connection.versions.check(installed, environment)
+        installed = (name for name in packages if not server.bundler.ships(name))
+        server.versions.check(installed, environment)
 
-    def upload_missing(self, error: UploadGone, uploads: dict[str, int] | None = None) -> bool:
+    def upload_missing(self, error: UploadGone, uploads: Counter[str]) -> bool:
         """Returns whether it is worth sending the job again.
 
         A bundle is uploaded only now, and a shared value again if the daemon has let it go.
-        `uploads` counts those of each blob, in place of this submission's own count.
+        `uploads` counts those of each blob, for one sending.
         """
-        uploads = self._uploads if uploads is None else uploads
         missing = error.blob_id
         is_own = missing in (*self._bundles, *self._repeated, *self.needs.shared)
-        if not is_own or uploads.get(missing) == _MAX_UPLOADS:
+        if not is_own or uploads[missing] == _MAX_UPLOADS:
             return False
-        uploads[missing] = uploads.get(missing, 0) + 1
+        uploads[missing] += 1
         if missing in self._bundles:
-            payloads.upload_bytes(self.connection, self._bundles[missing].data)
+            payloads.upload_bytes(self.server, self._bundles[missing].data)
         elif missing in self._repeated:
-            payloads.upload_bytes(self.connection, self._repeated[missing])
-        elif payloads.upload_shared(self.connection, self.needs.shared[missing]) != missing:
+            payloads.upload_bytes(self.server, self._repeated[missing])
+        elif payloads.upload_shared(self.server, self.needs.shared[missing]) != missing:
             raise SerializationError("an array has been changed since put(); put it again")
         return True
 
-    def forget_uploads(self) -> None:
-        """For a job that is sent again and again, and whose uploads may go each time."""
-        self._uploads.clear()
-
-    def _send(
-        self, request: service_pb2.SubmitJobsRequest, uploads: dict[str, int] | None = None
-    ) -> list[str]:
-        def make_request() -> service_pb2.SubmitJobsRequest:
-            if not self._options.durable:
-                request.session_id = self.connection.session().id
-            return request
-
-        if self.connection.unmarked_reads:  # These may need their room.
-            self.connection.mark_read()
+    def _send(self, request: service_pb2.SubmitJobsRequest) -> list[str]:
+        uploads: Counter[str] = Counter()
         while True:
             try:
-                ids: list[str] = self.connection.call("SubmitJobs", make_request).job_ids[:]
+                ids = self.server.store(request, self._options.durable)
             except UploadGone as error:
                 if not self.upload_missing(error, uploads):
                     raise

@@ -9,24 +9,25 @@ import weakref
 from collections.abc import Iterator
 
 from treadle._errors import TreadleError
-from treadle._rpc.connection import Connection
-from treadle.v1 import job_pb2, service_pb2
+from treadle._rpc.waiter import THREAD, block_on
+from treadle.v1 import job_pb2
+
+from .protocol import Server
 
 _POLL_SECONDS = 0.02
-_ANSWER_SECONDS = 5.0
 # Queued jobs of which none starts for so long cannot run, as when another client has paused them.
 _IDLE_SECONDS = 10.0
 
-_OPEN: "weakref.WeakSet[Leftovers]" = weakref.WeakSet()
+_OPEN: "weakref.WeakSet[UnfinishedWork]" = weakref.WeakSet()
 
 
-class Leftovers:
-    def __init__(self, connection: Connection) -> None:
-        self.waits = False
+class UnfinishedWork:
+    def __init__(self, server: Server, *, waits: bool, has_all_jobs: bool) -> None:
+        self.waits = waits
         """Whether leaving the client's `with` normally waits for them."""
-        self.has_all_jobs = False
+        self.has_all_jobs = has_all_jobs
         """Whether all of the daemon's jobs end with the client, not only those of its session."""
-        self._connection = connection
+        self._server = server
         self._owner = os.getpid()
         _OPEN.add(self)
 
@@ -36,10 +37,10 @@ class Leftovers:
             return
         if self.waits:
             self._wait()
-        for job in list(self._connection.unwritten_outputs.values()):
+        for job in list(self._server.unwritten_outputs.values()):
             with contextlib.suppress(TreadleError):
-                if job._get().state == job_pb2.JOB_STATE_SUCCEEDED:
-                    job.result()
+                if job.get_now().state == job_pb2.JOB_STATE_SUCCEEDED:
+                    block_on(job.result(THREAD, None, False))
 
     def forget(self) -> None:
         _OPEN.discard(self)
@@ -49,7 +50,7 @@ class Leftovers:
         if self not in _OPEN or os.getpid() != self._owner:
             return
         self.forget()
-        holders = [each for each in self._connection.task_holders.copy() if not each.is_given_up]
+        holders = [each for each in self._server.task_holders.copy() if not each.is_given_up]
         if any(each.count_unfinished() for each in holders):
             time.sleep(_POLL_SECONDS)  # A future gets its result just before its task is counted.
         count = sum(each.count_unfinished() for each in holders)
@@ -58,11 +59,13 @@ class Leftovers:
                 f"the client has closed, and dropped {count} unfinished job(s) that end with it; "
                 "wait for their results first, or cancel them"
             )
-        unwritten = self._connection.unwritten_outputs
+        unwritten = self._server.unwritten_outputs
         while unwritten:
             job = unwritten.popitem()[1]
-            path = job._output and job._output.given
-            _warn(f"the client has closed without writing {path}; call result() on job {job.id}")
+            _warn(
+                f"the client has closed without writing {job.output.given}; "
+                f"call result() on job {job.id}"
+            )
 
     def _wait(self) -> None:
         """Until none is left that can run, apart from those that the user has given up on."""
@@ -76,16 +79,14 @@ class Leftovers:
 
     def _look(self) -> tuple[bool, bool]:
         """Whether any is still to run, and whether any is running."""
-        connection = self._connection
-        paused = connection.paused_queues
+        server = self._server
+        paused = server.paused_queues
         holders = {
-            it
-            for it in connection.task_holders.copy()
-            if not it.is_given_up and it.queue not in paused
+            it for it in server.task_holders.copy() if not it.is_given_up and it.queue not in paused
         }
         # Tasks first, since one may become a job meanwhile.
         is_waiting = any(each.count_unfinished() for each in holders)
-        held_up = {line.job_id for line in connection.lines.copy() if line.is_open}
+        held_up = {stream.blocked_job for stream in server.streams.copy()}
         is_active = False
         for job in self._unfinished():
             can_start = job.queue not in paused
@@ -93,34 +94,23 @@ class Leftovers:
             is_under_way = job.state == job_pb2.JOB_STATE_RUNNING or (
                 can_start and job.attempts > 0
             )
-            if job.id not in connection.abandoned_jobs and job.id not in held_up:
+            if job.id not in server.abandoned_jobs and job.id not in held_up:
                 is_waiting |= (is_under_way or can_start) and not _is_lane(job)
                 is_active |= is_under_way
             if is_waiting and is_active:
                 return True, True
         sessions = {each.session_id for each in holders if each.count_unfinished()}
         running = job_pb2.JOB_STATE_RUNNING
-        return is_waiting, any(True for it in sessions if it for _ in self._list(it, running))
+        return is_waiting, any(True for it in sessions if it for _ in server.list_jobs(running, it))
 
     def _unfinished(self) -> Iterator[job_pb2.Job]:
         """A job may come twice. None is missed that changes state between two requests."""
-        session = self._connection.session_id
+        session = self._server.session_id
         running, queued = job_pb2.JOB_STATE_RUNNING, job_pb2.JOB_STATE_QUEUED
         # Those of the session first, since their children are durable.
         for owner in [session] * bool(session) + [0] * self.has_all_jobs:
             for state in (running, queued, running):
-                yield from self._list(owner, state)
-
-    def _list(self, session: int, state: job_pb2.JobState) -> Iterator[job_pb2.Job]:
-        request = service_pb2.ListJobsRequest(state=state, page_size=100, session_id=session)
-        transport = self._connection.transport
-        with contextlib.suppress(TreadleError, TimeoutError):
-            while not self._connection.gone_for_good():
-                page = transport.call("ListJobs", request, timeout=_ANSWER_SECONDS)
-                yield from page.jobs
-                request.page_token = page.next_page_token
-                if not request.page_token:
-                    return
+                yield from self._server.list_jobs(state, owner)
 
 
 def _is_lane(job: job_pb2.Job) -> bool:
@@ -133,5 +123,5 @@ def _warn(message: str) -> None:
 
 @atexit.register
 def _warn_at_exit() -> None:
-    for leftovers in list(_OPEN):
-        leftovers.warn()
+    for work in list(_OPEN):
+        work.warn()

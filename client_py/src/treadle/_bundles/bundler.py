@@ -14,13 +14,14 @@ from typing import NamedTuple
 
 from treadle._errors import LimitExceeded, SerializationError, TreadleError
 from treadle._files.sources import StrPath
+from treadle._worker.own_code import is_own
 from treadle.v1.service_pb2 import Environment
 
 from . import includes, modules
 from .binaries import without_foreign_binaries
 from .client_state import Process
 from .files import File, Lister
-from .loaded import IMPORTS, is_own
+from .loaded import IMPORTS
 from .stamps import Stamps
 
 MANIFEST = ".treadle-bundle.json"

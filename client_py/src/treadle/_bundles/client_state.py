@@ -6,12 +6,9 @@ import functools
 import os
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 from treadle._pickling.prepared import Settings
-
-if TYPE_CHECKING:
-    from treadle._backends.extension import Native
 
 # A shared daemon's settings, and a path to packages that are built for the caller's Python.
 _NOT_FOR_JOBS = ("TREADLE_", "PYTHONPATH")
@@ -42,13 +39,18 @@ class ClientState(NamedTuple):
     settings: Settings
 
 
+class _Extension(Protocol):
+    def process_hash(self) -> int: ...
+    def raw_bytes(self, value: object, /) -> bytes: ...
+
+
 class StateReader:
     """A shared daemon has its own working directory and environment, so this reads neither."""
 
     def read(self) -> ClientState:
         return ClientState(self._read_process(), Settings.current())
 
-    def probes(self, native: "Native") -> tuple[object, ...]:
+    def probes(self, native: _Extension) -> tuple[object, ...]:
         """Cheap functions, each followed by what it gives while `read` would not change."""
         probes: list[Callable[[], object]] = [
             contextvars.copy_context,
@@ -70,7 +72,7 @@ class OwnDaemonStateReader(StateReader):
         self._environment = environment_for_jobs()
         self._latest: tuple[object, tuple[tuple[str, str | None], ...]] = (None, ())
 
-    def probes(self, native: "Native") -> tuple[object, ...]:
+    def probes(self, native: _Extension) -> tuple[object, ...]:
         return (*super().probes(native), native.process_hash, native.process_hash())
 
     def _read_process(self) -> Process:

@@ -3,15 +3,15 @@
 Importing `treadle` starts this, so it imports little.
 """
 
-import functools
 import os
-import site
 import sys
 from collections import Counter
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import NamedTuple
+
+from treadle._worker.own_code import is_own
 
 
 class Loaded(NamedTuple):
@@ -107,23 +107,6 @@ class _ImportWatch:
 
 
 IMPORTS = _ImportWatch()
-
-
-def is_own(path: str | os.PathLike[str]) -> bool:
-    """Whether it is in neither the standard library nor an installed package."""
-    text = os.path.join(path, "")
-    if not {"site-packages", "dist-packages"}.isdisjoint(text.split(os.sep)):
-        return False
-    return not text.startswith(_installed_folders())
-
-
-@functools.cache
-def _installed_folders() -> tuple[str, ...]:
-    library = os.path.dirname(os.__file__)
-    # On Windows the list holds the prefix itself, and the project may well be under that.
-    packages = [each for each in site.getsitepackages() if each not in site.PREFIXES]
-    extensions = [each for each in sys.path if os.path.basename(each) in ("lib-dynload", "DLLs")]
-    return tuple(os.path.join(each, "") for each in (library, *packages, *extensions))
 
 
 def _spec_of(module: object) -> ModuleSpec | None:

@@ -2,9 +2,9 @@
 
 import sys
 import threading
-import warnings
 from collections.abc import Iterable
 
+from treadle._errors import warn
 from treadle.v1.service_pb2 import Environment
 
 
@@ -32,7 +32,7 @@ class VersionCheck:
                 due = [message for provided, message in unwarned if package in provided]
                 unwarned[:] = [each for each in unwarned if package not in each[0]]
             for message in due:
-                warnings.warn(message, RuntimeWarning, stacklevel=_depth_of_caller())
+                warn(message)
 
 
 def differences(environment: Environment) -> list[tuple[set[str], str]]:
@@ -52,10 +52,3 @@ def differences(environment: Environment) -> list[tuple[set[str], str]]:
         )
         found.append((provided, message))
     return found
-
-
-def _depth_of_caller() -> int:
-    depth = 1
-    while sys._getframe(depth).f_globals.get("__name__", "").startswith("treadle."):
-        depth += 1
-    return depth

@@ -10,7 +10,9 @@ from typing import Any
 import click
 
 import treadle
+from treadle._api.job import with_rows
 from treadle._api.timeline.viewer import Viewer
+from treadle._backends.daemon.handle import DaemonHandle
 from treadle._files.output import Output
 from treadle._text import printable
 
@@ -131,6 +133,7 @@ def _check_workers(workers: int | None, private: bool) -> None:
 
 
 def _print_result(job: treadle.Job, timeout: float | None, top: int | None, as_json: bool) -> None:
+    saved = with_rows(job._handle).output
     try:
         value = job.result(timeout, progress=sys.stderr.isatty())
     except (treadle.Unavailable, treadle.Unauthenticated, treadle.JobNotFound):
@@ -140,11 +143,11 @@ def _print_result(job: treadle.Job, timeout: float | None, top: int | None, as_j
         # The job's own code may raise TimeoutError too.
         if isinstance(error, TimeoutError) and state != "failed":
             fail(Exit.NOT_FINISHED, str(error))
-        if job._output is not None and state not in ("failed", "cancelled"):
-            fail(Exit.FAILED, f"cannot write {job._output.given}: {error}")
+        if saved is not None and state not in ("failed", "cancelled"):
+            fail(Exit.FAILED, f"cannot write {saved.given}: {error}")
         fail_with(Exit.FAILED, f"job {job.id} {state}", error)
     status = job.status()
-    if job._output is None:
+    if saved is None:
         output.print_result(status.kind, value, top=top, as_json=as_json)
     if status.failed_items:
         output.print_skipped(status.failed_items, job.errors())
@@ -197,8 +200,9 @@ def result(
     as_json: bool,
 ) -> None:
     """Waits for a job, and prints or writes its result."""
-    saved = Output(target) if target else None
-    _print_result(treadle.Job(client._connection, job_id, output=saved), timeout, top, as_json)
+    handle = DaemonHandle(client._server, job_id)
+    handle.output = Output(target) if target else None
+    _print_result(treadle.Job(handle), timeout, top, as_json)
 
 
 @main.command()
@@ -252,7 +256,7 @@ def timeline(
     """Draws what each worker did, lately or during a job."""
     if follow and as_json:
         fail(Exit.USAGE, "--json prints the spans once, so it cannot go with --follow")
-    viewer = Viewer(client._connection, job_id, seconds, None)
+    viewer = Viewer(client._server, job_id, seconds, None)
     found = viewer.look()
     if not viewer.is_recording:
         fail(Exit.FAILED, str(found.missing))

@@ -13,11 +13,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from treadle._api.job import ItemError
 from treadle._api.timeline.timeline import Timeline
 from treadle._files.output.text import to_jsonable
 from treadle._files.output.values import SCALARS, Nanotime, is_array, naming_column, simplify
-from treadle._status import JobStatus
+from treadle._status import ItemError, JobStatus
 from treadle._text import printable
 
 from .doctor.finding import Finding

@@ -7,9 +7,14 @@ import decimal
 import io
 import os
 from collections.abc import Iterable, Mapping
-from typing import Literal
+from typing import TYPE_CHECKING, Generic, Literal, TypedDict, overload
+
+from treadle._typing import T_co
 
 from .paths import expand
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 StrPath = str | os.PathLike[str]
 Paths = StrPath | Iterable[StrPath]
@@ -21,8 +26,11 @@ TYPES = {
 
 
 @dataclasses.dataclass(frozen=True)
-class Files:
-    """The items in files. Make one with `treadle.lines`, `.csv`, `.jsonl` or `.parquet`."""
+class Files(Generic[T_co]):
+    """The items in files. Make one with `treadle.lines`, `.csv`, `.jsonl` or `.parquet`.
+
+    Its fields hold the arguments of that function.
+    """
 
     format: Literal["lines", "csv", "jsonl", "parquet"]
     patterns: tuple[str, ...]
@@ -50,6 +58,18 @@ class Files:
         return expand(self.patterns, is_table=self.format != "lines")
 
 
+class _LineOptions(TypedDict, total=False):
+    encoding: str
+    errors: str
+    on_server: bool
+
+
+@overload
+def lines(
+    paths: Paths, *, with_source: Literal[False] = False, **options: "Unpack[_LineOptions]"
+) -> Files[str]: ...
+@overload
+def lines(paths: Paths, *, with_source: bool, **options: "Unpack[_LineOptions]") -> Files: ...
 def lines(
     paths: Paths,
     *,
@@ -60,9 +80,12 @@ def lines(
 ) -> Files:
     """The lines of text files, without their endings, for `map` or `map_reduce`.
 
-    `paths` is a file, a glob, a folder, or a list of these; with `on_server`, of the daemon's host.
-    They may be compressed by gzip or zstd. `encoding` and `errors` are as for `open`. With
-    `with_source`, each item is `(path, line number, item)`.
+    Args:
+        paths: A file, a glob, a folder, or a list of these. They may be compressed by gzip or zstd.
+        encoding: As for `open`.
+        errors: As for `open`.
+        with_source: Whether each item is `(path, line number, item)`.
+        on_server: Whether the paths are those of the daemon's host.
     """
     return Files("lines", _patterns(paths), with_source, on_server, encoding, errors)
 
@@ -76,7 +99,10 @@ def jsonl(
     with_source: bool = False,
     on_server: bool = False,
 ) -> Files:
-    """A dict for each line of JSON Lines files; with `columns`, of just those keys, or None."""
+    """A dict for each line of JSON Lines files; with `columns`, of just those keys, or None.
+
+    The rest is as for `lines`.
+    """
     wanted = _names("columns", columns)
     return Files("jsonl", _patterns(paths), with_source, on_server, encoding, errors, wanted)
 
@@ -88,7 +114,10 @@ def parquet(
     with_source: bool = False,
     on_server: bool = False,
 ) -> Files:
-    """A dict for each row of Parquet files; with `columns`, only those are read."""
+    """A dict for each row of Parquet files; with `columns`, only those are read.
+
+    The rest is as for `lines`.
+    """
     wanted = _names("columns", columns)
     return Files("parquet", _patterns(paths), with_source, on_server, columns=wanted)
 
@@ -111,11 +140,18 @@ def csv(
 ) -> Files:
     """A dict of strings for each row of CSV files; with `columns`, of only those.
 
-    `types` converts columns to int, float, bool, Decimal, date or datetime, and their empty cells
-    to None. `skip_rows` lines of each file are passed over. The next is its header, unless `names`
-    names the columns. A header that looks like data or a title fails the job, unless `header` is
-    True. So does a last row that looks like totals, unless `totals` is "keep" or "skip". Unless
-    `quoted`, a quote is plain text. The rest is as for `lines`.
+    The arguments that are not listed here are as for `lines`.
+
+    Args:
+        columns: By default, all of them.
+        types: Converts columns to `int`, `float`, `bool`, `Decimal`, `date` or `datetime`, and
+            their empty cells to None. By default all stay strings.
+        delimiter: By default it is found by trial, and a file that leaves doubt fails the job.
+        quoted: If False, a quote is plain text.
+        skip_rows: How many lines of each file come before its header.
+        names: The columns' names, for files that have no header.
+        header: By default a header that looks like data or a title fails the job. True accepts it.
+        totals: By default a last row that looks like totals fails the job.
     """
     if header is not None and (header is not True or names is not None):
         raise ValueError("header may only be True, without names=; for no header, pass names=")

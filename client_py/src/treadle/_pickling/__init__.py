@@ -30,6 +30,7 @@ __all__ = [
 ]
 
 PLAIN = frozenset([type(None), bool, int, float, str, bytes])
+"""These cannot be changed, and load anywhere. So they need no pickle of their own."""
 
 
 def dump(

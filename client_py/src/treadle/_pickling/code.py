@@ -8,35 +8,18 @@ import sys
 import threading
 import weakref
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any
 
 import cloudpickle
 
 from treadle._errors import SerializationError
 
+from .source import Source
+
 PYTHON_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 show_lines = False
 """Set where jobs run: tracebacks then show the lines that came with a function."""
-
-
-class Source(NamedTuple):
-    """One `def` or lambda, and what else decides how it compiles."""
-
-    filename: str
-    first_line: int
-    text: str
-    """Its whole lines, without decorators."""
-    first_column: int
-    end_column: int
-    """Both in bytes of UTF-8."""
-    is_lambda: bool
-    free_names: tuple[str, ...]
-    class_name: str
-    """Of the innermost class around it, if any: private names and super() depend on that."""
-    future_flags: int
-    imported_names: tuple[str, ...]
-    """Globals that the compiler took for modules."""
 
 
 @dataclasses.dataclass

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator
 from types import CodeType
 
-from .code import Source
+from .source import Source
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 

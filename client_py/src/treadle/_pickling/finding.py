@@ -13,8 +13,8 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import NamedTuple
 
-from .code import Source
 from .compiling import Function, compile_source, parse, quietly
+from .source import Source
 
 _SCRIPTS: dict[str, str] = {}
 

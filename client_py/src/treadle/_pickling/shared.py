@@ -9,9 +9,10 @@ import uuid
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Generic, cast
 
 from treadle._errors import SerializationError
+from treadle._typing import T_co
 
 from . import loading
 
@@ -23,7 +24,7 @@ blob_folder: str | None = None
 """Set where jobs run."""
 
 
-class Shared:
+class Shared(Generic[T_co]):
     """From `Client.put()`. Wherever a job's function, arguments or items hold it, the job gets the
     value."""
 
@@ -37,7 +38,13 @@ class Shared:
         self._put_id = uuid.uuid4().hex
 
     @property
+    def ref(self) -> T_co:
+        """This same handle, typed as the value, so that a type checker takes it as an argument."""
+        return cast("T_co", self)
+
+    @property
     def nbytes(self) -> int:
+        """The size of the upload."""
         return sum(map(len, self._parts))
 
     def __repr__(self) -> str:

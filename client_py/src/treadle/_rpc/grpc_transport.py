@@ -1,4 +1,4 @@
-"""The Transport over gRPC. Only this and its twin in `aio` import grpcio."""
+"""The Transport over gRPC. Only this and its counterpart in `aio` import grpcio."""
 
 import math
 import os

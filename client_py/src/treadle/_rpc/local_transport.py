@@ -224,7 +224,7 @@ class LocalTransport:
             data += piece
         return data
 
-    def _forsake(self) -> None:
+    def _close_after_fork(self) -> None:
         """In the child of a fork, whose copies would keep the parent's calls alive after it."""
         self._lock, self._idle = threading.Lock(), []
         while self._links:
@@ -278,9 +278,9 @@ def _write_each(
     _write(link, frames.frame(last=True), stalled)
 
 
-def _forsake_all() -> None:
+def _close_inherited() -> None:
     for transport in list(_TRANSPORTS):
-        transport._forsake()
+        transport._close_after_fork()
 
 
-os.register_at_fork(after_in_child=_forsake_all)
+os.register_at_fork(after_in_child=_close_inherited)

@@ -1,4 +1,4 @@
-"""How long a client waits for a daemon that is away or silent. It serves asyncio's client too."""
+"""How long a client waits for a daemon that is away or silent."""
 
 import math
 import time

@@ -49,3 +49,16 @@ def patience() -> float:
 
 def overdue(address: str) -> TimeoutError:
     return TimeoutError(f"no daemon answers at {address}, and the timeout has passed")
+
+
+def deadline_after(seconds: float | None) -> float | None:
+    # gRPC takes a time too far ahead for one in the past.
+    if seconds is None or seconds > 1e8:
+        return None
+    if math.isnan(seconds):
+        raise ValueError("a timeout must be a number of seconds, not NaN")
+    return time.monotonic() + seconds
+
+
+def time_left(deadline: float | None) -> float | None:
+    return None if deadline is None else max(deadline - time.monotonic(), 0.0)

@@ -14,8 +14,6 @@ from treadle._pickling import PLAIN, PYTHON_VERSION, Pickled, dump, identity, na
 from treadle._pickling.prepared import DEFAULTS, Settings
 from treadle._pickling.snapshots import Snapshots
 
-"""These cannot be changed, and load anywhere. So they need no pickle of their own."""
-
 # Nothing tells a worker that an executor has ended, so it keeps those that it has used last.
 _KEPT_EXECUTORS = 64
 _KEPT_FUNCTIONS = 256
@@ -35,7 +33,7 @@ def run_chunk(function: Callable[..., Any], calls: Iterable[Any]) -> list[Any]:
     return [take(function(*args)) for args in calls]
 
 
-class Seat:
+class ExecutorState:
     """What one executor has on one worker."""
 
     def __init__(self, executor: str) -> None:
@@ -68,9 +66,9 @@ class Seat:
 
 class _Worker(threading.local):
     def __init__(self) -> None:
-        # Apart, so that seats that are mere caches never displace an initializer's work.
-        self.seats: dict[str, Seat] = {}
-        self.initialized_seats: dict[str, Seat] = {}
+        # Apart, so that states that are mere caches never displace an initializer's work.
+        self.states: dict[str, ExecutorState] = {}
+        self.initialized_states: dict[str, ExecutorState] = {}
 
 
 _WORKER = _Worker()
@@ -96,47 +94,47 @@ class Runner:
         self.settings = settings
 
     def __call__(self, task: Task) -> Any:
-        seat = self.seat()
-        return seat.context.run(self._run, seat, CURRENT.get(), *task)
+        state = self.state()
+        return state.context.run(self._run, state, CURRENT.get(), *task)
 
-    def seat(self) -> Seat:
+    def state(self) -> ExecutorState:
         """This worker's."""
-        seats = _WORKER.seats if self._initializer is None else _WORKER.initialized_seats
-        seat = seats.pop(self._executor, None) or Seat(self._executor)
-        if len(seats) == _KEPT_EXECUTORS:
-            del seats[next(iter(seats))]
-        seats[self._executor] = seat
-        return seat
+        states = _WORKER.states if self._initializer is None else _WORKER.initialized_states
+        state = states.pop(self._executor, None) or ExecutorState(self._executor)
+        if len(states) == _KEPT_EXECUTORS:
+            del states[next(iter(states))]
+        states[self._executor] = state
+        return state
 
-    def prepare(self, seat: Seat) -> None:
+    def prepare(self, state: ExecutorState) -> None:
         """In its context, before a task."""
         _worker_state.enter()
-        if seat.settings != self.settings:
-            self.settings.apply(seat.settings)
-            seat.settings = self.settings
-        if self._initializer is not None and not seat.is_initialized:
+        if state.settings != self.settings:
+            self.settings.apply(state.settings)
+            state.settings = self.settings
+        if self._initializer is not None and not state.is_initialized:
             try:
-                initializer, arguments = seat.load(self._initializer, "the initializer")
+                initializer, arguments = state.load(self._initializer, "the initializer")
                 _worker_state.initialize(initializer, *arguments)
             except (Exception, SystemExit, KeyboardInterrupt):
-                seat.failure = traceback.format_exc()
-            seat.is_initialized = True
-        if seat.failure:
-            raise InitializerFailed(seat.failure)
+                state.failure = traceback.format_exc()
+            state.is_initialized = True
+        if state.failure:
+            raise InitializerFailed(state.failure)
 
-    def _run(self, seat: Seat, job: Current | None, key: int, arguments: Any) -> Any:
+    def _run(self, state: ExecutorState, job: Current | None, key: int, arguments: Any) -> Any:
         CURRENT.set(job)
-        self.prepare(seat)
-        function = seat.function(key, *self._functions[key])
+        self.prepare(state)
+        function = state.function(key, *self._functions[key])
         if type(arguments) is tuple:
             value = function(*arguments)
         elif type(arguments) is list:
-            value = run_chunk(function, seat.load(arguments[0], "the arguments"))
+            value = run_chunk(function, state.load(arguments[0], "the arguments"))
         else:
-            args, kwargs = seat.load(arguments, "the arguments")
+            args, kwargs = state.load(arguments, "the arguments")
             value = function(*args, **kwargs)
         if type(value) in PLAIN:
             return value
         if type(value) is CoroutineType:
-            return _awaited(value, seat.context.copy())
+            return _awaited(value, state.context.copy())
         return (dump(value, "the result"),)

@@ -10,7 +10,7 @@ from treadle._pickling import Needs, classes, dump
 from treadle._pickling.prepared import DEFAULTS
 from treadle._worker_state import STATE, State, new_context
 
-from .executor_tasks import Runner, Seat
+from .executor_tasks import ExecutorState, Runner
 
 Definition = tuple[int, bytes, bool, str]
 """A function's key, its pickle, whether a worker may use one copy for many tasks, and its name."""
@@ -27,7 +27,7 @@ class LaneRunner:
         """For this worker's next tasks; its state, if a task may leave nothing there; and whether
         it holds a setting that can be changed in place."""
         if self._is_executor:
-            return self._runner.seat().context, None, False
+            return self._runner.state().context, None, False
         context = new_context()
         context.run(self._runner.settings.apply, DEFAULTS)
         return context, context[STATE], decimal.Context in map(type, context.values())
@@ -38,23 +38,23 @@ class LaneRunner:
     def load_function(self, definition: Definition) -> tuple[Any, bool]:
         key, data, reusable, _ = definition
         # One that is not reusable is loaded for each task, just before its arguments.
-        self._runner.seat().job = None if reusable else object()
-        return self._load(Seat.function, key, data, reusable), reusable
+        self._runner.state().job = None if reusable else object()
+        return self._load(ExecutorState.function, key, data, reusable), reusable
 
     def load_arguments(self, parts: Sequence[Any]) -> Any:
-        return self._load(Seat.load, parts[0], "the arguments", parts[1:])
+        return self._load(ExecutorState.load, parts[0], "the arguments", parts[1:])
 
     def dump_result(self, value: object) -> list[Any]:
         return dump_parts(value, "the result")
 
     def _load(self, load: Callable[..., Any], *arguments: Any) -> Any:
-        seat = self._runner.seat()
+        state = self._runner.state()
         if self._is_executor:
-            self._runner.prepare(seat)
-            return load(seat, *arguments)
-        token = classes.JOB.set(seat.job or object())
+            self._runner.prepare(state)
+            return load(state, *arguments)
+        token = classes.JOB.set(state.job or object())
         try:
-            return load(seat, *arguments)
+            return load(state, *arguments)
         finally:
             classes.JOB.reset(token)
 

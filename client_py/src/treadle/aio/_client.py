@@ -1,84 +1,108 @@
-"""The client for asyncio: submits jobs, finds them, and takes them from result queues."""
+"""The client for asyncio.
+
+It pickles on the loop, waits for jobs there, and leaves the synchronous client's short requests and
+uploads to a few threads.
+"""
+
+from __future__ import annotations
 
 import asyncio
-import contextlib
 import functools
 import threading
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterable
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar, overload
 
-from treadle._api import client
-from treadle._api import job as sync
+from treadle._api import client as sync_client
+from treadle._api import job as sync_job
 from treadle._api.activity import Span
-from treadle._api.results import Asker
+from treadle._api.submitter import A, AsyncFunction, Combine, K, Mapper, P, R, V
 from treadle._backends import inputs, payloads
-from treadle._backends.options import OptionValues
+from treadle._backends.backend import wrapping_submitted
+from treadle._backends.daemon.consumer import Consumer
+from treadle._backends.options import Options, PlainOptions
+from treadle._backends.protocol import JobHandle
 from treadle._backends.submission import Function, Submission
 from treadle._files.sources import Files
 from treadle._pickling import Shared
-from treadle._rpc.aio.waiter import AsyncConnection
+from treadle._rpc.aio.loop_waiter import LoopWaiter
 from treadle._status import JobState, JobStatus
 
-from ._handover import at_the_call
+from ._handover import Rest, at_the_call
 from ._job import Job
-from ._lane_job import LaneJob
 from ._results import Results
 from ._stream import Stream
 from ._withdrawal import until_withdrawn, withdraw
 
 if TYPE_CHECKING:
-    from typing_extensions import Unpack
+    from typing_extensions import Self, Unpack
 
     from treadle._api.timeline.timeline import Timeline
-    from treadle._backends.lane.dispatcher import Front
 
-T = TypeVar("T")
-_Rest = Callable[[], Awaitable[T]]
+A_co = TypeVar("A_co", covariant=True)
+
+
+class _JobOf(Protocol[A_co]):
+    """A Job, by the type of its rows."""
+
+    _handle: JobHandle
+
+    def __aiter__(self) -> AsyncGenerator[A_co, None]: ...
+
+
+Items: TypeAlias = "Iterable[A] | Files[A] | _JobOf[A]"
 
 
 class Client:
-    """A `treadle.Client` for the event loop that opened it. Each method means the same as there."""
+    """A `treadle.Client` for the event loop that opened it. Each method means the same as there.
+
+    The ways to submit take their arguments when they are called, even if they are awaited later.
+    """
 
     def __init__(
         self,
-        connection: AsyncConnection,
-        twin: client.Client,
+        waiter: LoopWaiter,
+        sync: sync_client.Client,
         on_close: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
-        self._connection = connection
-        self._twin = twin
+        self._waiter = waiter
+        self._sync = sync
+        self._backend = sync._backend
         self._on_close = on_close
-        self._upload = connection.uploads.run_or_undo
+        self._job: Callable[[JobHandle], Job] = functools.partial(Job, waiter)
+        self._upload = waiter.uploads.run_or_undo
         # With a request id the caller can find the job, which may also be an earlier call's.
-        self._withdraw = withdraw if twin._options.request_id is None else None
-        self._run = connection.errands.run
+        self._withdraw = withdraw if sync._options.request_id is None else None
 
     @property
     def address(self) -> str:
-        return self._twin.address
+        """What to give `connect()` to reach the same daemon."""
+        return self._sync.address
 
     @property
     def workers(self) -> int:
-        return self._twin.workers
+        """How many workers the daemon has."""
+        return self._sync.workers
 
     @property
     def gil(self) -> bool:
-        return self._twin.gil
+        """Whether the daemon's engines start with the GIL on."""
+        return self._sync.gil
 
     @property
     def dashboard(self) -> str | None:
-        return self._twin.dashboard
+        """The link that signs in to the dashboard, if this is a client from `local(http=...)`."""
+        return self._sync.dashboard
 
     def __repr__(self) -> str:
         return f"<treadle.aio.Client {self.address}>"
 
-    async def __aenter__(self) -> "Client":
+    async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, kind: object = None, *exception: object) -> None:
         try:
-            if kind is None and self._twin._leftovers is not None:
-                await self._run(self._twin._leftovers.finish)
+            if kind is None and self._sync._unfinished is not None:
+                await self._waiter.run(self._sync._unfinished.finish)
         finally:
             await self.close()
 
@@ -88,66 +112,113 @@ class Client:
         if on_close is not None:
             await asyncio.shield(on_close())
 
-    def options(self, **options: "Unpack[OptionValues]") -> "Client":
-        """A view of this client whose jobs take these options. Closing it does nothing."""
-        return Client(self._connection, self._twin.options(**options))
+    @overload
+    def options(
+        self, *, on_error: Literal["raise", "skip"] = ..., **options: Unpack[PlainOptions]
+    ) -> Self: ...
+    @overload
+    def options(self, **options: Unpack[Options]) -> UntypedClient: ...
+    def options(self, **options: Unpack[Options]) -> Client:
+        """A view of this client whose jobs take these `treadle.Options`."""
+        return Client(self._waiter, self._sync.options(**options))
 
+    @overload
+    async def submit(
+        self, fn: AsyncFunction[P, R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Job[R]: ...
+    @overload
+    async def submit(self, fn: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Job[R]: ...
+    @overload
+    async def submit(self, fn: str, /, *args: Any, **kwargs: Any) -> Job: ...
     @at_the_call
-    def submit(self, fn: Function, /, *args: Any, **kwargs: Any) -> _Rest[Job]:
+    def submit(self, fn: Function, /, *args: Any, **kwargs: Any) -> Rest[Job]:
         """Returns as soon as the job is safely stored. Await that for its result."""
-        if front := self._twin._front:
-            task = front.quickly(fn, args, kwargs) or client.offer_to_lane(front, fn, args, kwargs)
-            if task is not None:
-                return functools.partial(self._give, task)
-        return functools.partial(self._store, self._twin._prepare_call(fn, args, kwargs))
+        if (handle := self._backend.offer(fn, args, kwargs)) is not None:
+            return functools.partial(self._give, handle)
+        return functools.partial(self._store, self._backend.prepare_call(fn, args, kwargs))
 
+    @overload
+    async def submit_many(self, fn: AsyncFunction[[A], R], items: Iterable[A]) -> list[Job[R]]: ...
+    @overload
+    async def submit_many(self, fn: Callable[[A], R], items: Iterable[A]) -> list[Job[R]]: ...
+    @overload
+    async def submit_many(self, fn: str, items: Iterable[Any]) -> list[Job]: ...
     @at_the_call
-    def submit_many(self, fn: Callable[[Any], Any] | str, items: Iterable[Any]) -> _Rest[list[Job]]:
-        """If it raises, the exception's `submitted` holds the jobs that had been stored."""
-        twin, withdrawn = self._twin, threading.Event()
-        with self._wrapping_submitted():
+    def submit_many(self, fn: Function, items: Iterable[Any]) -> Rest[list[Job]]:
+        """A job for each item. If it raises, the exception's `submitted` has those stored."""
+        withdrawn = threading.Event()
+        with wrapping_submitted(self._job):
             inputs.refuse_path(items)
-            if twin._front is not None and callable(fn) and inputs.are_in_memory(items):
-                submit = _begin_in_lane(twin, twin._front, fn, items)
-            else:
-                job = twin._prepare_calls(fn)
-                taken = until_withdrawn(inputs.take_now(items, job), withdrawn)
-                submit = functools.partial(twin._store_calls, job, taken)
+            submit = self._backend.prepare_many(
+                fn, items, lambda *taken: until_withdrawn(inputs.take_now(*taken), withdrawn)
+            )
 
         async def store() -> list[Job]:
             try:
-                with self._wrapping_submitted():
-                    return list(map(self._wrap, await self._upload(submit, self._withdraw)))
+                with wrapping_submitted(self._job):
+                    return list(map(self._job, await self._upload(submit, self._withdraw)))
             finally:
                 withdrawn.set()
 
         return store
 
+    @overload
+    async def map(self, fn: AsyncFunction[[A], R], items: Items[A]) -> Job[list[R]]: ...
+    @overload
+    async def map(self, fn: Callable[[A], R], items: Items[A]) -> Job[list[R]]: ...
+    @overload
+    async def map(self, fn: str, items: Items[Any]) -> Job[list[Any]]: ...
     @at_the_call
-    def map(self, fn: Callable[[Any], Any] | str, items: Iterable[Any] | Files | Job) -> _Rest[Job]:
-        return self._take_items(self._twin._prepare_map(fn), items)
+    def map(self, fn: Function, items: Items[Any]) -> Rest[Job]:
+        """One job, whose result is `[fn(item) for item in items]`."""
+        return self._take_items(self._backend.prepare_map(fn), items)
 
+    @overload
+    async def map_reduce(
+        self, items: Items[A], mapper: Mapper[A, K, V], *, combine: None = None, reduce: None = None
+    ) -> Job[dict[K, list[V]]]: ...
+    @overload
+    async def map_reduce(
+        self, items: Items[A], mapper: Mapper[A, K, V], *, combine: Combine[V], reduce: None = None
+    ) -> Job[dict[K, V]]: ...
+    @overload
+    async def map_reduce(
+        self,
+        items: Items[A],
+        mapper: Mapper[A, K, V],
+        *,
+        combine: Combine[V] | None = None,
+        reduce: Callable[[K, list[V]], R],
+    ) -> Job[dict[K, R]]: ...
+    @overload
+    async def map_reduce(
+        self, items: Items[Any], mapper: str, *, combine: str | None = ..., reduce: str | None = ...
+    ) -> Job[dict[Any, Any]]: ...
     @at_the_call
     def map_reduce(
         self,
-        items: Iterable[Any] | Files | Job,
-        mapper: Callable[[Any], Iterable[tuple[Any, Any]]] | str,
+        items: Items[Any],
+        mapper: Function,
         *,
-        combine: Callable[[Any, Any], Any] | str | None = None,
-        reduce: Callable[[Any, list[Any]], Any] | str | None = None,
-    ) -> _Rest[Job]:
-        return self._take_items(self._twin._prepare_map_reduce(mapper, combine, reduce), items)
+        combine: Function | None = None,
+        reduce: Function | None = None,
+    ) -> Rest[Job]:
+        """As `treadle.Client.map_reduce`."""
+        return self._take_items(self._backend.prepare_map_reduce(mapper, combine, reduce), items)
 
     @at_the_call
-    def put(self, value: Any) -> _Rest[Shared]:
-        send = payloads.prepare_put(self._twin._connection, value, copies=True)
+    def put(self, value: V) -> Rest[Shared[V]]:
+        """As `treadle.Client.put`."""
+        send = payloads.prepare_put(self._backend.server, value, copies=True)
         return functools.partial(self._upload, send, None)
 
     async def stream(self, capacity: int = 64) -> Stream:
-        return Stream(await self._run(self._twin.stream, capacity))
+        """As `treadle.Client.stream`."""
+        return Stream(await self._waiter.run(self._sync.stream, capacity))
 
     async def job(self, id: str) -> Job:
-        return self._wrap(await self._run(self._twin.job, id))
+        """The job with this id, whoever submitted it. Raises `JobNotFound`."""
+        return self._job((await self._waiter.run(self._sync.job, id))._handle)
 
     async def jobs(
         self,
@@ -156,8 +227,9 @@ class Client:
         queue: str | None = None,
         name: str | None = None,
     ) -> list[Job]:
-        jobs = await self._run(self._twin.jobs, state=state, queue=queue, name=name)
-        return list(map(self._wrap, jobs))
+        """The stored jobs that match each filter given, newest first."""
+        jobs = await self._waiter.run(self._sync.jobs, state=state, queue=queue, name=name)
+        return [self._job(job._handle) for job in jobs]
 
     def statuses(
         self,
@@ -166,23 +238,21 @@ class Client:
         queue: str | None = None,
         name: str | None = None,
     ) -> AsyncGenerator[JobStatus, None]:
-        statuses = self._twin.statuses(state=state, queue=queue, name=name)
-        return self._connection.errands.iterate(statuses)
+        """The statuses of the same jobs, fetched a page at a time."""
+        statuses = self._sync.statuses(state=state, queue=queue, name=name)
+        return self._waiter.threads.iterate(statuses)
 
     def results(
         self, queue: str = "default", *, timeout: float | None = None, lease: float | None = None
     ) -> Results:
-        """Yields a queue's jobs as they finish, until `timeout` seconds pass with none.
-
-        Await `ack()` on each once it is dealt with. Otherwise it is delivered again when this
-        iterator is closed or cancelled, its process ends, or `lease` seconds have passed.
-        """
-        return Results(self._connection, Asker(self._twin._connection, queue, timeout, lease))
+        """As `treadle.Client.results`. Cancelling a wait in it closes it."""
+        return Results(self._waiter, Consumer(self._sync._server, queue, timeout, lease))
 
     async def activity(
         self, seconds: float | None = None, *, job: Job | str | None = None
     ) -> list[Span]:
-        return await self._run(self._twin.activity, seconds, job=_id_of(job))
+        """As `treadle.Client.activity`."""
+        return await self._waiter.run(self._sync.activity, seconds, job=_id_of(job))
 
     async def timeline(
         self,
@@ -190,61 +260,40 @@ class Client:
         *,
         seconds: float | None = None,
         since: float | None = None,
-    ) -> "Timeline":
-        return await self._run(self._twin.timeline, _id_of(job), seconds=seconds, since=since)
+    ) -> Timeline:
+        """As `treadle.Client.timeline`."""
+        draw = self._sync.timeline
+        return await self._waiter.run(draw, _id_of(job), seconds=seconds, since=since)
 
     async def pause(self, queue: str = "default") -> None:
-        await self._run(self._twin.pause, queue)
+        """Starts no more of the queue's jobs until `resume`, even after a restart."""
+        await self._waiter.run(self._sync.pause, queue)
 
     async def resume(self, queue: str = "default") -> None:
-        await self._run(self._twin.resume, queue)
+        """Lets a paused queue's jobs start again."""
+        await self._waiter.run(self._sync.resume, queue)
 
-    def _take_items(self, job: Submission, items: Iterable[Any] | Files | Job) -> _Rest[Job]:
-        taken = inputs.take_now(_unwrap(items), job)
-        return functools.partial(self._store, lambda: self._twin._store_wide_job(job, taken))
+    def _take_items(self, job: Submission, items: Any) -> Rest[Job]:
+        source = items._handle if isinstance(items, Job | sync_job.Job) else items
+        taken = inputs.take_now(source, job)
+        return functools.partial(self._store, lambda: self._backend.submit_items(job, taken))
 
-    async def _store(self, store: Callable[[], sync.Job]) -> Job:
-        return self._wrap(await self._upload(store, self._withdraw))
+    async def _store(self, store: Callable[[], JobHandle]) -> Job:
+        return self._job(await self._upload(store, self._withdraw))
 
-    async def _give(self, task: sync.Job) -> Job:
-        self._connection.transport.check_usable()
-        return LaneJob(self._connection, task)
-
-    @contextlib.contextmanager
-    def _wrapping_submitted(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            vars(error)["submitted"] = list(map(self._wrap, vars(error).get("submitted", ())))
-            raise
-
-    def _wrap(self, job: sync.Job) -> Job:
-        return (Job if type(job) is sync.Job else LaneJob)(self._connection, job)
+    async def _give(self, handle: JobHandle) -> Job:
+        self._waiter.check_usable()
+        return self._job(handle)
 
 
-def _begin_in_lane(
-    twin: client.Client, front: "Front", fn: Callable[[Any], Any], items: Iterable[Any]
-) -> Callable[[], list[sync.Job]]:
-    """Returns what stores the calls that the lane has not taken, and gives all the jobs."""
-    begun: list[sync.Job | Callable[[], sync.Job] | Exception] = []
-    try:
-        for args in zip(items):
-            task = front.quickly(fn, args, {}) or front.submit(fn, args, {})
-            begun.append(task or twin._prepare_call(fn, args, {}))
-    except Exception as error:
-        begun.append(error)
+if TYPE_CHECKING:
 
-    def finish(step: sync.Job | Callable[[], sync.Job] | Exception) -> sync.Job:
-        if isinstance(step, Exception):
-            raise step
-        return step if isinstance(step, sync.Job) else step()
+    class UntypedClient(Client):
+        """With `output=`, or `on_error="return"`, a result is not what its function returns."""
 
-    return functools.partial(client.submit_each, finish, begun)
+        map: Callable[..., Coroutine[Any, Any, Job]]
+        map_reduce: Callable[..., Coroutine[Any, Any, Job]]
 
 
 def _id_of(job: Job | str | None) -> str | None:
     return job.id if isinstance(job, Job) else job
-
-
-def _unwrap(items: Iterable[Any] | Files | Job) -> Iterable[Any] | Files:
-    return items._twin if isinstance(items, Job) else items

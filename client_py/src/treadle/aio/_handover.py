@@ -6,14 +6,15 @@ from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Rest = Callable[[], Awaitable[T]]
 
 
 def at_the_call(
-    begin: Callable[P, Callable[[], Awaitable[T]]],
+    begin: Callable[P, Rest[T]],
 ) -> Callable[P, Coroutine[Any, Any, T]]:
     """`begin` runs at once, and returns the rest. What either raises comes from the `await`."""
 
-    async def finish(rest: Callable[[], Awaitable[T]] | Exception) -> T:
+    async def finish(rest: Rest[T] | Exception) -> T:
         if isinstance(rest, Exception):
             raise rest
         return await rest()

@@ -4,27 +4,21 @@ import asyncio
 import functools
 from collections.abc import Callable, Coroutine, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, Literal, cast
+from typing import Any, Literal
 
-from treadle._api import client
+from treadle._api import client, connecting
 from treadle._api.local import local as start_local
 from treadle._files.sources import StrPath
-from treadle._rpc.aio.transport import AsyncTransport
-from treadle._rpc.aio.waiter import AsyncConnection
-from treadle._rpc.transport import Transport
+from treadle._rpc.aio.loop_waiter import LoopWaiter
 
 from ._client import Client
-
-if TYPE_CHECKING:
-    from treadle._rpc.grpc_transport import GrpcTransport
-    from treadle._rpc.local_transport import LocalTransport
 
 
 class Opening(Coroutine[Any, Any, Client]):
     """A coroutine that gives a Client. In `async with` it also closes that."""
 
-    def __init__(self, open_twin: Callable[[], client.Client]) -> None:
-        self._coroutine = _open(open_twin)
+    def __init__(self, open_sync: Callable[[], client.Client]) -> None:
+        self._coroutine = _open(open_sync)
 
     def __await__(self) -> Generator[Any, None, Client]:
         return self._coroutine.__await__()
@@ -60,7 +54,7 @@ def connect(
     """`treadle.connect()`, for `await` or `async with`."""
     return Opening(
         functools.partial(
-            client.connect,
+            connecting.connect,
             address,
             token=token,
             ca_file=ca_file,
@@ -78,40 +72,27 @@ def local(workers: int | None = None, data_dir: StrPath | None = None, **flags: 
     return Opening(functools.partial(start_local, workers, data_dir, **flags))
 
 
-def _second_way(twin: Transport) -> AsyncTransport:
-    if twin.is_local:
-        from treadle._rpc.aio.local_transport import AsyncLocalTransport
-
-        return AsyncLocalTransport(cast("LocalTransport", twin))
-    from treadle._rpc.aio.grpc_transport import (
-        AsyncGrpcTransport,  # By now a thread has imported grpcio.
-    )
-
-    return AsyncGrpcTransport(cast("GrpcTransport", twin))
-
-
-async def _open(open_twin: Callable[[], client.Client]) -> Client:
+async def _open(open_sync: Callable[[], client.Client]) -> Client:
     # One thread, so that closing follows opening even if nobody waits for that any more.
     thread = ThreadPoolExecutor(1, "treadle-open")
-    opened = thread.submit(open_twin)
+    opened = thread.submit(open_sync)
 
-    def close_twin() -> "Future[None]":
+    def close_sync() -> "Future[None]":
         closed = thread.submit(lambda: opened.result().close())
         thread.shutdown(wait=False)
         return closed
 
     try:
-        twin = await asyncio.wrap_future(opened)
-        transport = _second_way(twin._connection.transport)
+        sync = await asyncio.wrap_future(opened)
+        waiter = LoopWaiter(sync._connection.transport)
     except BaseException:
-        close_twin()
+        close_sync()
         raise
-    connection = AsyncConnection(twin._connection, transport)
 
     async def close() -> None:
         try:
-            await connection.close()
+            await waiter.close(sync._connection.outage_limit)
         finally:
-            await asyncio.wrap_future(close_twin())
+            await asyncio.wrap_future(close_sync())
 
-    return Client(connection, twin, close)
+    return Client(waiter, sync, close)

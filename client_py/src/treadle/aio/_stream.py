@@ -9,7 +9,7 @@ from treadle._api import stream
 from treadle._backends.daemon.byte_stream import timed_out
 from treadle._backends.daemon.stream_ends import JobEnd
 from treadle._errors import ChanClosed
-from treadle._rpc.connection import deadline_after, time_left
+from treadle._rpc.time_limit import deadline_after, time_left
 
 from ._handover import at_the_call
 
@@ -19,37 +19,44 @@ T = TypeVar("T")
 class Stream:
     """A `treadle.Stream` that waits on the event loop. A cancelled wait sends or takes nothing."""
 
-    def __init__(self, twin: stream.Stream) -> None:
-        self._twin = twin
-        self._line = twin._line
+    def __init__(self, sync: stream.Stream) -> None:
+        self._sync = sync
+        self._bytes = sync._bytes
 
     def receiver(self) -> JobEnd:
-        return self._twin.receiver()
+        """For a job, which receives what this sends."""
+        return self._sync.receiver()
 
     def sender(self) -> JobEnd:
-        return self._twin.sender()
+        """For a job, which sends what this receives."""
+        return self._sync.sender()
 
     @at_the_call
     def send(self, value: Any, timeout: float | None = None) -> Callable[[], Awaitable[None]]:
-        data = self._twin._encode(value)
+        """As `treadle.Stream.send`."""
+        data = self._sync._encode(value)
 
         async def offer() -> None:
-            await self._wait(lambda: self._line.offer(data), timeout)
+            await self._wait(lambda: self._bytes.offer(data), timeout)
 
         return offer
 
     def try_send(self, value: Any) -> bool:
-        return self._twin.try_send(value)
+        """Returns False, having sent nothing, if there is no room."""
+        return self._sync.try_send(value)
 
     async def recv(self, timeout: float | None = None) -> Any:
-        self._twin._prepare_to_receive()
-        return self._twin._decode(await self._wait(self._line.take, timeout))
+        """As `treadle.Stream.recv`."""
+        self._sync._prepare_to_receive()
+        return self._sync._decode(await self._wait(self._bytes.take, timeout))
 
     def try_recv(self) -> tuple[Any, bool]:
-        return self._twin.try_recv()
+        """Returns (value, True), or (None, False) if none has arrived."""
+        return self._sync.try_recv()
 
     async def close(self) -> None:
-        self._twin.close()
+        """The job still gets what has been sent."""
+        self._sync.close()
 
     def __aiter__(self) -> "Stream":
         return self
@@ -64,13 +71,13 @@ class Stream:
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._twin.__exit__(kind, error, traceback)
+        self._sync.__exit__(kind, error, traceback)
 
     def __repr__(self) -> str:
-        return f"<treadle.aio.Stream of capacity {self._line.capacity}>"
+        return f"<treadle.aio.Stream of capacity {self._bytes.capacity}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._twin.__reduce__()
+        return self._sync.__reduce__()
 
     async def _wait(self, attempt: Callable[[], T | None], timeout: float | None) -> T:
         if outcome := attempt():
@@ -82,7 +89,7 @@ class Stream:
                 loop.call_soon_threadsafe(changed.set)
 
         deadline = deadline_after(timeout)
-        self._line.listeners.add(wake)
+        self._bytes.listeners.add(wake)
         try:
             while not (outcome := attempt()):
                 if (left := time_left(deadline)) == 0:
@@ -96,4 +103,4 @@ class Stream:
                 changed.clear()
             return outcome
         finally:
-            self._line.listeners.discard(wake)
+            self._bytes.listeners.discard(wake)

@@ -6,8 +6,9 @@ import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from treadle._api.job import Job
+from treadle._backends.protocol import JobHandle
 from treadle._errors import JobNotFound, TreadleError
+from treadle._rpc.waiter import THREAD, block_on
 
 
 def until_withdrawn(items: Iterable[Any], withdrawn: threading.Event) -> Iterator[Any]:
@@ -17,24 +18,17 @@ def until_withdrawn(items: Iterable[Any], withdrawn: threading.Event) -> Iterato
         yield item
 
 
-def withdraw(outcome: Job | list[Job] | BaseException) -> None:
+def withdraw(outcome: JobHandle | list[JobHandle] | BaseException) -> None:
     """`outcome` is what the submission has returned or raised."""
     if isinstance(outcome, BaseException):
         outcome = list(vars(outcome).get("submitted", ()))
-    jobs = [outcome] if isinstance(outcome, Job) else outcome
+    jobs = [outcome] if isinstance(outcome, JobHandle) else outcome
     for done, job in enumerate(jobs):
         try:
             with contextlib.suppress(JobNotFound):
-                _cancel(job)
+                block_on(job.cancel(THREAD, wait=False))
         except TreadleError as error:
             ids = ", ".join(each.id for each in jobs[done:])
             message = f"a cancelled submission has left jobs that may still run ({error}): {ids}"
             return warnings.warn(message, RuntimeWarning, stacklevel=1)
     return None
-
-
-def _cancel(job: Job) -> None:
-    if type(job) is not Job:  # It is in a lane.
-        job.cancel()
-    else:
-        job._request_cancel()

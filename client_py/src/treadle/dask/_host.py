@@ -9,17 +9,19 @@ from typing import Any
 
 import distributed
 
-from treadle._api.client import Client, connect
+from treadle._api.client import Client
+from treadle._api.connecting import connect
 from treadle._api.local import local
 from treadle._backends.cluster import shuffle
-from treadle._backends.cluster.messages import Order, Outcome, Pieces, Summary
+from treadle._backends.cluster.messages import Outcome, Pieces, Summary, TaskSpec
 from treadle._backends.submission import source_of
 from treadle._errors import TreadleError, Unavailable
 from treadle._pickling import Pickled
+from treadle._rpc import methods
 from treadle._version import __version__
 from treadle.v1 import job_pb2, service_pb2
 
-from ._task_run import Errand, Lost
+from ._task_run import Lost, TaskRun
 
 _MAX_TRIES = 3
 # Blocks are what an engine's workers share out.
@@ -27,9 +29,9 @@ _BLOCK_BYTES = 256 << 10
 
 
 class Host:
-    """Thread-safe. Its public methods are the cluster's tasks; see _envoy.py."""
+    """Thread-safe. Its public methods are the cluster's tasks; see worker_plugin.py."""
 
-    split = staticmethod(shuffle.split)
+    cut = staticmethod(shuffle.cut)
     pick = staticmethod(shuffle.pick)
     pool = staticmethod(shuffle.pool)
 
@@ -40,10 +42,10 @@ class Host:
         self._lock = threading.Lock()
         self._client: Client | None = None
         self._is_closed = False
-        self._errands: dict[object, Errand] = {}  # By their tasks' keys.
+        self._runs: dict[object, TaskRun] = {}  # By their tasks' keys.
 
     def describe(self) -> bytes:
-        return self._connect()._connection.server.SerializeToString()
+        return self._connect()._server.info.SerializeToString()
 
     def try_settings(self, settings: dict[str, Any]) -> None:
         """Before they replace those under which other clients' jobs are running."""
@@ -52,10 +54,8 @@ class Host:
 
     def find_files(self, request: bytes) -> bytes:
         message = service_pb2.FindFilesRequest.FromString(request)
-        found: bytes = (
-            self._connect()._connection.call("FindFiles", lambda: message).SerializeToString()
-        )
-        return found
+        found = self._connect()._server.connection.call(methods.FIND_FILES, message)
+        return found.SerializeToString()
 
     def activity(self, seconds: float | None) -> list[tuple[Any, ...]]:
         """By the scheduler's clock."""
@@ -63,25 +63,25 @@ class Host:
         spans = self._connect().activity(seconds)
         return [tuple(it._replace(start=it.start + shift, end=it.end + shift)) for it in spans]
 
-    def run(self, order: Order) -> Outcome:
-        return self._carry_out(order, job_pb2.JobSpec.FromString(order["spec"]))
+    def run(self, task: TaskSpec) -> Outcome:
+        return self._run_on_daemon(task, job_pb2.JobSpec.FromString(task["spec"]))
 
-    def survey(self, order: Order) -> tuple[Summary, list[dict[str, int]]]:
-        outcome = self.run(order)
+    def scan(self, task: TaskSpec) -> tuple[Summary, list[dict[str, int]]]:
+        outcome = self.run(task)
         payloads = (job_pb2.ResultBatch.FromString(it).payload for it in outcome["batches"])
-        lists = (Pickled(it.data.embedded, (), "a survey", it.python_version) for it in payloads)
-        return outcome["summary"], [survey for each in lists for survey in each.load()]
+        lists = (Pickled(it.data.embedded, (), "a scan", it.python_version) for it in payloads)
+        return outcome["summary"], [scan for each in lists for scan in each.load()]
 
-    def follow(self, order: Order, source: Outcome) -> Outcome:
+    def follow(self, task: TaskSpec, source: Outcome) -> Outcome:
         """Runs it on part of another job's result."""
         shuffle.require_success(source)
-        spec = job_pb2.JobSpec.FromString(order["spec"])
+        spec = job_pb2.JobSpec.FromString(task["spec"])
         batches = map(job_pb2.ResultBatch.FromString, source["batches"])
         source_of(spec).batches.batches.extend(batches)
-        return self._carry_out(order, spec)
+        return self._run_on_daemon(task, spec)
 
-    def merge(self, order: Order, *inputs: Pieces) -> Outcome:
-        spec = job_pb2.JobSpec.FromString(order["spec"])
+    def merge(self, task: TaskSpec, *inputs: Pieces) -> Outcome:
+        spec = job_pb2.JobSpec.FromString(task["spec"])
         blocks, held = spec.map_reduce.source.pieces.blocks, bytearray()
         for pieces in shuffle.pool(*inputs).values():
             for piece in pieces:
@@ -90,49 +90,49 @@ class Host:
                     held.clear()
                 held += piece
         blocks.add(embedded=bytes(held))
-        return self._carry_out(order, spec)
+        return self._run_on_daemon(task, spec)
 
     def abandon(self, key: object) -> None:
         """Dask cannot stop a task that it no longer wants. This does, without blocking."""
-        if errand := self._errands.get(key):
-            errand.abandon()
+        if run := self._runs.get(key):
+            run.abandon()
 
     def stop(self, job_id: str) -> None:
         """Returns once nothing of that job is running here."""
-        errands = [it for it in self._errands.copy().values() if it.order["job_id"] == job_id]
-        for errand in errands:
-            errand.abandon()
-        for errand in errands:
-            errand.over.wait()
+        runs = [it for it in self._runs.copy().values() if it.task["job_id"] == job_id]
+        for run in runs:
+            run.abandon()
+        for run in runs:
+            run.over.wait()
 
     def close(self) -> None:
         with self._lock:
             self._is_closed = True
-            for errand in self._errands.copy().values():
-                errand.abandon()
+            for run in self._runs.copy().values():
+                run.abandon()
             if self._client is not None:
                 self._client.close()
 
-    def _carry_out(self, order: Order, spec: job_pb2.JobSpec) -> Outcome:
+    def _run_on_daemon(self, task: TaskSpec, spec: job_pb2.JobSpec) -> Outcome:
         self._check_files(spec)
         key = self._worker.get_current_task()
-        self._errands[key] = errand = Errand(self._worker, order, spec)
+        self._runs[key] = run = TaskRun(self._worker, task, spec)
         try:
             if self._worker.state.tasks[key].state == "cancelled":
-                errand.abandon()
+                run.abandon()
             for _ in range(_MAX_TRIES):
                 try:
-                    if not (errand.is_abandoned or self._is_closed):
-                        return errand.run(self._connect()._connection)
+                    if not (run.is_abandoned or self._is_closed):
+                        return run.run(self._connect()._server)
                 except Lost as error:
                     cause = str(error)
                 # If Dask wants it after all, as when this worker is leaving, it starts again.
-                if errand.is_abandoned or self._is_closed:
+                if run.is_abandoned or self._is_closed:
                     raise distributed.Reschedule
             raise Unavailable(f"{self._name} has lost its daemon {_MAX_TRIES} times: {cause}")
         finally:
-            del self._errands[key]
-            errand.over.set()
+            del self._runs[key]
+            run.over.set()
 
     def _check_files(self, spec: job_pb2.JobSpec) -> None:
         for file in source_of(spec).files.files:
@@ -147,7 +147,7 @@ class Host:
         with self._lock:
             if self._is_closed:
                 raise distributed.Reschedule
-            if self._client is not None and self._client._connection.gone_for_good():
+            if self._client is not None and self._client._server.connection.gone_for_good():
                 self._client.close()
                 self._client = None
             if self._client is None:
@@ -169,7 +169,7 @@ class Host:
                 flags = {"workers": self._worker.state.nthreads, **self._settings["flags"]}
                 client = local(data_dir=folder, **flags)
             resources.enter_context(client._resources)
-            if (version := client._connection.server.version) != __version__:
+            if (version := client._server.info.version) != __version__:
                 raise TreadleError(f"its daemon is Treadle {version}, and its client {__version__}")
             client._resources = resources.pop_all()
         return client

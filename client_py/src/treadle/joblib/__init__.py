@@ -174,7 +174,7 @@ def _private_client(runtime: StrPath | bool | None, flags: dict[str, Any]) -> Cl
                 client.close()
             client = _private_clients[key] = local(runtime={_RUNTIME: python}, **flags)
     if runtime is None and "python" not in flags:
-        runtime = "joblib" not in client._connection.environment("").packages
+        runtime = "joblib" not in client._server.environment("").packages
     return client.options(runtime=_RUNTIME) if runtime else client
 
 

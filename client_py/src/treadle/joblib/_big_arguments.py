@@ -19,7 +19,7 @@ _KEPT_VALUES = 16
 _KEPT_BYTES = 1 << 30
 
 
-class _StandIn:
+class _Placeholder:
     """Loads as `derive(value)`, so that tasks share the value's memory but not the object."""
 
     def __init__(self, handle: Shared, derive: Callable[[Any], Any]) -> None:
@@ -32,7 +32,7 @@ class _StandIn:
 
 class _Upload(NamedTuple):
     value: object  # Held, so that its id is not reused.
-    stand_in: _StandIn
+    placeholder: _Placeholder
 
 
 class BigArguments:
@@ -71,7 +71,7 @@ class BigArguments:
             return value if members is None else kind(value.func, *members[0], **members[1])
         if id(value) in self._uploads:
             self._uploads.move_to_end(id(value))
-            return self._uploads[id(value)].stand_in
+            return self._uploads[id(value)].placeholder
         return self._upload(value) if _size(value) > self._threshold else value
 
     def _members(self, members: Any, seen: dict[int, Any]) -> list[Any] | None:
@@ -81,15 +81,15 @@ class BigArguments:
         new = [self._visit(member, seen) for member in members]
         return None if all(a is b for a, b in zip(new, members, strict=True)) else new
 
-    def _upload(self, value: Any) -> _StandIn:
+    def _upload(self, value: Any) -> _Placeholder:
         sent, derive = _plan(value)
         copies = self._writable and derive is not pickle.loads
-        stand_in = _StandIn(self._put(sent), copy.deepcopy if copies else derive)
-        self._uploads[id(value)] = _Upload(value, stand_in)
-        self._bytes += stand_in.handle.nbytes
+        placeholder = _Placeholder(self._put(sent), copy.deepcopy if copies else derive)
+        self._uploads[id(value)] = _Upload(value, placeholder)
+        self._bytes += placeholder.handle.nbytes
         while len(self._uploads) > _KEPT_VALUES and self._bytes > _KEPT_BYTES:
-            self._bytes -= self._uploads.popitem(last=False)[1].stand_in.handle.nbytes
-        return stand_in
+            self._bytes -= self._uploads.popitem(last=False)[1].placeholder.handle.nbytes
+        return placeholder
 
 
 def _is(value: object, module: str, *names: str) -> bool:

@@ -23,6 +23,7 @@ class AsyncReceiving(Generic[T_co]):
     __slots__ = ()
 
     async def recv_async(self, timeout: float | None = None) -> T_co:
+        """As `recv`, for a coroutine."""
         chosen: tuple[int, T_co] | None = await perform(((self,),), timeout)
         if chosen is None:
             raise TimeoutError("the channel had no value in time")
@@ -54,24 +55,30 @@ class Chan(_native.Chan[T], AsyncReceiving[T]):
 
     @property
     def capacity(self) -> int:
+        """How many values its buffer holds."""
         return self._capacity
 
     @property
     def closed(self) -> bool:
+        """Whether it has been closed. It may still hold values."""
         return self._is_closed()
 
     async def send_async(self, value: T, timeout: float | None = None) -> None:
+        """As `send`, for a coroutine."""
         if await perform(((self, value),), timeout) is None:
             raise TimeoutError("the channel had no room in time")
 
     def close(self) -> None:
+        """Fails all sends, waiting or future. Buffered values can still be received."""
         _job.note_closing(sys.exc_info()[1], leaves_with=False)
         super().close()
 
     def sender(self) -> "Sender[T]":
+        """A view that can only send and close."""
         return Sender(self)
 
     def receiver(self) -> "Receiver[T]":
+        """A view that can only receive."""
         return Receiver(self)
 
     def __enter__(self) -> "Chan[T]":
@@ -97,15 +104,19 @@ class Sender(Generic[T_contra]):
         self._chan = chan
 
     def send(self, value: T_contra, timeout: float | None = None) -> None:
+        """As `Chan.send`."""
         self._chan.send(self._as_sent(value), timeout)
 
     def try_send(self, value: T_contra) -> bool:
+        """As `Chan.try_send`."""
         return self._chan.try_send(self._as_sent(value))
 
     async def send_async(self, value: T_contra, timeout: float | None = None) -> None:
+        """As `Chan.send_async`."""
         await self._chan.send_async(self._as_sent(value), timeout)
 
     def close(self) -> None:
+        """As `Chan.close`."""
         self._chan.close()
 
     def __enter__(self) -> "Sender[T_contra]":
@@ -128,12 +139,15 @@ class Receiver(Generic[T_co]):
         self._chan = chan
 
     def recv(self, timeout: float | None = None) -> T_co:
+        """As `Chan.recv`."""
         return self._chan.recv(timeout)
 
     def try_recv(self) -> tuple[T_co | None, bool]:
+        """As `Chan.try_recv`."""
         return self._chan.try_recv()
 
     async def recv_async(self, timeout: float | None = None) -> T_co:
+        """As `Chan.recv_async`."""
         return await self._chan.recv_async(timeout)
 
     def __iter__(self) -> Iterator[T_co]:

@@ -21,12 +21,15 @@ class Context(_native.Context):
         self._derive(or_the_jobs(parent), timeout)
 
     def with_cancel(self) -> "Context":
+        """A new context that ends with this one."""
         return Context(self)
 
     def with_timeout(self, seconds: float) -> "Context":
+        """The same, which also ends after `seconds`."""
         return Context(self, timeout=seconds)
 
     def with_deadline(self, when: float) -> "Context":
+        """The same, which also ends at `when`, as `time.monotonic()` counts."""
         return with_deadline(when, self)
 
     def wait(self, timeout: float | None = None) -> bool:
@@ -62,13 +65,15 @@ def or_the_jobs(context: Context | None) -> Context:
 
 
 def with_cancel(parent: Context | None = None) -> Context:
+    """A new context that ends with `parent`, which is by default the job's."""
     return Context(parent)
 
 
 def with_timeout(seconds: float, parent: Context | None = None) -> Context:
+    """As `with_cancel`, but it also ends after `seconds`."""
     return Context(parent, timeout=seconds)
 
 
 def with_deadline(when: float, parent: Context | None = None) -> Context:
-    """`when` is as time.monotonic() counts."""
+    """As `with_cancel`, but it also ends at `when`, as `time.monotonic()` counts."""
     return Context(parent, timeout=when - time.monotonic())

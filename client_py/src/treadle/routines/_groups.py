@@ -23,6 +23,7 @@ class WaitGroup(_native.WaitGroup):
         self.add(count)
 
     def add(self, count: int = 1) -> None:
+        """Counts up. Call `done()` once for each."""
         if operator.index(count) < 0:
             raise ValueError(f"cannot add {count}; call done() to count down")
         self._add(operator.index(count))
@@ -53,6 +54,7 @@ class ErrGroup(_native.ErrGroup):
 
     def __init__(self, parent: Context | None = None, *, limit: int | None = None) -> None:
         self.context: Context = self._open(or_the_jobs(parent))
+        """Ends with `parent`, which is by default the job's, or at the first exception."""
         self.set_limit(limit)
 
     def set_limit(self, limit: int | None) -> None:
@@ -62,6 +64,7 @@ class ErrGroup(_native.ErrGroup):
         self._set_limit(None if limit is None else operator.index(limit))
 
     def go(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Handle[T]:
+        """Starts a routine in the group."""
         return _native.spawn(Handle, function, args, kwargs, self)
 
     def try_go(

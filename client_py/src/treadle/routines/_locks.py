@@ -29,7 +29,7 @@ class RWMutex:
         self._is_written = False
 
     def acquire(self, timeout: float | None = None) -> bool:
-        """For writing."""
+        """Takes it for writing. Returns False if `timeout` seconds pass first."""
         began = time.monotonic()
         if not self._gate.acquire(timeout):
             return False
@@ -43,12 +43,14 @@ class RWMutex:
         return held
 
     def release(self) -> None:
+        """Ends writing."""
         if not self._is_written:
             raise RuntimeError("the mutex is not locked for writing")
         self._is_written = False
         self._gate.release()
 
     def acquire_read(self, timeout: float | None = None) -> bool:
+        """Takes it for reading. Returns False if `timeout` seconds pass first."""
         if not self._gate.acquire(timeout):
             return False
         try:
@@ -58,6 +60,7 @@ class RWMutex:
         return True
 
     def release_read(self) -> None:
+        """Ends reading."""
         try:
             self._readers.done()
         except ValueError:
@@ -65,6 +68,7 @@ class RWMutex:
 
     @contextlib.contextmanager
     def read(self) -> Iterator[None]:
+        """Holds it for reading during a `with` block."""
         self.acquire_read()
         try:
             yield
@@ -72,6 +76,7 @@ class RWMutex:
             self.release_read()
 
     def write(self) -> "RWMutex":
+        """Holds it for writing during a `with` block."""
         return self
 
     def __enter__(self) -> None:
@@ -82,6 +87,8 @@ class RWMutex:
 
 
 class Once:
+    """Runs a function once, however many routines ask for that."""
+
     __slots__ = ("_mutex", "_outcome")
 
     def __init__(self) -> None:
@@ -103,4 +110,5 @@ class Once:
         return cast("T", value)
 
     def done(self) -> bool:
+        """Whether the first call has ended."""
         return self._outcome is not None

@@ -53,6 +53,7 @@ def select(
 async def select_async(
     *cases: Case | None, timeout: float | None = None, default: bool = False
 ) -> tuple[int, Any]:
+    """As `select`, for a coroutine."""
     return await perform(cases, 0 if default else timeout) or _none_ready(default)
 
 
@@ -73,6 +74,7 @@ class Select:
         self._cases = cases
 
     def select(self, timeout: float | None = None, *, default: bool = False) -> tuple[int, Any]:
+        """As the function `select`, with these cases."""
         return _native.select(self._cases, 0 if default else timeout) or _none_ready(default)
 
     __call__ = select
@@ -80,6 +82,7 @@ class Select:
     async def select_async(
         self, timeout: float | None = None, *, default: bool = False
     ) -> tuple[int, Any]:
+        """The same, for a coroutine."""
         return await select_async(*self._cases, timeout=timeout, default=default)
 
     def __setitem__(self, index: int, case: Case | None) -> None:

@@ -29,12 +29,14 @@ class Timer(_native.Timer, AsyncReceiving[float]):
         return self._set(None, False)
 
     def recv(self, timeout: float | None = None) -> float:
+        """Waits for its value, or raises TimeoutError."""
         chosen: tuple[int, float] | None = _native.select(((self,),), timeout)
         if chosen is None:
             raise TimeoutError("the timer did not fire in time")
         return chosen[1]
 
     def try_recv(self) -> tuple[float | None, bool]:
+        """Its value and True; or None and False, if that is not due."""
         chosen = _native.select(((self,),), 0)
         return (None, False) if chosen is None else (chosen[1], True)
 
@@ -46,8 +48,10 @@ class Timer(_native.Timer, AsyncReceiving[float]):
 
 
 def after(seconds: float) -> Timer:
+    """A timer that gives one value after `seconds`."""
     return Timer(seconds)
 
 
 def tick(seconds: float) -> Timer:
+    """A timer that gives a value every `seconds`."""
     return Timer(seconds, repeat=True)

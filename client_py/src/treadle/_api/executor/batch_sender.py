@@ -14,8 +14,8 @@ from concurrent.futures import Future
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any
 
+from treadle._backends.daemon.server import Daemon
 from treadle._backends.submission import Submission
-from treadle._rpc.connection import Connection
 from treadle._rpc.session import Session
 
 from .batches import Batcher, Call
@@ -25,16 +25,14 @@ _MAX_BATCH = 1000
 _MEMORY_SECONDS = 0.02
 
 
-class Pump:
+class BatchSender:
     """Thread-safe."""
 
-    def __init__(
-        self, connection: Connection, batcher: Batcher, on_end: Callable[[], None]
-    ) -> None:
-        self._connection = connection
+    def __init__(self, daemon: Daemon, batcher: Batcher, on_end: Callable[[], None]) -> None:
+        self._daemon = daemon
         self._batcher = batcher
         self._on_end = on_end
-        self._session = connection.open_session()
+        self._session = daemon.connection.open_session()
         self._lock = threading.Lock()
         self._changed = threading.Condition(self._lock)
         self._pending: deque[Call] = deque()
@@ -51,7 +49,7 @@ class Pump:
         self._broken = ""
         self._thread = threading.Thread(target=self._run, name="treadle-executor", daemon=True)
         self._thread.start()
-        connection.task_holders.add(self)
+        daemon.task_holders.add(self)
 
     @property
     def session_id(self) -> int:
@@ -67,7 +65,7 @@ class Pump:
             return in_lanes + self._sent + sum(not it.future.cancelled() for it in self._pending)
 
     def check_open(self) -> None:
-        self._connection.transport.check_usable()
+        self._daemon.connection.transport.check_usable()
         if self._broken:
             raise BrokenProcessPool(self._broken)
         if self._closing:
@@ -122,7 +120,7 @@ class Pump:
     def session(self) -> Session:
         with self._session_lock:
             if self._session.has_ended and not self._broken:
-                self._session = self._connection.open_session()
+                self._session = self._daemon.connection.open_session()
             if self._broken:
                 raise BrokenProcessPool(self._broken)
             return self._session
@@ -155,7 +153,7 @@ class Pump:
     def _next_calls(self) -> list[Call] | None:
         with self._changed:
             while True:
-                window = self._connection.server.workers + 1 + 2 * int(self._fade())
+                window = self._daemon.info.workers + 1 + 2 * int(self._fade())
                 count = min(window - self._sent, len(self._pending), _MAX_BATCH)
                 # In a flood it waits for room for a fair batch.
                 if count > 0 and count >= min(len(self._pending), window // 4, _MAX_BATCH):
@@ -179,7 +177,7 @@ class Pump:
 
     def _send_batch(self, session: Session, job: Submission, futures: "list[Future[Any]]") -> None:
         job.seal([job.spec])
-        Batch(session, job, futures, self._on_settled, self.on_broken).send()
+        Batch(self._daemon, session, job, futures, self._on_settled, self.on_broken).send()
 
     def _fade(self) -> float:
         now = time.monotonic()

@@ -10,14 +10,14 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from treadle._backends import inputs, payloads
-from treadle._backends.options import Options, name_of
+from treadle._backends.daemon.server import Daemon
+from treadle._backends.options import JobOptions, name_of
 from treadle._backends.submission import Submission
 from treadle._bundles.client_state import ClientState
 from treadle._pickling import PLAIN, Needs, dump
 from treadle._pickling.guards import HASHED_BY_IDENTITY, Guard, guards_for, still_hold
 from treadle._pickling.namespaces import Versions
 from treadle._pickling.snapshots import Snapshots
-from treadle._rpc.connection import Connection
 from treadle._worker.executor_tasks import Runner, Task
 
 # Above this, a pickle that every batch would repeat is uploaded instead.
@@ -54,15 +54,15 @@ class Batcher:
     """Thread-safe."""
 
     def __init__(
-        self, connection: Connection, options: Options, initializer: object, initargs: Sequence[Any]
+        self, daemon: Daemon, options: JobOptions, initializer: object, initargs: Sequence[Any]
     ) -> None:
-        self._connection = connection
+        self._daemon = daemon
         self._options = options
         self.queue = options.queue
         self.id = uuid.uuid4().hex
         self._keys = itertools.count()
         self.versions = Versions(shares_globals=initializer is not None)
-        self._target = connection.environment(options.runtime or "").python_version
+        self._target = daemon.environment(options.runtime or "").python_version
         self._guarded: dict[object, tuple[Function, list[Guard]]] = {}
         self._by_digest: dict[bytes, Packed] = {}
         self._kept_bytes = 0
@@ -76,7 +76,7 @@ class Batcher:
             raise TypeError(f"{type(function).__name__!r} object is not callable")
         is_key = type(function) in HASHED_BY_IDENTITY
         known = self._guarded.get(function) if is_key else None
-        state = self._connection.state.read()
+        state = self._daemon.state.read()
         if known is not None and known[0].state == state and still_hold(known[1], _MISSING):
             return known[0]
         guards = guards_for(function, _MISSING) if is_key else None
@@ -112,7 +112,7 @@ class Batcher:
         """The calls have the same state."""
         first = calls[0].function
         options = dataclasses.replace(self._options, name=self._options.name or first.name)
-        job = Submission(self._connection, options, Runner, state=first.state)
+        job = Submission(self._daemon, options, Runner, state=first.state)
         job.add_initializer(self.initializer.data, self.initializer.needs)
         functions: dict[int, tuple[object, bool]] = {}
         for _, (packed, reusable, _, _), _, needs in calls:
@@ -130,7 +130,7 @@ class Batcher:
         """For the calls that `lane` was to run: a function's key, pickle and whether it can be
         reused; and what pickles as (args, kwargs). Any thread may call it."""
         options = dataclasses.replace(self._options, name=lane.spec.options.name)
-        job = Submission(self._connection, options, Runner, state=lane.state)
+        job = Submission(self._daemon, options, Runner, state=lane.state)
         job.needs.add(lane.needs)
         functions = {key: (data, reusable) for (key, data, reusable), _ in calls}
         tasks = [(it[0], self._dump(call, "the arguments", job.needs)) for it, call in calls]
@@ -149,7 +149,7 @@ class Batcher:
         data = self._dump(value, what, needs)
         digest = hashlib.sha256(data).digest()
         if (packed := self._by_digest.get(digest)) is None:
-            sent = payloads.put(self._connection, data) if len(data) > _MAX_REPEATED else data
+            sent = payloads.put(self._daemon, data) if len(data) > _MAX_REPEATED else data
             self._kept_bytes += len(data)
             if len(self._by_digest) >= _KEPT_FUNCTIONS or self._kept_bytes > _KEPT_BYTES:
                 self._by_digest, self._kept_bytes = {}, 0

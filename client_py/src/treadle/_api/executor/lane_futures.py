@@ -1,4 +1,4 @@
-"""An executor's tasks. Whoever waits for one collects it; the keeper settles all other futures."""
+"""An executor's tasks. Whoever waits for one collects it; the I/O thread settles the rest."""
 
 import codecs
 import contextlib
@@ -11,19 +11,19 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future, InvalidStateError
 from typing import Any
 
-from treadle._backends import extension
+from treadle._backends.daemon.server import Daemon
 from treadle._backends.extension import Native, Task
-from treadle._backends.lane.dispatcher import Front, suits_lane
+from treadle._backends.lane.dispatcher import Dispatcher
 from treadle._backends.lane.functions import Packed
 from treadle._backends.lane.route import Route
-from treadle._backends.options import Options
+from treadle._backends.options import JobOptions
 from treadle._errors import TreadleError
 from treadle._pickling.guards import guards_for
-from treadle._rpc.connection import Connection, deadline_after, time_left
 from treadle._rpc.session import Session
+from treadle._rpc.time_limit import deadline_after, time_left
 from treadle._worker.executor_tasks import run_chunk
 
-from .batch_sender import Pump
+from .batch_sender import BatchSender
 from .batches import Batcher
 from .outcomes import as_executor_error
 
@@ -40,8 +40,8 @@ class BareTask:
         route, deadline = self._route, deadline_after(timeout)
         if not route.caller.wait(self, timeout, None):
             raise TimeoutError
-        front: Any = route.front
-        front.print_output(route)
+        dispatcher: Any = route.owner
+        dispatcher.print_output(route)
         fate, content = route.native.outcome(self)
         if fate == "cancelled":
             raise CancelledError
@@ -50,7 +50,7 @@ class BareTask:
         try:
             return route.value_of(fate, content)
         except Exception as error:
-            problem = as_executor_error(error, front.pump.on_broken)
+            problem = as_executor_error(error, dispatcher.sender.on_broken)
         raise problem
 
     def cancel(self) -> bool:
@@ -79,11 +79,11 @@ class TaskFuture(Future[Any]):
     def cancel(self) -> bool:
         if (task := self._task) is not None and task.cancel():
             _deliver(task._route, task._route.native.number(task))
-            return super().cancel()  # The keeper may be about to.
+            return super().cancel()  # The I/O thread may be about to.
         return self.cancelled()
 
     def _collect(self, timeout: float | None) -> float | None:
-        """Returns what is left of `timeout`. It leaves callbacks to the keeper's thread."""
+        """Returns what is left of `timeout`. It leaves callbacks to the I/O thread."""
         if (task := self._task) is None or self._done_callbacks:  # type: ignore[attr-defined]
             return timeout
         route, deadline = task._route, deadline_after(timeout)
@@ -99,7 +99,7 @@ class TaskFuture(Future[Any]):
         return self._take(task)
 
     def _take(self, task: Task) -> None:
-        """Any number of threads may try. What Ctrl-C cuts short, the keeper does again."""
+        """Any number of threads may try. What Ctrl-C cuts short, the I/O thread does again."""
         with self._taking:
             if self._task is None:
                 return
@@ -130,19 +130,23 @@ def _deliver(route: Route, number: int) -> None:
         route.watchers.pop(number, None)
 
 
-class ExecutorFront(Front):
+class ExecutorDispatcher(Dispatcher):
     is_executor = True
-    task_methods = BareTask
 
     def __init__(
-        self, connection: Connection, options: Options, native: Native, batcher: Batcher, pump: Pump
+        self,
+        daemon: Daemon,
+        options: JobOptions,
+        native: Native,
+        batcher: Batcher,
+        sender: BatchSender,
     ) -> None:
-        super().__init__(connection, options, native)
-        self.owner = batcher.id
+        super().__init__(daemon, options, native, _task_type(native.Task))
+        self.id = batcher.id
         self.initializer, self._base_needs = batcher.initializer.data, batcher.initializer.needs
-        self.pump = pump
-        pump.on_close = self.shut_down
-        pump.count_in_lanes = lambda: sum(it.count_unfinished() for it in self._routes.copy())
+        self.sender = sender
+        sender.on_close = self.shut_down
+        sender.count_in_lanes = lambda: sum(it.count_unfinished() for it in self._routes.copy())
         self._batcher = batcher
         self._routes: weakref.WeakSet[Route] = weakref.WeakSet()
         self._printing = threading.RLock()
@@ -196,16 +200,18 @@ class ExecutorFront(Front):
             route.caller.finish(cancel)
 
     def session(self) -> Session:
-        return self.pump.session()
+        return self.sender.session()
 
-    def hold(self) -> None:
-        self.pump.hold()
+    def start_io_thread(self, route: Route) -> None:
+        self.sender.hold()
+        super().start_io_thread(route)
 
-    def release(self) -> None:
-        self.pump.release()
+    def end_io_thread(self, thread: object) -> None:
+        super().end_io_thread(thread)
+        self.sender.release()
 
     def deliver_news(self, route: Route) -> bool:
-        self.pump.note_settler()
+        self.sender.note_settler()
         finished, has_output, is_armed = route.caller.take_news(False)
         if has_output:
             self.print_output(route)
@@ -224,7 +230,7 @@ class ExecutorFront(Front):
             batch = tasks[start : start + _MAX_BATCH]
             calls = [(self.native.function(it)[:3], route.arguments_of(it)) for it in batch]
             futures: list[Future[Any]] = [Future() for _ in batch]
-            self.pump.send(self._batcher.build_packed(calls, route.job), futures)
+            self.sender.send(self._batcher.build_packed(calls, route.job), futures)
             for task, future in zip(batch, futures, strict=True):
                 route.caller.divert(task, future)
 
@@ -243,8 +249,6 @@ class ExecutorFront(Front):
             self._routes.add(route)
 
 
-def front_for(
-    connection: Connection, options: Options, batcher: Batcher, pump: Pump
-) -> ExecutorFront | None:
-    native = extension.find(connection) if suits_lane(options) else None
-    return ExecutorFront(connection, options, native, batcher, pump) if native else None
+@functools.cache
+def _task_type(native_task: type) -> type:
+    return type("BareTask", (native_task, BareTask), {"__slots__": (), "__module__": __name__})

@@ -2,11 +2,13 @@
 
 import codecs
 import sys
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
 from treadle._backends import failures, payloads
+from treadle._backends.daemon.server import Daemon
 from treadle._backends.submission import Submission
 from treadle._errors import SerializationError, TreadleError, UploadGone
 from treadle._pickling import PYTHON_VERSION, Pickled
@@ -23,6 +25,7 @@ def as_executor_error(error: Exception, on_broken: Callable[[str], Exception]) -
 class Batch:
     def __init__(
         self,
+        daemon: Daemon,
         session: Session,
         job: Submission,
         futures: "list[Future[Any]]",
@@ -31,7 +34,9 @@ class Batch:
     ) -> None:
         """`on_settled` gets counts that add up to the futures'. `on_broken` gets an initializer's
         traceback, and gives the exception for a future."""
+        self._daemon = daemon
         self._session = session
+        self._uploads: Counter[str] = Counter()
         self._job = job
         self._unsettled = dict(enumerate(futures))
         self._on_settled = on_settled
@@ -56,7 +61,7 @@ class Batch:
     def _apply(self, update: Update) -> None:
         if update.refusal_code:
             error = refusal_of(update)
-            if isinstance(error, UploadGone) and self._job.upload_missing(error):
+            if isinstance(error, UploadGone) and self._job.upload_missing(error, self._uploads):
                 return self.send()
             raise error
         if update.log and sys.stdout is not None:
@@ -66,14 +71,14 @@ class Batch:
             if batch.HasField("failure"):
                 self._fail(batch.position, batch.failure)
             else:
-                values = payloads.unpack(self._job.connection, batch.payload, "the result")
+                values = payloads.unpack(self._daemon, batch.payload, "the result")
                 for position, value in enumerate(values, batch.position):
                     self._succeed(position, value)
         if update.HasField("job") and self._has_blobs:  # Or else the daemon knows by itself.
-            self._job.connection.mark_read([update.job.id])
+            self._daemon.mark_read([update.job.id])
         if update.HasField("job") and self._unsettled:
             if update.job.HasField("failure"):
-                raise failures.to_exception(self._job.connection, update.job.failure)
+                raise failures.to_exception(self._daemon, update.job.failure)
             raise TreadleError("the daemon has sent no value for the task")
         return None
 
@@ -90,7 +95,7 @@ class Batch:
 
     def _fail(self, position: int, failure: job_pb2.Failure) -> None:
         failure.ClearField("item_index")  # A task's place in its batch means nothing to the user.
-        error = failures.to_exception(self._job.connection, failure)
+        error = failures.to_exception(self._daemon, failure)
         error = as_executor_error(error, self._on_broken)
         notes = vars(error).get("__notes__")
         if notes and notes[-1].startswith("while processing item"):

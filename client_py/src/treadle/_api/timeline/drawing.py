@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from rich.console import Console
 from rich.text import Text
@@ -13,9 +13,7 @@ from treadle._text import printable
 
 from . import cells
 from .axis import axis, duration
-
-if TYPE_CHECKING:
-    from .timeline import Timeline
+from .data import TimelineData
 
 
 class _Look(NamedTuple):
@@ -42,7 +40,7 @@ _LEAST_CELLS = 4
 class Drawing:
     """No line is wider than `width`, and each can be written in `encoding`."""
 
-    def __init__(self, timeline: "Timeline", width: int, encoding: str) -> None:
+    def __init__(self, timeline: TimelineData, width: int, encoding: str) -> None:
         self._timeline = timeline
         self._width = width
         self._encoding = encoding

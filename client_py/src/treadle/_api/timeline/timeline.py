@@ -1,48 +1,16 @@
 """A stretch of the workers' time, as users see it."""
 
-import dataclasses
 import math
 
 from rich.console import Console
 from rich.text import Text
 
-from treadle._api.activity import Span
-from treadle._api.profile import Profile
-
+from .data import TimelineData
 from .drawing import Drawing
 
 
-@dataclasses.dataclass(frozen=True, repr=False)
-class Timeline:
+class Timeline(TimelineData):
     """From `Client.timeline()`. It holds its spans, so it outlives the client."""
-
-    title: str = ""
-    workers: int = 0
-    start: float = 0
-    end: float = 0
-    spans: list[Span] = dataclasses.field(default_factory=list)
-    """Of all jobs, cut to the time from `start` to `end`."""
-    job_id: str | None = None
-    profile: Profile | None = None
-    missing: str | None = None
-    """Why there is nothing to draw, if so. It is then drawn instead."""
-
-    @property
-    def seconds(self) -> float:
-        return self.end - self.start
-
-    @property
-    def cpu_seconds(self) -> float:
-        return sum(span.cpu for span in self.spans if self.counts(span))
-
-    @property
-    def parallelism(self) -> float:
-        """`cpu_seconds / seconds`: how many cores the work really kept busy."""
-        return self.cpu_seconds / self.seconds if self.seconds else 0.0
-
-    def counts(self, span: Span) -> bool:
-        """Whether the span is work, and the job's if this is one job's timeline."""
-        return span.state != "waiting" and self.job_id in (None, span.job_id)
 
     def draw(
         self, width: int | None = None, *, height: int | None = None, scale: float | None = None

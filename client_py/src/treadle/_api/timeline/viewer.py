@@ -4,7 +4,8 @@ import math
 
 from treadle._api.activity import Recording, Window
 from treadle._api.job import Job
-from treadle._rpc.connection import Connection
+from treadle._backends.daemon.handle import DaemonHandle
+from treadle._backends.daemon.server import Daemon
 from treadle._status import JobState, JobStatus
 
 from .axis import duration
@@ -19,18 +20,18 @@ class Viewer:
     """Follows a job, or the daemon's latest work. Each look fetches only what is new."""
 
     def __init__(
-        self, connection: Connection, job_id: str | None, seconds: float | None, since: float | None
+        self, daemon: Daemon, job_id: str | None, seconds: float | None, since: float | None
     ) -> None:
         if seconds is not None and not (seconds >= 0.001 and math.isfinite(seconds)):
             raise ValueError(f"seconds must be a positive number, from 0.001 on, not {seconds!r}")
         if since is not None and not math.isfinite(since):
             raise ValueError(f"since must be a time, not {since!r}")
-        self._connection = connection
-        self._job = None if job_id is None else Job(connection, job_id)
+        self._daemon = daemon
+        self._job = None if job_id is None else Job(DaemonHandle(daemon, job_id))
         self._seconds = seconds or (math.inf if self._job else _DEFAULT_SECONDS)
         self._since = -math.inf if since is None else since
         reach = None if self._job else self._seconds + _RECENT
-        self._recording = Recording(connection, reach, job_id)
+        self._recording = Recording(daemon.connection, reach, job_id)
         self._latest: Window | None = None
         self._searched = False
         self.finished = False
@@ -38,7 +39,7 @@ class Viewer:
 
     @property
     def is_recording(self) -> bool:
-        return self._connection.server.max_spans > 0
+        return self._daemon.info.max_spans > 0
 
     def look(self) -> Timeline:
         if not self.is_recording:
@@ -60,7 +61,7 @@ class Viewer:
         if found is not None and recent.end - found.end <= _RECENT:
             self._latest = found
         elif not self._searched and self._latest is None:
-            self._latest = self._latest_work(Recording(self._connection, None, None).fetch())
+            self._latest = self._latest_work(Recording(self._daemon.connection, None, None).fetch())
         elif found is not None and (self._latest is None or found.end > self._latest.end):
             self._latest = found
         self._searched = True
@@ -84,7 +85,7 @@ class Viewer:
         return max(window.start, end - self._seconds, self._since)
 
     def _timeline(self, what: str, window: Window, job: Job | None) -> Timeline:
-        server = self._connection.server
+        server = self._daemon.info
         workers = f"{server.workers} worker{'s' * (server.workers != 1)}"
         gil = server.gil or any(span.cause == "gil" for span in window.spans)
         return Timeline(

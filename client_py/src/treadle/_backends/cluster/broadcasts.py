@@ -4,11 +4,11 @@ import contextlib
 import weakref
 from typing import Any
 
-from .messages import parcel_name
-from .worker_plugin import ENVOY
+from .messages import broadcast_name
+from .worker_plugin import PLUGINS
 
 
-class Parcels:
+class Broadcasts:
     """They are withdrawn once this is closed or dropped, or its Dask client has gone."""
 
     def __init__(self, dask: Any, owner: str) -> None:
@@ -18,12 +18,12 @@ class Parcels:
         weakref.finalize(self, dask.loop.add_callback, _withdraw, dask, self._names).atexit = False
 
     def __contains__(self, blob_id: str) -> bool:
-        return parcel_name(self._owner, blob_id) in self._names
+        return broadcast_name(self._owner, blob_id) in self._names
 
     def send(self, blob_id: str, data: bytes) -> None:
         if blob_id not in self:
-            name = parcel_name(self._owner, blob_id)
-            self._dask.register_plugin(ENVOY.parcel(data), name=name)
+            name = broadcast_name(self._owner, blob_id)
+            self._dask.register_plugin(PLUGINS.broadcast(data), name=name)
             self._names.append(name)
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Cuts a job's input into shares: stretches of it, each of which one host runs as a job."""
+"""Cuts a job's input into input splits: stretches of it, each of which one host runs as a job."""
 
 import itertools
 from collections.abc import Hashable, Iterator, Sequence
@@ -6,26 +6,26 @@ from typing import NamedTuple
 
 from treadle.v1 import job_pb2
 
-# Every share of a MapReduce sends all the keys that it has met, so few are better.
+# Every split of a MapReduce sends all the keys that it has met, so few are better.
 _PER_HOST = {job_pb2.JOB_KIND_MAP: 8, job_pb2.JOB_KIND_MAP_REDUCE: 2}
-_MIN_SHUFFLED_BYTES = 8 << 20  # Of files, in a share that is not its host's only one.
+_MIN_SHUFFLED_BYTES = 8 << 20  # Of files, in a split that is not its host's only one.
 _ITEMS_PER_WORKER = 4
 # These bound what is lost with a host, and what the client holds of a map's values.
 _MAX_FILE_BYTES = 32 << 20
 _MAX_MAP_ITEMS = 1 << 20
 # Items travel in Dask's graph, which it wants to be small.
 MAX_ITEM_BYTES = 4 << 20
-MAX_SHARES = 1 << 16
+MAX_SPLITS = 1 << 16
 
 
-class Share(NamedTuple):
+class InputSplit(NamedTuple):
     source: job_pb2.Source
     items: int
     after: Hashable | None = None
     """The key of the task whose batches complete `source`."""
 
 
-class Cutter(NamedTuple):
+class Splitter(NamedTuple):
     kind: "job_pb2.JobKind"
     hosts: int
     workers: int
@@ -33,23 +33,23 @@ class Cutter(NamedTuple):
     asked: int | None
     """The option `shares`."""
 
-    def cut_range(self, numbers: job_pb2.Range) -> Iterator[Share]:
-        for first, end in _evenly(numbers.count, self._shares_for(numbers.count)):
+    def cut_range(self, numbers: job_pb2.Range) -> Iterator[InputSplit]:
+        for first, end in _evenly(numbers.count, self._splits_for(numbers.count)):
             start = numbers.start + numbers.step * first
             part = job_pb2.Range(start=start, step=numbers.step, count=end - first)
-            yield Share(job_pb2.Source(range=part), part.count)
+            yield InputSplit(job_pb2.Source(range=part), part.count)
 
-    def cut_items(self, items: job_pb2.Items) -> Iterator[Share]:
+    def cut_items(self, items: job_pb2.Items) -> Iterator[InputSplit]:
         """A block that a cut runs through goes to both sides."""
         counts = [block.count for block in items.blocks]
-        for stretch in _stretches(counts, self._shares_for(sum(counts))):
+        for stretch in _stretches(counts, self._splits_for(sum(counts))):
             source, size = job_pb2.Source(), 0
             for place, (number, start, end) in enumerate(stretch, 1):
                 payload, after = items.blocks[number].list, counts[number] - end
                 source.items.blocks.add(list=payload, before=start, count=end - start, after=after)
                 size += len(payload.data.embedded)
                 if size >= MAX_ITEM_BYTES or place == len(stretch):
-                    yield Share(source, sum(block.count for block in source.items.blocks))
+                    yield InputSplit(source, sum(block.count for block in source.items.blocks))
                     source, size = job_pb2.Source(), 0
 
     def cut_files(self, files: job_pb2.Files) -> Iterator[job_pb2.Files]:
@@ -70,8 +70,8 @@ class Cutter(NamedTuple):
                 part.files[-1].extent.CopyFrom(job_pb2.File.Extent(start=start, end=end))
             yield part
 
-    def _shares_for(self, items: int) -> int:
-        # A share with fewer items would leave some of its host's workers idle.
+    def _splits_for(self, items: int) -> int:
+        # A split with fewer items would leave some of its host's workers idle.
         full = items // (_ITEMS_PER_WORKER * self.workers * self.hosts)
         wanted = min(max(full, 1), _PER_HOST[self.kind]) * self.hosts
         if self.kind == job_pb2.JOB_KIND_MAP:
@@ -80,7 +80,7 @@ class Cutter(NamedTuple):
 
 
 def _evenly(total: int, count: int) -> Iterator[tuple[int, int]]:
-    count = min(count, total, MAX_SHARES)
+    count = min(count, total, MAX_SPLITS)
     return itertools.pairwise(total * cut // max(count, 1) for cut in range(count + 1))
 
 

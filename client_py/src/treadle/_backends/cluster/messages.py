@@ -8,15 +8,15 @@ from google.protobuf.message import Message
 from treadle.v1 import payload_pb2
 
 
-class Order(TypedDict):
+class TaskSpec(TypedDict):
     """One job for one host's daemon."""
 
     client: str
-    """Names the client's topic for progress, and its parcels."""
+    """Names the client's topic for progress, and its broadcasts."""
     job_id: str
     """The cluster's."""
     spec: bytes
-    """A JobSpec, whose data is embedded, or else in parcels."""
+    """A JobSpec, whose data is embedded, or else in broadcasts."""
 
 
 class Summary(TypedDict):
@@ -35,7 +35,7 @@ Pieces = dict[int, list[bytes]]
 
 
 class Outcome(TypedDict):
-    """What has come of an order. Its items are numbered as in the whole job."""
+    """What has come of a task. Its items are numbered as in the whole job."""
 
     summary: Summary
     batches: list[bytes]
@@ -43,7 +43,7 @@ class Outcome(TypedDict):
     pieces: Pieces
 
 
-def parcel_name(owner: str, blob_id: str) -> str:
+def broadcast_name(owner: str, blob_id: str) -> str:
     """Its owner is a client, or a client and one of its jobs."""
     return f"{owner}-{blob_id}"
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from treadle._errors import TreadleError
-from treadle._rpc.connection import time_left
+from treadle._rpc.time_limit import time_left
 from treadle._status import is_final
 from treadle.v1 import job_pb2
 
@@ -47,7 +47,7 @@ class Record:
         )
         self.job.submit_time.GetCurrentTime()
         self.parts: dict[int, Part] = {}  # By position.
-        self.errors: dict[int, Errors] = {}  # By share.
+        self.errors: dict[int, Errors] = {}  # By split.
         self._log = b""
         self._log_end = 0
         self._is_connected = is_connected

@@ -1,6 +1,6 @@
-"""Brings each partition's pieces from all the shares to the task that merges it.
+"""Brings each partition's pieces from all the splits to the task that merges it.
 
-A task for each pair of a share and a merge would make the graph quadratic. So no task's output is
+A task for each pair of a split and a merge would make the graph quadratic. So no task's output is
 cut more than FAN ways: with more merges than that, the pieces are pooled and cut again.
 """
 
@@ -20,7 +20,7 @@ AddTask = Callable[..., Hashable]
 
 
 def route(
-    sources: Sequence[Hashable], merges: Sequence[range], add: AddTask, cut: str = "split"
+    sources: Sequence[Hashable], merges: Sequence[range], add: AddTask, method: str = "cut"
 ) -> list[list[Hashable]]:
     """The inputs of each merge. `merges` are their partitions, in order."""
     step = 1
@@ -29,7 +29,7 @@ def route(
     groups = [merges[at : at + step] for at in range(0, len(merges), step)]
     inputs: list[list[Hashable]] = []
     for group in groups:
-        picked = [add(cut, [it], group[0].start, group[-1].stop) for it in sources]
+        picked = [add(method, [it], group[0].start, group[-1].stop) for it in sources]
         if len(group) == 1:
             inputs.append(picked)
         else:
@@ -50,9 +50,9 @@ def balance(sizes: Sequence[int], count: int) -> list[range]:
     return [range(*each) for each in itertools.pairwise([*cuts, len(sizes)])] if total else []
 
 
-def split(start: int, stop: int, share: Outcome) -> Pieces:
-    require_success(share)
-    return pick(start, stop, share["pieces"])
+def cut(start: int, stop: int, split: Outcome) -> Pieces:
+    require_success(split)
+    return pick(start, stop, split["pieces"])
 
 
 def pick(start: int, stop: int, pieces: Pieces) -> Pieces:

@@ -16,13 +16,13 @@ PLUGIN = "treadle"
 _REPLACEMENT_SECONDS = 30
 
 
-class Envoy(NamedTuple):
+class Plugins(NamedTuple):
     plugin: Any
     """Takes the daemon's settings. It keeps a `Host` on each worker."""
-    parcel: Any
+    broadcast: Any
     """Takes bytes. Dask hands a plugin to each worker once, those that come later included."""
     sweeper: Any
-    """The scheduler's plugin, which withdraws the parcels of a client that has gone."""
+    """The scheduler's plugin, which withdraws the broadcasts of a client that has gone."""
     perform: Any
     """A task: takes Treadle's version, the name of a method of `Host`, and its arguments."""
     ask: Any
@@ -31,7 +31,7 @@ class Envoy(NamedTuple):
     """For `Client.run`: those that the worker's plugin has, if it has one."""
 
 
-def _define() -> Envoy:
+def _define() -> Plugins:
     class Plugin(distributed.WorkerPlugin):  # type: ignore[misc]
         def __init__(self, settings: dict[str, Any]) -> None:
             self.settings = settings
@@ -67,7 +67,7 @@ def _define() -> Envoy:
                 raise ImportError(f"{where} has no Treadle that it can import ({self.fault})")
             return getattr(self.host, method)
 
-    class Parcel(distributed.WorkerPlugin):  # type: ignore[misc]
+    class Broadcast(distributed.WorkerPlugin):  # type: ignore[misc]
         def __init__(self, data: bytes) -> None:
             self.data = data
 
@@ -102,7 +102,7 @@ def _define() -> Envoy:
         plugin = dask_worker.plugins.get(PLUGIN)
         return plugin and plugin.settings
 
-    return Envoy(Plugin, Parcel, Sweeper, perform, ask, settings)
+    return Plugins(Plugin, Broadcast, Sweeper, perform, ask, settings)
 
 
-ENVOY = _define()
+PLUGINS = _define()

@@ -5,9 +5,12 @@ import itertools
 import threading
 
 from treadle._errors import TreadleError
-from treadle._rpc.connection import Connection, time_left
+from treadle._rpc import methods
+from treadle._rpc.time_limit import time_left
 from treadle._status import is_final
 from treadle.v1 import payload_pb2, service_pb2
+
+from .server import Daemon
 
 SIZE = 1000
 # With fewer, a request for each is quicker than a thread.
@@ -18,13 +21,13 @@ Value = tuple[bytes, str] | payload_pb2.Payload
 """The first is a pickle, and the version of the Python that made it."""
 
 
-class Cohort:
+class BatchWatcher:
     """Up to SIZE calls that were submitted together. Watching starts with the first wait."""
 
-    def __init__(self, connection: Connection, ids: list[str]) -> None:
-        self._connection = connection
+    def __init__(self, daemon: Daemon, ids: list[str]) -> None:
+        self._daemon = daemon
         self._changed = threading.Condition()
-        self._started = self._is_watched = False
+        self._started = self._is_watching = False
         self._pending = set(ids)
         self._values: dict[str, Value] = {}
 
@@ -35,24 +38,24 @@ class Cohort:
                 self._pending.add(job_id)
             return is_open
 
-    def is_watched(self) -> bool:
+    def is_watching(self) -> bool:
         """Begins to watch, if that is worth it. If not, each job must be waited for by itself."""
         if not self._started:
             with self._changed:
                 if not self._started and len(self._pending) >= _WORTH_WATCHING:
                     threading.Thread(target=self._watch, name="treadle-watch", daemon=True).start()
-                    self._is_watched = True
+                    self._is_watching = True
                 self._started = True
-        return self._is_watched
+        return self._is_watching
 
     def take_value(self, job_id: str, deadline: float | None) -> Value | None:
-        """Once it `is_watched`. Waits; without a value, the caller must ask the daemon why."""
+        """Once it `is_watching`. Waits; without a value, the caller must ask the daemon why."""
         if job_id in self._pending:
             self._await(job_id, deadline)
         if (value := self._values.pop(job_id, None)) is not None:
-            self._connection.unmarked_reads.append(job_id)
-        if not (self._pending or self._values) or len(self._connection.unmarked_reads) >= SIZE:
-            self._connection.mark_read()
+            self._daemon.unmarked_reads.append(job_id)
+        if not (self._pending or self._values) or len(self._daemon.unmarked_reads) >= SIZE:
+            self._daemon.mark_read()
         return value
 
     def _await(self, job_id: str, deadline: float | None) -> None:
@@ -65,7 +68,7 @@ class Cohort:
                 has_ended, _LONG_WAIT if left is None else min(left, _LONG_WAIT)
             ):
                 return None
-        self._connection.mark_read()  # The job may be waiting for the room that those take.
+        self._daemon.mark_read()  # The job may be waiting for the room that those take.
         with self._changed:
             self._changed.wait_for(has_ended, time_left(deadline))
         return None
@@ -78,7 +81,7 @@ class Cohort:
 
         try:
             with contextlib.suppress(TreadleError):
-                for response in self._connection.stream("WatchJobs", request):
+                for response in self._daemon.connection.stream(methods.WATCH_JOBS, request):
                     self._note(response)
         finally:
             with self._changed:

@@ -7,63 +7,64 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Literal, NoReturn, TypeVar
 
-from treadle._api.job import Job
 from treadle._backends import failures
 from treadle._errors import ChanClosed, StreamBroken, TreadleError
-from treadle._rpc.connection import Connection, deadline_after, time_left
+from treadle._rpc import methods
+from treadle._rpc.time_limit import deadline_after, time_left
+from treadle._rpc.waiter import THREAD, block_on
 from treadle._worker.streams.window import MAX_CAPACITY, Window
 from treadle.v1 import job_pb2, service_pb2
 from treadle.v1.service_pb2 import OpenStreamRequest, OpenStreamResponse
 
+from .handle import DaemonHandle
+from .server import Daemon
+
 T = TypeVar("T")
 Direction = Literal["to the job", "from the job"]
-_Word = bytes | int | Literal["closed", "left"]
+_Message = bytes | int | Literal["closed", "left"]
 """A value to send, a count of those taken, or an ending."""
 
 _REQUEST_BYTES = 1 << 20
 
 
-class Line:
+class ByteStream:
     """Thread-safe."""
 
-    def __init__(self, connection: Connection, capacity: int) -> None:
+    def __init__(self, daemon: Daemon, capacity: int) -> None:
         if type(capacity) is not int or not 1 <= capacity <= MAX_CAPACITY:
             raise ValueError(f"capacity must be from 1 to {MAX_CAPACITY:,}, not {capacity!r}")
-        self.connection = connection
+        self.daemon = daemon
         self.capacity = capacity
         self.listeners: set[Callable[[], None]] = set()
         """Called, on any thread, when `offer` or `take` may have another answer."""
-        self._words: queue.SimpleQueue[_Word] = queue.SimpleQueue()
+        self._outbox: queue.SimpleQueue[_Message] = queue.SimpleQueue()
 
         self._changed = threading.Condition()
         self._direction: Direction | None = None
         self._is_claimed = False
         self._window = Window(capacity)
         self._arrived: deque[bytes] = deque()
-        self._job: Job | None = None
+        self._job: DaemonHandle | None = None
         self._was_joined = False
         self._is_abandoned = self._is_aborted = False
         self._job_ending: Exception | None = None
         self._ending: Exception | None = None
 
         # The stream itself cannot outlast an outage, so this waits one out beforehand.
-        connection.call("GetServerInfo", service_pb2.GetServerInfoRequest)
-        responses = connection.transport.stream("OpenStream", self._requests())
+        daemon.connection.call(methods.GET_SERVER_INFO, service_pb2.GetServerInfoRequest())
+        responses = daemon.connection.transport.stream("OpenStream", self._requests())
         try:
             self.id: str = next(responses).stream_id
         except BaseException:
-            self._words.put("left")
+            self._outbox.put("left")
             raise
         _start(self._listen, responses)
-        connection.lines.add(self)
+        daemon.streams.add(self)
 
     @property
-    def job_id(self) -> str | None:
-        return None if self._job is None else self._job.id
-
-    @property
-    def is_open(self) -> bool:
-        return self._ending is None and not self._is_abandoned
+    def blocked_job(self) -> str | None:
+        is_open = self._ending is None and not self._is_abandoned
+        return self._job.id if is_open and self._job is not None else None
 
     def point(self, direction: Direction) -> None:
         """Its first use decides which way it goes."""
@@ -77,14 +78,14 @@ class Line:
 
     def offer(self, data: bytes) -> bool:
         """Sends it if there is room."""
-        self.connection.transport.check_usable()
+        self.daemon.connection.transport.check_usable()
         with self._changed:
             if self._ending is not None:
                 _raise_anew(self._ending)
             if not self._window.has_room:
                 return False
             self._window.add(data)
-            self._words.put(data)
+            self._outbox.put(data)
             return True
 
     def take(self) -> bytes | None:
@@ -92,13 +93,13 @@ class Line:
         return next(iter(self.take_up_to(1)), None)
 
     def take_up_to(self, count: int) -> list[bytes]:
-        self.connection.transport.check_usable()
+        self.daemon.connection.transport.check_usable()
         with self._changed:
             values = [self._arrived.popleft() for _ in range(min(count, len(self._arrived)))]
             if self._ending is not None and not values:
                 _raise_anew(self._ending)
             if self._ending is None and values:
-                self._words.put(len(values))
+                self._outbox.put(len(values))
             return values
 
     def wait(self, attempt: Callable[[], T | None], timeout: float | None) -> T:
@@ -114,7 +115,7 @@ class Line:
     def close(self) -> None:
         with self._changed:
             if not self._is_aborted:
-                self._words.put("closed")
+                self._outbox.put("closed")
             self._end(ChanClosed("the stream is closed"))
 
     def abort(self, cause: BaseException) -> None:
@@ -132,9 +133,9 @@ class Line:
         """Nobody holds the stream any more. It takes no lock, since a collection may call it."""
         self._is_abandoned = True
         if not self._is_aborted:
-            self._words.put("closed")
+            self._outbox.put("closed")
         if not self._is_claimed:
-            self._words.put("left")
+            self._outbox.put("left")
 
     def claim(self) -> None:
         """For the one job that gets its other end."""
@@ -147,7 +148,7 @@ class Line:
         with self._changed:
             self._is_claimed = False
 
-    def follow(self, job: Job) -> None:
+    def follow(self, job: DaemonHandle) -> None:
         """The stream ends with `job`, unless it is closed before."""
         with self._changed:
             self._job = job
@@ -155,31 +156,31 @@ class Line:
                 _start(_cancel, job)
         _start(self._await_job, job)
 
-    def _await_job(self, job: Job) -> None:
+    def _await_job(self, job: DaemonHandle) -> None:
         ending: Exception = ChanClosed("the stream's job has ended")
         try:
-            if (final := job._wait()).state != job_pb2.JOB_STATE_SUCCEEDED:
-                raise failures.to_exception(self.connection, final.failure)
+            if (final := block_on(job.wait(THREAD))).state != job_pb2.JOB_STATE_SUCCEEDED:
+                raise failures.to_exception(self.daemon, final.failure)
         except Exception as error:
             ending = _broken(f"its job, {job.id}, did not succeed", error)
         with self._changed:
             self._job_ending = ending
-        self._words.put("left")  # The call ends once all that the job sent has arrived.
+        self._outbox.put("left")  # The call ends once all that the job sent has arrived.
 
     def _requests(self) -> Iterator[OpenStreamRequest]:
         yield OpenStreamRequest()
-        word: _Word = b""
-        while word != "left":
+        message: _Message = b""
+        while message != "left":
             request, size = OpenStreamRequest(), 0
-            while (word := self._words.get()) != "left":
-                if isinstance(word, bytes):
-                    request.news.values.append(word)
-                    size += len(word)
-                elif isinstance(word, int):
-                    request.news.taken += word
+            while (message := self._outbox.get()) != "left":
+                if isinstance(message, bytes):
+                    request.news.values.append(message)
+                    size += len(message)
+                elif isinstance(message, int):
+                    request.news.taken += message
                 else:
                     request.news.closed = True
-                if size >= _REQUEST_BYTES or self._words.empty():
+                if size >= _REQUEST_BYTES or self._outbox.empty():
                     break
             yield request
 
@@ -191,7 +192,7 @@ class Line:
             ending: Exception | None = _broken("the way to the daemon is lost", error)
         else:
             ending = self._job_ending
-        self._words.put("left")
+        self._outbox.put("left")
         with self._changed:
             if isinstance(ending, ChanClosed) and not self._was_joined:
                 ending = StreamBroken("the stream is broken: its job never took its end")
@@ -229,9 +230,9 @@ def _start(work: Callable[[T], None], argument: T) -> None:
     threading.Thread(target=work, args=(argument,), name="treadle-stream", daemon=True).start()
 
 
-def _cancel(job: Job) -> None:
+def _cancel(job: DaemonHandle) -> None:
     with contextlib.suppress(TreadleError):  # Then it has ended with its session.
-        job.cancel()
+        block_on(job.cancel(THREAD))
 
 
 def _broken(why: str, cause: BaseException) -> StreamBroken:

@@ -4,78 +4,73 @@ import contextlib
 import pickle
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any
 
-from treadle._api.job import Job
-from treadle._backends.options import Options
+from treadle._backends.options import JobOptions
+from treadle._backends.protocol import JobHandle
 from treadle._pickling import PYTHON_VERSION
-from treadle._rpc.connection import Connection
+from treadle._worker.streams import Ticket
 
-from .byte_stream import Line
+from .byte_stream import ByteStream
+from .handle import DaemonHandle
+from .server import Daemon
 
-_PICKLED: ContextVar[list[Line] | None] = ContextVar("treadle.ends", default=None)
+_PICKLED: ContextVar[list[ByteStream] | None] = ContextVar("treadle.ends", default=None)
 
 
 class MisplacedEnd(pickle.PicklingError):
     """An end was pickled, but not for a call."""
 
 
-class Ticket(NamedTuple):
-    """What a job needs to join a stream."""
-
-    stream_id: str
-    capacity: int
-    python_version: str
-    """The client's."""
-
-
 class JobEnd:
     """From `Stream.sender()` or `Stream.receiver()`. In a job it is one side of a Chan."""
 
-    def __init__(self, line: Line, join: Callable[[Ticket], object], owner: object = None) -> None:
+    def __init__(
+        self, stream: ByteStream, join: Callable[[Ticket], object], owner: object = None
+    ) -> None:
         """The job gets what `join` returns there. `owner` is kept alive until then."""
-        self._line = line
+        self._stream = stream
         self._join = join
         self._owner = owner
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if (lines := _PICKLED.get()) is None:
+        if (streams := _PICKLED.get()) is None:
             raise MisplacedEnd(
                 "a stream's end can be passed only to client.options(durable=False).submit()"
             )
-        lines.append(self._line)
-        return self._join, (Ticket(self._line.id, self._line.capacity, PYTHON_VERSION),)
+        streams.append(self._stream)
+        return self._join, (Ticket(self._stream.id, self._stream.capacity, PYTHON_VERSION),)
 
 
-class Handover:
+class PassedEnds:
     """Within it, ends can be pickled, for one call."""
 
-    def __init__(self, connection: Connection, options: Options) -> None:
-        self._connection = connection
+    def __init__(self, daemon: Daemon, options: JobOptions) -> None:
+        self._daemon = daemon
         self._options = options
-        self._pickled: list[Line] = []
+        self._pickled: list[ByteStream] = []
 
-    def __enter__(self) -> "Handover":
+    def __enter__(self) -> "PassedEnds":
         self._token = _PICKLED.set(self._pickled)
         return self
 
     def __exit__(self, *exception: object) -> None:
         _PICKLED.reset(self._token)
 
-    def complete(self, submit: Callable[[], Job]) -> Job:
+    def attach(self, submit: Callable[[], JobHandle]) -> JobHandle:
         """Ties the ends to the job. If it raises, they can be passed again."""
         with contextlib.ExitStack() as claims:
-            for line in self._pickled:
-                self._check(line)
-                line.claim()
-                claims.callback(line.unclaim)
+            for stream in self._pickled:
+                self._check(stream)
+                stream.claim()
+                claims.callback(stream.unclaim)
             job = submit()
             claims.pop_all()
-        for line in self._pickled:
-            line.follow(job)
+        for stream in self._pickled:
+            stream.follow(DaemonHandle(self._daemon, job.id))
         return job
 
-    def _check(self, line: Line) -> None:
+    def _check(self, stream: ByteStream) -> None:
         if self._options.durable:
             raise ValueError(
                 "a stream ends with its client, so a durable job cannot take its end; "
@@ -85,17 +80,5 @@ class Handover:
             raise ValueError("a stream cannot be replayed, so a job that has one takes no retries")
         if self._options.runtime:
             raise ValueError("a stream needs the engine's routines, so its job takes no runtime")
-        if line.connection is not self._connection:
+        if stream.daemon is not self._daemon:
             raise ValueError("the stream is another client's; submit with the one that opened it")
-
-
-def make_sender(ticket: Ticket) -> object:
-    from treadle._worker.streams.forwarding import Outgoing  # Only a job needs routines.
-
-    return Outgoing(ticket).sender()
-
-
-def make_receiver(ticket: Ticket) -> object:
-    from treadle._worker.streams.forwarding import Incoming
-
-    return Incoming(ticket).chan.receiver()

@@ -1,71 +1,63 @@
 """Where tasks enter: picks their route, and pickles what is not plain."""
 
-import abc
 import dataclasses
 import inspect
 import math
 import threading
 import time
-import uuid
-from typing import Any, ClassVar
+from typing import Any
 
 from treadle._backends import payloads
-from treadle._backends.extension import Native, Submit, Task
-from treadle._backends.options import Options
+from treadle._backends.daemon.server import Daemon
+from treadle._backends.extension import Native, Submit, Task, find
+from treadle._backends.options import JobOptions
 from treadle._backends.submission import Submission
 from treadle._bundles.loaded import IMPORTS
 from treadle._bundles.modules import autoreloaded_cell
 from treadle._pickling import Needs, dump
 from treadle._pickling.guards import HASHED_BY_IDENTITY, guards_for
-from treadle._rpc.connection import Connection
-from treadle._rpc.session import Session
 from treadle._worker.lane_runner import LaneRunner, dump_parts
 
 from .functions import Functions, Packed
-from .route import Route
+from .io_thread import IoThread
+from .route import Route, RouteOwner
 
 _MAX_LANES = 16
 _MAX_SHARED = 64
 _CACHED_FUNCTIONS = 256
 _AVOIDED_SECONDS = 30
+# Any other option needs what only the daemon keeps track of, or an engine that is not shared.
+_LANE_OPTIONS = {"durable", "name", "meta", "queue", "priority", "timeout", "item_timeout"}
+_LANE_OPTIONS |= {"retry_on", "on_error", "max_errors"}
 
 
-def suits_lane(options: Options) -> bool:
-    """The others need what only the daemon keeps track of, or an engine that is not shared."""
-    wanted = options.retries, options.isolated, options.runtime, options.output, options.concurrency
-    given = options.seed, options.request_id, options.initializer
-    return not any(wanted) and all(each is None for each in given)
+def extension_for(daemon: Daemon, options: JobOptions) -> Native | None:
+    """None if such calls cannot take a lane."""
+    return find(daemon) if options.names_set() <= _LANE_OPTIONS else None
 
 
-def _nowhere(function: object, args: object, kwargs: object) -> None:
+def _decline(function: object, args: object, kwargs: object) -> None:
     return None
 
 
-class Front(abc.ABC):
-    """Thread-safe. Whatever gives None leaves the task to go the ordinary way."""
+class Dispatcher(RouteOwner):
+    """Thread-safe. Whatever gives None leaves the task to be stored as a job."""
 
-    is_executor: ClassVar[bool] = False
-    task_methods: ClassVar[type]
-
-    def __init__(self, connection: Connection, options: Options, native: Native) -> None:
-        self.connection = connection
-        self.options = options
-        self.native = native
-        self.owner = uuid.uuid4().hex
-        self.initializer: object = None
-        self.quickly: Submit = _nowhere
+    def __init__(
+        self, daemon: Daemon, options: JobOptions, native: Native, task_type: type
+    ) -> None:
+        super().__init__(daemon, options, native, task_type)
+        self.quickly: Submit = _decline
         """Takes a function that it knows, and plain arguments, with no Python in between."""
         self._base_needs = Needs()
-        self._functions = Functions(
-            native, connection.state, lambda it, needs: self._dump(it, needs)
-        )
+        self._functions = Functions(native, daemon.state, lambda it, needs: self._dump(it, needs))
         self._lock = threading.Lock()
         self._route: Route | None = None
         self._imports_seen: object = None
         self._avoided_until = 0.0
 
     def submit(self, function: Any, args: tuple[Any, ...], kwargs: Any) -> Task | None:
-        self.connection.transport.check_usable()
+        self.daemon.connection.transport.check_usable()
         if not callable(function) or time.monotonic() < self._avoided_until:
             return None
         route = self._route
@@ -79,13 +71,15 @@ class Front(abc.ABC):
             return task
         needs = Needs(set(packed.needs.modules), dict(packed.needs.shared))
         parts = dump_parts((args, kwargs or {}), "the arguments", None, needs, **self._pickling())
-        payloads.check_input_size(self.connection, sum(map(len, parts)))
+        payloads.check_input_size(self.daemon, sum(map(len, parts)))
         route = self._route_for(needs, packed)
         return route and route.submit(packed.function, parts, None)
 
-    def leave_lane(self) -> None:
-        with self._lock:
-            self._replace_route(None)
+    def leave_if_in(self, queue: str) -> None:
+        """Later tasks take a new lane, since this one may not have heard of a pause yet."""
+        if self.options.queue == queue:
+            with self._lock:
+                self._replace_route(None)
 
     def avoid_lane(self) -> None:
         with self._lock:
@@ -98,31 +92,23 @@ class Front(abc.ABC):
             self._avoided_until = math.inf
             self._replace_route(None)
 
-    # For keepers.
+    def start_io_thread(self, route: Route) -> None:
+        thread = IoThread(route)
+        self.daemon.lane_threads[thread] = self
+        try:
+            threading.Thread(target=thread.run, name="treadle-lane", daemon=True).start()
+        except RuntimeError as error:
+            thread.give_up(error)
 
-    @abc.abstractmethod
-    def session(self) -> Session: ...
-
-    @abc.abstractmethod
-    def divert(self, route: Route, tasks: list[Task]) -> None:
-        """Has them run the ordinary way."""
-
-    def deliver_news(self, route: Route) -> bool:
-        """Returns False if it should be called again in a moment, with or without the bell."""
-        return True
-
-    def hold(self) -> None:  # noqa: B027
-        """A keeper begins."""
-
-    def release(self) -> None:  # noqa: B027
-        """It is done."""
+    def end_io_thread(self, thread: object) -> None:
+        self.daemon.lane_threads.pop(thread, None)
 
     def _pickling(self) -> dict[str, Any]:
         return {}
 
     def _dump(self, function: object, needs: Needs) -> bytes:
         data = dump(function, "the function", None, needs, **self._pickling())
-        payloads.check_input_size(self.connection, len(data))
+        payloads.check_input_size(self.daemon, len(data))
         return data
 
     def _pack(self, function: Any, cache: object) -> tuple[Packed, list[Any] | None]:
@@ -135,7 +121,7 @@ class Front(abc.ABC):
             return None  # A lane runs only as many at once as there are workers.
         missing = object()
         packed, guards = self._pack(function, missing)
-        watched = self.connection.bundler.guards()
+        watched = self.daemon.bundler.guards()
         route = self._route_for(packed.needs, packed)
         is_key = type(function) in HASHED_BY_IDENTITY
         if route is not None and guards is not None and is_key and autoreloaded_cell() is None:
@@ -149,7 +135,7 @@ class Front(abc.ABC):
 
     def _route_for(self, needs: Needs, packed: Packed) -> Route | None:
         with self._lock:
-            included = self.connection.bundler.included_version
+            included = self.daemon.bundler.included_version
             route, imports = self._route, (IMPORTS.total, autoreloaded_cell(), included)
             if route and route.job.state != packed.state:
                 route = None
@@ -162,9 +148,9 @@ class Front(abc.ABC):
             if route and len(route.job.needs.shared) < _MAX_SHARED:
                 job.needs.add(route.job.needs)
             job.seal([job.spec])
-            if route and _same_habitat(route.job, job):
+            if route and _same_environment(route.job, job):
                 route.job.needs = job.needs
-            elif len(self.connection.keepers) < _MAX_LANES:
+            elif len(self.daemon.lane_threads) < _MAX_LANES:
                 job.spec.lane.ClearField("runner")
                 self._replace_route(Route(self, job))
             else:
@@ -184,19 +170,19 @@ class Front(abc.ABC):
             max_errors=None,
             retry_on=None,
         )
-        job = Submission(self.connection, options, LaneRunner, state=packed.state)
+        job = Submission(self.daemon, options, LaneRunner, state=packed.state)
         job.spec.lane.SetInParent()
         job.add_initializer(self.initializer, self._base_needs)
         return job
 
     def _replace_route(self, route: Route | None) -> None:
         old, self._route = self._route, route
-        self.quickly = route.submit if route else _nowhere
+        self.quickly = route.submit if route else _decline
         if old is not None:
             old.cache.clear()
             old.caller.finish(False)
 
 
-def _same_habitat(old: Submission, new: Submission) -> bool:
+def _same_environment(old: Submission, new: Submission) -> bool:
     same_bundle = old.spec.lane.runner.bundle == new.spec.lane.runner.bundle
     return same_bundle and new.needs.shared.keys() <= old.needs.shared.keys()

@@ -6,7 +6,8 @@ import os
 import platform
 from collections.abc import Iterator
 
-from treadle._api.client import Client, connect
+from treadle._api.client import Client
+from treadle._api.connecting import connect
 from treadle._api.local import find_server, local
 from treadle._bundles.versions import differences
 from treadle._errors import TreadleError, Unauthenticated, Unavailable
@@ -48,9 +49,9 @@ def examine(address: str | None, token: str | None, ca_file: str | None) -> Iter
             where = address or f"a private socket, started from {find_server()}"
             yield Finding("address", "ok", f"a daemon answers at {where}")
             yield _token(client, tls=bool(ca_file))
-            yield from _versions(client._connection.server)
+            yield from _versions(client._server.info)
             yield from _engine(client)
-            yield _disk(client._connection.server)
+            yield _disk(client._server.info)
 
 
 def _misspelt_variables() -> Iterator[Finding]:
@@ -85,7 +86,7 @@ def _versions(server: GetServerInfoResponse) -> Iterator[Finding]:
 
 
 def _engine(client: Client) -> Iterator[Finding]:
-    server = client._connection.server
+    server = client._server.info
     gil = server.gil
     memory = _size(server.memory_limit_bytes) if server.memory_limit_bytes else "none"
     shape = f"workers: {server.workers}; memory limit: {memory}"

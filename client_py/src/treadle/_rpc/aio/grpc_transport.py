@@ -19,11 +19,11 @@ _SETTLING_SECONDS = 0.1
 
 
 class AsyncGrpcTransport(AsyncTransport):
-    def __init__(self, twin: GrpcTransport) -> None:
-        super().__init__(twin, twin.probing)
-        self._metadata = twin.metadata
-        self._open_channel = twin.open_channel
-        self._channel = twin.open_channel(grpc.aio)
+    def __init__(self, blocking: GrpcTransport) -> None:
+        super().__init__(blocking, blocking.probing)
+        self._metadata = blocking.metadata
+        self._open_channel = blocking.open_channel
+        self._channel = blocking.open_channel(grpc.aio)
         self._calls: set[Any] = set()
         self._settled_at = 0.0
 

@@ -11,8 +11,8 @@ from google.protobuf.message import Message
 
 from treadle._errors import TreadleError, Unavailable
 from treadle._rpc import frames
-from treadle._rpc.connection import deadline_after
 from treadle._rpc.local_transport import LocalTransport
+from treadle._rpc.time_limit import deadline_after
 from treadle.v1.local_pb2 import LocalReply
 from treadle.v1.service_pb2 import GetServerInfoRequest
 
@@ -25,9 +25,9 @@ _Replies = asyncio.Queue[LocalReply | Exception]
 
 
 class AsyncLocalTransport(AsyncTransport):
-    def __init__(self, twin: LocalTransport) -> None:
-        super().__init__(twin, twin.probing)
-        self._path = twin.path
+    def __init__(self, blocking: LocalTransport) -> None:
+        super().__init__(blocking, blocking.probing)
+        self._path = blocking.path
         self._ids = itertools.count(1)
         self._calls: dict[int, _Replies] = {}
         self._connecting = asyncio.Lock()

@@ -13,8 +13,8 @@ from treadle._rpc.transport import Transport
 class AsyncTransport(abc.ABC):
     """A second way to the daemon of a Transport, with the same contract, for one loop."""
 
-    def __init__(self, twin: Transport, probing: Probing) -> None:
-        self._twin = twin
+    def __init__(self, blocking: Transport, probing: Probing) -> None:
+        self._blocking = blocking
         self._probing = probing
         self._watcher: asyncio.Task[None] | None = None
         self._loop = asyncio.get_running_loop()
@@ -66,7 +66,7 @@ class AsyncTransport(abc.ABC):
                 return
 
     def check_usable(self) -> None:
-        self._twin.check_usable()
+        self._blocking.check_usable()
         if self._closed:
             raise TreadleError("the client is closed")
         if asyncio.get_running_loop() is not self._loop:

@@ -12,8 +12,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from treadle._backends.daemon.stream_ends import Ticket
-from treadle._worker.streams.connection import Link
+from treadle._worker.streams import Ticket
+from treadle._worker.streams.connection import StreamConnection
 
 
 class Input(io.RawIOBase):
@@ -22,7 +22,7 @@ class Input(io.RawIOBase):
 
     def __init__(self, ticket: Ticket) -> None:
         self._stream_id = ticket.stream_id
-        self._link: Link | None = None
+        self._connection: StreamConnection | None = None
         self._pid = os.getpid()
         self._unread = b""
 
@@ -41,10 +41,10 @@ class Input(io.RawIOBase):
     def _fetch(self) -> bytes:
         if os.getpid() != self._pid or not self._ask():
             return b""
-        self._link = self._link or Link(self._stream_id)
-        while (response := self._link.hear()) and not (response.left or response.news.closed):
+        self._connection = self._connection or StreamConnection(self._stream_id)
+        while (response := self._connection.hear()) and not (response.left or response.news.closed):
             for value in response.news.values:
-                self._link.say(taken=1)
+                self._connection.say(taken=1)
                 if number := value[0]:
                     raise OSError(number, os.strerror(number))
                 return value[1:]

@@ -17,8 +17,8 @@ import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from treadle._backends.daemon.stream_ends import Ticket
-from treadle._worker.streams.connection import Link
+from treadle._worker.streams import Ticket
+from treadle._worker.streams.connection import StreamConnection
 from treadle._worker.streams.window import Window
 
 _PIECE = 64 << 10
@@ -30,7 +30,7 @@ class Output:
     C and of subprocesses come through pipes. Thread-safe."""
 
     def __init__(self, ticket: Ticket) -> None:
-        self._link = Link(ticket.stream_id)
+        self._connection = StreamConnection(ticket.stream_id)
         self._pid = os.getpid()
         self._lock = threading.RLock()
         self._window = Window(ticket.capacity)
@@ -67,8 +67,8 @@ class Output:
             with self._lock:
                 self._drain_pipes()
                 self._is_open = False
-                self._link.leave()
-                while self._link.hear() is not None:
+                self._connection.leave()
+                while self._connection.hear() is not None:
                     pass
 
     def _text_file(self, descriptor: int, log: Any) -> io.TextIOWrapper:
@@ -118,14 +118,14 @@ class Output:
         self._is_sending = True
         try:
             while not self._window.has_room:
-                response = self._link.hear()
+                response = self._connection.hear()
                 if response is None or response.left:
                     self._is_open = False
                     return
                 self._window.release(response.news.taken)
             value = bytes([descriptor]) + data
             self._window.add(value)
-            self._link.send(value)
+            self._connection.send(value)
         finally:
             self._is_sending = False
 

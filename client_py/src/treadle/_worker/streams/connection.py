@@ -12,7 +12,7 @@ from treadle.v1.service_pb2 import OpenStreamRequest, OpenStreamResponse
 _ONE_CREDIT = frames.frame(credit=1)
 
 
-class Link:
+class StreamConnection:
     """It starts no thread, so that its waits park a routine. Only one at a time may `hear`."""
 
     def __init__(self, stream_id: str) -> None:

@@ -9,7 +9,6 @@ import sys
 import time
 from typing import Any
 
-from treadle._backends.daemon.stream_ends import Ticket
 from treadle._errors import (
     ChanClosed,
     LimitExceeded,
@@ -21,7 +20,7 @@ from treadle._pickling import Pickled, dump
 from treadle.routines import Chan, Sender, _job, go
 from treadle.v1.service_pb2 import StreamNews
 
-from .connection import Link
+from .connection import StreamConnection
 from .window import Window, check_size
 
 _MAX_ERROR = 1000
@@ -35,13 +34,13 @@ _CANCEL_SECONDS = 5.0
 _TAKEN_SECONDS = 0.001
 
 
-class _Pump(abc.ABC):
-    def __init__(self, ticket: Ticket) -> None:
-        self._ticket = ticket
-        self._link = Link(ticket.stream_id)
+class _Forwarder(abc.ABC):
+    def __init__(self, stream_id: str, capacity: int, python_version: str) -> None:
+        self._capacity, self._python_version = capacity, python_version
+        self._connection = StreamConnection(stream_id)
         self.chan: Chan[Any] = Chan()
         # From the listener to the mover. The window keeps it from filling.
-        self._inbox: Chan[Any] = Chan(ticket.capacity)
+        self._inbox: Chan[Any] = Chan(capacity)
         self._failure: TreadleError | None = None
         self._is_over = False  # The client has closed it, or the job is ending.
         self._listener = go(self._listen)
@@ -59,9 +58,9 @@ class _Pump(abc.ABC):
         """Until either side is done; which it may raise ChanClosed for."""
 
     def _listen(self) -> None:
-        with contextlib.closing(self._link):
+        with contextlib.closing(self._connection):
             with contextlib.suppress(TreadleError, OSError):
-                while (response := self._link.hear()) is not None:
+                while (response := self._connection.hear()) is not None:
                     with contextlib.suppress(ChanClosed):
                         self._hear(response.news)
                     if response.news.closed:
@@ -85,7 +84,7 @@ class _Pump(abc.ABC):
         self.chan.close()
 
     def _say_broken(self, why: str) -> None:
-        self._link.say(closed=True, error=why[:_MAX_ERROR].encode(errors="replace").decode())
+        self._connection.say(closed=True, error=why[:_MAX_ERROR].encode(errors="replace").decode())
 
     def _end(self) -> None:
         """Hands over all that was sent. The job's outcome then tells the client how it ended."""
@@ -94,13 +93,13 @@ class _Pump(abc.ABC):
         self.chan.close()
         self._mover.join()
         with contextlib.suppress(OSError):
-            self._link.leave()
+            self._connection.leave()
         self._listener.join()
         if self._failure is not None:
             raise self._failure
 
 
-class Incoming(_Pump):
+class Incoming(_Forwarder):
     """Its inbox has the client's pickles."""
 
     def _hear(self, news: StreamNews) -> None:
@@ -110,20 +109,20 @@ class Incoming(_Pump):
     def _move(self) -> None:
         taken = 0
         for data in self._inbox:
-            value = Pickled(data, (), "a stream's value", self._ticket.python_version).load()
+            value = Pickled(data, (), "a stream's value", self._python_version).load()
             try:
                 self.chan.send(value, timeout=_TAKEN_SECONDS if taken else None)
             except TimeoutError:
-                self._link.say(taken=taken)
+                self._connection.say(taken=taken)
                 taken = 0
                 self.chan.send(value)
             taken += 1
-            if not len(self._inbox) or 2 * taken >= self._ticket.capacity:
-                self._link.say(taken=taken)
+            if not len(self._inbox) or 2 * taken >= self._capacity:
+                self._connection.say(taken=taken)
                 taken = 0
 
 
-class Outgoing(_Pump):
+class Outgoing(_Forwarder):
     """Its inbox has counts of the values that the client has taken."""
 
     close_seconds = _CLOSE_SECONDS
@@ -141,13 +140,13 @@ class Outgoing(_Pump):
         self.chan.close()
 
     def _move(self) -> None:
-        window = Window(self._ticket.capacity)
+        window = Window(self._capacity)
         # It takes a value only when there is room, so the job's end never waits for the client.
         for data in self.chan:
             if isinstance(data, TreadleError):
                 raise data
             window.add(data)
-            self._link.send(data)
+            self._connection.send(data)
             while not window.has_room:
                 window.release(self._inbox.recv())
         with contextlib.suppress(TimeoutError):
@@ -156,17 +155,17 @@ class Outgoing(_Pump):
         if self.cut_short_by:
             self._say_broken(self.cut_short_by)
         else:
-            self._link.say(closed=True)
+            self._connection.say(closed=True)
 
 
 class _PicklingSender(Sender[Any]):
     """The job may change a value as soon as it has sent it."""
 
-    __slots__ = ("_pump",)
+    __slots__ = ("_forwarder",)
 
-    def __init__(self, pump: Outgoing) -> None:
-        super().__init__(pump.chan)
-        self._pump = pump
+    def __init__(self, forwarder: Outgoing) -> None:
+        super().__init__(forwarder.chan)
+        self._forwarder = forwarder
 
     def close(self) -> None:
         self._note_failure(sys.exc_info()[1])
@@ -178,8 +177,8 @@ class _PicklingSender(Sender[Any]):
 
     def _note_failure(self, error: BaseException | None) -> None:
         if not (error is None or isinstance(error, ChanClosed) or self._chan.closed):
-            self._pump.close_seconds = _UNWIND_SECONDS
-            self._pump.cut_short_by = f"{type(error).__name__}: {error}"
+            self._forwarder.close_seconds = _UNWIND_SECONDS
+            self._forwarder.cut_short_by = f"{type(error).__name__}: {error}"
 
     def _as_sent(self, value: object) -> bytes | TreadleError:
         try:

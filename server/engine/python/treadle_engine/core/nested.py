@@ -4,17 +4,10 @@ import contextlib
 import functools
 import hashlib
 import threading
-from collections.abc import Iterable
 
 import _treadle_engine
-from treadle._api.client import Client
-from treadle._backends.options import Options
-from treadle._bundles.bundler import Bundle, Bundler
-from treadle._bundles.client_state import ClientState, Process, StateReader
-from treadle._errors import TreadleError
-from treadle._rpc.connection import Connection
-from treadle._rpc.local_transport import LocalTransport
-from treadle.v1.service_pb2 import CancelJobRequest, Environment
+from treadle import Client, TreadleError
+from treadle._api.nested import NestedClients
 
 from ..isolation import module_lock
 from ..isolation.environment import own_changes
@@ -22,35 +15,7 @@ from .scope import current_scope
 
 _LOCK = threading.Lock()
 _COUNTING = threading.Lock()
-_connection: Connection | None = None
-
-
-class _OwnBundle(Bundler):
-    """Children have their parent's modules, which the daemon keeps for as long as it has that."""
-
-    def __init__(self, bundle: str) -> None:
-        super().__init__((), ())
-        self._bundle = Bundle(bundle, b"", frozenset()) if bundle else None
-
-    def ships(self, package: str) -> bool:
-        return True  # So no version is compared.
-
-    def bundle_for(
-        self,
-        packages: Iterable[str],
-        environment: Environment,
-        process: Process,
-        limit: int,
-        *,
-        exact: bool,
-    ) -> Bundle | None:
-        return self._bundle
-
-
-class _ParentsState(StateReader):
-    def read(self) -> ClientState:
-        process, settings = super().read()
-        return ClientState(process, settings._replace(environment=tuple(own_changes().items())))
+_clients: NestedClients | None = None
 
 
 class _Try:
@@ -86,26 +51,22 @@ def _await_children(socket: int, seconds: float) -> bool:
 
 
 def client_for(scope: _treadle_engine.Scope, socket_name: str) -> Client:
-    global _connection
+    global _clients
     with _LOCK:
-        if _connection is None:
-            transport = LocalTransport(f"@{socket_name}", _await_children)
-            bundler = _OwnBundle(scope._bundle)
-            _connection = Connection(transport, bundler, first_wait=60, outage_limit=60)
-            _connection.state = _ParentsState()
+        if _clients is None:
+            _clients = NestedClients(socket_name, _await_children, scope._bundle, own_changes)
     # The daemon knows a lane, but not its tasks, so it cannot cancel the children of one.
     is_task = scope.id != scope._job_id
-    on_stored = functools.partial(_adopt, _connection, scope) if is_task else None
+    on_stored = functools.partial(_adopt, _clients, scope) if is_task else None
     parent = None if is_task else functools.partial(_current_try, scope)
-    options = Options(parent_id=scope._job_id, parent=parent, on_stored=on_stored)
-    return Client(_connection, options, contextlib.ExitStack())
+    return _clients.client(scope._job_id, parent, on_stored)
 
 
-def _adopt(connection: Connection, scope: _treadle_engine.Scope, ids: list[str]) -> None:
+def _adopt(clients: NestedClients, scope: _treadle_engine.Scope, ids: list[str]) -> None:
     if resources := scope._resources():
-        resources.child_cancellers += (functools.partial(_cancel, connection, it) for it in ids)
+        resources.child_cancellers += (functools.partial(_cancel, clients, it) for it in ids)
 
 
-def _cancel(connection: Connection, job_id: str) -> None:
+def _cancel(clients: NestedClients, job_id: str) -> None:
     with contextlib.suppress(TreadleError):
-        connection.call("CancelJob", lambda: CancelJobRequest(job_id=job_id))
+        clients.cancel(job_id)

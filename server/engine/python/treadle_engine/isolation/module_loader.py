@@ -11,6 +11,7 @@ from typing import Any
 
 import treadle_host
 from treadle._pickling.snapshots import IMMUTABLE
+from treadle._worker.own_code import is_own
 from treadle_host.bundles import SourceLoader, add_path_hook
 from treadle_host.imports import run_code
 
@@ -84,8 +85,6 @@ def _is_own(package: str) -> bool:
 
 def load_uninstalled() -> None:
     """From now on, any module that is not installed counts as the user's own."""
-    from treadle._bundles.loaded import is_own
-
     ours = os.path.join(os.path.dirname(treadle_host.__path__[0]), "")
 
     def is_uninstalled(path: str) -> bool:

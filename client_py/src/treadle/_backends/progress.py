@@ -1,4 +1,4 @@
-"""The progress bar of `Job.result(progress=True)`."""
+"""The progress bar of `result(progress=True)`."""
 
 import contextlib
 from collections.abc import Callable, Iterator

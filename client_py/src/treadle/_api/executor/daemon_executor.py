@@ -5,83 +5,67 @@ import dataclasses
 import functools
 import itertools
 import os
-import sys
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypedDict, TypeVar, overload
 
-from treadle._api.local import local
+from treadle._backends.daemon.server import Daemon
+from treadle._backends.lane.dispatcher import extension_for
+from treadle._backends.options import JobOptions
 from treadle._errors import TreadleError
-from treadle._files.sources import StrPath
-from treadle._rpc.connection import deadline_after, time_left
+from treadle._rpc.time_limit import deadline_after, time_left
 
-from .batch_sender import Pump
+from .batch_sender import BatchSender
 from .batches import Batcher, Function
-from .lane_futures import front_for
+from .lane_futures import ExecutorDispatcher
 
 if TYPE_CHECKING:
-    from treadle._api.client import Client
+    from typing_extensions import Unpack
 
+P = ParamSpec("P")
+A = TypeVar("A")
+B = TypeVar("B")
 T = TypeVar("T")
 
-_PUMPS: "weakref.WeakKeyDictionary[Pump, int]" = weakref.WeakKeyDictionary()
+_Any = Iterable[Any]
+
+
+class _MapOptions(TypedDict, total=False):
+    timeout: float | None
+    chunksize: int
+    buffersize: int | None
+
+
+_SENDERS: "weakref.WeakKeyDictionary[BatchSender, int]" = weakref.WeakKeyDictionary()
 
 
 def _finish_at_exit() -> None:
-    for pump, owner in list(_PUMPS.items()):
+    for sender, owner in list(_SENDERS.items()):
         if owner == os.getpid():
-            pump.close()
-            pump.join()
+            sender.close()
+            sender.join()
 
 
 # As the standard library's executors do: by the time of `atexit`, no thread can be started.
 threading._register_atexit(_finish_at_exit)  # type: ignore[attr-defined]
 
 
-class Executor(concurrent.futures.Executor):
-    """A ProcessPoolExecutor whose workers are those of a private daemon.
-
-    `runtime` is the path of an ordinary Python, or True for this one, whose processes then run the
-    tasks. `flags` are as for `treadle.local()`. `mp_context` is ignored.
-    """
+class DaemonExecutor(concurrent.futures.Executor):
+    """What `Client.executor()` gives: a `ProcessPoolExecutor` whose workers are a daemon's."""
 
     def __init__(
         self,
-        max_workers: int | None = None,
-        mp_context: object = None,
-        initializer: Callable[..., object] | None = None,
-        initargs: Sequence[Any] = (),
-        *,
-        max_tasks_per_child: None = None,
-        runtime: StrPath | bool | None = None,
-        **flags: Any,
-    ) -> None:
-        if max_workers is not None and max_workers <= 0:
-            raise ValueError("max_workers must be greater than 0")
-        if max_tasks_per_child is not None:
-            raise ValueError("workers are not replaced by count; pass recycle_size= instead")
-        runtimes = {"executor": sys.executable if runtime is True else runtime} if runtime else {}
-        client = local(max_workers, runtime=runtimes, **flags)
-        try:
-            view = client.options(runtime=next(iter(runtimes), None))
-            self._start(view, initializer, initargs, client.close)
-        except BaseException:
-            client.close()
-            raise
-
-    def _start(
-        self,
-        client: "Client",
+        daemon: Daemon,
+        given: JobOptions,
         initializer: Callable[..., object] | None,
         initargs: Sequence[Any],
         on_end: Callable[[], None],
     ) -> None:
         if initializer is not None and not callable(initializer):
             raise TypeError("initializer must be a callable")
-        given = client._options
         if given.seed is not None or given.request_id is not None:
             raise ValueError("an executor takes no seed or request_id; a map does")
         if given.concurrency is not None:
@@ -98,20 +82,54 @@ class Executor(concurrent.futures.Executor):
             timeout=None,
             item_timeout=given.item_timeout or given.timeout,
         )
-        self._batcher = batcher = Batcher(client._connection, options, initializer, initargs)
-        self._max_workers = client.workers  # Libraries read it from the standard executors.
-        self._pump = Pump(client._connection, batcher, on_end)
-        self._front = front_for(client._connection, options, batcher, self._pump)
-        _PUMPS[self._pump] = os.getpid()
-        # On a thread, since a collection can come while the pump's lock is held.
-        closer = threading.Thread(target=self._pump.close, daemon=True)
+        self._batcher = batcher = Batcher(daemon, options, initializer, initargs)
+        self._max_workers = daemon.info.workers  # Libraries read it from the standard executors.
+        self._sender = BatchSender(daemon, batcher, on_end)
+        native = extension_for(daemon, options)
+        self._dispatcher = None
+        if native is not None:
+            self._dispatcher = ExecutorDispatcher(daemon, options, native, batcher, self._sender)
+        _SENDERS[self._sender] = os.getpid()
+        # On a thread, since a collection can come while the sender's lock is held.
+        closer = threading.Thread(target=self._sender.close, daemon=True)
         self._finalizer = weakref.finalize(self, closer.start)
         self._finalizer.atexit = False
 
-    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> "Future[T]":
-        future = self._front and self._front.future_for(fn, args, kwargs)
+    @overload
+    def submit(
+        self, fn: Callable[P, Coroutine[Any, Any, T]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Future[T]: ...
+    @overload
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]: ...
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        """Has `fn(*args, **kwargs)` run, with the arguments as they are now."""
+        future = self._dispatcher and self._dispatcher.future_for(fn, args, kwargs)
         return future or self._add(lambda: self._batcher.capture(fn), args, kwargs)
 
+    @overload  # type: ignore[override]
+    def map(
+        self, fn: Callable[[A], T], a: Iterable[A], /, **options: "Unpack[_MapOptions]"
+    ) -> Iterator[T]: ...
+    @overload
+    def map(
+        self,
+        fn: Callable[[A, B], T],
+        a: Iterable[A],
+        b: Iterable[B],
+        /,
+        **options: "Unpack[_MapOptions]",
+    ) -> Iterator[T]: ...
+    @overload
+    def map(
+        self,
+        fn: Callable[..., T],
+        a: _Any,
+        b: _Any,
+        c: _Any,
+        /,
+        *more: _Any,
+        **options: "Unpack[_MapOptions]",
+    ) -> Iterator[T]: ...
     def map(
         self,
         fn: Callable[..., T],
@@ -120,7 +138,12 @@ class Executor(concurrent.futures.Executor):
         chunksize: int = 1,
         buffersize: int | None = None,
     ) -> Iterator[T]:
-        """`chunksize` saves little, since no task makes a journey of its own."""
+        """Yields `fn` of each set of items, in order, as the built-in `map` does.
+
+        `timeout` is in seconds for them all. At most `buffersize` are submitted ahead of the
+        caller. By default neither has a limit. A `chunksize` above 1 saves little, since tasks
+        are sent in batches anyway.
+        """
         if chunksize < 1:
             raise ValueError("chunksize must be >= 1.")
         if buffersize is not None and not isinstance(buffersize, int):
@@ -155,9 +178,9 @@ class Executor(concurrent.futures.Executor):
         items = self._chunks(calls, chunksize) if in_chunks else calls
         capture = functools.cache(lambda: self._batcher.capture(function))
         add = functools.partial(self._add, capture, kwargs=None if in_chunks else {})
-        if self._front is None or not callable(function):
+        if self._dispatcher is None or not callable(function):
             return map(add, items)
-        return self._front.tasks_for(function, items, add, in_chunks=in_chunks)
+        return self._dispatcher.tasks_for(function, items, add, in_chunks=in_chunks)
 
     def _chunks(self, calls: Iterator[tuple[Any, ...]], size: int) -> Iterator[tuple[Any, ...]]:
         snapshots = map(self._batcher.snapshots().take, calls)
@@ -166,25 +189,27 @@ class Executor(concurrent.futures.Executor):
     def _add(
         self, capture: Callable[[], Function], args: tuple[Any, ...], kwargs: dict[str, Any] | None
     ) -> "Future[Any]":
-        self._pump.check_open()
+        self._sender.check_open()
         future: Future[Any] = Future()
         try:
             call = self._batcher.call(future, capture(), args, kwargs)
         except (TreadleError, TypeError) as error:
             future.set_exception(error)
         else:
-            self._pump.add(call)
+            self._sender.add(call)
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Takes no more tasks. It may cancel those that have not started, and wait for the rest."""
         self._finalizer.detach()
-        self._pump.close(cancel=cancel_futures)
+        self._sender.close(cancel=cancel_futures)
         if wait:
-            self._pump.join()
+            self._sender.join()
 
     def terminate_workers(self) -> None:
         """Shuts down, and stops the tasks that are running too. It does not wait."""
         self._finalizer.detach()
-        self._pump.abort()
+        self._sender.abort()
 
     kill_workers = terminate_workers
+    """The same."""
