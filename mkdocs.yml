@@ -79,6 +79,7 @@ nav:
           - guides/streams.md
       - Work with other tools:
           - guides/asyncio.md
+          - guides/types.md
           - guides/joblib.md
           - guides/cluster.md
           - guides/other-languages.md
@@ -119,5 +120,5 @@ nav:
           - reference/store.md
   - Project:
       - architecture.md
-      - development.md
+      - repository/CONTRIBUTING.md
       - repository/CHANGELOG.md

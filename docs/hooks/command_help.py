@@ -38,7 +38,7 @@ def _flag_groups() -> Iterator[str]:
 
 def _flag_row(name: str, usage: str, meaning: str) -> str:
     """`usage` is like " N [8] (Env:TREADLE_MAX_ENGINES) Needs: --other"."""
-    argument = re.split(r"\[|\(Env|\.\.\. |REQUIRED|Needs:|Excludes:", usage)[0].rstrip()
+    argument = re.split(r"\[|\(Env| \.\.\. |REQUIRED|Needs:|Excludes:", usage)[0].rstrip()
     given = re.search(r"\[(.*)\]", usage)
     default = given[1] if given else "Required" if "REQUIRED" in usage else ""
     if name in _DEFAULTS_THAT_VARY:

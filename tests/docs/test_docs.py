@@ -9,7 +9,7 @@ import pytest
 from tests.harness import ROOT, run
 from tests.harness.pages import blocks
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # test_tutorial.py runs the first. The second needs the cluster of tests/client/dask.
 RUN_ELSEWHERE = {"tutorial.md", "cluster.md"}
 

@@ -13,7 +13,7 @@ def test_the_tutorial_prints_what_it_shows(folder):
     A `python` block is saved under the name in its first line, a `bash` block is run, and a `text`
     block is the output of the `bash` block before it.
     """
-    script = ["trap 'kill $(jobs -p) 2> /dev/null || true' EXIT", f"export TMPDIR={folder}"]
+    script = ["trap 'kill $(jobs -p) 2> /dev/null || true' EXIT", f"export HOME={folder}"]
     shown = {}
     steps = _STEP.findall((ROOT / "docs/tutorial.md").read_text())
     for number, (language, text) in enumerate(steps):
