@@ -5,7 +5,8 @@ CMAKE := "$(SERVER)/bin/cmake"
 JOBS ?= $(shell nproc)
 PRESET ?= release
 VERSION := $(shell cut -d '"' -f 2 client_py/src/treadle/_version.py)
-PYTEST := scripts/with-env python -m pytest
+# Each file stays in one process, since its tests share their daemons.
+PYTEST := scripts/with-env python -m pytest --numprocesses $(JOBS) --maxprocesses 4 --dist loadfile
 # These run over both transports in `test`; the rest do in `test-full`.
 CLIENT_TESTS := tests/client/api tests/client/aio
 # So that a build in another folder, such as pip's, finds what has been compiled here.
@@ -13,7 +14,7 @@ export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
 export CCACHE_COMPILERCHECK := content
 
-.PHONY: build server package demo test test-full lint format docs bench bench-docs fuzz proto envs clean
+.PHONY: build server package demo check test test-full lint format docs bench bench-docs fuzz proto envs clean
 .NOTPARALLEL:
 
 build: envs build/$(PRESET)/build.ninja
@@ -53,8 +54,16 @@ test-full: test fuzz .envs/py3.11/.ready .envs/py3.13/.ready .envs/deploy/.ready
 	"$(SERVER)/bin/ctest" --test-dir build/asan --output-on-failure
 	PRESET=asan $(PYTEST) -m "not slow and not unsanitized"
 
+# The daily loop: every check that is quick, and the tests that tests/quick.txt lists.
+check: build
+	scripts/lint
+	@$(MAKE) --no-print-directory build TARGETS=tests
+	"$(SERVER)/bin/ctest" --test-dir build/release --output-on-failure --parallel $(JOBS)
+	$(PYTEST) -m "not slow" @tests/quick.txt
+
 lint: build
 	scripts/lint
+	scripts/with-env python scripts/clang_tidy.py
 
 format: envs
 	scripts/lint --fix

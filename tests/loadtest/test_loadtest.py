@@ -168,7 +168,7 @@ def test_figures_survive_a_daemon_that_dies(start, gate):
     held = Request(lambda client: client.submit(gate.door.wait), None)
     load = sending(Load(1, (1, 1), rate=1000, duration=1), held)
     with daemon.connect() as client, ThreadPoolExecutor(1) as pool:
-        client._connection._outage_limit = 0.1
+        client._connection.outage_limit = 0.1
         running = pool.submit(driver.run, load, client)
         gate.next().release()
         gate.next()
