@@ -109,12 +109,16 @@ void LocalConnection::Handle(const v1::LocalCall& message) {
     if (!status.ok()) return End(id, status);
   }
   if (message.last()) call.CloseRequests();
-  due_.insert(id);
+  // Credit alone is no news. A poll would send the same status again, which brings more credit.
+  const bool is_news = !message.method().empty() || message.has_request() || message.last();
+  if (std::exchange(found->second.awaits_credit, false) || is_news) due_.insert(id);
 }
 
 void LocalConnection::Poll(uint64_t id) {
   const auto found = calls_.find(id);
-  if (found == calls_.end() || found->second.credit == 0) return;
+  if (found == calls_.end()) return;
+  found->second.awaits_credit = found->second.credit == 0;
+  if (found->second.awaits_credit) return;
   v1::LocalReply reply;
   reply.set_id(id);
   const absl::StatusOr<Flow> flow = found->second.call->Poll(

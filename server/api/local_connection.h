@@ -37,6 +37,7 @@ class LocalConnection : public std::enable_shared_from_this<LocalConnection> {
   struct OpenCall {
     std::unique_ptr<Call> call;
     uint64_t credit = 0;
+    bool awaits_credit = false;  // It is due a poll, but may not send.
   };
 
   State Exchange();

@@ -143,11 +143,30 @@ async def test_two_thousand_waits_need_only_a_few_threads(start, queue):
         values = asyncio.gather(*jobs)
         # Its stream comes after all of theirs.
         assert await (await client.submit(abs, -1)) == 1
-        assert len(client._waiter.transport._calls) == 2000
+        assert len(client._waiter.transport._calls) >= 2000  # It may also be probing the daemon.
         assert psutil.Process(daemon.process.pid).num_threads() < 100
         await client.resume(queue)
         assert await values == list(range(2000))
         assert threading.active_count() - before <= 8
+
+
+@on_a_loop
+async def test_a_wait_hears_nothing_more_until_its_job_changes(address, queue):
+    async with aio.connect(address) as client:
+        await client.pause(queue)
+        job = await client.options(queue=queue).submit(abs, -1)
+        heard = []
+
+        async def listen():
+            async for response in job._handle._read(client._waiter, None):
+                heard.append(response.job.state)
+
+        listening = asyncio.create_task(listen())
+        for _ in range(20):
+            assert await (await client.submit(abs, -2)) == 2
+        assert len(heard) == 1
+        await client.resume(queue)
+        await listening
 
 
 @on_a_loop
