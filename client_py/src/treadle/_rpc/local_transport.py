@@ -43,6 +43,9 @@ class LocalTransport:
 
     The kernel ends each wait on a connection after an interval, and the caller then probes the
     daemon on another. A job never does, since it has nothing to gain by giving up.
+
+    It takes no lock, because a collection may close a stream on any thread, and on Python 3.14 a
+    Ctrl-C can leave a lock held.
     """
 
     same_host = is_local = True
@@ -57,7 +60,6 @@ class LocalTransport:
         self.probing = Probing.within(outage_limit, reconnects=False)
         self._probed_at = -math.inf
         self._await_aside = await_aside
-        self._lock = threading.Lock()
         self._links: set[socket.socket] = set()
         self._idle: list[socket.socket] = []
         self._unusable = ""
@@ -106,12 +108,10 @@ class LocalTransport:
     def close(self) -> None:
         if self.in_job:
             return  # The engine's other jobs use it too.
-        with self._lock:
-            self._unusable = self._unusable or "the client is closed"
-            for link in self._links.copy():
-                _hang_up(link)
-            idle, self._idle = self._idle, []
-        for link in idle:
+        self._unusable = self._unusable or "the client is closed"
+        for each in self._links.copy():
+            _hang_up(each)
+        while link := self._take_idle():
             self._give_back(link, reusable=False)
 
     def _check_daemon(self, deadline: float, is_probe: bool) -> None:
@@ -132,22 +132,23 @@ class LocalTransport:
         except TreadleError:
             pass  # If the daemon has gone, the call's own connection says so.
         self._probed_at = time.monotonic()
-        if not had_idle:  # Or each client that waits would hold two of the daemon's descriptors.
-            with self._lock, contextlib.suppress(IndexError):
-                self._give_back(self._idle.pop(), reusable=False)
+        # Or each client that waits would hold two of the daemon's descriptors.
+        if not had_idle and (link := self._take_idle()):
+            self._give_back(link, reusable=False)
+
+    def _take_idle(self) -> socket.socket | None:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return None
 
     def _take_link(self, stalled: _Stalled) -> socket.socket:
-        while True:
-            with self._lock:
-                self.check_usable()
-                if not self._idle:
-                    link = socket.socket(socket.AF_UNIX)
-                    self._links.add(link)
-                    break
-                link = self._idle.pop()
+        self.check_usable()
+        while link := self._take_idle():
             if not _is_readable(link, 0):  # Otherwise its daemon has gone.
                 return link
             self._give_back(link, reusable=False)
+        self._links.add(link := socket.socket(socket.AF_UNIX))
         try:
             link.setblocking(True)  # Whatever default has been set.
             if not self.in_job:
@@ -165,7 +166,6 @@ class LocalTransport:
         return link
 
     def _give_back(self, link: socket.socket, reusable: bool) -> None:
-        # It takes no lock, since a collection may close a stream on a thread that has that.
         if reusable and not self._unusable and len(self._idle) < _KEPT_LINKS:
             return self._idle.append(link)
         self._links.discard(link)
@@ -226,7 +226,7 @@ class LocalTransport:
 
     def _close_after_fork(self) -> None:
         """In the child of a fork, whose copies would keep the parent's calls alive after it."""
-        self._lock, self._idle = threading.Lock(), []
+        self._idle = []
         while self._links:
             self._links.pop().close()
         if not self.in_job:
