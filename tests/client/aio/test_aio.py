@@ -65,7 +65,7 @@ async def test_calls_maps_and_map_reduces_are_awaited_and_iterated(address):
 
         counts = await client.map_reduce(list("abca"), lambda it: [(it, 1)], combine=operator.add)
         assert dict(await listed(counts)) == await counts == {"a": 2, "b": 1, "c": 1}
-        with pytest.raises(TypeError, match="await it"):
+        with pytest.raises(TypeError, match="use its result"):
             await listed(job)
 
 

@@ -85,6 +85,7 @@ def map_reduces(client: treadle.Client, lines: list[str]) -> None:
     client.map_reduce(lines, words, combine=add if lines else None, reduce=mean if lines else None)
     client.map_reduce([1], words)  # error
     client.map_reduce(lines, words, combine=half)  # error
+    client.map_reduce(lines, words, combine=int)  # error
     client.map_reduce(lines, words, reduce=add)  # error
 
 
@@ -93,6 +94,8 @@ def options(client: treadle.Client) -> None:
     assert_type(client.options(on_error="skip").map(half, [1]).result(), list[float])
     assert_type(client.options(on_error="return").map(half, [1]).result(), Any)
     assert_type(client.options(output="a.csv").options(retries=1).map(half, [1]).result(), Any)
+    client.options(on_error="return").map(half, ["x"])  # error
+    client.options(output="a.csv").map_reduce([1], words)  # error
     client.options(retries="2")  # error
     client.options(retrys=2)  # error
     client.options(on_error="ignore")  # error
@@ -112,6 +115,7 @@ async def on_a_loop(lines: list[str]) -> None:
         await client.submit(add, "x", 2)  # error
         await client.map(half, lines)  # error
         await client.map(half, counts)  # error
+        await client.options(on_error="return").map(half, lines)  # error
         client.options(retries="2")  # error
 
 

@@ -73,8 +73,9 @@ def test_a_chain_survives_a_kill_and_its_source_outlasts_retention(start):
 
 
 def test_what_cannot_be_a_source_is_refused(client, start):
-    with pytest.raises(treadle.TreadleError, match="a call has one value"):
-        client.map(abs, client.submit(list))
+    for durable in (True, False):
+        with pytest.raises(treadle.TreadleError, match="a call has one value"):
+            client.map(abs, client.options(durable=durable).submit(list))
     with pytest.raises(treadle.JobNotFound, match="never existed here"):
         start().connect().map(abs, client.map(abs, [1]))
 

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
     from .executor.daemon_executor import DaemonExecutor
+    from .submitter import UntypedSubmitter
     from .timeline.timeline import Timeline
 
 
@@ -201,11 +202,7 @@ class Client(Submitter):
 
 if TYPE_CHECKING:
 
-    class UntypedClient(Client):
-        """With `output=`, or `on_error="return"`, a result is not what its function returns."""
-
-        map: Callable[..., Job]
-        map_reduce: Callable[..., Job]
+    class UntypedClient(UntypedSubmitter, Client): ...
 
 
 def _backend_for(server: Daemon, options: JobOptions) -> Backend:

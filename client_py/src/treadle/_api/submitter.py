@@ -31,7 +31,11 @@ K_co = TypeVar("K_co", covariant=True)
 AsyncFunction: TypeAlias = "Callable[P, Coroutine[Any, Any, R]]"
 Items: TypeAlias = "Iterable[A] | Files[A]"
 # Only in a union does pyright widen the `Literal[1]` that a mapper gives to `int`.
-Combine: TypeAlias = "Callable[[V, V], V] | type[V]"
+Combine: TypeAlias = "Callable[[V, V], V] | Combiner[V]"
+
+
+class Combiner(Protocol[V]):
+    def __call__(self, a: V, b: V, /) -> V: ...
 
 
 class Mapper(Protocol[A_contra, K_co, T_co]):
@@ -175,3 +179,19 @@ class Submitter:
     def _submit_items(self, job: Submission, items: Items[Any]) -> Job:
         source = items._handle if isinstance(items, Job) else items
         return Job(self._backend.submit_items(job, source))
+
+
+if TYPE_CHECKING:
+
+    class UntypedSubmitter(Submitter):
+        """With `output=`, or `on_error="return"`, a result is not what its function returns."""
+
+        def map(self, fn: Callable[[A], object] | str, items: Items[A]) -> Job: ...
+        def map_reduce(
+            self,
+            items: Items[A],
+            mapper: Mapper[A, K, V] | str,
+            *,
+            combine: Function | None = None,
+            reduce: Function | None = None,
+        ) -> Job: ...

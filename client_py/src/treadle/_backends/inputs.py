@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, MappingView
 from typing import Any
 
+from treadle._errors import TreadleError
 from treadle._files.paths import find
 from treadle._files.sources import Files
 from treadle._pickling.snapshots import IMMUTABLE, Snapshots
@@ -43,6 +44,8 @@ def fill_source(
     if isinstance(items, Files):
         _fill_files(submission.server, source.files, items)
     elif isinstance(items, JobHandle):
+        if not isinstance(items, StoredHandle):
+            raise TreadleError("a call has one value, so it cannot be a source of items")
         source.job_id = items.id
         _add_modules_of(items, submission)
     elif isinstance(items, range) and max(map(abs, (items.start, items.stop, items.step))) < 2**61:
@@ -52,12 +55,12 @@ def fill_source(
         _fill_items(submission, source.items, items)
 
 
-def _add_modules_of(source: JobHandle, submission: Submission) -> None:
+def _add_modules_of(source: StoredHandle, submission: Submission) -> None:
     """Its values may be of their classes."""
     server = submission.server
     if submission.by_name or server.in_job:
         return
-    if isinstance(source, StoredHandle) and source.server is server and source.modules is not None:
+    if source.server is server and source.modules is not None:
         submission.needs.modules |= source.modules
     elif bundle := server.bundle_of(source.id):
         submission.source_bundle = payloads.fetch_blob(server, bundle)

@@ -53,7 +53,7 @@ class PlainOptions(TypedDict, total=False):
     runtime: str | None
     """The name of one of the daemon's `--runtime`s. Default: the free-threaded workers."""
     seed: int | str | bytes | None
-    """Makes each item's random numbers the same on every run. Default: none."""
+    """Makes `current().random` and `current().rng` repeatable, but not `random`. Default: none."""
     durable: bool
     """If False, a job is far quicker, is in no list, and ends with its client. Default: True."""
     initializer: Callable[[], object] | None

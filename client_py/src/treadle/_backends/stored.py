@@ -23,7 +23,7 @@ from .logs import Chunks, decode_log
 from .progress import progress_bar
 from .protocol import JobHandle, Server
 
-NO_ROWS = "a call has one value, and so no rows to iterate or save; use result(), or await it"
+NO_ROWS = "a call has one value, and so no rows to iterate or save; use its result()"
 
 Responses = AsyncGenerator[ReadResultResponse, None]
 

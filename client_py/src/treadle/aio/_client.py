@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 import functools
 import threading
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar, overload
 
 from treadle._api import client as sync_client
@@ -291,8 +291,15 @@ if TYPE_CHECKING:
     class UntypedClient(Client):
         """With `output=`, or `on_error="return"`, a result is not what its function returns."""
 
-        map: Callable[..., Coroutine[Any, Any, Job]]
-        map_reduce: Callable[..., Coroutine[Any, Any, Job]]
+        async def map(self, fn: Callable[[A], object] | str, items: Items[A]) -> Job: ...
+        async def map_reduce(
+            self,
+            items: Items[A],
+            mapper: Mapper[A, K, V] | str,
+            *,
+            combine: Function | None = None,
+            reduce: Function | None = None,
+        ) -> Job: ...
 
 
 def _id_of(job: Job | str | None) -> str | None:

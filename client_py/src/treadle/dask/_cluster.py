@@ -5,13 +5,12 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, overload
 
 from treadle._api.activity import Span
 from treadle._api.client import Client
-from treadle._api.job import Job
 from treadle._api.submitter import Submitter
 from treadle._backends.cluster.backend import ClusterBackend
 from treadle._backends.cluster.input_splits import MAX_SPLITS
@@ -92,12 +91,9 @@ class Cluster(Submitter):
 
 
 if TYPE_CHECKING:
+    from treadle._api.submitter import UntypedSubmitter
 
-    class UntypedCluster(Cluster):
-        """With `output=`, or `on_error="return"`, a result is not what its function returns."""
-
-        map: Callable[..., Job]
-        map_reduce: Callable[..., Job]
+    class UntypedCluster(UntypedSubmitter, Cluster): ...
 
 
 def connect(

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from treadle._backends.options import JobOptions
 from treadle._backends.submission import Submission, plain_pickle
 from treadle._bundles.modules import autoreloaded_cell
+from treadle._pickling import PLAIN
 from treadle._pickling.guards import HASHED_BY_IDENTITY, Guard, guards_for, still_hold
 
 from . import batch_watcher
@@ -36,8 +37,8 @@ class RepeatedCalls:
     @staticmethod
     def suits(options: JobOptions) -> bool:
         """The others are pickled for each call, or may have been changed since."""
-        given = options.request_id, options.initializer, options.retry_on, options.parent_id
-        return options.durable and all(each is None for each in (*given, options.meta))
+        is_fixed = all(type(getattr(options, name)) in PLAIN for name in options.names_set())
+        return options.durable and is_fixed and not (options.request_id or options.parent_id)
 
     def submit(
         self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
