@@ -73,7 +73,7 @@ absl::Status Connection::Download(const v1::BlobRange& range, std::string& bytes
   return absl::OkStatus();
 }
 
-absl::Status Connection::AwaitDaemon(absl::Time until) const {
+absl::Status Connection::AwaitDaemon(absl::Time until, bool is_outage) const {
   std::string cause = "it has not replied";
   do {
     const std::unique_ptr<Rpc> rpc = Start("GetServerInfo");
@@ -81,7 +81,8 @@ absl::Status Connection::AwaitDaemon(absl::Time until) const {
     v1::GetServerInfoResponse response;
     absl::Status status = ReceiveOnly(*rpc, response, until);
     if (absl::IsDeadlineExceeded(status)) break;
-    if (!absl::IsUnavailable(status)) return status;
+    const bool is_away = absl::IsUnavailable(status) || (is_outage && IsRefusal(status));
+    if (!is_away) return status;
     cause = status.message();
     Pause(until);
   } while (absl::Now() < until);
@@ -93,7 +94,7 @@ absl::Status Connection::RideOut(const absl::Status& error, absl::Time deadline)
   const absl::Time limit = absl::Now() + outage_limit_ - SilenceBefore(error);
   const absl::Time until = std::min(limit, deadline);
   Pause(until);  // A daemon that is stopping still answers for a moment.
-  const absl::Status status = AwaitDaemon(until);
+  const absl::Status status = AwaitDaemon(until, /*is_outage=*/true);
   return absl::IsUnavailable(status) && deadline < limit
              ? absl::DeadlineExceededError(status.message())
              : status;
@@ -110,6 +111,9 @@ absl::Status Connection::Repeat(std::string_view method, absl::FunctionRef<void(
     send(*rpc);
     absl::Status status = ReceiveOnly(*rpc, response, deadline);
     if (status.ok()) return absl::OkStatus();
+    // After a try that was cut off, a refusal does not show that the call had no effect.
+    if (give_up != absl::InfiniteFuture() && IsRefusal(status))
+      status = absl::UnavailableError(status.message());
     const absl::Time failed = absl::Now() - SilenceBefore(status);
     if (give_up == absl::InfiniteFuture() || failed - began >= limit) {
       give_up = failed + limit;

@@ -39,7 +39,7 @@ class Connection {
   absl::Status Download(const v1::BlobRange& range, std::string& bytes, absl::Time deadline) const;
 
   // Fails with kUnavailable if the daemon has not answered by then.
-  absl::Status AwaitDaemon(absl::Time until) const;
+  absl::Status AwaitDaemon(absl::Time until, bool is_outage = false) const;
   // Succeeds if `error` was an outage that is now over, so that the call is worth repeating.
   absl::Status RideOut(const absl::Status& error, absl::Time deadline) const;
 

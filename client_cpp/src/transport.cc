@@ -21,11 +21,13 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
+#include "treadle/v1/error.pb.h"
 
 namespace treadle::detail {
 namespace {
 
 constexpr std::string_view kSilenceUrl = "treadle/silence";
+constexpr std::string_view kRefusedUrl = "treadle/refused";
 constexpr absl::Duration kShortestSilence = absl::Seconds(1);
 // A probe is awaited in steps, so that a pause of this process counts as one at most.
 constexpr absl::Duration kProbeStep = absl::Milliseconds(50);
@@ -105,6 +107,15 @@ absl::Status FromGrpc(const grpc::Status& status) {
   return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
 }
 
+bool WasRefused(const grpc::ClientContext& call) {
+  const auto& trailers = call.GetServerTrailingMetadata();
+  const auto found = trailers.find("treadle-error-bin");
+  v1::ErrorDetail detail;
+  return found != trailers.end() &&
+         detail.ParseFromString(std::string_view(found->second.data(), found->second.size())) &&
+         detail.reason() == v1::ErrorDetail::REASON_CONNECTION_REFUSED;
+}
+
 // The asynchronous API, with one operation at a time. A blocking call has a single deadline, which
 // ends it; and ending a TakeResults would give back the jobs that it holds.
 class GrpcRpc final : public Rpc {
@@ -171,6 +182,7 @@ class GrpcRpc final : public Rpc {
     if (done == Operation::kFinish) {
       const absl::Status failure = channel_->failure();
       outcome_ = status_.ok() || failure.ok() ? FromGrpc(status_) : failure;
+      if (WasRefused(context_)) outcome_->SetPayload(kRefusedUrl, absl::Cord());
     } else if (done == Operation::kRead) {
       received_ = ok;
       drained_ = !ok;
@@ -334,6 +346,8 @@ class GrpcTransport final : public Transport {
 };
 
 }  // namespace
+
+bool IsRefusal(const absl::Status& error) { return error.GetPayload(kRefusedUrl).has_value(); }
 
 absl::Duration SilenceBefore(const absl::Status& error) {
   const std::string text(error.GetPayload(kSilenceUrl).value_or(absl::Cord()));

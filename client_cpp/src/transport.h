@@ -13,6 +13,8 @@ namespace treadle::detail {
 
 // For how long the daemon had been silent when a call was given up with this error; mostly zero.
 absl::Duration SilenceBefore(const absl::Status& error);
+// Whether the daemon had no room for the connection, and so has not read the request.
+bool IsRefusal(const absl::Status& error);
 
 // One call, of any shape. Destroying it cancels it. For one thread at a time.
 class Rpc {

@@ -370,6 +370,13 @@ TEST_F(Restarts, AreRiddenOutInMidWait) {
   EXPECT_EQ(Drain(std::move(stream)), Json({gate, 3}));
 }
 
+TEST_F(Restarts, AreRiddenOutThoughTheDaemonAtFirstRefusesTheConnection) {
+  Ask("kill");
+  const std::jthread submit([&] { EXPECT_EQ(ResultOf(client.Submit("add", {1, 2})), 3); });
+  EXPECT_TRUE(Fails(Client::Connect({}, Soon()), Code::kUnavailable));
+  Ask("start_and_refuse");
+}
+
 TEST_F(Restarts, VoidAMapReducesEarlierPairs) {
   Json keys = Numbers(50'000);
   keys.push_back(gate);

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "server/posix/shortage.h"
+#include "server/wire/errors.h"
 #include "server/wire/frames.h"
 #include "treadle/v1/local.pb.h"
 
@@ -67,13 +68,14 @@ void Acceptor::Refuse(posix::Fd socket, Origin origin, bool may_linger) {
     if (may_linger) refuse_by_grpc_(std::move(socket), origin);
     return;
   }
-  const absl::Status error = posix::NoDescriptorError();
+  const absl::Status error = wire::ConnectionRefusedError();
   v1::LocalReply reply;
   reply.set_end(true);
   // A job would fail of an error, whereas it waits through an outage.
   reply.set_code(origin == Origin::kJob ? static_cast<int>(absl::StatusCode::kUnavailable)
                                         : error.raw_code());
   reply.set_error(error.message());
+  if (origin != Origin::kJob) *reply.mutable_detail() = wire::DetailOf(error);
   std::string frame;
   wire::AppendFrame(reply, frame);
   send(socket.get(), frame.data(), frame.size(), MSG_NOSIGNAL);

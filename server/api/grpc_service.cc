@@ -165,12 +165,7 @@ class Reactor final : public Base, public std::enable_shared_from_this<Reactor<B
     }
   }
 
-  void Fail(const absl::Status& error) {
-    if (const std::string detail = wire::DetailOf(error).SerializeAsString(); !detail.empty()) {
-      context_.AddTrailingMetadata("treadle-error-bin", detail);
-    }
-    this->Finish(ToGrpc(error));
-  }
+  void Fail(const absl::Status& error) { this->Finish(ToGrpc(error, context_)); }
 
   Backend& backend_;
   grpc::CallbackServerContext& context_;
@@ -227,7 +222,10 @@ std::unique_ptr<grpc::Service> MakeGrpcService(Backend& backend) {
   return std::make_unique<GrpcService>(backend);
 }
 
-grpc::Status ToGrpc(const absl::Status& status) {
+grpc::Status ToGrpc(const absl::Status& status, grpc::CallbackServerContext& call) {
+  if (const std::string detail = wire::DetailOf(status).SerializeAsString(); !detail.empty()) {
+    call.AddTrailingMetadata("treadle-error-bin", detail);
+  }
   return {static_cast<grpc::StatusCode>(status.code()),
           std::string(status.message().substr(0, kMaxErrorBytes))};
 }

@@ -13,6 +13,7 @@ namespace treadle::api {
 // It has every method of service.proto, and takes every caller for a client.
 std::unique_ptr<grpc::Service> MakeGrpcService(Backend& backend);
 
-grpc::Status ToGrpc(const absl::Status& status);
+// The error's detail goes in the trailing metadata of `call`.
+grpc::Status ToGrpc(const absl::Status& status, grpc::CallbackServerContext& call);
 
 }  // namespace treadle::api

@@ -18,7 +18,7 @@
 #include "server/api/grpc_service.h"
 #include "server/api/local_server.h"
 #include "server/api/methods.h"
-#include "server/posix/shortage.h"
+#include "server/wire/errors.h"
 #include "server/wire/limits.h"
 
 namespace treadle::api {
@@ -65,13 +65,12 @@ std::string SocketUri(const Address& address) {
 class RefusingService final : public grpc::CallbackGenericService {
   class Reactor final : public grpc::ServerGenericBidiReactor {
    public:
-    Reactor() { Finish(ToGrpc(posix::NoDescriptorError())); }
+    explicit Reactor(const grpc::Status& error) { Finish(error); }
     void OnDone() override { delete this; }
   };
 
-  grpc::ServerGenericBidiReactor* CreateReactor(
-      grpc::GenericCallbackServerContext* /*call*/) override {
-    return new Reactor;
+  grpc::ServerGenericBidiReactor* CreateReactor(grpc::GenericCallbackServerContext* call) override {
+    return new Reactor(ToGrpc(wire::ConnectionRefusedError(), *call));
   }
 };
 

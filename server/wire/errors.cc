@@ -3,6 +3,7 @@
 #include "absl/strings/cord.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "server/posix/shortage.h"
 
 namespace treadle::wire {
 namespace {
@@ -44,6 +45,10 @@ absl::Status NoSuchBlobError(std::string_view id) {
 absl::Status StoppingError() {
   return WithDetail(absl::UnavailableError("the daemon is stopping"),
                     v1::ErrorDetail::REASON_STOPPING);
+}
+
+absl::Status ConnectionRefusedError() {
+  return WithDetail(posix::NoDescriptorError(), v1::ErrorDetail::REASON_CONNECTION_REFUSED);
 }
 
 v1::ErrorDetail DetailOf(const absl::Status& status) {

@@ -14,6 +14,7 @@ absl::Status JobExpiredError();
 absl::Status NoSuchBlobError(std::string_view id);
 // The answer to whatever comes while the daemon stops.
 absl::Status StoppingError();
+absl::Status ConnectionRefusedError();
 
 // Its reason is unspecified for any other status.
 v1::ErrorDetail DetailOf(const absl::Status& status);

@@ -14,6 +14,7 @@ import pytest
 
 from tests.harness import BUILD, PATIENCE, ROOT, run
 from tests.harness.network import TOKEN, NameServer, Relay, WebProxy, move, nginx, on_tcp
+from tests.harness.shortages import few_descriptors
 from treadle._rpc.grpc_transport import GrpcTransport
 from treadle.v1 import service_pb2
 
@@ -70,7 +71,14 @@ def passes(programs, folder):
     """Runs one suite of client_test.cc, and does to the daemon what that asks."""
 
     def passes(suite, daemon, disturb=None, **env):
+        def start_and_refuse():
+            program.send_signal(signal.SIGSTOP)
+            with few_descriptors(daemon.start(), 1):
+                program.send_signal(signal.SIGCONT)
+                daemon.await_log("new connections are refused")
+
         actions = {
+            "start_and_refuse": start_and_refuse,
             "disturb": disturb,
             "kill": daemon.kill,
             "start": daemon.start,

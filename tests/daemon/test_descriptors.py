@@ -84,6 +84,31 @@ def test_new_clients_are_told_and_the_others_go_on(start, folder):
     assert "".join(daemon.log).count(SHORTAGE) == 1
 
 
+@pytest.mark.parametrize("transport", ["local", "grpc"])
+def test_a_stored_job_is_not_reported_as_refused(start, monkeypatch, transport):
+    daemon = limited(start, 128)()
+    with daemon.connect(transport=transport) as client, contextlib.ExitStack() as shortage:
+        call, refusals = client._connection.transport.call, []
+
+        def lose_the_answer_in_a_restart(method, *args, **kwargs):
+            try:
+                response = call(method, *args, **kwargs)
+            except treadle.LimitExceeded as refusal:
+                refusals.append(refusal)
+                shortage.close()
+                raise
+            if method == "SubmitJobs" and not refusals:
+                daemon.kill()
+                shortage.enter_context(crowded(daemon.start()))
+                raise treadle.Unavailable("the answer is lost")
+            return response
+
+        monkeypatch.setattr(client._connection.transport, "call", lose_the_answer_in_a_restart)
+        job = client.submit(abs, -1)
+        assert SHORTAGE in str(refusals[0])
+        assert (job.result(), client.jobs()) == (1, [job])
+
+
 def test_an_aio_wait_that_needs_a_connection_is_told(start):
     daemon = limited(start, 128)()
 

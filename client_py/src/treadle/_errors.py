@@ -85,6 +85,10 @@ for _error in (TreadleError, *TreadleError.__subclasses__()):
     _error.__module__ = "treadle"
 
 
+class ConnectionRefused(LimitExceeded):
+    """The daemon has no room for a connection, so it has not read the request."""
+
+
 class UploadGone(TreadleError):
     """A job refers to a blob that the daemon does not have."""
 

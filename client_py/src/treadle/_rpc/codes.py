@@ -1,6 +1,7 @@
 """From the daemon's status codes, which are gRPC's on every transport, to exceptions."""
 
 from treadle._errors import (
+    ConnectionRefused,
     JobNotFound,
     LimitExceeded,
     TreadleError,
@@ -26,6 +27,8 @@ _ERRORS: dict[int, type[Exception]] = {
 def to_error(method: str, code: int, message: str, detail: ErrorDetail) -> Exception:
     if method == "SubmitJobs" and detail.reason == ErrorDetail.REASON_NO_SUCH_BLOB:
         return UploadGone(f"the job's upload has gone from the daemon: {message}", detail.id)
+    if detail.reason == ErrorDetail.REASON_CONNECTION_REFUSED:
+        return ConnectionRefused(message)
     if method == "FindFiles" and code in (_NOT_FOUND, _PERMISSION_DENIED):
         return (FileNotFoundError if code == _NOT_FOUND else PermissionError)(message)
     return _ERRORS.get(code, TreadleError)(message)

@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Gene
 from contextlib import aclosing
 from typing import Any, TypeVar
 
-from treadle._errors import Unavailable
+from treadle._errors import ConnectionRefused, TreadleError, Unavailable
 from treadle.v1 import service_pb2
 
 from .methods import GET_SERVER_INFO, Method, Request, Response
@@ -90,7 +90,10 @@ class Connection:
         while True:
             try:
                 return await attempt()
-            except Unavailable as error:
+            except (Unavailable, ConnectionRefused) as error:
+                # After a try that was cut off, a refusal does not show that the call had no effect.
+                if outages is None and isinstance(error, ConnectionRefused):
+                    raise
                 outages = outages or Outages(self.transport.address, limit, recovery=limit)
                 await self._await_daemon(waiter, outages, error)
 
@@ -98,7 +101,7 @@ class Connection:
         self,
         waiter: Waiter,
         outages: Outages,
-        cause: Unavailable | None,
+        cause: TreadleError | None,
         deadline: float | None = None,
     ) -> None:
         request = service_pb2.GetServerInfoRequest()
@@ -112,7 +115,9 @@ class Connection:
                 self.info = await waiter.call(
                     self.transport, GET_SERVER_INFO, request, seconds, is_patient
                 )
-            except Unavailable as error:
+            except (Unavailable, ConnectionRefused) as error:
+                if cause is None and isinstance(error, ConnectionRefused):
+                    raise
                 outages.note(error)
             except TimeoutError:
                 pass

@@ -4,7 +4,7 @@ import math
 import time
 from typing import NamedTuple
 
-from treadle._errors import Unavailable
+from treadle._errors import TreadleError, Unavailable
 
 from . import time_limit
 
@@ -59,7 +59,7 @@ class Outages:
         self._end = self._callers_end = self._resumed = -math.inf
         self._cause = NO_REPLY
 
-    def begin(self, error: Unavailable | None) -> None:
+    def begin(self, error: TreadleError | None) -> None:
         """The call has failed; or with None, it has not been tried."""
         silent = error.seconds if isinstance(error, Silence) else 0.0
         now = time.monotonic()
@@ -69,7 +69,7 @@ class Outages:
         if error is not None:
             self.note(error)
 
-    def note(self, error: Unavailable) -> None:
+    def note(self, error: TreadleError) -> None:
         self._cause = str(error).rpartition("last error: ")[2]
 
     def next_wait(self, deadline: float | None) -> float:

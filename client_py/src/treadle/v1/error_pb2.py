@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16treadle/v1/error.proto\x12\ntreadle.v1\"\xb1\x01\n\x0b\x45rrorDetail\x12.\n\x06reason\x18\x01 \x01(\x0e\x32\x1e.treadle.v1.ErrorDetail.Reason\x12\n\n\x02id\x18\x02 \x01(\t\"f\n\x06Reason\x12\x16\n\x12REASON_UNSPECIFIED\x10\x00\x12\x16\n\x12REASON_NO_SUCH_JOB\x10\x01\x12\x17\n\x13REASON_NO_SUCH_BLOB\x10\x02\x12\x13\n\x0fREASON_STOPPING\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16treadle/v1/error.proto\x12\ntreadle.v1\"\xd1\x01\n\x0b\x45rrorDetail\x12.\n\x06reason\x18\x01 \x01(\x0e\x32\x1e.treadle.v1.ErrorDetail.Reason\x12\n\n\x02id\x18\x02 \x01(\t\"\x85\x01\n\x06Reason\x12\x16\n\x12REASON_UNSPECIFIED\x10\x00\x12\x16\n\x12REASON_NO_SUCH_JOB\x10\x01\x12\x17\n\x13REASON_NO_SUCH_BLOB\x10\x02\x12\x13\n\x0fREASON_STOPPING\x10\x03\x12\x1d\n\x19REASON_CONNECTION_REFUSED\x10\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -23,7 +23,7 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'treadle.v1.error_pb2', _glo
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_ERRORDETAIL']._serialized_start=39
-  _globals['_ERRORDETAIL']._serialized_end=216
-  _globals['_ERRORDETAIL_REASON']._serialized_start=114
-  _globals['_ERRORDETAIL_REASON']._serialized_end=216
+  _globals['_ERRORDETAIL']._serialized_end=248
+  _globals['_ERRORDETAIL_REASON']._serialized_start=115
+  _globals['_ERRORDETAIL_REASON']._serialized_end=248
 # @@protoc_insertion_point(module_scope)

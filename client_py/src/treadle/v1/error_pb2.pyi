@@ -13,10 +13,12 @@ class ErrorDetail(_message.Message):
         REASON_NO_SUCH_JOB: _ClassVar[ErrorDetail.Reason]
         REASON_NO_SUCH_BLOB: _ClassVar[ErrorDetail.Reason]
         REASON_STOPPING: _ClassVar[ErrorDetail.Reason]
+        REASON_CONNECTION_REFUSED: _ClassVar[ErrorDetail.Reason]
     REASON_UNSPECIFIED: ErrorDetail.Reason
     REASON_NO_SUCH_JOB: ErrorDetail.Reason
     REASON_NO_SUCH_BLOB: ErrorDetail.Reason
     REASON_STOPPING: ErrorDetail.Reason
+    REASON_CONNECTION_REFUSED: ErrorDetail.Reason
     REASON_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     reason: ErrorDetail.Reason
