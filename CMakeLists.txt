@@ -24,6 +24,8 @@ add_link_options(-Wl,--as-needed)
 if(TREADLE_SANITIZE)
   add_compile_options(-fsanitize=${TREADLE_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
+  # With these checks, GCC cannot compile Abseil's tables.
+  add_compile_options(-fno-sanitize=null,nonnull-attribute,returns-nonnull-attribute)
   # Abseil's tables must have the layout that its uninstrumented library expects.
   add_compile_definitions(NDEBUG_SANITIZER)
   add_link_options(-fsanitize=${TREADLE_SANITIZE})

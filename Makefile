@@ -9,12 +9,14 @@ VERSION := $(shell cut -d '"' -f 2 client_py/src/treadle/_version.py)
 PYTEST := scripts/with-env python -m pytest --numprocesses $(JOBS) --maxprocesses 4 --dist loadfile
 # These run over both transports in `test`; the rest do in `test-full`.
 CLIENT_TESTS := tests/client/api tests/client/aio
+TEST_ENVS := .envs/jobs/.ready .envs/py3.10/.ready .envs/py3.12/.ready .envs/proxy/.ready
 # So that a build in another folder, such as pip's, finds what has been compiled here.
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
 export CCACHE_COMPILERCHECK := content
 
 .PHONY: build server package demo check test test-full lint format docs bench bench-docs fuzz proto envs clean
+.PHONY: test-asan test-grpc test-slow
 .NOTPARALLEL:
 
 build: envs build/$(PRESET)/build.ninja
@@ -36,7 +38,7 @@ package: envs
 demo: build
 	@scripts/with-env python examples/demo.py $(FILES)
 
-test: build package .envs/jobs/.ready .envs/py3.10/.ready .envs/py3.12/.ready .envs/proxy/.ready
+test: build package $(TEST_ENVS)
 	@$(MAKE) --no-print-directory build TARGETS=tests
 	@$(MAKE) --no-print-directory build PRESET=tsan TARGETS="concurrent_test lane_test"
 	"$(SERVER)/bin/ctest" --test-dir build/release --output-on-failure
@@ -46,13 +48,21 @@ test: build package .envs/jobs/.ready .envs/py3.10/.ready .envs/py3.12/.ready .e
 	$(PYTEST) -m "not slow"
 	TREADLE_TRANSPORT=grpc $(PYTEST) -m "not slow" $(CLIENT_TESTS)
 
-test-full: test fuzz .envs/py3.11/.ready .envs/py3.13/.ready .envs/deploy/.ready
+test-full: test-asan test test-grpc fuzz test-slow
+
+test-asan: $(TEST_ENVS) build
+	@$(MAKE) --no-print-directory build PRESET=asan TARGETS="all tests"
+	"$(SERVER)/bin/ctest" --test-dir build/asan --output-on-failure --parallel $(JOBS)
+	@scripts/ensure-chromium
+	PRESET=asan $(PYTEST) -m "not slow and not unsanitized"
+
+test-grpc: $(TEST_ENVS) build package
+	@scripts/ensure-chromium
+	TREADLE_TRANSPORT=grpc $(PYTEST) -m "not slow" $(CLIENT_TESTS:%=--ignore=%)
+
+test-slow: $(TEST_ENVS) build package .envs/py3.11/.ready .envs/py3.13/.ready .envs/deploy/.ready
 	@scripts/ensure-image-tools
 	$(PYTEST) -m slow
-	TREADLE_TRANSPORT=grpc $(PYTEST) -m "not slow" $(CLIENT_TESTS:%=--ignore=%)
-	@$(MAKE) --no-print-directory build PRESET=asan TARGETS="all tests"
-	"$(SERVER)/bin/ctest" --test-dir build/asan --output-on-failure
-	PRESET=asan $(PYTEST) -m "not slow and not unsanitized"
 
 # The daily loop: every check that is quick, and the tests that tests/quick.txt lists.
 check: build

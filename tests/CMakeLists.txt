@@ -12,3 +12,5 @@ add_library(fuzz_targets OBJECT EXCLUDE_FROM_ALL ${fuzz_targets})
 target_link_libraries(fuzz_targets PRIVATE treadle_api Python::Module)
 
 add_dependencies(tests treadled-faulty needs_gil shifted_clock)
+# Under a sanitizer, GCC gives this warning falsely for std::regex.
+target_compile_options(treadled-faulty PRIVATE -Wno-maybe-uninitialized)

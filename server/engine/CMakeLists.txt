@@ -2,11 +2,6 @@ add_library(engine_flags INTERFACE)
 target_link_libraries(engine_flags INTERFACE Python::Module pybind11::headers)
 # Each pair costs several calls into Python, which this spares a jump each.
 target_compile_options(engine_flags INTERFACE -fno-plt)
-if(TREADLE_SANITIZE)
-  # With these checks, GCC cannot compile Abseil's tables.
-  target_compile_options(engine_flags INTERFACE
-    -fno-sanitize=null,nonnull-attribute,returns-nonnull-attribute)
-endif()
 
 # The first five need no free-threaded Python, and come first so that they cannot use the rest.
 set(parts core sources map mapreduce lane sharing isolation fibers asyncio)

@@ -121,6 +121,7 @@ def test_an_aio_wait_that_needs_a_connection_is_told(start):
     asyncio.run(main())
 
 
+@pytest.mark.unsanitized  # The sanitizer itself needs descriptors.
 def test_with_none_left_no_job_fails_or_runs_twice(start, gate):
     daemon, door = start(), gate.door
     with daemon.connect(transport="local") as client:
@@ -139,6 +140,7 @@ def test_with_none_left_no_job_fails_or_runs_twice(start, gate):
         assert large.status().attempts == 1
 
 
+@pytest.mark.unsanitized  # The sanitizer itself needs descriptors.
 def test_an_engine_with_none_left_keeps_results_and_is_replaced(start):
     daemon = limited(start, 256)("--table-memory=1M")
     with daemon.connect() as client:

@@ -102,6 +102,7 @@ def test_every_output_has_all_of_a_value(folder, value, expected):
     assert pq.read_table(save(folder / "a.parquet", [value])).to_pylist() == [{"value": expected}]
 
 
+@pytest.mark.unsanitized  # The engine is in a Python of its own, which has pandas.
 def test_the_objects_in_a_reused_frame_are_as_they_were_yielded(start):
     def mapper(count):
         frame = pd.DataFrame({"seen": [[]], "n": [0]})
@@ -119,6 +120,7 @@ def test_the_objects_in_a_reused_frame_are_as_they_were_yielded(start):
 
 
 @pytest.mark.filterwarnings("ignore:.*take turns")
+@pytest.mark.unsanitized  # The engine is in a Python of its own, which has pandas.
 def test_items_that_set_options_each_see_their_own(start):
     def show(digits):
         with pd.option_context("display.precision", digits):

@@ -98,6 +98,8 @@ def test_children_end_with_a_parent_that_does_not_succeed(single, gate, queue, e
             raise KeyError
         return children[0].result()
 
+    # So that the timeout is not spent on starting an engine's client.
+    single.submit(lambda: family and treadle.current().client.submit(int).result()).result()
     root = single.options(timeout=1.5 if ending == "timed out" else None).submit(family, 2)
     if ending == "cancelled":
         gate.next()

@@ -67,6 +67,7 @@ def test_a_sleep_is_an_io_wait(client, sleep):
         sleep(seconds)
         return seconds, time.monotonic() - began
 
+    client.submit(lambda: timed and sleep(0)).result()  # It may import modules.
     job = client.submit(timed, time.monotonic())
     asked, taken = job.result()
     asleep = seconds_by("state", (it for it in client.activity(job=job) if it.cause == "sleep"))

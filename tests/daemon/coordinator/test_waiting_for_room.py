@@ -91,6 +91,7 @@ def test_past_a_bound_only_the_jobs_of_the_same_queue_are_held_back(daemon, gate
 
 
 @needs_lane
+@pytest.mark.unsanitized  # An engine is then past the memory limit as it starts.
 def test_many_queues_that_wait_are_bounded_too_and_lanes_go_on(start, gate, folder):
     door = gate.door
 

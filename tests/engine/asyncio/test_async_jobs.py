@@ -199,6 +199,8 @@ def test_being_stopped_arrives_as_cancelled_error(start, gate, kind, how):
     function = functools.partial(until_cancelled, gate.door, 0 if kind == "runtime" else 0.15)
     daemon = start(*[f"--runtime=plain={sys.executable}"] * (kind == "runtime"))
     with daemon.connect() as client:
+        # So that the timeout is not spent on imports.
+        client.submit(asyncio.sleep, 0, function).result()
         options = client.options(
             timeout=1 if how == "timeout" else None,
             durable=kind != "lane",

@@ -1,11 +1,13 @@
 """Many jobs in one interpreter, as if each had its own."""
 
 import gc
+import importlib
 import logging
 import multiprocessing
 import os
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -161,3 +163,28 @@ def test_workers_do_not_count_references_to_a_table_unless_its_module_replaces_i
     )
     printed = script("\nimport lookup\nprint(client.map(lookup.counts, [0]).result())")
     assert printed == "[[True, False]]\n"
+
+
+def test_workers_import_a_package_and_its_module_at_once(start, folder):
+    for number in range(100):
+        (package := folder / f"package{number}").mkdir()
+        (package / "__init__.py").write_text("from .part import VALUE\n")
+        (package / "part.py").write_text(f"VALUE = {number}\n")
+
+    def race():
+        sys.path.append(str(folder))
+        together = threading.Barrier(2, timeout=PATIENCE)
+
+        def load(suffix):
+            for number in range(100):
+                together.wait()
+                try:
+                    yield importlib.import_module(f"package{number}{suffix}").VALUE
+                except RuntimeError as error:
+                    yield repr(error)
+
+        with ThreadPoolExecutor(2) as pool:
+            return list(pool.map(lambda suffix: list(load(suffix)), ["", ".part"]))
+
+    with start().connect() as client:
+        assert client.submit(race).result() == [list(range(100))] * 2

@@ -95,7 +95,7 @@ class Connection:
                 if outages is None and isinstance(error, ConnectionRefused):
                     raise
                 outages = outages or Outages(self.transport.address, limit, recovery=limit)
-                await self._await_daemon(waiter, outages, error)
+                await self._await_daemon(waiter, outages, error, waits_if_refused=True)
 
     async def _await_daemon(
         self,
@@ -103,6 +103,8 @@ class Connection:
         outages: Outages,
         cause: TreadleError | None,
         deadline: float | None = None,
+        *,
+        waits_if_refused: bool = False,
     ) -> None:
         request = service_pb2.GetServerInfoRequest()
         outages.begin(cause)
@@ -116,7 +118,7 @@ class Connection:
                     self.transport, GET_SERVER_INFO, request, seconds, is_patient
                 )
             except (Unavailable, ConnectionRefused) as error:
-                if cause is None and isinstance(error, ConnectionRefused):
+                if isinstance(error, ConnectionRefused) and not waits_if_refused:
                     raise
                 outages.note(error)
             except TimeoutError:

@@ -9,6 +9,7 @@ import contextlib
 import decimal
 import importlib
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar, copy_context
 from types import CodeType
@@ -60,6 +61,10 @@ def install(
         with contextlib.nullcontext() if is_importing() else around():
             token = _IMPORTING.set(marker := [name])
             try:
+                # Python locks a module and then its package, so it deadlocks with a thread that has
+                # locked the package and comes to that module.
+                if (package := name.rpartition(".")[0]) and name not in sys.modules:
+                    call(_import, package, fromlist=["__name__"])
                 module = find_and_load(name, *arguments)
             finally:
                 marker.clear()
