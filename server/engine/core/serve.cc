@@ -151,6 +151,10 @@ void DefineCore(py::module_& module) {
   module.def("sleep", [](double seconds) {
     return Worker::Current() != nullptr && Worker::Current()->Sleep(seconds);
   });
+  module.def("defer_interrupts", [](int change) {
+    if (Worker::Current() != nullptr && !in_forked_child)
+      Worker::Current()->DeferInterrupts(change);
+  });
   module.def("extend_deadline", [](double seconds) {
     if (Worker::Current() != nullptr) Worker::Current()->ExtendDeadline(seconds);
   });

@@ -217,6 +217,11 @@ Worker::UserCode::~UserCode() {
   scope.returns.store(scope.returns.load(std::memory_order_relaxed) + 1, std::memory_order_release);
 }
 
+void Worker::DeferInterrupts(int change) {
+  const MutexLock lock(mutex_);
+  deferrals_ += change;
+}
+
 void Worker::ExtendDeadline(double seconds) {
   const MutexLock lock(mutex_);
   if (armed_ == nullptr || deadline_ == concurrent::kNever) return;
@@ -240,7 +245,7 @@ void Worker::InterruptIfDue(Deadline now) {
   const MutexLock lock(mutex_);
   Scope* scope = armed_;
   if (scope == nullptr || !scope->IsInterruptDue(now, /*late=*/now >= deadline_)) return;
-  if (!interrupted_.exchange(true)) InterruptThread(engine_, thread_id_);
+  if (deferrals_ == 0 && !interrupted_.exchange(true)) InterruptThread(engine_, thread_id_);
   scope->OnInterrupt(item_, /*late=*/now >= deadline_);
 }
 

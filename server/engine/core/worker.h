@@ -85,6 +85,8 @@ class Worker {
   bool interrupted() const { return interrupted_; }
   // time.sleep(), but prompt to be interrupted. Returns false, at once, outside Invoke().
   bool Sleep(double seconds);
+  // While these add up to more than zero, the watchdog's interrupt waits.
+  void DeferInterrupts(int change);
   // Gives the item that is running more time.
   void ExtendDeadline(double seconds);
 
@@ -155,6 +157,7 @@ class Worker {
   concurrent::Deadline deadline_ = concurrent::kNever;
   uint64_t item_ = 0;
   std::atomic<bool> interrupted_ = false;
+  int deferrals_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace treadle::engine

@@ -188,3 +188,26 @@ def test_workers_import_a_package_and_its_module_at_once(start, folder):
 
     with start().connect() as client:
         assert client.submit(race).result() == [list(range(100))] * 2
+
+
+def test_stopping_a_job_that_waits_for_an_import_holds_up_no_other(start, gate, folder):
+    (folder / "held.py").write_text("import sys\nsys.door.wait()\n")
+
+    def load(door):
+        sys.door = door
+        sys.path.append(str(folder))
+        door.ring()
+        return importlib.import_module("held").__name__
+
+    with start("--workers=3", "--stop-grace=0.5").connect() as client:
+        importer = client.submit(load, gate.door)
+        gate.next()
+        importing = gate.next()
+        stopped = client.submit(load, gate.door)
+        gate.next()
+        bystander = client.submit(load, gate.door)
+        gate.next()
+        assert stopped.cancel()
+        importing.release()
+        assert importer.result(PATIENCE) == bystander.result(PATIENCE) == "held"
+        assert bystander.status().attempts == 1

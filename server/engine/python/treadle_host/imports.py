@@ -51,9 +51,25 @@ def run_code(code: CodeType, namespace: dict[str, Any]) -> None:
 
 def install(
     around: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
+    defer_interrupts: Callable[[int], None] = lambda change: None,
 ) -> None:
     """Each import that is not part of another runs within `around()`."""
-    find_and_load, await_module = _bootstrap._find_and_load, _bootstrap._lock_unlock_module
+
+    def uninterrupted(function: Any) -> Any:
+        """An interrupt could leave a module locked, and other jobs would wait for it for ever."""
+
+        @_as_part_of_importlib
+        def run(*arguments: object) -> Any:
+            try:
+                defer_interrupts(+1)
+                return function(*arguments)
+            finally:
+                defer_interrupts(-1)
+
+        return run
+
+    find_and_load = uninterrupted(_bootstrap._find_and_load)
+    await_module = uninterrupted(_bootstrap._lock_unlock_module)
     call = _bootstrap._call_with_frames_removed
 
     @_as_part_of_importlib

@@ -4,13 +4,14 @@ The copies are in `treadle._worker_state.STATE`. What has no such copy cannot be
 that shares its process.
 """
 
+import _treadle_engine
 from treadle_host import imports
 
 from . import definitions, environment, output, process_limits, refusals, warning_filters
 
 
 def install() -> None:
-    imports.install()
+    imports.install(defer_interrupts=_treadle_engine.defer_interrupts)
     definitions.install()
     environment.install()
     output.install()
