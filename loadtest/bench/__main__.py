@@ -5,8 +5,8 @@ Usage: python -m loadtest.bench [NAME...]
 With names, it adds to the figures that were saved for the same code on the same machine.
 """
 
+import subprocess
 import sys
-import traceback
 from collections.abc import Callable
 
 from . import (
@@ -81,24 +81,32 @@ BENCHMARKS: dict[str, Callable[[], Rows]] = {
         soak.soak,
     )
 }
+COMMAND = [sys.executable, "-m", "loadtest.bench"]
+
+
+def _run(name: str) -> None:
+    results = Results.resume()
+    results.rows.pop(name, None)
+    try:
+        results.rows[name] = list(BENCHMARKS[name]())
+        print(f"\n{to_markdown(results.rows[name])}", flush=True)
+    finally:
+        results.save()
+
+
+def _passes_in_new_process(name: str) -> bool:
+    """There, the memory that other benchmarks have left neither slows it nor counts as its own."""
+    return subprocess.run([*COMMAND, name]).returncode == 0
 
 
 def main(names: list[str]) -> None:
     if unknown := set(names) - BENCHMARKS.keys():
         sys.exit(f"no benchmark is named {min(unknown)}; there are {', '.join(BENCHMARKS)}")
-    results, failed = Results.resume(), []
     if not names:
-        results.rows.clear()
-    for name in names or BENCHMARKS:
-        results.rows.pop(name, None)
-        try:
-            results.rows[name] = list(BENCHMARKS[name]())
-            print(f"\n{to_markdown(results.rows[name])}", flush=True)
-        except Exception, SystemExit:  # One failure should not cost the rest of a long run.
-            traceback.print_exc()
-            failed.append(name)
-        results.save()
-    if failed:
+        Results({}, {}).save()
+    if len(names) == 1:
+        _run(names[0])
+    elif failed := [name for name in names or BENCHMARKS if not _passes_in_new_process(name)]:
         sys.exit(f"these benchmarks failed: {' '.join(failed)}")
 
 

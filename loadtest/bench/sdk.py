@@ -3,7 +3,6 @@
 import itertools
 import os
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import psutil
@@ -52,7 +51,6 @@ def vast_map() -> Rows:
             return timed(lambda: sum(pool.map(workloads.noop, items, chunksize=size)))
 
         ours = timed(lambda: sum(client.map(workloads.noop, items)))
-        Path("/proc/self/clear_refs").write_text("5")  # Forgets earlier benchmarks' peak.
         ours()
         engine = processes.engine(client)
         peaks = [

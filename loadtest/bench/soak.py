@@ -54,7 +54,8 @@ def _mishaps(client: treadle.Client, turn: int) -> None:
     with contextlib.suppress(KeyError):
         failing.result()
     _expect((failing.status().state, failing.logs()), ("failed", f"{turn}\n"))
-    _expect(client.submit(time.sleep, 60).cancel(), True)
+    # It stops when asked. A job that has to be interrupted takes its engine with it.
+    _expect(client.submit(lambda: treadle.current().context.wait(60)).cancel(), True)
 
 
 def _visit(client: treadle.Client, turn: int) -> None:

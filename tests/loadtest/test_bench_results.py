@@ -1,21 +1,39 @@
 """A run of the benchmarks fills the docs' tables, and figures of different runs never mix."""
 
+import sys
+
 import pytest
 
 from loadtest.bench import __main__ as bench
 from loadtest.bench import results
-from loadtest.bench.figures import compared, headline, measured, to_markdown
+from loadtest.bench.figures import compared, headline, to_markdown
 from loadtest.bench.results import Results
+
+_SET_UP = """
+import os, pathlib, sys
+from loadtest.bench import __main__ as bench, figures, results
+
+bench.BENCHMARKS = {{
+    "broken": lambda: sys.exit("the result is wrong"),
+    "size": lambda: [figures.measured("Size", "1 MB")],
+    "empty": list,
+    "one": lambda: [{{"Process": os.getpid()}}],
+    "two": lambda: [{{"Process": os.getpid()}}],
+}}
+results.FILE = pathlib.Path({file!r})
+"""
 
 
 @pytest.fixture
 def benchmarks(monkeypatch, tmp_path):
-    def broken():
-        raise SystemExit("the result is wrong")
-
-    benchmarks = {"broken": broken, "size": lambda: [measured("Size", "1 MB")], "empty": list}
-    monkeypatch.setattr(bench, "BENCHMARKS", benchmarks)
-    monkeypatch.setattr(results, "FILE", tmp_path / "bench.json")
+    """Gives this process and those that it starts the same small benchmarks."""
+    set_up = _SET_UP.format(file=str(tmp_path / "bench.json"))
+    monkeypatch.setattr(
+        bench, "COMMAND", [sys.executable, "-c", f"{set_up}bench.main(sys.argv[1:])"]
+    )
+    monkeypatch.setattr(bench, "BENCHMARKS", {})
+    monkeypatch.setattr(results, "FILE", None)
+    exec(set_up, {})
 
 
 def test_the_docs_show_every_benchmark_once():
@@ -71,3 +89,9 @@ def test_a_run_adds_only_to_figures_of_the_same_machine_and_code(benchmarks):
     saved.save()
     bench.main(["empty"])
     assert list(Results.load().rows) == ["empty"]
+
+
+def test_each_benchmark_has_a_process_of_its_own(benchmarks):
+    bench.main(["one", "two"])
+    rows = Results.load().rows
+    assert rows["one"] != rows["two"]
