@@ -48,7 +48,7 @@ test: build package $(TEST_ENVS)
 	$(PYTEST) -m "not slow"
 	TREADLE_TRANSPORT=grpc $(PYTEST) -m "not slow" $(CLIENT_TESTS)
 
-test-full: test-asan test test-grpc fuzz test-slow
+test-full: test test-grpc fuzz test-slow test-asan
 
 test-asan: $(TEST_ENVS) build
 	@$(MAKE) --no-print-directory build PRESET=asan TARGETS="all tests"

@@ -5,6 +5,7 @@
 #include <system_error>
 
 #include "absl/strings/str_cat.h"
+#include "server/engine/core/scope.h"
 
 namespace treadle::engine::fibers {
 
@@ -23,6 +24,13 @@ void RestoreError() {
   } catch (const std::exception& error) {
     PyErr_SetString(PyExc_RuntimeError, error.what());
   }
+}
+
+void ReportUnlessInterrupted() {
+  py::object error = Steal(PyErr_GetRaisedException());
+  if (py::isinstance(error, InterruptedType())) return;
+  PyErr_SetRaisedException(error.release().ptr());
+  PyErr_WriteUnraisable(nullptr);
 }
 
 concurrent::Deadline DeadlineIn(py::handle timeout) {

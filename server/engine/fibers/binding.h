@@ -30,9 +30,12 @@ PyObject* Guarded(Body body) noexcept {
   return nullptr;
 }
 
+// Logs Python's exception and clears it. An interrupt only says that the job or its loop is ending.
+void ReportUnlessInterrupted();
+
 template <typename Body>
 void Unraisable(Body body) noexcept {
-  if (Guarded([&] { return body(), py::none(); }) == nullptr) PyErr_WriteUnraisable(nullptr);
+  if (Guarded([&] { return body(), py::none(); }) == nullptr) ReportUnlessInterrupted();
 }
 
 // From a number of seconds from now, or None.

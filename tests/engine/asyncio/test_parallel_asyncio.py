@@ -325,3 +325,25 @@ def test_callbacks_that_came_before_the_end_run_to_theirs():
 async def test_it_may_be_used_after_a_standard_call_in_a_thread():
     await standard.to_thread(int)
     assert await gather(asyncio.sleep(0, 1)) == [1]
+
+
+def test_a_loop_that_ends_while_it_polls_logs_nothing(start):
+    async def main():
+        loop, (reader, writer) = asyncio.get_running_loop(), socket.socketpair()
+        loop.add_reader(reader, lambda: None)
+        held = Chan(1)
+
+        def hold_up_polling():
+            with reader, writer, loop._watcher._lock:
+                writer.send(b"ready")
+                held.send(None)
+                time.sleep(0.6)  # Past the interrupt that follows the end of the loop.
+
+        threading.Thread(target=hold_up_polling).start()
+        held.recv()
+        time.sleep(0.1)
+
+    with start("--workers=2").connect() as client:
+        job = client.submit(lambda: asyncio.run(main()))
+        job.result(PATIENCE)
+        assert job.logs() == ""
