@@ -1,6 +1,7 @@
 """Coroutine functions as jobs, on the standard asyncio. PYTEST_DONT_REWRITE"""
 
 import asyncio
+import concurrent.futures
 import contextlib
 import functools
 import http.server
@@ -344,3 +345,26 @@ def test_it_recurses_as_deep_as_a_plain_function(client):
 def test_a_mapper_cannot_be_async(client):
     with pytest.raises(TypeError, match="cannot be async"):
         client.map_reduce([1], double).result()
+
+
+def test_the_loop_copes_with_threads_that_schedule_callbacks_meanwhile(client):
+    class Immediate(concurrent.futures.Executor):
+        def submit(self, function):
+            future = concurrent.futures.Future()
+            future.set_result(function())
+            return future
+
+    async def main():
+        loop, calls = asyncio.get_running_loop(), []
+
+        def schedule():
+            for _ in range(100_000):
+                loop.call_soon_threadsafe(int)
+
+        (thread := threading.Thread(target=schedule)).start()
+        while thread.is_alive() or not calls:
+            calls.append(loop.run_in_executor(Immediate(), int))
+            loop.has_pending_work()
+        return {await call for call in calls}
+
+    assert client.submit(main).result() == {0}

@@ -2,9 +2,11 @@
 
 import asyncio
 import collections
+import itertools
 import select
 import selectors
 import weakref
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from treadle.routines import Chan
@@ -52,6 +54,10 @@ class _Ready(collections.deque[asyncio.Handle]):
         self.cancellation.before_step()
         return super().popleft()
 
+    def starting_at(self, start: int) -> Iterator[asyncio.Handle]:
+        """Other threads may append meanwhile, which the deque's own iterator would not bear."""
+        return (self[index] for index in range(start, len(self)))
+
 
 class JobLoop(asyncio.SelectorEventLoop):
     """It must run in a routine."""
@@ -77,10 +83,11 @@ class JobLoop(asyncio.SelectorEventLoop):
         return task
 
     def run_in_executor(self, executor: Any, func: Any, *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
+        earlier = len(self._ready)
         self._calls.add(call := super().run_in_executor(executor, func, *args))
         if call.done():
             # Its one callback, which passes on a cancellation, would pass for work that is left.
-            for handle in self._ready.copy():
+            for handle in self._ready.starting_at(earlier):
                 if handle._args and handle._args[0] is call:
                     handle.cancel()
         return call
@@ -97,7 +104,7 @@ class JobLoop(asyncio.SelectorEventLoop):
 
     def has_pending_work(self) -> bool:
         """Whether any callback, timer or descriptor is left."""
-        handles = (*self._ready, *self._scheduled)
+        handles = itertools.chain(self._ready.starting_at(0), self._scheduled)
         return bool(self._selector.get_map()) or not all(it.cancelled() for it in handles)
 
     def unfinished_tasks(self) -> set[asyncio.Task[Any]]:

@@ -68,7 +68,7 @@ def _what_fails_the_job(error: BaseException, resources: JobResources) -> BaseEx
     before: BaseException | None = error
     while isinstance(before, Interrupted):
         before = before.__context__
-    for closing, left_with in list(resources.closing_errors):
+    for closing, left_with in resources.closing_errors.copy():  # Other routines may append.
         if closing is before and (left_with or closing is error):
             return closing
     return None
