@@ -4,6 +4,7 @@ import functools
 import importlib.machinery
 import importlib.util
 import os
+import threading
 from collections.abc import Callable
 from typing import Any, Literal, Protocol, cast
 
@@ -11,6 +12,8 @@ from treadle._version import __version__
 from treadle._worker.columns import PairLoader
 
 from .protocol import Server
+
+_LOADING = threading.Lock()
 
 Task = Any
 """An instance of a class that is derived from the extension's `Task`."""
@@ -76,6 +79,7 @@ def _load(folder: str) -> Native | None:
     spec = importlib.machinery.PathFinder.find_spec("treadle_lane", [folder])
     if spec is None or spec.loader is None:
         return None
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    with _LOADING:  # Of two modules that are made at once, pybind11 would fill only one.
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
     return cast(Native, module)

@@ -109,7 +109,8 @@ async def serving_until_cancelled(aio, certificate, folder):
     server = await aio.start_server(_echo, HOST, 0)
     address, task = _address(server), aio.create_task(server.serve_forever())
     seen = await _converse(aio, aio.open_connection(*address), 256)
-    await aio.sleep(0.001)
+    while server._serving_forever_fut is None:  # Its worker may not have had a core yet.
+        await aio.sleep(0.001)
     task.cancel()
     return seen, await outcome(task), server.is_serving(), server.sockets
 
