@@ -198,6 +198,7 @@ def test_a_retry_after_a_timeout_resumes_unless_the_file_has_changed(start, fold
             path.write_text(f"{contents}\n" * 100)
         job.retry()
         gate.next()
+        until(client, lambda: job.status().attempts == 2)  # The report may still be on its way.
         daemon.kill()  # The next attempt must not meet checkpoints of both versions.
         daemon.start()
         assert job.result() == {contents: 100}
