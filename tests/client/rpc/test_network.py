@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import signal
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,10 @@ import treadle
 from tests.harness import PATIENCE, eventually
 from tests.harness.network import TOKEN, NameServer, Relay, WebProxy, move, nginx, on_tcp
 from treadle import aio
+from treadle._rpc import frames
+from treadle._rpc.local_transport import LocalTransport
+from treadle._rpc.time_limit import TimeLimit
+from treadle.v1 import service_pb2
 
 # What a busy machine may add to a timeout.
 SLACK = 3
@@ -272,6 +277,24 @@ def test_a_timeout_holds_if_the_outage_begins_while_a_result_is_fetched(
             job.result(timeout=0.3)
     finally:
         daemon.kill()
+
+
+def test_a_timeout_holds_if_the_daemon_stops_in_the_middle_of_a_reply(folder):
+    path = str(folder / "half")
+    transport = LocalTransport(f"unix:{path}")
+    with socket.create_server(path, family=socket.AF_UNIX) as listener:
+
+        def answer_in_part():
+            link = listener.accept()[0]
+            link.sendall(frames.frame(request=bytes(1000))[:500])
+            return link
+
+        with ThreadPoolExecutor() as pool:
+            link = pool.submit(answer_in_part)
+            with within(0.1), TimeLimit(time.monotonic() + 0.1), pytest.raises(TimeoutError):
+                transport.call("GetJob", service_pb2.GetJobRequest())
+            link.result().close()
+    transport.close()
 
 
 @pytest.mark.parametrize("way", ["queue", "submit_many"])

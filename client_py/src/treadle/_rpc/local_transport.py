@@ -208,21 +208,26 @@ class LocalTransport:
             patience = patience and 0
 
     def _read(self, link: socket.socket, size: int, stalled: _Stalled) -> bytes:
-        data = b""
-        while len(data) < size:
+        # The kernel's interval may be longer than what is left of a caller's time.
+        is_timed = time_limit.is_set() and not self.in_job
+        pieces = []
+        while size:
             self.check_usable()
             try:
-                piece = link.recv(size - len(data), socket.MSG_WAITALL)
+                piece = link.recv(size, socket.MSG_DONTWAIT if is_timed else socket.MSG_WAITALL)
             except BlockingIOError:
-                stalled()
+                interval = min(self.probing.interval, time_limit.until_probe())
+                if not (is_timed and _is_readable(link, interval)):
+                    stalled()
                 continue
             except ConnectionError:
                 piece = b""
             if not piece:
                 self.check_usable()
                 raise Unavailable("the daemon has closed the connection")
-            data += piece
-        return data
+            pieces.append(piece)
+            size -= len(piece)
+        return b"".join(pieces)
 
     def _close_after_fork(self) -> None:
         """In the child of a fork, whose copies would keep the parent's calls alive after it."""
