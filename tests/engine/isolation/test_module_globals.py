@@ -453,7 +453,9 @@ def test_code_that_overwrites_nothing_runs_side_by_side(own, load, kind):
                 def clear(self):
                     Base.clear(self)
         """)
-        + f"def work(i):\n    {SHARED[kind]}\n    return BOTH.wait(5)"
+        # One after the other, since two that both find the flag unset do take turns.
+        + f"def work(i):\n    i and BOTH.wait(5)\n    {SHARED[kind]}\n    i or BOTH.wait(5)\n"
+        + "    return BOTH.wait(5)"
     )
     assert sorted(job.result() for job in own.submit_many(module.work, range(2))) == [0, 1]
 
