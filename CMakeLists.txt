@@ -50,6 +50,7 @@ find_package(pybind11 CONFIG REQUIRED)
 
 enable_testing()
 include(cmake/targets.cmake)
+include(cmake/pythons.cmake)
 
 add_subdirectory(proto)
 # Most of a file's time goes on the libraries' headers, so each folder's are compiled in batches.

@@ -9,22 +9,30 @@ VERSION := $(shell cut -d '"' -f 2 client_py/src/treadle/_version.py)
 PYTEST := scripts/with-env python -m pytest --numprocesses $(JOBS) --maxprocesses 4 --dist loadfile
 # These run over both transports in `test`; the rest do in `test-full`.
 CLIENT_TESTS := tests/client/api tests/client/aio
+# These are about what jobs do, and `test-full` runs them in worker processes too.
+JOB_TESTS := $(addprefix tests/client/,api aio backends files pickling routines worker) \
+  $(addprefix tests/engine/,lane map mapreduce sources core/test_cancellation.py asyncio/test_async_jobs.py)
 TEST_ENVS := .envs/jobs/.ready .envs/py3.10/.ready .envs/py3.12/.ready .envs/proxy/.ready
+# The Pythons with the GIL that get extensions. `build` makes only those of the developer's own.
+ALL_PYTHONS := 3.10 3.11 3.12 3.13 3.14
+PYTHONS ?= 3.14
 # So that a build in another folder, such as pip's, finds what has been compiled here.
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
 export CCACHE_COMPILERCHECK := content
 
 .PHONY: build server package demo check test test-full lint format docs bench bench-docs fuzz proto envs clean
-.PHONY: test-asan test-grpc test-slow
+.PHONY: test-processes test-asan test-grpc test-slow
 .NOTPARALLEL:
 
-build: envs build/$(PRESET)/build.ninja
-	@$(CMAKE) --build build/$(PRESET) --parallel $(JOBS) --target $(or $(TARGETS),all)
+build: envs $(PYTHONS:%=.envs/python%/.ready) build/$(PRESET)/build.ninja
+	@$(CMAKE) --build build/$(PRESET) --parallel $(JOBS) \
+	  --target $(or $(TARGETS),all $(PYTHONS:%=python_%))
 
 # The folder build/server, from which the archive, the wheel and the image are all made.
-server: build/release/build.ninja
-	@$(CMAKE) --build build/release --parallel $(JOBS) --target treadled treadle-engine lane_extensions
+server: $(ALL_PYTHONS:%=.envs/python%/.ready) build/release/build.ninja
+	@$(CMAKE) --build build/release --parallel $(JOBS) \
+	  --target treadled treadle-engine treadle_lane_3.14t $(ALL_PYTHONS:%=python_%)
 	"$(SERVER)/bin/python" deploy/server/assemble.py build/release build/server
 
 # The server's wheel runs `make server` itself, as it must when pip builds it from a git URL.
@@ -48,19 +56,23 @@ test: build package $(TEST_ENVS)
 	$(PYTEST) -m "not slow"
 	TREADLE_TRANSPORT=grpc $(PYTEST) -m "not slow" $(CLIENT_TESTS)
 
-test-full: test test-grpc fuzz test-slow test-asan
+test-full: test test-processes test-grpc fuzz test-slow test-asan
 
-test-asan: $(TEST_ENVS) build
+test-asan: $(TEST_ENVS) build package
 	@$(MAKE) --no-print-directory build PRESET=asan TARGETS="all tests"
 	"$(SERVER)/bin/ctest" --test-dir build/asan --output-on-failure --parallel $(JOBS)
 	@scripts/ensure-chromium
 	PRESET=asan $(PYTEST) -m "not slow and not unsanitized"
 
+test-processes: $(TEST_ENVS) build package
+	$(PYTEST) -m "not slow" --in-processes $(JOB_TESTS)
+
 test-grpc: $(TEST_ENVS) build package
 	@scripts/ensure-chromium
 	TREADLE_TRANSPORT=grpc $(PYTEST) -m "not slow" $(CLIENT_TESTS:%=--ignore=%)
 
-test-slow: $(TEST_ENVS) build package .envs/py3.11/.ready .envs/py3.13/.ready .envs/deploy/.ready
+test-slow: $(TEST_ENVS) build package .envs/py3.11/.ready .envs/py3.13/.ready .envs/deploy/.ready \
+           .envs/old-packages/.ready .envs/new-packages/.ready
 	@scripts/ensure-image-tools
 	$(PYTEST) -m slow
 
@@ -82,7 +94,7 @@ format: envs
 docs: build
 	NO_MKDOCS_2_WARNING=1 scripts/with-env mkdocs build
 
-bench: build package .envs/peers/.ready .envs/valkey/.ready
+bench: build package .envs/old-packages/.ready .envs/peers/.ready .envs/valkey/.ready
 	"$(DEV)/bin/python" -m pip install --quiet --root-user-action=ignore \
 	  -r deploy/environments/bench-requirements.txt
 	scripts/with-env python -m loadtest.bench $(BENCH)
@@ -123,6 +135,14 @@ envs: .envs/server/.ready .envs/dev/.ready
 	$(@D)/bin/python -m pip install --quiet --only-binary=:all: -r $<
 	touch $@
 
+.envs/old-packages/.ready: .envs/python3.11/.ready
+.envs/new-packages/.ready: .envs/python3.13/.ready
+.envs/old-packages/.ready .envs/new-packages/.ready: .envs/%/.ready: \
+    deploy/environments/%-requirements.txt client_py/pyproject.toml
+	$(dir $(filter .envs/%,$^))bin/python -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install --quiet --only-binary=:all: -r $< --editable client_py
+	touch $@
+
 # runloom has no wheel for this Python, and is built with the server's compiler.
 .envs/peers/.ready: deploy/environments/peers-requirements.txt .envs/server/.ready
 	"$(SERVER)/bin/python3.14t" -m venv --clear $(@D)
@@ -131,6 +151,10 @@ envs: .envs/server/.ready .envs/dev/.ready
 
 .envs/deploy/.ready .envs/proxy/.ready .envs/valkey/.ready: .envs/%/.ready: deploy/environments/%.yaml
 	scripts/create-env $* $(@D)
+	touch $@
+
+$(ALL_PYTHONS:%=.envs/python%/.ready): .envs/python%/.ready: deploy/environments/python.yaml
+	scripts/create-env python $(@D) python=$*
 	touch $@
 
 # The oldest Python gets the lowest versions that the client allows, and the others the newest.

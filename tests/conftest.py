@@ -15,6 +15,7 @@ import tests
 import treadle
 from tests.harness import Daemon, Gate, older_python, run
 from tests.harness.job_side import each_width  # noqa: F401
+from treadle._backends.placement import CLIENT, Placement, Placer
 
 # The engine has no pytest, so it cannot import these modules.
 cloudpickle.register_pickle_by_value(tests)
@@ -34,6 +35,27 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # TREADLE_TRANSPORT=grpc runs the same tests over the other transport.
 for name in {name for name in os.environ if name.startswith("TREADLE_")} - {"TREADLE_TRANSPORT"}:
     del os.environ[name]
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--in-processes",
+        action="store_true",
+        help="run the jobs that name no runtime in processes of the tests' Python",
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--in-processes"):
+        items[:] = [it for it in items if not it.get_closest_marker("threads_only")]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def default_place(request):
+    with pytest.MonkeyPatch.context() as patch:
+        if request.config.getoption("--in-processes"):
+            patch.setattr(Placer, "_decide", lambda *_: Placement(CLIENT, "the tests say so"))
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -63,6 +63,8 @@ absl::StatusOr<JobStatus> ToJobStatus(const v1::Job& job) {
                    .name = job.name(),
                    .queue = job.queue(),
                    .priority = job.priority(),
+                   .runtime = job.runtime(),
+                   .runtime_reason = job.runtime_reason(),
                    .attempts = job.attempts(),
                    .done = job.done(),
                    .deliveries = job.deliveries(),

@@ -20,6 +20,7 @@ from pathlib import Path
 ENV = Path(sys.prefix)
 STDLIB = Path(sysconfig.get_path("stdlib"))
 PYTHON = Path("bin/python3.14t")
+PROCESS_FOLDER = Path("lib/treadle-process")
 # What jobs may import besides the standard library. Whatever else the environment has stays out.
 DISTRIBUTIONS = ("numpy", "pip", "pyarrow")
 # Of no use without a screen or a terminal, or of use only to CPython's own tests and build.
@@ -152,6 +153,9 @@ def main(build: Path, target: Path) -> None:
     for path in files_in(target):
         if is_binary(path):
             relink(path, target, renaming)
+        forget_environment(path)
+    # Its libraries are its own, so it comes after the relinking.
+    for path in files_in(shutil.copytree(build / PROCESS_FOLDER, target / PROCESS_FOLDER)):
         forget_environment(path)
     credit([*taken, *needed.values()], target)
     (target / "share/treadle").mkdir()

@@ -7,7 +7,6 @@
 
 #include <array>
 #include <cstdlib>
-#include <ctime>
 #include <mutex>
 
 #include "absl/strings/str_cat.h"
@@ -36,10 +35,7 @@ void WarnOnce(std::string_view cause) {
 
 void Probe::OpenFiles() {
   thread_ = slot_.thread;
-  followed_ = static_cast<pid_t>(slot_.process);
-  const std::string task = followed_ != 0
-                               ? absl::StrCat("/proc/", followed_, "/")
-                               : absl::StrCat("/proc/", process_, "/task/", thread_, "/");
+  const std::string task = absl::StrCat("/proc/", process_, "/task/", thread_, "/");
   absl::StatusOr<posix::Fd> system_call = posix::Open(task + "syscall", O_RDONLY);
   absl::StatusOr<posix::Fd> cpu_time = posix::Open(task + "schedstat", O_RDONLY);
   if (absl::IsResourceExhausted(system_call.status()) ||
@@ -64,7 +60,7 @@ std::optional<Sample> Probe::Look() {
   if (written == 0) return std::nullopt;
   const wire::Mark last = slot_.marks[(written - 1) % kMarks];
   if (last.job == 0) return std::nullopt;
-  if (thread_ != slot_.thread || followed_ != slot_.process) OpenFiles();
+  if (thread_ != slot_.thread) OpenFiles();
 
   // Either "running", or the number of the call (-1 for a page fault) and its arguments.
   Line line{};
@@ -84,13 +80,6 @@ std::optional<Sample> Probe::Look() {
 }
 
 std::optional<Nanos> Probe::CpuTime() const {
-  if (followed_ != 0) {
-    clockid_t clock = 0;
-    timespec time{};
-    if (clock_getcpuclockid(followed_, &clock) != 0 || clock_gettime(clock, &time) != 0)
-      return std::nullopt;
-    return (time.tv_sec * kSecond) + time.tv_nsec;
-  }
   Line line{};
   if (!Read(cpu_time_, line)) return std::nullopt;
   return std::strtoll(line.data(), nullptr, 10);

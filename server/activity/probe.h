@@ -36,7 +36,6 @@ class Probe {
   uint64_t marks_read_ = 0;
   // The slot's, when the files were opened.
   int64_t thread_ = 0;
-  pid_t followed_ = 0;
   posix::Fd system_call_;
   posix::Fd cpu_time_;
 };

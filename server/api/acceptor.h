@@ -12,7 +12,8 @@
 
 namespace treadle::api {
 
-enum class Origin : uint8_t { kJob, kUnix, kTcp };
+// A caller on a unix socket turns out to be kOwner if it has the daemon's user id.
+enum class Origin : uint8_t { kJob, kUnix, kOwner, kTcp };
 
 struct ListeningSocket {
   posix::Fd fd;

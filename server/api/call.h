@@ -27,6 +27,7 @@ inline constexpr size_t kMaxErrorBytes = 2000;
 enum class Role : uint8_t {
   kDashboard,  // It may look at jobs and cancel them, but gets no result and runs no code.
   kClient,
+  kOwner,  // It is on a unix socket, with the daemon's user id. Its jobs may name their Python.
 };
 
 struct CallContext {

@@ -1,5 +1,6 @@
 #include "server/api/grpc_service.h"
 
+#include <grpc/grpc_security_constants.h>
 #include <grpcpp/impl/proto_utils.h>
 #include <grpcpp/impl/server_callback_handlers.h>
 #include <grpcpp/server_context.h>
@@ -24,6 +25,14 @@ using Serialization = grpc::SerializationTraits<Message>;
 // gRPC reads the only request before such a call starts. A unary call looks the same on the wire.
 using OneRequest = grpc::ServerWriteReactor<ByteBuffer>;
 using ManyRequests = grpc::ServerBidiReactor<ByteBuffer, ByteBuffer>;
+
+// See PassiveServer in server.cc.
+Role RoleOf(const grpc::CallbackServerContext& context) {
+  const std::shared_ptr<const grpc::AuthContext> peer = context.auth_context();
+  if (peer == nullptr) return Role::kClient;
+  const auto types = peer->FindPropertyValues(GRPC_TRANSPORT_SECURITY_TYPE_PROPERTY_NAME);
+  return types.size() == 1 && types.front() == "local" ? Role::kOwner : Role::kClient;
+}
 
 // Drives one Call. Its events come from any thread, and only the thread that has set `busy_` acts
 // on them. It owns itself until gRPC is done with it.
@@ -79,7 +88,7 @@ class Reactor final : public Base, public std::enable_shared_from_this<Reactor<B
     const auto wake = [weak = this->weak_from_this()] {
       if (const auto self = weak.lock()) self->Notify([](Events& it) { it.woken = true; });
     };
-    auto call = StartCall(method, {.backend = backend_, .role = Role::kClient, .wake = wake});
+    auto call = StartCall(method, {.backend = backend_, .role = RoleOf(context_), .wake = wake});
     if (!call.ok()) return Fail(call.status());
     call_ = *std::move(call);
     if (request != nullptr) request_ = *request;

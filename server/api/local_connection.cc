@@ -5,6 +5,7 @@
 
 #include "absl/status/status_macros.h"
 #include "server/api/methods.h"
+#include "server/posix/socket.h"
 #include "server/wire/errors.h"
 #include "server/wire/limits.h"
 
@@ -23,7 +24,11 @@ absl::Status Parse(std::string_view bytes, google::protobuf::Message& request) {
 
 LocalConnection::LocalConnection(posix::Fd socket, std::shared_ptr<const posix::Fd> poller,
                                  uint64_t tag, Backend& backend)
-    : socket_(std::move(socket)), poller_(std::move(poller)), tag_(tag), backend_(backend) {}
+    : socket_(std::move(socket)),
+      poller_(std::move(poller)),
+      tag_(tag),
+      backend_(backend),
+      role_(posix::IsOurUser(socket_.get()) ? Role::kOwner : Role::kClient) {}
 
 LocalConnection::State LocalConnection::Serve() {
   if (const concurrent::MutexLock lock(mutex_); true) {
@@ -91,7 +96,7 @@ void LocalConnection::Handle(const v1::LocalCall& message) {
     };
     auto call = StartCall(message.method(),
                           {.backend = backend_,
-                           .role = Role::kClient,
+                           .role = role_,
                            .wake = wake,
                            .is_alone = calls_.empty() && frames_.empty() && message.has_request()});
     if (!call.ok()) return End(id, call.status());

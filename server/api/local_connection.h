@@ -53,6 +53,7 @@ class LocalConnection : public std::enable_shared_from_this<LocalConnection> {
   const std::shared_ptr<const posix::Fd> poller_;
   const uint64_t tag_;
   Backend& backend_;
+  const Role role_;
   std::atomic<bool> active_ = false;
 
   // Of the thread that has set `busy_`.

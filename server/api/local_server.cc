@@ -116,7 +116,9 @@ void LocalServer::Serve(uint64_t tag) {
   if (state == LocalConnection::State::kOpen) return;
   posix::Fd socket = connection->Release();
   if (const concurrent::MutexLock lock(mutex_); true) connections_.erase(tag);
-  if (state == LocalConnection::State::kSpeaksGrpc) to_grpc_(std::move(socket), Origin::kUnix);
+  if (state != LocalConnection::State::kSpeaksGrpc) return;
+  const Origin origin = posix::IsOurUser(socket.get()) ? Origin::kOwner : Origin::kUnix;
+  to_grpc_(std::move(socket), origin);
 }
 
 }  // namespace treadle::api

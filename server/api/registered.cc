@@ -10,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "server/text/nearest.h"
 #include "server/wire/blob_refs.h"
+#include "server/wire/launch.h"
 #include "server/wire/limits.h"
 
 namespace treadle::api {
@@ -73,7 +74,7 @@ absl::StatusOr<bool> ResolveNames(v1::JobSpec& spec, const v1::GetServerInfoResp
                            : *spec.mutable_map_reduce()->mutable_functions(),
             names);
   }
-  spec.mutable_options()->set_runtime(kRegisteredRuntime);
+  spec.mutable_options()->set_runtime(wire::kRegisteredRuntime);
   if (spec.options().name().empty())
     spec.mutable_options()->set_name(names[0].substr(0, wire::kMaxNameBytes));
   return true;

@@ -9,9 +9,6 @@
 
 namespace treadle::api {
 
-// Their engines are a runtime to themselves, so no other job can reach or shadow their modules. No
-// flag or client can spell its name.
-inline constexpr char kRegisteredRuntime[] = "@registered";
 inline constexpr size_t kMaxJsonBytes = size_t{16} << 20;
 inline constexpr int kMaxJsonDepth = 64;
 

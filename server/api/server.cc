@@ -87,6 +87,9 @@ class PassiveServer {
   // Null if it fails.
   grpc::Server* Start(grpc::ServerBuilder& builder, Listeners& listeners) {
     builder.experimental().AddPassiveListener(grpc::InsecureServerCredentials(), unix_callers_);
+    // These add nothing on the wire. They mark the calls, for the service to see.
+    builder.experimental().AddPassiveListener(grpc::experimental::LocalServerCredentials(UDS),
+                                              owners_);
     if (listeners.token) {
       builder.experimental().AddPassiveListener(std::make_shared<TcpCredentials>(listeners),
                                                 tcp_callers_);
@@ -96,13 +99,16 @@ class PassiveServer {
   }
 
   void Take(posix::Fd socket, Origin origin) {
-    const auto& callers = origin == Origin::kTcp ? tcp_callers_ : unix_callers_;
+    const auto& callers = origin == Origin::kTcp     ? tcp_callers_
+                          : origin == Origin::kOwner ? owners_
+                                                     : unix_callers_;
     if (callers->AcceptConnectedFd(socket.get()).ok()) socket.Release();
   }
 
  private:
   std::unique_ptr<grpc::Server> server_;
   std::unique_ptr<grpc::experimental::PassiveListener> unix_callers_;
+  std::unique_ptr<grpc::experimental::PassiveListener> owners_;
   std::unique_ptr<grpc::experimental::PassiveListener> tcp_callers_;
 };
 

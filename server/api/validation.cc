@@ -13,6 +13,7 @@
 #include "server/coordinator/job_options.h"
 #include "server/store/sha256.h"
 #include "server/wire/blob_refs.h"
+#include "server/wire/launch.h"
 #include "server/wire/limits.h"
 
 namespace treadle::api {
@@ -21,23 +22,42 @@ namespace {
 // Such an id is made from the job's values, whose pickles may differ from one process to the next.
 constexpr std::string_view kChildRequestPrefix = "treadle-child/";
 constexpr size_t kMaxLaneName = 100;
+constexpr size_t kMaxPythonBytes = 8192;
+constexpr size_t kMaxReasonBytes = 1024;
 constexpr uint32_t kMaxShares = 1 << 24;
 constexpr uint32_t kMaxPartitions = 1 << 16;
 
-absl::Status CheckRuntime(const v1::JobSpec& spec, const v1::GetServerInfoResponse& server) {
-  const std::string& runtime = spec.options().runtime();
+absl::Status CheckClientPython(const v1::ClientPython& python, bool allows_client_python) {
+  if (!allows_client_python) {
+    return absl::PermissionDeniedError(
+        "only a client on the daemon's unix socket, with the daemon's own user id, may have jobs "
+        "run in its own Python; name one of the daemon's runtimes instead (see --runtime)");
+  }
+  ABSL_RETURN_IF_ERROR(
+      wire::CheckLimit("the Python's path and flags", python.ByteSizeLong(), kMaxPythonBytes));
+  const auto has_zero = [](std::string_view it) { return it.find('\0') != std::string::npos; };
+  return wire::CheckArgument(python.executable().starts_with('/') &&
+                                 !has_zero(python.executable()) &&
+                                 std::ranges::none_of(python.flags(), has_zero),
+                             "the runtime 'client' needs the absolute path of a Python");
+}
+
+absl::Status CheckRuntime(v1::JobOptions& options, const v1::GetServerInfoResponse& server,
+                          bool allows_client_python) {
+  if (options.runtime() == wire::kThreadsRuntime) options.clear_runtime();
+  ABSL_RETURN_IF_ERROR(
+      wire::CheckLimit("the runtime's reason", options.runtime_reason().size(), kMaxReasonBytes));
+  const std::string& runtime = options.runtime();
+  if (runtime == wire::kClientRuntime) {
+    return CheckClientPython(options.python(), allows_client_python && !server.registered_only());
+  }
+  ABSL_RETURN_IF_ERROR(
+      wire::CheckArgument(!options.has_python(), "only the runtime 'client' takes a Python"));
   if (runtime.empty()) return absl::OkStatus();
   std::string known;
   for (const v1::Environment& environment : server.environments()) {
-    if (environment.runtime() == kRegisteredRuntime) continue;
-    if (environment.runtime() == runtime) {
-      const v1::Source& source = wire::SourceOf(spec);
-      ABSL_RETURN_IF_ERROR(
-          wire::CheckArgument(!source.has_job_id() && !source.has_batches(),
-                              "a job in a runtime cannot have another job as its source"));
-      return wire::CheckArgument(!spec.has_map_reduce(),
-                                 "a MapReduce needs the engine's threads, so it takes no runtime");
-    }
+    if (environment.runtime() == wire::kRegisteredRuntime) continue;
+    if (environment.runtime() == runtime) return absl::OkStatus();
     absl::StrAppend(&known, known.empty() ? "" : ", ", environment.runtime());
   }
   return absl::InvalidArgumentError(
@@ -69,8 +89,8 @@ absl::Status CheckShare(const v1::JobSpec& spec, bool by_name) {
 absl::Status CheckLane(const v1::JobSpec& spec) {
   ABSL_RETURN_IF_ERROR(
       wire::CheckLimit("the lane's name", spec.lane().socket().size(), kMaxLaneName));
-  return wire::CheckArgument(spec.options().runtime().empty() && !spec.options().isolated(),
-                             "a lane is for the engine that jobs share");
+  return wire::CheckArgument(!spec.options().isolated(),
+                             "a lane is for the engines that jobs share");
 }
 
 absl::Status CheckSeries(const v1::SubmitJobsRequest::Submission& submission, bool by_name) {
@@ -219,14 +239,15 @@ absl::Status CheckRange(const v1::BlobRange& range, const store::Blobs& blobs) {
 
 absl::StatusOr<store::NewJob> CheckSubmission(const v1::SubmitJobsRequest::Submission& submission,
                                               const v1::GetServerInfoResponse& server,
-                                              const store::Blobs& blobs) {
+                                              const store::Blobs& blobs,
+                                              bool allows_client_python) {
   v1::JobSpec spec = submission.spec();
   ABSL_RETURN_IF_ERROR(wire::CheckArgument(spec.work_case() != v1::JobSpec::WORK_NOT_SET,
                                            "the job is neither a call, a map nor a MapReduce"));
   ABSL_RETURN_IF_ERROR(
       wire::CheckLimit("the request id", submission.request_id().size(), wire::kMaxNameBytes));
   ABSL_RETURN_IF_ERROR(coordinator::CheckOptions(spec));
-  ABSL_RETURN_IF_ERROR(CheckRuntime(spec, server));
+  ABSL_RETURN_IF_ERROR(CheckRuntime(*spec.mutable_options(), server, allows_client_python));
   ABSL_ASSIGN_OR_RETURN(std::string queue, CheckQueue(spec.options().queue()));
 
   store::NewJob job;
@@ -252,6 +273,7 @@ absl::StatusOr<store::NewJob> CheckSubmission(const v1::SubmitJobsRequest::Submi
   } else if (spec.has_lane()) {
     job.kind = v1::JOB_KIND_LANE;
     job.total = 0;
+    job.lane_member = spec.lane().member();
     ABSL_RETURN_IF_ERROR(CheckLane(spec));
   } else {
     job.kind = spec.has_map() ? v1::JOB_KIND_MAP : v1::JOB_KIND_MAP_REDUCE;

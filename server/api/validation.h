@@ -18,6 +18,7 @@ absl::Status CheckRange(const v1::BlobRange& range, const store::Blobs& blobs);
 
 absl::StatusOr<store::NewJob> CheckSubmission(const v1::SubmitJobsRequest::Submission& submission,
                                               const v1::GetServerInfoResponse& server,
-                                              const store::Blobs& blobs);
+                                              const store::Blobs& blobs,
+                                              bool allows_client_python = false);
 
 }  // namespace treadle::api

@@ -34,7 +34,7 @@ void Credits::Close(scheduler::EngineId engine) {
 void Credits::OnReport(scheduler::EngineId engine, const internal::Report& report) {
   const auto account = unspent_.find(engine);
   if (account == unspent_.end()) return;
-  const scheduler::Attempt attempt{.job = report.job(), .fence = report.fence()};
+  const scheduler::Attempt attempt{.job = report.job(), .fence = report.fence(), .engine = engine};
   if (const auto spent = static_cast<int64_t>(report.spent()); spent > 0) {
     account->second = std::max<int64_t>(account->second - spent, 0);
     if (!report.has_batch()) unmeasured_ += spent;
@@ -60,7 +60,8 @@ void Credits::Tick() {
   Space::Measure measure = parts_.space.Now();
   parts_.retention.Consider(measure);
   capacity_ = std::max(capacity_, measure.capacity);
-  allowance_ = std::clamp<int64_t>(measure.capacity / 64, 1, kMaxAllowance);
+  allowance_ = std::clamp<int64_t>(
+      measure.capacity / std::max<int64_t>(64, 8 * std::ssize(unspent_)), 1, kMaxAllowance);
 
   const auto give = [&](scheduler::EngineId engine, int64_t bytes, uint64_t ticket) {
     if (!Fits(bytes, measure)) return false;
@@ -144,12 +145,12 @@ void Credits::Wait() {
   const concurrent::Deadline now = Clock::now();
   if (making_room_ || now < next_look_) return;
   int64_t wanted = 2 * allowance_;
-  std::set<store::JobId> told;
+  std::set<std::pair<store::JobId, scheduler::EngineId>> told;
   for (Request& request : requests_) {
     // No read result is removed for one that can never fit.
     if (request.bytes <= capacity_) wanted += request.bytes;
     const auto waited = now - std::exchange(request.told, now);
-    if (told.insert(request.attempt.job).second)
+    if (told.emplace(request.attempt.job, request.engine).second)
       parts_.handle(scheduler::Waited{request.attempt, waited});
   }
   making_room_ = true;

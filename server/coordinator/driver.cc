@@ -86,6 +86,7 @@ void Driver::OnReport(scheduler::EngineId engine, internal::Report& report) {
     return Handle(scheduler::Usage{
         .engine = engine, .grant = it.grant(), .busy = it.busy(), .ready = it.ready()});
   }
+  if (report.has_stalled()) return Handle(scheduler::Stalled{engine, report.stalled()});
   if (report.has_tally()) return Count(report.tally(), parts_.stats);
   if (report.has_worn()) {
     spdlog::info("engine {} gets no more jobs: {}", engine,
@@ -99,7 +100,7 @@ void Driver::OnReport(scheduler::EngineId engine, internal::Report& report) {
     spdlog::info("engine {} gets no more jobs: a stopped job left threads in it", engine);
     Handle(scheduler::RetireRequested{engine});
   }
-  const scheduler::Attempt attempt{.job = report.job(), .fence = report.fence()};
+  const scheduler::Attempt attempt{.job = report.job(), .fence = report.fence(), .engine = engine};
   if (!scheduler_.IsCurrent(attempt)) {
     parts_.retention.Release(wire::BlobIds(report));
     return;
@@ -116,6 +117,10 @@ void Driver::OnReport(scheduler::EngineId engine, internal::Report& report) {
     case internal::Report::kEnded:
       return Handle(ToEnded(attempt, report.ended()));
     default:
+      if (report.has_progress() && progress_.contains(attempt.job)) {
+        uint64_t& done = progress_[attempt.job];
+        report.mutable_progress()->set_done(done = std::max(done, report.progress().done()));
+      }
       if (report.has_checkpoint() || (report.has_batch() && report.kept()))
         Handle(scheduler::Progressed{attempt});
       return parts_.recorder.Record(report, scheduler_.PolicyOf(attempt.job));
@@ -196,20 +201,29 @@ void Driver::Perform(const std::vector<scheduler::Action>& actions) {
   const absl::Overload perform{
       [&](const scheduler::StartEngine& it) {
         parts_.stats.EngineStarted();
-        runtimes_.OnStart(it.engine, it.runtime);
+        if (!supervisor::IsClientsRuntime(it.runtime)) runtimes_.OnStart(it.engine, it.runtime);
         if (const absl::Status status = parts_.supervisor.Start(it.engine, it.runtime);
             !status.ok()) {
-          OnExit(it.engine, {.cause = absl::StrCat("could not be started: ", status.message()),
-                             .launched = false});
+          // A shortage may pass.
+          const bool is_gone = absl::IsNotFound(status) || absl::IsPermissionDenied(status);
+          using Fault = scheduler::EngineDied::Fault;
+          OnExit(it.engine,
+                 {.fault = is_gone || !runtimes_.complete() ? Fault::kOwn : Fault::kDoubtful,
+                  .cause = absl::StrCat("could not be started: ", status.message()),
+                  .launched = false});
         } else {
           cannot_launch_ = false;
         }
       },
       [&](const scheduler::KillEngine& it) { parts_.supervisor.Kill(it.engine); },
+      [&](const scheduler::RemoveScratch& it) {
+        progress_.erase(it.job);
+        parts_.supervisor.RemoveSharedScratch(it.job, it.fence);
+      },
       [&](const scheduler::Dispatch& it) {
+        if (it.member) progress_.try_emplace(it.job);
         absl::StatusOr<JobLoader::Loaded>& loaded = runs.at(next_run++);
-        if (!loaded.ok())
-          return Handle(Unloadable({.job = it.job, .fence = it.fence}, loaded.status()));
+        if (!loaded.ok()) return Handle(Unloadable({it.job, it.fence, it.engine}, loaded.status()));
         sender.AddRun(it, *std::move(loaded));
       },
       [&](const scheduler::Grant& it) {

@@ -2,6 +2,7 @@
 // orders. For the coordinator's thread only.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -65,6 +66,8 @@ class Driver {
   scheduler::Duration time_stalled_{};
   Runtimes runtimes_;
   Credits credits_;
+  // The most that any member of a spread job has reported. Their reports may overtake each other.
+  std::map<JobId, uint64_t> progress_;
   std::vector<scheduler::Action> commands_;  // Waiting for the commit.
 };
 

@@ -1,5 +1,7 @@
 #include "server/coordinator/job_loader.h"
 
+#include <map>
+
 #include "server/store/sqlite.h"
 
 namespace treadle::coordinator {
@@ -39,14 +41,18 @@ std::vector<absl::StatusOr<JobLoader::Loaded>> JobLoader::Take(
     const std::vector<store::JobId>& jobs) {
   std::vector<absl::StatusOr<Loaded>> runs(jobs.size());
   std::vector<size_t> stored;
+  std::map<store::JobId, const internal::Run*> with_items;  // Each member of one needs a copy.
   for (size_t i = 0; i < jobs.size(); ++i) {
     if (const auto entry = kept_.extract(jobs[i])) {
       Kept& kept = entry.mapped();
       bytes_ -= kept.bytes;
       Loaded& loaded = runs[i].emplace(Loaded{.run = std::move(kept.run)});
+      if (!loaded.run->spec().has_call()) with_items[jobs[i]] = loaded.run.get();
       if (!kept.arguments) continue;
       loaded.call.emplace().set_public_id(kept.id.ToString());
       loaded.call->set_arguments(*std::move(kept.arguments));
+    } else if (const auto first = with_items.find(jobs[i]); first != with_items.end()) {
+      runs[i] = Loaded{.run = std::make_shared<internal::Run>(*first->second)};
     } else {
       stored.push_back(i);
     }

@@ -47,6 +47,8 @@ scheduler::Policy PolicyOf(const store::JobDefinition& job) {
       .session = job.session.value_or(0),
       .parent = job.parent,
       .source = job.source};
+  if (options.concurrency() != 0) policy.most_processes = options.concurrency();
+  policy.process = job.lane_member;
   if (job.kind == v1::JOB_KIND_MAP) policy.resume = scheduler::Resume::kFromBatches;
   if (job.kind == v1::JOB_KIND_MAP_REDUCE) policy.resume = scheduler::Resume::kFromCheckpoints;
   if (options.timeout_seconds() > 0)

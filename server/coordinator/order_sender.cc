@@ -34,6 +34,13 @@ void OrderSender::AddRun(const scheduler::Dispatch& dispatch, JobLoader::Loaded 
   run.set_fence(dispatch.fence);
   run.set_attempt(dispatch.attempt);
   run.mutable_suspects()->Assign(dispatch.suspects.begin(), dispatch.suspects.end());
+  if (dispatch.member) {
+    internal::Member& member = *run.mutable_member();
+    member.set_id(dispatch.engine);
+    member.set_index(dispatch.member->index);
+    member.set_count(dispatch.member->count);
+    member.mutable_lost()->Assign(dispatch.member->lost.begin(), dispatch.member->lost.end());
+  }
   frames_[dispatch.engine].latest_run = std::move(loaded.run);
 }
 

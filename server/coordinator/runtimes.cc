@@ -37,9 +37,10 @@ std::optional<Runtimes::Failure> Runtimes::failure() const {
 
 std::vector<v1::Environment> Runtimes::Latest() const {
   const concurrent::MutexLock lock(mutex_);
-  std::vector<v1::Environment> latest;
+  std::vector<v1::Environment> latest(1);
+  latest.front().set_python_version("3.14");
   for (const auto& [runtime, environment] : by_runtime_) {
-    if (environment) latest.push_back(*environment);
+    if (environment) (runtime.empty() ? latest.front() : latest.emplace_back()) = *environment;
   }
   return latest;
 }

@@ -29,7 +29,7 @@ class Runtimes {
   bool complete() const;
   // Set if a runtime's engine failed before any of them had been ready.
   std::optional<Failure> failure() const;
-  // The engine's own first.
+  // The threads' comes first. It has only a version until an engine has started for them.
   std::vector<v1::Environment> Latest() const;
 
  private:

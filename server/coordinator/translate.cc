@@ -3,6 +3,8 @@
 #include "absl/log/check.h"
 #include "absl/strings/str_cat.h"
 #include "server/coordinator/job_options.h"
+#include "server/supervisor/spawn.h"
+#include "server/wire/launch.h"
 
 namespace treadle::coordinator {
 
@@ -10,10 +12,15 @@ using Cause = scheduler::Outcome::Cause;
 
 scheduler::Admitted ToAdmitted(scheduler::JobId job, const store::JobDefinition& definition,
                                const scheduler::Record& record) {
+  const v1::JobOptions& options = definition.options;
   return {.job = job,
           .policy = PolicyOf(definition),
           .record = record,
-          .environment = {.runtime = definition.options.runtime(), .bundle = definition.bundle}};
+          .environment = {.runtime = options.has_python() ? supervisor::RuntimeOf(options.python())
+                                                          : options.runtime(),
+                          .bundle = definition.bundle,
+                          .in_processes = wire::IsInProcesses(options.runtime()),
+                          .is_clients = options.has_python()}};
 }
 
 scheduler::Ended ToEnded(const scheduler::Attempt& attempt, const internal::Ended& ended) {
@@ -58,6 +65,14 @@ std::optional<v1::Failure> FailureOf(const scheduler::Outcome& outcome) {
     return failure;
   }
   CHECK(failure.ParseFromString(outcome.failure));
+  if (outcome.cause == Cause::kNoPython) {
+    failure.set_kind(v1::FAILURE_KIND_EXCEPTION);
+    failure.set_message(
+        absl::StrCat("the Python that is to run the job does not start: ",
+                     failure.traceback().empty() ? failure.message() : failure.traceback(),
+                     "; once it does, retry the job"));
+    failure.clear_traceback();
+  }
   if (outcome.item) failure.set_item_index(*outcome.item);
   if (outcome.cause == Cause::kCancelled) {
     failure.set_kind(v1::FAILURE_KIND_CANCELLED);

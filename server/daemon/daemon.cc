@@ -25,6 +25,7 @@
 #include "server/store/result_syncer.h"
 #include "server/web/server.h"
 #include "server/wire/errors.h"
+#include "server/wire/launch.h"
 
 namespace treadle::daemon {
 namespace {
@@ -43,6 +44,20 @@ std::vector<std::string> EngineCommand(const Flags& flags) {
           Prefix() / "lib" / "treadle"};
 }
 
+// `python` is empty for a client's, which is not known yet.
+supervisor::Launch ProcessLaunch(internal::EngineConfig config, const std::string& runtime,
+                                 const std::string& python) {
+  // Each process gets its share of what the threads have together.
+  config.set_table_bytes(config.table_bytes() / config.workers());
+  config.set_memory_limit(config.memory_limit() / config.workers());
+  config.set_workers(1);
+  config.set_runtime(runtime);
+  supervisor::Launch launch{.command = {Prefix() / "lib" / "treadle", wire::kProcessFlag},
+                            .config = std::move(config)};
+  if (!python.empty()) launch.command.insert(launch.command.begin(), python);
+  return launch;
+}
+
 LaunchMap Launches(const Flags& flags, store::Store& store, const std::string& local_socket) {
   supervisor::Launch standard{.command = EngineCommand(flags)};
   internal::EngineConfig& config = standard.config;
@@ -59,13 +74,17 @@ LaunchMap Launches(const Flags& flags, store::Store& store, const std::string& l
   config.set_stop_grace_seconds(flags.stop_grace);
   LaunchMap launches;
   for (const auto& [name, python] : flags.runtimes) {
-    (launches[name] = standard).config.set_runtime_python(python);
+    launches[name] = ProcessLaunch(config, name, python);
   }
+  supervisor::Launch& clients = launches[wire::kClientRuntime] =
+      ProcessLaunch(config, wire::kClientRuntime, "");
+  clients.output = flags.pool_output;
+  clients.config.set_is_pool_worker(!flags.pool_output.empty());
   supervisor::Launch& own = launches[""] = standard;
   own.gil = flags.gil == "on";
   if (!flags.python.empty()) own.command = {flags.python, Prefix() / "lib" / "treadle"};
   for (const std::string& name : flags.register_modules) {
-    launches.try_emplace(api::kRegisteredRuntime, own)
+    launches.try_emplace(wire::kRegisteredRuntime, own)
         .first->second.config.add_registered_modules(name);
   }
   return launches;
@@ -73,7 +92,7 @@ LaunchMap Launches(const Flags& flags, store::Store& store, const std::string& l
 
 absl::Status ExplainLaunch(const Flags& flags, const coordinator::Runtimes::Failure& failure) {
   std::string what = flags.python.empty() ? "the engine" : "--python " + flags.python;
-  if (failure.runtime == api::kRegisteredRuntime) {
+  if (failure.runtime == wire::kRegisteredRuntime) {
     what = "--register " + absl::StrJoin(flags.register_modules, ",");
   } else if (!failure.runtime.empty()) {
     what = absl::StrCat("--runtime ", failure.runtime, "=", flags.runtimes.at(failure.runtime));
@@ -86,16 +105,20 @@ supervisor::Supervisor::Options SupervisorOptions(const Flags& flags, const Laun
           .memory_limit = flags.memory_limit,
           .recycle_size = flags.recycle_size,
           .stop_grace_seconds = flags.stop_grace,
-          .heartbeat_timeout_seconds = flags.heartbeat_timeout};
+          .heartbeat_timeout_seconds = flags.heartbeat_timeout,
+          .exit_seconds = flags.bystander_grace};
 }
 
 coordinator::Coordinator::Options CoordinatorOptions(const Flags& flags,
                                                      const LaunchMap& launches) {
-  const auto runtimes = std::views::keys(launches);
+  auto runtimes = std::views::keys(launches) | std::views::filter([](const std::string& it) {
+                    return it != wire::kClientRuntime;
+                  });
   return {.scheduler = {.workers = flags.workers,
                         .runtimes = {runtimes.begin(), runtimes.end()},
+                        .warms_threads = flags.pool_output.empty(),
                         .only_runtime = flags.registered_only
-                                            ? std::optional<std::string>(api::kRegisteredRuntime)
+                                            ? std::optional<std::string>(wire::kRegisteredRuntime)
                                             : std::nullopt,
                         .max_engines = flags.max_engines,
                         .engine_idle = concurrent::Seconds(flags.engine_idle),

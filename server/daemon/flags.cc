@@ -9,6 +9,7 @@
 #include "absl/strings/str_split.h"
 #include "server/daemon/resources.h"
 #include "server/daemon/variables.h"
+#include "server/wire/launch.h"
 
 namespace treadle::daemon {
 namespace {
@@ -114,6 +115,9 @@ void AddRuntime(const std::string& text, Flags& flags) {
         "--runtime",
         "'" + text + "' is not NAME=PYTHON, with a name of letters, digits, '.', '_' and '-'");
   }
+  if (name == wire::kThreadsRuntime || name == wire::kClientRuntime) {
+    throw CLI::ValidationError("--runtime", "'" + name + "' is Treadle's own; choose another name");
+  }
   if (!flags.runtimes.emplace(name, AsProgram(python)).second) {
     throw CLI::ValidationError("--runtime", "'" + name + "' is named twice");
   }
@@ -148,13 +152,19 @@ void Declare(Parser& parser, Flags& flags, std::vector<std::string>& runtimes) {
                 "server's own python3.14t. Python code is then slower.");
   parser
       .Add("--runtime", runtimes, "NAME=PYTHON",
-           "An ordinary Python, 3.10 or later, whose processes run the jobs that name it. May be "
+           "A CPython from 3.10 to 3.14, whose processes run the jobs that name it. May be "
            "repeated.")
       ->allow_extra_args(false)
       ->delimiter(',');
-  parser.Count<size_t>(
-      "--max-engines", flags.max_engines, 4096,
-      "How many bundles of code may have an engine at once. Others wait their turn.");
+  parser
+      .Add("--pool-output", flags.pool_output, "FD,FD",
+           "For the daemon of one program's process pool. The processes of that program's Python "
+           "get these descriptors as their standard output and error, and jobs keep no logs.")
+      ->expected(2)
+      ->delimiter(',');
+  parser.Count<size_t>("--max-engines", flags.max_engines, 4096,
+                       "How many bundles of code may have an engine, or processes, at once. Others "
+                       "wait their turn.");
   CLI::Option* modules = parser
                              .Add("--register", flags.register_modules, "MODULE",
                                   "Offer this module's @treadle.task functions by name, with JSON "
@@ -200,9 +210,10 @@ void Declare(Parser& parser, Flags& flags, std::vector<std::string>& runtimes) {
   parser.Seconds(
       "--stop-grace", flags.stop_grace, 0,
       "How long a cancelled or timed-out job has to stop before its engine is replaced.");
-  parser.Seconds("--bystander-grace", flags.bystander_grace, 0,
-                 "How long that engine's other jobs then have to finish, before they run again. "
-                 "Meanwhile the stuck job keeps its core.");
+  parser.Seconds(
+      "--bystander-grace", flags.bystander_grace, 0,
+      "How long that engine's other jobs then have to finish, before they run again. "
+      "Meanwhile the stuck job keeps its core. Also how long a worker process has to exit.");
   parser.Seconds("--heartbeat-timeout", flags.heartbeat_timeout, 1,
                  "How long an engine may be unable to run Python before it counts as crashed. Keep "
                  "it above your longest call into C.");

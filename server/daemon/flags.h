@@ -26,6 +26,7 @@ struct Flags {
   bool embedded = false;
 #endif
   std::map<std::string, std::string> runtimes;  // From each name to its Python.
+  std::vector<int> pool_output;
   std::vector<std::string> register_modules;
   bool registered_only = false;
   std::vector<std::filesystem::path> allow_files;

@@ -3,9 +3,10 @@ target_link_libraries(engine_flags INTERFACE Python::Module pybind11::headers)
 # Each pair costs several calls into Python, which this spares a jump each.
 target_compile_options(engine_flags INTERFACE -fno-plt)
 
-# The first five need no free-threaded Python, and come first so that they cannot use the rest.
-set(parts core sources map mapreduce lane sharing isolation fibers asyncio)
-foreach(part ${parts})
+# The first six need no free-threaded Python, and come first so that they cannot use the rest.
+set(portable_parts core sources map mapreduce lane routines)
+set(parts ${portable_parts} sharing isolation fibers asyncio)
+foreach(part ${parts} process)
   add_subdirectory(${part})
 endforeach()
 
@@ -31,34 +32,15 @@ link_into(${packages}/fallback/google ${Python_SITELIB}/google/protobuf)
 
 Python_add_library(treadle_engine MODULE WITH_SOABI module.cc)
 list(TRANSFORM parts PREPEND treadle_engine_)
-target_link_libraries(treadle_engine PRIVATE ${parts})
+# As a group, since the routines call what routines/host.h declares, and the fibers define.
+list(JOIN parts , group)
+target_link_libraries(treadle_engine PRIVATE "$<LINK_GROUP:RESCAN,${group}>")
 set_target_properties(treadle_engine PROPERTIES
   OUTPUT_NAME _treadle_engine LIBRARY_OUTPUT_DIRECTORY ${packages})
+if(NOT TREADLE_SANITIZE)
+  treadle_copy_for_processes(treadle_engine)
+endif()
 
 add_executable(treadle-engine main.cc)
 target_link_libraries(treadle-engine PRIVATE pybind11::embed)
 add_dependencies(treadle-engine treadle_engine)
-
-# The `tests` target proves that the first five parts compile for a Python with the GIL, that they
-# link without the others, and that the core links alone. Nothing runs them, so none is optimized.
-if(NOT TREADLE_SANITIZE)
-  foreach(part core sources map mapreduce lane)
-    get_target_property(sources treadle_engine_${part} SOURCES)
-    get_target_property(links treadle_engine_${part} LINK_LIBRARIES)
-    list(FILTER sources INCLUDE REGEX "[.]cc$")
-    list(FILTER links EXCLUDE REGEX "^treadle_engine_")
-    list(TRANSFORM sources PREPEND ${part}/)
-    list(APPEND all_links ${links})
-    add_library(${part}_with_gil OBJECT EXCLUDE_FROM_ALL ${sources})
-    target_link_libraries(${part}_with_gil PUBLIC ${all_links} Python::Python)
-    target_compile_options(${part}_with_gil PRIVATE -O0 -g0 -include server/lane/client/with_gil.h)
-    set_target_properties(${part}_with_gil PROPERTIES
-      EXPORT_COMPILE_COMMANDS OFF UNITY_BUILD_BATCH_SIZE 0)
-    list(APPEND with_gil ${part}_with_gil)
-    if(part MATCHES "core|lane")
-      add_library(up_to_${part}_with_gil SHARED EXCLUDE_FROM_ALL)
-      target_link_libraries(up_to_${part}_with_gil PRIVATE ${with_gil} -Wl,--no-undefined)
-      add_dependencies(tests up_to_${part}_with_gil)
-    endif()
-  endforeach()
-endif()

@@ -1,5 +1,5 @@
-// The extension module _treadle_engine, which puts the engine's parts together. It does not link
-// libpython, so any matching interpreter can host it.
+// The extension module _treadle_engine for a free-threaded Python, which puts the engine's parts
+// together. It does not link libpython, so any matching interpreter can host it.
 #include "server/engine/asyncio/module.h"
 
 #include "server/engine/core/serve.h"
@@ -21,8 +21,9 @@ void PlanJob(Job& job) {
   job.spec().has_map() ? PlanMap(job) : PlanMapReduce(job);
 }
 
-[[noreturn]] void ServeOnThreads(py::object runner, const std::string& environment) {
+void ServeWithoutGil(py::object runner, const std::string& environment) {
   Engine& engine = MakeEngine(std::move(runner), asyncio::FiberCoroutineRunner());
+  if (engine.is_process()) return Serve(engine, environment, &PlanJob, /*on_tick=*/[] {});
   InstallAbcCache();
   ModuleSharer sharer(engine);
   StartPythonThread("sharer", [&sharer] { sharer.Run(); });
@@ -40,7 +41,7 @@ PYBIND11_MODULE(_treadle_engine, module, py::mod_gil_not_used()) {
   DefineClassHooks(module);
   fibers::DefineModule(module);
   asyncio::DefineModule(module.def_submodule("asyncio"));
-  module.def("serve", &ServeOnThreads);
+  module.def("serve", &ServeWithoutGil);
 }
 
 }  // namespace treadle::engine

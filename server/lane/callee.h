@@ -1,15 +1,15 @@
-// The engine's end of a lane. It trusts nothing that the client writes, and never waits for it. Not
+// An engine's end of a lane. It trusts nothing that the client writes, and never waits for it. Not
 // thread-safe. Any method may throw ProtocolError, or a system_error, after which the lane is of no
 // use.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <deque>
 #include <memory>
 #include <utility>
 #include <vector>
 
+#include "server/lane/function_file.h"
 #include "server/lane/layout.h"
 #include "server/lane/pipe.h"
 
@@ -26,12 +26,23 @@ class Callee {
   explicit Callee(Ends ends);
 
   // There is none while replies are held up, so a client that does not read gets no more done.
-  bool HasWork() { return held_up_.empty() && tasks_.ring().HasMessage(); }
+  bool HasWork() const { return held_up_.empty() && !own_.has_left && tasks_.ring().HasMessage(); }
   bool TryTake(Work& work);
   // Has the client wake it at its next task. Returns false if there is work already.
   bool RequestWakeUp();
-  void CancelWakeUp() { ClearFlag(layout_.engine_asleep); }
-  bool wants_wake_up() const { return layout_.engine_asleep != 0; }
+  void CancelWakeUp() { ClearFlag(own_.asleep); }
+  bool wants_wake_up() const { return own_.asleep != 0; }
+
+  // These are about all the members together.
+  // It changes whenever a task is taken.
+  uint64_t progress() const { return tasks_.ring().cursor(); }
+  double mean_seconds() const { return layout_.mean_seconds.load(std::memory_order_relaxed); }
+  // Returns whether this member is the leader, having become that if there was none.
+  bool TryLead();
+  void StopLeading() { Resign(layout_.leader, id_); }
+  bool IsLedByAnother() const;
+  // While the leader spins, the client wakes nobody for the next task. Unset it before TryTake().
+  void SetSpinning(bool spinning);
 
   // Output is dropped once a few megabytes are held up.
   void Reply(const Envelope& envelope, Body body);
@@ -46,16 +57,20 @@ class Callee {
   void HangUp();
 
  private:
+  bool TryClaim(Work& work, bool is_withdrawn);
   void AskForMore();
   void SendHeldUp();
   void WakeClient();
 
   Ends ends_;
   const Mapping memory_;
+  const Mapping own_memory_;
   Layout& layout_;
+  MemberLayout& own_;
+  const MemberId id_;
   Receiver tasks_;
   Sender replies_;
-  std::array<std::shared_ptr<const Body>, kFunctionPlaces> functions_;
+  FunctionReader functions_;
   std::deque<std::pair<Envelope, Body>> held_up_;
   size_t held_up_bytes_ = 0;
 };

@@ -5,6 +5,7 @@
 #include <sys/eventfd.h>
 
 #include <algorithm>
+#include <cerrno>
 
 namespace treadle::lane {
 namespace {
@@ -15,8 +16,6 @@ constexpr size_t kMaxPooledOutput = size_t{16} << 20;
 constexpr size_t kFewTasks = 16;
 constexpr int64_t kBatchingNs = 500'000;
 
-std::atomic<uint64_t> last_function = 0;
-
 void NoteCore(Layout& layout) {
   const int core = sched_getcpu();
   if (layout.client_core.load(std::memory_order_relaxed) != core) layout.client_core = core;
@@ -24,19 +23,16 @@ void NoteCore(Layout& layout) {
 
 }  // namespace
 
-Function::Function(Body body) : serial(++last_function), body(std::move(body)) {
-  this->body.ReleaseDescriptor();
-}
-
 Caller::Admission Caller::Submit(const TicketPtr& ticket) {
   ticket->submitted_ns = NowNs();
   const std::scoped_lock lock(mutex_);
   if (shut_) return Admission::kRefused;
   ticket->number = ++last_number_;
   ++pending_;
+  WakeIoThreadIfDueLocked();
   if (queued_.empty() && TrySendLocked(ticket)) {
     NoteCore(link_->layout);
-    if (ClearFlag(link_->layout.engine_asleep) != 0) SendWord(link_->control, kWakeUp);
+    link_->WakeOne(*ticket->position);
     return Admission::kSent;
   }
   queued_.push_back(ticket);
@@ -48,17 +44,13 @@ Caller::Admission Caller::Submit(const TicketPtr& ticket) {
 
 bool Caller::TrySendLocked(const TicketPtr& ticket) try {
   if (link_ == nullptr || !link_->usable) return false;
-  Function& function = *ticket->function;
-  const auto place = static_cast<uint8_t>(function.serial % kFunctionPlaces);
-  if (link_->functions[place] != function.serial) {
-    if (!link_->tasks.TrySend({.kind = Kind::kFunction, .function = place}, function.body))
-      return false;
-    link_->functions[place] = function.serial;
-  }
+  const std::optional<uint32_t> function =
+      link_->functions.TryPlace(*ticket->function, link_->layout.tasks, link_->tasks.ring().end());
+  if (!function) return false;
   ticket->position = link_->tasks.TrySend({.task = ticket->number,
                                            .time_ns = ticket->submitted_ns,
-                                           .kind = Kind::kTask,
-                                           .function = place},
+                                           .function = *function,
+                                           .kind = Kind::kTask},
                                           ticket->arguments);
   if (ticket->position) sent_.Add(ticket->number, ticket);
   return ticket->position.has_value();
@@ -67,7 +59,7 @@ bool Caller::TrySendLocked(const TicketPtr& ticket) try {
   return false;
 }
 
-// They are published as one batch: the engine is woken only after the last.
+// They are published as one batch: the members are woken only after the last.
 void Caller::SendQueuedLocked() {
   if (queued_.empty() || link_ == nullptr || !link_->usable) return;
   for (const bool first_try : {true, false}) {
@@ -77,27 +69,34 @@ void Caller::SendQueuedLocked() {
     }
     if (first_try && !queued_.empty()) link_->layout.tasks_held_up = 1;
   }
-  if (ClearFlag(link_->layout.engine_asleep) != 0) SendWord(link_->control, kWakeUp);
+  link_->WakeAllMembers();
 }
 
 void Caller::CollectLocked() try {
   if (link_ == nullptr || !link_->usable) return;
+  size_t replies = 0;
+  for (Member& member : link_->members) replies += CollectFromLocked(member);
+  if (replies > 0) SendQueuedLocked();
+} catch (const std::exception&) {
+  BreakLocked();
+}
+
+size_t Caller::CollectFromLocked(Member& member) {
   Envelope envelope;
   Body body;
   // A bound, since the engine may write as fast as this reads.
   constexpr size_t kRingful = Ring::kBytes / 64;
   size_t replies = 0;
-  for (; replies < kRingful && link_->replies.TryReceive(envelope, body); ++replies) {
+  for (; replies < kRingful && member.replies.Peek(envelope, body) == RingReader::Found::kMessage;
+       ++replies) {
+    member.replies.Take(envelope, body);
     TakeReplyLocked(envelope, std::move(body));
     body = {};
   }
-  if (link_->layout.replies_held_up != 0 && ClearFlag(link_->layout.replies_held_up) != 0) {
-    link_->replies.ring().Free();
-    SendWord(link_->control, kWakeUp);
+  if (member.layout.replies_held_up != 0 && ClearFlag(member.layout.replies_held_up) != 0) {
+    SendWord(member.control, kWakeUp);
   }
-  if (replies > 0) SendQueuedLocked();
-} catch (const std::exception&) {
-  BreakLocked();
+  return replies;
 }
 
 void Caller::TakeReplyLocked(const Envelope& envelope, Body body) {
@@ -201,7 +200,11 @@ void Caller::Cancel(Ticket& ticket) {
   if (Withdraw(ticket)) return;
   const std::scoped_lock lock(mutex_);
   if (ticket.status != Status::kPending || std::exchange(ticket.cancelling, true)) return;
-  if (!ticket.orphaned && !SendWord(link_->control, ticket.number)) BreakLocked();
+  if (ticket.orphaned) return;
+  for (const Member& member : link_->members) {
+    // One that has gone needs no telling.
+    if (!member.far && !SendWord(member.control, ticket.number) && errno == EAGAIN) BreakLocked();
+  }
 }
 
 void Caller::Finish(bool withdraw) {
@@ -236,7 +239,7 @@ std::pair<uint64_t, std::string> Caller::Output(const Ticket& ticket) {
 
 int Caller::Listen() {
   const std::scoped_lock lock(mutex_);
-  if (!wakeup_.valid()) wakeup_ = Fd(Check(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd"));
+  if (!wakeup_.valid()) wakeup_ = NewEventFd();
   ++listeners_;
   return wakeup_.get();
 }

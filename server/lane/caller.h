@@ -1,13 +1,14 @@
-// The client's end of a lane. It outlasts any one link to an engine, and keeps each task until that
-// has an outcome, so that it can be sent again. Any thread may call any method.
+// The client's end of a lane. It outlasts any one link to the engines, and keeps each task until
+// that has an outcome, so that it can be sent again. Any thread may call any method.
 //
 // Whichever thread is there collects the replies. One, the I/O thread, also sees to the links:
 //
-//   Submit() asks for it -> Open() -> Poll() until false -> Close() -> TryEndIoThread()
-//                             ^------------------ tasks are left ------------+
+//   Submit() asks for it -> AddMember() -> Poll() until it has ended -> RemoveMember()
+//                               ^--------------- tasks are left --------------+-> TryEndIoThread()
+//
+// A link lasts from its first member to its last.
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <cstdint>
 #include <deque>
@@ -17,19 +18,10 @@
 #include <string>
 #include <vector>
 
-#include "server/lane/layout.h"
-#include "server/lane/pipe.h"
+#include "server/lane/link.h"
 #include "server/lane/sent.h"
 
 namespace treadle::lane {
-
-// It crosses a link once, unless another has taken its place in the engine's table.
-struct Function {
-  explicit Function(Body body);
-
-  const uint64_t serial;
-  Body body;
-};
 
 enum class Status : uint8_t { kPending, kValue, kFailure, kCancelled, kElsewhere };
 
@@ -48,7 +40,7 @@ struct Ticket {
 
   // The caller's own.
   std::optional<uint64_t> position;  // In the ring; none while it is queued.
-  bool orphaned = false;             // It was running when its link ended.
+  bool orphaned = false;             // It was running when its member left.
   bool watched = false;
   bool cancelling = false;
   std::string output;  // Its end, from `output_offset` on.
@@ -103,13 +95,20 @@ class Caller {
 
   // For the I/O thread.
 
-  // Returns the engine's ends.
-  Ends Open();
-  // Call Poll() when this is readable. That returns false once the link is of no more use.
-  int control() const { return link_->control.get(); }
-  bool Poll();
-  // Returns the tasks that had started, for Divert(). The others are queued for the next link.
-  std::vector<TicketPtr> Close();
+  MemberId AddMember();
+  // Gives the member's ends, once.
+  Ends TakeEnds(MemberId member);
+  // Call Poll() when this is readable. There is one from the first AddMember() on.
+  int io_descriptor() const { return io_events_.get(); }
+  // Makes it readable. Any thread may call it.
+  void WakeIoThread();
+  // The same, once there are more tasks without an outcome than that.
+  void WakeIoThreadAbove(size_t pending);
+  // Returns the members that have ended.
+  std::vector<MemberId> Poll();
+  // Returns the tasks that it had started, for Divert(). After the last member, the others are
+  // queued for the next link.
+  std::vector<TicketPtr> RemoveMember(MemberId member);
   // Takes those too, for Divert().
   std::vector<TicketPtr> TakeQueued();
   void Divert(Ticket& ticket, std::shared_ptr<void> elsewhere);
@@ -118,34 +117,29 @@ class Caller {
   uint64_t finished() const { return finished_; }
 
  private:
-  struct Link {
-    Link(const Fd& file, Fd control, Fd attachments);
-
-    const Mapping memory;
-    Layout& layout;
-    Fd control;
-    Fd attachments;
-    Sender tasks{layout.tasks, attachments};
-    Receiver replies{layout.replies, attachments};
-    std::array<uint64_t, kFunctionPlaces> functions{};
-    bool usable = true;
-  };
-
   bool TrySendLocked(const TicketPtr& ticket);
   void SendQueuedLocked();
   void CollectLocked();
+  size_t CollectFromLocked(Member& member);
   void TakeReplyLocked(const Envelope& envelope, Body body);
   bool WithdrawLocked(Ticket& ticket);
   void SettleLocked(Ticket& ticket, Status status);
   void AnnounceLocked();
   void BreakLocked();
+  void WakeIoThreadIfDueLocked();
+  std::vector<TicketPtr> CloseLinkLocked();
+  void OrphanLocked(const TicketPtr& ticket, std::vector<TicketPtr>& started);
 
   const bool pools_output_;
   std::atomic<uint64_t> finished_ = 0;
 
   std::mutex mutex_;
-  std::shared_ptr<Link>
-      link_;  // Null only while there is no I/O thread, or before its first Open().
+  // Null only while there is no I/O thread, or before its first member.
+  std::shared_ptr<Link> link_;
+  MemberId last_member_ = 0;
+  Fd io_events_;  // An epoll of `io_wakeup_` and the members' controls.
+  Fd io_wakeup_;
+  size_t wake_above_ = SIZE_MAX;
   std::atomic<uint32_t> openings_ = 0;  // Threads sleep on it meanwhile.
   Fd wakeup_;
   int listeners_ = 0;

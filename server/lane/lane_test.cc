@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 #include <poll.h>
 
+#include <map>
 #include <random>
 #include <thread>
 
@@ -20,7 +21,7 @@ void AwaitReadable(int descriptor) {
   ASSERT_EQ(poll(&watched, 1, kBatchingNs / 1'000'000), 1);
 }
 
-// Sends each task's arguments back, and hangs up after `limit` of them.
+// Sends each task's function and arguments back, and hangs up after `limit` of them.
 void Echo(Ends ends, size_t limit, int64_t spin_ns) {
   Callee callee(std::move(ends));
   callee.SetSpin(spin_ns);
@@ -29,7 +30,7 @@ void Echo(Ends ends, size_t limit, int64_t spin_ns) {
     if (limit > 0 && callee.TryTake(work)) {
       --limit;
       callee.Reply({.task = work.envelope.task, .kind = Kind::kValue},
-                   Body(std::string(work.arguments.bytes())));
+                   Body(std::string(work.function->bytes()).append(work.arguments.bytes())));
     } else if (callee.RequestWakeUp()) {
       AwaitReadable(callee.descriptor());
       if (!callee.Listen(cancelled)) return;
@@ -37,13 +38,15 @@ void Echo(Ends ends, size_t limit, int64_t spin_ns) {
   }
 }
 
-class LaneTest : public testing::TestWithParam<int64_t> {
+// How long either end spins, and how many members there are.
+class LaneTest : public testing::TestWithParam<std::tuple<int64_t, size_t>> {
  protected:
   ~LaneTest() override { caller.Finish(/*withdraw=*/true); }
 
-  Caller::TicketPtr Submit(std::string arguments) {
+  Caller::TicketPtr Submit(std::string arguments, const std::string& own_function = "") {
     auto ticket = std::make_shared<Ticket>();
-    ticket->function = function;
+    ticket->function =
+        own_function.empty() ? function : std::make_shared<Function>(Body(own_function));
     ticket->arguments = Body(std::move(arguments));
     if (caller.Submit(ticket) == Caller::Admission::kNeedsIoThread) {
       const std::scoped_lock lock(mutex);
@@ -53,12 +56,20 @@ class LaneTest : public testing::TestWithParam<int64_t> {
   }
 
   void Keep() {
+    const auto [spin_ns, width] = GetParam();
+    std::map<MemberId, std::jthread> engines;
     do {
-      const std::jthread engine(Echo, caller.Open(), tasks_per_link, GetParam());
       do {
-        AwaitReadable(caller.control());
-      } while (caller.Poll());
-      EXPECT_TRUE(caller.Close().empty());
+        while (engines.size() < width && (engines.empty() || caller.CountPending() > 0)) {
+          const MemberId id = caller.AddMember();
+          engines.try_emplace(id, Echo, caller.TakeEnds(id), tasks_per_member, spin_ns);
+        }
+        AwaitReadable(caller.io_descriptor());
+        for (const MemberId id : caller.Poll()) {
+          engines.erase(id);
+          EXPECT_TRUE(caller.RemoveMember(id).empty());
+        }
+      } while (!engines.empty());
     } while (!caller.TryEndIoThread());
   }
 
@@ -78,8 +89,10 @@ class LaneTest : public testing::TestWithParam<int64_t> {
       for (size_t count = 1 + (random() % (burst % 10 == 0 ? 3000 : 4)); count > 0; --count) {
         const std::string text(random() % 100 == 0 ? random() % 300'000 : random() % 1000,
                                static_cast<char>(random()));
-        const Caller::TicketPtr ticket = Submit(text);
-        sent.emplace_back(ticket, text, random() % 10 == 0 && caller.Withdraw(*ticket));
+        const std::string own = random() % 4 == 0 ? std::to_string(random()) : "";
+        const Caller::TicketPtr ticket = Submit(text, own);
+        sent.emplace_back(ticket, (own.empty() ? "f" : own) + text,
+                          random() % 10 == 0 && caller.Withdraw(*ticket));
       }
       for (const auto& [ticket, text, withdrawn] : sent) {
         ASSERT_EQ(Await(*ticket), withdrawn ? Status::kCancelled : Status::kValue);
@@ -88,15 +101,15 @@ class LaneTest : public testing::TestWithParam<int64_t> {
     }
   }
 
-  size_t tasks_per_link = SIZE_MAX;
+  size_t tasks_per_member = SIZE_MAX;
   const std::shared_ptr<Function> function = std::make_shared<Function>(Body("f"));
   Caller caller{/*pools_output=*/false};
   std::mutex mutex;
   std::vector<std::jthread> keepers;
 };
 
-TEST_P(LaneTest, EveryTaskOfManyThreadsGetsItsOwnReplyAcrossLinks) {
-  tasks_per_link = 5000;
+TEST_P(LaneTest, EveryTaskOfManyThreadsGetsItsOwnReplyAcrossMembers) {
+  tasks_per_member = 5000;
   std::vector<std::jthread> threads;
   for (uint32_t seed = 1; seed <= 4; ++seed) threads.emplace_back([this, seed] { Flood(seed); });
 }
@@ -108,14 +121,40 @@ TEST_P(LaneTest, TasksPastBothRingsFinishThoughNobodyWaitsForThem) {
   caller.Finish(/*withdraw=*/false);
   // Only the I/O thread has been collecting up to here; the wake-up descriptor tells of the few
   // that are left.
-  while (caller.Watch(*last) && caller.TakeUpdates(/*eager=*/true).finished.empty())
-    AwaitReadable(caller.Listen());
+  const int wakeup = caller.Listen();
+  while (caller.TakeUpdates(/*eager=*/true).armed && caller.CountPending() > 0)
+    AwaitReadable(wakeup);
   caller.StopListening();
   EXPECT_EQ(last->status, Status::kValue);
   EXPECT_EQ(caller.finished(), 50'000);
 }
 
-INSTANTIATE_TEST_SUITE_P(ParkedAndSpinning, LaneTest, testing::Values(0, 20'000));
+INSTANTIATE_TEST_SUITE_P(ParkedAndSpinning, LaneTest,
+                         testing::Combine(testing::Values(0, 20'000), testing::Values(1, 3)));
+
+TEST(MemberTest, OneThatLeavesGivesUpOnlyItsOwnTaskAndTakesNoMore) {
+  Caller caller(/*pools_output=*/false);
+  std::vector<Caller::TicketPtr> tickets;
+  for (const size_t size : {10, 200'000, 200'001}) {
+    tickets.push_back(std::make_shared<Ticket>());
+    tickets.back()->function = std::make_shared<Function>(Body("f"));
+    tickets.back()->arguments = Body(std::string(size, 'x'));
+    caller.Submit(tickets.back());
+  }
+  const std::array ids{caller.AddMember(), caller.AddMember()};
+  Callee staying(caller.TakeEnds(ids[0]));
+  Callee leaving(caller.TakeEnds(ids[1]));
+  Work work;
+  ASSERT_TRUE(staying.TryTake(work));
+  ASSERT_TRUE(leaving.TryTake(work));
+
+  EXPECT_EQ(caller.RemoveMember(ids[1]), std::vector{tickets[1]});
+  EXPECT_FALSE(leaving.TryTake(work));
+  staying.Reply({.task = tickets[0]->number, .kind = Kind::kValue}, Body("done"));
+  EXPECT_TRUE(caller.Await(*tickets[0], 0));
+  ASSERT_TRUE(staying.TryTake(work));
+  EXPECT_EQ(work.arguments.bytes().size(), 200'001);
+}
 
 }  // namespace
 }  // namespace treadle::lane

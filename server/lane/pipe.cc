@@ -1,7 +1,5 @@
 #include "server/lane/pipe.h"
 
-#include <unistd.h>
-
 namespace treadle::lane {
 namespace {
 
@@ -9,14 +7,9 @@ namespace {
 Fd Wrap(size_t size, std::string_view head, std::span<const std::string_view> pieces = {}) {
   Fd file = Mapping::NewFile(size);
   size_t at = 0;
-  const auto append = [&](std::string_view rest) {
-    for (at = Body::Align(at); !rest.empty();) {
-      const size_t written =
-          Check(TEMP_FAILURE_RETRY(pwrite(file.get(), rest.data(), rest.size(), at)),
-                "cannot write to shared memory");
-      rest.remove_prefix(written);
-      at += written;
-    }
+  const auto append = [&](std::string_view part) {
+    WriteAt(file, Body::Align(at), part);
+    at = Body::Align(at) + part.size();
   };
   append(head);
   for (const std::string_view piece : pieces) append(piece);
@@ -47,29 +40,33 @@ std::optional<uint64_t> Sender::TrySend(Envelope envelope, Body& body) {
     if (unconfirmed_ > 0 && AllReceived(attachments_)) unconfirmed_ = 0;
     if (unconfirmed_ >= window_ || !HasRoom(attachments_)) return std::nullopt;
     if (!body.file_.valid()) body.file_ = Wrap(body.bytes().size(), body.bytes());
-    if (!SendFile(attachments_, std::exchange(body.file_, Fd()))) return std::nullopt;
+    if (!SendFile(attachments_, std::exchange(body.file_, Fd()), envelope.task))
+      return std::nullopt;
     envelope.in_attachment = 1;
     unconfirmed_ += body.bytes().size();
   }
   return ring_.Write(envelope, body.small_);
 }
 
-bool Receiver::TryReceive(Envelope& envelope, Body& body) {
-  constexpr int kMostPassedOver = 4096;
-  for (int passed = 0; passed < kMostPassedOver; ++passed) {
-    const RingReader::Found found = ring_.Read(envelope, body.small_);
-    if (found == RingReader::Found::kNothing) break;
-    body.attachment_ = body.writable_ = nullptr;
-    if (envelope.in_attachment != 0) {
-      const std::vector<Fd> files = ReceiveFiles(attachments_);
-      if (files.size() != 1)
-        throw ProtocolError("an attachment is missing, or there is no descriptor for it");
-      body.attachment_ = std::make_shared<Mapping>(files[0], /*shared=*/false);
-      body.writable_ = std::make_shared<Mapping>(files[0], /*shared=*/false);
-    }
-    if (found == RingReader::Found::kMessage) return true;
+RingReader::Found Receiver::Peek(Envelope& envelope, Body& body) {
+  body.attachment_ = body.writable_ = nullptr;
+  return ring_.Peek(envelope, body.small_);
+}
+
+bool Receiver::Take(const Envelope& envelope, Body& body) {
+  if (!ring_.Take()) return false;
+  if (envelope.in_attachment == 0) return true;
+  TaggedFiles received = ReceiveFiles(attachments_);
+  // A reader that died may have left one behind.
+  while (!received.files.empty() && received.tag < envelope.task) {
+    received = ReceiveFiles(attachments_);
   }
-  return false;
+  if (received.files.size() != 1 || received.tag != envelope.task) {
+    throw ProtocolError("an attachment is missing, or there is no descriptor for it");
+  }
+  body.attachment_ = std::make_shared<Mapping>(received.files[0], /*shared=*/false);
+  body.writable_ = std::make_shared<Mapping>(received.files[0], /*shared=*/false);
+  return true;
 }
 
 }  // namespace treadle::lane

@@ -39,6 +39,7 @@ class Body {
   void ReleaseDescriptor() { file_ = Fd(); }
 
  private:
+  friend class FunctionReader;
   friend class Sender;
   friend class Receiver;
 
@@ -69,9 +70,11 @@ class Receiver {
  public:
   Receiver(Ring& ring, const Fd& attachments) : ring_(ring), attachments_(attachments) {}
 
-  // Passes over what was withdrawn, but not for ever. Throws ProtocolError.
-  bool TryReceive(Envelope& envelope, Body& body);
-  RingReader& ring() { return ring_; }
+  // As RingReader's. Both throw ProtocolError. Take() adds the attachment, if there is one; only
+  // one reader at a time may take such a message.
+  RingReader::Found Peek(Envelope& envelope, Body& body);
+  bool Take(const Envelope& envelope, Body& body);
+  const RingReader& ring() const { return ring_; }
 
  private:
   RingReader ring_;

@@ -1,9 +1,12 @@
-// A queue of messages in shared memory, with one writer and one reader. Neither ever waits, and
-// nothing that the other writes can take either outside the ring.
+// A queue of messages in shared memory, with one writer and any number of readers. Nobody ever
+// waits, and nothing that another writes can take anybody outside the ring.
 //
 // A message starts on a cache line, with a stamp that is written last and names its position. So
-// the reader polls the very line that brings the message, and what is left from earlier laps never
-// passes for one. The reader gives room back in batches.
+// a reader polls the very line that brings the message, and what is left from earlier laps never
+// passes for one.
+//
+// A reader copies a task first, then claims it by its stamp, and then moves the cursor on. Any
+// other reader may do the last step for it, so one that dies at any point holds nobody up.
 #pragma once
 
 #include <array>
@@ -19,7 +22,6 @@ namespace treadle::lane {
 enum class Kind : uint8_t {
   kPadding,  // Up to the end of the ring.
   // To the engine.
-  kFunction,
   kTask,
   // To the client. Each but the first ends a task.
   kOutput,
@@ -30,10 +32,10 @@ enum class Kind : uint8_t {
 
 struct Envelope {
   uint64_t task = 0;
-  int64_t time_ns = 0;  // When the task was submitted, or ended.
-  float seconds = 0;    // For how long it ran.
+  int64_t time_ns = 0;    // When the task was submitted, or ended.
+  float seconds = 0;      // For how long it ran.
+  uint32_t function = 0;  // See function_file.h.
   Kind kind = Kind::kPadding;
-  uint8_t function = 0;  // A place in the engine's table of the lane's functions.
   uint8_t in_attachment = 0;
 };
 
@@ -43,7 +45,8 @@ struct Ring {
 
   // Random, so that no body looks like a stamp. Set it before either end is made.
   uint64_t salt;
-  alignas(64) std::atomic<uint64_t> freed;
+  // The position of the next message to read. The writer may use the room before it again.
+  alignas(64) std::atomic<uint64_t> cursor;
   alignas(64) std::array<char, kBytes> bytes;
 };
 
@@ -54,10 +57,12 @@ class RingWriter {
   bool HasRoom(size_t body);
   // There must be room. Returns the message's position.
   uint64_t Write(const Envelope& envelope, std::string_view body);
-  // Whether the reader has yet to come to the message.
+  // Whether no reader has taken the message yet.
   bool IsUnread(uint64_t position) const;
-  // Returns whether that was so, in which case the reader will find the message withdrawn.
+  // Returns whether that was so, in which case the readers will find the message withdrawn.
   bool Withdraw(uint64_t position);
+  // Where the next message will go.
+  uint64_t end() const { return next_; }
 
  private:
   void Put(const Envelope& envelope, std::string_view body, size_t length);
@@ -65,7 +70,7 @@ class RingWriter {
   Ring& ring_;
   const uint64_t salt_;
   uint64_t next_ = 0;
-  uint64_t freed_ = 0;
+  uint64_t cursor_seen_ = 0;
 };
 
 class RingReader {
@@ -74,17 +79,24 @@ class RingReader {
 
   explicit RingReader(Ring& ring) : ring_(ring), salt_(ring.salt) {}
 
+  // It may also be true of what Peek() passes over.
   bool HasMessage() const;
-  // Copies the next message out. Throws ProtocolError.
-  Found Read(Envelope& envelope, std::string& body);
-  // Gives back the room of all that has been read.
-  void Free();
+  // Copies the next message out, and leaves it in the ring. Throws ProtocolError.
+  Found Peek(Envelope& envelope, std::string& body);
+  // Takes what Peek() has found. Returns false if it has since been taken or withdrawn.
+  bool Take();
+  uint64_t cursor() const { return ring_.cursor.load(); }
 
  private:
+  void MoveOn();
+
   Ring& ring_;
   const uint64_t salt_;
-  uint64_t next_ = 0;
-  uint64_t freed_ = 0;
+  // Of the message that Peek() came to last.
+  uint64_t position_ = 0;
+  uint64_t stamp_ = 0;
+  size_t length_ = 0;
+  bool is_task_ = false;
 };
 
 }  // namespace treadle::lane

@@ -31,9 +31,11 @@ class RingTest : public testing::Test {
 
   // Passes over padding and what was withdrawn.
   bool Read() {
-    Found found = Found::kWithdrawn;
-    while (found == Found::kWithdrawn) found = reader.Read(envelope, body);
-    return found == Found::kMessage;
+    while (reader.HasMessage()) {
+      const Found found = reader.Peek(envelope, body);
+      if (found != Found::kNothing && reader.Take() && found == Found::kMessage) return true;
+    }
+    return false;
   }
 
   const std::unique_ptr<Ring> ring = NewRing();
@@ -93,6 +95,27 @@ TEST_F(RingTest, EachTaskIsEitherReadOrWithdrawnWhileBothEndsRace) {
   EXPECT_EQ(read, kept);
 }
 
+TEST_F(RingTest, OfTwoReadersThatHaveSeenATaskOnlyOneTakesIt) {
+  RingReader other(*ring);
+  writer.Write({.task = 1, .kind = Kind::kTask}, "first");
+  writer.Write({.task = 2, .kind = Kind::kTask}, "second");
+  ASSERT_EQ(other.Peek(envelope, body), Found::kMessage);
+  ASSERT_TRUE(Read());
+  EXPECT_EQ(body, "first");
+  EXPECT_FALSE(other.Take());
+  ASSERT_EQ(other.Peek(envelope, body), Found::kMessage);
+  EXPECT_EQ(body, "second");
+}
+
+TEST_F(RingTest, AReaderThatDiesWithATaskHoldsNobodyUp) {
+  writer.Write({.task = 1, .kind = Kind::kTask}, "first");
+  writer.Write({.task = 2, .kind = Kind::kTask}, "second");
+  ASSERT_TRUE(Read());
+  ring->cursor = 0;  // As if it had died between its claim and this.
+  ASSERT_TRUE(Read());
+  EXPECT_EQ(body, "second");
+}
+
 TEST_F(RingTest, RubbishIsRefusedOrReadFromInsideTheRing) {
   std::mt19937_64 random(1);  // NOLINT(bugprone-random-generator-seed)
   size_t refusals = 0;
@@ -105,7 +128,7 @@ TEST_F(RingTest, RubbishIsRefusedOrReadFromInsideTheRing) {
     for (size_t at = 8; at < 64; ++at)
       fresh->bytes[at] = static_cast<char>(random() % 6 == 0 ? random() : 0);
     try {
-      victim.Read(envelope, body);
+      victim.Peek(envelope, body);
       EXPECT_LE(body.size(), Ring::kMaxBody);
     } catch (const ProtocolError&) {
       ++refusals;

@@ -25,16 +25,18 @@ class Sent {
     return place == places_.end() ? nullptr : place->second.get();
   }
 
-  void Remove(uint64_t number) {
+  // Returns it; or null, if it is not here.
+  std::shared_ptr<Ticket> Remove(uint64_t number) {
     const auto place = PlaceOf(number);
-    if (place == places_.end() || place->second == nullptr) return;
-    place->second = nullptr;
+    if (place == places_.end() || place->second == nullptr) return nullptr;
+    std::shared_ptr<Ticket> ticket = std::move(place->second);
     for (++gaps_; !places_.empty() && places_.front().second == nullptr; --gaps_) {
       places_.pop_front();
     }
     if (gaps_ > kFewGaps + (places_.size() / 2)) {
       gaps_ -= std::erase_if(places_, [](const Place& it) { return it.second == nullptr; });
     }
+    return ticket;
   }
 
   // In order.

@@ -4,11 +4,13 @@
 #include <linux/futex.h>
 #include <poll.h>
 #include <sched.h>
+#include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
 #include <array>
 #include <climits>
@@ -20,15 +22,15 @@ namespace treadle::lane {
 namespace {
 
 constexpr int kNoWaiting = MSG_DONTWAIT | MSG_NOSIGNAL;
-constexpr size_t kMaxFiles = 4;
+constexpr size_t kMaxFiles = 8;
 constexpr int64_t kSecond = 1'000'000'000;
 
-// A message of one byte, with room for descriptors.
+// A message of one word, with room for descriptors.
 struct Cover {
   explicit Cover(size_t files) { header.msg_controllen = CMSG_SPACE(files * sizeof(int)); }
 
-  char byte = 0;
-  iovec data{.iov_base = &byte, .iov_len = 1};
+  uint64_t tag = 0;
+  iovec data{.iov_base = &tag, .iov_len = sizeof(tag)};
   alignas(cmsghdr) std::array<char, CMSG_SPACE(kMaxFiles * sizeof(int))> control{};
   msghdr header{.msg_iov = &data, .msg_iovlen = 1, .msg_control = control.data()};
 };
@@ -45,6 +47,31 @@ int64_t NowNs() {
   clock_gettime(CLOCK_MONOTONIC, &now);
   return (now.tv_sec * kSecond) + now.tv_nsec;
 }
+
+void WriteAt(const Fd& file, uint64_t offset, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const size_t written =
+        Check(TEMP_FAILURE_RETRY(pwrite(file.get(), bytes.data(), bytes.size(), offset)),
+              "cannot write to shared memory");
+    bytes.remove_prefix(written);
+    offset += written;
+  }
+}
+
+void ReadAt(const Fd& file, uint64_t offset, std::span<char> bytes) {
+  while (!bytes.empty()) {
+    const size_t got =
+        Check(TEMP_FAILURE_RETRY(pread(file.get(), bytes.data(), bytes.size(), offset)),
+              "cannot read shared memory");
+    if (got == 0) throw ProtocolError("its memory ends too soon");
+    bytes = bytes.subspan(got);
+    offset += got;
+  }
+}
+
+Fd Duplicate(const Fd& file) { return Fd(Check(fcntl(file.get(), F_DUPFD_CLOEXEC, 0), "dup")); }
+
+Fd NewEventFd() { return Fd(Check(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")); }
 
 Fd Mapping::NewFile(size_t size) {
   Fd file(Check(memfd_create("treadle-lane", MFD_CLOEXEC | MFD_ALLOW_SEALING), "memfd_create"));
@@ -97,8 +124,9 @@ bool AllReceived(const Fd& socket) {
   return ioctl(socket.get(), TIOCOUTQ, &bytes) == 0 && bytes == 0;
 }
 
-bool SendFile(const Fd& socket, const Fd& file) {
+bool SendFile(const Fd& socket, const Fd& file, uint64_t tag) {
   Cover cover(1);
+  cover.tag = tag;
   cmsghdr* rights = CMSG_FIRSTHDR(&cover.header);
   *rights = {.cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
   const int fd = file.get();
@@ -106,22 +134,22 @@ bool SendFile(const Fd& socket, const Fd& file) {
   return sendmsg(socket.get(), &cover.header, kNoWaiting) > 0;
 }
 
-std::vector<Fd> ReceiveFiles(const Fd& socket) {
+TaggedFiles ReceiveFiles(const Fd& socket) {
   Cover cover(kMaxFiles);
-  std::vector<Fd> files;
   // The first try reports, in place of what is waiting, that the other end left with mail unread.
   const auto receive = [&] {
     return recvmsg(socket.get(), &cover.header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
   };
-  if (receive() <= 0 && (errno != ECONNRESET || receive() <= 0)) return files;
+  if (receive() <= 0 && (errno != ECONNRESET || receive() <= 0)) return {};
   const cmsghdr* rights = CMSG_FIRSTHDR(&cover.header);
-  if (rights == nullptr || rights->cmsg_type != SCM_RIGHTS) return files;
+  if (rights == nullptr || rights->cmsg_type != SCM_RIGHTS) return {};
+  TaggedFiles received{.tag = cover.tag};
   for (size_t at = 0; CMSG_LEN(at) < rights->cmsg_len; at += sizeof(int)) {
     int fd = -1;
     std::memcpy(&fd, CMSG_DATA(rights) + at, sizeof(fd));
-    files.emplace_back(fd);
+    received.files.emplace_back(fd);
   }
-  return files;
+  return received;
 }
 
 void SleepOn(std::atomic<uint32_t>& word, uint32_t seen, int64_t timeout_ns) {

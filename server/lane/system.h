@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <span>
 #include <stdexcept>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -27,6 +28,20 @@ int64_t Check(int64_t result, const char* what);
 
 // Of the monotonic clock, which all processes share.
 int64_t NowNs();
+
+// ThreadSanitizer knows no fences. What it can see of the lane does not depend on them.
+inline void Fence([[maybe_unused]] std::memory_order order) {
+#ifndef __SANITIZE_THREAD__
+  std::atomic_thread_fence(order);
+#endif
+}
+
+// Both throw unless they move all the bytes.
+void WriteAt(const Fd& file, uint64_t offset, std::string_view bytes);
+void ReadAt(const Fd& file, uint64_t offset, std::span<char> bytes);
+// Another descriptor for the same file.
+Fd Duplicate(const Fd& file);
+Fd NewEventFd();
 
 // A file in memory, mapped. Its size is sealed, so that neither end can make the other fault.
 class Mapping {
@@ -55,9 +70,13 @@ bool SendWord(const Fd& socket, uint64_t word);
 bool ReceiveWords(const Fd& socket, std::vector<uint64_t>& words);
 bool HasRoom(const Fd& socket);
 bool AllReceived(const Fd& socket);
-bool SendFile(const Fd& socket, const Fd& file);
+bool SendFile(const Fd& socket, const Fd& file, uint64_t tag);
+struct TaggedFiles {
+  uint64_t tag = 0;
+  std::vector<Fd> files;
+};
 // Those of one message; none if there is none.
-std::vector<Fd> ReceiveFiles(const Fd& socket);
+TaggedFiles ReceiveFiles(const Fd& socket);
 
 // Returns when it is woken or interrupted, after `timeout_ns`, or at once unless `word` is `seen`.
 void SleepOn(std::atomic<uint32_t>& word, uint32_t seen, int64_t timeout_ns);

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <variant>
 #include <vector>
 
@@ -68,6 +69,13 @@ struct KillEngine {
 
 // Must be answered by Ended or EngineDied.
 struct Dispatch {
+  // As internal.Member, whose id is the engine's.
+  struct Member {
+    uint32_t index = 0;
+    uint32_t count = 0;
+    std::vector<EngineId> lost;
+  };
+
   EngineId engine = 0;
   JobId job = 0;
   uint64_t fence = 0;
@@ -75,6 +83,14 @@ struct Dispatch {
   uint32_t attempt = 0;
   // Items to run first, one at a time.
   std::vector<uint64_t> suspects;
+  // Set if several processes run the attempt.
+  std::optional<Member> member;
+};
+
+// Removes the files that the members of an attempt have shared.
+struct RemoveScratch {
+  JobId job = 0;
+  uint64_t fence = 0;
 };
 
 // How many turns the engine may run at once from now on.
@@ -98,6 +114,6 @@ struct Interrupt {
 };
 
 using Action = std::variant<Persist, Finish, FailedAttempt, PoisonItem, Discard, StartEngine,
-                            KillEngine, Dispatch, Grant, Recall, Interrupt>;
+                            KillEngine, Dispatch, RemoveScratch, Grant, Recall, Interrupt>;
 
 }  // namespace treadle::scheduler

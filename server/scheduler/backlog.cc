@@ -66,8 +66,10 @@ void Backlog::Withdraw(const Entry& entry) {
        [&](Line& line) { line.waiting.erase({-int64_t{entry.policy->priority}, entry.job}); });
 }
 
-std::optional<JobId> Backlog::Take() {
-  const auto found = std::ranges::find_if(lines_, [](auto& it) { return it.second.has_room(); });
+std::optional<JobId> Backlog::Take(bool with_calls) {
+  const auto found = std::ranges::find_if(lines_, [with_calls](auto& it) {
+    return it.second.has_room() && (with_calls || !it.first.is_call());
+  });
   if (found == lines_.end()) return std::nullopt;
   Lines& lines = found->second;
   const std::string queue = std::get<std::string>(*lines.ready.begin());
@@ -105,6 +107,18 @@ std::optional<int> Backlog::TopPriority() const {
 bool Backlog::HasNested() const {
   return std::ranges::any_of(lines_,
                              [](auto& it) { return it.first.nested && it.second.has_room(); });
+}
+
+size_t Backlog::CountCalls() const {
+  size_t count = 0;
+  for (const auto& [traits, lines] : lines_) {
+    if (!traits.is_call() || !lines.has_room()) continue;
+    for (const auto& [rank, turn, queue] : lines.ready) {
+      count += lines.by_queue.at(queue).waiting.size();
+      if (count >= workers_) return count;
+    }
+  }
+  return count;
 }
 
 void Backlog::SetPaused(const std::string& queue, bool paused) {

@@ -27,6 +27,8 @@ class Backlog {
     bool has_items = false;
     bool open_ended = false;
 
+    bool is_call() const { return !has_items && !open_ended; }
+
     static Traits Of(const Policy& policy, const Record& record);
     auto operator<=>(const Traits&) const = default;
   };
@@ -44,11 +46,13 @@ class Backlog {
   void Withdraw(const Entry& entry);
   // Picks a job that has room: nested ones first, then suspects; and among jobs with the same
   // traits, by priority. Queues that tie take turns. The job counts as out until Release().
-  std::optional<JobId> Take();
+  std::optional<JobId> Take(bool with_calls = true);
   void Release(const Entry& entry);
   // The highest of any job that has room.
   std::optional<int> TopPriority() const;
   bool HasNested() const;
+  // Roughly how many calls Take() would give, one after another.
+  size_t CountCalls() const;
 
   void SetPaused(const std::string& queue, bool paused);
   const std::set<std::string>& paused() const { return paused_; }

@@ -12,7 +12,7 @@ constexpr auto kTurn = std::chrono::milliseconds(50);
 }  // namespace
 
 void Budget::Open(EngineId engine) {
-  turns_.insert(turns_.begin(), &(accounts_[engine] = {.engine = engine}));
+  turns_.insert(turns_.begin(), &(accounts_[engine] = {.engine = engine, .workers = workers_}));
 }
 
 void Budget::Close(EngineId engine) {
@@ -22,18 +22,18 @@ void Budget::Close(EngineId engine) {
 
 void Budget::AddJob(EngineId engine, const Policy& policy) {
   Account& account = accounts_.at(engine);
-  account.demand[policy.priority] += SlotsFor(policy);
-  account.capacity += SlotsFor(policy);
-  account.wanted = workers_;
+  account.demand[policy.priority] += SlotsFor(policy, account);
+  account.capacity += SlotsFor(policy, account);
+  account.wanted = account.workers;
   account.held = std::max(account.held, account.granted);
 }
 
 void Budget::RemoveJob(EngineId engine, const Policy& policy) {
   Account& account = accounts_.at(engine);
   const auto level = account.demand.find(policy.priority);
-  level->second -= SlotsFor(policy);
+  level->second -= SlotsFor(policy, account);
   if (level->second == 0) account.demand.erase(level);
-  account.capacity -= SlotsFor(policy);
+  account.capacity -= SlotsFor(policy, account);
 }
 
 void Budget::WriteOff(EngineId engine) { ++accounts_.at(engine).written_off; }
@@ -45,18 +45,20 @@ void Budget::On(const Usage& usage) {
   if (usage.grant != account.sent.number || !account.sent.shared) return;
   const size_t busy = usage.busy - std::min(usage.busy, account.written_off);
   account.held = std::min(account.held, std::max(account.granted, busy));
-  account.wanted = std::min(workers_, busy + usage.ready);
+  account.wanted = std::min(account.workers, busy + usage.ready);
 }
 
 void Budget::Tick(Time now, std::vector<Action>& actions) {
   size_t wanted = 0;
   size_t claimant_count = 0;
+  size_t claimant_workers = 0;
   for (Account* account : turns_) {
     account->held = std::min(account->held, account->capacity);
     account->target = 0;
     if (!account->ready || account->capacity == 0) continue;
     wanted += std::min(account->wanted, account->capacity);
     ++claimant_count;
+    claimant_workers += account->workers;
   }
   TakeTurns(now, /*contended=*/claimant_count > 1 && wanted > workers_);
   // The last engine that had jobs is the likeliest to get the next.
@@ -78,7 +80,7 @@ void Budget::Tick(Time now, std::vector<Action>& actions) {
     taken += std::max(account->granted, has) - has;
     account->held = std::max(account->held, account->granted);
     // One that has every slot may have only jobs that wait, so it must report if others want some.
-    Send(*account, account->granted < workers_ || claimant_count > 1, actions);
+    Send(*account, account->granted < account->workers || claimant_workers > workers_, actions);
   }
 }
 
@@ -124,7 +126,7 @@ void Budget::Share(size_t slots, const std::vector<Account*>& accounts) {
     deal();
   }
   // The rest save their holders a request, should they want more.
-  std::ranges::fill(limits, SIZE_MAX);
+  std::ranges::transform(accounts, limits.begin(), &Account::workers);
   deal();
 }
 
@@ -138,9 +140,9 @@ void Budget::TakeTurns(Time now, bool contended) {
   std::ranges::shuffle(served, random_);
 }
 
-void Budget::Send(Account& account, bool shared, std::vector<Action>& actions) const {
+void Budget::Send(Account& account, bool shared, std::vector<Action>& actions) {
   const size_t slots = account.granted == 0 ? 0 : account.granted + account.written_off;
-  if (!shared) account.wanted = workers_;
+  if (!shared) account.wanted = account.workers;
   if (slots == account.sent.slots && shared == account.sent.shared) return;
   account.sent = {.engine = account.engine,
                   .number = account.sent.number + 1,

@@ -2,8 +2,9 @@
 // except that it finishes those that it has begun; so a slot goes to another engine only once the
 // first is known to have let go of it.
 //
-// The only engine with jobs has every slot, and says nothing. Engines that share report their
-// usage. Slots go by priority, then evenly; where they do not divide, engines take turns.
+// While there are slots for all the workers of the engines that have jobs, those say nothing.
+// Otherwise they report their usage. Slots go by priority, then evenly; where they do not divide,
+// engines take turns.
 #pragma once
 
 #include <cstddef>
@@ -22,6 +23,8 @@ class Budget {
   Budget(size_t workers, uint32_t seed) : workers_(workers), random_(seed) {}
 
   void Open(EngineId engine);
+  // It is a worker process, which can use one slot. Call it before its first job.
+  void LimitToOne(EngineId engine) { accounts_.at(engine).workers = 1; }
   // It can be given slots from now on.
   void SetReady(EngineId engine) { accounts_.at(engine).ready = true; }
   void Close(EngineId engine);
@@ -39,6 +42,7 @@ class Budget {
  private:
   struct Account {
     EngineId engine = 0;
+    size_t workers = 0;
     bool ready = false;
     // How many slots its jobs could use, by priority and in all.
     std::map<int, size_t, std::greater<>> demand;
@@ -51,12 +55,14 @@ class Budget {
     size_t target = 0;
   };
 
-  size_t SlotsFor(const Policy& policy) const { return policy.has_items ? workers_ : 1; }
+  static size_t SlotsFor(const Policy& policy, const Account& account) {
+    return policy.has_items ? account.workers : 1;
+  }
   // Sets the targets of `accounts`, which are in the order of their turns.
   static void Share(size_t slots, const std::vector<Account*>& accounts);
   void Plan(const std::vector<Account*>& claimants) const;
   void TakeTurns(Time now, bool contended);
-  void Send(Account& account, bool shared, std::vector<Action>& actions) const;
+  static void Send(Account& account, bool shared, std::vector<Action>& actions);
 
   const size_t workers_;
   std::minstd_rand random_;

@@ -1,6 +1,7 @@
-// The scheduler's engines: one that the jobs of each environment share, one for each job that must
+// The scheduler's engines: those that the jobs of each environment share, those of a job that must
 // run alone, and a spare for each runtime, which becomes the next of either.
 #include <algorithm>
+#include <ranges>
 
 #include "server/scheduler/scheduler.h"
 
@@ -16,6 +17,10 @@ constexpr size_t kMostEngines = 256;
 
 }  // namespace
 
+bool Scheduler::Pool::has_engines() const {
+  return std::ranges::any_of(engines, [](EngineId it) { return it != 0; });
+}
+
 void Scheduler::On(const ShutdownRequested& event) {
   stopping_ = true;
   for (const auto& [id, engine] : engines_) Retire(id, now_ + event.grace);
@@ -27,7 +32,7 @@ void Scheduler::On(const EngineReady& event) {
   found->second.ready = true;
   budget_.SetReady(event.engine);
   runtimes_.at(found->second.environment.runtime).failed_launches = 0;
-  for (const JobId id : found->second.jobs) {
+  for (const auto& [id, assignment] : found->second.jobs) {
     Job& job = jobs_.at(id);
     if (job.phase == Phase::kStopping) SetDeadline(job, now_ + options_.stop_grace);
   }
@@ -60,6 +65,8 @@ EngineId Scheduler::Obtain(const Environment& environment, Role role) {
   Engine& engine = engines_.at(id);
   engine.environment = environment;
   engine.role = role;
+  engine.last_used = now_;
+  if (environment.in_processes) budget_.LimitToOne(id);
   return id;
 }
 
@@ -68,7 +75,7 @@ void Scheduler::Unlist(EngineId id) {
   const Environment& environment = engines_.at(id).environment;
   if (EngineId& spare = runtimes_.at(environment.runtime).spare; spare == id) spare = 0;
   const auto pool = pools_.find(environment);
-  if (pool != pools_.end() && pool->second.engine == id) pool->second.engine = 0;
+  if (pool != pools_.end()) std::ranges::replace(pool->second.engines, id, EngineId{0});
 }
 
 void Scheduler::Retire(EngineId id, Time kill_at) {
@@ -76,17 +83,19 @@ void Scheduler::Retire(EngineId id, Time kill_at) {
   engine.kill_at = std::min(engine.kill_at, kill_at);
   if (std::exchange(engine.retired, true)) return;
   Unlist(id);
-  for (const JobId job : engine.jobs) {
-    if (jobs_.at(job).recallable()) {
-      actions_.emplace_back(Recall{.engine = id, .job = job});
-    }
+  for (const auto& [job, assignment] : engine.jobs) RecallFrom(id, jobs_.at(job));
+}
+
+void Scheduler::RetireAll(const Pool& pool) {
+  for (const EngineId id : std::vector(pool.engines)) {
+    if (id != 0) Retire(id, Time::max());
   }
 }
 
 // Takes back a job that will not stop. Only the end of its engine can stop it now.
-void Scheduler::Abandon(Job& job) {
-  const EngineId engine = job.engine;
-  TakeBack(job);
+void Scheduler::Abandon(Job& job, EngineId engine) {
+  TakeBack(job, engine);
+  LoseMember(job, engine);
   budget_.WriteOff(engine);
   Retire(engine, now_ + options_.bystander_grace);
 }
@@ -95,6 +104,8 @@ Time Scheduler::EndOf(const Engine& engine) const {
   if (!engine.jobs.empty() || (engine.role == Role::kSpare && !engine.retired))
     return engine.kill_at;
   if (engine.retired || engine.role == Role::kExclusive) return Time::min();
+  // One that is still starting may be what a waiting job is for.
+  if (!engine.ready && engine.environment.in_processes) return Time::max();
   return engine.last_used + options_.engine_idle;
 }
 
@@ -107,21 +118,29 @@ void Scheduler::KillUnusedEngines() {
   }
 }
 
-// Returns whether another shared engine may start, having retired idle ones if need be.
+// Returns whether another environment may have engines, having retired idle ones if need be.
 bool Scheduler::MakeRoomForEngine() {
   size_t serving = 0;
-  std::optional<std::pair<Time, EngineId>> idlest;
-  for (const auto& [id, engine] : engines_) {
-    if (engine.role != Role::kShared || engine.killed || engine.retired) continue;
+  const Pool* idlest = nullptr;
+  Time idlest_since = Time::max();
+  for (const auto& [environment, pool] : pools_) {
+    if (!pool.has_engines()) continue;
     ++serving;
-    const std::pair candidate(engine.last_used, id);
-    if (engine.jobs.empty()) idlest = std::min(idlest.value_or(candidate), candidate);
+    Time since = pool.backlog.TopPriority() ? Time::max() : Time::min();
+    for (const EngineId id : pool.engines) {
+      if (id == 0) continue;
+      // A process gets its jobs only once it is ready.
+      const Engine& engine = engines_.at(id);
+      const bool is_idle = engine.jobs.empty() && (engine.ready || !environment.in_processes);
+      since = std::max(since, is_idle ? engine.last_used : Time::max());
+    }
+    if (since < idlest_since) std::tie(idlest, idlest_since) = std::pair(&pool, since);
   }
   const size_t draining = Draining();
   if (serving + (draining - std::min(draining, options_.workers)) < options_.max_engines)
     return true;
-  if (!idlest) return false;
-  Retire(idlest->second, Time::max());
+  if (idlest == nullptr) return false;
+  RetireAll(*idlest);
   return MakeRoomForEngine();
 }
 
@@ -133,7 +152,7 @@ size_t Scheduler::Draining() const {
   return std::ranges::count_if(engines_, [&](const auto& it) {
     const Engine& engine = it.second;
     return engine.role == Role::kShared && engine.retired && !engine.killed &&
-           std::ranges::any_of(engine.jobs, holds_engine);
+           std::ranges::any_of(std::views::keys(engine.jobs), holds_engine);
   });
 }
 
@@ -146,24 +165,24 @@ void Scheduler::AssignEngines() {
   for (auto it = pools_.begin(); it != pools_.end(); ++it) {
     Pool& pool = it->second;
     const std::optional<int> priority =
-        pool.engine == 0 ? pool.backlog.TopPriority() : std::nullopt;
+        pool.has_engines() ? std::nullopt : pool.backlog.TopPriority();
     if (!priority) {
       pool.ticket = 0;
     } else if (CanObtain(it->first) && pool.backlog.HasNested()) {
       // Even past the cap, since the engines that fill it may be waiting for this one.
       MakeRoomForEngine();
-      pool.engine = Obtain(it->first, Role::kShared);
-      DispatchPool(pool);
+      pool.engines.front() = Obtain(it->first, Role::kShared);
+      DispatchPool(it);
     } else if (CanObtain(it->first)) {
       if (pool.ticket == 0) pool.ticket = ++last_ticket_;
       waiting.emplace(std::pair(-int64_t{*priority}, pool.ticket), it);
     }
   }
   while (!waiting.empty() && MakeRoomForEngine()) {
-    auto& [environment, pool] = *waiting.extract(waiting.begin()).mapped();
-    if (!CanObtain(environment)) continue;
-    pool.engine = Obtain(environment, Role::kShared);
-    pool.ticket = 0;
+    const Pools::iterator pool = waiting.extract(waiting.begin()).mapped();
+    if (!CanObtain(pool->first)) continue;
+    pool->second.engines.front() = Obtain(pool->first, Role::kShared);
+    pool->second.ticket = 0;
     DispatchPool(pool);
   }
 
@@ -174,22 +193,24 @@ void Scheduler::AssignEngines() {
   } else if (evict_at_ <= now_) {
     evict_at_ = now_ + kEvictionInterval;
     const auto oldest = std::ranges::find_if(engines_, [](const auto& it) {
-      return it.second.role == Role::kShared && !it.second.retired;
+      return it.second.role == Role::kShared && !it.second.retired && !it.second.killed;
     });
     if (oldest == engines_.end() || Draining() >= options_.workers) return;
-    Retire(oldest->first, Time::max());
+    RetireAll(pools_.at(oldest->second.environment));
     AssignEngines();
   }
 }
 
-void Scheduler::DispatchPool(Pool& pool) {
+void Scheduler::DispatchPool(Pools::iterator place) {
+  if (place->first.in_processes) return DispatchToProcesses(place);
+  Pool& pool = place->second;
   // Oldest first, since the engine keeps the order of arrival among equals.
   std::vector<JobId> taken;
   while (const auto job = pool.backlog.Take()) taken.push_back(*job);
   std::ranges::sort(taken, {}, [this](JobId id) {
     return std::pair(-int64_t{jobs_.at(id).policy.priority}, id);
   });
-  for (const JobId id : taken) DispatchTo(jobs_.at(id), pool.engine);
+  for (const JobId id : taken) DispatchTo(jobs_.at(id), pool.engines.front());
 }
 
 void Scheduler::DispatchWaitingJobs() {
@@ -206,14 +227,18 @@ void Scheduler::DispatchWaitingJobs() {
     job.phase = Phase::kBackingOff;
     SetDeadline(job, runtimes_.at(environment.runtime).launch_at);
   }
-  for (auto& [environment, pool] : pools_) {
-    if (pool.engine != 0) DispatchPool(pool);
+  for (auto it = pools_.begin(); it != pools_.end(); ++it) {
+    if (it->second.has_engines()) DispatchPool(it);
   }
+  // Also beforehand, or a process that has just started for one would be taken to be idle.
+  for (const JobId id : spread_) AddMembers(jobs_.at(id));
   AssignEngines();
+  for (const JobId id : spread_) AddMembers(jobs_.at(id));
   std::erase_if(pools_,
-                [](const auto& it) { return it.second.jobs == 0 && it.second.engine == 0; });
+                [](const auto& it) { return it.second.jobs == 0 && !it.second.has_engines(); });
   for (auto& [name, runtime] : runtimes_) {
-    if (runtime.spare == 0 && now_ >= std::max(runtime.spare_at, runtime.launch_at)) {
+    if (runtime.keeps_spare && runtime.spare == 0 &&
+        now_ >= std::max(runtime.spare_at, runtime.launch_at)) {
       runtime.spare = Launch(name);
     }
   }
@@ -229,6 +254,7 @@ Time Scheduler::NextEngineDeadline() const {
     consider(runtime.launch_at);
     consider(runtime.spare_at);
   }
+  for (const JobId id : spread_) consider(jobs_.at(id).not_before);
   consider(evict_at_);
   return next;
 }

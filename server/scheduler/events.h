@@ -45,10 +45,12 @@ struct ShutdownRequested {
   Duration grace{};
 };
 
-// An attempt, as an engine names it. Events about any but a job's current attempt are ignored.
+// An attempt, as an engine names it. Events about any but a job's current attempt are ignored, and
+// so are those from an engine that no longer has the job.
 struct Attempt {
   JobId job = 0;
   uint64_t fence = 0;
+  EngineId engine = 0;
 };
 
 struct Started {
@@ -108,6 +110,12 @@ struct Usage {
   size_t ready = 0;
 };
 
+// Whether a worker process is in one long call or item, behind which any other job would wait.
+struct Stalled {
+  EngineId engine = 0;
+  bool stalled = false;
+};
+
 struct EngineReady {
   EngineId engine = 0;
 };
@@ -139,6 +147,6 @@ struct EngineDied {
 
 using Event = std::variant<Admitted, SessionEnded, CancelRequested, QueuePaused, ShutdownRequested,
                            Started, Progressed, Waited, Awaiting, Failing, Ended, Overdue, Usage,
-                           EngineReady, RetireRequested, EngineDied>;
+                           Stalled, EngineReady, RetireRequested, EngineDied>;
 
 }  // namespace treadle::scheduler

@@ -19,6 +19,10 @@ using EngineId = uint64_t;
 struct Environment {
   std::string runtime;  // Empty for the engine's own Python.
   std::string bundle;   // May be empty.
+  // Each of its engines is a process with one worker, and it has up to one for each slot.
+  bool in_processes = false;
+  // A client has named the runtime, so the daemon neither knows it beforehand nor keeps a spare.
+  bool is_clients = false;
 
   auto operator<=>(const Environment&) const = default;
 };
@@ -44,6 +48,9 @@ struct Policy {
   // It runs tasks for as long as its client sends any, and counts them itself. So no job waits for
   // its end, and it can be recalled while it runs.
   bool open_ended = false;
+  // In processes: how many it can use, if it has items; and which it wants, if it is open-ended.
+  uint32_t most_processes = UINT32_MAX;
+  uint32_t process = 0;
   Resume resume = Resume::kFromStart;
   std::optional<Duration> timeout;
   uint32_t retries = 0;
@@ -94,6 +101,7 @@ struct Outcome {
     kCrashed,
     kNoRoom,       // Its result does not fit in the store.
     kNoRuntime,    // The daemon no longer has the one that it was submitted for.
+    kNoPython,     // The Python of its runtime does not start.
     kForbidden,    // The daemon now runs only registered functions.
     kInterrupted,  // Through no fault of its own. It ends an attempt, but never a job.
   };

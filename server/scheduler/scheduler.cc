@@ -13,8 +13,6 @@ using Cause = Outcome::Cause;
 
 // Each has a stack, and an event loop or a thread.
 constexpr size_t kMaxAwaitingJobs = 20'000;
-// A job that is postponed pauses as before this retry: under half a second.
-constexpr uint32_t kPostponedBackoff = 3;
 
 }  // namespace
 
@@ -23,7 +21,7 @@ Scheduler::Scheduler(const Options& options)
       random_(options.seed),
       exclusive_backlog_(options.workers),
       budget_(options.workers, options.seed) {
-  runtimes_.try_emplace("");
+  runtimes_.try_emplace("", Runtime{.keeps_spare = options.warms_threads});
   for (const std::string& name : options.runtimes) runtimes_.try_emplace(name);
 }
 
@@ -59,8 +57,8 @@ Time Scheduler::NextDeadline() const {
 
 bool Scheduler::IsCurrent(const Attempt& attempt) const {
   const auto found = jobs_.find(attempt.job);
-  return found != jobs_.end() && found->second.engine != 0 &&
-         found->second.record.fence == attempt.fence;
+  return found != jobs_.end() && found->second.record.fence == attempt.fence &&
+         std::ranges::count(found->second.engines, attempt.engine) != 0;
 }
 
 Backlog& Scheduler::BacklogOf(const Job& job) {
@@ -78,7 +76,8 @@ void Scheduler::On(Admitted& event) {
   Job& job = place->second;
   job.pool = pools_.find(event.environment);
   if (job.pool == pools_.end()) {
-    job.pool = pools_.emplace(event.environment, Pool{Backlog(options_.workers)}).first;
+    const std::vector<EngineId> places(event.environment.in_processes ? options_.workers : 1);
+    job.pool = pools_.emplace(event.environment, Pool{Backlog(options_.workers), places}).first;
     for (const std::string& queue : exclusive_backlog_.paused())
       job.pool->second.backlog.SetPaused(queue, true);
   }
@@ -96,6 +95,9 @@ void Scheduler::On(Admitted& event) {
   if (std::exchange(job.record.running, false)) changed_.insert(job.id);
   if (options_.only_runtime && options_.only_runtime != event.environment.runtime) {
     return Complete(job, {.cause = Cause::kForbidden});
+  }
+  if (event.environment.is_clients) {
+    runtimes_.try_emplace(event.environment.runtime, Runtime{.keeps_spare = false});
   }
   if (!runtimes_.contains(event.environment.runtime)) {
     return Complete(job, {.cause = Cause::kNoRuntime, .failure = event.environment.runtime});
@@ -117,7 +119,7 @@ void Scheduler::On(const CancelRequested& event) {
   if (found == jobs_.end()) return;
   Job& job = found->second;
   CancelChildren(job.id);
-  if (job.engine != 0) return Stop(job, {.cause = Cause::kCancelled});
+  if (!job.engines.empty()) return Stop(job, {.cause = Cause::kCancelled});
   if (job.phase == Phase::kWaiting) BacklogOf(job).Withdraw(job.entry());
   Complete(job, {.cause = Cause::kCancelled});
 }
@@ -127,10 +129,11 @@ void Scheduler::On(const QueuePaused& event) {
   for (auto& [environment, pool] : pools_) pool.backlog.SetPaused(event.queue, event.paused);
   if (!event.paused) return;
   for (const auto& [engine_id, engine] : engines_) {
-    for (const JobId id : engine.jobs) {
-      const Job& job = jobs_.at(id);
-      if (job.recallable() && job.policy.queue == event.queue) {
-        actions_.emplace_back(Recall{.engine = engine_id, .job = id});
+    for (const auto& [id, assignment] : engine.jobs) {
+      Job& job = jobs_.at(id);
+      // A spread job that has begun goes on in all its processes.
+      if (job.policy.queue == event.queue && !(job.spread && job.record.running)) {
+        RecallFrom(engine_id, job);
       }
     }
   }
@@ -138,8 +141,9 @@ void Scheduler::On(const QueuePaused& event) {
 
 void Scheduler::On(const Started& event) {
   Job* job = Find(event.attempt);
-  if (job == nullptr || job->record.running) return;
-  job->record.running = true;
+  if (job == nullptr) return;
+  engines_.at(event.attempt.engine).jobs.at(job->id).started = true;
+  if (std::exchange(job->record.running, true)) return;
   ++running_jobs_;
   ++job->record.attempts;
   changed_.insert(job->id);
@@ -157,6 +161,13 @@ void Scheduler::On(const Progressed& event) {
 void Scheduler::On(const Waited& event) {
   Job* job = Find(event.attempt);
   if (job == nullptr || job->phase != Phase::kRunning || !job->policy.timeout) return;
+  // A spread job has no worker only while none of its members has.
+  engines_.at(event.attempt.engine).jobs.at(job->id).waited = event.time;
+  for (const EngineId engine : job->engines) {
+    const Assignment& member = engines_.at(engine).jobs.at(job->id);
+    if (member.started && member.waited == Duration::zero()) return;
+  }
+  for (const EngineId engine : job->engines) engines_.at(engine).jobs.at(job->id).waited = {};
   SetDeadline(*job, job->deadline + event.time);
 }
 
@@ -167,6 +178,8 @@ void Scheduler::On(const Awaiting& event) {
   job->awaiting = true;
   ++awaiting_jobs_;
   BacklogOf(*job).Release(job->entry());
+  Engine& engine = engines_.at(event.attempt.engine);
+  if (std::exchange(engine.jobs.at(job->id).is_call, false)) --engine.calls;
 }
 
 void Scheduler::On(Failing& event) {
@@ -178,19 +191,20 @@ void Scheduler::On(Failing& event) {
 void Scheduler::On(Ended& event) {
   Job* job = Find(event.attempt);
   if (job == nullptr) return;
+  const Assignment assignment = TakeBack(*job, event.attempt.engine);
+  if (job->spread) return EndMember(*job, event, assignment);
   const bool succeeded = event.how == Ended::How::kSucceeded;
   // Work that finished as its time ran out is kept; a stored cancellation always holds.
-  const bool overruled =
-      job->phase == Phase::kStopping && !(succeeded && job->outcome.cause == Cause::kTimedOut);
-  TakeBack(*job);
-  if (overruled) return ApplyRetryPolicy(*job, std::move(job->outcome));
+  if (job->phase == Phase::kStopping && !(succeeded && job->outcome.cause == Cause::kTimedOut)) {
+    return ApplyRetryPolicy(*job, std::move(job->outcome));
+  }
   if (succeeded) return Complete(*job, {.cause = Cause::kSucceeded});
-  if (event.how == Ended::How::kStopped) return Enqueue(*job);
-  if (event.how == Ended::How::kPostponed) return Retry(*job, kPostponedBackoff);
+  if (event.how == Ended::How::kStopped) return RunAgain(*job);
+  if (event.how == Ended::How::kPostponed) return RunAgain(*job, kPostponedBackoff);
   if (event.how == Ended::How::kFailedRetryably &&
       job->record.retries_spent < job->policy.retries) {
     RecordFailedAttempt(*job, {.cause = Cause::kFailed, .failure = std::move(event.failure)});
-    return Retry(*job, ++job->record.retries_spent);
+    return RunAgain(*job, ++job->record.retries_spent);
   }
   Complete(*job, {.cause = Cause::kFailed, .failure = std::move(event.failure)});
 }
@@ -199,7 +213,7 @@ void Scheduler::OnDeadline(Job& job) {
   if (job.phase == Phase::kBackingOff) return Enqueue(job);
   if (job.phase == Phase::kRunning) return Stop(job, {.cause = Cause::kTimedOut});
   CHECK(job.phase == Phase::kStopping) << "job " << job.id << " has a stray deadline";
-  Abandon(job);
+  while (!job.engines.empty()) Abandon(job, job.engines.back());
   ApplyRetryPolicy(job, std::move(job.outcome));
 }
 
@@ -212,7 +226,7 @@ void Scheduler::RecordFailedAttempt(Job& job, const Outcome& outcome) {
 
 // From outside any engine.
 void Scheduler::Enqueue(Job& job) {
-  CHECK(job.engine == 0) << "job " << job.id << " is queued while in engine " << job.engine;
+  CHECK(job.engines.empty()) << "job " << job.id << " is queued while it is in an engine";
   if (!job.policy.restartable && job.record.attempts > 0)
     return Complete(job, {.cause = Cause::kCrashed});
   RecordFailedAttempt(job, {.cause = Cause::kInterrupted});
@@ -221,54 +235,118 @@ void Scheduler::Enqueue(Job& job) {
   BacklogOf(job).Add(job.entry());
 }
 
-// From kWaiting.
-void Scheduler::DispatchTo(Job& job, EngineId engine) {
-  CHECK(job.phase == Phase::kWaiting) << "job " << job.id << " is dispatched twice";
-  job.phase = Phase::kDispatched;
-  job.engine = engine;
-  engines_.at(engine).jobs.insert(job.id);
-  budget_.AddJob(engine, job.policy);
-  if (job.record.fence > 0) {
-    changed_.insert(job.id);
-    actions_.emplace_back(DiscardForRerun(job.id, job.policy.resume));
+// From kWaiting; or for a further member of a spread job.
+void Scheduler::DispatchTo(Job& job, EngineId engine_id) {
+  if (job.engines.empty()) {
+    CHECK(job.phase == Phase::kWaiting) << "job " << job.id << " is dispatched twice";
+    job.phase = Phase::kDispatched;
+    if (job.record.fence++ > 0) {
+      changed_.insert(job.id);
+      actions_.emplace_back(DiscardForRerun(job.id, job.policy.resume));
+    }
+    job.spread = WidthOf(job) > 1 ? std::make_unique<Spread>() : nullptr;
+    if (job.spread) spread_.insert(job.id);
   }
-  actions_.emplace_back(Dispatch{.engine = engine,
-                                 .job = job.id,
-                                 .fence = ++job.record.fence,
-                                 .attempt = job.record.attempts + 1,
-                                 .suspects = job.suspects});
+  Dispatch dispatch{.engine = engine_id,
+                    .job = job.id,
+                    .fence = job.record.fence,
+                    .attempt = job.record.attempts + (job.record.running ? 0 : 1),
+                    .suspects = job.suspects};
+  Assignment assignment{.is_call = !job.policy.has_items};
+  if (job.spread) {
+    std::vector<bool> taken(WidthOf(job));
+    for (const EngineId other : job.engines)
+      taken[engines_.at(other).jobs.at(job.id).member] = true;
+    assignment.member = std::ranges::find(taken, false) - taken.begin();
+    assignment.lost = job.spread->lost.size();
+    dispatch.member = {.index = assignment.member, .count = WidthOf(job), .lost = job.spread->lost};
+  }
+  Engine& engine = engines_.at(engine_id);
+  engine.jobs.emplace(job.id, assignment);
+  engine.calls += assignment.is_call ? 1 : 0;
+  job.engines.push_back(engine_id);
+  budget_.AddJob(engine_id, job.policy);
+  actions_.emplace_back(std::move(dispatch));
 }
 
-// From any phase in an engine. The first outcome stands, unless a cancellation follows.
+// From any phase in an engine. The first outcome stands, unless a cancellation follows; or any
+// other, if the first was only to make the job run again.
 void Scheduler::Stop(Job& job, Outcome outcome) {
   const bool first = std::exchange(job.phase, Phase::kStopping) != Phase::kStopping;
-  if (first || outcome.cause == Cause::kCancelled) job.outcome = std::move(outcome);
+  if (first || outcome.cause == Cause::kCancelled || job.outcome.cause == Cause::kInterrupted) {
+    job.outcome = std::move(outcome);
+  }
   if (!first) return;
-  actions_.emplace_back(Interrupt{.engine = job.engine, .job = job.id});
-  // An engine that is still starting has had no chance to obey.
-  if (engines_.at(job.engine).ready) SetDeadline(job, now_ + options_.stop_grace);
+  SetDeadline(job, Time::max());
+  for (const EngineId engine : job.engines) {
+    actions_.emplace_back(Interrupt{.engine = engine, .job = job.id});
+    // An engine that is still starting has had no chance to obey.
+    if (engines_.at(engine).ready) SetDeadline(job, now_ + options_.stop_grace);
+  }
 }
 
-// From any phase in an engine. The caller gives the job its next phase.
-void Scheduler::TakeBack(Job& job) {
-  budget_.RemoveJob(job.engine, job.policy);
-  Engine& engine = engines_.at(std::exchange(job.engine, 0));
-  engine.jobs.erase(job.id);
+// Asks for the job back, if that can still have an effect.
+void Scheduler::RecallFrom(EngineId engine, Job& job) {
+  Assignment& assignment = engines_.at(engine).jobs.at(job.id);
+  if (job.phase == Phase::kStopping || (assignment.started && !job.policy.open_ended)) return;
+  if (!std::exchange(assignment.recalled, true)) {
+    actions_.emplace_back(Recall{.engine = engine, .job = job.id});
+  }
+}
+
+// From any phase in that engine. If it was the job's last, the caller gives the job its next phase.
+Scheduler::Assignment Scheduler::TakeBack(Job& job, EngineId engine_id) {
+  budget_.RemoveJob(engine_id, job.policy);
+  Engine& engine = engines_.at(engine_id);
+  const Assignment assignment = engine.jobs.extract(job.id).mapped();
   engine.last_used = now_;
+  if (assignment.is_call) --engine.calls;
+  if (assignment.is_call && assignment.started) {
+    engine.stalled = false;
+    engine.pace.Count(now_);
+  }
+  job.engines.erase(std::ranges::find(job.engines, engine_id));
+  if (!job.engines.empty()) return assignment;
+
   if (std::exchange(job.awaiting, false)) {
     --awaiting_jobs_;
   } else {
     BacklogOf(job).Release(job.entry());
   }
+  if (job.spread) {
+    spread_.erase(job.id);
+    actions_.emplace_back(RemoveScratch{.job = job.id, .fence = job.record.fence});
+  }
   SetDeadline(job, Time::max());
   if (std::exchange(job.record.running, false)) --running_jobs_;
   changed_.insert(job.id);
+  return assignment;
 }
 
-// From outside any engine.
-void Scheduler::Retry(Job& job, uint32_t number) {
-  job.phase = Phase::kBackingOff;
-  SetDeadline(job, now_ + Backoff(number, random_));
+// For a job that has just left an engine with work undone. It first pauses as before the retry
+// with the number `backoff`, if that is not zero.
+void Scheduler::RunAgain(Job& job, uint32_t backoff) {
+  if (backoff != 0) job.not_before = std::max(job.not_before, now_ + Backoff(backoff, random_));
+  if (job.engines.empty()) {
+    if (job.not_before <= now_) return Enqueue(job);
+    job.phase = Phase::kBackingOff;
+    return SetDeadline(job, job.not_before);
+  }
+  // A new member can take over a map's items. But the tables of a MapReduce's are gone.
+  const bool must_move = job.record.suspect && !job.traits.exclusive;
+  if (job.policy.resume != Resume::kFromBatches || must_move) {
+    return Stop(job, {.cause = Cause::kInterrupted});
+  }
+  // It goes on as its next attempt, if this one has been recorded as failed.
+  if (job.record.running && job.attempts_recorded == job.record.attempts) {
+    ++job.record.attempts;
+    changed_.insert(job.id);
+  }
+}
+
+// For a job that has just left an engine.
+void Scheduler::Fail(Job& job, Outcome outcome) {
+  job.engines.empty() ? Complete(job, std::move(outcome)) : Stop(job, std::move(outcome));
 }
 
 // From outside any engine and the backlog. Destroys `job`.

@@ -6,10 +6,14 @@
 //   kStopping <-- kRunning <-- kDispatched <-- kWaiting <-- Admitted
 //       |            |              |             ^
 //       +-> Finish <-+              +-------------+  recalled, or its engine died
+//
+// A job is in one engine at a time, unless it is spread: a map or a MapReduce in processes is in
+// several, each of which is then one of its members.
 #pragma once
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <random>
 #include <set>
@@ -32,10 +36,12 @@ class Scheduler {
     size_t workers = 1;
     // Besides the engine's own, whose name is empty.
     std::vector<std::string> runtimes;
+    // Otherwise no engine starts for the threads before a job needs one.
+    bool warms_threads = true;
     // If it is given, jobs that were stored for any other runtime fail.
     std::optional<std::string> only_runtime;
-    // How many engines may be shared by the jobs of an environment, and how long one outlasts its
-    // jobs.
+    // How many environments may have engines that their jobs share, and how long one of those
+    // outlasts its jobs.
     size_t max_engines = 8;
     Duration engine_idle = std::chrono::minutes(10);
     // How long an interrupted job may go on before its engine is replaced.
@@ -64,6 +70,9 @@ class Scheduler {
   bool stopped() const { return stopping_ && engines_.empty(); }
 
  private:
+  // A job that is postponed pauses as before this retry: under half a second.
+  static constexpr uint32_t kPostponedBackoff = 3;
+
   enum class Phase : uint8_t {
     kAwaitingSource,
     kWaiting,
@@ -77,12 +86,22 @@ class Scheduler {
 
   // The jobs of one environment. It lasts while it has jobs or an engine.
   struct Pool {
+    bool has_engines() const;
+
     Backlog backlog;  // Of those that may share an engine.
+    // A place for its one engine, or for each of its processes. Zero where there is none.
+    std::vector<EngineId> engines;
     size_t jobs = 0;
-    EngineId engine = 0;
     uint64_t ticket = 0;  // Its place in line, while it waits for an engine.
   };
   using Pools = std::map<Environment, Pool>;
+
+  // What a spread job's attempt has beyond any other.
+  struct Spread {
+    std::vector<EngineId> lost;
+    // A member that knew of all those has found no work left.
+    bool is_done = false;
+  };
 
   struct Job {
     JobId id = 0;
@@ -92,18 +111,38 @@ class Scheduler {
     Time admitted;
     uint32_t attempts_recorded = 0;  // By a FailedAttempt, or by an earlier outcome.
     Phase phase = Phase::kWaiting;
-    Backlog::Traits traits;       // As of when it was last queued.
-    bool awaiting = false;        // The backlog no longer counts it as out.
-    EngineId engine = 0;          // From kDispatched on.
-    Time deadline = Time::max();  // Of the backoff, the timeout or the grace to stop.
-    Outcome outcome;              // In kStopping: what applies once it has stopped.
+    Backlog::Traits traits;          // As of when it was last queued.
+    bool awaiting = false;           // The backlog no longer counts it as out.
+    std::vector<EngineId> engines;   // From kDispatched on.
+    std::unique_ptr<Spread> spread;  // Likewise.
+    Time not_before = Time::min();   // It goes to no further engine earlier.
+    Time deadline = Time::max();     // Of the backoff, the timeout or the grace to stop.
+    Outcome outcome;                 // In kStopping: what applies once it has stopped.
     std::vector<uint64_t> suspects;
     std::map<uint64_t, uint32_t> item_retries;  // Spent on crashes and hangs.
 
-    bool recallable() const {
-      return phase == Phase::kDispatched || (policy.open_ended && phase == Phase::kRunning);
-    }
     Backlog::Entry entry() const { return {.job = id, .policy = &policy, .traits = traits}; }
+  };
+
+  // A job in one engine.
+  struct Assignment {
+    uint32_t member = 0;   // Its index, if the job is spread.
+    uint32_t lost = 0;     // How many lost members it was told of.
+    bool is_call = false;  // And it counts among its process's `calls`.
+    bool started = false;
+    bool recalled = false;
+    Duration waited{};  // Since the job's timeout was last extended.
+  };
+
+  // How many calls a process has finished lately.
+  struct Pace {
+    void Count(Time now);
+    // How many it may have at once.
+    size_t Window(Time now) const;
+
+    Time since;
+    size_t calls = 0;
+    size_t calls_before = 0;
   };
 
   struct Engine {
@@ -114,10 +153,15 @@ class Scheduler {
     bool killed = false;
     Time kill_at = Time::max();
     Time last_used;
-    std::set<JobId> jobs;
+    std::map<JobId, Assignment> jobs;
+    // Of a process.
+    size_t calls = 0;  // Its jobs that are single calls, and do not wait.
+    bool stalled = false;
+    Pace pace;
   };
 
   struct Runtime {
+    bool keeps_spare = true;
     EngineId spare = 0;
     uint32_t failed_launches = 0;
     Time launch_at = Time::min();  // No engine starts earlier.
@@ -141,8 +185,10 @@ class Scheduler {
   void Enqueue(Job& job);
   void DispatchTo(Job& job, EngineId engine);
   void Stop(Job& job, Outcome outcome);
-  void TakeBack(Job& job);
-  void Retry(Job& job, uint32_t number);
+  void RecallFrom(EngineId engine, Job& job);
+  Assignment TakeBack(Job& job, EngineId engine);
+  void RunAgain(Job& job, uint32_t backoff = 0);
+  void Fail(Job& job, Outcome outcome);
   void Complete(Job& job, Outcome outcome);
   void CancelChildren(JobId parent);
   void SetDeadline(Job& job, Time deadline);
@@ -158,22 +204,37 @@ class Scheduler {
   EngineId Obtain(const Environment& environment, Role role);
   void Unlist(EngineId id);
   void Retire(EngineId id, Time kill_at);
-  void Abandon(Job& job);
+  void RetireAll(const Pool& pool);
+  void Abandon(Job& job, EngineId engine);
   Time EndOf(const Engine& engine) const;
   void KillUnusedEngines();
   bool MakeRoomForEngine();
   size_t Draining() const;
   bool HasEnginesToSpare() const;
   void AssignEngines();
-  void DispatchPool(Pool& pool);
+  void DispatchPool(Pools::iterator pool);
   void DispatchWaitingJobs();
   Time NextEngineDeadline() const;
+
+  // processes.cc: which of an environment's processes a job goes to.
+  void On(const Stalled& event);
+  void DispatchToProcesses(Pools::iterator pool);
+  EngineId ProcessAt(Pools::iterator pool, size_t place);
+  EngineId ProcessForCall(const Pool& pool) const;
+  void AddProcesses(Pools::iterator pool, size_t starting);
+  void RecallFromStalled(const Pool& pool);
+  uint32_t WidthOf(const Job& job) const;
+  void AddMembers(Job& job);
+  void LoseMember(Job& job, EngineId engine);
+  void EndMember(Job& job, Ended& event, const Assignment& assignment);
 
   // crashes.cc: which job, or item, has caused a crash or a hang.
   void On(const Overdue& event);
   void On(const EngineDied& event);
   std::set<JobId> AncestorsOf(const std::set<JobId>& jobs) const;
-  void AttributeCrash(Job& job, const EngineDied& crash, bool alone);
+  void OnFailedLaunch(const Environment& environment, const EngineDied& death);
+  static void AddSuspects(Job& job, const std::vector<uint64_t>& items);
+  void AttributeCrash(Job& job, const EngineDied& crash, bool alone, bool is_process);
   void ApplyRetryPolicy(Job& job, Outcome outcome);
 
   const Options options_;
@@ -184,6 +245,7 @@ class Scheduler {
   std::set<std::pair<JobId, JobId>> children_;  // Each after its parent.
   std::set<std::pair<JobId, JobId>> chained_;   // Each after the source that it awaits.
   std::set<std::pair<uint64_t, JobId>> owned_;  // Each after its session.
+  std::set<JobId> spread_;                      // Those that are in engines.
   std::vector<JobId> to_cancel_;                // To cancel at the next Tick().
   size_t running_jobs_ = 0;
   size_t awaiting_jobs_ = 0;

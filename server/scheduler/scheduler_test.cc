@@ -44,7 +44,7 @@ class SchedulerTest : public testing::Test {
     Submit(job, std::move(policy));
     Feed(Started{AttemptOf(job)});
   }
-  Attempt AttemptOf(JobId job) { return {job, dispatched_.at(job).fence}; }
+  Attempt AttemptOf(JobId job) { return {job, dispatched_.at(job).fence, EngineOf(job)}; }
   EngineId EngineOf(JobId job) { return dispatched_.at(job).engine; }
   void Crash(std::vector<EngineDied::Activity> activities, Fault fault = Fault::kOwn) {
     const EngineId engine = EngineOf(activities.front().job);

@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <random>
+#include <ranges>
 #include <set>
 
 #include "absl/functional/overload.h"
@@ -43,6 +44,8 @@ struct StoredJob {
   uint32_t failed_attempts = 0;
   size_t batches = 0;
   size_t checkpoints = 0;
+  // Of its attempt in processes: those that have left with work, and that nobody has made up for.
+  std::set<EngineId> lost_members;
 
   StoredState Stored() const {
     return {.state = state,
@@ -63,12 +66,14 @@ struct FakeEngine {
     bool waiting = false;
     bool recalled = false;
     bool interrupted = false;
+
+    Attempt attempt() const { return {dispatch.job, dispatch.fence, dispatch.engine}; }
   };
   bool ready = false;
   bool killed = false;
   bool exclusive = false;
   bool written_off = false;
-  bool had_child = false;  // For which it may have been started past the cap.
+  bool is_exempt = false;  // For which it may have been started past the cap.
   size_t jobs_ever = 0;
   Environment environment;
   Grant grant;
@@ -128,12 +133,21 @@ class World {
   std::map<Cause, size_t> outcomes;
   std::map<Resume, size_t> resumed;  // Dispatches of jobs that had stored something to go on from.
   size_t reopened_children = 0;
+  size_t taken_over = 0;  // Lost members, by others of the same attempt.
   size_t unfinished() const { return jobs_.size(); }
   const SimulatedConsumers& consumers() const { return consumers_; }
 
  private:
   uint32_t Below(uint32_t limit) { return random_() % limit; }
   std::string Queue() { return std::string(1, static_cast<char>('a' + Below(3))); }
+  Environment AnyEnvironment() {
+    const uint32_t roll = Below(10);
+    if (roll >= 4) return {.runtime = roll == 4 ? "old" : "", .bundle = Queue()};
+    return {.runtime = roll < 2 ? "processes" : "client",
+            .bundle = Queue(),
+            .in_processes = true,
+            .is_clients = roll >= 2};
+  }
   template <typename Map>
   Map::reference Any(Map& map) {
     return *std::next(map.begin(), Below(map.size()));
@@ -141,7 +155,7 @@ class World {
 
   void Restart() {
     scheduler_ = std::make_unique<Scheduler>(Scheduler::Options{.workers = kWorkers,
-                                                                .runtimes = {"old"},
+                                                                .runtimes = {"old", "processes"},
                                                                 .max_engines = kMaxEngines,
                                                                 .engine_idle = milliseconds(20'000),
                                                                 .seed = Below(99)});
@@ -170,7 +184,7 @@ class World {
                              .retries = Below(3),
                              .retry_crashes = Below(2) == 0,
                              .retry_timeouts = Below(2) == 0},
-                  .environment = {.runtime = Below(5) == 0 ? "old" : "", .bundle = Queue()},
+                  .environment = AnyEnvironment(),
                   .nature = Below(4) == 0 ? static_cast<Nature>(Below(4)) : Nature::kSucceeds};
     if (job.nature == Nature::kHangs || Below(10) == 0) job.policy.timeout = milliseconds(5000);
     if (job.policy.has_items) {
@@ -184,6 +198,7 @@ class World {
       if (job.policy.has_items && !job.policy.exclusive && Below(2) == 0) {
         job.policy.restartable = false;
         job.policy.open_ended = true;
+        job.policy.process = Below(kWorkers);
       }
     } else if (!jobs_.empty() && Below(10) == 0) {
       const auto& [id, parent] = Any(jobs_);
@@ -275,18 +290,27 @@ class World {
     if (engine.grant.shared && Below(3) == 0) {
       return Feed(Usage{id, engine.grant.number, engine.Busy(), engine.Ready()});
     }
+    if (engine.environment.in_processes && Below(10) == 0) {
+      return Feed(Stalled{id, engine.Busy() > 0});
+    }
     if (!engine.tasks.empty()) StepATask(id, engine, Any(engine.tasks).second);
   }
 
   void StepATask(EngineId id, FakeEngine& engine, FakeEngine::Task& task) {
-    const Attempt attempt{task.dispatch.job, task.dispatch.fence};
+    const Attempt attempt = task.attempt();
     const auto end = [&](How how) {
+      if (task.dispatch.member && how == How::kSucceeded && scheduler_->IsCurrent(attempt)) {
+        for (const EngineId lost : task.dispatch.member->lost) {
+          taken_over += jobs_.at(attempt.job).lost_members.erase(lost);
+        }
+      }
       engine.tasks.erase(attempt.job);
       Feed(Ended{attempt, how});
     };
     if (!task.started) {
       if (task.recalled || task.interrupted) return end(How::kStopped);
-      task.started = engine.Busy() < std::min(engine.grant.slots, kWorkers);
+      task.started = engine.Busy() <
+                     std::min(engine.grant.slots, engine.environment.in_processes ? 1 : kWorkers);
       if (task.started) Feed(Started{attempt});
       return;
     }
@@ -298,14 +322,14 @@ class World {
   }
 
   void StepItsWait(FakeEngine::Task& task, const std::function<void(How)>& end) {
-    const Attempt attempt{task.dispatch.job, task.dispatch.fence};
+    const Attempt attempt = task.attempt();
     if (!std::exchange(task.waiting, true)) return Feed(Awaiting{attempt});
     if (task.interrupted || outside_answers)
       end(task.interrupted ? How::kStopped : How::kSucceeded);
   }
 
   void StepItsCode(EngineId id, FakeEngine::Task& task, const std::function<void(How)>& end) {
-    const Attempt attempt{task.dispatch.job, task.dispatch.fence};
+    const Attempt attempt = task.attempt();
     StoredJob& job = jobs_.at(attempt.job);
     const Nature nature = job.poisoned ? Nature::kSucceeds : job.nature;
     if (nature == Nature::kWaits) return StepItsWait(task, end);
@@ -330,6 +354,8 @@ class World {
   void Die(EngineId id, EngineDied::Fault fault) {
     EngineDied death{.engine = id, .fault = fault};
     for (const auto& [job, task] : engines_.at(id).tasks) {
+      if (task.dispatch.member && scheduler_->IsCurrent(task.attempt()))
+        jobs_.at(job).lost_members.insert(id);
       // With no worker busy, a thread of any job may be at fault.
       if (task.waiting && jobs_.contains(job) && fault != EngineDied::Fault::kOwn)
         ++jobs_.at(job).outside_kills;
@@ -387,21 +413,34 @@ class World {
     CheckLimits();
   }
 
+  // Others wait for a child, or for a lost member's work. So children and spread jobs may get
+  // engines past the cap. An environment's processes count as one engine.
+  void NoteExemption(FakeEngine& engine, bool is_awaited) {
+    engine.is_exempt |= is_awaited;
+    if (!engine.environment.in_processes) return;
+    auto others = std::views::values(engines_) | std::views::filter([&](const FakeEngine& it) {
+                    return it.environment == engine.environment;
+                  });
+    const bool is_exempt = std::ranges::any_of(others, &FakeEngine::is_exempt);
+    for (FakeEngine& it : others) it.is_exempt = is_exempt;
+  }
+
   void CheckLimits() {
     size_t shared = 0;
+    std::set<Environment> in_processes;
     size_t busy = 0;
     for (auto& [id, engine] : engines_) {
       const bool only_waits =
           !engine.tasks.empty() && std::ranges::all_of(engine.tasks, [this](const auto& it) {
-            return it.second.waiting ||
-                   !scheduler_->IsCurrent({it.first, it.second.dispatch.fence});
+            return it.second.waiting || !scheduler_->IsCurrent(it.second.attempt());
           });
       if (!engine.killed && !engine.exclusive && engine.jobs_ever > 0 && !only_waits &&
-          !engine.had_child)
+          !engine.is_exempt &&
+          (!engine.environment.in_processes || in_processes.insert(engine.environment).second))
         ++shared;
       // Where a job was abandoned, its slot is not waited for.
       const auto is_current = [this](const auto& it) {
-        return scheduler_->IsCurrent({it.first, it.second.dispatch.fence});
+        return scheduler_->IsCurrent(it.second.attempt());
       };
       engine.written_off |= !std::ranges::all_of(engine.tasks, is_current);
       if (!engine.written_off) busy += engine.Busy();
@@ -413,7 +452,7 @@ class World {
   void Write(const Persist& persist) {
     StoredJob& job = jobs_.at(persist.job);
     EXPECT_GE(persist.record.fence, job.record.fence);
-    EXPECT_LE(persist.record.attempts, persist.record.fence);
+    EXPECT_TRUE(persist.record.attempts <= persist.record.fence || job.environment.in_processes);
     EXPECT_LE(persist.record.retries_spent, job.policy.retries);
     if (job.nature == Nature::kSucceeds && !job.policy.timeout && job.outside_kills < 3) {
       EXPECT_EQ(persist.record.retries_spent, 0) << "a bystander paid";
@@ -422,6 +461,9 @@ class World {
   }
 
   void Write(const FailedAttempt& failed) {
+    // A restart may come while a failed attempt's other members stop. The store keeps the first.
+    const StoredJob& job = jobs_.at(failed.job);
+    if (job.environment.in_processes && failed.attempt == job.failed_attempts) return;
     EXPECT_EQ(failed.attempt, ++jobs_.at(failed.job).failed_attempts)
         << "an attempt is unexplained";
   }
@@ -453,6 +495,7 @@ class World {
                                              : State::kFailed;
     CheckWhatStays(finish, job);
     if (cause != Cause::kSucceeded) Orphan(finish.job);
+    EXPECT_TRUE(cause != Cause::kSucceeded || job.lost_members.empty()) << "items are missing";
     consumers_.OnFinish(finish);
     ++outcomes[cause];
     EXPECT_EQ(cause == Cause::kCancelled, job.cancelling || job.orphaned || IsOrphaned(job));
@@ -489,21 +532,29 @@ class World {
   }
 
   void Perform(const Dispatch& dispatch) {
-    const StoredJob& job = jobs_.at(dispatch.job);
+    StoredJob& job = jobs_.at(dispatch.job);
+    const bool joins = std::ranges::any_of(engines_, [&](const auto& it) {
+      const auto task = it.second.tasks.find(dispatch.job);
+      return task != it.second.tasks.end() && scheduler_->IsCurrent(task->second.attempt());
+    });
+    EXPECT_TRUE(!joins || dispatch.member) << "it would run twice";
+    if (!joins) job.lost_members.clear();
     EXPECT_TRUE(job.record.fence == dispatch.fence ||
                 (job.record.fence == 0 && dispatch.fence == 1))
         << "it would run unrecorded";
-    EXPECT_FALSE(paused_.contains(job.policy.queue) || job.cancelling);
+    EXPECT_FALSE((paused_.contains(job.policy.queue) && !job.record.running) || job.cancelling);
     EXPECT_FALSE(jobs_.contains(job.policy.source)) << "it would run before its source has ended";
     EXPECT_TRUE(job.policy.restartable || job.record.attempts == 0) << "it would start twice";
-    EXPECT_TRUE(job.batches == 0 || job.policy.resume == Resume::kFromBatches)
+    EXPECT_TRUE(job.batches == 0 || job.policy.resume == Resume::kFromBatches || joins)
         << "its result would mix two attempts";
     if (job.batches > 0 || job.checkpoints > 0) ++resumed[job.policy.resume];
     FakeEngine& engine = engines_.at(dispatch.engine);
-    if (engine.jobs_ever == 0) engine.environment.bundle = job.environment.bundle;
+    EXPECT_EQ(engine.environment.runtime, job.environment.runtime);
+    if (engine.jobs_ever == 0) engine.environment = job.environment;
     EXPECT_TRUE(engine.environment == job.environment) << "it would run with other code";
-    engine.had_child |= job.policy.parent != 0;
-    engine.exclusive |= job.policy.exclusive || (job.record.suspect && !job.policy.open_ended);
+    NoteExemption(engine, job.policy.parent != 0 || dispatch.member.has_value());
+    engine.exclusive |=
+        job.policy.exclusive || (job.record.suspect && !job.policy.open_ended && !joins);
     EXPECT_FALSE(engine.killed || (++engine.jobs_ever > 1 && engine.exclusive));
     EXPECT_TRUE(engine.tasks.emplace(dispatch.job, FakeEngine::Task{dispatch}).second);
   }
@@ -541,6 +592,7 @@ TEST_P(Simulation, KeepsEveryPromiseAndFinishesEveryJob) {
   EXPECT_GT(world.resumed[Resume::kFromBatches], 50) << "too tame a world";
   EXPECT_GT(world.resumed[Resume::kFromCheckpoints], 50) << "too tame a world";
   EXPECT_GT(world.reopened_children, 10) << "too tame a world";
+  EXPECT_GT(world.taken_over, 10) << "too tame a world";
   for (const Cause cause : {Cause::kSucceeded, Cause::kFailed, Cause::kCancelled, Cause::kTimedOut,
                             Cause::kCrashed, Cause::kNoRoom}) {
     EXPECT_GT(world.outcomes[cause], 50) << "too tame a world";

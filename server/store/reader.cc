@@ -4,6 +4,7 @@
 
 #include "server/store/sqlite.h"
 #include "server/wire/errors.h"
+#include "server/wire/launch.h"
 
 namespace treadle::store {
 namespace {
@@ -11,7 +12,7 @@ namespace {
 #define TREADLE_SELECT_STATUS                                                               \
   "SELECT id, nonce, kind, state, name, meta, coalesce(inbox, queue), priority, attempts, " \
   "done, total, deliveries, submitted, started, finished, warning, failure, failed_items, " \
-  "bundle "                                                                                 \
+  "bundle, options "                                                                        \
   "FROM jobs LEFT JOIN definitions ON job = definition "
 
 #define TREADLE_LIST(owned)                                                                    \
@@ -34,6 +35,16 @@ PublicId IdOf(const Rows& row) {
   return {.nonce = static_cast<uint32_t>(row.Int(1)), .job = static_cast<JobId>(row.Int(0))};
 }
 
+void SetRuntime(std::string_view stored_options, v1::Job& job) {
+  v1::JobOptions options;
+  if (!options.ParseFromString(stored_options)) return;
+  const bool in_processes = wire::IsInProcesses(options.runtime());
+  job.set_runtime(in_processes ? options.runtime() : wire::kThreadsRuntime);
+  job.set_runtime_reason(!options.runtime_reason().empty() ? options.runtime_reason()
+                         : in_processes                    ? "the job asks for it"
+                                                           : "that is the default");
+}
+
 v1::Job StatusOf(const Rows& row) {
   v1::Job job;
   job.set_id(IdOf(row).ToString());
@@ -48,6 +59,7 @@ v1::Job StatusOf(const Rows& row) {
   if (!row.IsNull(10)) job.set_total(row.Int(10));
   job.set_deliveries(row.Int(11));
   job.set_bundle(row.Text(18));
+  SetRuntime(row.Text(19), job);
   SetTime(row.Int(12), *job.mutable_submit_time());
   if (!row.IsNull(13)) SetTime(row.Int(13), *job.mutable_start_time());
   if (!row.IsNull(14)) SetTime(row.Int(14), *job.mutable_finish_time());

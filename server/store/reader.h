@@ -30,6 +30,7 @@ struct JobDefinition {
   std::string bundle;
   JobId parent = 0;
   JobId source = 0;
+  uint32_t lane_member = 0;  // It is not stored, since no lane outlasts its daemon.
   // Unset if the job is durable. Zero once its session has no more use for it.
   std::optional<uint64_t> session;
 };

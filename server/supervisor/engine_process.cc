@@ -57,6 +57,7 @@ absl::StatusOr<std::unique_ptr<EngineProcess>> EngineProcess::Start(EngineId id,
   auto page = wire::Page::Map(engine->process_.page.get(), launch.config.workers());
   if (!page.ok()) return page.status();
   engine->page_ = *std::move(page);
+  engine->is_worker_process_ = !launch.config.runtime().empty();
   spdlog::info("engine {} started as process {}", id, engine->process_.pid);
 
   engine->listener_ = std::jthread([self = engine.get()] { self->Listen(); });
@@ -114,6 +115,18 @@ bool EngineProcess::killed() const {
   return killed_for_.has_value();
 }
 
+bool EngineProcess::AskToExit() {
+  const auto runs_code = [](const wire::Page::Slot& slot) { return slot.item_plus_one != 0; };
+  if (!is_worker_process_ || heartbeat() == 0 || std::ranges::any_of(page_->slots(), runs_code)) {
+    return false;
+  }
+  is_exiting_ = true;
+  internal::Orders orders;
+  orders.add_orders()->mutable_exit();
+  Send(orders);
+  return true;
+}
+
 bool EngineProcess::Idle() const {
   return std::ranges::all_of(page_->slots(), [](const auto& slot) { return slot.job == 0; });
 }
@@ -132,13 +145,7 @@ std::vector<scheduler::Overdue> EngineProcess::ItemsDueBefore(concurrent::Deadli
   return {items.begin(), items.end()};
 }
 
-uint64_t EngineProcess::PrivateBytes() const {
-  uint64_t bytes = posix::PrivateBytes(process_.pid);
-  for (const wire::Page::Slot& slot : page_->slots()) {
-    if (const int64_t process = slot.process) bytes += posix::PrivateBytes(process);
-  }
-  return bytes;
-}
+uint64_t EngineProcess::PrivateBytes() const { return posix::PrivateBytes(process_.pid); }
 
 void EngineProcess::Listen() {
   std::array<pollfd, 3> watched{{{.fd = process_.socket.get(), .events = POLLIN},
@@ -218,6 +225,8 @@ Exit EngineProcess::DescribeExit() {
   const concurrent::MutexLock lock(mutex_);
   if (killed_for_) {
     std::tie(exit.cause, exit.fault) = *killed_for_;
+  } else if (is_exiting_) {
+    return exit;
   } else if (info.si_code == CLD_EXITED) {
     exit.cause = absl::StrCat("exited with status ", info.si_status);
   } else {

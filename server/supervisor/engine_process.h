@@ -41,6 +41,8 @@ class EngineProcess {
   // Kills its process group. The first `cause` and `fault` are those of the Exit.
   void Kill(std::string cause = "", Fault fault = Fault::kOwn);
   bool killed() const;
+  // Returns false, having done nothing, unless it is a worker process and runs no job's code.
+  bool AskToExit();
 
   pid_t pid() const { return process_.pid; }
   const std::shared_ptr<wire::Page>& page() const { return page_; }
@@ -48,7 +50,7 @@ class EngineProcess {
   bool Idle() const;
   // The items whose time ran out before `time`, the longest overdue first.
   std::vector<scheduler::Overdue> ItemsDueBefore(concurrent::Deadline time) const;
-  // Resident memory that no file backs, with that of its workers' processes.
+  // Resident memory that no file backs.
   uint64_t PrivateBytes() const;
 
  private:
@@ -66,6 +68,8 @@ class EngineProcess {
   const AdoptBlobs adopt_;
   EventChannel& events_;
   std::shared_ptr<wire::Page> page_;
+  bool is_worker_process_ = false;
+  std::atomic<bool> is_exiting_ = false;
   // What the socket had no room for, and how many of those the writer has not finished.
   concurrent::Channel<std::string> unsent_{concurrent::kUnbounded};
   std::atomic<size_t> unsent_count_ = 0;

@@ -13,13 +13,15 @@
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "server/wire/launch.h"
 
 namespace treadle::supervisor {
 namespace {
 
 // The daemon's own environment, without its settings, among which may be a token.
-std::vector<std::string> Environment(bool gil) {
+std::vector<std::string> Environment(const Launch& launch) {
   std::vector<std::string> variables;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view variable = *entry;
@@ -31,10 +33,17 @@ std::vector<std::string> Environment(bool gil) {
     if (variable.starts_with("MALLOC_TRIM_THRESHOLD_=")) continue;
     variables.emplace_back(variable);
   }
-  if (gil) variables.emplace_back("PYTHON_GIL=1");
+  if (launch.gil) variables.emplace_back("PYTHON_GIL=1");
   // Every core already has a worker, so a pool in each would only fight over them.
   // OpenBLAS, MKL and BLIS all follow this variable unless their own is set.
   if (secure_getenv("OMP_NUM_THREADS") == nullptr) variables.emplace_back("OMP_NUM_THREADS=1");
+  for (const char* name :
+       {"NUMBA_NUM_THREADS", "POLARS_MAX_THREADS", "RAYON_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"}) {
+    // Each process would have such a pool, whereas the threads share one.
+    if (!launch.config.runtime().empty() && secure_getenv(name) == nullptr) {
+      variables.push_back(absl::StrCat(name, "=1"));
+    }
+  }
   return variables;
 }
 
@@ -47,6 +56,20 @@ std::vector<char*> Pointers(std::vector<std::string>& strings) {
 }
 
 }  // namespace
+
+constexpr std::string_view kZero("\0", 1);
+
+std::string RuntimeOf(const v1::ClientPython& python) {
+  std::string runtime = absl::StrCat(kZero, python.executable());
+  for (const std::string& flag : python.flags()) absl::StrAppend(&runtime, kZero, flag);
+  return runtime;
+}
+
+bool IsClientsRuntime(std::string_view runtime) { return runtime.starts_with(kZero); }
+
+std::vector<std::string> CommandOf(std::string_view runtime) {
+  return absl::StrSplit(runtime.substr(kZero.size()), kZero.front());
+}
 
 absl::StatusOr<Spawned> Spawn(const Launch& launch) {
   std::array<int, 2> ends{};
@@ -78,10 +101,11 @@ absl::StatusOr<Spawned> Spawn(const Launch& launch) {
     posix_spawnattr_destroy(&attributes);
   };
 
+  const std::vector standard = launch.output.empty() ? std::vector(2, output.get()) : launch.output;
   // By way of high numbers, so that no descriptor is overwritten before it is copied.
   std::vector<posix::Fd> copies;
-  for (const auto& [from, to] : {std::pair(output.get(), STDOUT_FILENO),
-                                 {output.get(), STDERR_FILENO},
+  for (const auto& [from, to] : {std::pair(standard[0], STDOUT_FILENO),
+                                 {standard[1], STDERR_FILENO},
                                  {socket.get(), wire::kSocketFd},
                                  {spawned.page.get(), wire::kPageFd},
                                  {spawned.crash_output.get(), wire::kCrashOutputFd},
@@ -102,7 +126,7 @@ absl::StatusOr<Spawned> Spawn(const Launch& launch) {
                            POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
 
   std::vector<std::string> arguments = launch.command;
-  std::vector<std::string> environment = Environment(launch.gil);
+  std::vector<std::string> environment = Environment(launch);
   if (const int error = posix_spawnp(&spawned.pid, arguments[0].c_str(), &actions, &attributes,
                                      Pointers(arguments).data(), Pointers(environment).data())) {
     return absl::ErrnoToStatus(error, arguments[0]);

@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "server/posix/fd.h"
 #include "treadle/internal/launch.pb.h"
+#include "treadle/v1/job.pb.h"
 
 namespace treadle::supervisor {
 
@@ -17,7 +18,15 @@ struct Launch {
   std::vector<std::string> command;
   bool gil = false;
   internal::EngineConfig config;
+  // If there are any, the daemon's two descriptors that become its standard output and error.
+  std::vector<int> output;
 };
+
+// The scheduler's name for a client's Python. No flag can spell one.
+std::string RuntimeOf(const v1::ClientPython& python);
+bool IsClientsRuntime(std::string_view runtime);
+// That Python's executable and flags.
+std::vector<std::string> CommandOf(std::string_view runtime);
 
 // The daemon's ends of an engine's descriptors.
 struct Spawned {

@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "absl/strings/str_cat.h"
+#include "server/wire/launch.h"
 
 namespace treadle::supervisor {
 
@@ -32,15 +33,26 @@ Supervisor::Supervisor(Options options, std::function<AdoptBlobs()> make_adopter
       interval = std::clamp(room / kFastestGrowth, kShortestInterval, kLongestInterval);
     }
   });
+  remover_ = std::jthread([this] {
+    std::error_code ignored;  // The next daemon removes what is left.
+    while (const auto folder = unused_folders_.Receive())
+      std::filesystem::remove_all(*folder, ignored);
+  });
 }
 
 Supervisor::~Supervisor() {
+  unused_folders_.Close();
   lifetime_.Cancel();
   events_.Close();
 }
 
 absl::Status Supervisor::Start(EngineId id, const std::string& runtime) {
-  auto process = EngineProcess::Start(id, options_.launches.at(runtime), make_adopter_(), events_);
+  Launch launch = options_.launches.at(IsClientsRuntime(runtime) ? wire::kClientRuntime : runtime);
+  if (IsClientsRuntime(runtime)) {
+    const std::vector<std::string> python = CommandOf(runtime);
+    launch.command.insert(launch.command.begin(), python.begin(), python.end());
+  }
+  auto process = EngineProcess::Start(id, std::move(launch), make_adopter_(), events_);
   if (!process.ok()) return process.status();
   recorder_.Watch(id, (*process)->pid(), (*process)->page());
   const concurrent::MutexLock lock(mutex_);
@@ -56,7 +68,14 @@ void Supervisor::Send(EngineId id, internal::Orders&& orders) {
 
 void Supervisor::Kill(EngineId id) {
   const concurrent::MutexLock lock(mutex_);
-  if (engines_.contains(id)) engines_[id].process->Kill();
+  if (!engines_.contains(id)) return;
+  if (!engines_[id].process->AskToExit()) return engines_[id].process->Kill();
+  engines_[id].kill_at = concurrent::Clock::now() + concurrent::Seconds(options_.exit_seconds);
+}
+
+void Supervisor::RemoveSharedScratch(scheduler::JobId job, uint64_t fence) {
+  const std::filesystem::path scratch = options_.launches.at("").config.scratch_folder();
+  unused_folders_.Send(scratch / wire::SharedScratchName(job, fence));
 }
 
 void Supervisor::Forget(EngineId id) {
@@ -66,6 +85,7 @@ void Supervisor::Forget(EngineId id) {
 }
 
 void Supervisor::Check(EngineId id, Watched& engine, double interval_seconds) {
+  if (concurrent::Clock::now() >= engine.kill_at) engine.process->Kill();
   engine.bytes = engine.process->killed() ? 0 : engine.process->PrivateBytes();
   if (engine.bytes > options_.recycle_size && !engine.reported_bloated) {
     engine.reported_bloated = events_.TrySend({.engine = id, .what = Bloated{}});

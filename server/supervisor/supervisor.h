@@ -20,7 +20,8 @@ namespace treadle::supervisor {
 class Supervisor {
  public:
   struct Options {
-    // By runtime. The engine's own has the empty name.
+    // By runtime. The engine's own has the empty name. That of wire::kClientRuntime lacks its
+    // Python.
     std::map<std::string, Launch> launches;
     // For all engines together. Zero means none.
     uint64_t memory_limit = 0;
@@ -29,6 +30,8 @@ class Supervisor {
     // How long past its timeout an item is reported as Overdue.
     double stop_grace_seconds = 2;
     double heartbeat_timeout_seconds = 60;
+    // How long a worker process may take to exit.
+    double exit_seconds = 10;
   };
 
   // `make_adopter` is called once for each engine.
@@ -43,9 +46,12 @@ class Supervisor {
   absl::Status Start(EngineId id, const std::string& runtime);
   // These do nothing to an engine that is not there.
   void Send(EngineId id, internal::Orders&& orders);
+  // A worker process that runs no job's code is asked to exit instead.
   void Kill(EngineId id);
   // Frees what is left of an engine after its Exit.
   void Forget(EngineId id);
+  // It does that in the background.
+  void RemoveSharedScratch(scheduler::JobId job, uint64_t fence);
 
  private:
   struct Watched {
@@ -55,6 +61,7 @@ class Supervisor {
     uint64_t heartbeat = 0;
     // Counted in checks, not read from a clock, so that a frozen daemon blames no engine.
     double silent_seconds = 0;
+    concurrent::Deadline kill_at = concurrent::kNever;
   };
 
   void Check(EngineId id, Watched& engine, double interval_seconds);
@@ -70,6 +77,8 @@ class Supervisor {
 
   const concurrent::Context lifetime_;
   std::jthread monitor_;
+  concurrent::Channel<std::filesystem::path> unused_folders_{concurrent::kUnbounded};
+  std::jthread remover_;
 };
 
 }  // namespace treadle::supervisor

@@ -47,8 +47,6 @@ class Page {
     // When the item times out, as Mark::time; or zero.
     std::atomic<int64_t> deadline;
     std::atomic<int64_t> thread;  // The kernel's id.
-    // If not zero, the process that runs the worker's code, and whose clock its marks read.
-    std::atomic<int64_t> process;
     // Not zero while a routine is in a call that blocks its thread.
     std::atomic<uint64_t> stalled;
     // Mark number N is at N % kMarks, and is whole once this count has passed N. The worker never

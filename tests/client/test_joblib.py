@@ -33,10 +33,10 @@ def client():
         yield client
 
 
-@pytest.fixture(autouse=True)
-def backend(client):
-    with parallel_config(backend="treadle", client=client):
-        yield
+@pytest.fixture(autouse=True, params=[None, "threads"], ids=["processes", "threads"])
+def backend(client, request):
+    with parallel_config(backend="treadle", client=client, runtime=request.param):
+        yield request.param
 
 
 @pytest.fixture
@@ -73,10 +73,10 @@ def test_a_grid_search_gives_the_sequential_results_and_uploads_its_data_once(up
     assert uploads == [pytest.approx(x.nbytes, rel=0.01)]
 
 
-def test_many_small_tasks_run_in_the_engine_and_return_in_order(client):
+def test_many_small_tasks_run_where_they_should_and_return_in_order(client, backend):
     engine = client.submit(os.getpid).result()
     values = Parallel()(delayed(lambda x: (x, os.getpid()))(x) for x in range(3000))
-    assert values == [(x, engine) for x in range(3000)]
+    assert [(x, pid == engine) for x, pid in values] == [(x, bool(backend)) for x in range(3000)]
 
 
 def test_big_arguments_are_found_in_containers_and_uploaded_once(uploads):

@@ -53,6 +53,9 @@ struct JobStatus {
   Json meta;
   std::string queue;
   int32_t priority = 0;
+  // Where it runs, such as "threads"; and why.
+  std::string runtime;
+  std::string runtime_reason;
   // How often it has started, reruns after a restart or a crash included.
   uint32_t attempts = 0;
   // Items finished, and in all. A call is one item. Files have no total until they are counted.

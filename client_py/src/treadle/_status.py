@@ -8,6 +8,8 @@ from typing import Any, Literal, NamedTuple
 
 from .v1 import job_pb2
 
+DEFAULT_REASON = "that is the default"
+
 
 class JobState(str, enum.Enum):
     """Where a job is in its life. Each state equals its name in lower case, such as "queued"."""
@@ -65,6 +67,10 @@ class JobStatus:
     """Why it failed or was cancelled, in one line."""
     warning: str | None
     """What `result()` warns of, such as an import that has turned the GIL on."""
+    runtime: str
+    """Where it runs: "threads", "client" for its submitter's own Python, or a runtime's name."""
+    runtime_reason: str
+    """Why it runs there."""
 
 
 class ItemError(NamedTuple):
@@ -104,4 +110,6 @@ def to_status(job: job_pb2.Job) -> JobStatus:
         finished_at=time("finish_time"),
         error=": ".join(filter(None, (job.failure.type_name, job.failure.message))) or None,
         warning=job.warning or None,
+        runtime=job.runtime or "threads",
+        runtime_reason=job.runtime_reason or DEFAULT_REASON,
     )

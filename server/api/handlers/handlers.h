@@ -23,7 +23,7 @@ using AnswersLater = absl::Status(const CallContext&, const Request&, Response&,
 using StartsCall = std::unique_ptr<Call>(CallContext);
 
 // jobs.cc
-Answers<v1::GetServerInfoRequest, v1::GetServerInfoResponse> GetServerInfo;
+AnswersLater<v1::GetServerInfoRequest, v1::GetServerInfoResponse> GetServerInfo;
 AnswersLater<v1::SubmitJobsRequest, v1::SubmitJobsResponse> SubmitJobs;
 AnswersLater<v1::GetJobRequest, v1::GetJobResponse> GetJob;
 AnswersLater<v1::ListJobsRequest, v1::ListJobsResponse> ListJobs;

@@ -54,13 +54,22 @@ absl::Status ListPage(store::Store& store, const v1::ListJobsRequest& request,
 
 }  // namespace
 
-absl::Status GetServerInfo(Backend& backend, const v1::GetServerInfoRequest& /*request*/,
-                           v1::GetServerInfoResponse& response) {
+absl::Status GetServerInfo(const CallContext& context, const v1::GetServerInfoRequest& /*request*/,
+                           v1::GetServerInfoResponse& response, const coordinator::Done& done) {
+  Backend& backend = context.backend;
   response = backend.info;
-  const std::vector<v1::Environment> latest = backend.coordinator.runtimes().Latest();
-  response.mutable_environments()->Assign(latest.begin(), latest.end());
+  response.set_allows_client_python(context.role == Role::kOwner && !response.registered_only());
+  response.clear_environments();
+  for (v1::Environment& environment : backend.coordinator.runtimes().Latest()) {
+    if (!response.allows_client_python()) {
+      environment.clear_executable();
+      environment.clear_path();
+    }
+    *response.add_environments() = std::move(environment);
+  }
   response.set_store_bytes(backend.store.bytes());
   response.set_free_disk_bytes(backend.store.blobs().FreeDisk());
+  done(absl::OkStatus());
   return absl::OkStatus();
 }
 
@@ -74,7 +83,8 @@ absl::Status SubmitJobs(const CallContext& context, const v1::SubmitJobsRequest&
   std::vector<store::NewJob> jobs;
   for (const auto& submission : request.submissions()) {
     ABSL_ASSIGN_OR_RETURN(store::NewJob job,
-                          CheckSubmission(submission, backend.info, backend.store.blobs()));
+                          CheckSubmission(submission, backend.info, backend.store.blobs(),
+                                          context.role == Role::kOwner));
     ABSL_RETURN_IF_ERROR(
         wire::CheckArgument(job.kind != v1::JOB_KIND_LANE, "a lane goes through OpenSession"));
     if (request.session_id() != 0) job.session = request.session_id();

@@ -72,7 +72,8 @@ class SessionCall final : public Handler<v1::OpenSessionRequest, v1::OpenSession
     submission.mutable_spec()->Swap(&spec);
     std::vector<store::NewJob> jobs(1);
     ABSL_ASSIGN_OR_RETURN(jobs[0],
-                          CheckSubmission(submission, backend().info, backend().store.blobs()));
+                          CheckSubmission(submission, backend().info, backend().store.blobs(),
+                                          this->context_.role == Role::kOwner));
     jobs[0].session = id_;
     return jobs;
   }

@@ -2,9 +2,9 @@
 
 #include "server/engine/asyncio/module.h"
 #include "server/engine/fibers/await.h"
-#include "server/engine/fibers/binding.h"
 #include "server/engine/fibers/fiber_group.h"
 #include "server/engine/fibers/module.h"
+#include "server/engine/routines/binding.h"
 
 namespace treadle::engine::asyncio {
 namespace {
@@ -30,7 +30,7 @@ class CoroutineFiber final : public fibers::Fiber {
     const py::object variables = pending_->variables();
     py::object value;
     if (PyErr_Occurred() == nullptr && PyContext_Enter(variables.ptr()) == 0) {
-      value = Steal(fibers::Guarded([this] { return Drive(); }));
+      value = Steal(Guarded([this] { return Drive(); }));
       if (Current() == nullptr) _exit(value ? 0 : 1);  // It has forked.
       PyContext_Exit(variables.ptr());
     }
@@ -40,7 +40,8 @@ class CoroutineFiber final : public fibers::Fiber {
   py::object Drive() {
     const concurrent::Context context = pending_->Begin();
     if (context.deadline() != concurrent::kNever) SetDeadline(context.deadline());
-    return CallCoroutines("run_coroutine", pending_->coroutine(), fibers::WrapRootContext(context));
+    return CallCoroutines("run_coroutine", pending_->coroutine(),
+                          routines::WrapRootContext(context));
   }
 
   void OnSuspend(bool parks) override {

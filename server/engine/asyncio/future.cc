@@ -3,8 +3,6 @@
 namespace treadle::engine::asyncio {
 namespace {
 
-using fibers::Method;
-
 py::object Raising(const py::object& error) {
   PyErr_SetRaisedException(error.inc_ref().ptr());
   return {};
@@ -162,7 +160,7 @@ size_t Future::RemoveDoneCallback(const Arguments& arguments) {
 
 // It is its own iterator, which saves making one for each await.
 PyObject* Future::Next(PyObject* self) {
-  return fibers::Guarded([&]() -> py::object {
+  return Guarded([&]() -> py::object {
     Future& future = Boxed<Future>::Of(self);
     if (!future.Done()) return Borrow(self);
     const py::object value = future.Result();
@@ -174,16 +172,16 @@ PyObject* Future::Next(PyObject* self) {
 void Future::Finalize(PyObject* self) {
   if (!Boxed<Future>::Of(self).unretrieved.exchange(false)) return;
   const py::error_scope kept;
-  fibers::Unraisable([&] { py::handle(self).attr("_report_unretrieved")(); });
+  Unraisable([&] { py::handle(self).attr("_report_unretrieved")(); });
 }
 
 int Future::Traverse(visitproc visit, void* arg) const {
   for (const Work& work : callbacks) {
-    if (const int stop = fibers::VisitAll({work.target, work.callback, work.context}, visit, arg)) {
+    if (const int stop = VisitAll({work.target, work.callback, work.context}, visit, arg)) {
       return stop;
     }
   }
-  return fibers::VisitAll({loop, outcome, traceback, cancellation}, visit, arg);
+  return VisitAll({loop, outcome, traceback, cancellation}, visit, arg);
 }
 
 void Future::Clear() {

@@ -8,10 +8,9 @@ namespace treadle::engine::asyncio {
 namespace {
 
 using concurrent::Clock;
-using fibers::Method;
 
 void FireAlarm(Work& work) {
-  fibers::Unraisable([&] {
+  Unraisable([&] {
     Boxed<Future>::Of(work.target)
         .Settle(Future::State::kSucceeded, py::none(), /*from_alarm=*/true);
   });
@@ -48,7 +47,7 @@ void Postpone(WorkQueue& queue, Work& work) {
 
 void ReportCallback(py::handle loop, py::handle callback) {
   const py::object error = Steal(PyErr_GetRaisedException());
-  fibers::Unraisable([&] { loop.attr("_report_callback")(callback, error); });
+  Unraisable([&] { loop.attr("_report_callback")(callback, error); });
 }
 
 Loop& Loop::Checked(py::handle object) {
@@ -74,7 +73,7 @@ py::object Loop::CreateFuture() {
 }
 
 py::object Loop::Alarm(const Arguments& arguments) {
-  const concurrent::Deadline when = fibers::DeadlineIn(arguments.Bind({"seconds"})[0]);
+  const concurrent::Deadline when = DeadlineIn(arguments.Bind({"seconds"})[0]);
   py::object future = CreateFuture();
   Boxed<Future>::Of(future).alarm = queue->PostAt(when, {.run = &FireAlarm, .target = future});
   return future;
@@ -167,7 +166,7 @@ void DefineModule(py::module_ module) {
        Method<&Loop::Alarm>("_alarm"), Method<&Loop::Schedule>("_schedule"),
        Method<&Loop::Watch>("_watch"), Method<&Loop::Tasks>("_tasks"),
        Method<&Loop::HasStepFrom>("_has_step_from"), Method<&Loop::Close>("_close")});
-  fibers::DefineFunctions(module, {Method<&SetKinds>("set_kinds")});
+  DefineFunctions(module, {Method<&SetKinds>("set_kinds")});
 }
 
 }  // namespace treadle::engine::asyncio

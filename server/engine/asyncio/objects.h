@@ -11,12 +11,9 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/inlined_vector.h"
 #include "server/engine/asyncio/work_queue.h"
-#include "server/engine/fibers/binding.h"
+#include "server/engine/routines/binding.h"
 
 namespace treadle::engine::asyncio {
-
-using fibers::Arguments;
-using fibers::Boxed;
 
 // The Python classes, which are set once, before any loop is made.
 struct Kinds {
@@ -50,7 +47,7 @@ struct Handle {
   static void Run(Work& work);
 
   int Traverse(visitproc visit, void* arg) const {
-    return fibers::VisitAll({loop, call, context}, visit, arg);
+    return VisitAll({loop, call, context}, visit, arg);
   }
   void Clear() { call = context = loop = {}; }
 

@@ -1,7 +1,7 @@
 #include "server/engine/asyncio/stepper.h"
 
-#include "server/engine/fibers/binding.h"
 #include "server/engine/fibers/carrier_pool.h"
+#include "server/engine/routines/binding.h"
 
 namespace treadle::engine::asyncio {
 namespace {
@@ -29,7 +29,7 @@ void WorkQueue::Stepper::Run() noexcept {
   const py::object enter = queue_->enter_;
   lock.unlock();
 
-  fibers::Unraisable([&] { enter(); });
+  Unraisable([&] { enter(); });
   OnResume();
   yield_at_ = Clock::now() + kTimeSlice;
   while (std::optional<Work> work = Next()) {
@@ -105,7 +105,7 @@ void WorkQueue::Stepper::Idle(Deadline until, int watched) {
 }
 
 void WorkQueue::Stepper::Poll() {
-  if (poll_) fibers::Unraisable([&] { poll_(); });
+  if (poll_) Unraisable([&] { poll_(); });
 }
 
 void WorkQueue::Stepper::HoldBack(Work work) {

@@ -4,8 +4,6 @@
 namespace treadle::engine::asyncio {
 namespace {
 
-using fibers::Method;
-
 // How long the step that a task is adopted in may keep others from starting.
 constexpr auto kAdoptionTime = std::chrono::milliseconds(20);
 
@@ -118,7 +116,7 @@ void Task::Step(Work& work) {
   PyObject* outer = fibers::SwapRunningTask(self.inc_ref().ptr());
   PyObject* result = nullptr;
   PySendResult how = PYGEN_ERROR;
-  Py_XDECREF(fibers::Guarded([&] {
+  Py_XDECREF(Guarded([&] {
     py::object error = awaited ? Boxed<Future>::Of(awaited).Error() : std::move(work.callback);
     if (message && !(error && IsA(error, kinds.cancelled_error))) {
       error = message.is_none() ? kinds.cancelled_error() : kinds.cancelled_error(message);
@@ -131,7 +129,7 @@ void Task::Step(Work& work) {
   Py_XDECREF(fibers::SwapRunningTask(outer));
   LeaveContext(task.context);
 
-  fibers::Unraisable([&] {
+  Unraisable([&] {
     if (how == PYGEN_NEXT) return task.Advance(given);
     how == PYGEN_RETURN ? task.Conclude(State::kSucceeded, std::move(given))
                         : task.Fail(std::move(given));
@@ -238,7 +236,7 @@ bool Task::CancelPending() {
 
 int Task::Traverse(visitproc visit, void* arg) const {
   const int stop =
-      fibers::VisitAll({coroutine, context, waiter, cancel_message, passed_message}, visit, arg);
+      VisitAll({coroutine, context, waiter, cancel_message, passed_message}, visit, arg);
   return stop != 0 ? stop : Future::Traverse(visit, arg);
 }
 

@@ -98,7 +98,18 @@ bool Dispatcher::Reclaim(const concurrent::Context& context, Holder holder) {
 
 bool Dispatcher::Contended() const {
   const MutexLock lock(mutex_);
+  ++visits_;
   return ContendedLocked();
+}
+
+bool Dispatcher::HasWaitingTasks() const {
+  const MutexLock lock(mutex_);
+  return !ready_.empty() || !reclaimers_.empty();
+}
+
+std::pair<uint64_t, bool> Dispatcher::Visits() const {
+  const MutexLock lock(mutex_);
+  return {visits_, BusyLocked() > 0};
 }
 
 bool Dispatcher::ContendedLocked() const {
@@ -131,6 +142,7 @@ void Dispatcher::AdmitLocked() {
       continue;
     }
     CountLocked(it->holder, +1);
+    ++visits_;
     it->admitted->TrySend({});
     reclaimers_.erase(it);
     it = reclaimers_.begin();  // A lender makes room for a lease.
@@ -142,6 +154,7 @@ void Dispatcher::AdmitLocked() {
 Task Dispatcher::PopLocked() {
   Task task = std::move(ready_.front());
   ready_.pop();
+  ++visits_;
   ++working_;
   return task;
 }

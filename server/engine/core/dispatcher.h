@@ -37,6 +37,8 @@ class Dispatcher {
 
   // Waits for a task, but not past `deadline`.
   std::optional<Task> Receive(concurrent::Deadline deadline) { return admitted_.Receive(deadline); }
+  // Leaves a task that it has received to another worker. One with no job ends a worker.
+  void HandOn(Task task) { admitted_.Send(std::move(task)); }
   // The next task for the slot that the worker holds, if it may keep that.
   std::optional<Task> Continue();
   // Picks which slot of the page is the worker's: `preferred`, if that is free.
@@ -48,6 +50,9 @@ class Dispatcher {
   bool Reclaim(const concurrent::Context& context, Holder holder);
   // Whether another task, or another engine, is waiting for a slot.
   bool Contended() const;
+  bool HasWaitingTasks() const;
+  // How often workers have come for a task or asked Contended(), and whether any slot is in use.
+  std::pair<uint64_t, bool> Visits() const;
   // How many slots are in use, counting those of other engines as such; none if Contended().
   std::optional<size_t> BusyUnlessContended() const;
   // Whether other engines have slots too.
@@ -87,6 +92,7 @@ class Dispatcher {
   size_t working_ ABSL_GUARDED_BY(mutex_) = 0;  // Lenders too.
   size_t lending_ ABSL_GUARDED_BY(mutex_) = 0;
   size_t leased_ ABSL_GUARDED_BY(mutex_) = 0;
+  mutable uint64_t visits_ ABSL_GUARDED_BY(mutex_) = 0;
   std::vector<bool> slots_taken_ ABSL_GUARDED_BY(mutex_);
   std::deque<Reclaimer> reclaimers_ ABSL_GUARDED_BY(mutex_);
   // What the daemon has been told, or is about to be: the slots in use, and how many more it wants.

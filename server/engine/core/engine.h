@@ -38,6 +38,10 @@ class JobTable {
     const MutexLock lock(mutex_);
     return jobs_.contains(id);
   }
+  bool empty() const {
+    const MutexLock lock(mutex_);
+    return jobs_.empty();
+  }
   std::shared_ptr<Job> Find(uint64_t id) const {
     const MutexLock lock(mutex_);
     const auto found = jobs_.find(id);
@@ -66,6 +70,9 @@ struct Engine {
     return std::filesystem::path(config.blob_folder()) / id;
   }
 
+  // Whether it is one worker process of a runtime. Its first worker is then the main thread.
+  bool is_process() const { return !config.runtime().empty(); }
+
   void NoteGil() {
     gil_enabled = true;
     PublishGil(page.header());
@@ -92,6 +99,7 @@ struct Engine {
   // Once set, these stay so.
   std::atomic<bool> gil_enabled = false;
   std::atomic<bool> was_interrupted = false;
+  std::atomic<bool> has_stray_threads = false;
 };
 
 }  // namespace treadle::engine

@@ -8,7 +8,7 @@ py::object CurrentException() {
   try {
     throw;
   } catch (const py::error_already_set& error) {
-    return error.value();
+    return ValueOf(error);
   } catch (const std::bad_alloc&) {
     PyErr_NoMemory();
   } catch (const std::exception& error) {

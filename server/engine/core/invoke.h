@@ -19,7 +19,7 @@ template <typename Code>
     return std::nullopt;
   } catch (const py::error_already_set& error) {
     if (in_forked_child) throw;  // It decides the child's exit status.
-    return UserError{.exception = error.value(), .timed_out = worker.interrupted()};
+    return UserError{.exception = ValueOf(error), .timed_out = worker.interrupted()};
   }
 }
 

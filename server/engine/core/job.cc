@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "absl/strings/str_cat.h"
 #include "server/engine/core/bundle_changes.h"
 #include "server/engine/core/failures.h"
 #include "server/engine/core/worker.h"
@@ -107,6 +106,26 @@ void Job::Then(std::function<void()> stage) {
   stages_.push_back(std::move(stage));
 }
 
+void Job::Next(std::function<void()> stage) {
+  const MutexLock lock(mutex_);
+  stages_.push_front(std::move(stage));
+}
+
+void Job::JoinOtherMembers() {
+  if (!attempt_.has_member()) return;
+  const internal::Member& member = attempt_.member();
+  owned_claims_ =
+      std::make_unique<ClaimLog>(UseScratchFolder() / "claims", member.id(),
+                                 std::vector(member.lost().begin(), member.lost().end()));
+  claims_ = owned_claims_.get();
+}
+
+bool Job::IsDoneElsewhere() const try {
+  return claims() != nullptr && claims()->IsOver();
+} catch (const std::exception&) {
+  return false;  // Its next task meets the same error.
+}
+
 bool Job::HasEnded() {
   const MutexLock lock(mutex_);
   return state_ == State::kEnded;
@@ -157,9 +176,10 @@ void Job::NoteAwaiting() {
 }
 
 std::filesystem::path Job::UseScratchFolder() const {
-  uses_scratch_folder_ = true;
-  return std::filesystem::path(engine_.config.scratch_folder()) /
-         absl::StrCat("job-", id_, "-", attempt_.fence());
+  const std::filesystem::path own = engine_.config.scratch_folder();
+  uses_scratch_folder_ = !attempt_.has_member();
+  return (uses_scratch_folder_ ? own : own.parent_path()) /
+         wire::SharedScratchName(id_, attempt_.fence());
 }
 
 void Job::NoteBundleState() { earlier_bundle_changes_ = CountBundleChanges(); }
@@ -173,8 +193,10 @@ void Job::SetTotal(uint64_t total) {
 
 void Job::SendProgress() {
   const MutexLock lock(progress_mutex_);
-  const uint64_t done = done_;
-  if (!total_ || std::exchange(done_reported_, done) == done) return;
+  if (!total_) return;
+  // Items count twice if a member was lost before their values had left it.
+  const uint64_t done = std::min(this->done().load(), *total_);
+  if (std::exchange(done_reported_, done) == done) return;
   internal::Report report;
   report.mutable_progress()->set_done(done);
   report.mutable_progress()->set_total(*total_);
@@ -186,6 +208,7 @@ void Job::Warn(const std::string& text) {
 }
 
 void Job::ReportGil(const std::string& explanation) {
+  if (engine_.is_process()) return;
   engine_.NoteGil();
   engine_.RequestRetirement(explanation);
   SendWarning(explanation);
@@ -245,6 +268,7 @@ void Job::EndTurn(bool began, bool task_done) {
 
 void Job::Tick(concurrent::Deadline now, concurrent::Clock::duration interval) {
   const bool cancelled = context().Done();
+  const bool is_over = cancelled || IsDoneElsewhere();
   bool waiting = false;
   std::function<void()> callback;
   bool ends = false;
@@ -254,7 +278,7 @@ void Job::Tick(concurrent::Deadline now, concurrent::Clock::duration interval) {
     // Its tasks may be queued behind long ones of other jobs; they will find it ended.
     waiting = turns_running_ == turns_awaiting_slot_ && !resources_.HasRoutines();
     callback = on_tick_;
-    ends = cancelled && waiting && turns_running_ == 0;
+    ends = is_over && waiting && turns_running_ == 0;
     if (ends) state_ = State::kEnded;
   }
   if (ends) return End();
@@ -283,7 +307,7 @@ void Job::End() {
   } catch (const py::error_already_set& error) {
     internal::Ended failed;
     failed.set_ending(internal::ENDING_FAILED);
-    *failed.mutable_failure() = Describe(*this, error.value());
+    *failed.mutable_failure() = Describe(*this, ValueOf(error));
     const MutexLock lock(mutex_);
     failed_ = std::move(failed);
   }
@@ -306,6 +330,7 @@ void Job::End() {
   // A routine that is left may hold a thread which other jobs' routines need.
   ended.set_threads_left((stopped && threads_left) || resources_.HasRoutines() ||
                          has_stray_threads_);
+  if (ended.threads_left()) engine_.has_stray_threads = true;
   Forget(std::move(ended));
 }
 

@@ -15,6 +15,7 @@
 #include <string>
 
 #include "server/concurrent/err_group.h"
+#include "server/engine/core/claim_log.h"
 #include "server/engine/core/engine.h"
 #include "server/engine/core/job_log.h"
 #include "server/engine/core/retry_policy.h"
@@ -64,8 +65,13 @@ class Job : public std::enable_shared_from_this<Job> {
   RetryPolicy& retry_policy() { return retry_policy_; }
   const StopSequence& stop() const { return stop_; }
 
+  // Null unless other processes run the job too; see shared_stage.h.
+  ClaimLog* claims() const { return claims_; }
+
   // For the job's own tasks.
 
+  // The first calls it.
+  void JoinOtherMembers();
   void SetPhase(v1::Phase phase) { phase_ = phase; }
   void Spawn(TaskBody body);
   // Spawns as many tasks as can usefully share `count` independent pieces of work.
@@ -75,8 +81,9 @@ class Job : public std::enable_shared_from_this<Job> {
   // Tasks that start later get their scopes from `make`.
   using MakeScope = std::unique_ptr<Scope> (*)(const std::shared_ptr<Job>&);
   void SetScopeFactory(MakeScope make) { make_scope_ = make; }
-  // Adds a stage behind those already added.
+  // Adds a stage behind those already added, or before them.
   void Then(std::function<void()> stage);
+  void Next(std::function<void()> stage);
 
   // Has the watchdog call `callback` at each tick. It must not throw. Call this at most once.
   void OnTick(std::function<void()> callback);
@@ -89,7 +96,7 @@ class Job : public std::enable_shared_from_this<Job> {
   // Some of its work waits without a worker, so the daemon may send other jobs in its place.
   void NoteAwaiting();
   void SetTotal(uint64_t total);
-  void Advance(uint64_t items) { done_ += items; }
+  void Advance(uint64_t items) { done() += items; }
   // Whether no other task of it is on a worker.
   bool IsAlone();
   bool HasEnded();
@@ -97,7 +104,8 @@ class Job : public std::enable_shared_from_this<Job> {
   size_t tasks() const { return group_.unfinished(); }
 
   // For the files that it needs only while it runs. Whoever writes one makes the folder, which is
-  // removed before the daemon hears that the job has ended.
+  // removed before the daemon hears that the job has ended. But members share one, and leave all
+  // that is in it for the daemon to remove.
   std::filesystem::path UseScratchFolder() const;
   JobResources& resources() { return resources_; }
   // Some of its code cannot be stopped, and is not among those resources.
@@ -125,6 +133,8 @@ class Job : public std::enable_shared_from_this<Job> {
 
   Job(Engine& engine, uint64_t id, std::shared_ptr<const internal::Run> attempt,
       std::optional<internal::RunNext> next);
+  std::atomic<uint64_t>& done() { return claims() != nullptr ? claims()->counters().done : done_; }
+  bool IsDoneElsewhere() const;
   bool EndUnstarted();
   void End();
   void Forget(internal::Ended ended);
@@ -141,6 +151,8 @@ class Job : public std::enable_shared_from_this<Job> {
   StopSequence stop_{group_.context()};
   RetryPolicy retry_policy_{*this, attempt_.failed_items()};
   JobLog log_;
+  std::unique_ptr<ClaimLog> owned_claims_;
+  std::atomic<ClaimLog*> claims_ = nullptr;
   std::atomic<MakeScope> make_scope_ = nullptr;
   std::atomic<v1::Phase> phase_ = v1::PHASE_LOAD;
 

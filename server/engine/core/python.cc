@@ -2,10 +2,10 @@
 
 #include <pthread.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <algorithm>
-
-#include "absl/log/check.h"
+#include <system_error>
 
 namespace treadle::engine {
 
@@ -29,13 +29,18 @@ void StartPythonThread(const std::string& name, std::function<void()> body) {
     return nullptr;
   };
   pthread_t thread{};
-  const int error = pthread_create(&thread, &attributes, start,
-                                   new std::function<void()>([name, body = std::move(body)] {
-                                     pthread_setname_np(pthread_self(), name.c_str());
-                                     body();
-                                   }));
-  CHECK(error == 0) << "cannot start a thread: error " << error;
+  auto run = std::make_unique<std::function<void()>>([name, body = std::move(body)] {
+    pthread_setname_np(pthread_self(), name.c_str());
+    body();
+  });
+  const int error = pthread_create(&thread, &attributes, start, run.get());
   pthread_attr_destroy(&attributes);
+  if (error != 0) throw std::system_error(error, std::generic_category(), "cannot start a thread");
+  std::ignore = run.release();
+}
+
+void HaltIfFinalizing() {
+  while (is_finalizing.load(std::memory_order_relaxed) && gettid() != getpid()) pause();
 }
 
 }  // namespace treadle::engine

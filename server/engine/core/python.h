@@ -8,6 +8,7 @@
 
 #include <pybind11/pybind11.h>
 
+#include <atomic>
 #include <functional>
 #include <string>
 #include <string_view>
@@ -35,6 +36,14 @@ inline py::object Own(PyObject* result) {
 // As os.fsdecode() does.
 inline py::object DecodePath(std::string_view bytes) {
   return Own(PyUnicode_DecodeFSDefaultAndSize(bytes.data(), std::ssize(bytes)));
+}
+
+// The exception, with its traceback. Before 3.12, Python keeps the two apart.
+inline py::object ValueOf(const py::error_already_set& error) {
+  if (PY_MINOR_VERSION < 12 && error.trace()) {
+    PyException_SetTraceback(error.value().ptr(), error.trace().ptr());
+  }
+  return error.value();
 }
 
 [[noreturn]] inline void Raise(const py::handle& exception) {
@@ -99,7 +108,8 @@ bool IsGilEnabled();
 inline bool in_forked_child = false;
 
 // Runs `body` attached to Python, with one thread state for life, and a stack at least as large as
-// a main thread's so that recursion works as it does in a script.
+// a main thread's so that recursion works as it does in a script. Throws std::system_error if it
+// cannot.
 void StartPythonThread(const std::string& name, std::function<void()> body);
 
 // For a long piece of native work. Until each attached thread has come by here, or by Python's own
@@ -132,17 +142,27 @@ class ABSL_LOCKABLE PythonMutex {
   PyMutex mutex_{};
 };
 
+// Python is about to be finalized, after which no other thread may attach.
+inline std::atomic<bool> is_finalizing = false;
+// For a thread that is about to attach. It does not return once that is set.
+void HaltIfFinalizing();
+
 // The Waiter of a thread that is attached whenever it waits.
 class DetachingWaiter final : public concurrent::ThreadWaiter {
  public:
   void Park(concurrent::Deadline deadline) override {
     const py::gil_scoped_release detached;
     ThreadWaiter::Park(deadline);
+    HaltIfFinalizing();
   }
 };
 
 // While it lives, this thread is detached, and its waits do not try to detach it again.
 class Detached {
+ public:
+  ~Detached() { HaltIfFinalizing(); }
+
+ private:
   const py::gil_scoped_release release_;
   concurrent::ThreadWaiter waiter_;
   const concurrent::Waiter::Scope scope_{waiter_};

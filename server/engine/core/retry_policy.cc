@@ -33,8 +33,9 @@ std::optional<concurrent::Deadline> RetryPolicy::NextTry(const UserError& error,
 
 void RetryPolicy::FailItem(v1::Failure failure) {
   const v1::JobOptions& options = job_.options();
+  auto& failed = job_.claims() != nullptr ? job_.claims()->counters().failed_items : failed_items_;
   if (options.on_error() == v1::ON_ERROR_UNSPECIFIED ||
-      (options.has_max_errors() && ++failed_items_ > options.max_errors())) {
+      (options.has_max_errors() && ++failed > options.max_errors())) {
     return job_.Fail(std::move(failure));
   }
   internal::Report report;

@@ -52,7 +52,7 @@ py::bytes ScratchFile::Read(uint64_t offset, uint64_t size) const {
 }
 
 void ScratchFile::Remove() {
-  if (size_ > 0) unlink(path_.c_str());
+  if (size_ > 0 && !is_shared_) unlink(path_.c_str());
 }
 
 }  // namespace treadle::engine

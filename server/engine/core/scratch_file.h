@@ -28,7 +28,10 @@ void WriteAt(const Job& job, const std::filesystem::path& path, uint64_t offset,
 // It holds no descriptor. Any thread that is attached to Python may call any method.
 class ScratchFile {
  public:
-  explicit ScratchFile(const Job& job) : job_(job.weak_from_this()), path_(NewScratchPath(job)) {}
+  explicit ScratchFile(const Job& job)
+      : job_(job.weak_from_this()),
+        path_(NewScratchPath(job)),
+        is_shared_(job.claims() != nullptr) {}
   ~ScratchFile() { Remove(); }
   ScratchFile(const ScratchFile&) = delete;
   ScratchFile& operator=(const ScratchFile&) = delete;
@@ -37,10 +40,12 @@ class ScratchFile {
   uint64_t Append(std::string_view bytes);
   py::bytes Read(uint64_t offset, uint64_t size) const;
   void Remove();
+  const std::filesystem::path& path() const { return path_; }
 
  private:
   const std::weak_ptr<const Job> job_;  // The job may hold this file.
   const std::filesystem::path path_;
+  const bool is_shared_;  // Other members of the job may read it.
   std::atomic<uint64_t> size_ = 0;
 };
 

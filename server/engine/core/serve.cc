@@ -15,6 +15,7 @@
 #include "server/engine/core/bundle_changes.h"
 #include "server/engine/core/call.h"
 #include "server/engine/core/scratch_file.h"
+#include "server/engine/core/stall_reporter.h"
 #include "server/engine/core/watchdog.h"
 #include "server/engine/core/worker.h"
 #include "server/engine/core/worker_pool.h"
@@ -29,6 +30,11 @@ pid_t engine_pid = 0;
 wire::Page* shared_page = nullptr;
 // For the first task of each job.
 void (*plan_job)(Job&) = nullptr;
+// It ends when the main thread leaves Serve().
+const concurrent::Context& HasLeft() {
+  static const auto* const context = new concurrent::Context;
+  return *context;
+}
 
 // Takes the jobs' subprocesses along.
 [[noreturn]] void Die(int /*signal*/ = 0) {
@@ -54,7 +60,17 @@ void OpenJob(Job& job, Worker& worker) {
   // The daemon gives an engine jobs of only one bundle.
   if (!job.bundle().empty()) CallRunner("enter_bundle", job.bundle());
   job.NoteBundleState();
+  job.JoinOtherMembers();
   job.spec().has_call() ? RunCall(job, worker) : plan_job(job);
+}
+
+// Has the main thread leave Serve(), unless what jobs have left behind could keep it from exiting.
+void Exit(Engine& engine) {
+  constexpr auto kTimeToLeave = std::chrono::seconds(1);
+  if (engine.was_interrupted || engine.has_stray_threads) Die();
+  engine.dispatcher.HandOn({});
+  for (const std::shared_ptr<Job>& job : engine.jobs.Snapshot()) job->Interrupt();
+  if (!HasLeft().Wait(concurrent::Clock::now() + kTimeToLeave)) Die();
 }
 
 void HandleOrder(Engine& engine, internal::Order& order,
@@ -66,6 +82,7 @@ void HandleOrder(Engine& engine, internal::Order& order,
   if (order.has_run_next()) {
     return Job::Open(engine, order.job(), latest, std::move(*order.mutable_run_next()), OpenJob);
   }
+  if (order.has_exit()) return Exit(engine);
   if (order.has_credit()) return engine.credit.Add(order.credit());
   if (order.has_grant()) return engine.dispatcher.SetGrant(order.grant());
   const std::shared_ptr<Job> job = engine.jobs.Find(order.job());
@@ -116,11 +133,8 @@ void DefineConfig(py::module_& module) {
                              [](Message& it) { return DecodePath(it.scratch_folder()); })
       .def_property_readonly("local_socket", &Message::local_socket)
       .def_property_readonly("stop_grace_seconds", &Message::stop_grace_seconds)
-      .def_property_readonly("runtime_python",
-                             [](Message& it) {
-                               return it.has_runtime_python() ? DecodePath(it.runtime_python())
-                                                              : py::none();
-                             })
+      .def_property_readonly("runtime", &Message::runtime)
+      .def_property_readonly("is_pool_worker", &Message::is_pool_worker)
       .def_property_readonly("registered_modules", [](Message& it) {
         py::list names;
         for (const std::string& name : it.registered_modules()) names.append(DecodePath(name));
@@ -142,12 +156,17 @@ void DefineCore(py::module_& module) {
       .def(py::init([](const Scope& scope) { return std::make_unique<ScratchFile>(*scope.job); }))
       .def("append", &ScratchFile::Append)
       .def("read", &ScratchFile::Read)
-      .def("remove", &ScratchFile::Remove);
+      .def("remove", &ScratchFile::Remove)
+      .def("path", [](const ScratchFile& it) { return DecodePath(it.path().native()); });
 
   module.def("await_socket", [](int socket, double seconds) {
     return Worker::Current() != nullptr && Worker::Current()->AwaitSocket(socket, seconds);
   });
-  module.def("follow", &SpanWriter::Follow);
+  module.attr("INTERRUPT_SIGNAL") = kInterruptSignal;
+  module.def("finalize", [] {
+    is_finalizing = true;
+    PassSafepoint();  // For a thread that was about to attach.
+  });
   module.def("sleep", [](double seconds) {
     return Worker::Current() != nullptr && Worker::Current()->Sleep(seconds);
   });
@@ -168,7 +187,11 @@ Engine& MakeEngine(py::object runner, CoroutineRunner& coroutines) {
   CHECK_OK(page.status());
   shared_page = page->release();
   Engine& engine = *new Engine{.config = Config(), .page = *shared_page, .coroutines = coroutines};
-  if (IsGilEnabled()) engine.NoteGil();
+  // With one worker, the GIL holds up nobody.
+  if (engine.is_process()) engine.gil_enabled = true;
+  if (!engine.is_process() && IsGilEnabled()) engine.NoteGil();
+  // It would count each of the many short collections that a Python with the GIL makes.
+  if (engine.is_process()) return engine;
   const py::object callbacks = py::module_::import("gc").attr("callbacks");
   callbacks.attr("append")(py::cpp_function([&engine](std::string_view phase, py::handle /*info*/) {
     engine.page.header().collecting = phase == "start" ? 1 : 0;
@@ -180,23 +203,37 @@ Engine& MakeEngine(py::object runner, CoroutineRunner& coroutines) {
 void Serve(Engine& engine, const std::string& environment, void (*plan)(Job&),
            std::function<void()> on_tick) {
   plan_job = plan;
-  WorkerPool pool(engine);
-  Watchdog watchdog(engine, pool, std::move(on_tick));
-  StartPythonThread("watchdog", [&] { watchdog.Run(); });
-  StartPythonThread("heartbeat", [&] { SendHeartbeats(engine); });
+  // Their threads last as long as the process.
+  auto* pool = new WorkerPool(engine);
+  auto* watchdog = new Watchdog(engine, *pool, std::move(on_tick));
+  auto* stalls = engine.is_process() ? new StallReporter(engine) : nullptr;
+  ++engine.page.header().heartbeat;
+  StartPythonThread("watchdog", [watchdog] { watchdog->Run(); });
+  StartPythonThread("heartbeat", [&engine] { SendHeartbeats(engine); });
 
-  const py::gil_scoped_release detached;
-  internal::Report ready;
-  CHECK_OK(google::protobuf::json::JsonStringToMessage(
-      environment, ready.mutable_ready()->mutable_environment()));
-  engine.link.Send(std::move(ready));
-  while (std::optional<internal::Orders> frame = engine.link.Receive()) {
-    std::shared_ptr<const internal::Run> latest;
-    for (internal::Order& order : *frame->mutable_orders()) HandleOrder(engine, order, latest);
-    engine.dispatcher.ReportAfresh();
-    watchdog.Wake();
+  const auto receive_orders = [&engine, environment, watchdog, stalls] {
+    internal::Report ready;
+    CHECK_OK(google::protobuf::json::JsonStringToMessage(
+        environment, ready.mutable_ready()->mutable_environment()));
+    engine.link.Send(std::move(ready));
+    while (std::optional<internal::Orders> frame = engine.link.Receive()) {
+      std::shared_ptr<const internal::Run> latest;
+      for (internal::Order& order : *frame->mutable_orders()) HandleOrder(engine, order, latest);
+      engine.dispatcher.ReportAfresh();
+      watchdog->Wake();
+      if (stalls != nullptr) stalls->Wake();
+    }
+    Die();
+  };
+  if (!engine.is_process()) {
+    const py::gil_scoped_release detached;
+    receive_orders();
   }
-  Die();
+  std::thread(receive_orders).detach();
+  DetachingWaiter waiter;
+  const concurrent::Waiter::Scope scope(waiter);
+  pool->RunFirstWorker();
+  HasLeft().Cancel();
 }
 
 }  // namespace treadle::engine

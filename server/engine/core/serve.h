@@ -16,8 +16,8 @@ void DefineCore(py::module_& module);
 Engine& MakeEngine(py::object runner, CoroutineRunner& coroutines);
 
 // `environment` is a treadle.v1.Environment in JSON. `plan` lays out the stages of any job that is
-// not a call. The watchdog calls `on_tick`.
-[[noreturn]] void Serve(Engine& engine, const std::string& environment, void (*plan)(Job&),
-                        std::function<void()> on_tick);
+// not a call. The watchdog calls `on_tick`. It returns only in a worker process that is to exit.
+void Serve(Engine& engine, const std::string& environment, void (*plan)(Job&),
+           std::function<void()> on_tick);
 
 }  // namespace treadle::engine

@@ -36,7 +36,6 @@ SpanWriter::~SpanWriter() { current_writer = nullptr; }
 void SpanWriter::SetSlot(wire::Page::Slot& slot) {
   slot_ = &slot;
   slot.thread.store(thread_, std::memory_order_relaxed);
-  slot.process.store(process_, std::memory_order_relaxed);
 }
 
 void SpanWriter::Mark(const Activity& activity) {
@@ -50,14 +49,13 @@ void SpanWriter::Write() {
                   .cause = static_cast<uint8_t>(activity_.cause)};
   mark.time = ReadClock(CLOCK_MONOTONIC);
   mark.cpu = mark.time - off_core_ns_;
-  if (mark.time - cpu_read_at_ > kCpuClockRestNs || cpu_clock_ != CLOCK_THREAD_CPUTIME_ID) {
-    mark.cpu = ReadClock(cpu_clock_);
+  if (mark.time - cpu_read_at_ > kCpuClockRestNs) {
+    mark.cpu = ReadClock(CLOCK_THREAD_CPUTIME_ID);
     cpu_read_at_ = mark.time = ReadClock(CLOCK_MONOTONIC);
   }
   // The clocks cannot tell a nap from having been pushed off the core.
   const int64_t off_core = mark.time - mark.cpu;
-  if (off_core - std::exchange(off_core_ns_, off_core) > kShortestNapNs &&
-      cpu_clock_ == CLOCK_THREAD_CPUTIME_ID) {
+  if (off_core - std::exchange(off_core_ns_, off_core) > kShortestNapNs) {
     rusage usage{};
     getrusage(RUSAGE_THREAD, &usage);
     mark.napped = static_cast<uint8_t>(std::exchange(naps_, usage.ru_nvcsw) != usage.ru_nvcsw);
@@ -76,14 +74,6 @@ void SpanWriter::SetCollecting(bool collecting) {
   Activity activity = current_writer->activity_;
   activity.cause = collecting ? v1::CAUSE_COLLECTION : v1::CAUSE_UNSPECIFIED;
   current_writer->Mark(activity);
-}
-
-void SpanWriter::Follow(int process) {
-  if (current_writer == nullptr) return;
-  current_writer->Write();
-  clock_getcpuclockid(process, &current_writer->cpu_clock_);
-  current_writer->slot_->process = current_writer->process_ = process;
-  current_writer->Write();
 }
 
 SpanWriter::ScopedPhase::ScopedPhase(v1::Phase phase) {

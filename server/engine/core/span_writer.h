@@ -29,8 +29,6 @@ class SpanWriter {
 
   // Comes at the start and the end of a garbage collection that this thread runs.
   static void SetCollecting(bool collecting);
-  // From now on this process runs the worker's code, so it is the one to measure.
-  static void Follow(int process);
 
   // Goes back to what the worker was doing when it ends.
   class ScopedPhase {
@@ -61,9 +59,7 @@ class SpanWriter {
   wire::Page::Header& header_;
   wire::Page::Slot* slot_ = nullptr;
   const int64_t thread_;
-  int64_t process_ = 0;
   Activity activity_;
-  clockid_t cpu_clock_ = CLOCK_THREAD_CPUTIME_ID;
   int64_t off_core_ns_ = 0;  // The wall clock's lead over the CPU clock, when that was last read.
   int64_t naps_ = 0;
   int64_t cpu_read_at_ = 0;  // By the wall clock.

@@ -20,6 +20,9 @@ struct Engine;
 
 inline constexpr auto kCooperationTime = std::chrono::milliseconds(100);
 
+// For the main thread of a worker process. It is SIGRTMIN + 2, for glibc.
+inline constexpr int kInterruptSignal = 36;
+
 // How far a job, or a task of a lane, has come. Any thread may call any method, attached or not.
 class StopSequence {
  public:

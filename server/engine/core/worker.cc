@@ -3,6 +3,8 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include <csignal>
+
 #include "server/engine/core/failures.h"
 #include "server/engine/core/stop.h"
 #include "server/engine/core/worker_pool.h"
@@ -17,9 +19,22 @@ constexpr int64_t kTurnNs = 10'000'000;
 constexpr auto kReplacementIdleTime = std::chrono::seconds(1);
 constexpr auto kSlotTimeoutInUserCode = std::chrono::seconds(5);
 
+const PythonModule kWorkerState("treadle._worker_state");
+
 thread_local Worker* current = nullptr;
 
 }  // namespace
+
+void EnterProcessState(const Engine& engine) try {
+  if (engine.is_process() && !engine.config.is_pool_worker()) kWorkerState.Call("enter");
+} catch (py::error_already_set& error) {
+  // An interrupt is for the code that follows.
+  if (error.matches(InterruptedType())) {
+    PyThreadState_SetAsyncExc(PyThread_get_thread_ident(), InterruptedType().ptr());
+  } else {
+    error.discard_as_unraisable("switching to a job's environment");
+  }
+}
 
 Worker* Worker::Current() { return current; }
 
@@ -47,7 +62,9 @@ void Worker::Run() {
     if (engine_.dispatcher.Shared()) spans_->End();
     job->EndTurn(began, turn.done);
     SetLending(false);
-    task = no_slot_ == nullptr ? engine_.dispatcher.Continue() : std::nullopt;
+    // Code may count on the main thread, as a signal's handler or a connection to SQLite does.
+    const bool goes_on = no_slot_ == nullptr && !(is_replacement_ && engine_.is_process());
+    task = goes_on ? engine_.dispatcher.Continue() : std::nullopt;
     if (!task) ReleaseSlot();
   }
   spans_.reset();
@@ -61,6 +78,11 @@ std::optional<Task> Worker::AwaitTask() {
   do {
     if (auto task = engine_.dispatcher.Receive(is_replacement_ ? Clock::now() + kReplacementIdleTime
                                                                : concurrent::kNever)) {
+      if (is_replacement_ && engine_.is_process() && (!task->job || pool_.TryLeave(this))) {
+        engine_.dispatcher.HandOn(*std::move(task));
+        break;
+      }
+      if (!task->job) break;
       TakeSlot();
       spans_->Begin(task->job->id(), task->job->phase());
       return task;
@@ -108,16 +130,21 @@ bool Worker::WaitWithoutSlot(absl::FunctionRef<void()> wait) {
   if (armed == nullptr) return false;
   armed->job->NoteAwaiting();
   GiveUpSlotDuring(*armed, wait, /*slot_timeout=*/std::nullopt);
+  EnterProcessState(engine_);
   return true;
 }
 
 void Worker::WaitForStore(absl::FunctionRef<void()> wait) {
   if (scope_ == nullptr) return wait();
-  // The code has not asked to wait, so it may hold a lock for which all slots are now waiting.
-  if (armed_ != nullptr) return GiveUpSlotDuring(*scope_, wait, kSlotTimeoutInUserCode);
-  // All that is left of a call is to store its outcome.
-  GiveUpSlotDuring(*scope_, wait,
-                   scope_->has_items ? std::nullopt : std::optional(Clock::duration::zero()));
+  if (armed_ != nullptr) {
+    // The code has not asked to wait, so it may hold a lock for which all slots are now waiting.
+    GiveUpSlotDuring(*scope_, wait, kSlotTimeoutInUserCode);
+  } else {
+    // All that is left of a call is to store its outcome.
+    GiveUpSlotDuring(*scope_, wait,
+                     scope_->has_items ? std::nullopt : std::optional(Clock::duration::zero()));
+  }
+  if (no_slot_ == nullptr) EnterProcessState(engine_);
 }
 
 void Worker::GiveUpSlotDuring(const Scope& scope, absl::FunctionRef<void()> wait,
@@ -181,6 +208,7 @@ bool Worker::Tick() {
 Worker::Inside::Inside(Worker& worker, Scope& scope, py::handle context)
     : worker_(worker), outer_(worker.scope_), context_(context) {
   worker.scope_ = &scope;
+  EnterProcessState(worker.engine_);
 }
 
 Worker::Inside::~Inside() { worker_.scope_ = outer_; }
@@ -245,7 +273,11 @@ void Worker::InterruptIfDue(Deadline now) {
   const MutexLock lock(mutex_);
   Scope* scope = armed_;
   if (scope == nullptr || !scope->IsInterruptDue(now, /*late=*/now >= deadline_)) return;
-  if (deferrals_ == 0 && !interrupted_.exchange(true)) InterruptThread(engine_, thread_id_);
+  if (deferrals_ == 0 && !interrupted_.exchange(true)) {
+    InterruptThread(engine_, thread_id_);
+    // It ends a wait in the kernel. Its handler is Python, and so meets the exception.
+    if (engine_.is_process() && !is_replacement_) pthread_kill(thread_id_, kInterruptSignal);
+  }
   scope->OnInterrupt(item_, /*late=*/now >= deadline_);
 }
 

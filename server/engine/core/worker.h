@@ -61,7 +61,8 @@ class Worker {
   Worker(Engine& engine, WorkerPool& pool, size_t slot_number, bool is_replacement)
       : engine_(engine), pool_(pool), slot_number_(slot_number), is_replacement_(is_replacement) {}
 
-  // The thread's body. It must be attached, with a DetachingWaiter.
+  // The thread's body. It must be attached, with a DetachingWaiter. A replacement's returns, and
+  // any other when the engine is to exit.
   void Run();
   // Null on other threads.
   static Worker* Current();
@@ -159,5 +160,9 @@ class Worker {
   std::atomic<bool> interrupted_ = false;
   int deferrals_ ABSL_GUARDED_BY(mutex_) = 0;
 };
+
+// In a worker process, the environment, the working directory and the like are those of the job
+// that has the slot. This makes them those of the current context.
+void EnterProcessState(const Engine& engine);
 
 }  // namespace treadle::engine

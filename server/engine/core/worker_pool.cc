@@ -37,6 +37,7 @@ void WorkerPool::StartWorkerLocked(bool is_replacement) {
   const size_t slot_number = members_.size() % engine_.config.workers();
   const auto worker = std::make_shared<Worker>(engine_, *this, slot_number, is_replacement);
   members_[worker.get()] = worker;
+  if (engine_.is_process() && !is_replacement) return void(first_ = worker);
   StartPythonThread(is_replacement ? "replacement" : absl::StrCat("worker-", slot_number),
                     [worker] { worker->Run(); });
 }

@@ -18,6 +18,9 @@ class WorkerPool {
  public:
   explicit WorkerPool(Engine& engine);
 
+  // In a worker process: makes the calling thread the first worker, until the engine is to exit.
+  void RunFirstWorker() { first_->Run(); }
+
   // A worker will take no tasks until it calls NoteUnblocked().
   void NoteBlocked();
   void NoteUnblocked();
@@ -29,6 +32,7 @@ class WorkerPool {
   void StartWorkerLocked(bool is_replacement) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Engine& engine_;
+  std::shared_ptr<Worker> first_;
   mutable concurrent::Mutex mutex_;
   std::map<const Worker*, std::shared_ptr<Worker>> members_ ABSL_GUARDED_BY(mutex_);
   size_t blocked_ ABSL_GUARDED_BY(mutex_) = 0;

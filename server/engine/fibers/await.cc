@@ -2,9 +2,10 @@
 
 #include "server/engine/core/scope.h"
 #include "server/engine/core/slot_lease.h"
-#include "server/engine/fibers/binding.h"
+#include "server/engine/fibers/carrier.h"
 #include "server/engine/fibers/fiber_group.h"
 #include "server/engine/fibers/spin.h"
+#include "server/engine/routines/binding.h"
 
 namespace treadle::engine::fibers {
 namespace {
@@ -102,19 +103,18 @@ class ThreadWait final : public concurrent::ThreadWaiter {
   return chosen;
 }
 
-}  // namespace
+class RoutineFiber final : public Fiber {
+ public:
+  explicit RoutineFiber(routines::Routine routine)
+      : Fiber(Stack::kSmall), routine_(std::move(routine)) {}
 
-int Await(std::span<concurrent::Case* const> cases, Deadline deadline, bool job_local) {
-  Fiber* fiber = Fiber::Current();
-  if (fiber == nullptr) return AwaitOnThread(cases, deadline, job_local);
-  fiber->SetWaitIsJobLocal(job_local);
-  const int chosen = Select(cases, deadline, *fiber);
-  if (chosen != concurrent::kNoCase || deadline == Deadline::min() || !fiber->GivesUp())
-    return chosen;
-  fiber->AcknowledgeInterrupt();
-  PyErr_SetNone(InterruptedType().ptr());
-  throw py::error_already_set();
-}
+ private:
+  void Run() noexcept override { routine_.Run(); }
+
+  routines::Routine routine_;
+};
+
+}  // namespace
 
 std::shared_ptr<FiberGroup> CurrentFiberGroup() {
   if (const Fiber* fiber = Fiber::Current()) return fiber->fiber_group().shared_from_this();
@@ -128,6 +128,41 @@ std::shared_ptr<FiberGroup> CurrentFiberGroup() {
     scope = &object.cast<Scope&>();
   }
   return FiberGroupOf(*scope);
+}
+
+}  // namespace treadle::engine::fibers
+
+namespace treadle::engine::routines {
+
+using fibers::Fiber;
+
+int Await(std::span<concurrent::Case* const> cases, concurrent::Deadline deadline, bool job_local) {
+  Fiber* fiber = Fiber::Current();
+  if (fiber == nullptr) return fibers::AwaitOnThread(cases, deadline, job_local);
+  fiber->SetWaitIsJobLocal(job_local);
+  const int chosen = Select(cases, deadline, *fiber);
+  if (chosen != concurrent::kNoCase || deadline == concurrent::Deadline::min() || !fiber->GivesUp())
+    return chosen;
+  fiber->AcknowledgeInterrupt();
+  PyErr_SetNone(InterruptedType().ptr());
+  throw py::error_already_set();
+}
+
+std::shared_ptr<concurrent::Case> ReadableCase(int descriptor) {
+  const Fiber* fiber = Fiber::Current();
+  if (fiber == nullptr) return nullptr;
+  return std::make_shared<fibers::Poller::Readiness>(fiber->carrier().poller(), descriptor, false);
+}
+
+py::object ForOtherThread(py::handle object) {
+  return Own(fibers::NewSharedReference(object.ptr()));
+}
+
+std::shared_ptr<RoutineGroup> CurrentGroup() { return fibers::CurrentFiberGroup(); }
+
+void Start(RoutineGroup& group, Routine routine) {
+  std::unique_ptr<Fiber> fiber = std::make_unique<fibers::RoutineFiber>(std::move(routine));
+  dynamic_cast<fibers::FiberGroup&>(group).Start(fiber);
 }
 
 bool JobLocality::Use() {
@@ -148,4 +183,4 @@ bool JobLocality::Use() {
   return false;
 }
 
-}  // namespace treadle::engine::fibers
+}  // namespace treadle::engine::routines

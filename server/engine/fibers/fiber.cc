@@ -3,9 +3,9 @@
 #include <pthread.h>
 #include <unistd.h>
 
-#include "server/engine/fibers/binding.h"
 #include "server/engine/fibers/carrier.h"
 #include "server/engine/fibers/fiber_group.h"
+#include "server/engine/routines/binding.h"
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>

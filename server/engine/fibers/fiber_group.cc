@@ -4,8 +4,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "server/engine/core/slot_lease.h"
-#include "server/engine/fibers/binding.h"
 #include "server/engine/fibers/carrier_pool.h"
+#include "server/engine/routines/binding.h"
 
 namespace treadle::engine::fibers {
 

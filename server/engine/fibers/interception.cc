@@ -4,11 +4,11 @@
 #include <utility>
 
 #include "absl/container/inlined_vector.h"
-#include "server/engine/fibers/binding.h"
 #include "server/engine/fibers/carrier_pool.h"
 #include "server/engine/fibers/fiber.h"
 #include "server/engine/fibers/module.h"
 #include "server/engine/fibers/watch.h"
+#include "server/engine/routines/binding.h"
 
 namespace treadle::engine::fibers {
 namespace {

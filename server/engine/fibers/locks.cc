@@ -2,10 +2,10 @@
 // method that it replaces, and then that method's arguments.
 #include <unordered_map>
 
-#include "server/engine/fibers/binding.h"
 #include "server/engine/fibers/fiber.h"
 #include "server/engine/fibers/module.h"
 #include "server/engine/fibers/watch.h"
+#include "server/engine/routines/binding.h"
 
 namespace treadle::engine::fibers {
 namespace {

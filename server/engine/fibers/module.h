@@ -1,23 +1,16 @@
-// The parts of _treadle_engine.fibers.
+// What fibers add to _treadle_engine.routines.
 #pragma once
 
-#include "server/concurrent/context.h"
-#include "server/engine/core/python.h"
+#include "server/engine/routines/module.h"
 
 namespace treadle::engine::fibers {
 
-void DefinePrimitives(py::module_& module);
-void DefineSelect(py::module_& module);
-void DefineSpawn(py::module_& module);
 void DefineInterception(py::module_& module);
 void DefineWaits(py::module_& module);
 void DefineLocks(py::module_& module);
 void DefineTransfers(py::module_& module);
 
-// Defines the submodule `fibers` of those parts, and Scope.context.
+// Defines that submodule, with all of those.
 void DefineModule(py::module_& parent);
-
-// A job's own context as a treadle.routines.Context.
-py::object WrapRootContext(const concurrent::Context& context);
 
 }  // namespace treadle::engine::fibers

@@ -7,9 +7,9 @@
 #include <optional>
 
 #include "server/engine/fibers/await.h"
-#include "server/engine/fibers/binding.h"
 #include "server/engine/fibers/carrier.h"
 #include "server/engine/fibers/module.h"
+#include "server/engine/routines/binding.h"
 
 namespace treadle::engine::fibers {
 namespace {

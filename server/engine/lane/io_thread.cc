@@ -68,11 +68,14 @@ void Lane::Connect() {
        poll(&watched, 1, kLongRound.count()) <= 0;) {
     if (job_->context().Done() || job_->recalled()) return;
   }
-  std::vector<posix::Fd> files = lane::ReceiveFiles(*client);
-  if (files.size() != 4) throw lane::ProtocolError("the client has not sent its ends");
+  std::vector<posix::Fd> files = lane::ReceiveFiles(*client).files;
+  if (files.size() != lane::Ends::kCount) {
+    throw lane::ProtocolError("the client has not sent its ends");
+  }
+  lane::Ends ends;
+  for (size_t i = 0; i < files.size(); ++i) *ends.All()[i] = std::move(files[i]);
   const MutexLock lock(mutex_);
-  callee_.emplace(lane::Ends{std::move(files[0]), std::move(files[1]), std::move(files[2]),
-                             std::move(files[3])});
+  callee_.emplace(std::move(ends));
   last_active_ = Clock::now();
 }
 
@@ -88,13 +91,15 @@ std::optional<Clock::duration> Lane::Poll(Deadline now) {
   if (hung_up_) callee_->HangUp();
   for (const uint64_t task : cancelled) CancelLocked(task, now);
 
-  const uint64_t taken = taken_ - std::exchange(taken_seen_, taken_);
-  AddRunnerLocked(/*urgent=*/taken == 0 || runners_ == 0);
-  if (runners_ > 0 || taken > 0 || (callee_->held_up() && !closed_)) last_active_ = now;
-  if (runners_ == 0) return IdleLocked(now, /*was_active=*/taken > 0);
+  const uint64_t progress = callee_->progress();
+  const bool progressed = std::exchange(progress_seen_, progress) != progress;
+  AddRunnerLocked(/*urgent=*/!progressed ||
+                  (runners_ == 0 && (!callee_->IsLedByAnother() || AreTasksLongLocked())));
+  if (runners_ > 0 || (!closed_ && (progressed || callee_->held_up()))) last_active_ = now;
+  if (runners_ == 0) return IdleLocked(now, /*was_active=*/progressed);
 
   const bool wants_runners = !closed_ && runners_ < job_->engine().config.workers() &&
-                             (taken > 0 || !callee_->wants_wake_up());
+                             (progressed || !callee_->wants_wake_up());
   // A task that outlasts its interrupt takes its lane along, which the daemon can stop by force.
   std::optional<uint64_t> stuck;
   const double grace = job_->engine().config.stop_grace_seconds();
@@ -114,7 +119,10 @@ std::optional<Clock::duration> Lane::IdleLocked(Deadline now, bool was_active) {
   const bool owes_replies = callee_->held_up() && !hung_up_;
   closed_ = closed_ || now >= last_active_ + kIdleLife;
   if (closed_ && (!owes_replies || now >= last_active_ + kIdleLife)) return std::nullopt;
-  return was_active || !tally_.empty() ? kLongRound : last_active_ + kIdleLife - now;
+  if (!closed_ && !callee_->wants_wake_up()) return kShortRound;
+  // The client wakes only one member for a task, and that one may be busy with another job.
+  const bool has_others = !job_->engine().config.runtime().empty();
+  return was_active || has_others || !tally_.empty() ? kLongRound : last_active_ + kIdleLife - now;
 }
 
 void Lane::CancelLocked(uint64_t task, Deadline now) {

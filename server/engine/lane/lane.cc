@@ -25,13 +25,12 @@ void OpenLane(Job& job) {
 Lane::Lane(Job& job, py::object helper)
     : job_(job.shared_from_this()),
       helper_(std::move(helper)),
-      wakeup_(std::make_shared<posix::Fd>(
-          lane::Check(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd"))) {}
+      wakeup_(std::make_shared<posix::Fd>(lane::NewEventFd())) {}
 
 bool Lane::Take(RunnerState& runner, TaskScope& scope, lane::Work& work) {
   MutexLock lock(mutex_);
   if (TryTakeLocked(runner, scope, work)) return true;
-  if (closed_ || spinning_ || callee_->held_up()) return false;
+  if (closed_ || spinning_ || callee_->held_up() || !callee_->TryLead()) return false;
   const int64_t budget = SpinBudgetLocked();
   int client_core = budget > 0 ? callee_->client_core() : -1;
   lane::Spinner spinner(budget);
@@ -39,13 +38,17 @@ bool Lane::Take(RunnerState& runner, TaskScope& scope, lane::Work& work) {
   if (callee_->wants_wake_up()) callee_->CancelWakeUp();
   bool taken = false;
   while (!taken && !closed_) {
+    callee_->SetSpinning(true);
     lock.unlock();
     lane::LeaveCore(std::exchange(client_core, -1));
     const bool goes_on = spinner.Spin();
     lock.lock();
     if (!goes_on) break;
+    if (!callee_->HasWork()) continue;
+    callee_->SetSpinning(false);
     taken = TryTakeLocked(runner, scope, work);
   }
+  callee_->SetSpinning(false);
   spinning_ = false;
   return taken;
 }
@@ -58,17 +61,20 @@ bool Lane::TryTakeLocked(RunnerState& runner, TaskScope& scope, lane::Work& work
   runner.task = work.envelope.task;
   scope.Begin(runner.task);
   ++busy_;
-  ++taken_;
-  AddRunnerLocked(/*urgent=*/mean_seconds_ > kWorthWaking);
+  AddRunnerLocked(/*urgent=*/AreTasksLongLocked());
   return true;
 }
+
+bool Lane::AreTasksLongLocked() { return callee_->mean_seconds() > kWorthWaking; }
 
 // It tells the client too.
 int64_t Lane::SpinBudgetLocked() {
   Engine& engine = job_->engine();
   const std::optional<size_t> workers = engine.dispatcher.BusyUnlessContended();
-  const bool fits =
-      workers && *workers + engine.active_lanes <= engine.config.cores() && !engine.gil_enabled;
+  const size_t others = engine.active_lanes + (callee_->IsLedByAnother() ? 1 : 0);
+  // Under the GIL, a spinning worker would hold the others up.
+  const bool fits = workers && *workers + others <= engine.config.cores() &&
+                    (!engine.gil_enabled || engine.config.workers() == 1);
   const auto budget = static_cast<int64_t>(fits ? engine.config.spin_seconds() * 1e9 : 0);
   callee_->SetSpin(budget);
   return budget;
@@ -86,7 +92,6 @@ void Lane::Finish(RunnerState& runner, const lane::Work& work, lane::Envelope en
     return;  // What it made of being interrupted is no outcome. The client has it run again.
   }
   callee_->Reply(ending, std::move(reply));
-  mean_seconds_ += (ending.seconds - mean_seconds_) / 2;
   tally_.Add(ending.kind, static_cast<uint64_t>(ending.time_ns) - work.envelope.time_ns);
 }
 
@@ -106,7 +111,10 @@ void Lane::Drop(RunnerState& runner) {
 
 void Lane::Leave() {
   const MutexLock lock(mutex_);
-  if (--runners_ == 0) --job_->engine().active_lanes;
+  if (--runners_ == 0) {
+    --job_->engine().active_lanes;
+    callee_->StopLeading();
+  }
   closed_ = closed_ || job_->context().Done();
   AddRunnerLocked(/*urgent=*/true);
   if (closed_) eventfd_write(wakeup_->get(), 1);
@@ -115,9 +123,12 @@ void Lane::Leave() {
 void Lane::AddRunnerLocked(bool urgent) {
   // A runner without a task is about to look for one.
   if (closed_ || busy_ < runners_ || runners_ == job_->engine().config.workers()) return;
-  if (urgent ? callee_->RequestWakeUp() : mean_seconds_ < kWorthSharing || !callee_->HasWork())
+  if (urgent ? callee_->RequestWakeUp()
+             : callee_->mean_seconds() < kWorthSharing || !callee_->HasWork()) {
     return;
+  }
   if (runners_++ == 0) ++job_->engine().active_lanes;
+  callee_->TryLead();
   job_->Spawn(MakeRunner(shared_from_this()));
   SpinBudgetLocked();
 }

@@ -5,6 +5,9 @@
 // slot and all. The lane's I/O thread has no slot, and starts runners when the client wakes it.
 // It ends the job once the lane has been idle for a second; the client then opens another when it
 // must.
+//
+// In processes, each has such a job, with one runner, and they all take from one ring. The leader
+// among them acts as a first runner does, and the others as further ones.
 #pragma once
 
 #include <cstdint>
@@ -56,6 +59,7 @@ class Lane : public std::enable_shared_from_this<Lane> {
   bool TryTakeLocked(RunnerState& runner, TaskScope& scope, lane::Work& work)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   int64_t SpinBudgetLocked() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool AreTasksLongLocked() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void AddRunnerLocked(bool urgent) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   // io_thread.cc
@@ -81,12 +85,10 @@ class Lane : public std::enable_shared_from_this<Lane> {
   std::set<RunnerState*> runner_states_ ABSL_GUARDED_BY(mutex_);
   size_t busy_ ABSL_GUARDED_BY(mutex_) = 0;  // The runners that have a task.
   bool spinning_ ABSL_GUARDED_BY(mutex_) = false;
-  uint64_t taken_ ABSL_GUARDED_BY(mutex_) = 0;
-  double mean_seconds_ ABSL_GUARDED_BY(mutex_) = 1;  // Of the latest tasks.
   Tally tally_ ABSL_GUARDED_BY(mutex_);
 
   // The I/O thread's.
-  uint64_t taken_seen_ = 0;
+  uint64_t progress_seen_ = 0;
   concurrent::Deadline last_active_ = concurrent::Clock::now();
   concurrent::Deadline tally_due_ = last_active_;
 };

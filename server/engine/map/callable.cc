@@ -22,6 +22,7 @@ Callable::Use::Use(Callable& callable, Worker& worker, const std::optional<Copy>
   }
   copy_.context = ContextFor(CurrentScope(), copy_.context ? copy_.context : py::none());
   inside_.emplace(copy_.context);
+  EnterProcessState(worker.engine());
   if (copy_.function) return;
 
   const SpanWriter::ScopedPhase loading(v1::PHASE_LOAD);

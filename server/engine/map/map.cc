@@ -2,6 +2,7 @@
 
 #include "server/engine/core/coroutine.h"
 #include "server/engine/core/payloads.h"
+#include "server/engine/core/shared_stage.h"
 #include "server/engine/map/eager_map.h"
 #include "server/engine/map/map_stage.h"
 #include "server/engine/map/plain_data.h"
@@ -69,7 +70,7 @@ class MapSink final : public Sink {
     } catch (const py::error_already_set& error) {
       if (count == 1) {
         const FailedItem failed_item{.index = first, .item = source_->BlockOf(first).Item(first)};
-        return job_.retry_policy().FailItem(Describe(job_, error.value(), failed_item));
+        return job_.retry_policy().FailItem(Describe(job_, ValueOf(error), failed_item));
       }
       Send(first, Own(PyList_GetSlice(values.ptr(), 0, count / 2)));
       if (job_.context().Done()) return;
@@ -90,17 +91,35 @@ class MapSink final : public Sink {
   BatchSize size_;
 };
 
-// The items that no earlier attempt has finished.
-std::vector<Range> Unfinished(Job& job, uint64_t total) {
-  std::vector<Range> ranges;
-  uint64_t next = 0;
-  for (const internal::Run::Range& finished : job.attempt().finished()) {
-    ranges.push_back({next, finished.first()});
-    next = finished.end();
-    job.Advance(finished.end() - finished.first());
+// The items whose values or failures were in the store when this engine got the job.
+RangeSet StoredItems(const Job& job) {
+  RangeSet stored;
+  for (const internal::Run::Range& it : job.attempt().finished())
+    stored.Add({it.first(), it.end()});
+  return stored;
+}
+
+void StartAlone(Job& job, const std::shared_ptr<MapStage>& stage, RangeSet items) {
+  const RangeSet suspects = ExtractSuspects(job, items);
+  if (suspects.empty()) return stage->Start(items);
+  stage->StartOnSuspects(suspects);
+  job.Then([stage, items] { stage->Start(items); });
+}
+
+void StartAsMember(Job& job, MapStage& stage, const RangeSet& items, const RangeSet& stored) {
+  ClaimLog& claims = *job.claims();
+  claims.Enter([&] {
+    claims.counters().done = stored.size();
+    claims.counters().failed_items = job.attempt().failed_items();
+    return ClaimLog::Opening{.units = items, .is_last = true};
+  });
+  // Only this member knows that these have crashed another, and how often.
+  RangeSet wanted;
+  for (const uint64_t item : job.attempt().suspects()) wanted.Add({item, item + 1});
+  for (const v1::Failure& it : job.attempt().condemned()) {
+    wanted.Add({it.item_index(), it.item_index() + 1});
   }
-  ranges.push_back({std::min(next, total), total});
-  return ranges;
+  stage.StartAsMember(claims.TakeOverUnstored(stored, wanted), [] {});
 }
 
 }  // namespace
@@ -115,13 +134,16 @@ void PlanMap(Job& job) {
         }};
     if (job.spec().map().eager()) plan = PlanEagerly(job, source, function);
     const auto stage = std::make_shared<MapStage>(job, std::move(plan));
-    std::vector<Range> ranges = Unfinished(job, source->total());
+    const RangeSet stored = StoredItems(job);
+    RangeSet items = FirstUnits(source->total());
+    items.Remove(stored);
+    if (job.claims() != nullptr) {
+      StartAsMember(job, *stage, items, stored);
+    } else {
+      job.Advance(stored.size());
+      StartAlone(job, stage, std::move(items));
+    }
     job.SetTotal(source->total());
-    const size_t workers = job.engine().config.workers();
-    const std::vector<Range> suspects = ExtractSuspects(job, ranges);
-    if (suspects.empty()) return stage->Start(ranges, workers);
-    stage->StartOnSuspects(suspects);
-    job.Then([stage, ranges, workers] { stage->Start(ranges, workers); });
   });
 }
 

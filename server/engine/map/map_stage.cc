@@ -5,6 +5,8 @@
 
 #include "server/engine/core/coroutine.h"
 #include "server/engine/core/invoke.h"
+#include "server/engine/core/shared_stage.h"
+#include "server/engine/map/chunking.h"
 #include "server/engine/map/plain_data.h"
 
 namespace treadle::engine {
@@ -42,9 +44,12 @@ class MapStage::MapTask final : public std::enable_shared_from_this<MapTask>, Fe
       if (sink_ != nullptr) sink_->SetFunction(function_);
     }
     flush_at_ = worker.ticks() + kTicksBetweenFlushes;
+    // Its code may give up the slot in the middle of the turn.
+    if (stage_->claims_ != nullptr && !std::exchange(is_holder_, true)) stage_->CountHolders(+1);
     const Turn turn = RunItems(worker);
     if (!coroutine_) item_ = {};
     if (sink_ != nullptr) sink_->Flush();
+    if (stage_->claims_ != nullptr) NoteWhatIsHeld(turn);
     if (coroutine_) Suspend(worker);
     return turn;
   }
@@ -52,6 +57,19 @@ class MapStage::MapTask final : public std::enable_shared_from_this<MapTask>, Fe
  private:
   // When to try the item again. None if it is over.
   using Retry = std::optional<concurrent::Deadline>;
+
+  // At the end of a member's turn.
+  void NoteWhatIsHeld(const Turn& turn) {
+    const bool has_table = plan_.chunking == Chunking::kByInput && !turn.done && !has_handed_over_;
+    const bool holds = items_.size() > 0 || has_table;
+    stage_->CountHolders((holds ? 1 : 0) - (std::exchange(is_holder_, holds) ? 1 : 0));
+  }
+
+  // A member's table would be stuck behind whatever comes next in its process.
+  bool MayYield() {
+    if (plan_.chunking != Chunking::kByInput || !MustSettleToYield(job_)) return true;
+    return has_handed_over_ = items_.size() == 0 && sink_->HandOver(items_.first);
+  }
 
   // Another task may be running it before this has returned.
   void Suspend(Worker& worker) {
@@ -66,8 +84,16 @@ class MapStage::MapTask final : public std::enable_shared_from_this<MapTask>, Fe
   }
 
   Turn RunItems(Worker& worker) {
+    bool is_to_yield = false;
     while (!job_.context().Done()) {
-      if (items_.size() == 0 && !NextChunk()) break;
+      if (items_.size() == 0) {
+        if (!NextChunk()) break;
+        // The last chunk has just been flushed, and the time for that says nothing of the items.
+        if (plan_.chunking == Chunking::kByTime) {
+          is_to_yield |= worker.ShouldYield();  // It brings the ticks up to date.
+          flush_at_ = worker.ticks() + kTicksBetweenFlushes;
+        }
+      }
       const Retry retry = awaited_ ? FinishItem() : RunItem(worker);
       if (coroutine_) break;
       if (retry) {
@@ -80,9 +106,10 @@ class MapStage::MapTask final : public std::enable_shared_from_this<MapTask>, Fe
       ++items_.first;
       tries_ = 0;
       const uint64_t ticks = worker.ticks();
-      const bool yield = worker.ShouldYield();
+      is_to_yield |= worker.ShouldYield();
       if (worker.ticks() != ticks || items_.size() == 0)
         sink_->Reach(items_.first, items_.size() == 0);
+      const bool yield = is_to_yield && MayYield();
       if (yield || worker.ticks() >= flush_at_) {
         // The items have turned out slower than those before them, or the task is about to wait.
         Shorten(0);
@@ -101,11 +128,12 @@ class MapStage::MapTask final : public std::enable_shared_from_this<MapTask>, Fe
     const uint64_t wanted = std::min<uint64_t>(finished * kMaxGrowth, finished * kChunkTime / took);
     const bool singly = plan_.chunking == Chunking::kOneByOne;
     if (sink_ != nullptr && !singly) sink_->Flush();
-    const std::optional<Chunk> chunk = stage_->Claim(wanted, own_chunks_);
+    const std::optional<Chunk> chunk = stage_->Claim(wanted, next_chunk_);
     if (!chunk && sink_ != nullptr) sink_->Close();
     if (!chunk) return false;
     if (sink_ == nullptr) sink_ = plan_.make_sink(function_);
     sink_->BeginChunk(chunk->number, chunk->items.first);
+    has_handed_over_ = false;
     items_ = chunk->items;
     chunk_first_ = items_.first;
     chunk_began_ = now;
@@ -134,7 +162,7 @@ class MapStage::MapTask final : public std::enable_shared_from_this<MapTask>, Fe
         item_ = plan_.source->Reload(index);
       }
     } catch (const py::error_already_set& error) {
-      return Fail({.exception = error.value()});
+      return Fail({.exception = ValueOf(error)});
     }
     if (const auto poison = stage_->poison_items_.find(index);
         poison != stage_->poison_items_.end()) {
@@ -197,113 +225,135 @@ class MapStage::MapTask final : public std::enable_shared_from_this<MapTask>, Fe
   py::object coroutine_;
   std::optional<Outcome> awaited_;
 
-  ChunkRanges::Range* own_chunks_ = nullptr;
+  uint64_t next_chunk_ = 0;
   Range items_;  // What is left of the chunk.
   uint64_t chunk_first_ = 0;
   concurrent::Deadline chunk_began_;
   uint32_t tries_ = 0;  // Failed ones, of the first of `items_`.
   uint64_t flush_at_ = 0;
   bool asleep_ = false;
+  bool is_holder_ = false;
+  bool has_handed_over_ = false;
 };
 
 MapStage::MapStage(Job& job, Plan plan)
-    : job_(job),
-      plan_(std::move(plan)),
-
-      chunks_(std::min(plan_.source->total(), kChunksByInput)) {
+    : job_(job), plan_(std::move(plan)), chunks_(ChunksOf(*plan_.source).size()) {
   for (const v1::Failure& failure : job.attempt().condemned()) {
     poison_items_[failure.item_index()] = &failure;
   }
   has_uniform_items_ = poison_items_.empty() && job.options().item_timeout_seconds() == 0;
 }
 
-void MapStage::Start(const std::vector<Range>& ranges, size_t tasks) {
-  const size_t limit = job_.options().concurrency();
-  Open(ranges, limit == 0 ? tasks : std::min(tasks, limit), /*suspects=*/false);
+RangeSet MapStage::ChunksOf(const Source& source) {
+  return FirstUnits(std::min(source.total(), kChunksByInput));
 }
 
-void MapStage::StartOnSuspects(const std::vector<Range>& suspects) { Open(suspects, 1, true); }
+void MapStage::Start(const RangeSet& units) {
+  const size_t workers = job_.engine().config.workers();
+  const size_t limit = job_.options().concurrency();
+  Open(units, limit == 0 ? workers : std::min(workers, limit), /*suspects=*/false);
+}
+
+void MapStage::StartOnSuspects(const RangeSet& suspects) { Open(suspects, 1, true); }
+
+void MapStage::StartAsMember(RangeSet own, const std::function<void()>& complete) {
+  claims_ = job_.claims();
+  if (const MutexLock lock(mutex_); true) unclaimed_ = std::move(own);
+  WorkUntilComplete(job_, [self = shared_from_this()] { self->Start({}); }, complete);
+}
 
 void MapStage::Widen() {
   if (const MutexLock lock(mutex_); !runs_suspects_ && !std::exchange(widened_, true)) {
     const size_t limit = job_.options().concurrency();
     const size_t affordable = job_.engine().config.workers() + plan_.function->SpareCopies();
-    width_ = limit == 0 ? std::min(kDefaultConcurrency, affordable) : limit;
+    const size_t in_all = limit == 0 ? std::min(kDefaultConcurrency, affordable) : limit;
+    const internal::Member& member = job_.attempt().member();
+    const size_t members = std::max(member.count(), 1U);
+    width_ = std::max<size_t>((in_all + members - 1 - member.index()) / members, 1);
   }
   SpawnTasks();
 }
 
-void MapStage::Open(const std::vector<Range>& ranges, size_t tasks, bool suspects) {
+void MapStage::Open(const RangeSet& units, size_t tasks, bool suspects) {
   job_.SetPhase(v1::PHASE_MAP);
   {
     const MutexLock lock(mutex_);
-    width_ = tasks;
+    if (!widened_) width_ = tasks;
     runs_suspects_ = suspects;
     ends_by_later_items_.clear();
-    for (const Range& range : std::views::reverse(ranges)) {
-      if (range.size() == 0) continue;
-      if (plan_.chunking == Chunking::kByTime) unclaimed_[range.first] = range.end;
-      if (plan_.chunking == Chunking::kOneByOne) ends_by_later_items_[unclaimed_items_] = range.end;
-      unclaimed_items_ += range.size();
+    for (const auto& [first, end] : std::views::reverse(units.ranges())) {
+      if (plan_.chunking != Chunking::kOneByOne) {
+        unclaimed_.Add({first, end});
+      } else {
+        ends_by_later_items_[uncut_items_] = end;
+        uncut_items_ += end - first;
+      }
     }
   }
   SpawnTasks();
 }
 
-std::optional<MapStage::Chunk> MapStage::Claim(uint64_t wanted, ChunkRanges::Range*& own) {
-  std::optional<Chunk> chunk;
-  if (plan_.chunking == Chunking::kOneByOne) chunk = CutOne();
-  if (chunk) return chunk;
+std::optional<MapStage::Chunk> MapStage::Claim(uint64_t wanted, uint64_t& next) {
+  if (std::optional<Chunk> one = CutOne()) return one;
   const MutexLock lock(mutex_);
-  if (plan_.chunking == Chunking::kByInput) chunk = CutByInputLocked(own);
-  if (plan_.chunking == Chunking::kByTime) chunk = CutByTimeLocked(wanted);
-  if (!chunk) --tasks_;
-  return chunk;
+  while (const std::optional<Range> units = ClaimUnitsLocked(wanted, next)) {
+    if (plan_.chunking != Chunking::kByInput) return Chunk{.items = *units};
+    next = units->end;
+    const Range items = ItemsOfChunk(units->first);
+    if (items.size() > 0) return Chunk{.items = items, .number = units->first};
+  }
+  --tasks_;
+  return std::nullopt;
+}
+
+std::optional<Range> MapStage::ClaimUnitsLocked(uint64_t wanted, uint64_t next) {
+  const auto pick = [&](const RangeSet& left) {
+    if (plan_.chunking == Chunking::kByInput) return PickChunk(left, next);
+    const size_t members = std::max(job_.attempt().member().count(), 1U);
+    return PickItems(left, plan_.chunking == Chunking::kByTime ? wanted : 1, width_ * members);
+  };
+  if (unclaimed_.empty()) return claims_ != nullptr ? claims_->Claim(pick) : std::nullopt;
+  // What a member has for itself must not be in a chunk that it could give back.
+  const Range units = claims_ != nullptr ? unclaimed_.Front(1) : pick(unclaimed_);
+  unclaimed_.Remove(units);
+  return units;
+}
+
+// Without those that are finished.
+Range MapStage::ItemsOfChunk(uint64_t number) const {
+  const auto first_of = [this](unsigned __int128 chunk) {
+    return static_cast<uint64_t>(chunk * plan_.source->total() / chunks_);
+  };
+  Range items{first_of(number), first_of(number + 1)};
+  for (auto it = plan_.finished.find(items.first);
+       it != plan_.finished.end() && it->first < items.end && it->first == items.first; ++it) {
+    items.first = it->second;
+  }
+  return items;
+}
+
+void MapStage::CountHolders(int change) {
+  MutexLock lock(mutex_);
+  const bool holds_nothing = (holders_ += change) == 0 && unclaimed_.empty();
+  lock.unlock();
+  if (holds_nothing) Settle(job_, plan_.output);
 }
 
 std::optional<MapStage::Chunk> MapStage::CutOne() {
-  uint64_t left = unclaimed_items_;
-  while (left != 0 && !unclaimed_items_.compare_exchange_weak(left, left - 1)) {
+  uint64_t left = uncut_items_;
+  while (left != 0 && !uncut_items_.compare_exchange_weak(left, left - 1)) {
   }
   if (left == 0) return std::nullopt;
   const auto& [later, end] = *std::prev(ends_by_later_items_.lower_bound(left));
   return Chunk{.items = {end - (left - later), end - (left - later) + 1}};
 }
 
-std::optional<MapStage::Chunk> MapStage::CutByInputLocked(ChunkRanges::Range*& own) {
-  const auto first_of = [this](unsigned __int128 number) {
-    return static_cast<uint64_t>(number * plan_.source->total() / chunks_);
-  };
-  while (const std::optional<uint64_t> number = ranges_.Take(own)) {
-    Range items{first_of(*number), first_of(*number + 1)};
-    unclaimed_items_ -= items.size();
-    for (auto it = plan_.finished.find(items.first);
-         it != plan_.finished.end() && it->first < items.end && it->first == items.first; ++it) {
-      items.first = it->second;
-    }
-    if (items.size() > 0) return Chunk{.items = items, .number = *number};
-  }
-  return std::nullopt;
-}
-
-std::optional<MapStage::Chunk> MapStage::CutByTimeLocked(uint64_t wanted) {
-  if (unclaimed_.empty()) return std::nullopt;
-  // Chunks shrink towards the end, so that the map tasks finish together.
-  const uint64_t size = std::min(wanted, unclaimed_items_ / (2 * width_));
-  auto range = unclaimed_.extract(unclaimed_.begin());
-  const Range items{range.key(),
-                    std::min(range.mapped(), range.key() + std::max<uint64_t>(size, 1))};
-  range.key() = items.end;
-  if (range.key() < range.mapped()) unclaimed_.insert(std::move(range));
-  unclaimed_items_ -= items.size();
-  return Chunk{.items = items};
-}
-
 void MapStage::GiveBack(Range items) {
-  {
+  if (claims_ != nullptr) {
+    claims_->GiveBack(items);
+  } else {
     const MutexLock lock(mutex_);
-    unclaimed_[items.first] = items.end;
-    unclaimed_items_ += items.size();
+    unclaimed_.Add(items);
   }
   SpawnTasks();
 }
@@ -316,7 +366,8 @@ void MapStage::SpawnTasks(int more_asleep) {
     const bool strict = runs_suspects_ || widened_ || job_.options().concurrency() != 0;
     const size_t spare = strict ? 0 : kMaxSpareTasks;
     const size_t wanted = width_ + std::min(asleep_, spare);
-    added = std::min<uint64_t>(wanted - std::min(wanted, tasks_), unclaimed_items_);
+    const uint64_t shared = claims_ != nullptr ? claims_->CountUnclaimed() : 0;
+    added = std::min(wanted - std::min(wanted, tasks_), unclaimed_.size() + uncut_items_ + shared);
     tasks_ += added;
   }
   for (; added > 0; --added) {
@@ -326,14 +377,12 @@ void MapStage::SpawnTasks(int more_asleep) {
   }
 }
 
-std::vector<Range> ExtractSuspects(const Job& job, std::vector<Range>& ranges) {
-  std::vector<Range> suspects;
+RangeSet ExtractSuspects(const Job& job, RangeSet& items) {
+  RangeSet suspects;
   for (const uint64_t item : job.attempt().suspects()) {
-    const auto range = std::ranges::upper_bound(ranges, item, {}, &Range::end);
-    if (range == ranges.end() || item < range->first) continue;
-    suspects.push_back({item, item + 1});
-    ranges.insert(range, {std::exchange(range->first, item + 1), item});
+    if (items.Contains(item)) suspects.Add({item, item + 1});
   }
+  items.Remove(suspects);
   return suspects;
 }
 

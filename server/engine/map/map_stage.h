@@ -13,20 +13,12 @@
 #include "server/engine/core/failures.h"
 #include "server/engine/core/job.h"
 #include "server/engine/core/memory_watch.h"
+#include "server/engine/core/range_set.h"
 #include "server/engine/core/worker.h"
 #include "server/engine/map/callable.h"
-#include "server/engine/map/chunk_ranges.h"
 #include "server/engine/sources/source.h"
 
 namespace treadle::engine {
-
-// The items from `first` up to, but without, `end`.
-struct Range {
-  uint64_t first = 0;
-  uint64_t end = 0;
-
-  uint64_t size() const { return end - first; }
-};
 
 // The items that follow the one that a sink is given. By going on to those, it spares each the cost
 // of entering the interpreter.
@@ -67,6 +59,9 @@ class Sink {
   // The chunk's items before `next` are over. It comes at the chunk's end, and between items about
   // every 10 ms.
   virtual void Reach(uint64_t /*next*/, bool /*chunk_ends*/) {}
+  // For kByInput, at the end of a chunk: puts all that it holds where the job's other members find
+  // it. Returns false if it has done that too recently. Close() does it in any case.
+  virtual bool HandOver(uint64_t /*next*/) { return true; }
   // There are no more chunks.
   virtual void Close() {}
 };
@@ -89,14 +84,20 @@ class MapStage : public std::enable_shared_from_this<MapStage> {
     bool is_isolation_run = false;
     // For kByInput, items to pass over, from first to end. Each starts a chunk, or follows another.
     std::map<uint64_t, uint64_t> finished;
+    // What a member settles with, if anything.
+    std::function<std::string()> output;
   };
 
   MapStage(Job& job, Plan plan);
 
-  // Spawns up to `tasks` map tasks for these items. It may be called again in a later stage.
-  void Start(const std::vector<Range>& ranges, size_t tasks);
+  // Its units are items; or if chunking is kByInput, these numbers of chunks.
+  static RangeSet ChunksOf(const Source& source);
+  // Spawns a map task for each worker. It may be called again in a later stage.
+  void Start(const RangeSet& units);
   // The same, strictly one item at a time.
-  void StartOnSuspects(const std::vector<Range>& suspects);
+  void StartOnSuspects(const RangeSet& suspects);
+  // For a member, whose claim log has entered a stage of those units. It has claimed `own`.
+  void StartAsMember(RangeSet own, const std::function<void()>& complete);
 
  private:
   class MapTask;
@@ -105,12 +106,14 @@ class MapStage : public std::enable_shared_from_this<MapStage> {
     uint64_t number = 0;
   };
 
-  void Open(const std::vector<Range>& ranges, size_t tasks, bool suspects);
-  // Without a chunk, the map task counts as gone.
-  std::optional<Chunk> Claim(uint64_t wanted, ChunkRanges::Range*& own);
-  std::optional<Chunk> CutByInputLocked(ChunkRanges::Range*& own)
+  void Open(const RangeSet& units, size_t tasks, bool suspects);
+  // Without a chunk, the map task counts as gone. `next` is the task's, for PickChunk().
+  std::optional<Chunk> Claim(uint64_t wanted, uint64_t& next);
+  std::optional<Range> ClaimUnitsLocked(uint64_t wanted, uint64_t next)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  std::optional<Chunk> CutByTimeLocked(uint64_t wanted) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Range ItemsOfChunk(uint64_t number) const;
+  // A map task has come to hold work that no other could finish, or has ceased to.
+  void CountHolders(int change);
   // It takes no lock, since it comes for every item.
   std::optional<Chunk> CutOne();
   void GiveBack(Range items);
@@ -126,21 +129,21 @@ class MapStage : public std::enable_shared_from_this<MapStage> {
   MemoryWatch memory_{job_.engine().config.memory_limit()};
 
   concurrent::Mutex mutex_;
-  std::map<uint64_t, uint64_t> unclaimed_
-      ABSL_GUARDED_BY(mutex_);  // From first to end, if chunking is kByTime.
+  RangeSet unclaimed_ ABSL_GUARDED_BY(mutex_);  // Unless CutOne() is used.
   // For kOneByOne: each range's end, by how many items follow it. It changes only between stages.
   std::map<uint64_t, uint64_t> ends_by_later_items_;
-  std::atomic<uint64_t> unclaimed_items_ = 0;
-  const uint64_t chunks_;  // If chunking is kByInput.
-  ChunkRanges ranges_ ABSL_GUARDED_BY(mutex_){chunks_};
+  std::atomic<uint64_t> uncut_items_ = 0;
+  const uint64_t chunks_;       // If chunking is kByInput.
+  ClaimLog* claims_ = nullptr;  // Once it has started as a member.
   std::atomic<size_t> width_ = 0;
   bool runs_suspects_ = false;  // It changes only between stages.
   bool widened_ ABSL_GUARDED_BY(mutex_) = false;
   size_t tasks_ ABSL_GUARDED_BY(mutex_) = 0;
+  size_t holders_ ABSL_GUARDED_BY(mutex_) = 0;
   size_t asleep_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
-// The job's suspects that lie inside `ranges`, which are in order. They are taken out of those.
-std::vector<Range> ExtractSuspects(const Job& job, std::vector<Range>& ranges);
+// The job's suspects that are among `items`. They are taken out of those.
+RangeSet ExtractSuspects(const Job& job, RangeSet& items);
 
 }  // namespace treadle::engine

@@ -12,14 +12,14 @@ namespace {
 constexpr size_t kMembersSampled = 4;
 constexpr int kMaxWeighedDepth = 3;
 
-double Weigh(py::handle object, Py_ssize_t our_references, int depth);
+double WeighAt(py::handle object, Py_ssize_t our_references, int depth);
 
 // That of all a container's members, judged by the first few.
 double WeighMembers(const py::object& members, int depth) {
   double sum = 0;
   size_t seen = 0;
   for (const py::handle member : members) {
-    sum += Weigh(member, 1, depth + 1);
+    sum += WeighAt(member, 1, depth + 1);
     if (++seen == kMembersSampled) break;
   }
   return seen == 0 ? 0 : sum * static_cast<double>(py::len(members)) / static_cast<double>(seen);
@@ -31,13 +31,13 @@ double WeighSlots(PyObject* object, int depth) {
        ++slot) {
     if (slot->type != Py_T_OBJECT_EX) continue;
     const py::object member = Steal(PyMember_GetOne(reinterpret_cast<const char*>(object), slot));
-    if (member) sum += Weigh(member, 1, depth + 1);
+    if (member) sum += WeighAt(member, 1, depth + 1);
     PyErr_Clear();  // The slot may be empty.
   }
   return sum;
 }
 
-double Weigh(py::handle object, Py_ssize_t our_references, int depth) {
+double WeighAt(py::handle object, Py_ssize_t our_references, int depth) {
   PyObject* it = object.ptr();
   if (PyUnstable_IsImmortal(it) != 0 || PyType_Check(it) || PyModule_Check(it)) return 0;
   const auto owners = static_cast<double>(std::max<Py_ssize_t>(1, Py_REFCNT(it) - our_references));
@@ -47,7 +47,7 @@ double Weigh(py::handle object, Py_ssize_t our_references, int depth) {
     bytes += WeighMembers(Borrow(object), depth);
     if (PyDict_Check(it)) bytes += WeighMembers(object.attr("values")(), depth);
   } else if (Py_TYPE(it)->tp_dictoffset != 0) {
-    bytes += Weigh(Own(PyObject_GenericGetDict(it, nullptr)), 1, depth + 1);
+    bytes += WeighAt(Own(PyObject_GenericGetDict(it, nullptr)), 1, depth + 1);
   } else if (PyType_HasFeature(Py_TYPE(it), Py_TPFLAGS_HEAPTYPE) != 0) {
     bytes += WeighSlots(it, depth);
   }
@@ -70,7 +70,7 @@ size_t BufferBytes(PyObject* object) {
 }  // namespace
 
 double Weigh(py::handle object, Py_ssize_t our_references) try {
-  return Weigh(object, our_references, /*depth=*/0);
+  return WeighAt(object, our_references, /*depth=*/0);
 } catch (const py::error_already_set& error) {
   // Its own __sizeof__ or __iter__ has failed, which is no fault of the job's.
   if (!error.matches(PyExc_Exception)) throw;

@@ -86,7 +86,7 @@ void Combiner::HoldKeyObject(PyObject* key, Packer::Form form, bool is_alone, Pe
     pending.hash = GeneralKey::Hash(objects_.back());
   } catch (const py::error_already_set& error) {
     Raise(kPairs.Call("unusable_key", py::handle(key), job_.PublicIndex(item_.index), item_.object,
-                      error.value()));
+                      ValueOf(error)));
   }
 }
 
@@ -101,7 +101,7 @@ void Combiner::HoldValue(PyObject*& value, bool is_alone, Pending& pending) {
   if (!is_packed) {
     objects_.push_back(is_plain ? Borrow(value) : CopyIfShared(value, is_alone));
     // Or what `combine` makes of the value would seem to be shared with the mapper.
-    if (is_alone) Py_SETREF(value, Py_None);
+    if (is_alone) Py_SETREF(value, Py_NewRef(Py_None));
   }
   pending.number.kind = Number::Kind::kNone;
   pending.value_size = packer_.size() - before;
@@ -235,6 +235,12 @@ void Combiner::Flush() {
 void Combiner::Reach(uint64_t next, bool chunk_ends) {
   Flush();
   if (spiller_ && spiller_->BetweenItems(next, chunk_ends, range_.last)) Cut();
+}
+
+bool Combiner::HandOver(uint64_t next) {
+  const bool has_spilled = spiller_->HandOver(next, range_.last);
+  if (has_spilled) Cut();
+  return has_spilled;
 }
 
 void Combiner::Close() {

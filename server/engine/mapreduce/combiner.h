@@ -26,6 +26,7 @@ class Combiner final : public Sink {
   void Accept() override;
   void Flush() override;
   void Reach(uint64_t next, bool chunk_ends) override;
+  bool HandOver(uint64_t next) override;
   void Close() override;
 
  private:

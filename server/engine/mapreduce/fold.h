@@ -18,7 +18,7 @@ void NamingKey(Run& run, const Group& group, const Work& work) {
   try {
     work();
   } catch (const py::error_already_set& error) {
-    kPairs.Call("note_key", error.value(), run.KeyOf(group));
+    kPairs.Call("note_key", ValueOf(error), run.KeyOf(group));
     throw;
   }
 }

@@ -1,4 +1,5 @@
 // A MapReduce's stages: source, map and combine by map task, then merge and reduce by partition.
+// Members exchange their tables as files, and then claim the buckets to merge.
 // Across hosts, a share's merge ends in a Partitioner, and another job merges what it imports.
 #include "server/engine/mapreduce/map_reduce.h"
 
@@ -7,6 +8,7 @@
 #include "server/engine/core/invoke.h"
 #include "server/engine/core/memory_watch.h"
 #include "server/engine/core/payloads.h"
+#include "server/engine/core/shared_stage.h"
 #include "server/engine/mapreduce/columns.h"
 #include "server/engine/mapreduce/combiner.h"
 #include "server/engine/mapreduce/copies.h"
@@ -37,8 +39,15 @@ struct Shared {
   Shuffle shuffle{job.engine().config.workers()};
   Checkpoints earlier;
   uint64_t items = UINT64_MAX;  // Unless it only merges.
-  std::atomic<uint64_t> next_batch = 0;
+  std::atomic<uint64_t> own_batches = 0;
+  std::atomic<uint64_t>& next_batch =
+      job.claims() != nullptr ? job.claims()->counters().batches : own_batches;
+  bool claims_buckets = false;  // Other members merge too.
 };
+
+std::optional<Range> ClaimOne(const Job& job) {
+  return job.claims()->Claim([](const RangeSet& left) { return left.Front(1); });
+}
 
 // A task that claims slices, and streams out their keys' results.
 class Merger {
@@ -63,11 +72,12 @@ class Merger {
   Turn Run(Worker& worker) {
     const Callable::Use use(shared_->functions, worker);
     const Fold fold = shared_->FoldOf(use.function());
+    bool is_to_yield = false;
     while (!shared_->job.context().Done()) {
       if (slice_ != nullptr && next_key_ < slice_->keys.size()) {
         const Parts parts = slice_->keys[next_key_++];
         // Another task takes over the rest, which would otherwise wait for this key.
-        const bool hot = fold.reduces() && HasManyValues(parts);
+        const bool hot = fold.reduces() && HasManyValues(parts) && !shared_->claims_buckets;
         if (hot) Start(shared_, general_, slice_, next_key_);
         Emit(parts, fold, worker);
         if (hot) break;
@@ -75,17 +85,29 @@ class Merger {
         break;
       }
       if (batch_.full()) SendBatch();
-      if (worker.ShouldYield()) return Turn::Yield();
+      is_to_yield |= worker.ShouldYield();
+      if (!is_to_yield) continue;
+      if (!shared_->claims_buckets || !MustSettleToYield(shared_->job)) return Turn::Yield();
+      if (next_key_ == slice_->keys.size()) return SendAll(), Turn::Yield();
     }
-    if (!shared_->job.context().Done()) partitioner_ ? partitioner_->Send() : SendBatch();
+    SendAll();
     return Turn::Done();
+  }
+
+  void SendAll() {
+    if (!shared_->job.context().Done()) partitioner_ ? partitioner_->Send() : SendBatch();
+    if (shared_->claims_buckets) Settle(shared_->job);
   }
 
   bool NextSlice() {
     SpanWriter::SetPhase(v1::PHASE_MERGE);
     slice_.reset();
     memory_.CollectIfTight();
-    slice_ = shared_->shuffle.NextSlice();
+    if (!shared_->claims_buckets) {
+      slice_ = shared_->shuffle.NextSlice();
+    } else if (const std::optional<Range> bucket = ClaimOne(shared_->job)) {
+      slice_ = shared_->shuffle.SliceOf(bucket->first);
+    }
     next_key_ = 0;
     return slice_ != nullptr;
   }
@@ -160,21 +182,60 @@ void Merge(const std::shared_ptr<Shared>& shared) {
   job.Then([shared] { StartMergers(shared, /*general=*/true); });
 }
 
-void Resume(Shared& shared) {
-  const auto& checkpoints = shared.job.attempt().checkpoints();
-  if (!checkpoints.empty() && checkpoints[0].files_version() != shared.earlier.files_version) {
+// The last stage of a job whose members cannot share it. The first to come adds the stages of
+// `work`.
+void LeaveToOneMember(Job& job, absl::FunctionRef<void()> work) {
+  job.claims()->Enter([] { return ClaimLog::Opening{.units = FirstUnits(1), .is_last = true}; });
+  if (ClaimOne(job)) work();
+  job.Then([&job] { WorkUntilComplete(job, [&job] { Settle(job); }, [] {}); });
+}
+
+void MergeAsMember(const std::shared_ptr<Shared>& shared) {
+  Job& job = shared->job;
+  Shuffle& shuffle = shared->shuffle;
+  job.SetPhase(v1::PHASE_MERGE);
+  for (const std::string& names : job.claims()->TakeOutputs()) shuffle.AddPublishedFiles(names);
+  // No two processes agree on the hashes of such keys.
+  if (shuffle.HasGeneralKeys()) return LeaveToOneMember(job, [&] { Merge(shared); });
+  shuffle.PlanBuckets(Side::kPlain, shared->MergerBytes());
+  job.claims()->Enter(
+      [&] { return ClaimLog::Opening{.units = FirstUnits(shuffle.buckets()), .is_last = true}; });
+  shared->claims_buckets = true;
+  WorkUntilComplete(job, [shared] { Merger::Start(shared, /*general=*/false); }, [] {});
+}
+
+// The attempt's checkpoints that still hold. The daemon is told if they are outdated.
+internal::Run UsableCheckpoints(const Job& job, const std::string& files_version) {
+  internal::Run usable;
+  const auto& checkpoints = job.attempt().checkpoints();
+  if (!checkpoints.empty() && checkpoints[0].files_version() != files_version) {
     internal::Report report;
     report.set_checkpoints_outdated(true);
-    return shared.job.Send(std::move(report));
+    job.Send(std::move(report));
+    return usable;
   }
   for (const internal::Checkpoint& checkpoint : checkpoints) {
-    if (checkpoint.format() != kCheckpointFormat) continue;
+    if (checkpoint.format() == kCheckpointFormat) *usable.add_checkpoints() = checkpoint;
+  }
+  return usable;
+}
+
+uint64_t CountItems(const internal::Run& earlier) {
+  uint64_t count = 0;
+  for (const internal::Checkpoint& checkpoint : earlier.checkpoints()) {
+    for (const internal::Run::Range& items : checkpoint.items())
+      count += items.end() - items.first();
+  }
+  return count;
+}
+
+void Resume(Shared& shared, const internal::Run& earlier) {
+  for (const internal::Checkpoint& checkpoint : earlier.checkpoints()) {
     for (const std::string& blob : checkpoint.blob_ids()) {
-      shared.shuffle.AddFile(RunFile::OpenBlob(shared.job, blob));
+      shared.shuffle.AddFile(RunFile::Open(shared.job.engine().BlobPath(blob)));
     }
     for (const internal::Run::Range& items : checkpoint.items()) {
       shared.earlier.finished[items.first()] = items.end();
-      shared.job.Advance(items.end() - items.first());
     }
     Stamp& last = shared.earlier.stamps[ChunkOf(checkpoint.stamp())];
     last = std::max(last, checkpoint.stamp());
@@ -196,7 +257,49 @@ std::shared_ptr<MapStage> MakeMapStage(const std::shared_ptr<Shared>& shared,
                                   .make_sink = make_sink,
                                   .is_isolation_run = is_isolation_run,
                                   .finished = is_isolation_run ? Checkpoints().finished
-                                                               : shared->earlier.finished});
+                                                               : shared->earlier.finished,
+                                  .output = [shared] { return shared->shuffle.PublishFiles(); }});
+}
+
+void MapAlone(const std::shared_ptr<Shared>& shared, const std::shared_ptr<Source>& source) {
+  Job& job = shared->job;
+  const internal::Run earlier = UsableCheckpoints(job, shared->earlier.files_version);
+  job.Advance(CountItems(earlier));
+  Resume(*shared, earlier);
+  // Running a suspect for real, out of its turn, would upset the order of values.
+  RangeSet items = FirstUnits(source->total());
+  MakeMapStage(shared, source, /*is_isolation_run=*/true)
+      ->StartOnSuspects(ExtractSuspects(job, items));
+  job.Then([shared, source] {
+    MakeMapStage(shared, source, /*is_isolation_run=*/false)->Start(MapStage::ChunksOf(*source));
+  });
+  job.Then([shared] { Merge(shared); });
+}
+
+void MapAsMember(const std::shared_ptr<Shared>& shared, const std::shared_ptr<Source>& source) {
+  Job& job = shared->job;
+  ClaimLog& claims = *job.claims();
+  // A later member's checkpoints may include this attempt's, so all go by those of the first.
+  internal::Run earlier;
+  const bool is_whole = earlier.ParseFromString(claims.Enter([&] {
+    const internal::Run usable = UsableCheckpoints(job, shared->earlier.files_version);
+    claims.counters().done = CountItems(usable);
+    claims.counters().failed_items = job.attempt().failed_items();
+    return ClaimLog::Opening{.units = MapStage::ChunksOf(*source),
+                             .note = usable.SerializeAsString()};
+  }));
+  if (!is_whole) throw std::runtime_error("the list of the job's checkpoints is damaged");
+  Resume(*shared, earlier);
+  MakeMapStage(shared, source, /*is_isolation_run=*/false)->StartAsMember({}, [shared] {
+    MergeAsMember(shared);
+  });
+}
+
+void MergePieces(const std::shared_ptr<Shared>& shared) {
+  const Callable::Use use(shared->functions, *Worker::Current());
+  ImportPieces(shared->job, shared->job.spec().map_reduce().source().pieces(),
+               {shared, &shared->shuffle}, shared->FoldOf(use.function()).collects());
+  shared->job.Then([shared] { Merge(shared); });
 }
 
 }  // namespace
@@ -206,25 +309,14 @@ void PlanMapReduce(Job& job) {
   const std::shared_ptr<Shared> shared(new Shared{
       .job = job, .functions = {job, spec.functions(), "the mapper, combine or reduce"}});
   if (spec.source().has_pieces()) {
-    const Callable::Use use(shared->functions, *Worker::Current());
-    ImportPieces(job, spec.source().pieces(), {shared, &shared->shuffle},
-                 shared->FoldOf(use.function()).collects());
-    return job.Then([shared] { Merge(shared); });
+    if (job.claims() == nullptr) return MergePieces(shared);
+    return LeaveToOneMember(job, [&] { MergePieces(shared); });
   }
   OpenSource(job, spec.source(), [&job, shared](const std::shared_ptr<Source>& source) {
     shared->earlier.files_version = source->version();
-    Resume(*shared);
-    job.SetTotal(shared->items = source->total());
-    const std::vector<Range> everything{{0, source->total()}};
-    // Running a suspect for real, out of its turn, would upset the order of values.
-    std::vector<Range> rest = everything;
-    MakeMapStage(shared, source, /*is_isolation_run=*/true)
-        ->StartOnSuspects(ExtractSuspects(job, rest));
-    job.Then([&job, shared, source, everything] {
-      MakeMapStage(shared, source, /*is_isolation_run=*/false)
-          ->Start(everything, job.engine().config.workers());
-    });
-    job.Then([shared] { Merge(shared); });
+    shared->items = source->total();
+    job.claims() != nullptr ? MapAsMember(shared, source) : MapAlone(shared, source);
+    job.SetTotal(source->total());
   });
 }
 

@@ -100,7 +100,7 @@ class MapperLoop {
     // Nothing can change these meanwhile.
     if ((PyTuple_CheckExact(returned) || PyList_CheckExact(returned)) && Py_REFCNT(returned) == 1) {
       for (PyObject* pair : std::span(PySequence_Fast_ITEMS(returned), Py_SIZE(returned))) {
-        Emit(pair);
+        Take(pair, /*own_references=*/1);
       }
       return Py_GetConstant(Py_CONSTANT_EMPTY_TUPLE);
     }
@@ -116,20 +116,25 @@ class MapperLoop {
   static bool IsPair(PyObject* it) { return PyTuple_CheckExact(it) && PyTuple_GET_SIZE(it) == 2; }
 
   [[gnu::always_inline]] PyObject* Emit(PyObject* pair) {
-    if (!IsPair(pair)) [[unlikely]] {
-      return EmitOther(pair);
-    }
-    receiver_.Take(PyTuple_GET_ITEM(pair, 0), PyTuple_GET_ITEM(pair, 1), Py_REFCNT(pair) == 1);
-    return Py_None;
+    // The loop's variable has one. Before 3.14, so has the stack from which it is passed.
+    Take(pair, /*own_references=*/PY_MINOR_VERSION < 14 ? 2 : 1);
+    return Py_NewRef(Py_None);
   }
 
-  [[gnu::noinline]] PyObject* EmitOther(PyObject* emitted) {
+  [[gnu::always_inline]] void Take(PyObject* pair, Py_ssize_t own_references) {
+    if (!IsPair(pair)) [[unlikely]] {
+      return TakeOther(pair);
+    }
+    receiver_.Take(PyTuple_GET_ITEM(pair, 0), PyTuple_GET_ITEM(pair, 1),
+                   Py_REFCNT(pair) == own_references);
+  }
+
+  [[gnu::noinline]] void TakeOther(PyObject* emitted) {
     py::object pair = PyList_Check(emitted) || PyTuple_Check(emitted)
                           ? Own(PySequence_Tuple(emitted))
                           : py::object();
     if (!pair || !IsPair(pair.ptr())) pair = kPairs.Call("as_pair", py::handle(emitted));
     receiver_.Take(PyTuple_GET_ITEM(pair.ptr(), 0), PyTuple_GET_ITEM(pair.ptr(), 1), false);
-    return Py_None;
   }
 
   Receiver& receiver_;

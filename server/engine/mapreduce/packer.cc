@@ -34,7 +34,7 @@ const Library& TheLibrary() {
     std::ignore = PyDateTimeAPI;  // The header's own variable is not safe for threads.
     const auto* times = static_cast<PyDateTime_CAPI*>(PyCapsule_Import(PyDateTime_CAPSULE_NAME, 0));
     if (times == nullptr) throw py::error_already_set();
-    py::object enum_type = py::module_::import("enum").attr("EnumType");
+    py::object enum_type = py::module_::import("enum").attr("EnumMeta");
     library = new Library{times, reinterpret_cast<PyTypeObject*>(enum_type.release().ptr())};
   }
   return *library.load(std::memory_order_acquire);

@@ -174,8 +174,8 @@ std::shared_ptr<RunFile> RunFile::Write(const Job& job, Runs& runs, double weigh
   return file;
 }
 
-std::shared_ptr<RunFile> RunFile::OpenBlob(const Job& job, const std::string& blob_id) {
-  std::shared_ptr<RunFile> file(new RunFile(job.engine().BlobPath(blob_id), /*is_own=*/false));
+std::shared_ptr<RunFile> RunFile::Open(const fs::path& path) {
+  std::shared_ptr<RunFile> file(new RunFile(path, /*is_own=*/false));
   const uint64_t end = fs::file_size(file->path_) - 1;
   const auto bits = static_cast<uint8_t>(ReadRange(file->path_, end, 1, /*decompress=*/false)[0]);
   file->bits_ = std::clamp<int>(bits, kLeastPartitionBits, kMaxBits);
@@ -194,6 +194,12 @@ std::string RunFile::Keep(const Job& job) {
   path_ = blob;
   temporary_ = false;
   return blob.filename();
+}
+
+std::optional<fs::path> RunFile::Publish() {
+  if (!is_own_ || std::exchange(is_published_, true)) return std::nullopt;
+  temporary_ = false;
+  return path_;
 }
 
 std::span<const RunFile::Extent> RunFile::FramesOf(Side side) const {

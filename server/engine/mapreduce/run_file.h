@@ -11,6 +11,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -43,13 +44,17 @@ class RunFile {
   // they are. `weight` is the bytes that a value takes, on average. Null if the job stops
   // meanwhile.
   static std::shared_ptr<RunFile> Write(const Job& job, Runs& runs, double weight);
-  static std::shared_ptr<RunFile> OpenBlob(const Job& job, const std::string& blob_id);
+  // One that another attempt, or another member, has written.
+  static std::shared_ptr<RunFile> Open(const std::filesystem::path& path);
   ~RunFile();
 
   // Makes it a blob, which is then the daemon's to remove. Returns its id.
   std::string Keep(const Job& job);
 
-  // Whether this attempt wrote it.
+  // Leaves it in place for the job's other members, and returns its path; but only once.
+  std::optional<std::filesystem::path> Publish();
+
+  // Whether this process wrote it, in this attempt.
   bool is_own() const { return is_own_; }
   // The memory that merging all those keys at once would take. Zero if there are none.
   uint64_t Weight(Side side) const;
@@ -75,6 +80,7 @@ class RunFile {
   std::filesystem::path path_;
   const bool is_own_;
   bool temporary_;
+  bool is_published_ = false;
   int bits_ = kLeastPartitionBits;
   std::vector<Extent> frames_;
 };

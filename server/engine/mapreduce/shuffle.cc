@@ -4,6 +4,8 @@
 #include <bit>
 #include <map>
 
+#include "absl/strings/str_split.h"
+
 namespace treadle::engine {
 namespace {
 
@@ -65,6 +67,21 @@ std::shared_ptr<Runs> Shuffle::AddTask() {
 void Shuffle::AddFile(std::shared_ptr<RunFile> file) {
   const std::scoped_lock lock(mutex_);
   files_.push_back(std::move(file));
+}
+
+std::string Shuffle::PublishFiles() {
+  const std::scoped_lock lock(mutex_);
+  std::string names;
+  for (const std::shared_ptr<RunFile>& file : files_) {
+    if (const auto path = file->Publish()) names.append(path->native()).push_back('\0');
+  }
+  return names;
+}
+
+void Shuffle::AddPublishedFiles(std::string_view names) {
+  for (const std::string_view name : absl::StrSplit(names, '\0', absl::SkipEmpty())) {
+    AddFile(RunFile::Open(name));
+  }
 }
 
 bool Shuffle::HasGeneralKeys() const {
@@ -161,10 +178,13 @@ void Shuffle::PlanBuckets(Side side, uint64_t bytes) {
 
 std::shared_ptr<Slice> Shuffle::NextSlice() {
   const size_t next = next_bucket_++;
-  if (next >= buckets_.size()) return nullptr;
-  const Bucket bucket = buckets_[next].bucket;
+  return next < buckets_.size() ? SliceOf(next) : nullptr;
+}
+
+std::shared_ptr<Slice> Shuffle::SliceOf(size_t bucket_number) {
+  const Bucket bucket = buckets_.at(bucket_number).bucket;
   auto slice = std::make_shared<Slice>();
-  slice->held = std::move(buckets_[next].held);
+  slice->held = std::move(buckets_[bucket_number].held);
   for (const std::shared_ptr<RunFile>& file : to_load_) {
     std::ranges::move(file->Load(bucket), std::back_inserter(slice->loaded));
   }

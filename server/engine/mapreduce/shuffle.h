@@ -38,6 +38,10 @@ class Shuffle {
 
   std::shared_ptr<Runs> AddTask();
   void AddFile(std::shared_ptr<RunFile> file);
+  // For members. The first names the files that have been written here since it was last called,
+  // and the second adds those that it has named elsewhere.
+  std::string PublishFiles();
+  void AddPublishedFiles(std::string_view names);
 
   bool HasGeneralKeys() const;
   uint64_t SpilledWeight(Side side) const;
@@ -55,8 +59,11 @@ class Shuffle {
   // Cuts that side's keys into buckets that take about `bytes` each to load. For one task only, and
   // for the plain side first.
   void PlanBuckets(Side side, uint64_t bytes);
-  // Null when there are no more. A plain key that equals a general one, as 1 equals Fraction(1), is
-  // left out, and added to that.
+  size_t buckets() const { return buckets_.size(); }
+  // Each bucket's, once. A plain key that equals a general one, as 1 equals Fraction(1), is left
+  // out, and added to that. Members that have the same files agree on the buckets' numbers.
+  std::shared_ptr<Slice> SliceOf(size_t bucket_number);
+  // Null when there are no more.
   std::shared_ptr<Slice> NextSlice();
 
  private:

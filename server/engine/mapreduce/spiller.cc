@@ -14,6 +14,9 @@ constexpr auto kLongItem = std::chrono::milliseconds(40);
 // A table is saved by the clock only after a second for each so many bytes, which keeps the cost of
 // that to about a twentieth.
 constexpr double kBytesSavedPerSecond = 20e6;
+// The same when another job waits for the process, which is worth a greater cost.
+constexpr double kBytesHandedOverPerSecond = 100e6;
+constexpr auto kLeastTurn = std::chrono::milliseconds(50);
 
 }  // namespace
 
@@ -53,7 +56,7 @@ bool Spiller::BetweenItems(uint64_t next, bool chunk_ends, Stamp stamp) {
     } catch (const py::error_already_set& error) {
       can_save_ = false;
       job_.log().Write("treadle: some of this job's work can have no checkpoint: " +
-                       py::repr(error.value()).cast<std::string>() + "\n");
+                       py::repr(ValueOf(error)).cast<std::string>() + "\n");
     }
   }
   if (!spilled) return false;
@@ -66,9 +69,21 @@ bool Spiller::WithinItem() {
   return Clock::now() > checked_ + kLongItem && IsOverBudget(config_.table_bytes()) && Spill();
 }
 
+bool Spiller::HandOver(uint64_t next, Stamp stamp) {
+  const double seconds = static_cast<double>(bytes_) / kBytesHandedOverPerSecond;
+  if (Clock::now() < saved_ + kLeastTurn + concurrent::Seconds(seconds) || !Spill()) return false;
+  Checkpoint(stamp);
+  BeginChunk(next);
+  return true;
+}
+
 void Spiller::Close(Stamp stamp) {
   // The merge needs the other half.
-  if (IsOverBudget(config_.table_bytes() / 2) && Spill()) Checkpoint(stamp);
+  if (IsOverBudget(config_.table_bytes() / 2)) {
+    if (Spill()) Checkpoint(stamp);
+  } else if (job_.claims() != nullptr) {
+    Spill();
+  }
 }
 
 uint64_t Spiller::Measure() {

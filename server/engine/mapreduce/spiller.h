@@ -35,7 +35,11 @@ class Spiller {
   bool BetweenItems(uint64_t next, bool chunk_ends, Stamp stamp);
   // For an item that emits very many pairs. It is cheap to call.
   bool WithinItem();
-  // The map task has no more items, and so would have no further chance to make room.
+  // For a member, after BetweenItems() at the end of a chunk. It does nothing if the last file is
+  // too recent for another to be worth its cost.
+  bool HandOver(uint64_t next, Stamp stamp);
+  // The map task has no more items, and so would have no further chance to make room. A member's
+  // table always goes to disk, where the others find it.
   void Close(Stamp stamp);
 
  private:

@@ -1,4 +1,4 @@
-"""`PYTHON lib/treadle ...` makes an engine, or a runtime's worker, of a Python that can be one."""
+"""`PYTHON lib/treadle ...` makes an engine of a Python that can be one."""
 
 import treadle_host.launch
 

@@ -1,12 +1,14 @@
-"""What server/engine/module.cc defines."""
+"""What server/engine/module.cc and server/engine/process/module.cc define."""
 
 from collections.abc import Buffer, Callable, Mapping
 from contextvars import ContextVar
-from typing import Any, NoReturn
+from typing import IO, Any
 
 from treadle.routines import Context
 from treadle_engine.core.resources import JobResources
 from treadle_engine.runners.runner import Runner
+
+INTERRUPT_SIGNAL: int
 
 class Config:
     """See proto/treadle/internal/launch.proto."""
@@ -16,7 +18,8 @@ class Config:
     scratch_folder: str
     local_socket: str
     stop_grace_seconds: float
-    runtime_python: str | None
+    runtime: str
+    is_pool_worker: bool
     registered_modules: list[str]
 
 class Scope:
@@ -45,6 +48,12 @@ class ScratchFile:
     def append(self, data: bytes | bytearray, /) -> int: ...
     def read(self, offset: int, size: int, /) -> bytes: ...
     def remove(self) -> None: ...
+    def path(self) -> str: ...
+
+class ZstdReader:
+    def __init__(self, file: IO[bytes], /) -> None: ...
+    def read(self, size: int, /) -> bytes:
+        """Raises EOFError if the data is cut off, and OSError if it is damaged."""
 
 class LazyItems: ...
 
@@ -87,11 +96,17 @@ def defer_interrupts(change: int, /) -> None: ...
 def extend_deadline(seconds: float, /) -> None: ...
 def sleep(seconds: float) -> bool: ...
 def await_socket(socket: int, seconds: float, /) -> bool: ...
-def follow(process: int) -> None: ...
+def await_events(descriptor: int, timeout: float | None, context: Context | None, /) -> None:
+    """Without the slot, until it is readable or `context` is done. Only with the GIL."""
+
+def zstd_compress(data: bytes, /) -> bytes: ...
+def finalize() -> None:
+    """Keeps the engine's threads out of an interpreter that is about to end."""
+
 def watch_folder(path: str, /) -> None: ...
 def take_folder_events() -> bool: ...
 def config() -> Config: ...
 def start() -> None:
     """Ties this process's life to the daemon's, and imports the modules that the C++ calls."""
 
-def serve(runner: Runner, environment: str, /) -> NoReturn: ...
+def serve(runner: Runner, environment: str, /) -> None: ...

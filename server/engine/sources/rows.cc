@@ -30,6 +30,9 @@ bool Overwrite(PyObject* cell, std::string_view text) {
       PyUnstable_Object_IsUniquelyReferenced(cell) == 0 || !IsAscii(text)) {
     return false;
   }
+#if PY_MINOR_VERSION < 12
+  if (reinterpret_cast<PyASCIIObject*>(cell)->wstr != nullptr) return false;  // A copy of its text.
+#endif
   std::ranges::copy(text, static_cast<char*>(PyUnicode_DATA(cell)));
   reinterpret_cast<PyASCIIObject*>(cell)->hash = -1;
   return true;

@@ -9,7 +9,7 @@
 
 namespace treadle::lane {
 
-static_assert(PY_MINOR_VERSION == 14, "compare DictHints::Keys with internal/pycore_dict.h");
+static_assert(PY_MINOR_VERSION <= 14, "compare DictHints::Keys with internal/pycore_dict.h");
 
 // Good until the dict changes.
 class DictHints {
@@ -43,7 +43,10 @@ class DictHints {
   };
 
   // Its indices have 32 bits from 65,536 places on.
-  bool IsLarge() const { return keys_.log2_index_bytes == keys_.log2_size + 2; }
+  // Python 3.10 has another layout, and goes without hints.
+  bool IsLarge() const {
+    return PY_MINOR_VERSION > 10 && keys_.log2_index_bytes == keys_.log2_size + 2;
+  }
   uint64_t mask() const { return (uint64_t{1} << keys_.log2_size) - 1; }
   const int32_t* indices() const { return reinterpret_cast<const int32_t*>(&keys_ + 1); }
 

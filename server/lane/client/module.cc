@@ -85,16 +85,23 @@ void DefineCaller(py::module_& module) {
       .def("count_pending", [](const CallerHandle& it) { return it.get().CountPending(); })
       .def("shut", [](const CallerHandle& it) { it.get().Shut(); })
       .def("forsake", &CallerHandle::CloseInChild)
-      .def("open",
-           [](const CallerHandle& it) {
-             Ends far = it.get().Open();
-             return std::array{far.memory.Release(), far.control.Release(),
-                               far.attachments.Release(), far.wakeup.Release()};
+      .def("add_member", [](const CallerHandle& it) { return it.get().AddMember(); })
+      .def("take_ends",
+           [](const CallerHandle& it, MemberId member) {
+             Ends far = it.get().TakeEnds(member);
+             std::vector<int> descriptors;
+             for (Fd* each : far.All()) descriptors.push_back(each->Release());
+             return descriptors;
            })
-      .def("control", [](const CallerHandle& it) { return it.get().control(); })
-      .def("tend", [](const CallerHandle& it) { return it.get().Poll(); })
-      .def("close", [](const Handle& it, py::handle route,
-                       py::handle type) { return Wrap(it, route, type, it->get().Close()); })
+      .def("io_descriptor", [](const CallerHandle& it) { return it.get().io_descriptor(); })
+      .def("wake_io_thread", [](const CallerHandle& it) { it.get().WakeIoThread(); })
+      .def("wake_io_thread_above",
+           [](const CallerHandle& it, size_t pending) { it.get().WakeIoThreadAbove(pending); })
+      .def("poll", [](const CallerHandle& it) { return it.get().Poll(); })
+      .def("remove_member",
+           [](const Handle& it, MemberId member, py::handle route, py::handle type) {
+             return Wrap(it, route, type, it->get().RemoveMember(member));
+           })
       .def("take_queued",
            [](const Handle& it, py::handle route, py::handle type) {
              return Wrap(it, route, type, it->get().TakeQueued());

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <system_error>
+#include <thread>
 
 #include "server/lane/client/probes.h"
 
@@ -105,14 +106,21 @@ std::optional<Body> EncodeArguments(py::handle args, py::handle kwargs) {
 // On a thread of its own, where Ctrl-C cannot leave it half done.
 void StartIoThread(py::handle route) {
   const py::object start = route.attr("start_io_thread");
-  py::object thread;
+  const auto run = [&start] {
+    const PyGILState_STATE state = PyGILState_Ensure();
+    PyObject* result = PyObject_CallNoArgs(start.ptr());
+    if (result == nullptr) PyErr_WriteUnraisable(start.ptr());
+    Py_XDECREF(result);
+    PyGILState_Release(state);
+  };
+  // With no thread, it will have none either, and tells the tasks so.
+  if (Py_IsFinalizing() != 0) return static_cast<void>(start());
   try {
-    thread = route.attr("start_thread")(start);
-  } catch (const py::error_already_set&) {
-    start();  // It will have no thread either, and tells the tasks so.
-    return;
+    const py::gil_scoped_release detached;
+    std::thread(run).join();
+  } catch (const std::system_error&) {
+    start();
   }
-  thread.attr("join")();
 }
 
 PyObject* Submit(PyObject* self, PyObject* const* args, Py_ssize_t count) {

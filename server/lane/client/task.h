@@ -49,7 +49,7 @@ py::object LookUp(py::handle cache, py::handle function);
 // Gives `submit(function, args, kwargs)`. `function` is in `cache`, which counts only while the
 // one member of `probes` holds; or it is from WrapFunction(); `args`
 // may instead be the list of a pickle's parts. It returns a task of `type`, having called
-// `route.start_io_thread()` through `route.start_thread` if need be; or None if it cannot send
+// `route.start_io_thread()` if need be; or None if it cannot send
 // that.
 py::object MakeSubmit(std::shared_ptr<CallerHandle> caller, py::handle route, py::handle type,
                       const py::dict& cache, const py::list& probes);

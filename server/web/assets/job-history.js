@@ -50,6 +50,7 @@ export class JobHistory {
     const facts = [
       ["Id", h("code", {}, job.id)],
       ["Kind", KINDS[job.kind]],
+      ["Runtime", job.runtime && `${job.runtime} (${job.runtimeReason})`],
       ["Queue", job.queue],
       ["Priority", `${job.priority}`],
       ["Meta", job.metaJson && h("code", {}, job.metaJson)],

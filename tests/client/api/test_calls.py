@@ -24,6 +24,7 @@ def test_a_closure_gets_its_arguments(client):
     assert status.submitted_at <= status.started_at <= status.finished_at
 
 
+@pytest.mark.threads_only
 def test_jobs_run_on_threads_of_one_process_without_the_gil(client, gate):
     assert client.submit(lambda: sys._is_gil_enabled()).result() is False
     job = client.map(gate.door.wait, [1, 2])

@@ -122,7 +122,7 @@ class Unloadable:
         (lambda c: c.map(lambda i: threading.Lock(), [1]), "cannot pickle the result"),
         (
             lambda c: c.map_reduce([1], lambda i: [(i, threading.Lock())]),
-            "cannot pickle the result",
+            "cannot pickle (the result|a key or a value)",  # The latter between processes.
         ),
     ],
 )

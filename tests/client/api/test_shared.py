@@ -23,6 +23,7 @@ def backing_file(address):
     return None
 
 
+@pytest.mark.threads_only
 def test_a_handle_arrives_as_one_value_wherever_it_is(start):
     daemon = start()
     with daemon.connect() as client:

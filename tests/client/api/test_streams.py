@@ -137,6 +137,7 @@ def test_ends_work_in_select_and_carry_a_scripts_classes(quick):
     assert job.result()
 
 
+@pytest.mark.threads_only
 def test_jobs_that_wait_on_streams_hold_no_worker_and_are_not_deadlocked(start):
     def relay(values, out):
         routines.go(echo, values, out).result()
@@ -221,6 +222,7 @@ def test_cancelling_breaks_it(quick, queue, has_started):
 
 
 @pytest.mark.parametrize(("isolated", "cause"), [(True, "WorkerCrashed"), (False, "run again")])
+@pytest.mark.threads_only
 def test_a_crash_breaks_it_and_doubles_nothing(start, isolated, cause):
     def crash(values, out):
         out.send("once")

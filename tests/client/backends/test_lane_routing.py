@@ -56,6 +56,7 @@ def test_asyncio_is_woken_without_a_thread_for_it(client, gate):
     asyncio.run(main())
 
 
+@pytest.mark.threads_only
 def test_the_client_works_on_free_threaded_python_without_grpcio(client):
     python = client.submit(lambda: sys.executable).result()
     source = """

@@ -247,7 +247,7 @@ def test_an_editable_install_ships_and_an_installed_package_only_if_included(scr
 import site; site.addsitedir("site-packages")
 import edited, installed
 print(client.submit(edited.f).result())
-refused(client.submit(installed.f).result)
+refused(client.options(runtime="threads").submit(installed.f).result)
 print(treadle.connect(client.address, include="installed").submit(installed.f).result())
 refused(treadle.connect(client.address, exclude=["edited"]).submit(edited.f).result)
 """
@@ -306,7 +306,8 @@ def test_a_binary_for_another_platform_is_refused_by_name(script, folder, name, 
     )
     source = (
         REFUSED
-        + "import native, pure\nrefused(lambda: client.submit(native.f))\n"
+        + "import native, pure\n"
+        + "refused(lambda: client.options(runtime='threads').submit(native.f))\n"
         + "print(client.submit(pure.f).result())"
     )
     refusal, other = script(source).splitlines()

@@ -92,6 +92,7 @@ def test_each_routine_has_its_own_variables_and_exception():
     assert name.get() == "parent"
 
 
+@pytest.mark.threads_only
 def test_free_threading_says_whether_the_gil_is_off(client, start):
     def pipeline():
         chan = Chan()

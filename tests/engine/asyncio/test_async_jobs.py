@@ -61,6 +61,7 @@ def test_an_exception_has_the_coroutines_frames_alone(client):
     assert not {"_steps", "see_through", "run_until_complete"} & set(names)
 
 
+@pytest.mark.threads_only
 def test_it_has_the_standard_loop_to_itself(client):
     async def look():
         loop = asyncio.get_running_loop()
@@ -101,6 +102,7 @@ def test_what_it_leaves_behind_is_cancelled_and_closed(client):
 
 
 @pytest.mark.unsanitized
+@pytest.mark.threads_only
 def test_ten_thousand_wait_at_once_on_two_workers(start):
     async def meet(count):
         waiting = vars(sys).setdefault("waiting", [])
@@ -127,6 +129,7 @@ def test_waiting_holds_no_worker(client, gate):
 
 
 @pytest.mark.parametrize(("limit", "expected"), [(None, 100), (1, 1), (7, 7), (1000, 1000)])
+@pytest.mark.threads_only
 def test_a_map_has_as_many_under_way_as_its_concurrency(client, limit, expected):
     async def item(number):
         state = vars(sys).setdefault(treadle.current().id, {"inside": set(), "full": []})
@@ -274,6 +277,7 @@ def site():
 
 
 @pytest.mark.unsanitized
+@pytest.mark.threads_only
 def test_aiohttp_and_httpx_work_unchanged(start, site):
     async def with_aiohttp(page):
         import aiohttp
@@ -299,6 +303,7 @@ def test_aiohttp_and_httpx_work_unchanged(start, site):
 
 
 @pytest.mark.parametrize("tasks", ["gathered", "loose"])
+@pytest.mark.threads_only
 def test_many_tasks_that_compute_are_stopped_without_ending_the_engine(start, gate, tasks):
     async def compute(door):
         door.ring()
@@ -314,6 +319,7 @@ def test_many_tasks_that_compute_are_stopped_without_ending_the_engine(start, ga
         assert job.cancel()
 
 
+@pytest.mark.threads_only
 def test_cleaning_up_may_await_without_ever_waiting(start, gate):
     async def main(door):
         try:
@@ -347,6 +353,7 @@ def test_a_mapper_cannot_be_async(client):
         client.map_reduce([1], double).result()
 
 
+@pytest.mark.threads_only
 def test_the_loop_copes_with_threads_that_schedule_callbacks_meanwhile(client):
     class Immediate(concurrent.futures.Executor):
         def submit(self, function):

@@ -81,6 +81,7 @@ def test_cancelling_a_map_that_is_waiting_for_its_turn_spares_the_engine(start, 
         assert client.submit(os.getpid).result() == visitor.pid
 
 
+@pytest.mark.threads_only
 def test_a_job_that_cannot_be_interrupted_costs_its_engine_but_bystanders_finish(start, gate):
     with start("--stop-grace=0.3", "--bystander-grace=600").connect() as client:
         bystander = client.submit(gate.door.wait)
@@ -96,6 +97,7 @@ def test_a_job_that_cannot_be_interrupted_costs_its_engine_but_bystanders_finish
         assert ends(visitor.pid)
 
 
+@pytest.mark.threads_only
 def test_a_slow_bystander_runs_again(start, gate):
     with start("--stop-grace=0.3", "--bystander-grace=0").connect() as client:
         bystander = client.submit(gate.door.wait)
@@ -184,6 +186,7 @@ def test_cancelling_kills_a_jobs_subprocesses(start, gate, command):
         bystander.release()
 
 
+@pytest.mark.threads_only
 def test_a_finished_job_takes_its_subprocesses_along_but_not_its_neighbours(client, gate):
     door = gate.door
 
@@ -215,6 +218,7 @@ def test_threads_that_a_cancelled_job_leaves_end_with_their_engine(client, gate)
 
 
 @pytest.mark.unsanitized
+@pytest.mark.threads_only
 def test_a_clock_jump_fires_no_timeout_and_ends_no_lease(start, gate, folder):
     offset = folder / "offset"
     offset.write_bytes(bytes(8))

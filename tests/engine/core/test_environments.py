@@ -64,7 +64,7 @@ def test_a_package_that_a_pickle_needs_is_named_with_where_to_install_it(script)
     source = """
         import rich.text
         try:
-            client.submit(len, rich.text.Text("a")).result()
+            client.options(runtime="threads").submit(len, rich.text.Text("a")).result()
         except treadle.SerializationError as error:
             print(error)
     """
@@ -85,6 +85,7 @@ def test_a_package_of_another_version_gives_one_warning(
         import sys, warnings
         sys.path.append("site-packages")
         import gadgets
+        client = client.options(runtime="threads")
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             client.submit(int).result()
@@ -112,7 +113,7 @@ def test_a_package_of_another_version_gives_one_warning(
         (["--python=true"], "--python true cannot run jobs: it exited with status 0"),
         (
             ["--runtime=a=/nowhere/python"],
-            "--runtime a=/nowhere/python cannot run jobs: No such file",
+            "--runtime a=/nowhere/python cannot run jobs: .*No such file",
         ),
         (["--runtime=a=false"], "--runtime a=false cannot run jobs: .*exited with status 1"),
         (["--runtime=python3"], "is not NAME=PYTHON"),

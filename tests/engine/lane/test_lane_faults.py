@@ -66,6 +66,7 @@ def test_a_task_that_will_not_stop_costs_its_engine_and_no_other_task(start, gat
         assert gate.is_empty()
 
 
+@pytest.mark.threads_only
 def test_a_task_beside_one_that_will_not_stop_runs_again(start, gate, folder):
     def bystander(door):
         if (folder / "again").exists():
@@ -250,6 +251,7 @@ def test_a_lane_cannot_be_durable(client):
         client._connection.transport.call("SubmitJobs", request)
 
 
+@pytest.mark.threads_only
 def test_a_busy_lane_lets_its_engine_retire_and_its_daemon_drain(start):
     daemon = start("--recycle-size=200M", "--drain-grace=3600")
     with daemon.connect() as client:

@@ -98,6 +98,7 @@ def test_each_task_has_its_own_id_log_and_status(lane, gate):
         list(jobs[0])
 
 
+@pytest.mark.threads_only
 def test_a_task_leaves_no_variable_or_process_to_the_next(start):
     def litter():
         import decimal

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.harness import PATIENCE
+from tests.harness import PATIENCE, eventually
 
 MIB = 1 << 20
 
@@ -62,6 +62,19 @@ def test_a_large_value_that_many_items_return_is_stored_a_few_times(start):
     text = "x" * MIB
     with start("--max-store-size=200M").connect() as client:
         assert sum(map(len, client.map(lambda _: text, range(2000)))) == 2000 * MIB
+
+
+def test_an_executors_batch_that_finds_no_room_waits_for_the_earlier_ones(start, gate):
+    with (
+        start("--max-queued-jobs=1").connect() as client,
+        client.options(retries=1).executor() as executor,
+    ):
+        first = executor.submit(gate.door.wait)
+        visitor = gate.next()
+        second = executor.submit(abs, -2)
+        eventually(lambda: executor._sender._refused)
+        visitor.release()
+        assert (first.result(PATIENCE), second.result(PATIENCE)) == (None, 2)
 
 
 def test_an_executor_without_a_lane_stays_within_the_store(start):

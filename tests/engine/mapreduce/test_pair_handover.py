@@ -158,6 +158,7 @@ def test_a_reducer_changes_only_its_own_values(client):
     assert job.result() == {n: [n] for n in range(50)}
 
 
+@pytest.mark.threads_only
 def test_a_copy_keeps_its_aliases_and_cycles_and_what_cannot_be_copied(client):
     def mapper(n):
         part, box = [n], Box(None)
@@ -173,6 +174,7 @@ def test_a_copy_keeps_its_aliases_and_cycles_and_what_cannot_be_copied(client):
     assert job.result() == {n: ([n], True, True, False) for n in range(9)}
 
 
+@pytest.mark.threads_only
 def test_a_copy_releases_nothing_and_keeps_its_original_alive(client, folder):
     class Temporary:
         def __init__(self, n):
@@ -190,6 +192,7 @@ def test_a_copy_releases_nothing_and_keeps_its_original_alive(client, folder):
     assert job.result() == {n: str(n) for n in range(9)}
 
 
+@pytest.mark.threads_only
 def test_a_copied_exception_has_its_traceback_and_its_cause(client):
     def mapper(n):
         try:

@@ -235,6 +235,7 @@ def test_spill_files_go_with_their_job(start, gate, end):
 
 
 @pytest.mark.parametrize("flags", [[], ["--table-memory=4M"]], ids=["in memory", "spilled"])
+@pytest.mark.threads_only
 def test_a_hot_key_holds_up_no_other_and_is_lazy_once_it_is_too_large(start, gate, flags):
     door, count, others = gate.door, 500_000, 640
 
@@ -312,6 +313,7 @@ def test_buckets_may_be_finer_than_a_files_frames(start):
     assert counts == {key: 1 + (key < 300_000) for key in range(900_000)}
 
 
+@pytest.mark.threads_only
 def test_what_cannot_be_pickled_needs_no_checkpoint_but_cannot_spill(start):
     def mapper(n):
         time.sleep(0.001)

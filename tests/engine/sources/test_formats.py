@@ -164,6 +164,7 @@ def test_a_spec_from_an_older_client_keeps_its_meaning(client, folder, monkeypat
     assert items(client, treadle.parquet(folder / "lr=1/a.parquet")) == [{"n": 1, "lr": "1"}]
 
 
+@pytest.mark.threads_only
 def test_what_is_no_text_is_named_whatever_is_skipped(client, folder):
     (folder / "text").write_bytes(DATA)
     for kind, archive in {"zip": "zip", "tar": "gztar", "xz": "xztar", "bzip2": "bztar"}.items():

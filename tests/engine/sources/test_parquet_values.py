@@ -48,6 +48,7 @@ def test_int96_times_have_their_true_years_and_digits(read):
         (pa.duration("ns"), 1_000_000_001, "0:00:01.000000001"),
     ],
 )
+@pytest.mark.threads_only
 def test_nanoseconds_are_kept_at_any_depth(read, kind, count, text):
     nested = pa.struct({"list": pa.list_(kind), "map": pa.map_(pa.string(), kind)})
     deep = [{"list": [count, None], "map": [("k", count)]}, None, {"list": [], "map": None}]

@@ -102,7 +102,7 @@ class Client(Submitter):
         initializer: Callable[..., object] | None = None,
         initargs: Sequence[Any] = (),
         *,
-        runtime: str | None = None,
+        runtime: str | Literal[True] | None = None,
     ) -> DaemonExecutor:
         """A `concurrent.futures.Executor` on this daemon. Shutting it down leaves the client open.
 

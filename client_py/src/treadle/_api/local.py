@@ -11,11 +11,17 @@ import sys
 import tempfile
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, Literal
 
-from treadle._bundles.client_state import OwnDaemonStateReader, environment_for_jobs
+from treadle._backends.options import JobOptions
+from treadle._backends.placement import THREADS, can_be_worker
+from treadle._bundles.client_state import (
+    OwnDaemonStateReader,
+    PoolStateReader,
+    environment_for_jobs,
+)
 from treadle._errors import TreadleError
 from treadle._files.sources import StrPath
 from treadle._version import __version__
@@ -24,6 +30,8 @@ from .client import Client
 from .connecting import connect
 
 _MAX_SOCKET_PATH = 107
+# A pool's processes keep what their initializer has made, and may take their time to exit.
+_POOL_FLAGS = {"recycle_size": "1024T", "engine_idle": 10**7, "bystander_grace": 60}
 # By the word that follows a line's date and time.
 _LEVELS = {"debug": logging.DEBUG, "warning": logging.WARNING, "error": logging.ERROR}
 _log = logging.getLogger("treadle.daemon")
@@ -35,6 +43,7 @@ def local(
     *,
     include: StrPath | Iterable[StrPath] = (),
     exclude: StrPath | Iterable[StrPath] = (),
+    runtime: str | Literal[True] | Mapping[str, StrPath] | None = None,
     **flags: object,
 ) -> Client:
     """Starts a daemon and returns its client. Closing that, or exiting, stops the daemon.
@@ -48,12 +57,67 @@ def local(
             By default they are kept in a temporary folder, and end with the daemon.
         include: As for `connect`.
         exclude: As for `connect`.
-        **flags: Flags of `treadled`, as in `memory_limit="2G"` or `runtime={"mine": PYTHON}`.
+        runtime: As the option, for all its jobs. Or a dict such as `{"mine": PYTHON}`, which gives
+            the daemon runtimes by those names.
+        **flags: Flags of `treadled`, as in `memory_limit="2G"`.
     """
-    program = find_server()
-    daemon, state = _DaemonProcess(), OwnDaemonStateReader(jobs_outlast_it=bool(data_dir))
+    is_option = runtime is True or (isinstance(runtime, str) and "=" not in runtime)
+    flags |= {"workers": workers, "runtime": None if is_option else runtime or None}
+    state = OwnDaemonStateReader(jobs_outlast_it=bool(data_dir))
+    client = _start(data_dir, include, exclude, flags, state)
+    return _with_runtime(client, runtime) if is_option else client
+
+
+def stand_in(
+    workers: int | None, runtime: StrPath | bool | None, flags: dict[str, Any], *, by_name: bool
+) -> Client:
+    """The client of a daemon that takes the place of a process pool.
+
+    With `by_name`, a script's functions are those that the workers get by importing it.
+    """
+    if runtime is None and flags.keys() & {"python", "gil"}:  # Those are about the threads.
+        runtime = THREADS
+    if runtime is False or runtime == THREADS or (runtime is None and not can_be_worker()):
+        return local(workers, runtime=THREADS, **flags)
+    if runtime is not None and runtime is not True:
+        named = runtime if isinstance(runtime, Mapping) else {"pool": runtime}
+        return _with_runtime(local(workers, runtime=named, **flags), next(iter(named)))
+    with contextlib.ExitStack() as descriptors:
+        output = [_copy_of(each) for each in (1, 2)]
+        for each in output:
+            descriptors.callback(os.close, each)
+        flags = {**_POOL_FLAGS, **flags, "workers": workers, "pool_output": "{},{}".format(*output)}
+        places = flags.pop("data_dir", None), flags.pop("include", ()), flags.pop("exclude", ())
+        state = PoolStateReader(uses_workers_script=by_name)
+        return _with_runtime(_start(*places, flags, state, output), True)
+
+
+def _with_runtime(client: Client, runtime: Any) -> Client:
+    """It takes the place of `client`."""
+    options = JobOptions(runtime=runtime)
+    return Client(client._server, options, client._resources.pop_all(), client._unfinished)
+
+
+def _copy_of(descriptor: int) -> int:
+    import fcntl  # Windows has none.
+
     try:
-        address = daemon.start(program, data_dir, {"workers": workers, **flags})
+        return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 3)
+    except OSError:  # It has been closed.
+        return os.open(os.devnull, os.O_WRONLY)
+
+
+def _start(
+    data_dir: StrPath | None,
+    include: StrPath | Iterable[StrPath],
+    exclude: StrPath | Iterable[StrPath],
+    flags: dict[str, object],
+    state: OwnDaemonStateReader,
+    descriptors: Sequence[int] = (),
+) -> Client:
+    program, daemon = find_server(), _DaemonProcess()
+    try:
+        address = daemon.start(program, data_dir, flags, descriptors)
         client = connect(address, include=include, exclude=exclude)
     except BaseException:
         daemon.stop()
@@ -96,7 +160,13 @@ class _DaemonProcess:
         self.before_stop: Callable[[], None] = lambda: None
         atexit.register(self.stop)
 
-    def start(self, program: str, data_dir: StrPath | None, flags: dict[str, object]) -> str:
+    def start(
+        self,
+        program: str,
+        data_dir: StrPath | None,
+        flags: dict[str, object],
+        descriptors: Sequence[int],
+    ) -> str:
         """Returns its unix socket's address."""
         data = Path(data_dir or self._folder).expanduser().absolute()
         command = [program, f"--data-dir={data}", f"--owner-pid={self._owner}"]
@@ -114,6 +184,7 @@ class _DaemonProcess:
             stderr=subprocess.PIPE,
             errors="surrogateescape",
             start_new_session=True,
+            pass_fds=descriptors,
         )
         last_lines: deque[str] = deque(maxlen=20)
         relay = threading.Thread(target=_relay, args=(process.stderr, last_lines), daemon=True)

@@ -1,13 +1,12 @@
 """An executor with a daemon of its own."""
 
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from treadle._files.sources import StrPath
 
 from .executor.daemon_executor import DaemonExecutor
-from .local import local
+from .local import stand_in
 
 
 class Executor(DaemonExecutor):
@@ -19,8 +18,8 @@ class Executor(DaemonExecutor):
         initializer: Each worker calls it before its first task. By default there is none.
         initargs: Its arguments.
         max_tasks_per_child: Must be None; pass `recycle_size=` instead.
-        runtime: The path of an ordinary Python, or True for this one, whose processes then run the
-            tasks. By default the free-threaded workers do.
+        runtime: Where the tasks run. By default that is processes of this Python, as with True.
+            Or "threads", or the path of another Python.
         **flags: As for `treadle.local()`.
     """
 
@@ -39,11 +38,9 @@ class Executor(DaemonExecutor):
             raise ValueError("max_workers must be greater than 0")
         if max_tasks_per_child is not None:
             raise ValueError("workers are not replaced by count; pass recycle_size= instead")
-        runtimes = {"executor": sys.executable if runtime is True else runtime} if runtime else {}
-        client = local(max_workers, runtime=runtimes, **flags)
+        client = stand_in(max_workers, runtime, flags, by_name=True)
         try:
-            view = client.options(runtime=next(iter(runtimes), None))
-            super().__init__(client._server, view._options, initializer, initargs, client.close)
+            super().__init__(client._server, client._options, initializer, initargs, client.close)
         except BaseException:
             client.close()
             raise

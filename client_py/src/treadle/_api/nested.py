@@ -46,8 +46,15 @@ class NestedClients:
     """One engine's connection to its daemon, which all its jobs share."""
 
     def __init__(
-        self, socket_name: str, await_aside: AwaitAside, bundle: str, changes: EnvironmentChanges
+        self,
+        socket_name: str,
+        await_aside: AwaitAside,
+        bundle: str,
+        changes: EnvironmentChanges,
+        runtime: str,
     ) -> None:
+        """Children run in their parent's `runtime`, which is empty for the threads."""
+        self._runtime = runtime or None
         transport = LocalTransport(f"@{socket_name}", await_aside)
         connection = Connection(transport, first_wait=60, outage_limit=60)
         self._daemon = Daemon(connection, _ParentsBundle(bundle))
@@ -60,7 +67,9 @@ class NestedClients:
         on_stored: Callable[[list[str]], None] | None,
     ) -> Client:
         """The arguments are as in JobOptions."""
-        options = JobOptions(parent_id=parent_id, parent=parent, on_stored=on_stored)
+        options = JobOptions(
+            runtime=self._runtime, parent_id=parent_id, parent=parent, on_stored=on_stored
+        )
         return Client(self._daemon, options)
 
     def cancel(self, job_id: str) -> None:

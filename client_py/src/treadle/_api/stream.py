@@ -22,7 +22,7 @@ class Stream:
 
     def __init__(self, stream: ByteStream) -> None:
         self._bytes = stream
-        self._engine_python = stream.daemon.environment("").python_version
+        self._engine_python = stream.daemon.environment().python_version
         weakref.finalize(self, stream.abandon).atexit = False
 
     def receiver(self) -> JobEnd:

@@ -80,8 +80,6 @@ class Backend(abc.ABC):
             if function is not None and not fits:
                 wanted = "a name, as the mapper is" if isinstance(mapper, str) else "a function"
                 raise TypeError(f"{name} must be {wanted}, not {type(function).__name__}")
-        if self.options.runtime:
-            raise ValueError("a MapReduce needs the engine's threads, so it takes no runtime")
         job = self._new_job(mapper, has_items=True)
         functions = {"mapper": mapper, "combine": combine, "reduce": reduce}
         if job.by_name:

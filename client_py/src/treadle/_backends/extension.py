@@ -8,12 +8,14 @@ import threading
 from collections.abc import Callable
 from typing import Any, Literal, Protocol, cast
 
+from treadle._errors import warn
 from treadle._version import __version__
 from treadle._worker.columns import PairLoader
 
 from .protocol import Server
 
 _LOADING = threading.Lock()
+_EXPLAINED = threading.Event()
 
 Task = Any
 """An instance of a class that is derived from the extension's `Task`."""
@@ -40,10 +42,13 @@ class Caller(Protocol):
     def count_pending(self) -> int: ...
     def shut(self) -> None: ...
     def forsake(self) -> None: ...
-    def open(self) -> list[int]: ...
-    def control(self) -> int: ...
-    def tend(self) -> bool: ...
-    def close(self, route: object, task_type: type, /) -> list[Task]: ...
+    def add_member(self) -> int: ...
+    def take_ends(self, member: int, /) -> list[int]: ...
+    def io_descriptor(self) -> int: ...
+    def wake_io_thread(self) -> None: ...
+    def wake_io_thread_above(self, pending: int, /) -> None: ...
+    def poll(self) -> list[int]: ...
+    def remove_member(self, member: int, route: object, task_type: type, /) -> list[Task]: ...
     def take_queued(self, route: object, task_type: type, /) -> list[Task]: ...
     def divert(self, task: Task, to: object, /) -> None: ...
     def rest(self) -> bool: ...
@@ -69,14 +74,33 @@ class Native(Protocol):
 
 
 def find(server: Server) -> Native | None:
-    info = server.info
-    is_usable = server.allows_extension and server.unpickles and info.version == __version__
-    return _load(os.fsdecode(info.lane_folder)) if is_usable and info.lane_folder else None
+    if not _is_offered(server) or server.info.version != __version__:
+        return None
+    return _load(os.fsdecode(server.info.lane_folder))
+
+
+def explain_absence(server: Server) -> None:
+    """Once in a process, if `find` has given None although this client could have a lane."""
+    if _is_offered(server) and not _EXPLAINED.is_set():
+        _EXPLAINED.set()
+        remedy = f"install treadle-server {__version__} beside this client, on CPython 3.10 to 3.14"
+        if server.info.version != __version__:
+            remedy = f"use the daemon's version of treadle, {server.info.version}"
+        warn(f"short tasks would be about 100 times as fast through the lane; to get it, {remedy}")
+
+
+def _is_offered(server: Server) -> bool:
+    return server.allows_extension and server.unpickles and bool(server.info.lane_folder)
 
 
 @functools.cache
 def _load(folder: str) -> Native | None:
-    spec = importlib.machinery.PathFinder.find_spec("treadle_lane", [folder])
+    """The daemon's folder may be out of sight, as in a container."""
+    folders = [folder]
+    if importlib.util.find_spec("treadle_server"):
+        daemon = importlib.import_module("treadle_server").TREADLED
+        folders.append(os.path.normpath(os.path.join(daemon, "../../lib/treadle-lane")))
+    spec = importlib.machinery.PathFinder.find_spec("treadle_lane", folders)
     if spec is None or spec.loader is None:
         return None
     with _LOADING:  # Of two modules that are made at once, pybind11 would fill only one.

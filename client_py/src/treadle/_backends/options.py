@@ -13,6 +13,7 @@ from treadle._files.sources import StrPath
 from treadle.v1 import job_pb2
 
 from .children import Parent
+from .placement import ASKED_REASON, CLIENT, THREADS, Placement
 
 Exceptions = type[BaseException] | tuple[type[BaseException], ...]
 
@@ -50,8 +51,9 @@ class PlainOptions(TypedDict, total=False):
     """The same id returns the same job, so a submission is safe to repeat. Default: a new one."""
     isolated: bool
     """Gives the job an engine to itself, which takes time to start. Default: False."""
-    runtime: str | None
-    """The name of one of the daemon's `--runtime`s. Default: the free-threaded workers."""
+    runtime: str | Literal[True] | None
+    """Where it runs: "threads", True for processes of this Python, or one of the daemon's
+    `--runtime`s. Default: the threads, unless only this Python has what the job imports."""
     seed: int | str | bytes | None
     """Makes `current().random` and `current().rng` repeatable, but not `random`. Default: none."""
     durable: bool
@@ -86,7 +88,7 @@ class JobOptions:
     concurrency: int | None = None
     request_id: str | None = None
     isolated: bool = False
-    runtime: str | None = None
+    runtime: str | Literal[True] | None = None
     seed: int | str | bytes | None = None
     durable: bool = True
     output: StrPath | None = None
@@ -119,8 +121,13 @@ class JobOptions:
         def within(value: object, low: int, high: int) -> bool:
             return isinstance(value, int) and not isinstance(value, bool) and low <= value < high
 
-        for name in ("name", "request_id", "runtime"):
+        for name in ("name", "request_id"):
             need(name, isinstance(getattr(self, name), str | None), "a string")
+        need(
+            "runtime",
+            self.runtime is True or isinstance(self.runtime, str | None),
+            "True or a name",
+        )
         need("queue", isinstance(self.queue, str) and self.queue != "", "a name")
         need("priority", within(self.priority, -(2**31), 2**31), "a 32-bit integer")
         for name in ("timeout", "item_timeout"):
@@ -161,6 +168,15 @@ class JobOptions:
             raise ValueError("max_errors needs on_error='skip' or on_error='return'")
 
     @property
+    def placement(self) -> Placement | None:
+        """None if that depends on the job."""
+        if not self.runtime:
+            return None
+        if self.runtime == THREADS:
+            return Placement(THREADS, ASKED_REASON)
+        return Placement(CLIENT if self.runtime is True else self.runtime)
+
+    @property
     def retry_classes(self) -> tuple[type[BaseException], ...]:
         if self.retry_on is None:
             return ()
@@ -173,7 +189,7 @@ class JobOptions:
             raise ValueError(f"meta must be JSON: {error}") from None
 
     def to_message(self, function: object) -> job_pb2.JobOptions:
-        """All but the payload of `retry_on`."""
+        """All but the runtime, and the payload of `retry_on`."""
         message = job_pb2.JobOptions(
             name=self.name or name_of(function),
             meta_json=self._meta_json(),
@@ -186,7 +202,6 @@ class JobOptions:
             max_errors=self.max_errors,
             concurrency=self.concurrency,
             isolated=self.isolated,
-            runtime=self.runtime,
             seed=None if self.seed is None else ascii(self.seed),
             parent_id=self.parent_id,
         )

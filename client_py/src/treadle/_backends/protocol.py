@@ -18,6 +18,8 @@ from treadle._rpc.waiter import Waiter
 from treadle._status import ItemError, JobStatus
 from treadle.v1 import activity_pb2, job_pb2, service_pb2
 
+from .placement import CLIENT, THREADS, Placer, own_environment
+
 
 class JobHandle(abc.ABC):
     """One job, for `treadle.Job` and `treadle.aio.Job`, whose docstrings give the meanings.
@@ -100,6 +102,7 @@ class Server(abc.ABC):
         self.address = address
         self.bundler = bundler
         self.versions = VersionCheck()
+        self.placer = Placer(bundler, self.versions)
         self.state = StateReader()
         # What unfinished.py needs to know when the client closes.
         self.paused_queues: set[str] = set()
@@ -120,10 +123,17 @@ class Server(abc.ABC):
         """That of the client's jobs that are not durable; or zero."""
         return 0
 
-    def environment(self, runtime: str) -> service_pb2.Environment:
-        """The Python that runs this runtime's jobs; for "", the engine's."""
+    def environment(self, runtime: str = THREADS) -> service_pb2.Environment:
+        """The Python that runs this runtime's jobs."""
+        if runtime == CLIENT:
+            if not self.info.allows_client_python:
+                raise TreadleError(
+                    "runtime=True is only for a client on the daemon's unix socket, with the "
+                    "daemon's own user id; name one of the daemon's runtimes (see --runtime)"
+                )
+            return own_environment()
         for environment in self.info.environments:
-            if environment.runtime == runtime:
+            if (environment.runtime or THREADS) == runtime:
                 return environment
         names = (each.runtime for each in self.info.environments if not each.functions)
         known = ", ".join(filter(None, names))

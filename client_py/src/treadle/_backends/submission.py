@@ -12,7 +12,7 @@ from typing import Any
 
 from treadle import _pickling
 from treadle._bundles.bundler import Bundle
-from treadle._bundles.client_state import ClientState
+from treadle._bundles.client_state import ClientState, unusual_path
 from treadle._bundles.merging import with_modules_of
 from treadle._errors import SerializationError, TreadleError, UploadGone
 from treadle._files.output import Output
@@ -25,6 +25,7 @@ from treadle.v1 import job_pb2, payload_pb2, service_pb2
 
 from . import children, payloads
 from .options import JobOptions
+from .placement import CLIENT, Placement
 from .protocol import Server
 
 _MAX_UPLOADS = 3
@@ -53,8 +54,9 @@ class Submission:
         *,
         has_items: bool = False,
         state: ClientState | None = None,
+        placement: Placement | None = None,
     ) -> None:
-        """`state` is for a job whose tasks were submitted earlier."""
+        """The last two are for a job whose tasks were submitted earlier."""
         self.by_name = isinstance(function, str)
         if not (callable(function) or (self.by_name and function)):
             raise TypeError(f"a job needs a function, but got {type(function).__name__}")
@@ -69,7 +71,13 @@ class Submission:
         self.needs = _pickling.Needs()
         self.spec = job_pb2.JobSpec(options=options.to_message(function))
         self._options = options
-        self._environment = server.environment(options.runtime or "")
+        # Placing a job may run the daemon's Python, which takes as much trust as its pickles do.
+        may_move = server.unpickles and not (self.by_name or server.in_job)
+        self._is_placed = not may_move or bool(placement or options.placement)
+        self.placement = placement or options.placement or Placement()
+        """It is final only once the job has been sealed."""
+        self.placement.write(self.spec.options)
+        self._environment = server.environment(self.placement.runtime)
         self._bundles: dict[str, Bundle] = {}
         self._repeated: dict[str, bytes] = {}  # By blob: a function that later batches need again.
         self._unsent: list[Callable[[], object]] = []
@@ -286,16 +294,21 @@ class Submission:
             yield sealed()
 
     def seal(self, specs: Iterable[job_pb2.JobSpec]) -> None:
-        """Names the bundle and the shared values that all the pickles so far need."""
+        """Names the runtime, the bundle and the shared values that all the pickles so far need."""
         self.upload_packed()
         if self.by_name:
             return
-        server, environment = self.server, self._environment
+        server, process, specs = self.server, self._process, list(specs)
+        if not self._is_placed:
+            self._place(specs)
+        environment = self._environment
+        if self.placement.runtime == CLIENT and not process.path:
+            process = process._replace(path=unusual_path())
         packages = {name.partition(".")[0] for name in self.needs.modules}
         # A request id must stand for the same contents in any process that repeats it.
         exact = self._options.request_id is not None
         limit = server.info.max_bundle_bytes
-        bundle = server.bundler.bundle_for(packages, environment, self._process, limit, exact=exact)
+        bundle = server.bundler.bundle_for(packages, environment, process, limit, exact=exact)
         if self.source_bundle is not None:
             bundle = with_modules_of(self.source_bundle, bundle)
         if bundle is not None:
@@ -306,6 +319,13 @@ class Submission:
             function.shared_blob_ids[:] = self.needs.shared
         installed = (name for name in packages if not server.bundler.ships(name))
         server.versions.check(installed, environment)
+
+    def _place(self, specs: list[job_pb2.JobSpec]) -> None:
+        self.placement = self.server.placer.place(self.needs.modules, self.server.info)
+        if self.placement.reason:
+            self._environment = self.server.environment(self.placement.runtime)
+            for spec in (self.spec, *specs):
+                self.placement.write(spec.options)
 
     def upload_missing(self, error: UploadGone, uploads: Counter[str]) -> bool:
         """Returns whether it is worth sending the job again.

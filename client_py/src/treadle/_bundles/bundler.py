@@ -1,5 +1,6 @@
 """Packs the user's own modules, with those that they import, into a bundle."""
 
+import contextlib
 import hashlib
 import heapq
 import io
@@ -8,7 +9,7 @@ import os
 import sys
 import threading
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from treadle._worker.own_code import is_own
 from treadle.v1.service_pb2 import Environment
 
 from . import includes, modules
-from .binaries import without_foreign_binaries
+from .binaries import foreign_binaries, without_foreign_binaries
 from .client_state import Process
 from .files import File, Lister
 from .loaded import IMPORTS
@@ -35,10 +36,21 @@ class Bundle(NamedTuple):
     """The installed packages that it seems to import, of those that this process has loaded."""
 
 
+class Reach(NamedTuple):
+    """What a job may import, itself or through the user's own modules."""
+
+    installed: frozenset[str]
+    """The top-level modules that this process has, and that do not travel."""
+    of_treadle: frozenset[str]
+    foreign_binary: str
+    """A file of the user's own that the other Python cannot load."""
+
+
 class _Package(NamedTuple):
     files: list[File]
     """Empty unless it is the user's own."""
     loads: int
+    is_installed: bool
 
 
 class Bundler:
@@ -87,6 +99,32 @@ class Bundler:
         known = self._packages.get(package)
         return package in self._included_packages or bool(known and known.files)
 
+    def reach(self, needed: Iterable[str], environment: Environment, limit: int) -> Reach:
+        with self._lock:
+            self._forget_reloaded()
+            self._forget_edited()
+            names = {name.partition(".")[0] for name in needed}
+            with self._forgetting_after_errors():
+                files = self._gather(frozenset(filter(self._files_of, names)), limit)
+
+            def is_installed(name: str) -> bool:
+                self._files_of(name)
+                known = self._packages.get(name)
+                return bool(known and known.is_installed) and name not in self._included_packages
+
+            # Compiling a file is slow, so only a word that could make a difference leads to that.
+            usual = sys.stdlib_module_names.intersection(environment.modules)
+            for file in files:
+                words = file.mentions - usual - names
+                names.update(it for it in words if is_installed(it) and it in file.imports)
+            ours = (file.modules for file in files if "treadle" in file.mentions)
+            foreign = foreign_binaries(files, environment)
+            return Reach(
+                frozenset(filter(is_installed, names)),
+                frozenset().union(*ours),
+                str(foreign[0].name) if foreign else "",
+            )
+
     def bundle_for(
         self,
         packages: Iterable[str],
@@ -100,7 +138,8 @@ class Bundler:
         with self._lock:
             self._forget_reloaded()
             self._forget_edited()
-            own = frozenset(name for name in packages if self._files_of(name))
+            # A pool's processes import the user's modules from where they are.
+            own = frozenset(() if process.pool else filter(self._files_of, packages))
             if not own and not self._includes and not process.differs():
                 return None
             process = process._replace(inode=None) if exact else process
@@ -110,16 +149,21 @@ class Bundler:
             if key not in self._bundles:
                 if len(self._bundles) == _KEPT_BUNDLES:
                     self._bundles.clear()
-                try:
-                    self._bundles[key] = self._pack(
-                        self._gather(roots, limit), environment, process
-                    )
-                except (TreadleError, OSError):
-                    self._packages, self._included = {}, None  # The user may mend the files.
-                    raise
+                with self._forgetting_after_errors():
+                    files = self._gather(roots, limit)
+                    self._bundles[key] = self._pack(files, environment, process)
             if not exact:
                 self._shipped[environment.runtime] = roots
             return self._bundles[key]
+
+    @contextlib.contextmanager
+    def _forgetting_after_errors(self) -> Iterator[None]:
+        """The user may mend the files."""
+        try:
+            yield
+        except (TreadleError, OSError):
+            self._packages, self._included = {}, None
+            raise
 
     def _forget_reloaded(self) -> None:
         IMPORTS.keep_first()
@@ -169,7 +213,8 @@ class Bundler:
             if spec is None:
                 return []  # It may yet be written.
             files: list[File] = []
-            for path in filter(is_own, modules.paths_of(spec)):
+            own_paths = list(filter(is_own, modules.paths_of(spec)))
+            for path in own_paths:
                 ending = "" if path.is_dir() else "." + path.name.partition(".")[2]
                 place = PurePosixPath(name + (".py" if path.suffix == ".py" else ending))
                 if not path.exists() and not self._lister.excludes(path, place):
@@ -179,7 +224,7 @@ class Bundler:
                     files += self._lister.list(
                         each, PurePosixPath(*each.parts[-2:]), code_only=False
                     )
-            self._packages[name] = _Package(files, loads)
+            self._packages[name] = _Package(files, loads, is_installed=not own_paths)
         return self._packages[name].files
 
     def _gather(self, roots: frozenset[str], limit: int) -> list[File]:
@@ -220,6 +265,10 @@ class Bundler:
         }
         if process.initializer:
             manifest["initializer"] = process.initializer
+        if process.path:
+            manifest["path"] = process.path
+        if process.pool:
+            manifest["pool"] = process.pool._asdict()
         if process.is_callers:
             manifest |= {"folder": process.folder, "inode": process.inode}
             manifest["environment"] = dict(process.environment)

@@ -4,11 +4,16 @@ import contextvars
 import decimal
 import functools
 import os
+import site
 import sys
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from treadle._pickling.prepared import Settings
+from treadle._pickling.script import ImportedScript
+from treadle._worker.own_code import is_own
+
+from .loaded import IMPORTS
 
 # A shared daemon's settings, and a path to packages that are built for the caller's Python.
 _NOT_FOR_JOBS = ("TREADLE_", "PYTHONPATH")
@@ -16,6 +21,25 @@ _NOT_FOR_JOBS = ("TREADLE_", "PYTHONPATH")
 
 def environment_for_jobs() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not name.startswith(_NOT_FOR_JOBS)}
+
+
+def unusual_path() -> tuple[str, ...]:
+    """The folders of installed packages, if a new process of this Python would lack any."""
+    installed = tuple(it for it in map(os.path.abspath, sys.path) if not is_own(it))
+    usual = (sys.prefix, sys.base_prefix, site.getusersitepackages())
+    return () if all(it.startswith(usual) for it in installed) else installed
+
+
+class Pool(NamedTuple):
+    """What the processes of a pool take over from their program, as under `spawn`."""
+
+    argv: tuple[str, ...]
+    authkey: str
+    """That of `multiprocessing`, in hexadecimal."""
+    script: tuple[str, str, str | None] | None
+    """The text, path and package of `__main__`, if they are to import it."""
+    reloads: int = 0
+    """A module that has been reloaded takes new processes."""
 
 
 class Process(NamedTuple):
@@ -29,9 +53,12 @@ class Process(NamedTuple):
     """Whether jobs get this process's folder and environment at all."""
     initializer: str = ""
     """A digest of the jobs' initializer, which may set the globals of the user's modules."""
+    path: tuple[str, ...] = ()
+    """For processes of this Python: what their `sys.path` is to start with."""
+    pool: Pool | None = None
 
     def differs(self) -> bool:
-        return self.folder is not None or bool(self.environment)
+        return self.folder is not None or bool(self.environment or self.path)
 
 
 class ClientState(NamedTuple):
@@ -46,6 +73,9 @@ class _Extension(Protocol):
 
 class StateReader:
     """A shared daemon has its own working directory and environment, so this reads neither."""
+
+    script: ImportedScript | None = None
+    """Set if the workers import it, and an executor's tasks are to use their copy."""
 
     def read(self) -> ClientState:
         return ClientState(self._read_process(), Settings.current())
@@ -85,6 +115,23 @@ class OwnDaemonStateReader(StateReader):
         folder = _working_directory()
         path, inode = (None, None) if folder == self._folder else folder
         return Process(path, changes, inode, is_callers=True)
+
+
+class PoolStateReader(OwnDaemonStateReader):
+    """For a daemon that this process starts now, to stand in for a process pool."""
+
+    def __init__(self, *, uses_workers_script: bool) -> None:
+        import multiprocessing
+
+        super().__init__(jobs_outlast_it=False)
+        script = ImportedScript.find()
+        self.script = script if uses_workers_script else None
+        authkey = multiprocessing.current_process().authkey.hex()
+        self._pool = Pool(tuple(sys.argv), authkey, script.for_workers if script else None)
+
+    def _read_process(self) -> Process:
+        pool = self._pool._replace(reloads=IMPORTS.reloads) if IMPORTS.reloads else self._pool
+        return super()._read_process()._replace(path=tuple(map(str, sys.path)), pool=pool)
 
 
 def _working_directory() -> tuple[str, int]:

@@ -71,12 +71,17 @@ class File:
 
     @functools.cached_property
     def imports(self) -> frozenset[str]:
+        return frozenset(name.partition(".")[0] for name in self.modules)
+
+    @functools.cached_property
+    def modules(self) -> frozenset[str]:
+        """Those that it imports, by their whole names."""
         try:
             with quietly():
                 code = compile(self.data, self.path, "exec", dont_inherit=True)
         except (SyntaxError, ValueError):
             return self.mentions  # It may be meant for the engine's Python alone.
-        return frozenset(name.partition(".")[0] for name in imports_of(code))
+        return imports_of(code)
 
 
 class Lister:

@@ -30,6 +30,8 @@ class _ImportWatch:
     def __init__(self) -> None:
         self.loads: Counter[str] = Counter()
         self.total = 0
+        self.reloads = 0
+        """Of any of the user's modules."""
         self._loaded: dict[str, Loaded] = {}
         self._finding: set[str] = set()
 
@@ -62,6 +64,9 @@ class _ImportWatch:
         finally:
             self._finding.discard(name)
         if spec is not None and package != "treadle" and (text := _read(spec)) is not None:
+            if target is not None:
+                self.reloads += 1
+                self.total += 1
             self._loaded[name] = Loaded(spec, text)
         return spec
 

@@ -116,6 +116,7 @@ def print_status(job: JobStatus) -> None:
         "state": job.state,
         "done": _done(job),
         "failed items": job.failed_items or None,
+        "runtime": f"{job.runtime} ({job.runtime_reason})",
         "queue": job.queue,
         "priority": job.priority,
         "attempts": job.attempts,

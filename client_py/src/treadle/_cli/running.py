@@ -106,7 +106,7 @@ def _submit(
     # Only for as long as it takes to find its siblings, which this process must never import.
     sys.path.insert(0, folder := str(path.resolve().parent))
     try:
-        environment, limit = daemon.environment(""), daemon.info.max_bundle_bytes
+        environment, limit = daemon.environment(), daemon.info.max_bundle_bytes
         daemon.bundler.bundle_for(file.imports, environment, Process(), limit, exact=False)
     finally:
         sys.path.remove(folder)

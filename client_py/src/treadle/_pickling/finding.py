@@ -33,6 +33,11 @@ def remember_script() -> None:
         _SCRIPTS[filename] = "".join(linecache.getlines(filename))
 
 
+def script_text(filename: str) -> str:
+    """As `remember_script` has kept it."""
+    return _SCRIPTS.get(filename, "")
+
+
 def find_source(code: CodeType, outer: Source | None) -> Source | None:
     """`outer` is the source of a function around it, if that is known."""
     if outer is not None:

@@ -21,6 +21,8 @@ def imports_of(code: CodeType) -> frozenset[str]:
         if step.opname == "IMPORT_NAME":
             level = steps[index - 2].argval
             names.add(RELATIVE if level else step.argval)
+            if step.argval == "treadle":  # Where a job can run depends on which parts it uses.
+                names.update(f"treadle.{part}" for part in steps[index - 1].argval or ())
         elif step.opname.startswith("LOAD_") and isinstance(step.argval, str):
             if dynamic and step.opname == "LOAD_CONST":
                 names.add(RELATIVE if step.argval.startswith(".") else step.argval)
@@ -52,10 +54,10 @@ class Submodule:
     """
 
     def __init__(self, name: str) -> None:
-        self._name = sys.intern(name)  # So that it pickles the same in any process.
+        self.name = sys.intern(name)  # So that it pickles the same in any process.
 
     def __reduce__(self) -> tuple[object, ...]:
-        return make_submodule, (self._name,)
+        return make_submodule, (self.name,)
 
 
 def make_submodule(name: str) -> None:

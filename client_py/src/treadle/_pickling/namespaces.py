@@ -1,10 +1,11 @@
 """Lets separately pickled functions of a script share their globals, as they would in a process."""
 
 import contextvars
+import functools
 import hashlib
 import sys
 import threading
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -12,6 +13,8 @@ import cloudpickle
 from cloudpickle.cloudpickle import _extract_code_globals, _should_pickle_by_reference
 
 from treadle._worker_state import OUTSIDE_JOBS, STATE
+
+from .script import ImportedScript
 
 ACTIVE: contextvars.ContextVar[dict[object, dict[str, Any]]] = contextvars.ContextVar("namespaces")
 """The globals so far, by the name of their module, if they outlast a job. Otherwise they are in the
@@ -26,18 +29,41 @@ class _Namespace:
         return make_namespace, (self._names,)
 
 
+class _ScriptNamespace:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return make_script_namespace, ()
+
+
 class Versions:
     """Counts the changes to each global or class attribute, as pickling sees them. Thread-safe."""
 
-    def __init__(self, *, shares_globals: bool) -> None:
-        """Otherwise each pickle has its own globals, which then count as part of a method."""
-        self.shares_globals = shares_globals
+    def __init__(self, *, shares_globals: bool, script: ImportedScript | None = None) -> None:
+        """Without `shares_globals` each pickle has its own globals, which then count as part of a
+        method. The functions of `script` always share theirs."""
+        self.shares_globals = shares_globals or script is not None
+        self.script = script
+        self.shares_files: bool | None = None
+        """Whether the workers can map this process's files. With None, such an array is copied."""
         self._lock = threading.Lock()
         self._seen: dict[tuple[object, str], tuple[object, int]] = {}
 
     def changes(self, holder: object, values: dict[str, Any]) -> dict[str, int]:
         """The versions of those that have changed. `holder` stands for their module or class."""
         return {name: count for name, it in values.items() if (count := self._of(holder, name, it))}
+
+    def of_script(self, names: Iterable[str]) -> tuple[dict[str, Any], dict[str, int]]:
+        """Those globals, with versions that are all newer than what the script's import makes."""
+        assert self.script is not None
+        values, versions = {}, {}
+        for name in sorted(self.script.names.keys() & names):
+            value = self.script.names[name]
+            version = self._of("__main__", name, value) + 1
+            # What cannot travel, such as a connection, each process may well have made for itself.
+            if self._seen["__main__", name][0] != id(value) or not self.script.is_made_by_import(
+                name
+            ):
+                values[name], versions[name] = value, version
+        return values, versions
 
     def _of(self, holder: object, name: str, value: object) -> int:
         mark = _fingerprint(value, None if self.shares_globals else set())
@@ -75,6 +101,25 @@ def amend(reduction: tuple[Any, ...], versions: Versions | None) -> tuple[Any, .
     make, (code, names, *rest), state = reduction[:3]
     changed = versions.changes(names.get("__name__"), state[1]["__globals__"]) if versions else {}
     return make, (code, _Namespace(names), *rest), (*state, changed), None, None, finish_function
+
+
+def amend_for_script(
+    reduction: tuple[Any, ...], values: dict[str, Any], versions: dict[str, int]
+) -> tuple[Any, ...]:
+    """Of a function that is to have the globals of the worker's own import of its script."""
+    make, (code, _, *rest), state = reduction[:3]
+    state[1]["__globals__"] = values
+    return make, (code, _ScriptNamespace(), *rest), (*state, versions), None, None, finish_function
+
+
+def make_script_namespace() -> dict[str, Any]:
+    return vars(sys.modules["__main__"])
+
+
+def make_from_script(qualified_name: str, values: dict[str, Any], versions: dict[str, int]) -> Any:
+    names = make_script_namespace()
+    names.update(news(names["__name__"], values, versions, names))
+    return functools.reduce(getattr, qualified_name.split("."), sys.modules["__main__"])
 
 
 def is_of_a_module(function: FunctionType) -> bool:

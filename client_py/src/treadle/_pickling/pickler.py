@@ -8,7 +8,7 @@ from typing import IO, Any
 import cloudpickle
 from cloudpickle.cloudpickle import _get_cell_contents, _should_pickle_by_reference, subimport
 
-from . import classes, code, identity, namespaces, standard
+from . import classes, code, identity, mapped_arrays, namespaces, standard
 from .imports import RELATIVE, Submodule, imports_of, submodules_used
 from .shared import Needs, PutIds, Shared, Snapshot
 
@@ -40,6 +40,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._maps_buffers = buffer_callback is not None
         self._versions = versions
         self._is_job_input = is_job_input
+        self._script = None if versions is None else versions.script
+        self._shares_files = None if versions is None else versions.shares_files
+        self._script_globals: set[str] = set()  # Those that are in the pickle.
 
     def reducer_override(self, obj: Any) -> Any:
         kind = type(obj)
@@ -50,6 +53,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 self._needs.add(obj.needs)
                 self._needs_added = obj.needs
             return obj.load, (obj.data,)
+        if self._script is not None and (reduction := self._reduce_by_name(obj)):
+            return reduction
+        if self._shares_files is not None and mapped_arrays.mapping_of(obj) is not None:
+            return mapped_arrays.reduce(obj, is_on_this_host=self._shares_files)
         if self._maps_buffers and _is_array_of_times(obj):
             return kind.view, (obj.view("i8"), obj.dtype)  # NumPy gives out no buffer of these.
         if kind is Shared and self._needs is not None:
@@ -72,6 +79,24 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return classes.reduce(obj, reduction, self._versions)
         return reduction
 
+    def _reduce_by_name(self, obj: Any) -> Any:
+        """None unless the workers' import of the script has made it too."""
+        if isinstance(obj, type | types.FunctionType):
+            module, name = obj.__module__, obj.__qualname__
+        else:
+            own = _own_attributes(obj) if callable(obj) else {}
+            module, name = own.get("__module__", ""), own.get("__qualname__", "")
+        if not (module == "__main__" and self._script and self._script.provides(obj, name)):
+            return None
+        return namespaces.make_from_script, (name, *self._globals_for(name.partition(".")[0]))
+
+    def _globals_for(self, user: str | types.CodeType) -> tuple[dict[str, Any], dict[str, int]]:
+        assert self._script is not None
+        assert self._versions is not None
+        names = self._script.changing_globals(user) - self._script_globals
+        self._script_globals |= names
+        return self._versions.of_script(names)
+
     def _dynamic_function_reduce(self, function: types.FunctionType) -> Any:
         try:
             reduction = super()._dynamic_function_reduce(function)
@@ -89,6 +114,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self._modules |= imported - {RELATIVE}
             if RELATIVE in imported and (package := function.__globals__.get("__package__")):
                 self._modules.add(package)
+            self._modules.update(it.name for it in reduction[2][1]["_cloudpickle_submodules"])
+        if self._script is not None and function.__globals__ is self._script.names:
+            return namespaces.amend_for_script(reduction, *self._globals_for(function.__code__))
         if self._versions is not None and self._versions.shares_globals:
             return namespaces.amend(reduction, self._versions)
         if self._is_job_input and namespaces.is_of_a_module(function):

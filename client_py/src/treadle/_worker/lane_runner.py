@@ -8,7 +8,7 @@ from typing import Any
 
 from treadle._pickling import Needs, classes, dump
 from treadle._pickling.prepared import DEFAULTS
-from treadle._worker_state import STATE, State, new_context
+from treadle._worker_state import STATE, State, enter, new_context
 
 from .executor_tasks import ExecutorState, Runner
 
@@ -29,6 +29,7 @@ class LaneRunner:
         if self._is_executor:
             return self._runner.state().context, None, False
         context = new_context()
+        context.run(enter)
         context.run(self._runner.settings.apply, DEFAULTS)
         return context, context[STATE], decimal.Context in map(type, context.values())
 

@@ -6,7 +6,7 @@ from types import GenericAlias
 from typing import NoReturn
 
 from treadle._errors import TreadleError
-from treadle.routines._native import IN_ENGINE
+from treadle.routines._native import HAS_FIBERS
 
 PARALLEL = """
     Barrier BoundedSemaphore Condition Event Future Handle LifoQueue Lock PriorityQueue Queue
@@ -27,7 +27,7 @@ SHARED = """
 
 
 def all_names() -> dict[str, object]:
-    engine = importlib.import_module("treadle_engine.parallel") if IN_ENGINE else None
+    engine = importlib.import_module("treadle_engine.parallel") if HAS_FIBERS else None
     names = {name: getattr(engine, name) if engine else _absent(name) for name in PARALLEL}
     # An older Python lacks a few.
     return names | {name: getattr(asyncio, name, None) or _absent(name) for name in SHARED}
@@ -35,8 +35,8 @@ def all_names() -> dict[str, object]:
 
 def refuse(*_args: object, **_kwargs: object) -> NoReturn:
     raise TreadleError(
-        "treadle.asyncio belongs in a job: use it in a function that you submit with no runtime=, "
-        "or in a script that you start with `treadle run`. The client for asyncio is treadle.aio"
+        "treadle.asyncio belongs in a job on the threads: use it in a function that you submit, or "
+        "in a script that you start with `treadle run`. The client for asyncio is treadle.aio"
     )
 
 

@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-from treadle.routines._native import IN_ENGINE
+from treadle.routines._native import HAS_FIBERS
 
 from ._names import refuse
 
@@ -12,6 +12,6 @@ __all__ = ["install"]
 
 def install() -> None:
     """Makes the package `asyncio` parallel, until the job ends. It needs `isolated=True`."""
-    if not IN_ENGINE:
+    if not HAS_FIBERS:
         refuse()
     importlib.import_module("treadle_engine.parallel.compat").install(sys._getframe(1).f_globals)

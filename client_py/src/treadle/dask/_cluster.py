@@ -134,6 +134,7 @@ def connect(
     if server is None:
         server = _await_worker(dask_client, timeout)
     info = service_pb2.GetServerInfoResponse.FromString(server)
+    info.allows_client_python = False  # That was for the Dask worker beside the daemon.
     cluster, resources = ClusterServer(dask_client, info, bundler), contextlib.ExitStack()
     unfinished = UnfinishedWork(cluster, waits=True, has_all_jobs=True)
     resources.callback(cluster.close)

@@ -14,7 +14,8 @@ from joblib import ParallelBackendBase, register_parallel_backend
 from joblib.parallel import AutoBatchingMixin, FallbackToBackend, SequentialBackend
 
 from treadle._api.client import Client
-from treadle._api.local import local
+from treadle._api.local import stand_in
+from treadle._backends.placement import can_be_worker
 from treadle._files.sources import StrPath
 from treadle._pickling import shared
 
@@ -22,7 +23,7 @@ from ._big_arguments import BigArguments
 
 __all__ = ["TreadleBackend"]
 
-_RUNTIME = "joblib"
+_IDLE_SECONDS = 300  # As in loky.
 _RUN_BATCH = methodcaller("__call__")
 
 _private_lock = threading.Lock()
@@ -32,10 +33,11 @@ _Callback = Callable[["Future[Any]"], object]
 
 
 class TreadleBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
-    """Runs joblib's batches on the daemon of `client`, in its named `runtime` if one is given.
+    """Runs joblib's batches on the daemon of `client`. `runtime` is then as the option.
 
-    Without a client it uses a private daemon, which lasts until the process exits. Then `flags` are
-    as for `treadle.local()`, and `runtime` is the path of an ordinary Python, or True for this one.
+    Without a client it uses a private daemon, which lasts until the process exits. Then `runtime`
+    and `flags` are as for `treadle.Executor`. Either way the default is processes of this Python,
+    wherever the daemon allows that.
     """
 
     default_n_jobs = -1
@@ -54,6 +56,9 @@ class TreadleBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[mi
                 raise TypeError(f"client must be a treadle.Client, not {client!r}")
             if flags:
                 raise TypeError(f"{min(flags)}= is for a private daemon, but a client is given")
+            may_be_own = client._server.info.allows_client_python and can_be_worker()
+            if runtime is None and may_be_own:
+                runtime = client._options.runtime or True
             if runtime:
                 client = client.options(runtime=runtime)  # type: ignore[arg-type]
         self._given_client = client
@@ -119,6 +124,7 @@ class _Call:
 
     def __init__(self, client: Client, n_jobs: int, arguments: BigArguments | None) -> None:
         self._executor = client.executor()
+        self._executor._batcher.versions.shares_files = client._server.same_host
         self._arguments = arguments
         self._lock = threading.Lock()
         self._waiting: deque[tuple[Any, _Callback]] = deque()
@@ -165,17 +171,16 @@ def _fail(callback: _Callback, error: Exception) -> None:
 
 
 def _private_client(runtime: StrPath | bool | None, flags: dict[str, Any]) -> Client:
-    python = sys.executable if not runtime or runtime is True else os.fspath(runtime)
-    key = (os.getpid(), repr((python, sorted(flags.items()))))
+    key = (os.getpid(), repr((True if runtime is None else runtime, sorted(flags.items()))))
     with _private_lock:
         client = _private_clients.get(key)
         if client is None or client._connection.gone_for_good():
             if client is not None:
                 client.close()
-            client = _private_clients[key] = local(runtime={_RUNTIME: python}, **flags)
-    if runtime is None and "python" not in flags:
-        runtime = "joblib" not in client._server.environment("").packages
-    return client.options(runtime=_RUNTIME) if runtime else client
+            flags = {"engine_idle": _IDLE_SECONDS, **flags}
+            client = stand_in(flags.pop("workers", None), runtime, flags, by_name=False)
+            _private_clients[key] = client
+    return client
 
 
 register_parallel_backend("treadle", TreadleBackend)

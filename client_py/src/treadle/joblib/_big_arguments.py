@@ -10,6 +10,7 @@ from operator import methodcaller
 from typing import Any, NamedTuple
 
 from treadle._pickling import PLAIN, Needs, Shared, dump
+from treadle._pickling.mapped_arrays import mapping_of
 from treadle._pickling.shared import Snapshot
 from treadle._pickling.snapshots import IMMUTABLE
 
@@ -72,7 +73,8 @@ class BigArguments:
         if id(value) in self._uploads:
             self._uploads.move_to_end(id(value))
             return self._uploads[id(value)].placeholder
-        return self._upload(value) if _size(value) > self._threshold else value
+        is_big = _size(value) > self._threshold and mapping_of(value) is None
+        return self._upload(value) if is_big else value
 
     def _members(self, members: Any, seen: dict[int, Any]) -> list[Any] | None:
         """None if none has been replaced."""

@@ -65,11 +65,13 @@ def _put_off(cancellation: "CancelledError") -> None:
     import asyncio
 
     task: Any = asyncio.current_task()
-    requests = task.cancelling()
+    count_requests = getattr(task, "cancelling", int)  # Python 3.10 can take none back.
+    requests = count_requests()
 
     def cancel_again() -> None:
-        if not task.done() and task.cancelling() >= requests:
-            task.uncancel()
+        if not task.done() and count_requests() >= requests:
+            if requests:
+                task.uncancel()
             task.cancel(*cancellation.args[:1])
 
     # On a parallel loop, a callback could run while the task still does.

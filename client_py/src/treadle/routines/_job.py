@@ -15,7 +15,7 @@ T = TypeVar("T")
 def free_threading() -> bool:
     """Whether routines compute in parallel, which they do unless the engine's GIL is on."""
     this_job()
-    return not sys._is_gil_enabled()
+    return _native.HAS_FIBERS and not sys._is_gil_enabled()
 
 
 def this_job() -> Current:

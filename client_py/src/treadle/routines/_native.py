@@ -8,12 +8,13 @@ from treadle._errors import TreadleError
 
 _engine = sys.modules.get("_treadle_engine")
 IN_ENGINE = _engine is not None
+HAS_FIBERS = hasattr(_engine, "asyncio")  # Only the free-threaded extension has that part.
 
 
 def refuse(*_args: object, **_kwargs: object) -> NoReturn:
     raise TreadleError(
-        "treadle.routines belongs in a job: use it in a function that you submit with no "
-        "runtime=, or in a script that you start with `treadle run`"
+        "treadle.routines belongs in a job: use it in a function that you submit, "
+        "or in a script that you start with `treadle run`"
     )
 
 
@@ -24,7 +25,7 @@ class _Absent:
 
 
 if _engine is not None:
-    vars().update({k: v for k, v in vars(_engine.fibers).items() if not k.startswith("_")})
+    vars().update({k: v for k, v in vars(_engine.routines).items() if not k.startswith("_")})
 else:
     Chan = Context = ErrGroup = Handle = Mutex = Timer = WaitGroup = _Absent
     select = spawn = refuse

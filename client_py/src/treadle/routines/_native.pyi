@@ -13,6 +13,7 @@ _Context = TypeVar("_Context", bound=Context)
 _Builtin = TypeVar("_Builtin")
 
 IN_ENGINE: bool
+HAS_FIBERS: bool
 
 def refuse() -> NoReturn: ...
 

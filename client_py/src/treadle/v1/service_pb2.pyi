@@ -19,7 +19,7 @@ class GetServerInfoRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class GetServerInfoResponse(_message.Message):
-    __slots__ = ("version", "python_version", "workers", "max_input_bytes", "gil", "max_spans", "environments", "max_bundle_bytes", "functions", "registered_only", "memory_limit_bytes", "store_bytes", "max_store_bytes", "free_disk_bytes", "file_folders", "lane_folder")
+    __slots__ = ("version", "python_version", "workers", "max_input_bytes", "gil", "max_spans", "environments", "max_bundle_bytes", "functions", "registered_only", "memory_limit_bytes", "store_bytes", "max_store_bytes", "free_disk_bytes", "file_folders", "lane_folder", "allows_client_python")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     PYTHON_VERSION_FIELD_NUMBER: _ClassVar[int]
     WORKERS_FIELD_NUMBER: _ClassVar[int]
@@ -36,6 +36,7 @@ class GetServerInfoResponse(_message.Message):
     FREE_DISK_BYTES_FIELD_NUMBER: _ClassVar[int]
     FILE_FOLDERS_FIELD_NUMBER: _ClassVar[int]
     LANE_FOLDER_FIELD_NUMBER: _ClassVar[int]
+    ALLOWS_CLIENT_PYTHON_FIELD_NUMBER: _ClassVar[int]
     version: str
     python_version: str
     workers: int
@@ -52,10 +53,11 @@ class GetServerInfoResponse(_message.Message):
     free_disk_bytes: int
     file_folders: _containers.RepeatedScalarFieldContainer[bytes]
     lane_folder: bytes
-    def __init__(self, version: _Optional[str] = ..., python_version: _Optional[str] = ..., workers: _Optional[int] = ..., max_input_bytes: _Optional[int] = ..., gil: _Optional[bool] = ..., max_spans: _Optional[int] = ..., environments: _Optional[_Iterable[_Union[Environment, _Mapping]]] = ..., max_bundle_bytes: _Optional[int] = ..., functions: _Optional[_Iterable[str]] = ..., registered_only: _Optional[bool] = ..., memory_limit_bytes: _Optional[int] = ..., store_bytes: _Optional[int] = ..., max_store_bytes: _Optional[int] = ..., free_disk_bytes: _Optional[int] = ..., file_folders: _Optional[_Iterable[bytes]] = ..., lane_folder: _Optional[bytes] = ...) -> None: ...
+    allows_client_python: bool
+    def __init__(self, version: _Optional[str] = ..., python_version: _Optional[str] = ..., workers: _Optional[int] = ..., max_input_bytes: _Optional[int] = ..., gil: _Optional[bool] = ..., max_spans: _Optional[int] = ..., environments: _Optional[_Iterable[_Union[Environment, _Mapping]]] = ..., max_bundle_bytes: _Optional[int] = ..., functions: _Optional[_Iterable[str]] = ..., registered_only: _Optional[bool] = ..., memory_limit_bytes: _Optional[int] = ..., store_bytes: _Optional[int] = ..., max_store_bytes: _Optional[int] = ..., free_disk_bytes: _Optional[int] = ..., file_folders: _Optional[_Iterable[bytes]] = ..., lane_folder: _Optional[bytes] = ..., allows_client_python: _Optional[bool] = ...) -> None: ...
 
 class Environment(_message.Message):
-    __slots__ = ("runtime", "python_version", "machine", "extension_suffixes", "packages", "functions")
+    __slots__ = ("runtime", "python_version", "machine", "extension_suffixes", "packages", "functions", "modules", "executable", "path")
     class PackagesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -69,13 +71,19 @@ class Environment(_message.Message):
     EXTENSION_SUFFIXES_FIELD_NUMBER: _ClassVar[int]
     PACKAGES_FIELD_NUMBER: _ClassVar[int]
     FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
+    MODULES_FIELD_NUMBER: _ClassVar[int]
+    EXECUTABLE_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
     runtime: str
     python_version: str
     machine: str
     extension_suffixes: _containers.RepeatedScalarFieldContainer[str]
     packages: _containers.ScalarMap[str, str]
     functions: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, runtime: _Optional[str] = ..., python_version: _Optional[str] = ..., machine: _Optional[str] = ..., extension_suffixes: _Optional[_Iterable[str]] = ..., packages: _Optional[_Mapping[str, str]] = ..., functions: _Optional[_Iterable[str]] = ...) -> None: ...
+    modules: _containers.RepeatedScalarFieldContainer[str]
+    executable: bytes
+    path: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, runtime: _Optional[str] = ..., python_version: _Optional[str] = ..., machine: _Optional[str] = ..., extension_suffixes: _Optional[_Iterable[str]] = ..., packages: _Optional[_Mapping[str, str]] = ..., functions: _Optional[_Iterable[str]] = ..., modules: _Optional[_Iterable[str]] = ..., executable: _Optional[bytes] = ..., path: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class SubmitJobsRequest(_message.Message):
     __slots__ = ("submissions", "session_id")

@@ -1,1 +1,1 @@
-"""What any Python that runs jobs needs: an engine's, or a runtime's from 3.10 on."""
+"""What a Python needs to run jobs, beside the engine's extension."""

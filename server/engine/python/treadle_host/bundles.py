@@ -15,7 +15,7 @@ from typing import ClassVar
 from treadle import SerializationError
 from treadle._pickling.prepared import change_environment
 
-from . import imports
+from . import imports, launch
 from .folders import enter_folder
 
 MANIFEST = ".treadle-bundle.json"
@@ -90,7 +90,9 @@ def activate(folder: str, loader: type[SourceLoader] = SourceLoader) -> None:
     for name, origin in manifest.get("origins", {}).items():
         loader.origins[os.path.join(folder, name)] = origin
     add_path_hook(lambda path: path.startswith(os.path.join(folder, "")), loader)
-    sys.path.insert(1, folder)  # Behind only the modules that run the job.
+    # Behind only the modules that run the job.
+    ours = [it for it in sys.path if it in launch.FOLDERS]
+    sys.path[:] = dict.fromkeys([*ours, folder, *manifest.get("path", ()), *sys.path])
     imports.note_callers(manifest.get("imported", ()), with_process="environment" in manifest)
     change_environment(manifest.get("environment", {}))
     time.tzset()
@@ -98,3 +100,7 @@ def activate(folder: str, loader: type[SourceLoader] = SourceLoader) -> None:
         os.chdir(folder)
     elif manifest.get("folder") is not None:
         enter_folder(manifest["folder"])
+    if "pool" in manifest:
+        from . import pools
+
+        pools.take_over(manifest["pool"])

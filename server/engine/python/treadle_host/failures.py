@@ -70,7 +70,8 @@ def _advise_on_missing_module(error: BaseException) -> None:
         return
     advised = (
         f"{error}. {_ADVICE} Install its package on the daemon's host, with "
-        f"`{sys.executable} -m pip install`; or, if it is pure Python, ship it with "
+        f"`{sys.executable} -m pip install`; or choose a Python that has it, with the option "
+        f"runtime=; or, if it is pure Python, ship it with "
         f"include=[{missing.name.partition('.')[0]!r}]"
     )
     error.args = (advised,)

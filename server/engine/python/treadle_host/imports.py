@@ -49,12 +49,7 @@ def run_code(code: CodeType, namespace: dict[str, Any]) -> None:
     _bootstrap._call_with_frames_removed(exec, code, namespace)
 
 
-def install(
-    around: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
-    defer_interrupts: Callable[[int], None] = lambda change: None,
-) -> None:
-    """Each import that is not part of another runs within `around()`."""
-
+def install(defer_interrupts: Callable[[int], None]) -> None:
     def uninterrupted(function: Any) -> Any:
         """An interrupt could leave a module locked, and other jobs would wait for it for ever."""
 
@@ -74,17 +69,16 @@ def install(
 
     @_as_part_of_importlib
     def load(name: str, *arguments: object) -> Any:
-        with contextlib.nullcontext() if is_importing() else around():
-            token = _IMPORTING.set(marker := [name])
-            try:
-                # Python locks a module and then its package, so it deadlocks with a thread that has
-                # locked the package and comes to that module.
-                if (package := name.rpartition(".")[0]) and name not in sys.modules:
-                    call(_import, package, fromlist=["__name__"])
-                module = find_and_load(name, *arguments)
-            finally:
-                marker.clear()
-                _IMPORTING.reset(token)
+        token = _IMPORTING.set(marker := [name])
+        try:
+            # Python locks a module and then its package, so it deadlocks with a thread that has
+            # locked the package and comes to that module.
+            if (package := name.rpartition(".")[0]) and name not in sys.modules:
+                call(_import, package, fromlist=["__name__"])
+            module = find_and_load(name, *arguments)
+        finally:
+            marker.clear()
+            _IMPORTING.reset(token)
         _catch_up()
         return module
 

@@ -4,27 +4,31 @@ import os
 import sys
 from typing import NoReturn
 
-# See server/wire/launch.h. A runtime's worker gets the same from its engine.
-SOCKET_FD = 3
+# See server/wire/launch.h.
 CRASH_OUTPUT_FD = 5
-WORKER_FLAG = "--worker"
+PROCESS_FLAG = "--worker-process"
+
+_PACKAGES = os.path.dirname(os.path.dirname(__file__))
+FOLDERS = (_PACKAGES + "-process", _PACKAGES)
+"""Those of the extensions for worker processes, and of the modules that run jobs."""
 
 
 def main() -> None:
-    is_worker = sys.argv[1:2] == [WORKER_FLAG]
     free_threaded = "t" in sys.abiflags
     this = f"it is Python {sys.version.split()[0]}{'t' if free_threaded else ''}"
-    if is_worker and sys.version_info < (3, 10):
-        refuse(f"{this}, and a runtime needs 3.10 or later")
-    if not is_worker and not (sys.version_info[:2] == (3, 14) and free_threaded):
+    is_engines_own = free_threaded and sys.version_info[:2] == (3, 14)
+    if sys.argv[1:2] == [PROCESS_FLAG]:
+        is_known = (3, 10) <= sys.version_info[:2] <= (3, 14) and not sys.abiflags
+        if sys.implementation.name != "cpython" or not (is_known or is_engines_own):
+            refuse(f"{this}, and a worker process needs CPython 3.10 to 3.14, or 3.14t")
+        del sys.argv[1:]
+        sys.path.insert(0, FOLDERS[0])
+    elif not is_engines_own:
         refuse(f"{this}, and the engine needs free-threaded 3.14; for any other, see --runtime")
-    if not is_worker and sys.version_info < (3, 14, 4):
+    if is_engines_own and sys.version_info < (3, 14, 4):
         refuse(f"{this}, and the engine needs 3.14.4 or later")
     try:
-        if is_worker:
-            from .worker import main
-        else:
-            from treadle_engine import main
+        from treadle_engine import main
     except ImportError as error:
         refuse(f"it cannot import what it needs: {error}")
     main()

@@ -38,6 +38,8 @@ class BatchSender:
         self._pending: deque[Call] = deque()
         self._sent = 0
         self._recent, self._recent_at = 0.0, 0.0  # A fading count of settled calls.
+        self._settled_at = 0.0
+        self._refused: list[Batch] = []
         self._closing = False
         self._holds = 0
         self._settlers = threading.local()
@@ -65,11 +67,11 @@ class BatchSender:
             return in_lanes + self._sent + sum(not it.future.cancelled() for it in self._pending)
 
     def check_open(self) -> None:
-        self._daemon.connection.transport.check_usable()
         if self._broken:
             raise BrokenProcessPool(self._broken)
         if self._closing:
             raise RuntimeError("cannot schedule new futures after shutdown")
+        self._daemon.connection.transport.check_usable()
 
     def add(self, call: Call) -> None:
         with self._lock:
@@ -147,6 +149,8 @@ class BatchSender:
             unsettled = sum(self._send(list(batch)) for _, batch in alike)
             with self._lock:
                 self._sent -= len(calls) - unsettled
+            if unsettled < len(calls):
+                self._send_refused()
         self._session.close()
         self._on_end()
 
@@ -177,7 +181,27 @@ class BatchSender:
 
     def _send_batch(self, session: Session, job: Submission, futures: "list[Future[Any]]") -> None:
         job.seal([job.spec])
-        Batch(self._daemon, session, job, futures, self._on_settled, self.on_broken).send()
+        listeners = self._on_settled, self.on_broken, self._on_no_room
+        Batch(self._daemon, session, job, futures, *listeners).send()
+
+    def _on_no_room(self, batch: Batch) -> bool:
+        """The store may be full only of earlier tasks' values, which go as they are read."""
+        with self._lock:
+            if self._settled_at < batch.sent_at:
+                is_last = self._sent == sum(it.size for it in (batch, *self._refused))
+                self._refused += [] if is_last else [batch]
+                return not is_last
+        batch.send()
+        return True
+
+    def _send_refused(self) -> None:
+        with self._lock:
+            refused, self._refused = self._refused, []
+        for batch in refused:
+            try:
+                batch.send()
+            except Exception as error:  # The session has ended.
+                batch.hear(error)
 
     def _fade(self) -> float:
         now = time.monotonic()
@@ -189,4 +213,8 @@ class BatchSender:
         with self._changed:
             self._sent -= count
             self._recent = self._fade() + count
+            if count:
+                self._settled_at = time.monotonic()
             self._changed.notify()
+        if count:
+            self._send_refused()

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from treadle._backends import inputs, payloads
 from treadle._backends.daemon.server import Daemon
 from treadle._backends.options import JobOptions, name_of
+from treadle._backends.placement import Placement
 from treadle._backends.submission import Submission
 from treadle._bundles.client_state import ClientState
 from treadle._pickling import PLAIN, Needs, dump
@@ -61,8 +62,8 @@ class Batcher:
         self.queue = options.queue
         self.id = uuid.uuid4().hex
         self._keys = itertools.count()
-        self.versions = Versions(shares_globals=initializer is not None)
-        self._target = daemon.environment(options.runtime or "").python_version
+        self.versions = Versions(shares_globals=initializer is not None, script=daemon.state.script)
+        self._target = daemon.environment((options.placement or Placement()).runtime).python_version
         self._guarded: dict[object, tuple[Function, list[Guard]]] = {}
         self._by_digest: dict[bytes, Packed] = {}
         self._kept_bytes = 0
@@ -130,7 +131,8 @@ class Batcher:
         """For the calls that `lane` was to run: a function's key, pickle and whether it can be
         reused; and what pickles as (args, kwargs). Any thread may call it."""
         options = dataclasses.replace(self._options, name=lane.spec.options.name)
-        job = Submission(self._daemon, options, Runner, state=lane.state)
+        job = Submission(self._daemon, options, Runner, state=lane.state, placement=lane.placement)
+        job.add_initializer(self.initializer.data, self.initializer.needs)
         job.needs.add(lane.needs)
         functions = {key: (data, reusable) for (key, data, reusable), _ in calls}
         tasks = [(it[0], self._dump(call, "the arguments", job.needs)) for it, call in calls]

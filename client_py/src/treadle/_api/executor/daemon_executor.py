@@ -159,12 +159,13 @@ class DaemonExecutor(concurrent.futures.Executor):
                 while ahead:
                     if buffersize:
                         ahead.extend(itertools.islice(futures, 1))
-                    value = ahead[0].result(deadline and time_left(deadline))
+                    # No variable holds a value, so the caller can free one that it has been given.
+                    ready = [ahead[0].result(deadline and time_left(deadline))]
                     ahead.popleft()
                     if chunksize > 1:
-                        yield from value
-                    else:
-                        yield value
+                        ready = ready.pop()[::-1]
+                    while ready:
+                        yield ready.pop()
             finally:
                 for future in reversed(ahead):
                     future.cancel()

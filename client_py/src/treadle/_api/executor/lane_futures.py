@@ -191,7 +191,8 @@ class ExecutorDispatcher(Dispatcher):
                 except TreadleError:
                     task = None
                 submit = task and task._route.submit
-            yield task or otherwise(call)
+            made, task = [task or otherwise(call)], None  # It must not keep a value alive.
+            yield made.pop()
 
     def shut_down(self, cancel: bool) -> None:
         self.close()

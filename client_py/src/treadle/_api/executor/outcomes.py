@@ -2,6 +2,7 @@
 
 import codecs
 import sys
+import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -10,7 +11,7 @@ from typing import Any
 from treadle._backends import failures, payloads
 from treadle._backends.daemon.server import Daemon
 from treadle._backends.submission import Submission
-from treadle._errors import SerializationError, TreadleError, UploadGone
+from treadle._errors import LimitExceeded, SerializationError, TreadleError, UploadGone
 from treadle._pickling import PYTHON_VERSION, Pickled
 from treadle._rpc.codes import refusal_of
 from treadle._rpc.session import Session, Update
@@ -31,9 +32,11 @@ class Batch:
         futures: "list[Future[Any]]",
         on_settled: Callable[[int], None],
         on_broken: Callable[[str], Exception],
+        on_no_room: "Callable[[Batch], bool]",
     ) -> None:
         """`on_settled` gets counts that add up to the futures'. `on_broken` gets an initializer's
-        traceback, and gives the exception for a future."""
+        traceback, and gives the exception for a future. `on_no_room` returns whether it will
+        have the batch sent again."""
         self._daemon = daemon
         self._session = session
         self._uploads: Counter[str] = Counter()
@@ -41,10 +44,14 @@ class Batch:
         self._unsettled = dict(enumerate(futures))
         self._on_settled = on_settled
         self._on_broken = on_broken
+        self._on_no_room = on_no_room
+        self.size = len(futures)
+        self.sent_at = 0.0
         self._has_blobs = False
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="backslashreplace")
 
     def send(self) -> None:
+        self.sent_at = time.monotonic()
         self._session.run(self._job.spec, self.hear)
 
     def hear(self, update: Update | Exception) -> None:
@@ -63,6 +70,8 @@ class Batch:
             error = refusal_of(update)
             if isinstance(error, UploadGone) and self._job.upload_missing(error, self._uploads):
                 return self.send()
+            if isinstance(error, LimitExceeded) and self._on_no_room(self):
+                return None
             raise error
         if update.log and sys.stdout is not None:
             print(self._decoder.decode(update.log), end="", flush=True)

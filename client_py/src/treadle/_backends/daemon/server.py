@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
 from treadle._backends.payloads import blob_id_of
+from treadle._backends.placement import THREADS
 from treadle._backends.protocol import Server
 from treadle._bundles.bundler import Bundler
 from treadle._errors import JobNotFound, LimitExceeded, TreadleError
@@ -63,7 +64,7 @@ class Daemon(Server):
     def session_id(self) -> int:
         return 0 if self._session is None or self._session.has_ended else self._session.id
 
-    def environment(self, runtime: str) -> service_pb2.Environment:
+    def environment(self, runtime: str = THREADS) -> service_pb2.Environment:
         with contextlib.suppress(TreadleError):
             return super().environment(runtime)
         # The daemon may have been restarted with other flags.

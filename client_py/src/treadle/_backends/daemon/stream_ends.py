@@ -78,7 +78,5 @@ class PassedEnds:
             )
         if self._options.retries:
             raise ValueError("a stream cannot be replayed, so a job that has one takes no retries")
-        if self._options.runtime:
-            raise ValueError("a stream needs the engine's routines, so its job takes no runtime")
         if stream.daemon is not self._daemon:
             raise ValueError("the stream is another client's; submit with the one that opened it")

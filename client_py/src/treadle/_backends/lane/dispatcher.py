@@ -9,8 +9,9 @@ from typing import Any
 
 from treadle._backends import payloads
 from treadle._backends.daemon.server import Daemon
-from treadle._backends.extension import Native, Submit, Task, find
+from treadle._backends.extension import Native, Submit, Task, explain_absence, find
 from treadle._backends.options import JobOptions
+from treadle._backends.placement import Placement
 from treadle._backends.submission import Submission
 from treadle._bundles.loaded import IMPORTS
 from treadle._bundles.modules import autoreloaded_cell
@@ -28,12 +29,16 @@ _CACHED_FUNCTIONS = 256
 _AVOIDED_SECONDS = 30
 # Any other option needs what only the daemon keeps track of, or an engine that is not shared.
 _LANE_OPTIONS = {"durable", "name", "meta", "queue", "priority", "timeout", "item_timeout"}
-_LANE_OPTIONS |= {"retry_on", "on_error", "max_errors"}
+_LANE_OPTIONS |= {"retry_on", "on_error", "max_errors", "runtime"}
 
 
 def extension_for(daemon: Daemon, options: JobOptions) -> Native | None:
     """None if such calls cannot take a lane."""
-    return find(daemon) if options.names_set() <= _LANE_OPTIONS else None
+    if not options.names_set() <= _LANE_OPTIONS:
+        return None
+    if (native := find(daemon)) is None:
+        explain_absence(daemon)
+    return native
 
 
 def _decline(function: object, args: object, kwargs: object) -> None:
@@ -53,7 +58,8 @@ class Dispatcher(RouteOwner):
         self._functions = Functions(native, daemon.state, lambda it, needs: self._dump(it, needs))
         self._lock = threading.Lock()
         self._route: Route | None = None
-        self._imports_seen: object = None
+        self._other_route: Route | None = None
+        """Unless the options name a runtime, some tasks may belong in another."""
         self._avoided_until = 0.0
 
     def submit(self, function: Any, args: tuple[Any, ...], kwargs: Any) -> Task | None:
@@ -79,18 +85,18 @@ class Dispatcher(RouteOwner):
         """Later tasks take a new lane, since this one may not have heard of a pause yet."""
         if self.options.queue == queue:
             with self._lock:
-                self._replace_route(None)
+                self._end_routes()
 
     def avoid_lane(self) -> None:
         with self._lock:
             self._avoided_until = max(self._avoided_until, time.monotonic() + _AVOIDED_SECONDS)
-            self._replace_route(None)
+            self._end_routes()
 
     def close(self) -> None:
         """Tasks that it has sent go on."""
         with self._lock:
             self._avoided_until = math.inf
-            self._replace_route(None)
+            self._end_routes()
 
     def start_io_thread(self, route: Route) -> None:
         thread = IoThread(route)
@@ -135,15 +141,16 @@ class Dispatcher(RouteOwner):
 
     def _route_for(self, needs: Needs, packed: Packed) -> Route | None:
         with self._lock:
+            placement = self._switch_route(needs)
             included = self.daemon.bundler.included_version
             route, imports = self._route, (IMPORTS.total, autoreloaded_cell(), included)
             if route and route.job.state != packed.state:
                 route = None
-            if route and imports == self._imports_seen and route.job.needs.covers(needs):
+            if route and imports == route.imports_seen and route.job.needs.covers(needs):
                 return route
             if time.monotonic() < self._avoided_until:
                 return None
-            job = self._new_job(packed)
+            job = self._new_job(packed, placement)
             job.needs.add(needs)
             if route and len(route.job.needs.shared) < _MAX_SHARED:
                 job.needs.add(route.job.needs)
@@ -152,13 +159,24 @@ class Dispatcher(RouteOwner):
                 route.job.needs = job.needs
             elif len(self.daemon.lane_threads) < _MAX_LANES:
                 job.spec.lane.ClearField("runner")
-                self._replace_route(Route(self, job))
+                self._replace_route(route := Route(self, job))
             else:
                 return None
-            self._imports_seen = IMPORTS.total, *imports[1:]
-            return self._route
+            route.imports_seen = IMPORTS.total, *imports[1:]
+            return route
 
-    def _new_job(self, packed: Packed) -> Submission:
+    def _switch_route(self, needs: Needs) -> Placement:
+        """To that of the runtime in which such a task belongs."""
+        placement = self.options.placement or self.daemon.placer.place(
+            needs.modules | self._base_needs.modules, self.daemon.info
+        )
+        route = self._route or self._other_route
+        if route and (route.job.placement.runtime == placement.runtime) != (route is self._route):
+            self._route, self._other_route = self._other_route, self._route
+            self.quickly = self._route.submit if self._route else _decline
+        return placement
+
+    def _new_job(self, packed: Packed, placement: Placement) -> Submission:
         given = self.options
         limits = [each for each in (given.timeout, given.item_timeout) if each]
         options = dataclasses.replace(
@@ -170,10 +188,15 @@ class Dispatcher(RouteOwner):
             max_errors=None,
             retry_on=None,
         )
-        job = Submission(self.daemon, options, LaneRunner, state=packed.state)
+        job = Submission(self.daemon, options, LaneRunner, state=packed.state, placement=placement)
         job.spec.lane.SetInParent()
         job.add_initializer(self.initializer, self._base_needs)
         return job
+
+    def _end_routes(self) -> None:
+        self._replace_route(None)
+        self._route, self._other_route = self._other_route, None
+        self._replace_route(None)
 
     def _replace_route(self, route: Route | None) -> None:
         old, self._route = self._route, route

@@ -69,6 +69,8 @@ class LaneHandle(JobHandle):
             finished_at=finished_at,
             error=error,
             warning=None,
+            runtime=route.job.placement.runtime,
+            runtime_reason=route.job.placement.explain(),
         )
 
     async def result(self, waiter: Waiter, deadline: float | None, progress: bool) -> Any:
@@ -159,7 +161,9 @@ def store(route: Route, task: Task) -> DaemonHandle:
     """Submits the task as a job of its own."""
     _, data, _, name = route.native.function(task)
     options = dataclasses.replace(route.owner.options, name=route.owner.options.name or name)
-    job = Submission(route.daemon, options, LaneRunner, state=route.job.state)
+    job = Submission(
+        route.daemon, options, LaneRunner, state=route.job.state, placement=route.job.placement
+    )
     job.needs.add(route.job.needs)
     job.pack(job.spec.call.function, job.prepared(Nested(data)), "the function")
     job.pack(job.spec.call.arguments, route.arguments_of(task), "the arguments")

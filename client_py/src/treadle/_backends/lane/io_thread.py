@@ -1,80 +1,26 @@
-"""The thread that opens a route's lanes, one after another, for as long as it has tasks.
+"""The thread that keeps engines in a route's lane, for as long as that has tasks.
 
-It sleeps unless a ring is full, or an executor's futures are to be settled. A task that a lane has
-started but cannot finish becomes a stored job, so that the daemon can find the one at fault.
+On the threads, one engine takes them all. In processes there is one for each unfinished task, up
+to the number of workers.
+
+It sleeps unless a ring is full, or an executor's futures are to be settled. A task that an engine
+has started but cannot finish becomes a stored job, so that the daemon can find the one at fault.
 """
 
-import contextlib
-import os
+import itertools
 import select
-import socket
-import struct
-import threading
-import uuid
-import warnings
-from collections import Counter
 
+from treadle._backends import failures
 from treadle._backends.extension import Task
-from treadle._errors import JobCancelled, UploadGone
-from treadle._rpc.codes import refusal_of
-from treadle._rpc.session import Session, Update
+from treadle._errors import JobCancelled
 from treadle.v1 import job_pb2
 
+from .member import Member
 from .route import Route
 
-# After so many lanes in a row that finish no task, the tasks go the ordinary way.
-_MAX_IDLE_LANES = 3
+# After so many members in a row have left with no task finished, the tasks go the ordinary way.
+_MAX_IDLE_MEMBERS = 3
 _TICK_MS = 1
-
-
-class _LaneJob:
-    """The job that stands for one lane in the daemon."""
-
-    def __init__(self, route: Route, session: Session, name: str, control: socket.socket) -> None:
-        self._job = route.job
-        self._session = session
-        self._control = control
-        self._uploads: Counter[str] = Counter()
-        self._spec = job_pb2.JobSpec()
-        self._spec.CopyFrom(route.job.spec)
-        self._spec.lane.socket = name
-        self._ended = threading.Event()
-        self._end: Update | Exception | None = None
-        self.lock = threading.Lock()
-        """Hold it to close `control`."""
-        session.run(self._spec, self._hear)
-
-    def has_ended(self) -> bool:
-        return self._ended.is_set()
-
-    def outcome(self) -> job_pb2.Job:
-        """Waits for its end. Raises if the session has ended first."""
-        self._ended.wait()
-        if isinstance(self._end, Exception):
-            raise self._end
-        return job_pb2.Job() if self._end is None else self._end.job
-
-    def _hear(self, update: Update | Exception) -> None:
-        if not isinstance(update, Exception):
-            if update.refusal_code and self._send_again(update):
-                return
-            if not (update.HasField("job") or update.refusal_code):
-                return
-            if update.job.warning:
-                with contextlib.suppress(RuntimeWarning):  # It may have been made an error.
-                    warnings.warn(update.job.warning, RuntimeWarning, stacklevel=1)
-        self._end = update
-        self._ended.set()
-        with self.lock, contextlib.suppress(OSError):
-            self._control.shutdown(socket.SHUT_RDWR)
-
-    def _send_again(self, update: Update) -> bool:
-        error = refusal_of(update)
-        with contextlib.suppress(Exception):  # The ordinary way will meet the same error.
-            if isinstance(error, UploadGone) and self._job.upload_missing(error, self._uploads):
-                self._session.run(self._spec, self._hear)
-                return True
-        return False
 
 
 class IoThread:
@@ -82,19 +28,15 @@ class IoThread:
         self._route = route
         self._caller = route.caller
         self._owner = route.owner
-        self._started: list[Task] = []
+        self._members: dict[int, Member] = {}
+        """By number. One that has left stays until it is known what is to become of its tasks."""
+        self._idle_members = 0
+        self._is_usable = True
 
     def run(self) -> None:
-        idle_lanes = 0
         while True:
-            before = self._caller.finished()
             try:
-                is_usable = self._serve()
-                idle_lanes = 0 if self._caller.finished() > before else idle_lanes + 1
-                if not is_usable or idle_lanes == _MAX_IDLE_LANES:
-                    self._owner.avoid_lane()
-                    self._started += self._caller.take_queued(self._route, self._route.task_type)
-                self._owner.divert(self._route, self._started)
+                self._serve()
             except Exception as error:
                 self._fail_all(error)
             if self._end_if_idle():
@@ -107,89 +49,102 @@ class IoThread:
             self._fail_all(error)
 
     def _fail_all(self, error: Exception) -> None:
-        for task in self._started + self._caller.take_queued(self._route, self._route.task_type):
+        tasks: list[Task] = []
+        while self._members:
+            member = self._members.popitem()[1]
+            member.leave()
+            tasks += member.started
+        for task in tasks + self._take_queued():
             self._caller.divert(task, error)
 
+    def _take_queued(self) -> list[Task]:
+        return self._caller.take_queued(self._route, self._route.task_type)
+
     def _end_if_idle(self) -> bool:
-        self._started = []
         is_done = self._caller.rest()
         self._owner.deliver_news(self._route)
         if is_done:
             self._owner.end_io_thread(self)
         return is_done
 
-    def _serve(self) -> bool:
-        """One lane, to its end. Returns False if the engine could not be reached."""
-        session = self._owner.session()
-        name = f"treadle-lane-{uuid.uuid4().hex}"
-        with contextlib.ExitStack() as lane, contextlib.ExitStack() as offer:
+    def _serve(self) -> None:
+        """Until no member is left."""
+        self._is_usable = True
+        self._add_members()
+        while self._members:
+            ended = self._wait()
+            for number, member in list(self._members.items()):
+                if member.id in ended or member.has_ended():
+                    member.leave()
+                if member.has_left and (member.has_ended() or not member.started):
+                    self._settle(member)
+                    del self._members[number]
+            if self._members:
+                self._add_members()
+        if not self._is_usable:
+            self._owner.avoid_lane()
+            self._owner.divert(self._route, self._take_queued())
+
+    def _add_members(self) -> None:
+        while self._is_usable and len(self._members) < self._route.width:
+            if self._members and self._caller.count_pending() <= len(self._members):
+                return self._caller.wake_io_thread_above(len(self._members))
+            number = next(it for it in itertools.count() if it not in self._members)
+            session = self._owner.session()
             try:
-                listener = offer.enter_context(self._own(socket.socket(socket.AF_UNIX)))
-                listener.bind("\0" + name)
-                listener.listen()
-                listener.setblocking(False)
-                ends = self._caller.open()
-                lane.callback(self._close)
-                for end in ends:
-                    offer.callback(os.close, end)
-                control = self._own(socket.socket(fileno=os.dup(self._caller.control())))
-                lane.enter_context(control)
+                self._members[number] = Member(self._route, number)
             except OSError:
-                return False
-            job = _LaneJob(self._route, session, name, control)
-            is_joined = self._poll(control, (listener, ends), offer)
-            with job.lock:
-                control.close()
-        if self._started or (not is_joined and job.has_ended()):
-            return self._apply_outcome(job.outcome(), is_joined)
-        return True
+                self._is_usable = False
+            else:
+                self._members[number].start(session)
+        return None
 
-    def _own(self, link: socket.socket) -> socket.socket:
-        self._route.sockets = [*self._route.sockets[-1:], link]
-        return link
-
-    def _close(self) -> None:
-        self._started = self._caller.close(self._route, self._route.task_type)
-
-    def _poll(
-        self,
-        control: socket.socket,
-        waiting: tuple[socket.socket, list[int]],
-        offer: contextlib.ExitStack,
-    ) -> bool:
-        """Returns whether the engine has joined."""
-        poll, listener, is_joined = select.poll(), waiting[0].fileno(), False
-        poll.register(listener, select.POLLIN)
-        poll.register(control, select.POLLIN)
+    def _wait(self) -> list[int]:
+        """Returns the ids of the members whose engines have hung up."""
+        poll, own = select.poll(), self._caller.io_descriptor()
+        waiting = {it.listener.fileno(): it for it in self._members.values() if it.is_waiting()}
+        for descriptor in (own, *waiting):
+            poll.register(descriptor, select.POLLIN)
         if self._owner.is_executor:
             poll.register(self._caller.listen(), select.POLLIN)
             self._caller.stop_listening()  # It stays open for this thread.
         while True:
             is_armed = self._owner.deliver_news(self._route)
             ready = dict(poll.poll(None if is_armed else _TICK_MS))
-            if not is_joined and listener in ready and (is_joined := _hand_over(*waiting)):
-                poll.unregister(listener)
-                offer.close()
-            if control.fileno() in ready and not self._caller.tend():
-                return is_joined
+            knocked = [waiting[it] for it in ready if it in waiting]
+            for member in knocked:
+                member.admit()
+            if knocked or own in ready:
+                return self._caller.poll()
 
-    def _apply_outcome(self, job: job_pb2.Job, is_joined: bool) -> bool:
-        failure, route = job.failure, self._route
-        if job.state == job_pb2.JOB_STATE_CANCELLED:
-            raise JobCancelled("the job of the task's lane was cancelled")
-        for task in list(self._started):
-            is_late = failure.kind == job_pb2.FAILURE_KIND_TIMED_OUT
-            if is_late and failure.item_index == route.native.number(task):
-                self._started.remove(task)
-                self._caller.divert(task, route.timed_out())
-        return is_joined or job.state == job_pb2.JOB_STATE_SUCCEEDED
+    def _settle(self, member: Member) -> None:
+        """For one that has left."""
+        if self._caller.finished() > member.finished_before:
+            self._idle_members = 0
+        elif self._caller.count_pending() >= len(self._members):
+            self._idle_members += 1
+        if self._idle_members >= _MAX_IDLE_MEMBERS:
+            self._idle_members, self._is_usable = 0, False
+        if member.started or (member.has_ended() and not member.has_joined):
+            job = member.outcome()
+            if job.state == job_pb2.JOB_STATE_CANCELLED:
+                raise JobCancelled("the job of the task's lane was cancelled")
+            if not member.has_joined and job.state != job_pb2.JOB_STATE_SUCCEEDED:
+                self._is_usable = False
+            innocent = [it for it in member.started if not self._fail_if_guilty(it, job.failure)]
+            self._owner.divert(self._route, innocent)
 
-
-def _hand_over(listener: socket.socket, ends: list[int]) -> bool:
-    """Any process may connect to an abstract socket."""
-    with contextlib.suppress(OSError), listener.accept()[0] as engine:
-        credentials = engine.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        if struct.unpack("iII", credentials)[1] == os.geteuid():
-            socket.send_fds(engine, [b"\0"], ends)
-            return True
-    return False
+    def _fail_if_guilty(self, task: Task, failure: job_pb2.Failure) -> bool:
+        route = self._route
+        if failure.item_index != route.native.number(task):
+            return False
+        if failure.kind == job_pb2.FAILURE_KIND_TIMED_OUT:
+            self._caller.divert(task, route.timed_out())
+        elif failure.kind == job_pb2.FAILURE_KIND_CRASHED:
+            of_task = job_pb2.Failure()
+            of_task.CopyFrom(failure)
+            of_task.ClearField("item_index")
+            self._caller.divert(task, failures.to_exception(route.daemon, of_task))
+        else:
+            return False
+        return True

@@ -1,6 +1,5 @@
 """One stream of tasks, all with the same options, bundle and shared values."""
 
-import _thread
 import abc
 import contextlib
 import os
@@ -14,6 +13,7 @@ from treadle._backends import failures
 from treadle._backends.daemon.server import Daemon
 from treadle._backends.extension import Fate, Native, Task
 from treadle._backends.options import JobOptions
+from treadle._backends.placement import THREADS
 from treadle._backends.submission import Submission
 from treadle._errors import JobCancelled, JobTimedOut
 from treadle._pickling import PYTHON_VERSION, Pickled
@@ -79,15 +79,17 @@ class Route:
         job.pack(job.spec.lane.runner, self.runner, "the initializer")
         job.seal([job.spec])
         self.caller = self.native.Caller(owner.is_executor, self.daemon.info.max_input_bytes)
+        self.imports_seen: object = None
+        """What its bundle was last checked against."""
         self.cache: dict[Any, Any] = {}
         self._probes: list[object] = [None]
         self.submit = self.caller.make_submit(self, self.task_type, self.cache, self._probes)
         self.watchers: dict[int, Any] = {}
         """By task number, for the one listener to the caller's news."""
-        self.sockets: list[socket.socket] = []
+        self.sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
         """Those of its I/O thread."""
-        self.start_thread = vars(_thread)["start_joinable_thread"]
-        """For the extension, which must run no Python on the way."""
+        self.width = 1 if job.placement.runtime == THREADS else self.daemon.info.workers
+        """How many engines may take its tasks at once."""
         _ROUTES.add(self)
         self.daemon.task_holders.add(self)
 
@@ -155,7 +157,7 @@ def _close_inherited() -> None:
     """The child of a fork must not keep its parent's lanes open."""
     for route in list(_ROUTES):
         route.caller.forsake()
-        for link in route.sockets:
+        for link in list(route.sockets):
             with contextlib.suppress(OSError):
                 link.close()
 

@@ -79,10 +79,10 @@ def _versions(server: GetServerInfoResponse) -> Iterator[Finding]:
         advice = "Upgrade the older one, since it lacks what the newer has added."
         yield Finding("versions", "warning", detail, advice)
     for environment in server.environments:
-        for modules, message in differences(environment):
-            if modules.isdisjoint({"pip", "cloudpickle", "tblib", "protobuf"}):
+        for difference in differences(environment):
+            if difference.modules.isdisjoint({"pip", "cloudpickle", "tblib", "protobuf"}):
                 advice = "If your jobs use it, install the same version on both sides."
-                yield Finding("versions", "warning", message, advice)
+                yield Finding("versions", "warning", str(difference), advice)
 
 
 def _engine(client: Client) -> Iterator[Finding]:

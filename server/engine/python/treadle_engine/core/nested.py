@@ -9,8 +9,8 @@ import _treadle_engine
 from treadle import Client, TreadleError
 from treadle._api.nested import NestedClients
 
-from ..isolation import module_lock
-from ..isolation.environment import own_changes
+from ..runners.runner import Runner
+from .resources import JobResources
 from .scope import current_scope
 
 _LOCK = threading.Lock()
@@ -21,12 +21,12 @@ _clients: NestedClients | None = None
 class _Try:
     """Of a call, or of an item. All of a job's other code, such as its reducers, counts as one."""
 
-    def __init__(self, scope: _treadle_engine.Scope, counts: dict[bytes, int]) -> None:
+    def __init__(self, scope: _treadle_engine.Scope, resources: JobResources) -> None:
         index, attempt = scope.index, scope.attempt
         self.has_run_before = attempt > 1
-        self._place = f"{scope._job_id}/{index}/".encode()
+        self._place = f"{scope._job_id}/{index}/{resources.member * (index is None)}".encode()
         self._attempt = b"" if index is None else b"%d" % attempt
-        self._counts = counts
+        self._counts = resources.child_counts
 
     def next_request_id(self, digest: bytes) -> str:
         name = hashlib.sha256(self._place + digest).digest()[:20]
@@ -42,19 +42,26 @@ def _current_try(first: _treadle_engine.Scope) -> _Try | None:
     # A lane's task has no place in its job by which to know it again.
     if scope.id != first._job_id or (resources := scope._resources()) is None:
         return None
-    return _Try(scope, resources.child_counts)
+    return _Try(scope, resources)
 
 
-def _await_children(socket: int, seconds: float) -> bool:
-    with module_lock.lent_to_children():
+def _await_children(runner: Runner, socket: int, seconds: float) -> bool:
+    with runner.awaiting_children():
         return _treadle_engine.await_socket(socket, seconds)
 
 
-def client_for(scope: _treadle_engine.Scope, socket_name: str) -> Client:
+def client_for(scope: _treadle_engine.Scope, runner: Runner) -> Client:
     global _clients
     with _LOCK:
         if _clients is None:
-            _clients = NestedClients(socket_name, _await_children, scope._bundle, own_changes)
+            config = _treadle_engine.config()
+            _clients = NestedClients(
+                config.local_socket,
+                functools.partial(_await_children, runner),
+                scope._bundle,
+                runner.environment_changes,
+                config.runtime,
+            )
     # The daemon knows a lane, but not its tasks, so it cannot cancel the children of one.
     is_task = scope.id != scope._job_id
     on_stored = functools.partial(_adopt, _clients, scope) if is_task else None

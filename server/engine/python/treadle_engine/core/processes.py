@@ -19,7 +19,7 @@ def look_up(pid: int) -> Process | None:
         with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
             fields = file.read().rpartition(b")")[2].split()
         return Process(pid, parent=int(fields[1]), group=int(fields[2]), born=int(fields[19]))
-    except OSError, IndexError:
+    except (OSError, IndexError):
         return None
 
 

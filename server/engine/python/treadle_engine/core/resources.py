@@ -14,7 +14,7 @@ from treadle_host.failures import add_note
 from . import processes
 
 if TYPE_CHECKING:
-    from ..fibers.reports import FailedRoutine
+    from ..routines.reports import FailedRoutine
 
 _KEPT_CLOSING_ERRORS = 256
 
@@ -24,7 +24,9 @@ class Thread(Protocol):
 
 
 class JobResources:
-    _with_processes: ClassVar[set[JobResources]] = set()
+    _with_processes: ClassVar[set["JobResources"]] = set()
+    spares_processes: ClassVar[bool] = False
+    """Whether a job that has not been stopped may leave them running."""
 
     def __init__(self) -> None:
         self.threads: weakref.WeakSet[Thread] = weakref.WeakSet()
@@ -39,15 +41,19 @@ class JobResources:
         self.child_cancellers: list[Callable[[], object]] = []
         self.child_counts: dict[bytes, int] = {}
         """How many equal children each try has submitted."""
+        self.member = ""
+        """Tells this process from the others that run the same map or MapReduce."""
         self.at_end: list[Callable[[], object]] = []
         self.shared: dict[str, object] = {}
         """What all copies of the job's functions have in common."""
         self._processes: dict[int, list[processes.Process]] = {}  # By item.
         self._killed: list[int] = []
+        self._is_stopped: Callable[[], bool] = bool
 
     def adopt(self, pid: int) -> None:
         """Notes a process that the running code has started."""
         self._with_processes.add(self)
+        self._is_stopped = treadle.current().context.done
         if pid and (process := processes.look_up(pid)):
             self._processes.setdefault(treadle.current().index or 0, []).append(process)
 
@@ -91,6 +97,8 @@ class JobResources:
         """Undoes what can be undone. Returns whether threads are left running."""
         for failed in list(self.failed_routines):
             failed.report()
+        if self.spares_processes and not self._is_stopped():
+            self._with_processes.discard(self)
         self.end_processes()
         for pid in self._killed:
             with contextlib.suppress(ChildProcessError):

@@ -83,12 +83,18 @@ def type_kind_of(kind: type) -> TypeKind:
     if issubclass(kind, tuple) and not kind.__dictoffset__:
         return TypeKind.TUPLE
     is_plain = kind.__base__ is not None and all(map(_is_plain, kind.__mro__[:-1]))
-    has_only_dict = kind.__dictoffset__ and kind.__basicsize__ == object.__basicsize__
+    has_only_dict = kind.__dictoffset__ and _adds_no_fields(kind)
     if _is_frozen(kind) and (has_only_dict or not kind.__dictoffset__):
         return TypeKind.FROZEN
     if is_plain and has_only_dict and kind not in _REDUCERS:
         return TypeKind.INSTANCE
     return TypeKind.OTHER
+
+
+def _adds_no_fields(kind: type) -> bool:
+    """Older Pythons count an instance's dict and its weak references in its size."""
+    pointers = (kind.__dictoffset__ > 0) + (kind.__weakrefoffset__ > 0)
+    return kind.__basicsize__ == object.__basicsize__ + pointers * tuple.__itemsize__
 
 
 def _has_finalizer(kind: type) -> bool:
@@ -100,7 +106,7 @@ def _is_frozen(kind: type) -> bool:
     return "__dataclass_params__" in vars(kind) and all(
         base.__dataclass_params__.frozen
         if hasattr(base, "__dataclass_params__")
-        else base.__basicsize__ == object.__basicsize__
+        else _adds_no_fields(base)
         for base in kind.__mro__
     )
 
@@ -122,7 +128,7 @@ def take_apart(value: Any) -> tuple[Any, Any, Any]:
             return None, value.__deepcopy__({}), None
         reducer = _reduce_exception if isinstance(value, BaseException) else _REDUCERS.get(kind)
         recipe = reducer(value) if reducer else value.__reduce_ex__(4)
-    except MemoryError, RecursionError:
+    except (MemoryError, RecursionError):
         raise
     except Exception:
         return None, value, None

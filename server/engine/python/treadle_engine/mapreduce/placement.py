@@ -15,7 +15,7 @@ from .pairs import NAN_KEY
 
 _MAX_DEPTH = 16  # That of plain tuples; see mapreduce/packer.cc.
 
-type Hash = Callable[[object], int]
+Hash = Callable[[object], int]
 
 
 class _Unplaced(Exception):
@@ -64,7 +64,9 @@ def _compared_fields(owner: type) -> list[str] | None:
     code = getattr(vars(owner)["__eq__"], "__code__", None)
     if "__dataclass_fields__" not in vars(owner) or code is None:
         return None
-    if not code.co_qualname.startswith("__create_fn__."):
+    # Python 3.10 has no such name, but only generated code has that file.
+    name = getattr(code, "co_qualname", "__create_fn__." * (code.co_filename == "<string>"))
+    if not name.startswith("__create_fn__."):
         return None
     import dataclasses
 
@@ -99,14 +101,14 @@ def _datetime(key: Any) -> object:
     naive = datetime.datetime.combine(key.date(), key.time()).replace(fold=0)
     offset = naive.replace(tzinfo=key.tzinfo).utcoffset()
     try:
-        return naive if offset is None else (naive - offset).replace(tzinfo=datetime.UTC)
+        return naive if offset is None else (naive - offset).replace(tzinfo=datetime.timezone.utc)
     except OverflowError:
         return hash(key)
 
 
 _CONVERSIONS: dict[tuple[str, str], Callable[[Any], object]] = {
     ("builtins", "str"): str.__str__,
-    ("builtins", "bytes"): bytes.__bytes__,
+    ("builtins", "bytes"): lambda key: bytes(memoryview(key)),
     ("builtins", "int"): int.__int__,
     ("builtins", "float"): float.__float__,
     ("builtins", "complex"): _number,

@@ -41,7 +41,7 @@ class StoredBatch(NamedTuple):
         return _treadle_engine.read_frame(self.path, self.offset, self.size)
 
 
-type Piece = StoredBatch | list[Any]
+Piece = StoredBatch | list[Any]
 
 
 def join_values(pieces: list[Piece], lazy_bytes: int) -> Sequence[Any]:

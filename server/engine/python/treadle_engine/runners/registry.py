@@ -16,18 +16,17 @@ from treadle._worker.task import MARK
 from treadle_host import failures
 
 from ..isolation.module_loader import load_uninstalled
-from .runner import Runner
+from .threads import ThreadRunner
 
 _FOLDS = {"add": operator.add, "min": min, "max": max}
 
 
-class Registry(Runner):
+class Registry(ThreadRunner):
     def __init__(self, config: Config) -> None:
         """Raises whatever the modules do."""
         super().__init__(config)
         load_uninstalled()
         sys.path.insert(1, os.getcwd())
-        self.functions: dict[str, Callable[..., Any]] = {}
         for module in map(importlib.import_module, config.registered_modules):
             marked = [each for each in vars(module).values() if _name_of(each)]
             if not marked:

@@ -1,5 +1,6 @@
-"""Where jobs' code runs: unless the engine is a runtime's, on its own threads."""
+"""What the engine calls to load jobs' code and values, and to encode what they give."""
 
+import contextlib
 import contextvars
 import os
 import threading
@@ -12,7 +13,6 @@ from treadle._pickling.prepared import prepare
 from treadle._pickling.snapshots import Snapshots
 from treadle_host import bundles, failures
 
-from ..isolation import definitions
 from . import function_cache
 
 if TYPE_CHECKING:
@@ -23,6 +23,8 @@ class Runner:
     """Any worker may call any method."""
 
     def __init__(self, config: Config) -> None:
+        self.functions: dict[str, Callable[..., Any]] = {}
+        """Those that are registered."""
         self._blobs, scratch = config.blob_folder, config.scratch_folder
         # The daemon makes this link if no library could be loaded from `scratch`.
         link = os.path.join(scratch, "executable")
@@ -43,7 +45,8 @@ class Runner:
 
                 bundles.unpack(archive := os.path.join(self._blobs, bundle), self._folder)
                 self._copy = BundleCopy(archive, self._folder)
-                self._activate(self._folder)
+                # For the engine, not for this job.
+                contextvars.Context().run(self._activate, self._folder)
                 self._entered = True
 
     def count_bundle_changes(self) -> int:
@@ -54,10 +57,19 @@ class Runner:
             raise self._copy.error()
 
     def _activate(self, folder: str) -> None:
-        from ..isolation.module_loader import Loader
+        bundles.activate(folder)
 
-        # For the engine, not for this job.
-        contextvars.Context().run(bundles.activate, folder, Loader)
+    def _load(self, pickled: Pickled, *, has_items: bool = False) -> Any:
+        """For a map or a MapReduce, on a worker that is about to use the value."""
+        return pickled.load()
+
+    def environment_changes(self) -> dict[bytes, bytes | None]:
+        """Those that the running code has made. None stands for a variable that is removed."""
+        return {}
+
+    def awaiting_children(self) -> contextlib.AbstractContextManager[object]:
+        """Surrounds the running code's wait for jobs that it has submitted."""
+        return contextlib.nullcontext()
 
     def load_function(self, pickled: Pickled) -> Any:
         """A call's."""
@@ -65,7 +77,7 @@ class Runner:
 
     def load_worker_copy(self, pickled: Pickled) -> Any:
         """Of a map's function, or of a MapReduce's three."""
-        return definitions.load(pickled)
+        return self._load(pickled)
 
     prepare = staticmethod(prepare)
     """Gives the function itself, from what `load_function` has given."""
@@ -74,7 +86,7 @@ class Runner:
         return pickled.load()
 
     def load_items(self, pickled: Pickled, count: int) -> Any:
-        return definitions.load(pickled, has_items=True)
+        return self._load(pickled, has_items=True)
 
     def load_result(self, pickled: Pickled, is_json: bool, has_pairs: bool) -> list[Any]:
         """One batch of another job's."""
@@ -84,7 +96,7 @@ class Runner:
             values = json_codec.load(pickled.data, pickled.what)
             return json_codec.as_pairs(values) if has_pairs else list(values)
         if not has_pairs:
-            return list(definitions.load(pickled))
+            return list(self._load(pickled))
         from treadle._worker.columns import (
             decode_pairs,  # It needs protobuf, which is slow to import.
         )

@@ -1,12 +1,36 @@
-"""Hands Arrow's columns to Rows."""
+"""Has Arrow parse CSV, and hands its columns to Rows."""
 
 from collections.abc import Callable
 
 import pyarrow as pa
+import pyarrow.csv
 
 from _treadle_engine import Rows
 
+from .records import Dialect
+
 _CODES = {pa.int64(): "q", pa.int32(): "i", pa.float64(): "d"}
+
+
+def parse_csv(data: bytes, dialect: Dialect, width: int, indexes: list[int]) -> pa.Table | None:
+    """Those columns as text, named by their indexes. None if any row is amiss."""
+    wanted = {str(index): pa.string() for index in indexes}
+    quote = dialect.quoted and b'"' in data and '"'
+    try:
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(
+                column_names=list(map(str, range(width))),
+                block_size=len(data) + 1,
+                use_threads=False,
+            ),
+            pyarrow.csv.ParseOptions(delimiter=dialect.delimiter, quote_char=quote),
+            pyarrow.csv.ConvertOptions(
+                column_types=wanted, include_columns=list(wanted), check_utf8=False
+            ),
+        ).combine_chunks()
+    except pa.ArrowInvalid:
+        return None
 
 
 def add_text(

@@ -3,11 +3,12 @@
 import datetime
 import decimal
 import re
+import sys
 from collections.abc import Callable
 
 from treadle._nanoseconds import with_nanoseconds
 
-type Conversion = Callable[[str], object]
+Conversion = Callable[[str], object]
 
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 _THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}\.000\s*")
@@ -39,9 +40,27 @@ def _to_decimal(text: str) -> decimal.Decimal:
     return decimal.Decimal(_ungrouped(text))
 
 
+def _to_bool(text: str) -> bool:
+    return _TRUTHS[text.strip().lower()]
+
+
+def _in_plain_form(text: str) -> str:
+    """Python 3.10 reads dates and times only as it writes them."""
+    if sys.version_info >= (3, 11):
+        return text
+    text = re.sub(r"^(\d{4})(\d\d)(\d\d)(?=$|\D)", r"\1-\2-\3", text)
+    text = re.sub(r"(?<=^.{11})(\d\d)(\d\d)(\d\d)", r"\1:\2:\3", re.sub("Z$", "+00:00", text))
+    text = re.sub(r"(:.*[-+]\d\d)(\d\d)?$", lambda it: f"{it[1]}:{it[2] or '00'}", text)
+    return re.sub(r"(?<=:\d\d)[.,](\d+)", lambda it: f".{it[1]:0<6.6}", text)
+
+
+def _to_date(text: str) -> datetime.date:
+    return datetime.date.fromisoformat(_in_plain_form(text.strip()))
+
+
 def _to_datetime(text: str) -> object:
     """`fromisoformat` drops the digits below the microsecond."""
-    moment = datetime.datetime.fromisoformat(text.strip())
+    moment = datetime.datetime.fromisoformat(_in_plain_form(text.strip()))
     if len(text) < 22 or not (found := _BELOW_MICROSECONDS.search(text)):
         return moment
     if len(digits := found[1].rstrip("0")) > 3:
@@ -53,9 +72,9 @@ CONVERSIONS: dict[str, Conversion | None] = {
     "str": None,
     "int": _to_int,
     "float": _to_float,
-    "bool": lambda text: _TRUTHS[text.strip().lower()],
+    "bool": _to_bool,
     "Decimal": _to_decimal,
-    "date": lambda text: datetime.date.fromisoformat(text.strip()),
+    "date": _to_date,
     "datetime": _to_datetime,
 }
 

@@ -1,23 +1,27 @@
-"""CSV. Arrow reads a block in which all is well; any other is read record by record."""
+"""CSV. Arrow reads a block in which all is well; any other is read record by record, as all are in
+a Python without Arrow."""
 
 import codecs
 import functools
 from collections.abc import Iterator
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.csv
-
 from _treadle_engine import Rows, count_filled_lines, count_lines
 
 from . import Unreadable
-from .arrow import add_text
 from .conversions import CONVERSIONS, Conversion, fastest
 from .header import Header, read_header
 from .pieces import Span, TextReader
 from .records import Record
 from .text import MAX_LINE
 from .totals import find_totals
+
+try:
+    from . import arrow
+except ImportError:
+    _HAS_ARROW = False
+else:
+    _HAS_ARROW = True
 
 
 class CsvReader(TextReader):
@@ -65,7 +69,7 @@ class CsvReader(TextReader):
     def _convert_partition(self, name: str, text: str | None, convert: Conversion | None) -> object:
         try:
             return text if convert is None else convert(text) if text else None
-        except ValueError, LookupError, ArithmeticError:
+        except (ValueError, LookupError, ArithmeticError):
             raise self._wrong_type("by its folder", name, text or "") from None
 
     def _wrong_type(self, where: str, name: str, text: str) -> ValueError:
@@ -107,37 +111,18 @@ class CsvReader(TextReader):
             size, items, lines = record.end, items + bool(record.fields), lines + record.lines
         return Span(0, size, items, lines, is_simple=False)
 
-    def _parse(self, data: bytes, indexes: list[int]) -> pa.Table | None:
-        header = self._header
-        if header.dialect.spaced or data.startswith(codecs.BOM_UTF8):
-            return None
-        wanted = {str(index): pa.string() for index in indexes}
-        quote = header.dialect.quoted and b'"' in data and '"'
-        try:
-            return pyarrow.csv.read_csv(
-                pa.BufferReader(data),
-                pyarrow.csv.ReadOptions(
-                    column_names=list(map(str, range(header.width))),
-                    block_size=len(data) + 1,
-                    use_threads=False,
-                ),
-                pyarrow.csv.ParseOptions(delimiter=header.dialect.delimiter, quote_char=quote),
-                pyarrow.csv.ConvertOptions(
-                    column_types=wanted, include_columns=list(wanted), check_utf8=False
-                ),
-            ).combine_chunks()
-        except pa.ArrowInvalid:
-            return None
-
     def load(self, data: bytes, span: Span, first_line: int) -> list[Any] | Rows:
         by_record = functools.partial(self._read_records, data, first_line)
+        dialect = self._header.dialect
+        if not _HAS_ARROW or dialect.spaced or data.startswith(codecs.BOM_UTF8):
+            return by_record()
         if not span.is_simple or (span.items != span.lines and self.options.with_source):
             return by_record()
         if self._header.text and self._header.text in data:
             return by_record()
         unnamed = range(len(self._header.names), self._header.width)
         stored = [index for name, index, _ in self._columns if name not in self._constants]
-        table = self._parse(data, [*stored, *unnamed] or [0])
+        table = arrow.parse_csv(data, dialect, self._header.width, [*stored, *unnamed] or [0])
         if table is None or table.num_rows != span.items:
             return by_record()
         if any(any(table[str(index)].unique().to_pylist()) for index in unnamed):
@@ -150,7 +135,8 @@ class CsvReader(TextReader):
                 rows.add_values(name, [self._constants[name]] * span.items)
             else:
                 cells = table[str(index)].chunk(0)
-                add_text(rows, name, cells, fastest(convert, memoryview(cells.buffers()[2] or b"")))
+                text = memoryview(cells.buffers()[2] or b"")
+                arrow.add_text(rows, name, cells, fastest(convert, text))
         return rows
 
     def _read_records(self, data: bytes, first_line: int) -> list[Any]:
@@ -193,6 +179,6 @@ class CsvReader(TextReader):
                 text = self.text.decode(text.encode(errors="surrogateescape"), line)
             try:
                 row[name] = text if convert is None else convert(text) if text else None
-            except ValueError, LookupError, ArithmeticError:
+            except (ValueError, LookupError, ArithmeticError):
                 raise self._wrong_type(f"line {line}", name, text) from None
         return row

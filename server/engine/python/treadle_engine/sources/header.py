@@ -1,5 +1,6 @@
 """Finds a CSV file's delimiter and columns, or says which option would."""
 
+import dataclasses
 import itertools
 from collections import Counter
 from typing import NamedTuple
@@ -30,7 +31,7 @@ def read_header(text: Text, name: str, head: bytes, line: int, options: Options)
     first = head.splitlines()[0] if head else b""
     if len(first) == 5 and first.startswith(b"sep=") and first.isascii():  # Excel's.
         size = len(head.splitlines(keepends=True)[0])
-        stated = options.__replace__(delimiter=options.delimiter or chr(first[4]))
+        stated = dataclasses.replace(options, delimiter=options.delimiter or chr(first[4]))
         found = read_header(text, name, head[size:], line + 1, stated)
         return found and found._replace(size=found.size + size, lines=found.lines + 1)
 

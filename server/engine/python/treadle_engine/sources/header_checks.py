@@ -3,10 +3,10 @@
 import re
 from collections.abc import Sequence
 
-type Row = Sequence[str]
+Row = Sequence[str]
 
 # A number, also with a currency, separators or a percent sign; a date; a time.
-_VALUE = re.compile(r"[-+($€£]*\.?\d(?:[\d.,:/'\s+-]|(?<=\d)[TEe](?=[-+]?\d))*+[Z%)€]?")
+_VALUE = re.compile(r"[-+($€£]*\.?\d(?:[\d.,:/'\s+-]|(?<=\d)[TEe](?=[-+]?\d))*[Z%)€]?")
 _YEAR = re.compile(r"(19|20)\d\d")
 _DATE = re.compile(r"\d{4}-\d\d\b.*|\d+([-/.])\d+\1\d+\b.*|\d\d?:\d\d.*|\d+[-/]\d+")
 _NAME = re.compile(r"[^\W\d]|[#%]($| )|\(")

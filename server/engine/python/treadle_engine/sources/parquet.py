@@ -20,6 +20,8 @@ from .reader import Block, Reader
 from .times import exact_values, has_nanoseconds
 
 _BLOCK_ROWS = 8192
+# A worker process has the user's Arrow, which may be too old for this.
+_CHECKS = {"page_checksum_verification": True} if int(pa.__version__.split(".")[0]) >= 15 else {}
 
 
 def _range_indexes(schema: pa.Schema, rows: int) -> dict[str, range]:
@@ -31,7 +33,7 @@ def _range_indexes(schema: pa.Schema, rows: int) -> dict[str, range]:
             for it in indexes
             if isinstance(it, dict) and it["kind"] == "range" and it["name"] is not None
         }
-    except ValueError, LookupError, TypeError, AttributeError:
+    except (ValueError, LookupError, TypeError, AttributeError):
         return {}  # Arrow, too, reads the columns whatever the metadata says.
     # A part of a table may carry the whole one's metadata.
     return {name: it for name, it in ranges.items() if len(it) == rows and name not in schema.names}
@@ -56,6 +58,9 @@ class _Group:
         self.number = number
         self.lock = threading.Lock()
         self.columns: weakref.ref[_Columns] | None = None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _Group, (self.number,)
 
 
 class ParquetReader(Reader):
@@ -110,8 +115,8 @@ class ParquetReader(Reader):
                 raw,
                 metadata=self._metadata,
                 pre_buffer=False,
-                page_checksum_verification=True,
                 coerce_int96_timestamp_unit=int96_unit,
+                **_CHECKS,
             )
 
     @contextlib.contextmanager

@@ -29,6 +29,8 @@ class _Piece(NamedTuple):
 
 
 class TextReader(Reader):
+    scanned: dict[int, _Piece | None]  # None for a line that is too long.
+
     # Under 128 KiB, an object's memory can be used again at once. See PassSafepoint in python.h.
     PIECE = 96 << 10
 
@@ -39,7 +41,6 @@ class TextReader(Reader):
         self.text = Text(file, options)
         self.first_line = 1
         """That at `text.start`."""
-        self._pieces: dict[int, _Piece | None] = {}  # None for a line that is too long.
         self._is_cut = False  # Whether the text ends before the file does.
         self._reached = (0, 0)  # The place and the line at which its whole records end.
 
@@ -89,9 +90,9 @@ class TextReader(Reader):
     def _scan(self, offset: int) -> None:
         start, data = self.text.lines_within(offset, min(offset + self.PIECE, self.text.end))
         if data is None:
-            self._pieces[offset] = None
+            self.scanned[offset] = None
         elif data:
-            self._pieces[offset] = self._count(start, data)
+            self.scanned[offset] = self._count(start, data)
 
     def _count(self, start: int, data: bytes) -> _Piece:
         _, size, items, lines, is_simple = self.count(data)
@@ -100,7 +101,7 @@ class TextReader(Reader):
     def join(self) -> Iterator[None]:
         position, line = self.text.start, self.first_line
         unended = 0  # The bytes in which the record at `position` is known not to end.
-        for offset, piece in sorted(self._pieces.items()):
+        for offset, piece in sorted(self.scanned.items()):
             if piece is None:
                 line += count_lines(self.text.read(position, offset + self.PIECE)) - 1
                 raise self.too_long(line)
@@ -121,7 +122,7 @@ class TextReader(Reader):
                 f"{self.file.name}, line {line}: a quote is not closed by the end of the file, "
                 f"or within {MAX_LINE >> 20} MiB"
             )
-        self._pieces.clear()
+        self.scanned.clear()
         self._reached = position, line
 
     def survey(self) -> Survey:

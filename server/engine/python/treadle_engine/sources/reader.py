@@ -28,7 +28,7 @@ class Options:
     totals: str
 
     @classmethod
-    def checked(cls, encoding: str, errors: str, **rest: Any) -> Options:
+    def checked(cls, encoding: str, errors: str, **rest: Any) -> "Options":
         codecs.lookup_error(errors or "strict")
         name = codecs.lookup(encoding or "utf-8").name.removesuffix("-sig")
         return cls(name, errors or "strict", **rest)
@@ -61,7 +61,8 @@ class Survey(NamedTuple):
 
 
 class Reader(abc.ABC):
-    """One file's. Its stages are those of Reading, and leave `blocks` filled in."""
+    """One file's. Its stages are those of Reading, and leave `blocks` filled in. Once it is
+    prepared, it can be pickled for another process."""
 
     DEFAULT_DEPTH = 0
     """For a file whose `depth` is not given; see treadle.v1.File."""
@@ -79,6 +80,8 @@ class Reader(abc.ABC):
         self.options = options
         self.staging = staging
         self.blocks: list[Block] = []
+        self.scanned: dict[int, Any] = {}
+        """What `scan` has found, by offset."""
         self.is_counted = False
         """Whether `prepare` has left nothing to scan or join."""
 

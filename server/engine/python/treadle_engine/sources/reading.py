@@ -2,6 +2,7 @@
 item and cuts the files into blocks that load independently. See sources/files.cc."""
 
 import importlib
+import pickle
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -21,17 +22,19 @@ _READERS = {
 # So many files are looked up in one unit of work.
 _FILES_PER_UNIT = 32
 
-type File = tuple[
-    bytes, bytes, tuple[int, int], int | None, int | None, tuple[int, int, int] | None
-]
+File = tuple[bytes, bytes, tuple[int, int], int | None, int | None, tuple[int, int, int] | None]
 """The arguments of an Original, and its Extent."""
 
-type Stage = Iterator[Iterator[None]]
+Stage = Iterator[Iterator[None]]
 """Units of work that may run side by side. Each yields often."""
 
 
 class Reading:
-    """Its methods are called in the order in which they stand."""
+    """Its methods are called in the order in which they stand.
+
+    Processes that run a job together each have one. They share out `find_and_open`, in place of
+    `find` and `open`, and then `scan`. After each of the two they exchange what they have made.
+    """
 
     def __init__(
         self,
@@ -43,11 +46,18 @@ class Reading:
     ) -> None:
         module, name = _READERS[format]
         # Only now, since Arrow is slow to import.
-        self._kind: type[Reader] = getattr(importlib.import_module(f".{module}", __package__), name)
+        try:
+            readers = importlib.import_module(f".{module}", __package__)
+        except ModuleNotFoundError as error:
+            if error.name != "pyarrow":
+                raise
+            raise ModuleNotFoundError("reading Parquet needs pyarrow", name="pyarrow") from None
+        self._kind: type[Reader] = getattr(readers, name)
         self._options, self._staging = Options.checked(**options), Staging(scope)
         weakref.finalize(self, self._staging.close)  # The readers may last until a collection.
         self._files = files
         self._found: dict[int, list[Reader] | OSError] = {}  # By the first file's number.
+        self._unpublished: list[int] = []
         self._readers: list[Reader] = []
         self._is_survey = survey
         self._blocks: list[Block] = []
@@ -56,18 +66,42 @@ class Reading:
         starts = range(0, len(self._files), _FILES_PER_UNIT)
         return (map(self._find, [start]) for start in starts)
 
-    def _find(self, start: int) -> None:
+    def _find(self, start: int, count: int = _FILES_PER_UNIT) -> None:
         kind, options, staging = self._kind, self._options, self._staging
         try:
             self._found[start] = [
                 kind(Original(*file[:5]), options, staging, file[5] and Extent(*file[5]))
-                for file in self._files[start : start + _FILES_PER_UNIT]
+                for file in self._files[start : start + count]
             ]
         except OSError as error:
             self._found[start] = error
 
+    def find_and_open(self) -> Stage:
+        by_size = sorted(range(len(self._files)), key=lambda number: -self._files[number][2][0])
+        return map(self._find_and_open, by_size)
+
+    def _find_and_open(self, number: int) -> Iterator[None]:
+        self._find(number, 1)
+        if isinstance(found := self._found[number], list):
+            yield from found[0].prepare()
+        self._unpublished.append(number)
+
+    def publish(self) -> bytes:
+        """What the others need of this process's work, for `adopt`."""
+        found = {number: self._found[number] for number in self._unpublished}
+        self._unpublished = []
+        scanned = {at: it.scanned for at, it in enumerate(self._readers) if it.scanned}
+        return pickle.dumps((found, scanned), pickle.HIGHEST_PROTOCOL)
+
+    def adopt(self, published: bytes) -> None:
+        found, scanned = pickle.loads(published)
+        self._found.update(found)
+        for number, pieces in scanned.items():
+            self._readers[number].scanned.update(pieces)
+
     def require_found(self) -> None:
         """The error is that of the first file in order, whichever worker came to its own first."""
+        self._unpublished = []
         for start in sorted(self._found):
             if isinstance(found := self._found.pop(start), OSError):
                 raise found

@@ -2,6 +2,7 @@
 
 import importlib.util
 import re
+import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -20,6 +21,10 @@ def _private_csv() -> Any:
 
 
 _csv = _private_csv()
+# It makes a repeat possessive, which only saves time. Earlier Pythons lack that, or get it wrong.
+_KEEP = b"+" if sys.version_info >= (3, 12) else b""
+# Python 3.10's reader refuses a zero. No decoded text has this character.
+_ZERO = "\0" if sys.version_info >= (3, 11) else "\ud800"
 
 
 class Record(NamedTuple):
@@ -48,7 +53,9 @@ class Dialect(NamedTuple):
         filler = self.filler + b"\r\n"
         reader = self._reader([*lines, b"\n"], strict=False)
         first = end = 0
-        for fields in reader:
+        hides_zeros = _ZERO != "\0" and b"\0" in data
+        for found in reader:
+            fields = [it.replace(_ZERO, "\0") for it in found] if hides_zeros else found
             if (past := reader.line_num) > len(lines):
                 return
             end += sum(map(len, lines[first:past]))
@@ -60,8 +67,9 @@ class Dialect(NamedTuple):
         if not (self.quoted and b'"' in data):
             return True
         inside = rb"[^%s\r\n]" % re.escape(self.delimiter.encode())
-        field = rb'(?<!%s)"(?:[^"\r\n]++|"")*+"(?!%s)' % (inside, inside)
-        pattern = rb'(?:[^"]*+(?:%s|(?<=%s)"))*+[^"]*+' % (field, inside)
+        text, rest = rb'[^"\r\n]*' + _KEEP, rb'[^"]*' + _KEEP
+        field = rb'(?<!%s)"%s(?:""%s)*%s"(?!%s)' % (inside, text, text, _KEEP, inside)
+        pattern = rb'(?:%s(?:%s|(?<=%s)"))*%s%s' % (rest, field, inside, _KEEP, rest)
         return not self.spaced and re.fullmatch(pattern, data) is not None
 
     def is_well_quoted(self, record: bytes) -> bool:
@@ -73,6 +81,8 @@ class Dialect(NamedTuple):
 
     def _reader(self, lines: list[bytes], *, strict: bool) -> Any:
         texts = (line.decode(errors="surrogateescape") for line in lines)
+        if _ZERO != "\0":
+            texts = (text.replace("\0", _ZERO) for text in texts)
         return _csv.reader(
             texts,
             delimiter=self.delimiter,

@@ -1,11 +1,14 @@
 """Where a file's bytes are: in the user's file, or in a copy that had to be made from it."""
 
 import contextlib
+import io
 import os
 import stat
+import zlib
 from collections.abc import Iterator
+from typing import Any
 
-from _treadle_engine import Scope, ScratchFile
+from _treadle_engine import Scope, ScratchFile, ZstdReader, zstd_compress
 from treadle._worker import file_ends
 
 
@@ -83,14 +86,36 @@ class Original:
         """They tell a file that has been added to from one that has been written anew."""
         size = min(file_ends.END_BYTES, self.size)
         if len(head) >= self.size:
-            return hash((head[:size], head[self.size - size : self.size]))
-        return hash((os.pread(descriptor, size, 0), os.pread(descriptor, size, self.size - size)))
+            return zlib.crc32(head[self.size - size : self.size], zlib.crc32(head[:size]))
+        first = zlib.crc32(os.pread(descriptor, size, 0))
+        return zlib.crc32(os.pread(descriptor, size, self.size - size), first)
 
     def changed(self) -> OSError:
         return OSError(f"{self.name} changed while the job was reading it")
 
 
-class Staging:
+class _Staged:
+    """The copies that one process has made for a job, as any of the job's processes reads them."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def get(self, place: tuple[int, int, bool], start: int, end: int) -> bytes:
+        offset, size, packed = place
+        if not packed:
+            return self._read(offset + start, max(min(end, size) - start, 0))
+        return ZstdReader(io.BytesIO(self._read(offset, size))).read(end)[start:]
+
+    def _read(self, offset: int, size: int) -> bytes:
+        with open(self._path, "rb") as file:
+            file.seek(offset)
+            return file.read(size)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Staged, (self._path,)
+
+
+class Staging(_Staged):
     """One job's copies, in one file, which counts towards the store's limit."""
 
     # Up to here they are likely to stay in the page cache. The rest is worth compressing.
@@ -99,12 +124,11 @@ class Staging:
     def __init__(self, scope: Scope) -> None:
         self._file = ScratchFile(scope)
         self._packs = False
+        super().__init__(self._file.path())
 
     def put(self, data: bytes) -> tuple[int, int, bool]:
         if packed := self._packs:
-            from compression import zstd
-
-            data = zstd.compress(data, level=1)
+            data = zstd_compress(data)
         offset = self._file.append(data)
         if offset + len(data) > self.PLAIN_BYTES:
             self._packs = True
@@ -113,13 +137,8 @@ class Staging:
     def close(self) -> None:
         self._file.remove()
 
-    def get(self, place: tuple[int, int, bool], start: int, end: int) -> bytes:
-        offset, size, packed = place
-        if not packed:
-            return self._file.read(offset + start, max(min(end, size) - start, 0))
-        from compression import zstd
-
-        return zstd.decompress(self._file.read(offset, size))[start:end]
+    def _read(self, offset: int, size: int) -> bytes:
+        return self._file.read(offset, size)
 
 
 class Copy:

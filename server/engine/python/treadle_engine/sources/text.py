@@ -2,9 +2,12 @@
 
 import codecs
 import contextlib
+import functools
 import re
 from collections.abc import Iterator
 from typing import IO, Any
+
+from _treadle_engine import ZstdReader
 
 from .reader import Options
 from .storage import Copy, Original, Staging
@@ -35,6 +38,19 @@ _OVERLAP = 2048
 # Undecodable input becomes bytes that are not UTF-8 either, so it fails as its line is read.
 _MARK_ERRORS = "treadle-mark"
 codecs.register_error(_MARK_ERRORS, lambda error: ("\udfff", error.end))
+
+
+@functools.cache
+def _gzip_modules() -> tuple[Any, Any]:
+    """isal's are three times as fast, but the server brings them only for its own Python."""
+    try:
+        from isal import igzip, isal_zlib
+    except ImportError:
+        import gzip
+        import zlib
+
+        return gzip, zlib
+    return igzip, isal_zlib
 
 
 class Text:
@@ -126,22 +142,17 @@ class Text:
 
     @contextlib.contextmanager
     def _decompressing(self, raw: IO[bytes], head: bytes) -> Iterator[Any]:
-        from compression import zstd
-
-        from isal import igzip, isal_zlib
-
+        gzip, zlib = _gzip_modules()
         try:
             if head.startswith(_GZIP):
-                yield igzip.GzipFile(fileobj=raw)
-            elif head.startswith(_ZSTD):
-                # By default, a file from `zstd --long` is refused for the memory that it needs.
-                window = zstd.DecompressionParameter.window_log_max
-                yield zstd.ZstdFile(raw, options={window: window.bounds()[1]})
+                yield gzip.GzipFile(fileobj=raw)
             else:
-                yield raw
+                yield ZstdReader(raw) if head.startswith(_ZSTD) else raw
         except EOFError:
             raise self._cut_off() from None
-        except (igzip.BadGzipFile, isal_zlib.error, zstd.ZstdError, OverflowError) as error:
+        except (OSError, zlib.error, OverflowError) as error:
+            if getattr(error, "errno", None):  # It is the system's, and not about the data.
+                raise
             raise OSError(f"{self._file.name} is damaged: {error}") from None
 
     def read(self, start: int, end: int) -> bytes:

@@ -7,13 +7,9 @@ import pyarrow as pa
 
 from treadle._nanoseconds import with_nanoseconds
 
-_LISTS = (
-    pa.ListType,
-    pa.LargeListType,
-    pa.FixedSizeListType,
-    pa.ListViewType,
-    pa.LargeListViewType,
-)
+_LIST_NAMES = ("List", "LargeList", "FixedSizeList", "ListView", "LargeListView")
+# An older Arrow has no views.
+_LISTS: Any = tuple(getattr(pa, f"{it}Type") for it in _LIST_NAMES if hasattr(pa, f"{it}Type"))
 
 
 def has_nanoseconds(kind: pa.DataType) -> bool:

@@ -1,10 +1,9 @@
-#include "server/engine/fibers/primitives.h"
+#include "server/engine/routines/primitives.h"
 
 #include "server/engine/core/scope.h"
-#include "server/engine/fibers/internals.h"
-#include "server/engine/fibers/module.h"
+#include "server/engine/routines/module.h"
 
-namespace treadle::engine::fibers {
+namespace treadle::engine::routines {
 namespace {
 
 constexpr concurrent::Deadline kAtOnce = concurrent::Deadline::min();
@@ -30,7 +29,7 @@ void Chan::SetCapacity(const Arguments& arguments) {
 }
 
 Chan::Channel::Sending Chan::SendCase(py::handle value) {
-  return channel.SendCase(Own(NewSharedReference(value.ptr())));
+  return channel.SendCase(ForOtherThread(value));
 }
 
 void Chan::Send(const Arguments& arguments) {
@@ -173,7 +172,7 @@ py::object Handle::Collect() {
   return value;
 }
 
-void DefinePrimitives(py::module_& module) {
+static void DefinePrimitives(py::module_& module) {
   const PyMethodDef generic{"__class_getitem__", &Py_GenericAlias, METH_O | METH_CLASS, nullptr};
   Boxed<Chan>::Define(module, "treadle.routines._native.Chan",
                       {generic, Method<&Chan::SetCapacity>("_set_capacity"),
@@ -209,20 +208,14 @@ py::object WrapRootContext(const concurrent::Context& context) {
                              /*is_root=*/true);
 }
 
-void DefineModule(py::module_& parent) {
-  if (!HasExpectedLayout()) {
-    throw py::import_error("its threads differ from those of " PY_VERSION
-                           ", for which the engine was built");
-  }
-  py::module_ module = parent.def_submodule("fibers");
-  for (const auto define : {DefinePrimitives, DefineSelect, DefineSpawn, DefineInterception,
-                            DefineWaits, DefineLocks, DefineTransfers}) {
-    define(module);
-  }
+py::module_ DefineModule(py::module_& parent) {
+  py::module_ module = parent.def_submodule("routines");
+  for (const auto define : {DefinePrimitives, DefineSelect, DefineSpawn}) define(module);
   py::class_<Scope>(parent.attr("Scope")).def_property_readonly("context", [](Scope& scope) {
     scope.NoteUse();
     return WrapRootContext(scope.context);
   });
+  return module;
 }
 
-}  // namespace treadle::engine::fibers
+}  // namespace treadle::engine::routines

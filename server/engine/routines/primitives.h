@@ -12,10 +12,10 @@
 #include "server/concurrent/err_group.h"
 #include "server/concurrent/timer.h"
 #include "server/concurrent/wait_group.h"
-#include "server/engine/fibers/await.h"
-#include "server/engine/fibers/binding.h"
+#include "server/engine/routines/binding.h"
+#include "server/engine/routines/host.h"
 
-namespace treadle::engine::fibers {
+namespace treadle::engine::routines {
 
 struct Chan {
   // Moving an object runs no Python, so the channel may do that under its mutex.
@@ -127,4 +127,4 @@ inline double Monotonic(concurrent::Deadline time) {
   return std::chrono::duration<double>(time.time_since_epoch()).count();
 }
 
-}  // namespace treadle::engine::fibers
+}  // namespace treadle::engine::routines

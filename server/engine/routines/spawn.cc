@@ -1,11 +1,10 @@
-// A fiber that calls a Python function, and the function that starts one.
+// A routine's life, whatever runs it.
 #include <memory>
 
-#include "server/engine/fibers/fiber_group.h"
-#include "server/engine/fibers/module.h"
-#include "server/engine/fibers/primitives.h"
+#include "server/engine/routines/module.h"
+#include "server/engine/routines/primitives.h"
 
-namespace treadle::engine::fibers {
+namespace treadle::engine::routines {
 namespace {
 
 // Counts the routine into `group`: None, a WaitGroup, or an ErrGroup, which may have no room.
@@ -38,45 +37,15 @@ void LeaveGroup(py::handle group, const py::object& failed_handle) {
   }
 }
 
-class Routine final : public Fiber {
- public:
-  struct Work {
-    py::object handle, function, args, kwargs, group, context;
-  };
-
-  explicit Routine(Work work) : Fiber(Stack::kSmall), work_(std::move(work)) {}
-
- private:
-  void Run() noexcept override {
-    Work work = std::move(work_);
-    Handle& handle = Boxed<Handle>::Of(work.handle);
-    const bool refused = PyErr_Occurred() != nullptr;
-    const bool entered = PyContext_Enter(work.context.ptr()) == 0;
-    if (entered && !refused) {
-      handle.value = Steal(PyObject_Call(work.function.ptr(), work.args.ptr(), work.kwargs.ptr()));
-    }
-    if (Fiber::Current() == nullptr && !refused) return;  // It has forked.
-    if (!handle.value) Fail(handle, work.function);
-    // Whoever waits may count on their finalizers having run.
-    work.function = work.args = work.kwargs = {};
-    handle.running.Done();
-    LeaveGroup(work.group, handle.failure ? work.handle : py::object());
-    work.handle = work.group = {};
-    if (entered && PyContext_Exit(work.context.ptr()) != 0) PyErr_Clear();
+[[gnu::noinline]] void NoteFailure(Handle& handle, py::handle function) {
+  const py::object error = Steal(PyErr_GetRaisedException());
+  // It is Python, so an interrupt may hit it.
+  for (int tries = 0; tries < 3 && !handle.failure; ++tries) {
+    handle.failure =
+        Steal(Guarded([&] { return kReports.Call("FailedRoutine", function, error); }));
+    PyErr_Clear();
   }
-
-  [[gnu::noinline]] static void Fail(Handle& handle, py::handle function) {
-    const py::object error = Steal(PyErr_GetRaisedException());
-    // It is Python, so an interrupt may hit it.
-    for (int tries = 0; tries < 3 && !handle.failure; ++tries) {
-      handle.failure =
-          Steal(Guarded([&] { return kReports.Call("FailedRoutine", function, error); }));
-      PyErr_Clear();
-    }
-  }
-
-  Work work_;
-};
+}
 
 py::object Spawn(const Arguments& arguments) {
   const auto [kind, function, args, kwargs, group, timeout] =
@@ -89,20 +58,19 @@ py::object Spawn(const Arguments& arguments) {
       PyType_IsSubtype(reinterpret_cast<PyTypeObject*>(kind.ptr()), Boxed<Handle>::type) == 0) {
     Throw(PyExc_TypeError, "expected a kind of Handle, a function, a tuple and a dict");
   }
-  const std::shared_ptr<FiberGroup> fiber_group = CurrentFiberGroup();
+  const std::shared_ptr<RoutineGroup> jobs_group = CurrentGroup();
   py::object handle = Boxed<Handle>::New(kind);
   Boxed<Handle>::Of(handle).running.Add();
   Boxed<Handle>::Of(handle).locality.Use();
-  std::unique_ptr<Fiber> routine = std::make_unique<Routine>(
-      Routine::Work{.handle = handle,
-                    .function = Borrow(function),
-                    .args = Borrow(args),
-                    .kwargs = PyDict_GET_SIZE(kwargs.ptr()) == 0 ? py::object() : Borrow(kwargs),
-                    .group = Borrow(group),
-                    .context = Own(PyContext_CopyCurrent())});
+  Routine routine{.handle = handle,
+                  .function = Borrow(function),
+                  .args = Borrow(args),
+                  .kwargs = PyDict_GET_SIZE(kwargs.ptr()) == 0 ? py::object() : Borrow(kwargs),
+                  .group = Borrow(group),
+                  .context = Own(PyContext_CopyCurrent())};
   if (!JoinGroup(group, DeadlineIn(timeout))) return py::none();
   try {
-    fiber_group->Start(routine);
+    Start(*jobs_group, std::move(routine));
   } catch (...) {
     LeaveGroup(group, {});
     throw;
@@ -112,6 +80,24 @@ py::object Spawn(const Arguments& arguments) {
 
 }  // namespace
 
+void Routine::Run() noexcept {
+  Routine own = std::move(*this);
+  Handle& outcome = Boxed<Handle>::Of(own.handle);
+  const bool refused = PyErr_Occurred() != nullptr;
+  const bool entered = PyContext_Enter(own.context.ptr()) == 0;
+  if (entered && !refused) {
+    outcome.value = Steal(PyObject_Call(own.function.ptr(), own.args.ptr(), own.kwargs.ptr()));
+  }
+  if (in_forked_child && !refused) return;
+  if (!outcome.value) NoteFailure(outcome, own.function);
+  // Whoever waits may count on their finalizers having run.
+  own.function = own.args = own.kwargs = {};
+  outcome.running.Done();
+  LeaveGroup(own.group, outcome.failure ? own.handle : py::object());
+  own.handle = own.group = {};
+  if (entered && PyContext_Exit(own.context.ptr()) != 0) PyErr_Clear();
+}
+
 void DefineSpawn(py::module_& module) { DefineFunctions(module, {Method<&Spawn>("spawn")}); }
 
-}  // namespace treadle::engine::fibers
+}  // namespace treadle::engine::routines

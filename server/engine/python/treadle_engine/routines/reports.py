@@ -10,7 +10,7 @@ from treadle_host.failures import Interrupted
 from ..core.resources import JobResources
 from ..core.scope import current_scope
 
-type Stack = tuple[tuple[str, int, str], ...]
+Stack = tuple[tuple[str, int, str], ...]
 
 _MAX_STACKS = 20
 _MAX_FRAMES = 12

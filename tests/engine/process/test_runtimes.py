@@ -259,11 +259,9 @@ def test_the_memory_limit_counts_the_processes(start):
             job.result()
 
 
-def test_an_unknown_runtime_and_a_map_reduce_are_refused(engine, old):
+def test_an_unknown_runtime_is_refused(engine):
     with pytest.raises(treadle.TreadleError, match="no runtime 'olde'; it has old, same"):
         engine.options(runtime="olde").submit(int)
-    with pytest.raises(ValueError, match="takes no runtime"):
-        old.map_reduce([], iter)
 
 
 def test_a_binary_that_a_runtime_needs_stays_out_of_the_engines_bundle(engine, script, folder):
@@ -276,3 +274,9 @@ def test_a_binary_that_a_runtime_needs_stays_out_of_the_engines_bundle(engine, s
         print(client.submit(pure.f).result())
     """
     assert script(source, address=engine.address) == "2\n1\n"
+
+
+def test_a_job_that_succeeds_may_leave_a_helper_running(old):
+    pid = old.submit(lambda: subprocess.Popen(["sleep", "600"]).pid).result()
+    assert not ends(pid, within=0.2)
+    os.kill(pid, signal.SIGKILL)

@@ -2,11 +2,10 @@
 #include <memory>
 
 #include "absl/container/fixed_array.h"
-#include "server/engine/fibers/carrier.h"
-#include "server/engine/fibers/module.h"
-#include "server/engine/fibers/primitives.h"
+#include "server/engine/routines/module.h"
+#include "server/engine/routines/primitives.h"
 
-namespace treadle::engine::fibers {
+namespace treadle::engine::routines {
 namespace {
 
 // Cases cannot move, so this makes each in its place.
@@ -36,10 +35,10 @@ class Option {
       job_local &= chan->locality.Use();
       return Make([&] { return chan->channel.ReceiveCase(); });
     }
-    if (const Fiber* fiber = Fiber::Current(); fiber != nullptr && PyLong_CheckExact(source_)) {
+    if (PyLong_CheckExact(source_)) {
       job_local = false;
-      const int fd = py::handle(source_).cast<int>();
-      return Make([&] { return Poller::Readiness(fiber->carrier().poller(), fd, false); });
+      const auto& readable = case_.emplace<Readable>(ReadableCase(py::handle(source_).cast<int>()));
+      if (readable != nullptr) return readable.get();
     }
     if (Handle* handle = Boxed<Handle>::If(source_)) {
       job_local &= handle->locality.Use();
@@ -78,6 +77,8 @@ class Option {
   }
 
  private:
+  using Readable = std::shared_ptr<concurrent::Case>;
+
   template <typename Maker>
   concurrent::Case* Make(Maker make) {
     return &case_.emplace<std::invoke_result_t<Maker>>(InPlace<Maker>{make});
@@ -86,7 +87,7 @@ class Option {
   PyObject* source_ = nullptr;
   std::variant<std::monostate, Chan::Channel::Receiving, Chan::Channel::Sending,
                concurrent::WaitGroup::Emptying, concurrent::Context::Ending,
-               concurrent::Timer::Firing, Poller::Readiness>
+               concurrent::Timer::Firing, Readable>
       case_;
 };
 
@@ -114,4 +115,4 @@ py::object SelectOne(const Arguments& arguments) {
 
 void DefineSelect(py::module_& module) { DefineFunctions(module, {Method<&SelectOne>("select")}); }
 
-}  // namespace treadle::engine::fibers
+}  // namespace treadle::engine::routines

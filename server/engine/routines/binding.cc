@@ -1,20 +1,20 @@
-#include "server/engine/fibers/binding.h"
+#include "server/engine/routines/binding.h"
 
 #include <algorithm>
 #include <cmath>
 #include <system_error>
 
 #include "absl/strings/str_cat.h"
-#include "server/engine/core/scope.h"
+#include "server/engine/core/stop.h"
 
-namespace treadle::engine::fibers {
+namespace treadle::engine {
 
 void RestoreError() {
   try {
     throw;
   } catch (py::error_already_set& error) {
     // Not restore(), which formats the exception and its traceback first.
-    PyErr_SetRaisedException(error.value().inc_ref().ptr());
+    PyErr_SetRaisedException(ValueOf(error).inc_ref().ptr());
   } catch (const py::builtin_exception& error) {
     error.set_error();
   } catch (const std::bad_alloc&) {
@@ -74,4 +74,4 @@ void DefineFunctions(py::module_& module, std::vector<PyMethodDef> functions) {
   }
 }
 
-}  // namespace treadle::engine::fibers
+}  // namespace treadle::engine

@@ -12,9 +12,9 @@
 #include "server/concurrent/waiter.h"
 #include "server/engine/core/python.h"
 
-namespace treadle::engine::fibers {
+namespace treadle::engine {
 
-inline const PythonModule kReports("treadle_engine.fibers.reports");
+inline const PythonModule kReports("treadle_engine.routines.reports");
 
 // Sets the exception that C++ is handling as Python's.
 void RestoreError();
@@ -196,9 +196,11 @@ template <auto kCallee>
 PyMethodDef Method(const char* name, const char* doc = nullptr) {
   if constexpr (binding::IsBare(kCallee))
     return {name, &binding::BareEntry<kCallee>, METH_NOARGS, doc};
-  return {name, _PyCFunction_CAST(&binding::Entry<kCallee>), METH_FASTCALL | METH_KEYWORDS, doc};
+  return {name,
+          reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(&binding::Entry<kCallee>)),
+          METH_FASTCALL | METH_KEYWORDS, doc};
 }
 
 void DefineFunctions(py::module_& module, std::vector<PyMethodDef> functions);
 
-}  // namespace treadle::engine::fibers
+}  // namespace treadle::engine

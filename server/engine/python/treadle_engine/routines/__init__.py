@@ -1,0 +1,1 @@
+"""What routines need, whether they run on fibers or on threads."""
