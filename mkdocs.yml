@@ -114,6 +114,7 @@ nav:
           - reference/file-formats.md
           - reference/bundles.md
           - reference/engine.md
+          - reference/processes.md
           - reference/lane.md
           - reference/routines.md
           - reference/activity.md

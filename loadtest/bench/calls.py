@@ -59,7 +59,10 @@ def durable_jobs() -> Rows:
 def cpu_bound() -> Rows:
     items = [300_000] * 64
     with contextlib.ExitStack() as stack:
-        one, two = (stack.enter_context(treadle.Executor(workers)) for workers in (1, WORKERS))
+        one, two = (
+            stack.enter_context(treadle.Executor(workers, runtime="threads"))
+            for workers in (1, WORKERS)
+        )
         python = one.submit(lambda: sys.executable).result()
         elsewhere = stack.enter_context(peers.serving(python))
         ordinary = stack.enter_context(peers.serving(sys.executable))

@@ -2,6 +2,8 @@
 
 import gc
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -18,6 +20,23 @@ def timed(run: Callable[[], Any], summarize: Callable[[Any], Any] = lambda it: i
         start = time.perf_counter()
         result = run()
         return time.perf_counter() - start, summarize(result)
+
+    return contender
+
+
+def until_it_prints(*arguments: str) -> Contender:
+    """Starts Python with those arguments."""
+
+    def contender() -> tuple[float, bytes]:
+        start = time.perf_counter()
+        with subprocess.Popen(
+            [sys.executable, "-u", *arguments], stdout=subprocess.PIPE
+        ) as process:
+            assert process.stdout is not None
+            line = process.stdout.read(1)
+            seconds = time.perf_counter() - start
+            process.communicate()
+        return seconds, line
 
     return contender
 

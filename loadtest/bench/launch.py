@@ -12,22 +12,9 @@ import treadle
 
 from . import processes
 from .figures import Rows, duration, measured, megabytes
-from .harness import WORKERS, Contender, race
+from .harness import WORKERS, race, until_it_prints
 
 _FIRST_RESULT = f"import treadle; print(treadle.local({WORKERS}).submit(abs, -1).result())"
-
-
-def _until_it_prints(source: str) -> Contender:
-    def contender() -> tuple[float, bytes]:
-        start = time.perf_counter()
-        with subprocess.Popen([sys.executable, "-uc", source], stdout=subprocess.PIPE) as process:
-            assert process.stdout is not None
-            line = process.stdout.read(1)
-            seconds = time.perf_counter() - start
-            process.communicate()
-        return seconds, line
-
-    return contender
 
 
 def launch() -> Rows:
@@ -42,8 +29,8 @@ def launch() -> Rows:
             ours, bare = race(
                 "From the launch of Python to its first line",
                 {
-                    "treadle.local(), and a job's result": _until_it_prints(_FIRST_RESULT),
-                    "import grpc": _until_it_prints("import grpc; print(1)"),
+                    "treadle.local(), and a job's result": until_it_prints("-c", _FIRST_RESULT),
+                    "import grpc": until_it_prints("-c", "import grpc; print(1)"),
                 },
                 rounds=15,
             ).values()

@@ -13,10 +13,10 @@ from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
-type Pairs = Iterator[tuple[Any, Any]]
-type Mapper = Callable[[str], Iterable[tuple[Any, Any]]]
-type Combine = Callable[[Any, Any], Any] | None
-type Work = tuple[str, Mapper, Combine]
+Pairs = Iterator[tuple[Any, Any]]
+Mapper = Callable[[str], Iterable[tuple[Any, Any]]]
+Combine = Callable[[Any, Any], Any] | None
+Work = tuple[str, Mapper, Combine]
 
 REQUEST = re.compile(r'(\S+) \S+ \S+ \[([^\]]+)\] "(\w+) (\S+) [^"]*" (\d+) (\d+)')
 TOKEN = re.compile(r"\w+")

@@ -4,11 +4,9 @@ import itertools
 import subprocess
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import treadle
-from loadtest import workloads
 
 from .figures import Rows, compared
 from .harness import WORKERS, Contender, race, timed
@@ -81,25 +79,3 @@ def bundle_size() -> Rows:
         sys.path.remove(name)
     work = "200 later jobs in turn, with 5,000 modules"
     yield from compared(work, large, {"Treadle with 1 module": small})
-
-
-def runtime_map() -> Rows:
-    items = range(20_000)
-    with (
-        treadle.local(WORKERS, runtime={"plain": sys.executable}) as client,
-        ProcessPoolExecutor(WORKERS) as pool,
-    ):
-        plain = client.options(runtime="plain")
-        work = "A map of 20,000 tiny calls in a runtime"
-        medians = race(
-            work,
-            {
-                "Treadle": timed(lambda: plain.map(workloads.tiny, items).result()),
-                "The pool": timed(lambda: list(pool.map(workloads.tiny, items))),
-                "The pool with `chunksize=500`": timed(
-                    lambda: list(pool.map(workloads.tiny, items, chunksize=500))
-                ),
-            },
-            rounds=5,
-        )
-    yield from compared(work, medians.pop("Treadle"), medians)
