@@ -266,6 +266,19 @@ def test_a_busy_lane_lets_its_engine_retire_and_its_daemon_drain(start):
             flood[-1].result()
 
 
+def test_a_task_that_can_take_neither_the_lane_nor_the_store_fails(client, monkeypatch):
+    def raising(error):
+        def fail(*_):
+            raise error
+
+        return fail
+
+    monkeypatch.setattr("treadle._backends.lane.io_thread.Member", raising(OSError()))
+    monkeypatch.setattr("treadle._backends.lane.backend.store", raising(treadle.Unavailable("no")))
+    with treadle.connect(client.address) as own, pytest.raises(treadle.Unavailable):
+        own.options(durable=False).submit(abs, 1).result(PATIENCE)
+
+
 def test_metrics_count_its_tasks_and_not_the_lane(start):
     daemon = start("--http=127.0.0.1:0")
     address = daemon.dashboard.partition("#")[0]

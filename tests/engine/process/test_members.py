@@ -201,6 +201,19 @@ def test_a_lane_spreads_over_the_processes_and_a_crash_fails_only_its_task(daemo
 
 
 @needs_lane
+def test_a_lanes_task_does_not_wait_for_a_process_that_another_lane_holds(daemon, gate):
+    lanes = [daemon.options(runtime=True, durable=False, name=name) for name in "abc"]
+    jobs, visitors = [], []
+    for lane in lanes:
+        jobs.append(lane.submit(gate.door.wait))
+        visitors.append(gate.next())
+    assert len({visitor.pid for visitor in visitors}) == 3
+    for visitor in visitors:
+        visitor.release()
+    assert [job.result() for job in jobs] == [None] * 3
+
+
+@needs_lane
 def test_a_lanes_task_is_cancelled_in_whichever_process_has_it(daemon, gate):
     lane = daemon.options(runtime=True, durable=False)
     jobs = [lane.submit(lambda door: door.ring() or spin(), gate.door) for _ in range(3)]

@@ -9,6 +9,7 @@ has started but cannot finish becomes a stored job, so that the daemon can find 
 
 import itertools
 import select
+import time
 
 from treadle._backends import failures
 from treadle._backends.extension import Task
@@ -21,6 +22,8 @@ from .route import Route
 # After so many members in a row have left with no task finished, the tasks go the ordinary way.
 _MAX_IDLE_MEMBERS = 3
 _TICK_MS = 1
+# If no task ends for so long, the members' processes may be busy with other jobs.
+_STALL_MS = 250
 
 
 class IoThread:
@@ -30,8 +33,14 @@ class IoThread:
         self._owner = route.owner
         self._members: dict[int, Member] = {}
         """By number. One that has left stays until it is known what is to become of its tasks."""
+        self._diverted: list[Task] = []
+        """The queued tasks that are being stored, which may fail."""
         self._idle_members = 0
         self._is_usable = True
+        self._finished_seen = -1
+        self._stall_at = 0.0
+        self._reserve: Member | None = None
+        """The member that was last added for a stall."""
 
     def run(self) -> None:
         while True:
@@ -49,7 +58,7 @@ class IoThread:
             self._fail_all(error)
 
     def _fail_all(self, error: Exception) -> None:
-        tasks: list[Task] = []
+        tasks, self._diverted = self._diverted, []
         while self._members:
             member = self._members.popitem()[1]
             member.leave()
@@ -83,21 +92,45 @@ class IoThread:
                 self._add_members()
         if not self._is_usable:
             self._owner.avoid_lane()
-            self._owner.divert(self._route, self._take_queued())
+            self._diverted = self._take_queued()
+            self._owner.divert(self._route, self._diverted)
+            self._diverted = []
 
     def _add_members(self) -> None:
-        while self._is_usable and len(self._members) < self._route.width:
+        if self._is_stalled() and self._has_room():
+            self._reserve = self._add_member()
+        while self._has_room():
             if self._members and self._caller.count_pending() <= len(self._members):
                 return self._caller.wake_io_thread_above(len(self._members))
-            number = next(it for it in itertools.count() if it not in self._members)
-            session = self._owner.session()
-            try:
-                self._members[number] = Member(self._route, number)
-            except OSError:
-                self._is_usable = False
-            else:
-                self._members[number].start(session)
+            self._add_member()
         return None
+
+    def _has_room(self) -> bool:
+        return self._is_usable and len(self._members) < self._route.width
+
+    def _is_stalled(self) -> bool:
+        """Not once a further member has joined, since that would have taken a waiting task."""
+        now, finished = time.monotonic(), self._caller.finished()
+        if finished != self._finished_seen or not (self._members and self._caller.count_pending()):
+            self._finished_seen, self._reserve = finished, None
+        elif now < self._stall_at:
+            return False
+        elif self._reserve is None or not self._reserve.has_joined:
+            self._stall_at = now + _STALL_MS / 1000
+            return True
+        self._stall_at = now + _STALL_MS / 1000
+        return False
+
+    def _add_member(self) -> Member | None:
+        number = next(it for it in itertools.count() if it not in self._members)
+        session = self._owner.session()
+        try:
+            member = self._members[number] = Member(self._route, number)
+        except OSError:
+            self._is_usable = False
+            return None
+        member.start(session)
+        return member
 
     def _wait(self) -> list[int]:
         """Returns the ids of the members whose engines have hung up."""
@@ -108,13 +141,14 @@ class IoThread:
         if self._owner.is_executor:
             poll.register(self._caller.listen(), select.POLLIN)
             self._caller.stop_listening()  # It stays open for this thread.
+        longest = _STALL_MS if self._has_room() else None
         while True:
             is_armed = self._owner.deliver_news(self._route)
-            ready = dict(poll.poll(None if is_armed else _TICK_MS))
+            ready = dict(poll.poll(longest if is_armed else _TICK_MS))
             knocked = [waiting[it] for it in ready if it in waiting]
             for member in knocked:
                 member.admit()
-            if knocked or own in ready:
+            if knocked or own in ready or (longest and time.monotonic() >= self._stall_at):
                 return self._caller.poll()
 
     def _settle(self, member: Member) -> None:
