@@ -118,7 +118,7 @@ def test_workers_exit_as_programs_do_and_write_to_the_callers_streams(program, f
 
 def test_managers_work_values_are_freed_and_a_closed_pool_says_so(program):
     source = """
-        import multiprocessing, weakref, treadle
+        import multiprocessing, time, weakref, treadle
         class Value: ...
         if __name__ == "__main__":
             with multiprocessing.Manager() as manager, treadle.Executor(2) as pool:
@@ -127,7 +127,12 @@ def test_managers_work_values_are_freed_and_a_closed_pool_says_so(program):
                 print(queue.get())
                 for size in (1, 2):
                     values = pool.map(lambda _: Value(), range(4), chunksize=size)
-                    print([weakref.ref(next(values))() for _ in range(4)])
+                    given = [weakref.ref(next(values)) for _ in range(4)]
+                    # The thread that has delivered one may hold it for a moment longer.
+                    deadline = time.monotonic() + 20
+                    while any(it() for it in given) and time.monotonic() < deadline:
+                        time.sleep(0.01)
+                    print([it() for it in given])
             try:
                 pool.submit(int)
             except RuntimeError as error:

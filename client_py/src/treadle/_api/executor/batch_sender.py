@@ -151,6 +151,7 @@ class BatchSender:
                 self._sent -= len(calls) - unsettled
             if unsettled < len(calls):
                 self._send_refused()
+            del calls, live, alike  # Their futures would keep values alive while it waits.
         self._session.close()
         self._on_end()
 
