@@ -7,7 +7,7 @@
 namespace treadle::coordinator {
 
 int64_t Space::Measure::room_for_new_jobs() const {
-  return room - std::clamp<int64_t>(capacity / 8, 0, int64_t{1} << 30);
+  return room - std::min(capacity / 8, int64_t{1} << 30);
 }
 
 Space::Space(uint64_t max_bytes, store::Store& store)
@@ -18,8 +18,9 @@ Space::Measure Space::Now() const {
   const int64_t used = store_.bytes();
   const int64_t on_disk = store_.DiskRoom();
   const int64_t free = std::min(max_bytes_ - used, on_disk);
+  // The database's unused pages count as neither, so they may take the sum below zero.
   return {.room = free - promised_,
-          .capacity = used - store_.overhead() + free,
+          .capacity = std::max<int64_t>(used - store_.overhead() + free, 0),
           .disk_is_limit = free == on_disk};
 }
 

@@ -1,6 +1,7 @@
 """A store that reaches `--max-store-size`."""
 
 import os
+import shutil
 import threading
 from contextlib import contextmanager
 
@@ -146,6 +147,16 @@ def test_a_job_that_cannot_fit_fails_alone(small, kind):
                 job.result(PATIENCE)
         assert len(client.submit(os.urandom, LIMIT // 2).result(PATIENCE)) == LIMIT // 2
         assert (kept.result(), job.status().state) == (1, "failed")
+
+
+def test_a_new_job_gets_the_room_of_deleted_rows_on_a_disk_that_is_too_full(start, folder):
+    daemon, ballast = on_a_small_disk(start, folder, LIMIT)
+    with daemon.connect() as client:
+        job = client.options(on_error="skip").map(fail_with_text, [40_000] * 1000)
+        with pytest.raises(treadle.LimitExceeded, match="the job needs"):
+            job.result(PATIENCE)
+        ballast.write_bytes(bytes(max(shutil.disk_usage(ballast.parent).free - 600_000, 0)))
+        assert client.submit(abs, -1).result(PATIENCE) == 1
 
 
 def print_text(size):
