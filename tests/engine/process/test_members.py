@@ -1,12 +1,15 @@
 """Several processes run one map, one MapReduce or one lane, and give what the plain loop gives."""
 
 import gzip
+import importlib
+import locale
 import operator
 import os
 import random
 import signal
 import sys
 import time
+import warnings
 from collections import Counter, defaultdict
 from fractions import Fraction
 
@@ -148,6 +151,41 @@ def test_what_a_job_changes_in_its_process_is_its_own(daemon, folder):
         assert {job.result() for job in view.submit_many(look, range(30))} == {
             (os.getcwd(), None, False)
         }
+
+
+def test_an_import_shares_its_own_changes_but_not_those_of_its_job(folder):
+    (folder / "touching.py").write_text(
+        "import locale, os, warnings\n"
+        "warnings.filterwarnings('ignore', 'imported')\n"
+        "with warnings.catch_warnings():\n"
+        "    warnings.filterwarnings('ignore', 'passing')\n"
+        "os.umask(os.umask(0))\n"
+        "os.chdir(os.getcwd())\n"
+        "locale.getlocale()\n"
+        "locale.setlocale(locale.LC_TIME, 'C.utf8')\n"
+    )
+
+    def look():
+        messages = {it[1].pattern for it in warnings.filters if hasattr(it[1], "pattern")}
+        os.umask(mask := os.umask(0))
+        locales = [locale.setlocale(it) for it in (locale.LC_NUMERIC, locale.LC_TIME)]
+        return messages, mask, os.getcwd(), *locales
+
+    def change_and_import():
+        warnings.filterwarnings("error", "mine")
+        os.umask(0o123)
+        os.chdir(folder)
+        locale.setlocale(locale.LC_NUMERIC, "C.utf8")
+        sys.path.append(str(folder))
+        importlib.import_module("touching")
+        warnings.filterwarnings("error", "later")
+        return look()
+
+    with treadle.local(1, runtime=True) as client:
+        messages, *rest, _ = client.submit(look).result()
+        own = messages | {"imported", "mine", "later"}, 0o123, str(folder), "C.utf8", "C.utf8"
+        assert client.submit(change_and_import).result() == own
+        assert client.submit(look).result() == (messages | {"imported"}, *rest, "C.utf8")
 
 
 @pytest.mark.parametrize("kind", ["map", "map_reduce"])

@@ -4,7 +4,7 @@ What a job has changed is put aside while another runs. What an import changes h
 functions that change a setting report to the switcher first, so most jobs cost nothing here.
 """
 
-import functools
+import itertools
 import os
 import time
 import warnings
@@ -49,6 +49,8 @@ class Switcher:
         self._active = OUTSIDE_JOBS
         self._common: dict[_Setting | _Variable, Any] = {}
         """The other jobs' values of the settings that the active one has changed."""
+        self._before_imports: dict[_Setting | _Variable, Any] = {}
+        """The active one's own values of those that an import has touched since."""
         self._is_switching = False
 
     def switch_to(self, state: State) -> None:
@@ -59,6 +61,8 @@ class Switcher:
             return
         self._is_switching = True
         try:
+            for setting in list(self._before_imports):
+                self._share_imported(setting)
             common, self._common = self._common, {}
             if common:
                 earlier[self] = {setting: setting.read() for setting in common}
@@ -97,11 +101,24 @@ class Switcher:
         return report_and_change
 
     def _before_change(self, setting: _Setting | _Variable) -> None:
-        if setting.follows_imports and (is_importing() or STATE.get() is OUTSIDE_JOBS):
-            self._common.pop(setting, None)
-        elif setting not in self._common:
-            self._common[setting] = setting.read()
-            self._active.setdefault(self, {})  # So a lane sees that its task has left something.
+        self._is_switching = True  # Reading a setting may call what changes it.
+        try:
+            if setting.follows_imports and (is_importing() or STATE.get() is OUTSIDE_JOBS):
+                if setting in self._common and setting not in self._before_imports:
+                    self._before_imports[setting] = setting.read()
+            elif setting in self._before_imports:
+                self._share_imported(setting)
+            elif setting not in self._common:
+                self._common[setting] = setting.read()
+                self._active.setdefault(
+                    self, {}
+                )  # So a lane sees that its task has left something.
+        finally:
+            self._is_switching = False
+
+    def _share_imported(self, setting: _Setting | _Variable) -> None:
+        before = self._before_imports.pop(setting)
+        self._common[setting] = _with_change(self._common[setting], before, setting.read())
 
     def _patch_os(self, module: Any) -> None:
         self._watch(module, "putenv unsetenv", None)
@@ -113,8 +130,17 @@ class Switcher:
         self._watch(module, "_add_filter resetwarnings", filters)
 
     def _patch_locale(self, module: Any) -> None:
-        access = functools.partial(module._setlocale, module.LC_ALL)
-        self._watch(module, "setlocale", _Setting(access, access))
+        names = ("COLLATE", "CTYPE", "MESSAGES", "MONETARY", "NUMERIC", "TIME")
+        categories = [getattr(module, f"LC_{name}") for name in names]
+
+        def read() -> dict[int, str]:
+            return {it: module._setlocale(it) for it in categories}
+
+        def write(locales: dict[int, str]) -> None:
+            for category, name in locales.items():
+                module._setlocale(category, name)
+
+        self._watch(module, "setlocale", _Setting(read, write))
 
     def _patch_random(self, module: Any) -> None:
         # If a module's seed held for all, every process would draw the same numbers.
@@ -143,6 +169,17 @@ class Switcher:
         if module.__version__ < "2":
             self._watch(module, "seterr", _Setting(module.geterr, lambda it: module.seterr(**it)))
             self._watch(module, "seterrcall", _Setting(module.geterrcall, module.seterrcall))
+
+
+def _with_change(value: Any, before: Any, after: Any) -> Any:
+    """`value`, with only what has changed from `before` to `after`."""
+    if isinstance(after, dict):
+        return value | {key: it for key, it in after.items() if it != before.get(key)}
+    if isinstance(after, list):
+        first = list(itertools.takewhile(lambda it: it not in before, after))
+        last = [it for it in after[len(first) :] if it not in before]
+        return first + [it for it in value if it not in first + last] + last
+    return value if after == before else after
 
 
 def _read_umask() -> int:
