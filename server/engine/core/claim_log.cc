@@ -179,9 +179,12 @@ void ClaimLog::Read(uint64_t from,
                     absl::FunctionRef<void(const Record&, std::string_view)> visit) const {
   std::string bytes(header_->bytes - from, '\0');
   RequireLog(posix::ReadAt(file_.get(), kHeaderBytes + from, bytes).ok());
-  for (std::string_view rest = bytes; rest.size() >= sizeof(Record);) {
+  for (std::string_view rest = bytes; !rest.empty();) {
     Record record;
-    std::memcpy(&record, rest.data(), sizeof(record));
+    std::memcpy(&record, rest.data(), std::min(sizeof(record), rest.size()));
+    if (rest.size() < sizeof(record) || record.text_bytes > rest.size() - sizeof(record)) {
+      throw std::runtime_error("the file by which processes share a job is damaged");
+    }
     const std::string_view text = rest.substr(sizeof(record), record.text_bytes);
     rest.remove_prefix(sizeof(record) + text.size());
     visit(record, text);
