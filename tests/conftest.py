@@ -15,7 +15,8 @@ import tests
 import treadle
 from tests.harness import Daemon, Gate, older_python, run
 from tests.harness.job_side import each_width  # noqa: F401
-from treadle._backends.placement import CLIENT, Placement, Placer
+from treadle._backends.placement import Placement, Placer
+from treadle._backends.runtimes import CLIENT
 
 # The engine has no pytest, so it cannot import these modules.
 cloudpickle.register_pickle_by_value(tests)

@@ -114,21 +114,23 @@ coordinator::Coordinator::Options CoordinatorOptions(const Flags& flags,
   auto runtimes = std::views::keys(launches) | std::views::filter([](const std::string& it) {
                     return it != wire::kClientRuntime;
                   });
-  return {.scheduler = {.workers = flags.workers,
-                        .runtimes = {runtimes.begin(), runtimes.end()},
-                        .warms_threads = flags.pool_output.empty(),
-                        .only_runtime = flags.registered_only
-                                            ? std::optional<std::string>(wire::kRegisteredRuntime)
-                                            : std::nullopt,
-                        .max_engines = flags.max_engines,
-                        .engine_idle = concurrent::Seconds(flags.engine_idle),
-                        .stop_grace = concurrent::Seconds(flags.stop_grace),
-                        .bystander_grace = concurrent::Seconds(flags.bystander_grace),
-                        .seed = std::random_device{}()},
-          .retention = {.max_age_seconds = flags.retention, .min_age_seconds = flags.min_retention},
-          .max_store_bytes = flags.max_store_size,
-          .max_unfinished_jobs = flags.max_queued_jobs,
-          .max_deliveries = flags.max_deliveries};
+  return {
+      .scheduler = {.workers = flags.workers,
+                    .runtimes = {runtimes.begin(), runtimes.end()},
+                    .first_runtime =
+                        flags.pool_python.empty() ? "" : supervisor::RuntimeOf(flags.pool_python),
+                    .only_runtime = flags.registered_only
+                                        ? std::optional<std::string>(wire::kRegisteredRuntime)
+                                        : std::nullopt,
+                    .max_engines = flags.max_engines,
+                    .engine_idle = concurrent::Seconds(flags.engine_idle),
+                    .stop_grace = concurrent::Seconds(flags.stop_grace),
+                    .bystander_grace = concurrent::Seconds(flags.bystander_grace),
+                    .seed = std::random_device{}()},
+      .retention = {.max_age_seconds = flags.retention, .min_age_seconds = flags.min_retention},
+      .max_store_bytes = flags.max_store_size,
+      .max_unfinished_jobs = flags.max_queued_jobs,
+      .max_deliveries = flags.max_deliveries};
 }
 
 v1::GetServerInfoResponse Describe(const Flags& flags,

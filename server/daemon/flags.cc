@@ -162,6 +162,11 @@ void Declare(Parser& parser, Flags& flags, std::vector<std::string>& runtimes) {
            "get these descriptors as their standard output and error, and jobs keep no logs.")
       ->expected(2)
       ->delimiter(',');
+  parser
+      .Add("--pool-python", flags.pool_python, "WORD",
+           "That program's Python, and then each of its options. One process of it starts with the "
+           "daemon, and the threads start only for a job.")
+      ->allow_extra_args(false);
   parser.Count<size_t>("--max-engines", flags.max_engines, 4096,
                        "How many bundles of code may have an engine, or processes, at once. Others "
                        "wait their turn.");

@@ -27,6 +27,7 @@ struct Flags {
 #endif
   std::map<std::string, std::string> runtimes;  // From each name to its Python.
   std::vector<int> pool_output;
+  std::vector<std::string> pool_python;
   std::vector<std::string> register_modules;
   bool registered_only = false;
   std::vector<std::filesystem::path> allow_files;

@@ -21,8 +21,12 @@ Scheduler::Scheduler(const Options& options)
       random_(options.seed),
       exclusive_backlog_(options.workers),
       budget_(options.workers, options.seed) {
-  runtimes_.try_emplace("", Runtime{.keeps_spare = options.warms_threads});
+  runtimes_.try_emplace("", Runtime{.keeps_spare = options.first_runtime.empty()});
   for (const std::string& name : options.runtimes) runtimes_.try_emplace(name);
+  if (const std::string& first = options.first_runtime; !first.empty()) {
+    runtimes_[first].keeps_spare = false;
+    runtimes_[first].spare = Launch(first);
+  }
 }
 
 void Scheduler::Handle(Time now, Event event) {

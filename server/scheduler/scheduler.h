@@ -36,8 +36,9 @@ class Scheduler {
     size_t workers = 1;
     // Besides the engine's own, whose name is empty.
     std::vector<std::string> runtimes;
-    // Otherwise no engine starts for the threads before a job needs one.
-    bool warms_threads = true;
+    // If this is a client's Python, one process of it starts at once, in place of the threads'
+    // spare.
+    std::string first_runtime;
     // If it is given, jobs that were stored for any other runtime fail.
     std::optional<std::string> only_runtime;
     // How many environments may have engines that their jobs share, and how long one of those

@@ -14,6 +14,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "server/wire/launch.h"
 
@@ -60,9 +61,13 @@ std::vector<char*> Pointers(std::vector<std::string>& strings) {
 constexpr std::string_view kZero("\0", 1);
 
 std::string RuntimeOf(const v1::ClientPython& python) {
-  std::string runtime = absl::StrCat(kZero, python.executable());
-  for (const std::string& flag : python.flags()) absl::StrAppend(&runtime, kZero, flag);
-  return runtime;
+  std::vector<std::string> command{python.executable()};
+  command.insert(command.end(), python.flags().begin(), python.flags().end());
+  return RuntimeOf(command);
+}
+
+std::string RuntimeOf(const std::vector<std::string>& command) {
+  return absl::StrCat(kZero, absl::StrJoin(command, kZero));
 }
 
 bool IsClientsRuntime(std::string_view runtime) { return runtime.starts_with(kZero); }

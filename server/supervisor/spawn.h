@@ -24,6 +24,7 @@ struct Launch {
 
 // The scheduler's name for a client's Python. No flag can spell one.
 std::string RuntimeOf(const v1::ClientPython& python);
+std::string RuntimeOf(const std::vector<std::string>& command);
 bool IsClientsRuntime(std::string_view runtime);
 // That Python's executable and flags.
 std::vector<std::string> CommandOf(std::string_view runtime);

@@ -1,7 +1,11 @@
-"""The type variable of the public generic classes, with which a bare `Job` is a `Job[Any]`."""
+"""Types that the public signatures share."""
 
+import os
 from typing import TYPE_CHECKING, Any
 
+StrPath = str | os.PathLike[str]
+
+# That of the public generic classes, with which a bare `Job` is a `Job[Any]`.
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
 

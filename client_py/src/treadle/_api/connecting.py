@@ -12,11 +12,11 @@ from treadle._backends.options import JobOptions
 from treadle._backends.unfinished import UnfinishedWork
 from treadle._bundles.bundler import Bundler
 from treadle._errors import TreadleError
-from treadle._files.sources import StrPath
 from treadle._pickling.finding import remember_script
 from treadle._rpc.connection import Connection
 from treadle._rpc.time_limit import deadline_after
 from treadle._rpc.transport import Transport
+from treadle._typing import StrPath
 
 from .client import Client
 

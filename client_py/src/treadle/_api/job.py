@@ -6,11 +6,10 @@ from typing import Any, Generic, TypeVar, overload
 
 from treadle._backends.protocol import JobHandle
 from treadle._backends.stored import NO_ROWS, StoredHandle
-from treadle._files.sources import StrPath
 from treadle._rpc.time_limit import deadline_after
 from treadle._rpc.waiter import THREAD, block_on, iterate
 from treadle._status import ItemError, JobStatus
-from treadle._typing import T_co
+from treadle._typing import StrPath, T_co
 from treadle.v1 import job_pb2
 
 from .profile import Profile, to_profile

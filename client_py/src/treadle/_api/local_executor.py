@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from treadle._files.sources import StrPath
+from treadle._typing import StrPath
 
 from .executor.daemon_executor import DaemonExecutor
-from .local import stand_in
+from .pool import stand_in
 
 
 class Executor(DaemonExecutor):

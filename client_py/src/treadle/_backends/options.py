@@ -9,11 +9,12 @@ from collections.abc import Callable
 from typing import Any, Literal, TypedDict
 
 from treadle._errors import JobTimedOut, WorkerCrashed
-from treadle._files.sources import StrPath
+from treadle._typing import StrPath
 from treadle.v1 import job_pb2
 
 from .children import Parent
-from .placement import ASKED_REASON, CLIENT, THREADS, Placement
+from .placement import ASKED_REASON, Placement
+from .runtimes import CLIENT, THREADS
 
 Exceptions = type[BaseException] | tuple[type[BaseException], ...]
 

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import subprocess
 import sys
 import threading
 from collections.abc import Iterable
@@ -17,8 +18,8 @@ from treadle._status import DEFAULT_REASON
 from treadle.v1 import job_pb2
 from treadle.v1.service_pb2 import Environment, GetServerInfoResponse
 
-THREADS = "threads"
-CLIENT = "client"
+from .runtimes import CLIENT, THREADS, can_be_worker, own_command
+
 ASKED_REASON = "the job asks for it"
 
 _NEED_THREADS = ("treadle.routines", "treadle.asyncio")
@@ -53,10 +54,8 @@ class Placement(NamedTuple):
 
 @functools.cache
 def _own_python() -> job_pb2.ClientPython:
-    import subprocess
-
-    flags = vars(subprocess)["_args_from_interpreter_flags"]()  # As multiprocessing passes them on.
-    return job_pb2.ClientPython(executable=os.fsencode(sys.executable), flags=flags)
+    executable, *flags = own_command()
+    return job_pb2.ClientPython(executable=os.fsencode(executable), flags=flags)
 
 
 @functools.cache
@@ -67,15 +66,6 @@ def own_environment() -> Environment:
         machine=os.uname().machine,
         extension_suffixes=EXTENSION_SUFFIXES,
     )
-
-
-def can_be_worker() -> bool:
-    """Whether worker processes can be made of this Python."""
-    if sys.platform != "linux" or sys.implementation.name != "cpython" or hasattr(sys, "frozen"):
-        return False
-    is_known = sys.version_info[:2] <= (3, 14) and not sys.abiflags
-    is_engines_kind = sys.abiflags == "t" and (3, 14, 4) <= sys.version_info < (3, 15)
-    return bool(sys.executable) and (is_known or is_engines_kind)
 
 
 class Placer:
@@ -139,8 +129,6 @@ class Placer:
 
 def _probe(name: str, threads: Environment) -> str:
     """Imports it in a process of the threads' Python."""
-    import subprocess
-
     command = [
         threads.executable,
         b"-I",

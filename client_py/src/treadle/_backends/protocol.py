@@ -18,7 +18,8 @@ from treadle._rpc.waiter import Waiter
 from treadle._status import ItemError, JobStatus
 from treadle.v1 import activity_pb2, job_pb2, service_pb2
 
-from .placement import CLIENT, THREADS, Placer, own_environment
+from .placement import Placer, own_environment
+from .runtimes import CLIENT, THREADS
 
 
 class JobHandle(abc.ABC):

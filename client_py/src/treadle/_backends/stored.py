@@ -10,10 +10,10 @@ from typing import Any
 from treadle._errors import warn
 from treadle._files.output import Output
 from treadle._files.output.batch import Batch, Rerun
-from treadle._files.sources import StrPath
 from treadle._rpc.time_limit import TimeLimit
 from treadle._rpc.waiter import THREAD, Waiter, block_on, iterate
 from treadle._status import ItemError, JobStatus, is_final, to_status
+from treadle._typing import StrPath
 from treadle.v1 import job_pb2
 from treadle.v1.service_pb2 import ReadResultRequest, ReadResultResponse
 

@@ -25,8 +25,9 @@ from treadle.v1 import job_pb2, payload_pb2, service_pb2
 
 from . import children, payloads
 from .options import JobOptions
-from .placement import CLIENT, Placement
+from .placement import Placement
 from .protocol import Server
+from .runtimes import CLIENT
 
 _MAX_UPLOADS = 3
 _BATCH_JOBS = 500

@@ -14,7 +14,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from treadle._errors import LimitExceeded, SerializationError, TreadleError
-from treadle._files.sources import StrPath
+from treadle._typing import StrPath
 from treadle._worker.own_code import is_own
 from treadle.v1.service_pb2 import Environment
 

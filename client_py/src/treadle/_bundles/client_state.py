@@ -13,14 +13,8 @@ from treadle._pickling.prepared import Settings
 from treadle._pickling.script import ImportedScript
 from treadle._worker.own_code import is_own
 
+from .environment import environment_for_jobs
 from .loaded import IMPORTS
-
-# A shared daemon's settings, and a path to packages that are built for the caller's Python.
-_NOT_FOR_JOBS = ("TREADLE_", "PYTHONPATH")
-
-
-def environment_for_jobs() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if not name.startswith(_NOT_FOR_JOBS)}
 
 
 def unusual_path() -> tuple[str, ...]:

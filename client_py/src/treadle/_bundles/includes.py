@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from treadle._files.sources import StrPath
+from treadle._typing import StrPath
 
 from . import modules
 from .stamps import Stamps

@@ -9,14 +9,13 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Generic, Literal, TypedDict, overload
 
-from treadle._typing import T_co
+from treadle._typing import StrPath, T_co
 
 from .paths import expand
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-StrPath = str | os.PathLike[str]
 Paths = StrPath | Iterable[StrPath]
 
 TYPES = {

@@ -2,7 +2,6 @@
 
 import contextvars
 import functools
-import hashlib
 import sys
 import threading
 from collections.abc import Container, Iterable
@@ -90,6 +89,8 @@ def _fingerprint(value: object, seen: set[object] | None) -> object:
         return type(value), value
     if isinstance(value, ModuleType | type):
         return value
+    import hashlib  # It would add megabytes to each worker process.
+
     try:
         return hashlib.sha256(cloudpickle.dumps(value)).digest()
     except Exception:

@@ -7,11 +7,10 @@ from typing import Any, Generic, TypeVar, overload
 from treadle._api.job import job_for, with_rows
 from treadle._api.profile import Profile
 from treadle._backends.protocol import JobHandle
-from treadle._files.sources import StrPath
 from treadle._rpc.aio.loop_waiter import LoopWaiter
 from treadle._rpc.time_limit import deadline_after
 from treadle._status import ItemError, JobStatus
-from treadle._typing import T_co
+from treadle._typing import StrPath, T_co
 
 K = TypeVar("K")
 V = TypeVar("V")

@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from treadle._api import client, connecting
 from treadle._api.local import local as start_local
-from treadle._files.sources import StrPath
 from treadle._rpc.aio.loop_waiter import LoopWaiter
+from treadle._typing import StrPath
 
 from ._client import Client
 

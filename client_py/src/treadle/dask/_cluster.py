@@ -20,8 +20,8 @@ from treadle._backends.options import JobOptions, Options, PlainOptions
 from treadle._backends.unfinished import UnfinishedWork
 from treadle._bundles.bundler import Bundler
 from treadle._errors import TreadleError, Unavailable
-from treadle._files.sources import StrPath
 from treadle._pickling.finding import remember_script
+from treadle._typing import StrPath
 from treadle._version import __version__
 from treadle.v1 import service_pb2
 

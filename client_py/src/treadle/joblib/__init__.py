@@ -14,10 +14,10 @@ from joblib import ParallelBackendBase, register_parallel_backend
 from joblib.parallel import AutoBatchingMixin, FallbackToBackend, SequentialBackend
 
 from treadle._api.client import Client
-from treadle._api.local import stand_in
-from treadle._backends.placement import can_be_worker
-from treadle._files.sources import StrPath
+from treadle._api.pool import stand_in
+from treadle._backends.runtimes import can_be_worker
 from treadle._pickling import shared
+from treadle._typing import StrPath
 
 from ._big_arguments import BigArguments
 

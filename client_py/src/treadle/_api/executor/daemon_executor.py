@@ -1,7 +1,6 @@
 """The concurrent.futures interface."""
 
 import concurrent.futures
-import dataclasses
 import functools
 import itertools
 import os
@@ -12,18 +11,17 @@ from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, ParamSpec, TypedDict, TypeVar, overload
 
-from treadle._backends.daemon.server import Daemon
-from treadle._backends.lane.dispatcher import extension_for
-from treadle._backends.options import JobOptions
 from treadle._errors import TreadleError
 from treadle._rpc.time_limit import deadline_after, time_left
 
-from .batch_sender import BatchSender
-from .batches import Batcher, Function
-from .lane_futures import ExecutorDispatcher
-
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+    from treadle._backends.daemon.server import Daemon
+    from treadle._backends.options import JobOptions
+
+    from .batch_sender import BatchSender
+    from .batches import Function
 
 P = ParamSpec("P")
 A = TypeVar("A")
@@ -58,12 +56,21 @@ class DaemonExecutor(concurrent.futures.Executor):
 
     def __init__(
         self,
-        daemon: Daemon,
-        given: JobOptions,
+        daemon: "Daemon",
+        given: "JobOptions",
         initializer: Callable[..., object] | None,
         initargs: Sequence[Any],
         on_end: Callable[[], None],
     ) -> None:
+        # See pool.py for why these are imported late.
+        import dataclasses
+
+        from treadle._backends.lane.dispatcher import extension_for
+
+        from .batch_sender import BatchSender
+        from .batches import Batcher
+        from .lane_futures import ExecutorDispatcher
+
         if initializer is not None and not callable(initializer):
             raise TypeError("initializer must be a callable")
         if given.seed is not None or given.request_id is not None:
@@ -188,7 +195,10 @@ class DaemonExecutor(concurrent.futures.Executor):
         return iter(lambda: tuple(itertools.islice(snapshots, size)), ())
 
     def _add(
-        self, capture: Callable[[], Function], args: tuple[Any, ...], kwargs: dict[str, Any] | None
+        self,
+        capture: Callable[[], "Function"],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any] | None,
     ) -> "Future[Any]":
         self._sender.check_open()
         future: Future[Any] = Future()

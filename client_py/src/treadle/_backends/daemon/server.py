@@ -8,8 +8,8 @@ from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
 from treadle._backends.payloads import blob_id_of
-from treadle._backends.placement import THREADS
 from treadle._backends.protocol import Server
+from treadle._backends.runtimes import THREADS
 from treadle._bundles.bundler import Bundler
 from treadle._errors import JobNotFound, LimitExceeded, TreadleError
 from treadle._rpc import methods

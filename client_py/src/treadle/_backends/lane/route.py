@@ -13,7 +13,7 @@ from treadle._backends import failures
 from treadle._backends.daemon.server import Daemon
 from treadle._backends.extension import Fate, Native, Task
 from treadle._backends.options import JobOptions
-from treadle._backends.placement import THREADS
+from treadle._backends.runtimes import THREADS
 from treadle._backends.submission import Submission
 from treadle._errors import JobCancelled, JobTimedOut
 from treadle._pickling import PYTHON_VERSION, Pickled

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 
 from treadle._api.client import Client
 from treadle._api.connecting import connect
-from treadle._api.local import find_server, local
+from treadle._api.daemon_process import find_server
+from treadle._api.local import local
 from treadle._bundles.versions import differences
 from treadle._errors import TreadleError, Unauthenticated, Unavailable
 from treadle._version import __version__
