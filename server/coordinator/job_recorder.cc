@@ -18,6 +18,7 @@ constexpr uint64_t kLogBytes = uint64_t{1} << 20;
 constexpr size_t kLogBytesWhenFull = 256;
 // A job's row is rewritten as it is delivered, so only so much of a value goes there.
 constexpr size_t kShortValueBytes = 512;
+constexpr size_t kSmallBatchBytes = 8192;
 
 }  // namespace
 
@@ -66,12 +67,18 @@ void JobRecorder::RecordBatch(internal::Report& report, const scheduler::Policy&
   // So does a call's, whose value counts only then.
   const bool can_wait =
       is_call || (report.sync() == internal::SYNC_BEFORE_SUCCESS && report.batch().position() != 0);
+  concurrent::Deadline due = concurrent::Deadline::min();
+  if (is_call) {
+    due = parts_.pacing.StartDue(Clock::now());
+  } else if (report.kept() && report.batch().ByteSizeLong() <= kSmallBatchBytes) {
+    due = Pacing::BatchDue(Clock::now());
+  }
   Add(
       job, DurabilityOf(policy.durable && !can_wait),
       [job, batch = std::move(*report.mutable_batch())](Writer& writer) {
         writer.AddBatch(job, batch);
       },
-      is_call ? parts_.pacing.StartDue(Clock::now()) : concurrent::Deadline::min());
+      due);
 }
 
 void JobRecorder::RecordLog(JobId job, std::string text) {

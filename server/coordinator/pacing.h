@@ -49,8 +49,11 @@ class Pacing {
   Time OutcomeDue(Time now) const { return IsInFlood(now) ? flood_until_ : outcomes_due_; }
   // The same for a write that may as well wait for a short job's outcome, such as its start.
   Time StartDue(Time now) const { return std::max(now + kStartDelay, OutcomeDue(now)); }
+  // The same for a map's small batch, which more are likely to follow.
+  static Time BatchDue(Time now) { return now + kBatchDelay; }
 
  private:
+  static constexpr auto kBatchDelay = std::chrono::milliseconds(2);
   static constexpr auto kProducerPause = std::chrono::milliseconds(1);
   static constexpr auto kOutcomeDelay = std::chrono::milliseconds(10);
   static constexpr auto kStartDelay = std::chrono::microseconds(200);

@@ -9,9 +9,16 @@
 
 namespace treadle::engine {
 
-// At most `wanted` items. Chunks shrink towards the end, so that the `tasks` finish together.
-inline Range PickItems(const RangeSet& items, uint64_t wanted, size_t tasks) {
-  return items.Front(std::max<uint64_t>(std::min(wanted, items.size() / (2 * tasks)), 1));
+// How many items a chunk should have.
+struct ChunkSize {
+  uint64_t least = 1;
+  uint64_t most = 1;
+};
+
+// Chunks shrink towards the end, so that the `tasks` finish together.
+inline Range PickItems(const RangeSet& items, ChunkSize size, size_t tasks) {
+  const uint64_t share = std::max(items.size() / (2 * tasks), size.least);
+  return items.Front(std::max<uint64_t>(std::min(size.most, share), 1));
 }
 
 // One chunk, such that each map task gets long runs of consecutive ones. That is `next`, which is

@@ -28,6 +28,18 @@ TEST(Chunking, DealsEachChunkOnceWhoeverAsks) {
   }
 }
 
+TEST(Chunking, ShrinksChunksTowardsTheEndButNotBelowTheLeast) {
+  RangeSet items;
+  items.Add({0, 1000});
+  std::vector<uint64_t> sizes;
+  while (!items.empty()) {
+    const Range picked = PickItems(items, {.least = 130, .most = 200}, /*tasks=*/2);
+    items.Remove(picked);
+    sizes.push_back(picked.size());
+  }
+  EXPECT_EQ(sizes, (std::vector<uint64_t>{200, 200, 150, 130, 130, 130, 60}));
+}
+
 TEST(Chunking, GivesANewTaskTheLaterHalf) {
   RangeSet chunks;
   chunks.Add({0, 1024});

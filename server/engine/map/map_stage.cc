@@ -6,7 +6,6 @@
 #include "server/engine/core/coroutine.h"
 #include "server/engine/core/invoke.h"
 #include "server/engine/core/shared_stage.h"
-#include "server/engine/map/chunking.h"
 #include "server/engine/map/plain_data.h"
 
 namespace treadle::engine {
@@ -16,6 +15,8 @@ using concurrent::Clock;
 
 // A chunk sized by time aims at this: long enough to hide its batch's cost, short enough to share.
 constexpr auto kChunkTime = std::chrono::milliseconds(25);
+// To share out less than this would cost more than it saves.
+constexpr auto kLeastChunkTime = std::chrono::microseconds(500);
 // Enough for 64 workers to finish within a few percent of each other.
 constexpr uint64_t kChunksByInput = 1024;
 constexpr uint64_t kMaxGrowth = 16;
@@ -125,7 +126,9 @@ class MapStage::MapTask final : public std::enable_shared_from_this<MapTask>, Fe
     const concurrent::Deadline now = Clock::now();
     const uint64_t finished = items_.end - chunk_first_;
     const auto took = std::max<Clock::duration>(now - chunk_began_, std::chrono::microseconds(1));
-    const uint64_t wanted = std::min<uint64_t>(finished * kMaxGrowth, finished * kChunkTime / took);
+    const ChunkSize wanted{
+        .least = static_cast<uint64_t>(finished * kLeastChunkTime / took),
+        .most = std::min<uint64_t>(finished * kMaxGrowth, finished * kChunkTime / took)};
     const bool singly = plan_.chunking == Chunking::kOneByOne;
     if (sink_ != nullptr && !singly) sink_->Flush();
     const std::optional<Chunk> chunk = stage_->Claim(wanted, next_chunk_);
@@ -293,7 +296,7 @@ void MapStage::Open(const RangeSet& units, size_t tasks, bool suspects) {
   SpawnTasks();
 }
 
-std::optional<MapStage::Chunk> MapStage::Claim(uint64_t wanted, uint64_t& next) {
+std::optional<MapStage::Chunk> MapStage::Claim(ChunkSize wanted, uint64_t& next) {
   if (std::optional<Chunk> one = CutOne()) return one;
   const MutexLock lock(mutex_);
   while (const std::optional<Range> units = ClaimUnitsLocked(wanted, next)) {
@@ -306,11 +309,11 @@ std::optional<MapStage::Chunk> MapStage::Claim(uint64_t wanted, uint64_t& next) 
   return std::nullopt;
 }
 
-std::optional<Range> MapStage::ClaimUnitsLocked(uint64_t wanted, uint64_t next) {
+std::optional<Range> MapStage::ClaimUnitsLocked(ChunkSize wanted, uint64_t next) {
   const auto pick = [&](const RangeSet& left) {
     if (plan_.chunking == Chunking::kByInput) return PickChunk(left, next);
     const size_t members = std::max(job_.attempt().member().count(), 1U);
-    return PickItems(left, plan_.chunking == Chunking::kByTime ? wanted : 1, width_ * members);
+    return PickItems(left, plan_.chunking == Chunking::kByTime ? wanted : ChunkSize(), width_ * members);
   };
   if (unclaimed_.empty()) return claims_ != nullptr ? claims_->Claim(pick) : std::nullopt;
   // What a member has for itself must not be in a chunk that it could give back.

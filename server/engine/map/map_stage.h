@@ -16,6 +16,7 @@
 #include "server/engine/core/range_set.h"
 #include "server/engine/core/worker.h"
 #include "server/engine/map/callable.h"
+#include "server/engine/map/chunking.h"
 #include "server/engine/sources/source.h"
 
 namespace treadle::engine {
@@ -108,8 +109,8 @@ class MapStage : public std::enable_shared_from_this<MapStage> {
 
   void Open(const RangeSet& units, size_t tasks, bool suspects);
   // Without a chunk, the map task counts as gone. `next` is the task's, for PickChunk().
-  std::optional<Chunk> Claim(uint64_t wanted, uint64_t& next);
-  std::optional<Range> ClaimUnitsLocked(uint64_t wanted, uint64_t next)
+  std::optional<Chunk> Claim(ChunkSize wanted, uint64_t& next);
+  std::optional<Range> ClaimUnitsLocked(ChunkSize wanted, uint64_t next)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Range ItemsOfChunk(uint64_t number) const;
   // A map task has come to hold work that no other could finish, or has ceased to.

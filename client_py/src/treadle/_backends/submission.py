@@ -74,8 +74,9 @@ class Submission:
         self._options = options
         # Placing a job may run the daemon's Python, which takes as much trust as its pickles do.
         may_move = server.unpickles and not (self.by_name or server.in_job)
-        self._is_placed = not may_move or bool(placement or options.placement)
-        self.placement = placement or options.placement or Placement()
+        placement = placement or options.placement
+        self._is_placed = not may_move or bool(placement)
+        self.placement = placement or Placement()
         """It is final only once the job has been sealed."""
         self.placement.write(self.spec.options)
         self._environment = server.environment(self.placement.runtime)

@@ -1,19 +1,17 @@
 """Has each job know the processes that it starts, so that they can end with it."""
 
-import functools
 import os
 from types import ModuleType
 from typing import Any
 
-from ..hooks import after
+from ..hooks import after, replace
 
 
 def install() -> None:
     for name in ("fork", "posix_spawn", "posix_spawnp"):
         after(os, name, lambda job, _, pid: job.adopt(pid))
     after(os, "forkpty", lambda job, _, result: job.adopt(result[0]))
-    os.system = functools.wraps(os.system, assigned=("__name__", "__qualname__"))(_system)
-    os.system.__module__ = "os"
+    replace(os, "system", _system)
 
 
 def _system(command: Any) -> int:
