@@ -62,11 +62,14 @@ void Scheduler::On(const EngineDied& event) {
     const bool alone =
         engine.role == Role::kExclusive ||
         (is_process && (active.empty() ? engine.jobs.size() == 1 : active == std::set{id}));
+    // What kills several members at once, from outside, counts once.
+    const bool is_counted = job.spread && assignment.lost < job.spread->lost_when_counted &&
+                            event.fault == EngineDied::Fault::kDoubtful;
     TakeBack(job, event.engine);
     LoseMember(job, event.engine);
     if (job.phase == Phase::kStopping) {
       if (job.engines.empty()) ApplyRetryPolicy(job, std::move(job.outcome));
-    } else if (suspect && !engine.killed) {
+    } else if (suspect && !engine.killed && !is_counted) {
       AttributeCrash(job, event, alone, is_process);
     } else {
       RunAgain(job);
@@ -140,6 +143,7 @@ void Scheduler::AttributeCrash(Job& job, const EngineDied& crash, bool alone, bo
     return RunAgain(job, alone ? kCrowdedBackoff : 0);
   }
 
+  if (job.spread) job.spread->lost_when_counted = job.spread->lost.size();
   const uint32_t crashes = ++job.record.unproven_crashes;
   const bool identified = item_identified || !job.policy.has_items;
   const bool at_fault =

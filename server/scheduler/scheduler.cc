@@ -215,7 +215,14 @@ void Scheduler::On(Ended& event) {
 
 void Scheduler::OnDeadline(Job& job) {
   if (job.phase == Phase::kBackingOff) return Enqueue(job);
-  if (job.phase == Phase::kRunning) return Stop(job, {.cause = Cause::kTimedOut});
+  if (job.phase == Phase::kRunning) {
+    // Its work is done in time, but another job's code may keep a member from saying so.
+    const auto is_shared = [this](EngineId it) { return engines_.at(it).jobs.size() > 1; };
+    if (job.spread && job.spread->is_done && std::ranges::all_of(job.engines, is_shared)) {
+      return SetDeadline(job, now_ + std::chrono::seconds(1));
+    }
+    return Stop(job, {.cause = Cause::kTimedOut});
+  }
   CHECK(job.phase == Phase::kStopping) << "job " << job.id << " has a stray deadline";
   while (!job.engines.empty()) Abandon(job, job.engines.back());
   ApplyRetryPolicy(job, std::move(job.outcome));

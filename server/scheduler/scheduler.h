@@ -100,6 +100,7 @@ class Scheduler {
   // What a spread job's attempt has beyond any other.
   struct Spread {
     std::vector<EngineId> lost;
+    size_t lost_when_counted = 0;  // How many there were at the last of its `unproven_crashes`.
     // A member that knew of all those has found no work left.
     bool is_done = false;
   };
