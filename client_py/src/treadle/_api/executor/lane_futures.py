@@ -1,5 +1,6 @@
 """An executor's tasks. Whoever waits for one collects it; the I/O thread settles the rest."""
 
+import _thread
 import codecs
 import contextlib
 import functools
@@ -7,9 +8,10 @@ import sys
 import threading
 import types
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future, InvalidStateError
-from typing import Any
+from typing import Any, cast
 
 from treadle._backends.daemon.server import Daemon
 from treadle._backends.extension import Native, Task
@@ -57,17 +59,31 @@ class BareTask:
         return self._route.caller.withdraw(self)
 
 
+class _Condition(_thread.RLock):  # type: ignore[misc]
+    """What a future needs of a `threading.Condition`, which would cost more than a small task."""
+
+    _waiters: Any = ()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        self._waiters = self._waiters or deque()
+        return threading.Condition.wait(cast("Any", self), timeout)
+
+    def notify_all(self) -> None:
+        if self._waiters:
+            threading.Condition.notify(cast("Any", self), len(self._waiters))
+
+
 class TaskFuture(Future[Any]):
+    _state, _result, _exception = "PENDING", None, None
+
     def __init__(self, task: Task) -> None:
-        super().__init__()
+        self._condition, self._waiters = cast("Any", _Condition()), []
+        self._done_callbacks: list[object] = []
         self._task = task
         self._taking = threading.Lock()
 
     def result(self, timeout: float | None = None) -> Any:
-        if timeout is None:
-            self._collect(None)
-            return super().result()
-        return super().result(self._collect(timeout))
+        return super().result(timeout if self._task is None else self._collect(timeout))
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         return super().exception(self._collect(timeout))
@@ -84,12 +100,12 @@ class TaskFuture(Future[Any]):
 
     def _collect(self, timeout: float | None) -> float | None:
         """Returns what is left of `timeout`. It leaves callbacks to the I/O thread."""
-        if (task := self._task) is None or self._done_callbacks:  # type: ignore[attr-defined]
+        if (task := self._task) is None or self._done_callbacks:
             return timeout
-        route, deadline = task._route, deadline_after(timeout)
+        route, deadline = task._route, None if timeout is None else deadline_after(timeout)
         if route.caller.wait(task, timeout, None):
             _deliver(route, route.native.number(task))
-        return time_left(deadline)
+        return None if timeout is None else time_left(deadline)
 
     def _settle(self) -> None:
         if (task := self._task) is None:
@@ -103,8 +119,10 @@ class TaskFuture(Future[Any]):
         with self._taking:
             if self._task is None:
                 return
-            with contextlib.suppress(InvalidStateError):
+            try:  # noqa: SIM105
                 self._set_outcome(task)
+            except InvalidStateError:
+                pass
             self._task = None
 
     def _set_outcome(self, task: Task) -> None:
