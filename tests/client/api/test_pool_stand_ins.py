@@ -1,10 +1,13 @@
 """`treadle.Executor` and the joblib backend do what a pool does, in ordinary scripts."""
 
+import signal
+import subprocess
 import sys
 
+import cloudpickle
 import pytest
 
-from tests.harness import run, write_files
+from tests.harness import PATIENCE, run, write_files
 
 
 @pytest.fixture
@@ -80,6 +83,107 @@ def test_a_guarded_script_is_imported_and_what_it_changes_later_is_seen_too(prog
                 print(*pool.submit(lambda: (task(Point(1))[3], PREPARED)).result())
     """
     assert program(source, each_python, helper="SCALE = 1").stdout == "True\nsecond prepared\n"
+
+
+def test_a_global_that_the_program_has_not_changed_is_each_processs_own(program):
+    source = """
+        import os, treadle
+        MISSING = object()
+        OPTIONS, state, CACHE = {"limit": MISSING}, {"pid": os.getpid()}, {}
+        def override(**values):
+            OPTIONS.update(values)
+        def shadow(state):
+            state["pid"] = 0
+        def prepare():
+            CACHE["rate"] = 7
+        def cached(n):
+            return CACHE.setdefault(n, n * CACHE.get("rate", 1))
+        def look():
+            return OPTIONS["limit"] is MISSING, state["pid"] == os.getpid(), OPTIONS.get("added")
+        if __name__ == "__main__":
+            shadow({})
+            with treadle.Executor(1, initializer=prepare) as pool:
+                print(*pool.submit(look).result())
+                print(pool.submit(cached, 10).result(), cached(1), pool.submit(cached, 20).result())
+                globals()["override"](added=1)
+                print(pool.submit(look).result()[2])
+    """
+    assert program(source).stdout == "True True None\n70 1 140\n1\n"
+
+
+def test_what_a_function_under_way_has_changed_is_seen(program):
+    source = """
+        import treadle
+        RATE = 1
+        def main(_):
+            global RATE
+            RATE = 2
+            with treadle.Executor(1) as pool:
+                print(pool.submit(lambda: RATE).result())
+        if __name__ == "__main__":
+            list(map(main, [0]))
+    """
+    assert program(source).stdout == "2\n"
+
+
+def test_a_worker_knows_its_parent_and_the_daemon_stays_out_of_the_programs_log(program):
+    source = """
+        import logging, multiprocessing as mp, os, treadle
+        def look():
+            parent = mp.parent_process()
+            return mp.current_process().name[:12], parent.pid, parent.is_alive()
+        if __name__ == "__main__":
+            logging.basicConfig(level=logging.INFO)
+            with treadle.Executor(1) as pool:
+                print(pool.submit(look).result() == ("SpawnProcess", os.getpid(), True))
+    """
+    done = program(source)
+    assert (done.stdout, done.stderr) == ("True\n", "")
+
+
+@pytest.mark.parametrize(
+    "waiting", ["with pool: task.result()", "with pool: pass", "task.result()"]
+)
+def test_ctrl_c_stops_the_running_tasks(folder, gate, waiting):
+    (folder / "door").write_bytes(cloudpickle.dumps(gate.door))
+    source = f"""if True:
+        import pickle, treadle
+        pool = treadle.Executor(1)
+        task = pool.submit(pickle.load(open("door", "rb")).wait)
+        {waiting}
+    """
+    with subprocess.Popen([sys.executable, "-c", source], cwd=folder) as program:
+        try:
+            gate.next()
+            program.send_signal(signal.SIGINT)
+            assert program.wait(PATIENCE) == -signal.SIGINT
+        finally:
+            program.kill()
+
+
+def test_joblibs_workers_do_not_all_start_from_the_scripts_seed(program):
+    source = """
+        import joblib, random, numpy as np, treadle.joblib
+        random.seed(0), np.random.seed(0)
+        def draw():
+            return random.random(), np.random.random()
+        if __name__ == "__main__":
+            with joblib.parallel_config(backend="treadle"):
+                drawn = joblib.Parallel(2)(joblib.delayed(draw)() for _ in range(4))
+            print(set(draw()).isdisjoint(number for pair in drawn for number in pair))
+    """
+    assert program(source).stdout == "True\n"
+
+
+def test_joblib_keeps_the_callers_python_although_the_threads_have_the_package_too(program):
+    source = """
+        import sys, joblib, numpy as np, treadle.joblib
+        def look():
+            return sys.executable, np.__file__
+        with joblib.parallel_config(backend="treadle"):
+            print(joblib.Parallel(2)(joblib.delayed(look)() for _ in range(2)) == [look()] * 2)
+    """
+    assert program(source).stdout == "True\n"
 
 
 def test_a_script_that_makes_a_pool_outside_its_guard_is_never_run_again(program):

@@ -18,7 +18,12 @@ if TYPE_CHECKING:
     from .client import Client
 
 # A pool's processes keep what their initializer has made, and may take their time to exit.
-_POOL_FLAGS = {"recycle_size": "1024T", "engine_idle": 10**7, "bystander_grace": 60}
+_POOL_FLAGS = {
+    "recycle_size": "1024T",
+    "engine_idle": 10**7,
+    "bystander_grace": 60,
+    "log_level": "warning",
+}
 
 
 def stand_in(

@@ -32,6 +32,9 @@ class Pool(NamedTuple):
     """That of `multiprocessing`, in hexadecimal."""
     script: tuple[str, str, str | None] | None
     """The text, path and package of `__main__`, if they are to import it."""
+    pid: int
+    reseeds: bool
+    """Whether the global random generators are to forget a seed that this import gives them."""
     reloads: int = 0
     """A module that has been reloaded takes new processes."""
 
@@ -80,8 +83,12 @@ class StateReader:
             contextvars.copy_context,
             functools.partial(native.raw_bytes, decimal.getcontext()),
         ]
-        if getattr(numpy := sys.modules.get("numpy"), "__version__", "9") < "2.1" and numpy:
-            probes += [numpy.geterr, numpy.get_printoptions]  # They are in no context variable.
+        # An older NumPy keeps these in no context variable. Its usual getters are too slow.
+        version = getattr(numpy := sys.modules.get("numpy"), "__version__", "9")
+        if numpy and version < "2":
+            probes.append(map(tuple, iter(numpy.geterrobj, None)).__next__)
+        if numpy and version < "2.1":
+            probes.append(numpy.set_printoptions.__globals__["_format_options"].copy)
         return tuple(each for probe in probes for each in (probe, probe()))
 
     def _read_process(self) -> Process:
@@ -121,7 +128,8 @@ class PoolStateReader(OwnDaemonStateReader):
         script = ImportedScript.find()
         self.script = script if uses_workers_script else None
         authkey = multiprocessing.current_process().authkey.hex()
-        self._pool = Pool(tuple(sys.argv), authkey, script.for_workers if script else None)
+        source = script.for_workers if script else None
+        self._pool = Pool(tuple(sys.argv), authkey, source, os.getpid(), not uses_workers_script)
 
     def _read_process(self) -> Process:
         pool = self._pool._replace(reloads=IMPORTS.reloads) if IMPORTS.reloads else self._pool

@@ -56,12 +56,12 @@ class Versions:
         values, versions = {}, {}
         for name in sorted(self.script.names.keys() & names):
             value = self.script.names[name]
-            version = self._of("__main__", name, value) + 1
+            version = self._of("__main__", name, value)
+            is_changed = version > 0 or self.script.is_changed(name)
             # What cannot travel, such as a connection, each process may well have made for itself.
-            if self._seen["__main__", name][0] != id(value) or not self.script.is_made_by_import(
-                name
-            ):
-                values[name], versions[name] = value, version
+            can_travel = self._seen["__main__", name][0] != id(value)
+            if (is_changed and can_travel) or not self.script.is_made_by_import(name):
+                values[name], versions[name] = value, version + 1
         return values, versions
 
     def _of(self, holder: object, name: str, value: object) -> int:

@@ -2,40 +2,23 @@
 
 Its functions and classes then travel by name, and its globals are those that the import makes. But
 `spawn` would leave out what the script does after its imports, and tasks would silently see other
-values than a plain loop. So the globals that it may have changed since travel with the tasks.
+values than a plain loop. So the globals that it has changed since travel with the tasks.
 """
 
 import dis
 import functools
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import ast
 
+    from .script_changes import Changes
+
 _GUARDS = ("__name__ == '__main__'", "'__main__' == __name__")
-_MUTATORS = frozenset(
-    [
-        "add",
-        "append",
-        "appendleft",
-        "clear",
-        "discard",
-        "extend",
-        "fill",
-        "insert",
-        "pop",
-        "popitem",
-        "remove",
-        "reverse",
-        "setdefault",
-        "sort",
-        "update",
-    ]
-)
 _READS = ("LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL")
 
 
@@ -51,7 +34,8 @@ class ImportedScript:
         from .finding import remember_script, script_text
 
         names = getattr(sys.modules.get("__main__"), "__dict__", {})
-        path, line = names.get("__file__"), _line_reached(names)
+        path, frames = names.get("__file__"), list(_frames_of(names))
+        line = frames[-1].f_lineno if frames and frames[-1].f_code.co_name == "<module>" else None
         if cls._is_unguarded or line is None or not isinstance(path, str):
             return None
         remember_script()
@@ -65,11 +49,18 @@ class ImportedScript:
             cls._is_unguarded = True
             return None
         guarded = [statement for it in guards for statement in it.body]
-        return cls(names, text, guarded, [it for it in body if it not in guards])
+        running = [it.f_code.co_name for it in frames]
+        return cls(names, text, guarded, [it for it in body if it not in guards], running)
 
     def __init__(
-        self, names: dict[str, Any], text: str, guarded: "list[ast.stmt]", rest: "list[ast.stmt]"
+        self,
+        names: dict[str, Any],
+        text: str,
+        guarded: "list[ast.stmt]",
+        rest: "list[ast.stmt]",
+        running: list[str],
     ) -> None:
+        """`running` names those of its functions that are under way."""
         self.names = names
         self.for_workers: tuple[str, str, str | None] = (
             text,
@@ -77,6 +68,8 @@ class ImportedScript:
             names.get("__package__"),
         )
         self._statements = guarded, rest
+        self._running = running
+        self._left_to_workers: frozenset[str] = frozenset()
         self._reached: dict[object, frozenset[str]] = {}
 
     def provides(self, value: object, qualified_name: str) -> bool:
@@ -85,10 +78,20 @@ class ImportedScript:
         found = functools.reduce(
             lambda it, name: getattr(it, name, None), rest, self.names.get(first)
         )
-        return found is value and first in self._definers and first not in self._changing
+        return found is value and first in self._definers and first not in self._changeable
 
     def is_made_by_import(self, name: str) -> bool:
         return name in self._definers
+
+    def is_changed(self, name: str) -> bool:
+        """Whether code that has run since the import may well have done that."""
+        return name in self._changed
+
+    def note_initializer(self, initializer: object) -> None:
+        """The globals that it changes travel no more, since that would undo its work."""
+        name = getattr(getattr(initializer, "func", initializer), "__name__", "")
+        self._left_to_workers = frozenset(self._changes.by_calling([name]))
+        self._reached.clear()
 
     def changing_globals(self, user: str | CodeType) -> frozenset[str]:
         """Those that this code, or the global of this name, may come to use."""
@@ -97,14 +100,15 @@ class ImportedScript:
             seen: set[str] = set()
             while fresh := fresh - seen:
                 seen |= fresh
-                made = fresh - self._changing  # The others' values bring what they need themselves.
+                # The others' values bring what they need themselves.
+                made = fresh - (self._changed - self._left_to_workers)
                 fresh = {
                     it
                     for name in made
                     for code in self._definers.get(name, ())
                     for it in _used_by(code)
                 }
-            known = self._reached[user] = self._changing & seen
+            known = self._reached[user] = (self._changeable & seen) - self._left_to_workers
         return known
 
     @functools.cached_property
@@ -117,30 +121,36 @@ class ImportedScript:
         return definers
 
     @functools.cached_property
-    def _changing(self) -> frozenset[str]:
-        """The globals that the guarded part or a function assigns, or plainly changes in place."""
+    def _changes(self) -> "Changes":
+        from .script_changes import Changes
+
+        return Changes(*self._statements)
+
+    @functools.cached_property
+    def _changed(self) -> frozenset[str]:
+        """By the guarded part, or by the functions that it calls."""
         import ast
 
-        guarded, rest = self._statements
+        guarded = self._statements[0]
         names = {name for it in guarded for name in _assigned_by(_compile(it))}
-        kinds = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
-        functions = [node for it in rest for node in ast.walk(it) if isinstance(node, kinds)]
-        names.update(_changed_in([*guarded, *functions]))
+        names |= self._changes.by_guarded_code() | self._changes.by_calling(self._running)
         # A star import under the guard names nothing.
         if any(isinstance(it, ast.ImportFrom) and it.names[0].name == "*" for it in guarded):
             names |= self.names.keys() - self._definers.keys()
         return frozenset(names)
 
+    @functools.cached_property
+    def _changeable(self) -> frozenset[str]:
+        return self._changed | self._changes.by_any_function()
 
-def _line_reached(names: dict[str, Any]) -> int | None:
-    """By the top-level code of that module, if it is running."""
+
+def _frames_of(names: dict[str, Any]) -> Iterator[FrameType]:
+    """Those of that module's code on the main thread, the innermost first."""
     frame: FrameType | None = sys._current_frames().get(threading.main_thread().ident or 0)
-    line = None
     while frame is not None:
-        if frame.f_globals is names and frame.f_code.co_name == "<module>":
-            line = frame.f_lineno
+        if frame.f_globals is names:
+            yield frame
         frame = frame.f_back
-    return line
 
 
 def _compile(statement: "ast.stmt") -> CodeType:
@@ -163,19 +173,3 @@ def _assigned_by(code: CodeType) -> set[str]:
 def _used_by(code: CodeType) -> set[str]:
     inner = (_used_by(it) for it in code.co_consts if isinstance(it, CodeType))
     return {it.argval for it in dis.get_instructions(code) if it.opname in _READS}.union(*inner)
-
-
-def _changed_in(roots: "Iterable[ast.AST]") -> Iterator[str]:
-    import ast
-
-    for node in (node for root in roots for node in ast.walk(root)):
-        if isinstance(node, ast.Global):
-            yield from node.names
-        elif isinstance(node, ast.Attribute | ast.Subscript):
-            if isinstance(node.ctx, ast.Load) and getattr(node, "attr", "") not in _MUTATORS:
-                continue
-            holder = node.value
-            while isinstance(holder, ast.Attribute | ast.Subscript):
-                holder = holder.value
-            if isinstance(holder, ast.Name):
-                yield holder.id

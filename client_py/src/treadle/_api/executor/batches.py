@@ -70,6 +70,8 @@ class Batcher:
         self.initializer = Packed(0, None, Needs())
         if initializer is not None:
             self.initializer = self._pack((initializer, tuple(initargs)), "the initializer")
+            if daemon.state.script is not None:
+                daemon.state.script.note_initializer(initializer)
 
     def capture(self, function: object) -> Function:
         """Pickles it, unless all that it refers to is known to be as it was before."""

@@ -4,6 +4,7 @@ import concurrent.futures
 import functools
 import itertools
 import os
+import sys
 import threading
 import weakref
 from collections import deque
@@ -43,8 +44,18 @@ _SENDERS: "weakref.WeakKeyDictionary[BatchSender, int]" = weakref.WeakKeyDiction
 def _finish_at_exit() -> None:
     for sender, owner in list(_SENDERS.items()):
         if owner == os.getpid():
-            sender.close()
-            sender.join()
+            is_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+            sender.abort() if is_interrupted else sender.close()
+            _join(sender)
+
+
+def _join(sender: "BatchSender") -> None:
+    """Ctrl-C at the terminal stops a pool's tasks too, but does not reach these by itself."""
+    try:
+        sender.join()
+    except KeyboardInterrupt:
+        sender.abort()
+        raise
 
 
 # As the standard library's executors do: by the time of `atexit`, no thread can be started.
@@ -215,7 +226,12 @@ class DaemonExecutor(concurrent.futures.Executor):
         self._finalizer.detach()
         self._sender.close(cancel=cancel_futures)
         if wait:
-            self._sender.join()
+            _join(self._sender)
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is not None and issubclass(kind, KeyboardInterrupt):
+            self.terminate_workers()
+        self.shutdown()
 
     def terminate_workers(self) -> None:
         """Shuts down, and stops the tasks that are running too. It does not wait."""
