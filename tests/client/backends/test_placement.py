@@ -41,6 +41,10 @@ def test_each_job_goes_where_its_own_imports_are(client, durable):
         assert place_of(view.submit(len, pd.Series([1]))) == lacking
     assert place_of(view.map(len, [[], pd.Series([1])])) == lacking
     assert place_of(view.map(len, view.map(lambda n: pd.Series([n]), range(3)))) == lacking
+    for value in (pd.Timestamp(0), pd.Timedelta(0), pd.NaT, pd.NA):
+        assert place_of(view.submit(str, value)) == place_of(view.map(str, [value])) == lacking
+    by_id = client.job(client.map(lambda n: pd.Series([n]), range(3)).id)
+    assert place_of(view.map(len, by_id))[0] == "client"
     assert place_of(view.options(runtime=True).submit(int)) == ("client", "the job asks for it")
     with pytest.raises(ModuleNotFoundError, match="runtime="):
         view.options(runtime="threads").submit(imports_within).result()

@@ -18,6 +18,7 @@ from treadle.v1 import job_pb2, service_pb2
 
 from . import payloads
 from .protocol import JobHandle, Server
+from .runtimes import CLIENT
 from .stored import StoredHandle
 from .submission import Submission
 
@@ -62,7 +63,9 @@ def _add_modules_of(source: StoredHandle, submission: Submission) -> None:
         return
     if source.server is server and source.modules is not None:
         submission.needs.modules |= source.modules
-    elif bundle := server.bundle_of(source.id):
+        return
+    submission.follows_client_python = source.get_now().runtime == CLIENT
+    if bundle := server.bundle_of(source.id):
         submission.source_bundle = payloads.fetch_blob(server, bundle)
 
 

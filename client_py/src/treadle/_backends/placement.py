@@ -78,10 +78,15 @@ class Placer:
         self._decisions: dict[object, Placement] = {}
         self._obstacles: dict[str, str] = {}  # By top-level module.
 
-    def place(self, needed: Iterable[str], info: GetServerInfoResponse) -> Placement:
-        """`needed` are the modules that a job's pickles name, and that its functions import."""
+    def place(
+        self, needed: Iterable[str], info: GetServerInfoResponse, *, follows_source: bool = False
+    ) -> Placement:
+        """`needed` are the modules that a job's pickles name, and that its functions import. With
+        `follows_source`, its items come from a job in a client's Python."""
         if not (info.allows_client_python and can_be_worker()):
             return Placement()
+        if follows_source and not any(name.startswith(_NEED_THREADS) for name in needed):
+            return Placement(CLIENT, "its items come from a job in the client's Python")
         key = names, _ = frozenset(needed), IMPORTS.total
         if (known := self._decisions.get(key)) is not None:
             return known
