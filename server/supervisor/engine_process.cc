@@ -57,7 +57,6 @@ absl::StatusOr<std::unique_ptr<EngineProcess>> EngineProcess::Start(EngineId id,
   auto page = wire::Page::Map(engine->process_.page.get(), launch.config.workers());
   if (!page.ok()) return page.status();
   engine->page_ = *std::move(page);
-  engine->is_worker_process_ = !launch.config.runtime().empty();
   spdlog::info("engine {} started as process {}", id, engine->process_.pid);
 
   engine->listener_ = std::jthread([self = engine.get()] { self->Listen(); });
@@ -117,7 +116,7 @@ bool EngineProcess::killed() const {
 
 bool EngineProcess::AskToExit() {
   const auto runs_code = [](const wire::Page::Slot& slot) { return slot.item_plus_one != 0; };
-  if (!is_worker_process_ || heartbeat() == 0 || std::ranges::any_of(page_->slots(), runs_code)) {
+  if (heartbeat() == 0 || std::ranges::any_of(page_->slots(), runs_code)) {
     return false;
   }
   is_exiting_ = true;

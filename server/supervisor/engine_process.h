@@ -41,7 +41,7 @@ class EngineProcess {
   // Kills its process group. The first `cause` and `fault` are those of the Exit.
   void Kill(std::string cause = "", Fault fault = Fault::kOwn);
   bool killed() const;
-  // Returns false, having done nothing, unless it is a worker process and runs no job's code.
+  // Returns false, having done nothing, if it has not started yet or is running a job's code.
   bool AskToExit();
 
   pid_t pid() const { return process_.pid; }
@@ -68,7 +68,6 @@ class EngineProcess {
   const AdoptBlobs adopt_;
   EventChannel& events_;
   std::shared_ptr<wire::Page> page_;
-  bool is_worker_process_ = false;
   std::atomic<bool> is_exiting_ = false;
   // What the socket had no room for, and how many of those the writer has not finished.
   concurrent::Channel<std::string> unsent_{concurrent::kUnbounded};

@@ -9,6 +9,7 @@
 
 #include <array>
 #include <csignal>
+#include <random>
 #include <string>
 #include <vector>
 
@@ -44,6 +45,11 @@ std::vector<std::string> Environment(const Launch& launch) {
     if (!launch.config.runtime().empty() && secure_getenv(name) == nullptr) {
       variables.push_back(absl::StrCat(name, "=1"));
     }
+  }
+  // The processes that share a job must agree on hash(), and on the order of a set.
+  static const uint32_t kHashSeed = std::max(std::random_device{}(), 1U);
+  if (!launch.config.runtime().empty() && secure_getenv("PYTHONHASHSEED") == nullptr) {
+    variables.push_back(absl::StrCat("PYTHONHASHSEED=", kHashSeed));
   }
   return variables;
 }

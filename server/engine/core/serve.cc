@@ -64,10 +64,17 @@ void OpenJob(Job& job, Worker& worker) {
   job.spec().has_call() ? RunCall(job, worker) : plan_job(job);
 }
 
-// Has the main thread leave Serve(), unless what jobs have left behind could keep it from exiting.
+// Has a process's main thread leave Serve(), unless what jobs have left behind could keep it from
+// exiting.
 void Exit(Engine& engine) {
   constexpr auto kTimeToLeave = std::chrono::seconds(1);
   if (engine.was_interrupted || engine.has_stray_threads) Die();
+  if (!engine.is_process()) {
+    // Its interpreter cannot be finalized, so it only saves what is buffered.
+    const py::gil_scoped_acquire attached;
+    if (!Steal(PyObject_CallMethod(python_runner.ptr(), "finish", nullptr))) PyErr_Print();
+    Die();
+  }
   engine.dispatcher.HandOn({});
   for (const std::shared_ptr<Job>& job : engine.jobs.Snapshot()) job->Interrupt();
   if (!HasLeft().Wait(concurrent::Clock::now() + kTimeToLeave)) Die();
@@ -162,9 +169,15 @@ void DefineCore(py::module_& module) {
   module.def("await_socket", [](int socket, double seconds) {
     return Worker::Current() != nullptr && Worker::Current()->AwaitSocket(socket, seconds);
   });
+  module.def("is_on_worker", [] { return Worker::Current() != nullptr; });
   module.attr("INTERRUPT_SIGNAL") = kInterruptSignal;
   module.def("finalize", [] {
     is_finalizing = true;
+    // Before 3.14, Python ends a thread that attaches later, by unwinding its stack.
+    std::set_terminate([] {
+      HaltIfFinalizing();
+      std::abort();
+    });
     PassSafepoint();  // For a thread that was about to attach.
   });
   module.def("sleep", [](double seconds) {

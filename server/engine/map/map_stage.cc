@@ -313,7 +313,8 @@ std::optional<Range> MapStage::ClaimUnitsLocked(ChunkSize wanted, uint64_t next)
   const auto pick = [&](const RangeSet& left) {
     if (plan_.chunking == Chunking::kByInput) return PickChunk(left, next);
     const size_t members = std::max(job_.attempt().member().count(), 1U);
-    return PickItems(left, plan_.chunking == Chunking::kByTime ? wanted : ChunkSize(), width_ * members);
+    return PickItems(left, plan_.chunking == Chunking::kByTime ? wanted : ChunkSize(),
+                     width_ * members);
   };
   if (unclaimed_.empty()) return claims_ != nullptr ? claims_->Claim(pick) : std::nullopt;
   // What a member has for itself must not be in a chunk that it could give back.

@@ -195,7 +195,7 @@ void MergeAsMember(const std::shared_ptr<Shared>& shared) {
   Shuffle& shuffle = shared->shuffle;
   job.SetPhase(v1::PHASE_MERGE);
   for (const std::string& names : job.claims()->TakeOutputs()) shuffle.AddPublishedFiles(names);
-  // No two processes agree on the hashes of such keys.
+  // The hash of such a key may come from an address, which differs from process to process.
   if (shuffle.HasGeneralKeys()) return LeaveToOneMember(job, [&] { Merge(shared); });
   shuffle.PlanBuckets(Side::kPlain, shared->MergerBytes());
   job.claims()->Enter(

@@ -10,6 +10,7 @@ import pytest
 
 import treadle
 from tests.engine.isolation.paths import run
+from tests.harness import eventually
 
 HEAD = """
 import contextvars, io, random, threading, time, numpy as np
@@ -279,7 +280,9 @@ def test_a_script_may_overwrite_a_module_and_is_told_what_that_costs(own, load):
 
 
 @pytest.mark.filterwarnings("ignore:.*take turns")
-def test_coroutines_and_reducers_take_turns_too(own, load):
+@pytest.mark.parametrize("runtime", ["threads", True])
+def test_coroutines_and_reducers_take_turns_too(own, load, runtime):
+    own = own.options(runtime=runtime)
     module = load("""
         import asyncio
         BUF = [0]
@@ -292,6 +295,41 @@ def test_coroutines_and_reducers_take_turns_too(own, load):
     assert [it.result() for it in own.submit_many(module.later, range(30))] == list(range(30))
     job = own.map_reduce(range(200), lambda i: [(i, i)], reduce=module.reduce)
     assert job.result() == {i: i for i in range(200)}
+
+
+@pytest.mark.filterwarnings("ignore:.*take turns")
+def test_calls_that_wait_for_a_coroutines_turn_leave_it_a_worker(own, load, gate):
+    module = load("""
+        import asyncio
+        BUF = [0]
+        async def later(door):
+            BUF[0] = "later"; await asyncio.to_thread(door.wait); return BUF[0]
+        def now(i):
+            BUF[0] = i; return BUF[0]
+    """)
+    holder = own.submit(module.later, gate.door)
+    visitor = gate.next()
+    waiters = own.submit_many(module.now, range(2))
+    eventually(lambda: all(it.status().warning for it in waiters))
+    visitor.release()
+    assert [it.result() for it in (holder, *waiters)] == ["later", 0, 1]
+
+
+def test_each_pythons_processes_keep_a_coroutines_global_from_the_others(
+    script, folder, each_python
+):
+    module = """
+        import asyncio
+        async def echo(n):
+            global N
+            N = n; await asyncio.sleep(0.001); return N
+    """
+    (folder / "echoing.py").write_text(textwrap.dedent(module))
+    source = """
+        import echoing
+        print(client.options(runtime=True).map(echoing.echo, range(8)).result())
+    """
+    assert script(source, python=each_python) == f"{list(range(8))}\n"
 
 
 @pytest.mark.filterwarnings("ignore:.*take turns")
@@ -325,7 +363,8 @@ def test_a_holder_that_is_blocked_for_good_fails_the_waiter(own, load, gate):
 
 
 @pytest.mark.filterwarnings("ignore:.*take turns")
-def test_a_parent_whose_scratch_a_peer_has_overwritten_fails(own, load):
+@pytest.mark.parametrize("runtime", ["threads", True])
+def test_a_parent_whose_scratch_a_peer_has_overwritten_fails(own, load, runtime):
     module = load("""
         import treadle
         BUF = [0]
@@ -335,7 +374,7 @@ def test_a_parent_whose_scratch_a_peer_has_overwritten_fails(own, load):
             return BUF[0]
     """)
     with pytest.raises(treadle.TreadleError, match=r"overwritten own_\w+\.BUF while this one"):
-        own.map(module.parent, range(10)).result()
+        [it.result() for it in own.options(runtime=runtime).submit_many(module.parent, range(10))]
 
 
 @pytest.mark.filterwarnings("ignore:.*take turns")

@@ -1,5 +1,6 @@
 """Several processes run one map, one MapReduce or one lane, and give what the plain loop gives."""
 
+import ctypes
 import gzip
 import importlib
 import locale
@@ -19,7 +20,7 @@ import pyarrow.parquet
 import pytest
 
 import treadle
-from tests.harness import ends, needs_lane, older_python, spin
+from tests.harness import PATIENCE, ends, needs_lane, older_python, spin
 
 
 @pytest.fixture(scope="module")
@@ -151,6 +152,57 @@ def test_what_a_job_changes_in_its_process_is_its_own(daemon, folder):
         assert {job.result() for job in view.submit_many(look, range(30))} == {
             (os.getcwd(), None, False)
         }
+
+
+def test_the_processes_of_a_job_agree_on_hashes(processes, gate):
+    job = processes.map(lambda _, door=gate.door: (door.wait(), hash("text"))[1], range(3))
+    assert len(meeting(gate, 3, job)) == 3
+    assert len(set(job.result())) == 1
+
+
+def test_a_kill_of_all_its_processes_counts_once_against_a_map(gate):
+    with treadle.local(4, runtime=True) as client:
+        job = client.map(lambda n, door=gate.door: door.wait() or n, range(4))
+        for visitor in [gate.next() for _ in range(4)]:
+            os.kill(visitor.pid, signal.SIGTERM)
+        for _ in range(4):
+            gate.next().release()
+        assert job.result() == [0, 1, 2, 3]
+
+
+@needs_lane
+def test_cancelling_a_task_cancels_a_child_that_has_taken_its_process(gate):
+    def parent(door):
+        treadle.current().client.submit(door.wait).result()
+
+    with treadle.local(1, runtime=True) as client:
+        for _ in range(3):
+            task = client.options(durable=False).submit(parent, gate.door)
+            gate.next()
+            child = next(it for it in client.jobs(state="running") if it.status().kind == "call")
+            assert task.cancel()
+            with pytest.raises(treadle.JobCancelled):
+                child.result(PATIENCE)
+
+
+def test_a_map_that_is_done_does_not_time_out_behind_a_call_that_holds_the_gil(gate, folder):
+    def hold_the_gil(path):
+        descriptor = os.open(path, os.O_RDONLY)
+        return ctypes.PyDLL(None).read(descriptor, ctypes.create_string_buffer(1), 1)
+
+    os.mkfifo(fifo := folder / "fifo")
+    with treadle.local(2, runtime=True) as client:
+        meeting(gate, 2, client.map(lambda _, door=gate.door: door.wait(), range(2)))
+        job = client.options(timeout=3).map(lambda n, door=gate.door: door.wait() or n, range(2))
+        first, second = gate.next(), gate.next()
+        first.release()
+        call = client.submit(hold_the_gil, fifo)
+        with open(fifo, "wb") as pipe:
+            second.release()
+            with pytest.raises(TimeoutError, match="has not finished yet"):
+                job.result(6)
+            pipe.write(b"!")
+        assert (job.result(), call.result(), call.status().attempts) == ([0, 1], 1, 1)
 
 
 def test_an_import_shares_its_own_changes_but_not_those_of_its_job(folder):

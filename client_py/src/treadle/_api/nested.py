@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from treadle._backends.children import Parent
+from treadle._backends.children import Adopt, Parent
 from treadle._backends.daemon.server import Daemon
 from treadle._backends.options import JobOptions
 from treadle._bundles.bundler import Bundle, Bundler
@@ -64,12 +64,10 @@ class NestedClients:
         self,
         parent_id: str,
         parent: Callable[[], Parent | None] | None,
-        on_stored: Callable[[list[str]], None] | None,
+        adopt: Adopt | None,
     ) -> Client:
         """The arguments are as in JobOptions."""
-        options = JobOptions(
-            runtime=self._runtime, parent_id=parent_id, parent=parent, on_stored=on_stored
-        )
+        options = JobOptions(runtime=self._runtime, parent_id=parent_id, parent=parent, adopt=adopt)
         return Client(self._daemon, options)
 
     def cancel(self, job_id: str) -> None:

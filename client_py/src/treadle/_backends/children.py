@@ -1,11 +1,15 @@
 """Request ids by which a job that runs again finds the children that it had made."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 from google.protobuf.message import Message
 
 from treadle._pickling.fingerprint import Fingerprint
 from treadle.v1 import job_pb2, payload_pb2
+
+Adopt = Callable[[Callable[[], list[str]]], list[str]]
+"""Calls what stores some jobs, and passes on their ids."""
 
 
 class Parent(Protocol):

@@ -12,7 +12,7 @@ from treadle._errors import JobTimedOut, WorkerCrashed
 from treadle._typing import StrPath
 from treadle.v1 import job_pb2
 
-from .children import Parent
+from .children import Adopt, Parent
 from .placement import ASKED_REASON, Placement
 from .runtimes import CLIENT, THREADS
 
@@ -97,8 +97,8 @@ class JobOptions:
     parent_id: str | None = None
     parent: Callable[[], Parent | None] | None = None
     """Gives the try that is submitting, if a later one can find its children."""
-    on_stored: Callable[[list[str]], None] | None = None
-    """Hears of the ids of the jobs."""
+    adopt: Adopt | None = None
+    """For a parent that has to cancel its children itself."""
 
     def updated(self, values: Options) -> "JobOptions":
         known = Options.__annotations__

@@ -88,6 +88,8 @@ class Submission:
         self._fingerprint = Fingerprint() if self._parent else None
         self.source_bundle: bytes | None = None
         """That of the job whose result is its input, if another client has submitted that."""
+        self.follows_client_python = False
+        """Whether such a job, whose imports are not known here, runs in a client's Python."""
         if options.retry_on is not None:
             self.pack(self.spec.options.retry_on.exceptions, options.retry_classes, "retry_on")
         self._process = self.state.process
@@ -323,7 +325,9 @@ class Submission:
         server.versions.check(installed, environment)
 
     def _place(self, specs: list[job_pb2.JobSpec]) -> None:
-        self.placement = self.server.placer.place(self.needs.modules, self.server.info)
+        self.placement = self.server.placer.place(
+            self.needs.modules, self.server.info, follows_source=self.follows_client_python
+        )
         if self.placement.reason:
             self._environment = self.server.environment(self.placement.runtime)
             for spec in (self.spec, *specs):
@@ -352,14 +356,11 @@ class Submission:
         uploads: Counter[str] = Counter()
         while True:
             try:
-                ids = self.server.store(request, self._options.durable)
+                store = functools.partial(self.server.store, request, self._options.durable)
+                return store() if self._options.adopt is None else self._options.adopt(store)
             except UploadGone as error:
                 if not self.upload_missing(error, uploads):
                     raise
-            else:
-                if self._options.on_stored is not None:
-                    self._options.on_stored(ids)
-                return ids
 
 
 def plain_pickle(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes | None:

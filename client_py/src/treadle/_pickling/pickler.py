@@ -42,6 +42,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._is_job_input = is_job_input
         self._script = None if versions is None else versions.script
         self._shares_files = None if versions is None else versions.shares_files
+        self._guards_files = versions is None and needs is not None
         self._script_globals: set[str] = set()  # Those that are in the pickle.
 
     def reducer_override(self, obj: Any) -> Any:
@@ -57,6 +58,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return reduction
         if self._shares_files is not None and mapped_arrays.mapping_of(obj) is not None:
             return mapped_arrays.reduce(obj, is_on_this_host=self._shares_files)
+        if self._guards_files and mapped_arrays.mapping_of(obj) is not None:
+            return mapped_arrays.reduce(obj, is_on_this_host=False)
         if self._maps_buffers and _is_array_of_times(obj):
             return kind.view, (obj.view("i8"), obj.dtype)  # NumPy gives out no buffer of these.
         if kind is Shared and self._needs is not None:
@@ -151,11 +154,21 @@ def _note_reference(obj: object, modules: set[str]) -> None:
     elif isinstance(obj, type | types.FunctionType | types.BuiltinFunctionType):
         name = obj.__module__
     else:
-        # A wrapper, such as a cached function, may pickle as its name. Any other object's class
-        # comes by here itself.
+        # A wrapper, such as a cached function, may pickle as its name. So may an instance, such as
+        # pandas' NA; and its class may be named only through a compiled function.
         name = _own_attributes(obj).get("__module__") if callable(obj) else None
+        if name is None and type(obj).__module__ not in modules and _has_own_reduction(type(obj)):
+            name = type(obj).__module__
     if isinstance(name, str):
         modules.add(name)
+
+
+def _has_own_reduction(kind: Any) -> bool:
+    """Unless it is a class that travels by value, or that no module offers."""
+    if kind.__reduce__ is object.__reduce__ and kind.__reduce_ex__ is object.__reduce_ex__:
+        return False
+    module = sys.modules.get(kind.__module__)
+    return getattr(module, "__spec__", None) is not None and _should_pickle_by_reference(kind)
 
 
 def _own_attributes(obj: object) -> Any:

@@ -1,7 +1,7 @@
 """The engine's Python. Its folders match those of the C++, but `asyncio/` has two: `coroutines`
 for a job's own coroutine, and `parallel` for the parallel loop.
 
-Those two, `fibers`, `sharing` and most of `isolation` need free-threaded 3.14. The rest also runs
+Those two, `fibers`, `sharing` and some of `isolation` need free-threaded 3.14. The rest also runs
 in worker processes, on any Python from 3.10 on.
 """
 

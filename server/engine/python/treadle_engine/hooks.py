@@ -2,6 +2,7 @@
 
 import functools
 import os
+import posix
 import sys
 import threading
 import time
@@ -30,6 +31,10 @@ def install(patches: Patches) -> None:
     sys.meta_path.insert(
         0, _PatchOnImport({"multiprocessing.reduction": _patch_reduction, **patches})
     )
+    # A function of `os` is pickled under this name.
+    for name, function in vars(os).items():
+        if isinstance(function, FunctionType) and hasattr(posix, name):
+            setattr(posix, name, function)
     os.register_at_fork(after_in_child=_leave_job)
 
 

@@ -82,7 +82,10 @@ def _versions(server: GetServerInfoResponse) -> Iterator[Finding]:
     for environment in server.environments:
         for difference in differences(environment):
             if difference.modules.isdisjoint({"pip", "cloudpickle", "tblib", "protobuf"}):
-                advice = "If your jobs use it, install the same version on both sides."
+                advice = (
+                    "On the daemon's host, jobs that import it run in processes of this Python. "
+                    "To keep them on the threads, install the same version on both sides."
+                )
                 yield Finding("versions", "warning", str(difference), advice)
 
 

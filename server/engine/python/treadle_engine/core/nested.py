@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import threading
+from collections.abc import Callable
 
 import _treadle_engine
 from treadle import Client, TreadleError
@@ -64,14 +65,23 @@ def client_for(scope: _treadle_engine.Scope, runner: Runner) -> Client:
             )
     # The daemon knows a lane, but not its tasks, so it cannot cancel the children of one.
     is_task = scope.id != scope._job_id
-    on_stored = functools.partial(_adopt, _clients, scope) if is_task else None
+    adopt = functools.partial(_adopt, _clients, scope) if is_task else None
     parent = None if is_task else functools.partial(_current_try, scope)
-    return _clients.client(scope._job_id, parent, on_stored)
+    return _clients.client(scope._job_id, parent, adopt)
 
 
-def _adopt(clients: NestedClients, scope: _treadle_engine.Scope, ids: list[str]) -> None:
-    if resources := scope._resources():
-        resources.child_cancellers += (functools.partial(_cancel, clients, it) for it in ids)
+def _adopt(
+    clients: NestedClients, scope: _treadle_engine.Scope, store: Callable[[], list[str]]
+) -> list[str]:
+    """An interrupt before the answer has come would leave the children unknown."""
+    try:
+        _treadle_engine.defer_interrupts(+1)
+        ids = store()
+        if resources := scope._resources():
+            resources.child_cancellers += (functools.partial(_cancel, clients, it) for it in ids)
+        return ids
+    finally:
+        _treadle_engine.defer_interrupts(-1)
 
 
 def _cancel(clients: NestedClients, job_id: str) -> None:

@@ -52,15 +52,18 @@ def guard_fills(body: Block, names: set[str]) -> bool:
     found = [(it, name) for it in statements_in(body) if (name := _filled(it)) in names]
     for check, name in found:
         assert isinstance(check, ast.If)
-        filling = ast.If(check.test, [_with("during", [], check.body)])
+        filling = ast.If(check.test, [_with("during", [], check.body)], [])
         guarded = _with("lock", [ast.Constant(name)], [filling])
-        check.test, check.body = ast.BoolOp(ast.Or(), [check.test, ast.Name(FILLING)]), [guarded]
+        check.test, check.body = (
+            ast.BoolOp(ast.Or(), [check.test, ast.Name(FILLING, ast.Load())]),
+            [guarded],
+        )
         ast.fix_missing_locations(check)
     return bool(found)
 
 
 def _with(method: str, arguments: list[ast.expr], body: Block) -> ast.With:
-    call = ast.Call(ast.Attribute(ast.Name(FILLS), method), arguments)
+    call = ast.Call(ast.Attribute(ast.Name(FILLS, ast.Load()), method, ast.Load()), arguments, [])
     return ast.With([ast.withitem(call)], body)
 
 

@@ -22,23 +22,25 @@ from .overwrites import Block, Finder, Function, Kind, Write, name_called, param
 
 CLAIM = "__treadle_claim__"
 
-type Site = tuple[tuple[str, Kind], ...]
+Site = tuple[tuple[str, Kind], ...]
 """What the code at one place is about to overwrite."""
 
 _WORD = re.compile(rb"[\w\x80-\xff]+")
-_WORD_NOT_CALLED = re.compile(rb"[\w\x80-\xff]++(?!\()")
+_WORD_NOT_CALLED = re.compile(rb"(?<![\w\x80-\xff])[\w\x80-\xff]+(?![(\w\x80-\xff])")
 _GLOBAL_STATEMENT = re.compile(rb"^[ \t]+global ([^#;\n]*)", re.MULTILINE)
 _FIXED = frozenset({"getLogger", "compile", "TypeVar", "frozenset", "field", "property"})
 _RECEIVERS = frozenset({"self", "cls"})
 _LOCKS = frozenset({"Lock", "RLock", "Condition", "Semaphore", "BoundedSemaphore"})
 
 
-def compile_module(source: bytes, path: str, is_own: Callable[[str], bool]) -> CodeType:
+def compile_module(
+    source: bytes, path: str, is_own: Callable[[str], bool], *, guards_fills: bool
+) -> CodeType:
     """`is_own` tells whether a top-level package is the user's."""
     original = compile(source, path, "exec", dont_inherit=True)
     with contextlib.suppress(RecursionError):  # Generated code may nest very deeply.
         tree = ast.parse(source, path)
-        if _Module(tree, source, is_own).add_claims():
+        if _Module(tree, source, is_own).add_claims(guards_fills):
             code = compile(tree, path, "exec", dont_inherit=True)
             _send_originals(code, original)
             return code
@@ -58,7 +60,7 @@ class _Module:
         self._find_functions(tree.body, [])
         self._finder = Finder(list(self._outer), self._locks)
 
-    def add_claims(self) -> bool:
+    def add_claims(self, guards_fills: bool) -> bool:
         """Returns whether there are any."""
         summaries = {it: self._finder.of(it) for it in self._suspects()}
         locked = set[str]().union(*(it.called_under_lock for it in summaries.values()))
@@ -73,7 +75,7 @@ class _Module:
         has_fills = [
             guard_fills(it.body, self._data - self._variables_of(it))
             for it in summaries
-            if isinstance(it, ast.FunctionDef)
+            if guards_fills and isinstance(it, ast.FunctionDef)
         ]
         return bool(places) or any(has_fills)
 
@@ -182,7 +184,7 @@ def _mutable_defaults(function: Function) -> set[str]:
 
 
 def _insert_claim(function: Function, branch: Block | None, site: Site) -> None:
-    call = ast.Call(ast.Name(CLAIM), [ast.Constant(cast("Any", site))])
+    call = ast.Call(ast.Name(CLAIM, ast.Load()), [ast.Constant(cast("Any", site))], [])
     if isinstance(function, ast.Lambda):
         first = function.body
         function.body = ast.copy_location(ast.BoolOp(ast.Or(), [call, first]), first)

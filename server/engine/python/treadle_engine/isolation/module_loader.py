@@ -1,4 +1,4 @@
-"""Imports the user's own modules into an engine, whose workers share them."""
+"""Imports the user's own modules into an engine, whose calls and items share them."""
 
 import functools
 import importlib
@@ -9,6 +9,7 @@ from importlib import machinery
 from types import ModuleType
 from typing import Any
 
+import _treadle_engine
 import treadle_host
 from treadle._pickling.snapshots import IMMUTABLE
 from treadle._worker.own_code import is_own
@@ -23,7 +24,9 @@ from .overwrites import Kind
 
 class Loader(SourceLoader):
     def exec_module(self, module: ModuleType) -> None:
-        code = compile_module(*self.read(), _is_own)
+        # A process switches only where code waits, and a lock held there would stop its worker.
+        guards_fills = not _treadle_engine.config().runtime
+        code = compile_module(*self.read(), _is_own, guards_fills=guards_fills)
         vars(module)[CLAIM], vars(module)[FILLS] = _Claim(vars(module)), Fills(vars(module))
         vars(module)[FILLING] = 0
         run_code(code, vars(module))

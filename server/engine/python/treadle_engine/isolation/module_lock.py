@@ -24,7 +24,10 @@ _STUCK_SECONDS = 10
 _IDLE_CPU_SECONDS = 0.1  # In that time. A blocked thread may wake now and then.
 # Code that is blocked in one of these waits for another process, not for a worker.
 _OUTSIDE_WAITS = frozenset({"selectors", "socket", "ssl", "subprocess"})
-_REMEDY = "Keep that value in treadle.current().local, guard it with a lock, or use a runtime"
+_IS_PROCESS = bool(_treadle_engine.config().runtime)
+_ALONE = "Keep that value in a local variable, or in treadle.current().local"
+_SPREAD = "Keep that value in treadle.current().local, guard it with a lock, or use a runtime"
+_REMEDY = _ALONE if _IS_PROCESS else _SPREAD
 
 
 class _Holder(NamedTuple):
@@ -33,6 +36,8 @@ class _Holder(NamedTuple):
     what: str
     thread: int
     cpu_clock: int
+    may_lack_slot: bool
+    """Whether it could have to wait for the slot of a worker that waits for it."""
 
     def holds(self) -> bool:
         return self.scope._position == self.position
@@ -79,7 +84,8 @@ class ModuleLock:
             if (position := scope._position) is not None:
                 thread = threading.get_ident()
                 clock = time.pthread_getcpuclockid(thread)
-                self._holder = _Holder(scope, position, what, thread, clock)
+                may_lack_slot = _IS_PROCESS or not _treadle_engine.is_on_worker()
+                self._holder = _Holder(scope, position, what, thread, clock, may_lack_slot)
                 _USED.add(self)
             for parent in self._absent:
                 is_peer = scope._parent_id in ("", parent.scope._parent_id)
@@ -96,7 +102,8 @@ class ModuleLock:
             scope._warn(f"its workers take turns, since its code overwrites {what}. {_REMEDY}")
             while not self._try_take(scope, what, ticket):
                 is_first = next(iter(self._waiting.copy())) is ticket
-                _sleep_uncounted(_POLL_SECONDS if is_first else _LONGEST_POLL_SECONDS)
+                seconds = _POLL_SECONDS if is_first else _LONGEST_POLL_SECONDS
+                _sleep_uncounted(seconds, self._holder)
                 holder = self._holder
                 if holder is None or (holder is seen and time.monotonic() < since + _STUCK_SECONDS):
                     continue
@@ -127,7 +134,7 @@ class ModuleLock:
         if was_overwritten:
             raise TreadleError(
                 f"another call or item has overwritten {held.what} while this one waited for its "
-                f"child. {_REMEDY}"
+                f"child. {_ALONE}"
             )
 
 
@@ -144,9 +151,12 @@ def lent_to_children() -> Iterator[None]:
         yield
 
 
-def _sleep_uncounted(seconds: float) -> None:
+def _sleep_uncounted(seconds: float, holder: _Holder | None) -> None:
     """A wait for a turn is no part of an item's time."""
     start = time.monotonic()
     _treadle_engine.extend_deadline(seconds)
-    time.sleep(seconds)
+    if hasattr(_treadle_engine, "await_events"):  # It also frees the slot of a coroutine's thread.
+        _treadle_engine.await_events(-1, seconds, None)
+    elif not (holder and holder.may_lack_slot and _treadle_engine.await_socket(-1, seconds)):
+        time.sleep(seconds)
     _treadle_engine.extend_deadline(time.monotonic() - start - seconds)

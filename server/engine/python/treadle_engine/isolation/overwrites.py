@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
-type Block = list[ast.stmt]
-type Kind = Literal["name", "value", "member", "view", "method"]
+Block = list[ast.stmt]
+Kind = Literal["name", "value", "member", "view", "method"]
 """What is overwritten: the global itself; its value; an attribute of that; a slice of it, which
 may be a copy; or its value by a method, which may be another class's."""
 

@@ -13,12 +13,12 @@ import _treadle_engine
 from treadle import _worker_state
 from treadle._current import CURRENT
 from treadle._pickling import Pickled
-from treadle_host import imports
+from treadle_host import bundles, imports
 
 from .. import hooks
 from ..core.resources import JobResources
 from ..core.scope import current_scope
-from ..isolation import output, subprocesses
+from ..isolation import output, root_logger, subprocesses
 from ..runners.runner import Runner
 from .switcher import Switcher
 
@@ -28,6 +28,11 @@ class _ProcessRunner(Runner):
         if (scope := current_scope()) and (resources := scope._resources()):
             resources.member = os.urandom(8).hex()
         return super().load_worker_copy(pickled)
+
+
+class _PoolRunner(_ProcessRunner):
+    def _activate(self, folder: str) -> None:
+        bundles.activate(folder)
 
 
 class _SharedProcessRunner(_ProcessRunner):
@@ -51,13 +56,13 @@ def prepare_process(config: _treadle_engine.Config) -> Runner:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(line_buffering=True)
         hooks.install({})
-        return _ProcessRunner(config)
+        return _PoolRunner(config)
     hooks.log_output()
     output.install()
     switcher = Switcher()
     subprocesses.install()
     JobResources.spares_processes = True  # A library may keep a helper for its later calls.
-    hooks.install({**switcher.patches(), **subprocesses.PATCHES})
+    hooks.install({**switcher.patches(), **subprocesses.PATCHES, "logging": root_logger.patch})
     _worker_state.on_enter = switcher.switch_to
     return _SharedProcessRunner(config, switcher)
 

@@ -4,6 +4,7 @@ What a job has changed is put aside while another runs. What an import changes h
 functions that change a setting report to the switcher first, so most jobs cost nothing here.
 """
 
+import functools
 import itertools
 import os
 import time
@@ -80,6 +81,10 @@ class Switcher:
     def patches(self) -> hooks.Patches:
         return {
             "os": self._patch_os,
+            "sys": self._patch_sys,
+            "csv": self._patch_csv,
+            "signal": self._patch_signal,
+            "socket": self._patch_socket,
             "warnings": self._patch_warnings,
             "locale": self._patch_locale,
             "random": self._patch_random,
@@ -124,6 +129,26 @@ class Switcher:
         self._watch(module, "putenv unsetenv", None)
         self._watch(module, "chdir fchdir", _Setting(_folder, enter_folder))
         self._watch(module, "umask", _Setting(_read_umask, _umask))
+
+    def _patch_sys(self, module: Any) -> None:
+        for name in ("recursionlimit", "_int_max_str_digits"):
+            self._watch_pair(module, name)
+
+    def _patch_socket(self, module: Any) -> None:
+        self._watch_pair(module, "defaulttimeout")
+
+    def _watch_pair(self, module: Any, name: str) -> None:
+        if read := getattr(module, f"get{name}", None):
+            self._watch(module, f"set{name}", _Setting(read, getattr(module, f"set{name}")))
+
+    def _patch_csv(self, module: Any) -> None:
+        access = module.field_size_limit
+        self._watch(module, "field_size_limit", _Setting(access, access))
+
+    def _patch_signal(self, module: Any) -> None:
+        read = functools.partial(module.getitimer, module.ITIMER_REAL)
+        write = functools.partial(module.setitimer, module.ITIMER_REAL)
+        self._watch(module, "alarm setitimer", _Setting(read, lambda it: write(*it)))
 
     def _patch_warnings(self, module: Any) -> None:
         filters = _Setting(lambda: list(warnings.filters), _set_filters)

@@ -57,7 +57,9 @@ class Runner:
             raise self._copy.error()
 
     def _activate(self, folder: str) -> None:
-        bundles.activate(folder)
+        from ..isolation.module_loader import Loader  # It is slow to import.
+
+        bundles.activate(folder, Loader)
 
     def _load(self, pickled: Pickled, *, has_items: bool = False) -> Any:
         """For a map or a MapReduce, on a worker that is about to use the value."""
@@ -69,7 +71,9 @@ class Runner:
 
     def awaiting_children(self) -> contextlib.AbstractContextManager[object]:
         """Surrounds the running code's wait for jobs that it has submitted."""
-        return contextlib.nullcontext()
+        from ..isolation import module_lock
+
+        return module_lock.lent_to_children()
 
     def load_function(self, pickled: Pickled) -> Any:
         """A call's."""

@@ -1,8 +1,11 @@
 """The runner of an engine whose workers are threads, and what it changes in their interpreter."""
 
+import atexit
 import contextlib
 import contextvars
 import functools
+import gc
+import io
 import warnings
 from types import FunctionType, ModuleType
 from typing import Any
@@ -11,7 +14,7 @@ import cloudpickle
 
 import _treadle_engine
 from treadle._pickling import Pickled, classes
-from treadle_host import bundles, imports
+from treadle_host import imports
 
 from .. import hooks
 from ..core.scope import current_scope
@@ -20,10 +23,10 @@ from ..isolation import (
     environment,
     generators,
     libraries,
-    module_lock,
     output,
     process_limits,
     refusals,
+    root_logger,
     subprocesses,
     thread_pools,
     warning_filters,
@@ -31,21 +34,23 @@ from ..isolation import (
 from ..sharing import thread_caches
 from .runner import Runner
 
+_BUFFERING = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+
 
 class ThreadRunner(Runner):
-    def _activate(self, folder: str) -> None:
-        from ..isolation.module_loader import Loader
-
-        bundles.activate(folder, Loader)
-
     def _load(self, pickled: Pickled, *, has_items: bool = False) -> Any:
         return definitions.load(pickled, has_items=has_items)
 
     def environment_changes(self) -> dict[bytes, bytes | None]:
         return environment.own_changes()
 
-    def awaiting_children(self) -> contextlib.AbstractContextManager[object]:
-        return module_lock.lent_to_children()
+    def finish(self) -> None:
+        """Does what Python would as it exits, as far as that keeps what jobs have written."""
+        atexit._run_exitfuncs()
+        for each in gc.get_objects():
+            if issubclass(type(each), _BUFFERING):
+                with contextlib.suppress(Exception):
+                    each.flush()
 
 
 def prepare_threads() -> None:
@@ -67,6 +72,7 @@ def prepare_threads() -> None:
     hooks.install(
         {
             "concurrent.futures.thread": thread_pools.patch,
+            "logging": root_logger.patch,
             "tempfile": environment.patch_tempfile,
             "random": generators.patch_random,
             "numpy.random.mtrand": generators.patch_numpy,
