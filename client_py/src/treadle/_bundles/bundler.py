@@ -23,6 +23,7 @@ from .binaries import foreign_binaries, without_foreign_binaries
 from .client_state import Process
 from .files import File, Lister
 from .loaded import IMPORTS
+from .module_settings import ModuleSettings
 from .stamps import Stamps
 
 MANIFEST = ".treadle-bundle.json"
@@ -73,23 +74,25 @@ class Bundler:
         self._packages: dict[str, _Package] = {}
         self._included: list[File] | None = None
         self._stamps = Stamps()
-        self._included_version = object()
+        self._settings = ModuleSettings()
+        self._version = object()
         self._cell_seen: int | None = None
         self._shipped: dict[str, frozenset[str]] = {}  # By runtime.
         self._bundles: dict[object, Bundle] = {}
 
     @property
-    def included_version(self) -> object:
-        """The same object for as long as no included file has changed."""
-        if self._includes:
+    def version(self) -> object:
+        """The same object for as long as no included file, and no module's setting, has changed."""
+        if self._includes or not self._settings.hold():
             with self._lock:
                 self._forget_edited()
-        return self._included_version
+        return self._version
 
     def guards(self) -> list[tuple[object, str, object]]:
         """Attributes, each with the very value that it has for as long as bundles stay the same."""
-        included = [(self, "included_version", self.included_version)] if self._includes else []
-        return [(IMPORTS, "total", IMPORTS.total), *included]
+        version = self.version  # It brings the settings' guards up to date.
+        included = [(self, "version", version)] if self._includes else []
+        return [(IMPORTS, "total", IMPORTS.total), *included, *self._settings.guards]
 
     def has_found(self, modules: Iterable[str]) -> bool:
         """After `bundle_for`: whether each exists. One that does not may yet be written."""
@@ -181,12 +184,15 @@ class Bundler:
                     self._included = None
 
     def _forget_edited(self) -> None:
+        if not self._settings.hold():
+            self._settings.read_again()
+            self._bundles, self._version = {}, object()
         if self._stamps.hold():
             return
         before, self._included = self._included, None
         after = self._list_included()
         if before is None or not _are_alike(before, after):
-            self._packages, self._bundles, self._included_version = {}, {}, object()
+            self._packages, self._bundles, self._version = {}, {}, object()
 
     def _list_included(self) -> list[File]:
         if self._included is None:
@@ -263,6 +269,10 @@ class Bundler:
             "is_working_directory": any(not each.package for each in self._includes),
             "imported": [each.module for each in sources if each.module in sys.modules],
         }
+        if self._settings.watch(sources):
+            IMPORTS.total += 1  # So that whoever has taken the earlier guards takes them again.
+        if settings := self._settings.changed_in(each.module for each in sources):
+            manifest["settings"] = settings
         if process.initializer:
             manifest["initializer"] = process.initializer
         if process.path:

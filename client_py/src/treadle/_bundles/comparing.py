@@ -37,9 +37,9 @@ class _Comparison:
         self._variable = {name for node in ast.walk(tree) for name in _reassigned_by(node)}
 
     def fits(self, body: list[ast.stmt], names: Mapping[str, Any], *, is_module: bool) -> bool:
-        counts = Counter(name for node in body for name in _bound_by(node))
+        counts = Counter(name for node in body for name in bound_by(node))
         for node in body:
-            name = _defined_by(node)
+            name = defined_by(node)
             if name is None or counts[name] > 1 or name in self._variable:
                 continue
             if not (self._fits(node, names[name]) if name in names else not is_module):
@@ -93,7 +93,7 @@ def _codes_in(code: CodeType) -> Iterator[CodeType]:
             yield from _codes_in(constant)
 
 
-def _defined_by(node: ast.stmt) -> str | None:
+def defined_by(node: ast.stmt) -> str | None:
     match node:
         case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
             return name
@@ -102,7 +102,7 @@ def _defined_by(node: ast.stmt) -> str | None:
     return None
 
 
-def _bound_by(node: ast.AST) -> Iterator[str]:
+def bound_by(node: ast.AST) -> Iterator[str]:
     """In the scope that it is in."""
     if isinstance(node, _Definition | ast.ClassDef):
         yield node.name
@@ -112,7 +112,7 @@ def _bound_by(node: ast.AST) -> Iterator[str]:
         yield node.id
     else:
         for child in ast.iter_child_nodes(node):
-            yield from _bound_by(child)
+            yield from bound_by(child)
 
 
 def _reassigned_by(node: ast.AST) -> list[str]:

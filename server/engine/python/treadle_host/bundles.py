@@ -1,5 +1,7 @@
 """Unpacks a bundle, and makes its modules importable under their authors' file names."""
 
+import contextlib
+import importlib
 import io
 import json
 import linecache
@@ -13,6 +15,7 @@ from types import CodeType
 from typing import ClassVar
 
 from treadle import SerializationError
+from treadle._pickling import loading
 from treadle._pickling.prepared import change_environment
 
 from . import imports, launch
@@ -100,7 +103,28 @@ def activate(folder: str, loader: type[SourceLoader] = SourceLoader) -> None:
         os.chdir(folder)
     elif manifest.get("folder") is not None:
         enter_folder(manifest["folder"])
+    if "settings" in manifest:
+        _apply_settings(manifest["settings"], manifest["imported"])
     if "pool" in manifest:
         from . import pools
 
         pools.take_over(manifest["pool"])
+
+
+def _apply_settings(settings: dict[str, dict[str, str]], imported: list[str]) -> None:
+    """As a rule the client has first imported its modules, and some have kept a default value."""
+    for name in imported:
+        with contextlib.suppress(Exception):  # A job that needs the module meets the same error.
+            importlib.import_module(name)
+    for module in settings.keys() & sys.modules.keys():
+        names = vars(sys.modules[module])
+        for name, pickled in settings[module].items():
+            old, new = names.get(name), loading.loads(bytes.fromhex(pickled))
+            # Other modules may have imported the container itself.
+            if type(old) is type(new) and isinstance(old, list):
+                old[:] = new
+            elif type(old) is type(new) and isinstance(old, dict | set):
+                old.clear()
+                old.update(new)
+            else:
+                names[name] = new

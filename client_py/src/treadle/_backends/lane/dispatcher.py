@@ -142,8 +142,8 @@ class Dispatcher(RouteOwner):
     def _route_for(self, needs: Needs, packed: Packed) -> Route | None:
         with self._lock:
             placement = self._switch_route(needs)
-            included = self.daemon.bundler.included_version
-            route, imports = self._route, (IMPORTS.total, autoreloaded_cell(), included)
+            version = self.daemon.bundler.version
+            route, imports = self._route, (IMPORTS.total, autoreloaded_cell(), version)
             if route and route.job.state != packed.state:
                 route = None
             if route and imports == route.imports_seen and route.job.needs.covers(needs):
