@@ -36,13 +36,15 @@ void Scheduler::Handle(Time now, Event event) {
 
 std::vector<Action> Scheduler::Tick(Time now) {
   now_ = now;
-  while (!deadlines_.empty() && deadlines_.begin()->first <= now) {
+  // Cancellations come first, so that no child times out after its parent has ended.
+  while (true) {
+    while (!to_cancel_.empty()) {
+      for (const JobId child : std::exchange(to_cancel_, {})) On(CancelRequested{child});
+    }
+    if (deadlines_.empty() || deadlines_.begin()->first > now) break;
     Job& job = jobs_.at(deadlines_.begin()->second);
     SetDeadline(job, Time::max());
     OnDeadline(job);
-  }
-  while (!to_cancel_.empty()) {
-    for (const JobId child : std::exchange(to_cancel_, {})) On(CancelRequested{child});
   }
   KillUnusedEngines();
   DispatchWaitingJobs();

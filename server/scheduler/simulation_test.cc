@@ -498,7 +498,8 @@ class World {
     EXPECT_TRUE(cause != Cause::kSucceeded || job.lost_members.empty()) << "items are missing";
     consumers_.OnFinish(finish);
     ++outcomes[cause];
-    EXPECT_EQ(cause == Cause::kCancelled, job.cancelling || job.orphaned || IsOrphaned(job));
+    EXPECT_EQ(cause == Cause::kCancelled, job.cancelling || job.orphaned || IsOrphaned(job))
+        << "the cause is " << static_cast<int>(cause);
     EXPECT_TRUE(cause != Cause::kSucceeded || job.nature == Nature::kSucceeds ||
                 job.nature == Nature::kWaits || job.poisoned);
     EXPECT_TRUE(cause != Cause::kTimedOut || job.policy.timeout);
