@@ -227,8 +227,8 @@ os._exit(0)
             assert owner.stdout.read() == "done\n"
         visitor.release()
         assert (bystander.result(), bystander._handle._stored()) == (None, None)
-        assert engine_of(client).pid == visitor.pid
         assert workers_are_free(client, gate)
+        assert psutil.Process(visitor.pid).status() != psutil.STATUS_ZOMBIE
 
 
 LANE = job_pb2.JobSpec(lane={"socket": "mine", "runner": {"codec": 1, "data": {"embedded": b"N."}}})

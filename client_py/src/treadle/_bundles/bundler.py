@@ -14,6 +14,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from treadle._errors import LimitExceeded, SerializationError, TreadleError
+from treadle._pickling.guards import Guard
 from treadle._typing import StrPath
 from treadle._worker.own_code import is_own
 from treadle.v1.service_pb2 import Environment
@@ -88,7 +89,7 @@ class Bundler:
                 self._forget_edited()
         return self._version
 
-    def guards(self) -> list[tuple[object, str, object]]:
+    def guards(self) -> list[Guard]:
         """Attributes, each with the very value that it has for as long as bundles stay the same."""
         version = self.version  # It brings the settings' guards up to date.
         included = [(self, "version", version)] if self._includes else []

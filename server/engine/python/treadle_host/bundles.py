@@ -12,7 +12,7 @@ import tokenize
 from collections.abc import Callable
 from importlib import machinery
 from types import CodeType
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from treadle import SerializationError
 from treadle._pickling import loading
@@ -119,11 +119,12 @@ def _apply_settings(settings: dict[str, dict[str, str]], imported: list[str]) ->
     for module in settings.keys() & sys.modules.keys():
         names = vars(sys.modules[module])
         for name, pickled in settings[module].items():
-            old, new = names.get(name), loading.loads(bytes.fromhex(pickled))
+            old = names.get(name)
+            new: Any = loading.loads(bytes.fromhex(pickled))
             # Other modules may have imported the container itself.
-            if type(old) is type(new) and isinstance(old, list):
+            if isinstance(old, list) and isinstance(new, list):
                 old[:] = new
-            elif type(old) is type(new) and isinstance(old, dict | set):
+            elif isinstance(old, dict | set) and isinstance(new, type(old)):
                 old.clear()
                 old.update(new)
             else:
