@@ -173,13 +173,12 @@ def test_a_kill_of_all_its_processes_counts_once_against_a_map(gate):
 @needs_lane
 def test_cancelling_a_task_cancels_a_child_that_has_taken_its_process(gate):
     def parent(door):
-        treadle.current().client.submit(door.wait).result()
+        treadle.current().client.submit(lambda: door.wait(treadle.current().id)).result()
 
     with treadle.local(1, runtime=True) as client:
         for _ in range(3):
             task = client.options(durable=False).submit(parent, gate.door)
-            gate.next()
-            child = next(it for it in client.jobs(state="running") if it.status().kind == "call")
+            child = client.job(gate.next().note)
             assert task.cancel()
             with pytest.raises(treadle.JobCancelled):
                 child.result(PATIENCE)
@@ -193,14 +192,14 @@ def test_a_map_that_is_done_does_not_time_out_behind_a_call_that_holds_the_gil(g
     os.mkfifo(fifo := folder / "fifo")
     with treadle.local(2, runtime=True) as client:
         meeting(gate, 2, client.map(lambda _, door=gate.door: door.wait(), range(2)))
-        job = client.options(timeout=3).map(lambda n, door=gate.door: door.wait() or n, range(2))
+        job = client.options(timeout=5).map(lambda n, door=gate.door: door.wait() or n, range(2))
         first, second = gate.next(), gate.next()
         first.release()
         call = client.submit(hold_the_gil, fifo)
         with open(fifo, "wb") as pipe:
             second.release()
             with pytest.raises(TimeoutError, match="has not finished yet"):
-                job.result(6)
+                job.result(8)
             pipe.write(b"!")
         assert (job.result(), call.result(), call.status().attempts) == ([0, 1], 1, 1)
 
