@@ -72,23 +72,32 @@ void Credits::Tick() {
   };
   requests_.remove_if([&](const Request& it) { return !parts_.scheduler.IsCurrent(it.attempt); });
   for (auto it = requests_.begin(); it != requests_.end();) {
-    const bool fits = Fits(it->bytes, measure);
+    const bool fits = Fits(*it, measure);
     if (fits && WouldCrowdTheLog(*it, measure)) {
       ++it;
       continue;
     }
     if (!fits && !it->lets_pass) it->lets_pass = measure.room;
     it->is_behind = fits && !TryPass(it);
-    const bool given = !it->is_behind && give(it->engine, it->bytes, it->ticket);
+    const bool given = fits && !it->is_behind && give(it->engine, it->bytes, it->ticket);
     it = given ? requests_.erase(it) : std::next(it);
   }
   if (!requests_.empty()) return Wait();
   for (const auto& account : unspent_) {
-    if (is_short(account) && give(account.first, allowance_ - account.second, 0) &&
-        std::exchange(is_full_, false)) {
+    // Any call may spend it, so it too leaves room for a slow one.
+    const int64_t lacking = allowance_ - account.second;
+    if (is_short(account) && Fits(lacking + allowance_, measure) &&
+        give(account.first, lacking, 0) && std::exchange(is_full_, false)) {
       spdlog::info("the store has room again");
     }
   }
+}
+
+// A call leaves room for a result like its own, for an earlier one that is slow. Or later results
+// would fill the store, and a client that reads in order would wait for ever.
+bool Credits::Fits(const Request& request, const Space::Measure& measure) const {
+  if (Fits(request.bytes + std::min(request.bytes, measure.capacity / 8), measure)) return true;
+  return Fits(request.bytes, measure) && !parts_.scheduler.FollowsActiveCall(request.attempt.job);
 }
 
 // Rows are in SQLite's log as well, and many in one commit would outgrow its share. So those that
@@ -106,6 +115,7 @@ bool Credits::TryPass(std::list<Request>::iterator request) {
   std::vector<Request*> passed;
   for (Request& earlier : std::ranges::subrange(requests_.begin(), request)) {
     const scheduler::Policy& other = parts_.scheduler.PolicyOf(earlier.attempt.job);
+    if (earlier.attempt.job > request->attempt.job && !own.has_items) continue;
     if (!earlier.lets_pass || other.queue != own.queue || other.priority < own.priority) continue;
     if (*earlier.lets_pass < request->bytes) return false;
     passed.push_back(&earlier);
@@ -166,7 +176,7 @@ void Credits::Wait() {
 void Credits::FailWhatCannotFit() {
   const Space::Measure measure = parts_.space.Now();
   const auto fits = [&](const Request& request) {
-    return !request.is_behind && Fits(request.bytes, measure);
+    return !request.is_behind && Fits(request, measure);
   };
   if (requests_.empty() || std::ranges::any_of(requests_, fits)) return;
   const concurrent::Deadline now = Clock::now();

@@ -59,6 +59,7 @@ class Credits {
   bool Fits(int64_t bytes, const Space::Measure& measure) const {
     return bytes + allowance_ <= measure.room;
   }
+  bool Fits(const Request& request, const Space::Measure& measure) const;
   bool WouldCrowdTheLog(const Request& request, const Space::Measure& measure) const;
   bool TryPass(std::list<Request>::iterator request);
   void ForgetRemovedPassers();

@@ -67,6 +67,17 @@ bool Scheduler::IsCurrent(const Attempt& attempt) const {
          std::ranges::count(found->second.engines, attempt.engine) != 0;
 }
 
+bool Scheduler::FollowsActiveCall(JobId job) const {
+  const Policy& own = PolicyOf(job);
+  if (own.has_items) return false;
+  for (const auto& [id, engine] : engines_) {
+    for (auto it = engine.jobs.begin(); it != engine.jobs.end() && it->first < job; ++it) {
+      if (it->second.is_call && PolicyOf(it->first).queue == own.queue) return true;
+    }
+  }
+  return false;
+}
+
 Backlog& Scheduler::BacklogOf(const Job& job) {
   return job.traits.exclusive ? exclusive_backlog_ : job.pool->second.backlog;
 }

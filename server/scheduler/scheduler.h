@@ -65,6 +65,9 @@ class Scheduler {
   bool IsCurrent(const Attempt& attempt) const;
   // Of a job that has a current attempt.
   const Policy& PolicyOf(JobId job) const { return jobs_.at(job).policy; }
+  // The same. Whether it is a call, and an earlier one of its queue is in an engine and not
+  // waiting.
+  bool FollowsActiveCall(JobId job) const;
   size_t unfinished_jobs() const { return jobs_.size(); }
   size_t running_jobs() const { return running_jobs_; }
   // Shutdown was requested, and every engine has ended.

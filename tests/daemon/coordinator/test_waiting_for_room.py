@@ -246,6 +246,23 @@ def test_the_retry_that_a_reader_waits_for_runs_while_later_results_wait(daemon,
         assert [len(job.result(PATIENCE)) for job in jobs] == [0] + [200_000] * (count - 1)
 
 
+@pytest.mark.parametrize("size", [30_000, 200_000, 700_000])
+def test_later_results_leave_room_for_the_slow_call_that_a_reader_waits_for(daemon, gate, size):
+    door, count = gate.door, 2 * LIMIT // size
+
+    def work(number):
+        if number == 0:
+            door.wait()
+        return os.urandom(size)
+
+    with daemon.connect() as client:
+        jobs = client.submit_many(work, range(count))
+        first = gate.next()
+        daemon.await_log("results wait for room")
+        first.release()
+        assert [len(job.result(PATIENCE)) for job in jobs] == [size] * count
+
+
 def test_a_slow_submit_many_uploads_its_function_again_for_each_batch(start):
     table = os.urandom(100_000)
 
