@@ -1,6 +1,7 @@
 """Locks, Once, and the decorators that are made of them. PYTEST_DONT_REWRITE"""
 
 import asyncio
+import os
 import random
 import time
 
@@ -86,10 +87,12 @@ def test_copies_of_a_decorated_function_share_its_state(client):
         time.sleep(0.002)
         return stay(depth - 1) if depth else (began, time.monotonic())
 
-    tokens, stays = zip(*client.map(lambda _: (token(), stay(1)), range(40)).result(), strict=True)
-    assert len(set(tokens)) == 1
-    assert (times := [time for pair in sorted(stays) for time in pair]) == sorted(times)
-    assert client.submit(token).result() != tokens[0]
+    seen = client.map(lambda _: (os.getpid(), token(), stay(1)), range(40)).result()
+    for engine in {pid for pid, _, _ in seen}:  # There are several only in processes.
+        tokens, stays = zip(*(it[1:] for it in seen if it[0] == engine), strict=True)
+        assert len(set(tokens)) == 1
+        assert (times := [time for pair in sorted(stays) for time in pair]) == sorted(times)
+        assert client.submit(token).result() != tokens[0]
 
 
 @in_job

@@ -143,6 +143,7 @@ folds = st.sampled_from(
 )
 
 
+@pytest.mark.timeout(600)  # In processes, each example goes through files.
 @settings(max_examples=1200)
 @given(st.data(), folds, st.booleans(), st.integers(0, 2), st.integers(0, 2**32))
 def test_equals_the_loop_for_any_keys_values_chunks_and_workers(
