@@ -1,5 +1,7 @@
 """A job that names no runtime runs where its imports work."""
 
+import contextlib
+import importlib
 import os
 import shutil
 import sys
@@ -48,6 +50,23 @@ def test_each_job_goes_where_its_own_imports_are(client, durable):
     assert place_of(view.options(runtime=True).submit(int)) == ("client", "the job asks for it")
     with pytest.raises(ModuleNotFoundError, match="runtime="):
         view.options(runtime="threads").submit(imports_within).result()
+
+
+def test_a_decision_is_kept_until_a_missing_module_appears(client, folder, monkeypatch):
+    def job():
+        with contextlib.suppress(ImportError):
+            import appears_later  # noqa: F401
+        return treadle.current().index
+
+    monkeypatch.syspath_prepend(folder)
+    with treadle.connect(client.address) as own:
+        assert place_of(own.submit(job))[0] == place_of(own.submit(job))[0] == "threads"
+        with monkeypatch.context() as patch:
+            patch.setattr(own._server.bundler, "reach", None)
+            assert place_of(own.submit(job))[0] == "threads"
+        write_files(folder, {"appears_later.py": "import pandas"})
+        importlib.invalidate_caches()
+        assert place_of(own.submit(job))[0] == "client"
 
 
 def test_a_job_with_routines_stays_on_the_threads(client):

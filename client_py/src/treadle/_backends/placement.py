@@ -75,7 +75,8 @@ class Placer:
         self._bundler = bundler
         self._versions = versions
         self._lock = threading.Lock()
-        self._decisions: dict[object, Placement] = {}
+        self._decisions: dict[object, tuple[Placement, list[str]]] = {}
+        """Each with the needed modules that did not exist, and may yet be written."""
         self._obstacles: dict[str, str] = {}  # By top-level module.
 
     def place(
@@ -88,14 +89,14 @@ class Placer:
         if follows_source and not any(name.startswith(_NEED_THREADS) for name in needed):
             return Placement(CLIENT, "its items come from a job in the client's Python")
         key = names, _ = frozenset(needed), IMPORTS.total
-        if (known := self._decisions.get(key)) is not None:
-            return known
+        if (known := self._decisions.get(key)) and not any(map(modules.find, known[1])):
+            return known[0]
         with self._lock:
             decision = self._decide(names, info)
             if len(self._decisions) == _KEPT_DECISIONS:
                 self._decisions.clear()
-            if self._bundler.has_found(names - {"__main__"}):
-                self._decisions[key] = decision
+            missing = [it.partition(".")[0] for it in names if not self._bundler.has_found([it])]
+            self._decisions[key] = decision, missing
         return decision
 
     def _decide(self, needed: frozenset[str], info: GetServerInfoResponse) -> Placement:
