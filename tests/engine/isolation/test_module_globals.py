@@ -23,6 +23,24 @@ SCRATCH = {
         def work(i):
             BUF[:] = i; pause(); return BUF.sum()
     """,
+    "cached": """
+        import functools
+        @functools.lru_cache(maxsize=4)
+        def scratch(size):
+            return np.empty(size)
+        def work(i):
+            buffer = scratch(9); buffer[:] = i; pause(); return buffer.sum()
+    """,
+    "closure": """
+        def make():
+            buffer = np.empty(9)
+            def total(i):
+                buffer[:] = i; pause(); return buffer.sum()
+            return total
+        total = make()
+        def work(i):
+            return total(i)
+    """,
     "out": """
         ONES, BUF = np.ones(9), np.empty(9)
         def work(i):

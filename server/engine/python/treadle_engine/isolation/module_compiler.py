@@ -18,7 +18,17 @@ from typing import Any, cast
 from treadle._pickling.code import send_as
 
 from .lazy_fills import guard_fills
-from .overwrites import Block, Finder, Function, Kind, Write, name_called, parameters, statements_in
+from .overwrites import (
+    Block,
+    Finder,
+    Function,
+    Kind,
+    Write,
+    is_cached,
+    name_called,
+    parameters,
+    statements_in,
+)
 
 CLAIM = "__treadle_claim__"
 
@@ -56,6 +66,7 @@ class _Module:
         self._class_data: set[str] = set()
         self._locks: set[str] = set()
         self._outer: dict[Function, list[Function]] = {}  # Each function, and those around it.
+        self._factories: set[str] = set()  # What its import calls, to make a global.
         self._read_globals(tree.body, is_own)
         self._find_functions(tree.body, [])
         self._finder = Finder(list(self._outer), self._locks)
@@ -91,9 +102,19 @@ class _Module:
             return (attribute or root, "name") if is_shared else None
         if write.kind == "name" or root in _mutable_defaults(function):
             return root, "name"
+        if root in self._closed_over(function):
+            return root, "name"
         is_known = root in self._data or root in self._definitions
         is_global = is_known and root not in self._variables_of(function)
         return (root, write.kind) if is_global else None
+
+    def _closed_over(self, function: Function) -> set[str]:
+        """The variables around it, if the import has made it. All workers then share those."""
+        outer = self._outer[function]
+        if len(outer) != 1 or getattr(outer[0], "name", "") not in self._factories:
+            return set()
+        around = self._finder.of(outer[0]).variables - set(parameters(outer[0]))
+        return around - self._finder.of(function).variables
 
     def _is_class_data(self, name: str) -> bool:
         assignment = rb"self\.%b\b[^=\n[.]*=" % name.encode()
@@ -102,7 +123,11 @@ class _Module:
     def _read_globals(self, block: Block, is_own: Callable[[str], bool]) -> None:
         for statement in statements_in(block):
             self._data |= _assigned_data(statement)
+            if isinstance(made := getattr(statement, "value", None), ast.Call):
+                self._factories.add(name_called(made))
             match statement:
+                case ast.FunctionDef(name) if is_cached(statement):
+                    self._data.add(name)
                 case ast.Assign(value=value) | ast.AnnAssign(value=value) if _has_lock(value):
                     self._locks |= _assigned_data(statement)
                 case ast.ClassDef(name, body=body):
@@ -138,6 +163,7 @@ class _Module:
             if not data.isdisjoint(words[function])
             or not definitions.isdisjoint(_WORD_NOT_CALLED.findall(text))
             or _mutable_defaults(function)
+            or self._closed_over(function)
         ]
         for function in found:  # It grows by the callers of those that matter.
             summary = self._finder.of(function)

@@ -84,6 +84,11 @@ def name_called(call: ast.Call) -> str:
     return getattr(call.func, "attr", None) or getattr(call.func, "id", "")
 
 
+def is_cached(function: Function) -> bool:
+    decorators = (getattr(it, "func", it) for it in getattr(function, "decorator_list", ()))
+    return any(_path_of(it).rpartition(".")[2] in ("cache", "lru_cache") for it in decorators)
+
+
 def parameters(function: Function) -> list[str]:
     given = function.args
     return [each.arg for each in (*given.posonlyargs, *given.args, *given.kwonlyargs)]
@@ -355,6 +360,8 @@ class _Reader:
                 return self._roots(owner)
             case ast.Call(ast.Name("type"), [ast.Name("self")]):
                 return {"cls": "value"}
+            case ast.Call(ast.Name(name)) if any(map(is_cached, self._finder.callees(value))):
+                return {name: "value"}  # The function stands for the values that it keeps.
             case ast.Call(ast.Name()):
                 found = map(self._finder.of, self._finder.callees(value))
                 return {name: "value" for it in found for name in it.returned - it.variables}
